@@ -1,0 +1,189 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    common::{LocalRef, Opaque},
+    schema::rule,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Authentication {
+    /// `OIDC` accepts tokens from `oidcProviders`. Client certificates always work.
+    #[serde(rename = "type")]
+    pub kind: Option<AuthenticationType>,
+    /// OpenID Connect providers. They need Kubernetes 1.30 or later.
+    #[schemars(length(max = 8))]
+    pub oidc_providers: Vec<OidcProvider>,
+    /// OpenShift's OAuth metadata. Stored, not acted on.
+    pub oauth_metadata: Option<LocalRef>,
+    /// Stored, not acted on: see `issuerURL`.
+    pub service_account_issuer: Option<String>,
+    /// OpenShift's token webhook. Stored, not acted on.
+    pub webhook_token_authenticator: Option<Opaque>,
+    /// OpenShift's token webhooks. Stored, not acted on.
+    pub webhook_token_authenticators: Vec<Opaque>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AuthenticationType {
+    #[serde(rename = "")]
+    Unset,
+    None,
+    IntegratedOAuth,
+    OIDC,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OidcProvider {
+    /// A name for people.
+    pub name: String,
+    /// Who issues the tokens.
+    pub issuer: OidcIssuer,
+    /// How a token's claims become a user.
+    pub claim_mappings: ClaimMappings,
+    /// What a token's claims must satisfy.
+    #[serde(default)]
+    pub claim_validation_rules: Vec<ClaimRule>,
+    /// What the resulting user must satisfy.
+    #[serde(default)]
+    pub user_validation_rules: Vec<CelRule>,
+    /// Clients of OpenShift's console and CLI. Stored, not acted on.
+    #[serde(default)]
+    pub oidc_clients: Vec<Opaque>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OidcIssuer {
+    /// The tokens' `iss`.
+    #[serde(rename = "issuerURL")]
+    #[schemars(pattern(r"^https://[^\s?#@]+$"))]
+    pub issuer_url: String,
+    /// Where the discovery document is, if not under the issuer.
+    #[serde(rename = "discoveryURL")]
+    #[schemars(pattern(r"^https://[^\s?#@]+$"))]
+    pub discovery_url: Option<String>,
+    /// A token must be for one of these.
+    #[schemars(length(min = 1))]
+    pub audiences: Vec<String>,
+    /// A ConfigMap whose `ca-bundle.crt` verifies the issuer. Without one, the system's roots.
+    pub issuer_certificate_authority: Option<LocalRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimMappings {
+    /// The user's name.
+    pub username: UsernameMapping,
+    /// The user's groups.
+    pub groups: Option<GroupsMapping>,
+    /// The user's id.
+    pub uid: Option<UidMapping>,
+    /// Further attributes.
+    #[serde(default)]
+    pub extra: Vec<ExtraMapping>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(
+    transform = rule("has(self.claim) != has(self.expression)", "set either claim or expression"),
+    transform = rule(
+        "has(self.prefix) == (has(self.prefixPolicy) && self.prefixPolicy == 'Prefix')",
+        "prefix and prefixPolicy: Prefix go together",
+    ),
+)]
+pub struct UsernameMapping {
+    /// The claim that holds it.
+    pub claim: Option<String>,
+    /// A CEL expression over `claims` that gives it.
+    pub expression: Option<String>,
+    /// Without a policy, every claim but `email` is prefixed with the issuer and `#`.
+    pub prefix_policy: Option<PrefixPolicy>,
+    /// For the policy `Prefix`.
+    pub prefix: Option<UsernamePrefix>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PrefixPolicy {
+    #[serde(rename = "")]
+    Unset,
+    NoPrefix,
+    Prefix,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UsernamePrefix {
+    /// What goes before the claim's value.
+    pub prefix_string: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GroupsMapping {
+    /// The claim that holds them.
+    pub claim: Option<String>,
+    /// A CEL expression over `claims` that gives them.
+    pub expression: Option<String>,
+    /// What goes before each of the claim's values.
+    pub prefix: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rule("has(self.claim) != has(self.expression)", "set either claim or expression"))]
+pub struct UidMapping {
+    /// The claim that holds it.
+    pub claim: Option<String>,
+    /// A CEL expression over `claims` that gives it.
+    pub expression: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExtraMapping {
+    /// The attribute, such as `example.com/team`.
+    pub key: String,
+    /// A CEL expression over `claims` that gives its value.
+    pub value_expression: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(
+    "self.type == 'CEL' ? has(self.cel) : has(self.requiredClaim)",
+    "set the block that type names",
+))]
+pub struct ClaimRule {
+    /// `RequiredClaim` or `CEL`.
+    #[serde(rename = "type", default)]
+    pub kind: ClaimRuleType,
+    /// For `RequiredClaim`.
+    pub required_claim: Option<RequiredClaim>,
+    /// For `CEL`.
+    pub cel: Option<CelRule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClaimRuleType {
+    #[default]
+    RequiredClaim,
+    CEL,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequiredClaim {
+    /// The claim.
+    pub claim: String,
+    /// The value that it must have.
+    pub required_value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CelRule {
+    /// A CEL expression that must be true.
+    pub expression: String,
+    /// What is logged when it is not.
+    pub message: String,
+}

@@ -1,0 +1,113 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::{immutable, rule};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(
+    transform = rule(
+        "!has(self.allocateNodeCIDRs) || self.allocateNodeCIDRs != 'Enabled' || self.networkType == 'Other'",
+        "allocateNodeCIDRs: Enabled needs networkType: Other",
+    ),
+    transform = rule(
+        "self.serviceNetwork.all(s, self.clusterNetwork.all(c, c.cidr != s.cidr))",
+        "clusterNetwork and serviceNetwork need ranges of their own",
+    ),
+    transform = rule(
+        "!has(self.machineNetwork) || self.machineNetwork.all(m, self.clusterNetwork.all(c, c.cidr != m.cidr) && self.serviceNetwork.all(s, s.cidr != m.cidr))",
+        "machineNetwork needs ranges of its own",
+    ),
+    transform = rule(
+        "self.?apiServer.?port.orValue(6443) == oldSelf.?apiServer.?port.orValue(6443)",
+        "apiServer.port cannot be changed: workers would lose the API",
+    ),
+    transform = rule(
+        "self.?apiServer.?advertiseAddress.orValue('172.20.0.1') == oldSelf.?apiServer.?advertiseAddress.orValue('172.20.0.1')",
+        "apiServer.advertiseAddress cannot be changed: pods would lose the API",
+    ),
+)]
+pub struct Networking {
+    /// `Other` leaves the pod network to you. Every other value gets Hangar's own VXLAN network,
+    /// which does not enforce NetworkPolicy.
+    pub network_type: NetworkType,
+    /// The pods' addresses.
+    #[schemars(length(min = 1, max = 2), transform = immutable)]
+    pub cluster_network: Vec<ClusterRange>,
+    /// The Services' addresses.
+    #[schemars(length(min = 1, max = 2), transform = immutable)]
+    pub service_network: Vec<Range>,
+    /// The workers' addresses.
+    #[schemars(length(min = 1, max = 2), transform = immutable)]
+    pub machine_network: Vec<Range>,
+    /// With `networkType: Other`, whether each Node is given a `podCIDR`. It is, unless `Disabled`.
+    #[serde(rename = "allocateNodeCIDRs")]
+    #[schemars(transform = immutable)]
+    pub allocate_node_cidrs: Option<Switch>,
+    /// How the API is reached.
+    pub api_server: Option<ApiServerNetworking>,
+}
+
+impl Default for Networking {
+    fn default() -> Self {
+        Self {
+            network_type: NetworkType::OVNKubernetes,
+            cluster_network: vec![ClusterRange {
+                cidr: Cidr("10.132.0.0/14".into()),
+                host_prefix: None,
+            }],
+            service_network: vec![Range { cidr: Cidr("172.31.0.0/16".into()) }],
+            machine_network: Vec::new(),
+            allocate_node_cidrs: None,
+            api_server: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NetworkType {
+    OpenShiftSDN,
+    Calico,
+    OVNKubernetes,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Switch {
+    Enabled,
+    Disabled,
+}
+
+/// An address range as the user wrote it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cidr(#[schemars(length(max = 43), pattern(r"^[0-9a-fA-F:.]+/[0-9]{1,3}$"))] pub String);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Range {
+    /// A range such as `172.31.0.0/16`.
+    pub cidr: Cidr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRange {
+    /// A range such as `10.132.0.0/14`.
+    pub cidr: Cidr,
+    /// The prefix length of each node's share. The default is 23 for IPv4 and 64 for IPv6.
+    pub host_prefix: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiServerNetworking {
+    /// The address on every worker through which pods reach the API. The default is 172.20.0.1.
+    #[schemars(length(max = 255))]
+    pub advertise_address: Option<String>,
+    /// The load balancer's port. The default is 6443.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// The only clients that the load balancer admits. Include the workers.
+    #[serde(rename = "allowedCIDRBlocks")]
+    #[schemars(length(max = 500))]
+    pub allowed_cidr_blocks: Vec<Cidr>,
+}

@@ -1,0 +1,78 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::HostedClusterSpec;
+use crate::schema::{DNS_NAME, rule};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServicePublishing {
+    /// The service. Hangar runs `APIServer`; the others are OpenShift's.
+    pub service: ServiceKind,
+    /// How it is reached from outside the management cluster.
+    pub service_publishing_strategy: PublishingStrategy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceKind {
+    APIServer,
+    OAuthServer,
+    OIDC,
+    Konnectivity,
+    Ignition,
+    OVNSbDb,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(
+    transform = rule("has(self.nodePort) == (self.type == 'NodePort')", "type NodePort needs the nodePort block, and no other type takes it"),
+    transform = rule("!has(self.loadBalancer) || self.type == 'LoadBalancer'", "only type LoadBalancer takes the loadBalancer block"),
+    transform = rule("!has(self.route) || self.type == 'Route'", "only type Route takes the route block"),
+)]
+pub struct PublishingStrategy {
+    /// `LoadBalancer` or `NodePort`.
+    #[serde(rename = "type")]
+    pub kind: PublishingType,
+    /// For `LoadBalancer`.
+    pub load_balancer: Option<Hostname>,
+    /// For `NodePort`.
+    pub node_port: Option<NodePort>,
+    /// For `Route`.
+    pub route: Option<Hostname>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PublishingType {
+    LoadBalancer,
+    NodePort,
+    Route,
+    None,
+    S3,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Hostname {
+    /// The name that clients use. The Service is annotated with it for external-dns.
+    #[schemars(length(min = 1, max = 253), pattern(DNS_NAME))]
+    pub hostname: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodePort {
+    /// A name or address that reaches the management cluster's nodes.
+    #[schemars(length(min = 1, max = 253), pattern(r"^[-a-zA-Z0-9.:]+$"))]
+    pub address: String,
+    /// The port. Without one, or with 0, the management cluster picks it.
+    #[schemars(range(min = 0, max = 65535))]
+    pub port: Option<i32>,
+}
+
+impl HostedClusterSpec {
+    /// The API server's entry in `services`, and its index.
+    pub fn api_publishing(&self) -> Option<(usize, &PublishingStrategy)> {
+        let mut entries = self.services.iter().enumerate();
+        let (index, entry) = entries.find(|(_, entry)| entry.service == ServiceKind::APIServer)?;
+        Some((index, &entry.service_publishing_strategy))
+    }
+}

@@ -1,0 +1,100 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    common::LocalRef,
+    conditions::Condition,
+    schema::{keyed_by, open},
+};
+
+// Manifests exported from HyperShift carry its status, so these types admit unknown fields.
+
+/// What Hangar last saw. It is only a report, and is rebuilt if lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = open)]
+pub struct HostedClusterStatus {
+    /// The generation of the spec that this describes.
+    pub observed_generation: Option<i64>,
+    /// `Available` says whether the cluster can be used, and if not, why.
+    #[schemars(transform = keyed_by("type"))]
+    pub conditions: Vec<Condition>,
+    /// The Secret beside this object that holds the admin kubeconfig.
+    pub kubeconfig: Option<LocalRef>,
+    /// The Secret with the admin kubeconfig for `kubeAPIServerDNSName`.
+    pub custom_kubeconfig: Option<LocalRef>,
+    /// Where the API is published.
+    pub control_plane_endpoint: Option<Endpoint>,
+    /// The cluster's Kubernetes version.
+    pub version: Option<VersionStatus>,
+    /// The control plane's Kubernetes version.
+    pub control_plane_version: Option<VersionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    /// A name or an address.
+    pub host: String,
+    /// The TCP port.
+    pub port: i32,
+}
+
+impl Endpoint {
+    /// `host:port`, with an IPv6 address in brackets.
+    pub fn authority(&self) -> String {
+        let Self { host, port } = self;
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.authority())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = open)]
+pub struct VersionStatus {
+    /// The version that runs, or is being rolled out.
+    pub desired: DesiredVersion,
+    /// Versions that were rolled out, newest first.
+    #[serde(default)]
+    pub history: Vec<VersionEntry>,
+    /// The generation of the spec that this describes.
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = open)]
+pub struct DesiredVersion {
+    /// The release as the spec names it.
+    pub image: String,
+    /// Its Kubernetes version.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = open)]
+pub struct VersionEntry {
+    /// The release as the spec named it.
+    pub image: String,
+    /// Its Kubernetes version.
+    pub version: String,
+    /// `Completed` once every component ran it; until then `Partial`.
+    pub state: RolloutState,
+    /// When the rollout began.
+    pub started_time: Time,
+    /// When it completed, or gave way to the next.
+    pub completion_time: Option<Time>,
+    /// Always false: Hangar checks no release signature.
+    #[serde(default)]
+    pub verified: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutState {
+    Completed,
+    Partial,
+}

@@ -1,0 +1,33 @@
+//! Hangar's API types, and the names, labels and conditions that all its parts agree on.
+//!
+//! The custom resource definitions are generated from these types, so a field's doc comment is
+//! what `kubectl explain` prints.
+
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
+
+pub mod common;
+pub mod conditions;
+pub mod hosted_cluster;
+pub mod machine;
+pub mod names;
+pub mod node_pool;
+pub mod platform;
+pub mod release;
+mod schema;
+
+pub use hosted_cluster::HostedCluster;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+pub use machine::Machine;
+pub use node_pool::NodePool;
+pub use release::Release;
+pub use schema::definition;
+
+/// Every definition that Hangar serves.
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    vec![
+        definition::<HostedCluster>(),
+        definition::<NodePool>(),
+        definition::<Machine>(),
+        definition::<Release>(),
+    ]
+}

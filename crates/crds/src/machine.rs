@@ -1,0 +1,110 @@
+//! Machine: one worker of a pool.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    common::Arch,
+    names::ClusterId,
+    platform::PoolPlatform,
+    release::{KubeletDownload, UserDataFormat, Version},
+    schema::{immutable, keeps, rule},
+};
+
+/// What the machine is, and the steps that must never be repeated.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hangar.dev",
+    version = "v1alpha1",
+    kind = "Machine",
+    namespaced,
+    status = "MachineStatus",
+    doc = "One worker of a NodePool. Its Node has the same name. Hangar writes it; delete it to \
+           have the worker drained and replaced.",
+    derive = "PartialEq",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".spec.template.version"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".status.addresses[0]"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = keeps("providerID"))]
+pub struct MachineSpec {
+    /// The cluster that it joins.
+    #[schemars(transform = immutable)]
+    pub cluster: ClusterId,
+    /// Its NodePool, which is in the cluster's namespace.
+    #[schemars(transform = immutable)]
+    pub pool: String,
+    /// The cluster's random mark, which every cloud resource carries.
+    #[schemars(transform = immutable)]
+    pub mark: String,
+    /// A random key, which this machine's cloud resources carry.
+    #[schemars(transform = immutable)]
+    pub key: String,
+    /// What it is made from.
+    pub template: MachineTemplate,
+    /// The instance, once it exists. No second instance is ever made.
+    #[serde(rename = "providerID")]
+    #[schemars(transform = immutable)]
+    pub provider_id: Option<String>,
+    /// Whether its Node has registered. From then on it has no bootstrap token.
+    #[serde(default)]
+    #[schemars(transform = rule("self || !oldSelf", "a machine registers once"))]
+    pub registered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineTemplate {
+    /// A digest of what the user asked for when the machine was made.
+    pub revision: String,
+    /// The Kubernetes version of the pool's release.
+    pub version: Version,
+    /// The processor architecture.
+    pub arch: Arch,
+    /// The node image.
+    pub image: String,
+    /// The form of user data that the image reads.
+    pub user_data: UserDataFormat,
+    /// The kubelet to install if the image has none of this minor version.
+    pub kubelet: Option<KubeletDownload>,
+    /// The pool's platform settings.
+    pub platform: PoolPlatform,
+}
+
+/// What Hangar last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    /// Where the machine is in its life.
+    pub phase: MachinePhase,
+    /// What it waits for, or what is wrong.
+    pub message: Option<String>,
+    /// The addresses that the platform reports.
+    pub addresses: Vec<String>,
+    /// The version that its kubelet reports.
+    pub kubelet_version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MachinePhase {
+    #[default]
+    Provisioning,
+    Joining,
+    Ready,
+    NotReady,
+    Unknown,
+    Failed,
+    Draining,
+    Deleting,
+}
+
+impl Machine {
+    pub fn phase(&self) -> MachinePhase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+}

@@ -1,0 +1,118 @@
+//! Names, labels and annotations.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::{ResourceExt, api::ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{HostedCluster, NodePool};
+
+/// Held on HostedClusters, NodePools and Machines until what they stand for is gone.
+pub const FINALIZER: &str = "hypershift.openshift.io/finalizer";
+
+/// The key of the admin kubeconfig in its Secret.
+pub const KUBECONFIG_KEY: &str = "kubeconfig";
+
+pub mod label {
+    pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    pub const HANGAR: &str = "hangar";
+    /// Selects everything that Hangar makes.
+    pub const MANAGED: &str = "app.kubernetes.io/managed-by=hangar";
+
+    pub const CLUSTER_NAMESPACE: &str = "hangar.dev/cluster-namespace";
+    pub const CLUSTER_NAME: &str = "hangar.dev/cluster-name";
+    pub const COMPONENT: &str = "hypershift.openshift.io/control-plane-component";
+    pub const NODE_POOL: &str = "hypershift.openshift.io/nodePool";
+    /// On cloud resources: the random mark in the cluster's record.
+    pub const MARK: &str = "hangar.dev/mark";
+    /// On cloud resources: the random key of their Machine.
+    pub const MACHINE_KEY: &str = "hangar.dev/machine-key";
+
+    pub const ZONE: &str = "topology.kubernetes.io/zone";
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+}
+
+pub mod annotation {
+    /// On a namespace: the `<namespace>/<name>` of the cluster whose control plane may run there.
+    pub const CONTROL_PLANE_OF: &str = "hangar.dev/control-plane-of";
+    /// On a namespace: Hangar made it, and so deletes it.
+    pub const CREATED_BY_HANGAR: &str = "hangar.dev/created-by-hangar";
+    /// On a NodePool that names its own image: `CloudInit` or `Ignition`.
+    pub const USER_DATA_FORMAT: &str = "hangar.dev/user-data-format";
+    /// On a Machine: it goes first when its pool shrinks.
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    /// On a HostedCluster: any new value restarts the control plane.
+    pub const RESTART_DATE: &str = "hypershift.openshift.io/restart-date";
+    /// On a HostedCluster, followed by `<workload>.<container>`: for example `memory=3Gi,cpu=2`.
+    pub const RESOURCE_REQUEST_PREFIX: &str = "resource-request-override.hypershift.openshift.io/";
+}
+
+/// Identifies a HostedCluster.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct ClusterId {
+    /// The HostedCluster's namespace.
+    pub namespace: String,
+    /// The HostedCluster's name.
+    pub name: String,
+}
+
+impl ClusterId {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The cluster that an object was made for, from the labels that [`Self::labels`] gave it.
+    pub fn owner_of(object: &ObjectMeta) -> Option<Self> {
+        let labels = object.labels.as_ref()?;
+        Some(Self::new(labels.get(label::CLUSTER_NAMESPACE)?, labels.get(label::CLUSTER_NAME)?))
+    }
+
+    /// Two clusters can share this name (`a-b/c` and `a/b-c`), so it proves no ownership.
+    pub fn control_plane_namespace(&self) -> String {
+        format!("{}-{}", self.namespace, self.name.replace('.', "-"))
+    }
+
+    pub fn admin_kubeconfig_secret(&self) -> String {
+        format!("{}-admin-kubeconfig", self.name)
+    }
+
+    pub fn custom_kubeconfig_secret(&self) -> String {
+        format!("{}-custom-admin-kubeconfig", self.name)
+    }
+
+    /// The labels on everything made for this cluster.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([
+            (label::MANAGED_BY.into(), label::HANGAR.into()),
+            (label::CLUSTER_NAMESPACE.into(), self.namespace.clone()),
+            (label::CLUSTER_NAME.into(), self.name.clone()),
+        ])
+    }
+
+    /// Selects everything made for this cluster.
+    pub fn selector(&self) -> String {
+        let terms = self.labels().into_iter().map(|(key, value)| format!("{key}={value}"));
+        terms.collect::<Vec<_>>().join(",")
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl HostedCluster {
+    pub fn id(&self) -> ClusterId {
+        ClusterId::new(self.namespace().unwrap_or_default(), self.name_any())
+    }
+}
+
+impl NodePool {
+    pub fn cluster_id(&self) -> ClusterId {
+        ClusterId::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)
+    }
+}

@@ -1,0 +1,236 @@
+//! NodePool: a set of like workers.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    common::{Arch, LocalRef, PausedUntil, ReleaseRef},
+    conditions::Condition,
+    platform::PoolPlatform,
+    schema::{DURATION, immutable, keyed_by, open, rule},
+};
+
+/// The workers that the user asks for. Hangar never writes here.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hypershift.openshift.io",
+    version = "v1beta1",
+    kind = "NodePool",
+    namespaced,
+    status = "NodePoolStatus",
+    shortname = "np",
+    shortname = "nps",
+    doc = "A set of like workers for the HostedCluster of the same namespace that it names.",
+    derive = "PartialEq",
+    scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"),
+    printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterName"),
+    printcolumn(name = "Desired Nodes", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Current Nodes", type_ = "integer", json_path = ".status.replicas"),
+    printcolumn(
+        name = "Autoscaling",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="AutoscalingEnabled")].status"#
+    ),
+    printcolumn(
+        name = "Autorepair",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="AutorepairEnabled")].status"#
+    ),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.version"),
+    printcolumn(
+        name = "UpdatingVersion",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="UpdatingVersion")].status"#
+    ),
+    printcolumn(
+        name = "UpdatingConfig",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="UpdatingConfig")].status"#
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].message"#
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(
+    transform = rule(
+        "!has(self.replicas) || !has(self.autoScaling)",
+        "set replicas or autoScaling, not both",
+    ),
+    transform = rule(
+        "self.arch == 'amd64' || self.platform.?aws.?imageType.orValue('Linux') != 'Windows'",
+        "platform.aws.imageType: Windows needs arch: amd64",
+    ),
+)]
+pub struct NodePoolSpec {
+    /// The HostedCluster that the workers join.
+    #[schemars(length(min = 1, max = 253), transform = immutable)]
+    pub cluster_name: String,
+    /// The workers' Kubernetes version: the cluster's, or up to three minors older.
+    pub release: ReleaseRef,
+    /// The machines to make.
+    pub platform: PoolPlatform,
+    /// The workers' processor architecture.
+    #[serde(default)]
+    #[schemars(transform = immutable)]
+    pub arch: Arch,
+    /// How many workers. Without this or `autoScaling`, none.
+    #[schemars(range(min = 0))]
+    pub replicas: Option<i32>,
+    /// Bounds within which the pool follows demand.
+    pub auto_scaling: Option<AutoScaling>,
+    /// How workers are upgraded and repaired.
+    pub management: Management,
+    /// Labels kept on the pool's Nodes.
+    #[serde(default)]
+    pub node_labels: BTreeMap<String, String>,
+    /// Taints that the pool's Nodes register with.
+    #[serde(default)]
+    #[schemars(length(max = 50))]
+    pub taints: Vec<Taint>,
+    /// How long a drain may take before the worker is removed all the same, such as `10m`.
+    /// Without one, or with `0s`, it waits for ever.
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub node_drain_timeout: Option<String>,
+    /// How long volumes may take to detach after a drain. Without one, or with `0s`, for ever.
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub node_volume_detach_timeout: Option<String>,
+    /// Suspends changes to the pool: `"true"`, or until an RFC 3339 time. Deletion proceeds.
+    pub paused_until: Option<PausedUntil>,
+    /// ConfigMaps of machine configuration.
+    #[serde(default)]
+    #[schemars(length(max = 10))]
+    pub config: Vec<LocalRef>,
+    /// ConfigMaps for OpenShift's node tuning operator. Stored, not acted on.
+    #[serde(default)]
+    #[schemars(length(max = 10))]
+    pub tuning_config: Vec<LocalRef>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rule("self.max >= self.min", "max must be at least min"))]
+pub struct AutoScaling {
+    /// The fewest workers.
+    #[schemars(range(min = 0))]
+    pub min: i32,
+    /// The most workers.
+    #[schemars(range(min = 1))]
+    pub max: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(
+    "!has(self.inPlace) || self.upgradeType == 'InPlace'",
+    "inPlace needs upgradeType: InPlace",
+))]
+pub struct Management {
+    /// Whether an upgrade makes new machines or changes those that exist.
+    #[schemars(transform = immutable)]
+    pub upgrade_type: UpgradeType,
+    /// For `Replace`.
+    #[serde(default = "Replace::rolling")]
+    pub replace: Replace,
+    /// For `InPlace`.
+    pub in_place: Option<InPlace>,
+    /// Whether unhealthy workers are replaced.
+    #[serde(default)]
+    pub auto_repair: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UpgradeType {
+    Replace,
+    InPlace,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(
+    "!has(self.rollingUpdate) || !has(self.strategy) || self.strategy == 'RollingUpdate'",
+    "rollingUpdate needs strategy: RollingUpdate",
+))]
+pub struct Replace {
+    /// `RollingUpdate` replaces outdated machines. `OnDelete` waits for you to delete them.
+    pub strategy: Option<ReplaceStrategy>,
+    /// The pace of `RollingUpdate`.
+    pub rolling_update: Option<RollingUpdate>,
+}
+
+impl Replace {
+    fn rolling() -> Self {
+        let pace = RollingUpdate {
+            max_surge: Some(IntOrString::Int(1)),
+            max_unavailable: Some(IntOrString::Int(0)),
+        };
+        Self { strategy: Some(ReplaceStrategy::RollingUpdate), rolling_update: Some(pace) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ReplaceStrategy {
+    RollingUpdate,
+    OnDelete,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RollingUpdate {
+    /// How many machines beyond the pool's size may exist: a number or a percentage.
+    pub max_surge: Option<IntOrString>,
+    /// How many workers may be missing: a number or a percentage.
+    pub max_unavailable: Option<IntOrString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InPlace {
+    /// How many workers may be upgraded at once: a number or a percentage.
+    pub max_unavailable: Option<IntOrString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Taint {
+    /// A name with an optional DNS prefix, as for a label.
+    #[schemars(
+        length(min = 1, max = 253),
+        pattern(
+            r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+        )
+    )]
+    pub key: String,
+    /// A value, as for a label.
+    #[schemars(pattern(r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"))]
+    pub value: Option<String>,
+    /// What happens to pods that do not tolerate it.
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// What Hangar last saw. It is only a report, and is rebuilt if lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = open)]
+pub struct NodePoolStatus {
+    /// The generation of the spec that this describes.
+    pub observed_generation: Option<i64>,
+    /// How many of the pool's Nodes are Ready.
+    pub replicas: i32,
+    /// The version of the pool's oldest kubelet.
+    pub version: Option<String>,
+    /// `Ready` says whether the pool has the workers asked for, and if not, why.
+    #[schemars(transform = keyed_by("type"))]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,262 @@
+//! Amazon Web Services.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{common::Opaque, schema::rule};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    /// The workers' region.
+    #[schemars(length(max = 255))]
+    pub region: String,
+    /// The IAM roles of the cluster's components.
+    pub roles_ref: Option<Roles>,
+    /// The VPC, and a default subnet.
+    pub cloud_provider_config: Option<CloudProviderConfig>,
+    /// Who can reach the API. Hangar refuses anything but `Public`.
+    #[serde(default)]
+    pub endpoint_access: EndpointAccess,
+    /// Tags for the cluster's resources.
+    #[serde(default)]
+    #[schemars(length(max = 25))]
+    pub resource_tags: Vec<Tag>,
+    /// Endpoints to use in place of Amazon's own.
+    #[serde(default)]
+    #[schemars(length(max = 50))]
+    pub service_endpoints: Vec<ServiceEndpoint>,
+    /// Principals that may use a private endpoint.
+    #[serde(default)]
+    pub additional_allowed_principals: Vec<String>,
+    /// Whether pools of several architectures are expected.
+    pub multi_arch: Option<bool>,
+    /// A VPC of another account. Stored, not acted on.
+    #[serde(rename = "sharedVPC")]
+    pub shared_vpc: Option<Opaque>,
+    /// The queue that announces spot interruptions.
+    #[serde(rename = "terminationHandlerQueueURL")]
+    pub termination_handler_queue_url: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Roles {
+    /// The role that makes and deletes instances.
+    #[serde(rename = "nodePoolManagementARN")]
+    pub node_pool_management: Option<String>,
+    /// The role of a cloud controller manager.
+    #[serde(rename = "kubeCloudControllerARN")]
+    pub kube_cloud_controller: Option<String>,
+    /// The role of OpenShift's control plane operator.
+    #[serde(rename = "controlPlaneOperatorARN")]
+    pub control_plane_operator: Option<String>,
+    /// The role of OpenShift's image registry.
+    #[serde(rename = "imageRegistryARN")]
+    pub image_registry: Option<String>,
+    /// The role of OpenShift's ingress operator.
+    #[serde(rename = "ingressARN")]
+    pub ingress: Option<String>,
+    /// The role of OpenShift's network operator.
+    #[serde(rename = "networkARN")]
+    pub network: Option<String>,
+    /// The role of a storage driver.
+    #[serde(rename = "storageARN")]
+    pub storage: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CloudProviderConfig {
+    /// The VPC's id.
+    pub vpc: String,
+    /// The subnet for load balancers.
+    pub subnet: Option<ResourceRef>,
+    /// That subnet's zone.
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EndpointAccess {
+    #[default]
+    Public,
+    PublicAndPrivate,
+    Private,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tag {
+    /// The tag's key.
+    #[schemars(length(min = 1, max = 128))]
+    pub key: String,
+    /// The tag's value.
+    #[schemars(length(min = 1, max = 256))]
+    pub value: String,
+    /// On a cluster's tag: whether a pool may give it another value.
+    pub override_policy: Option<OverridePolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OverridePolicy {
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceEndpoint {
+    /// The service, such as `ec2`.
+    pub name: String,
+    /// Its URL.
+    #[schemars(length(max = 2048), pattern(r"^https://"))]
+    pub url: String,
+}
+
+/// A resource, by its id or by filters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = rule(
+    "!has(self.id) || !has(self.filters) || size(self.filters) == 0",
+    "set id or filters, not both",
+))]
+pub struct ResourceRef {
+    /// The resource's id.
+    pub id: Option<String>,
+    /// EC2 filters that find it.
+    #[schemars(length(max = 50))]
+    pub filters: Vec<Filter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Filter {
+    /// The filter, such as `tag:Name`.
+    pub name: String,
+    /// Any of these matches.
+    #[schemars(length(max = 50))]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    /// The instance type, such as `m6a.large`.
+    pub instance_type: String,
+    /// The instances' subnet.
+    pub subnet: ResourceRef,
+    /// The node image. Without one, the release's.
+    pub ami: Option<String>,
+    /// The node image's operating system.
+    pub image_type: Option<ImageType>,
+    /// The instances' IAM instance profile.
+    pub instance_profile: Option<String>,
+    /// The instances' security groups.
+    #[serde(default)]
+    #[schemars(length(max = 50))]
+    pub security_groups: Vec<ResourceRef>,
+    /// Each instance's disk.
+    pub root_volume: Option<Volume>,
+    /// Tags for the pool's resources.
+    #[serde(default)]
+    #[schemars(length(max = 25))]
+    pub resource_tags: Vec<Tag>,
+    /// Tenancy, reservations and spot.
+    pub placement: Option<Placement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ImageType {
+    Linux,
+    Windows,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    /// The size in GiB.
+    #[schemars(range(min = 8))]
+    pub size: i64,
+    /// The volume type, such as `gp3`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Provisioned operations per second.
+    pub iops: Option<i64>,
+    /// Whether it is encrypted.
+    pub encrypted: Option<bool>,
+    /// The KMS key that encrypts it.
+    pub encryption_key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(
+    transform = rule(
+        "!has(self.capacityReservation) || self.?tenancy.orValue('default') != 'host'",
+        "a capacityReservation cannot be used with tenancy: host",
+    ),
+    transform = rule(
+        "!has(self.spot) || self.?marketType.orValue('') == 'Spot'",
+        "spot needs marketType: Spot",
+    ),
+    transform = rule(
+        "self.?marketType.orValue('') != 'Spot' || !has(self.capacityReservation) && self.?tenancy.orValue('default') == 'default'",
+        "marketType: Spot takes no capacityReservation, and only tenancy: default",
+    ),
+)]
+pub struct Placement {
+    /// Whether the instances share their hardware.
+    pub tenancy: Option<Tenancy>,
+    /// How the instances are bought.
+    pub market_type: Option<MarketType>,
+    /// For `marketType: Spot`.
+    pub spot: Option<Spot>,
+    /// Reserved capacity to launch into.
+    pub capacity_reservation: Option<CapacityReservation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tenancy {
+    Default,
+    Dedicated,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MarketType {
+    #[serde(rename = "")]
+    Unset,
+    OnDemand,
+    Spot,
+    CapacityBlocks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spot {
+    /// The most to pay, in dollars an hour. Without one, the on-demand price.
+    #[schemars(length(max = 20), pattern(r"^[0-9]+(\.[0-9]+)?$"))]
+    pub max_price: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(
+    "!has(self.id) || !(self.?preference.orValue('') in ['Open', 'None'])",
+    "an id cannot be used with the preferences Open and None",
+))]
+pub struct CapacityReservation {
+    /// The reservation.
+    #[schemars(pattern(r"^cr-[0-9a-f]{17}$"))]
+    pub id: Option<String>,
+    /// The older place for `placement.marketType`.
+    pub market_type: Option<MarketType>,
+    /// What to do when no reservation has room.
+    pub preference: Option<ReservationPreference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ReservationPreference {
+    #[serde(rename = "")]
+    Unset,
+    None,
+    CapacityReservationsOnly,
+    Open,
+}

@@ -1,0 +1,223 @@
+//! KubeVirt.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    common::Opaque,
+    schema::{immutable, quantity},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    /// Another cluster to run the VMs on. Without one, they run beside the control plane.
+    pub credentials: Option<Credentials>,
+    /// Whether the cluster's applications get names under the infrastructure cluster's domain.
+    #[schemars(transform = immutable)]
+    pub base_domain_passthrough: Option<bool>,
+    /// A suffix for the names of resources on the infrastructure cluster.
+    #[serde(rename = "generateID")]
+    #[schemars(length(max = 11), transform = immutable)]
+    pub generate_id: Option<String>,
+    /// Settings of KubeVirt's CSI driver. Stored, not acted on.
+    pub storage_driver: Option<Opaque>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Credentials {
+    /// The infrastructure cluster's kubeconfig.
+    #[schemars(transform = immutable)]
+    pub infra_kube_config_secret: Option<SecretKey>,
+    /// The namespace there that holds the VMs.
+    #[schemars(length(max = 255), transform = immutable)]
+    pub infra_namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// A Secret in the cluster's namespace.
+    #[schemars(length(max = 255))]
+    pub name: String,
+    /// The key in it.
+    #[schemars(length(max = 255))]
+    pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pool {
+    /// Each VM's processors and memory.
+    pub compute: Compute,
+    /// Each VM's disk.
+    pub root_volume: RootVolume,
+    /// Whether the VMs are on the infrastructure cluster's pod network.
+    pub attach_default_network: bool,
+    /// Further networks, through Multus.
+    #[schemars(length(max = 20))]
+    pub additional_networks: Vec<Network>,
+    /// Whether each interface gets a queue per processor.
+    pub network_interface_multiqueue: Multiqueue,
+    /// Labels that infrastructure nodes must have to run the VMs.
+    pub node_selector: BTreeMap<String, String>,
+    /// Devices of the host to pass to each VM.
+    #[schemars(length(max = 10))]
+    pub host_devices: Vec<HostDevice>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            compute: Compute::default(),
+            root_volume: RootVolume::default(),
+            attach_default_network: true,
+            additional_networks: Vec::new(),
+            network_interface_multiqueue: Multiqueue::Enable,
+            node_selector: BTreeMap::new(),
+            host_devices: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Compute {
+    /// Processor cores.
+    #[schemars(range(min = 1))]
+    pub cores: i32,
+    /// Memory, as the guest sees it.
+    #[schemars(transform = quantity)]
+    pub memory: Quantity,
+    /// `Guaranteed` reserves all of both on the host.
+    pub qos_class: QosClass,
+}
+
+impl Default for Compute {
+    fn default() -> Self {
+        Self { cores: 2, memory: Quantity("8Gi".into()), qos_class: QosClass::Burstable }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum QosClass {
+    Burstable,
+    Guaranteed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RootVolume {
+    /// `Persistent`.
+    #[serde(rename = "type")]
+    pub kind: RootVolumeType,
+    /// The volume that each VM claims.
+    pub persistent: PersistentVolume,
+    /// The node image. Without one, the release's.
+    pub disk_image: Option<DiskImage>,
+    /// Whether the image is imported once and cloned.
+    pub cache_strategy: Option<CacheStrategy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RootVolumeType {
+    #[default]
+    Persistent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PersistentVolume {
+    /// The volume's size.
+    #[schemars(transform = quantity)]
+    pub size: Quantity,
+    /// The volume's StorageClass. Without one, the infrastructure cluster's default.
+    #[schemars(length(max = 255))]
+    pub storage_class: Option<String>,
+    /// Without any, those of the class's storage profile.
+    #[schemars(length(max = 10))]
+    pub access_modes: Vec<AccessMode>,
+    /// Without one, that of the class's storage profile.
+    pub volume_mode: Option<VolumeMode>,
+}
+
+impl Default for PersistentVolume {
+    fn default() -> Self {
+        Self {
+            size: Quantity("32Gi".into()),
+            storage_class: None,
+            access_modes: Vec::new(),
+            volume_mode: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadWriteMany,
+    ReadOnly,
+    ReadWriteOncePod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum VolumeMode {
+    Filesystem,
+    Block,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskImage {
+    /// A container disk. If it reads Ignition and no Release lists it, annotate the pool with
+    /// `hangar.dev/user-data-format: Ignition`.
+    #[schemars(length(max = 2048))]
+    pub container_disk_image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CacheStrategy {
+    /// `None` or `PVC`.
+    #[serde(rename = "type")]
+    pub kind: CacheType,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CacheType {
+    #[default]
+    None,
+    PVC,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Network {
+    /// A NetworkAttachmentDefinition, as `namespace/name`.
+    #[schemars(length(max = 255))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Multiqueue {
+    Enable,
+    Disable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostDevice {
+    /// The device's resource name, as KubeVirt's permitted host devices list it.
+    #[schemars(length(max = 255))]
+    pub device_name: String,
+    /// How many of it.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub count: i32,
+}
+
+fn one() -> i32 {
+    1
+}

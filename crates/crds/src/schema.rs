@@ -1,0 +1,146 @@
+//! Turns derived JSON schemas into definitions, and the vocabulary for their validation rules.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+};
+use kube::{CustomResourceExt, ResourceExt};
+use schemars::Schema;
+use serde_json::{Value, json};
+
+use crate::names::label;
+
+pub(crate) const DNS_NAME: &str =
+    r"^[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*$";
+pub(crate) const DNS_NAME_OR_EMPTY: &str =
+    r"^([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*)?$";
+pub(crate) const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
+const QUANTITY: &str = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
+
+/// The definition of `K` as Hangar installs it.
+pub fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
+    let mut definition = K::crd();
+    definition.labels_mut().insert(label::MANAGED_BY.into(), label::HANGAR.into());
+    let versions = definition.spec.versions.iter_mut();
+    versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(tidy);
+    definition
+}
+
+/// Rust's `None` and empty collections mean "absent". Left in the schema, they would be written
+/// into every user's object as `null` and `[]`.
+fn tidy(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    if let Some(choices) = &mut schema.enum_ {
+        choices.retain(|choice| !choice.0.is_null());
+    }
+    let is_struct = schema.properties.is_some();
+    schema.default = schema.default.take().and_then(|mut default| {
+        drop_absent(&mut default.0);
+        (!is_absent(&default.0) || is_struct && default.0.is_object()).then_some(default)
+    });
+
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(tidy);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        tidy(items);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
+        tidy(values);
+    }
+}
+
+fn drop_absent(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_absent(field);
+            !is_absent(field)
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_absent),
+        _ => {}
+    }
+}
+
+fn is_absent(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}
+
+fn add_rule(schema: &mut Schema, rule: Value) {
+    let rules = schema.ensure_object().entry("x-kubernetes-validations").or_insert(json!([]));
+    if let Value::Array(rules) = rules {
+        rules.push(rule);
+    }
+}
+
+/// A CEL rule on this value.
+pub(crate) fn rule(rule: &'static str, message: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| add_rule(schema, json!({ "rule": rule, "message": message }))
+}
+
+/// This value may be set late, but not changed.
+pub(crate) fn immutable(schema: &mut Schema) {
+    rule("self == oldSelf", "cannot be changed: restore the old value")(schema);
+}
+
+/// This object's `field` may not be removed once it is set.
+pub(crate) fn keeps(field: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        let rule = format!("has(self.{field}) || !has(oldSelf.{field})");
+        let message = "cannot be removed once set: restore the old value";
+        add_rule(
+            schema,
+            json!({ "rule": rule, "message": message, "fieldPath": format!(".{field}") }),
+        );
+    }
+}
+
+/// This object's `field` is set at creation or never.
+pub(crate) fn fixed_at_creation(field: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        let rule = format!("has(self.{field}) == has(oldSelf.{field})");
+        let message = "cannot be added or removed after creation";
+        add_rule(
+            schema,
+            json!({ "rule": rule, "message": message, "fieldPath": format!(".{field}") }),
+        );
+    }
+}
+
+/// Fields that the type does not name are stored as they are.
+pub(crate) fn open(schema: &mut Schema) {
+    schema.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
+}
+
+/// A list whose items are told apart by `key`.
+pub(crate) fn keyed_by(key: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        schema.insert("x-kubernetes-list-type".into(), json!("map"));
+        schema.insert("x-kubernetes-list-map-keys".into(), json!([key]));
+    }
+}
+
+/// A size such as `8Gi`.
+pub(crate) fn quantity(schema: &mut Schema) {
+    schema.insert("pattern".into(), json!(QUANTITY));
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::definitions;
+
+    #[test]
+    fn definitions_fit_in_the_annotation_that_client_side_apply_writes() {
+        for definition in definitions() {
+            let size = serde_json::to_string(&definition).unwrap().len();
+            assert!(size < 200 * 1024, "{:?} takes {size} bytes", definition.metadata.name);
+        }
+    }
+
+    #[test]
+    fn nothing_defaults_to_null_or_an_empty_list() {
+        let text = serde_json::to_string(&definitions()).unwrap();
+        assert!(!text.contains(":null") && !text.contains(r#""default":[]"#));
+    }
+}
