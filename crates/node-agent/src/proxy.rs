@@ -1,0 +1,133 @@
+//! Pipes TCP connections to the API server. TLS passes through untouched.
+
+use std::{convert::Infallible, io, time::Duration};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tracing::{debug, warn};
+
+use crate::Endpoint;
+
+/// Applies to the lookup and to each address, so that a dead address does not hide the next.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Running out of file descriptors fails every `accept` at once until a connection closes.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// Keeps quiet watches open through load balancers that drop connections idle for a minute.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(20))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
+
+/// Serves until dropped, which closes every connection.
+pub(crate) async fn serve(listener: TcpListener, upstream: &Endpoint) -> Infallible {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((client, _)) => {
+                    connections.spawn(forward(client, upstream.clone()));
+                }
+                Err(error) => {
+                    warn!(%error, "cannot accept an API connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn forward(client: TcpStream, upstream: Endpoint) {
+    match connect(&upstream).await {
+        Ok(server) => {
+            if let Err(error) = pipe(client, server).await {
+                debug!(%error, "an API connection broke");
+            }
+        }
+        Err(error) => warn!(%upstream, %error, "cannot reach the API server"),
+    }
+}
+
+async fn connect(upstream: &Endpoint) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("the name has no address");
+    for address in timeout(CONNECT_TIMEOUT, upstream.resolve()).await?? {
+        match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(error)) => failure = error,
+            Err(elapsed) => failure = elapsed.into(),
+        }
+    }
+    Err(failure)
+}
+
+async fn pipe(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
+    for stream in [&client, &server] {
+        stream.set_nodelay(true)?;
+        SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)?;
+    }
+    tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpSocket,
+    };
+
+    use super::*;
+
+    /// A proxy, and its upstream, which refuses connections until told to listen.
+    async fn proxy() -> (SocketAddr, TcpSocket) {
+        let upstream = TcpSocket::new_v4().unwrap();
+        upstream.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let endpoint = upstream.local_addr().unwrap().to_string().parse().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move { serve(listener, &endpoint).await });
+        (address, upstream)
+    }
+
+    async fn read_all(stream: &mut TcpStream) -> String {
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        text
+    }
+
+    #[tokio::test]
+    async fn a_reply_follows_a_half_close() {
+        let (address, upstream) = proxy().await;
+        let upstream = upstream.listen(1).unwrap();
+
+        let mut client = TcpStream::connect(address).await.unwrap();
+        client.write_all(b"request").await.unwrap();
+        client.shutdown().await.unwrap();
+
+        let (mut server, _) = upstream.accept().await.unwrap();
+        assert_eq!(read_all(&mut server).await, "request");
+        server.write_all(b"reply").await.unwrap();
+        drop(server);
+        assert_eq!(read_all(&mut client).await, "reply");
+    }
+
+    #[tokio::test]
+    async fn clients_are_turned_away_only_while_the_upstream_is_down() {
+        let (address, upstream) = proxy().await;
+        let mut early = TcpStream::connect(address).await.unwrap();
+        assert_eq!(read_all(&mut early).await, "");
+
+        let upstream = upstream.listen(1).unwrap();
+        let mut late = TcpStream::connect(address).await.unwrap();
+        upstream.accept().await.unwrap().0.write_all(b"hello").await.unwrap();
+        assert_eq!(read_all(&mut late).await, "hello");
+    }
+}
