@@ -1,0 +1,392 @@
+//! A cluster's address plan.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use hangar_crds::hosted_cluster::{Cidr, NetworkType, Networking, Switch};
+use ipnet::{IpAdd, IpNet, Ipv4Net};
+
+use crate::{Problems, address::special_purpose};
+
+const PODS: &str = "spec.networking.clusterNetwork";
+const SERVICES: &str = "spec.networking.serviceNetwork";
+const MACHINES: &str = "spec.networking.machineNetwork";
+const API_ADDRESS: &str = "spec.networking.apiServer.advertiseAddress";
+const API_PORT: &str = "spec.networking.apiServer.port";
+pub(crate) const ALLOWED_CLIENTS: &str = "spec.networking.apiServer.allowedCIDRBlocks";
+
+const DEFAULT_API_PORT: u16 = 6443;
+const DEFAULT_API_ADDRESS_V4: Ipv4Addr = Ipv4Addr::new(172, 20, 0, 1);
+const DEFAULT_API_ADDRESS_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1);
+
+/// kube-apiserver takes a service range of at most 20 host bits, and DNS needs the tenth address.
+const SERVICE_HOST_BITS: (u8, u8) = (4, 20);
+/// kube-controller-manager splits an IPv6 range into at most 2^16 shares.
+const MAX_IPV6_NODE_BITS: u8 = 16;
+/// A node's share holds the network's own address, a gateway and at least one pod.
+const MIN_POD_HOST_BITS: u8 = 2;
+
+/// A cluster's addresses, parsed and known not to overlap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Network {
+    /// One range for each address family, the primary family first.
+    pub pods: Vec<PodRange>,
+    /// One range for each address family, the primary family first.
+    pub services: Vec<IpNet>,
+    pub machines: Vec<IpNet>,
+    /// The range of Hangar's own pod network, or none where the user brings one.
+    pub default_pod_network: Option<Ipv4Net>,
+    pub allocate_node_cidrs: bool,
+    /// The first address of the primary service range.
+    pub kubernetes_service: IpAddr,
+    /// The tenth address of the primary service range.
+    pub dns_service: IpAddr,
+    /// Where the node agent listens for the API on every worker.
+    pub node_local_api: IpAddr,
+    /// The load balancer's port.
+    pub api_port: u16,
+    pub allowed_clients: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodRange {
+    pub cidr: IpNet,
+    /// The prefix length of each node's share.
+    pub host_prefix: u8,
+}
+
+impl Network {
+    pub fn parse(spec: &Networking) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let pods = ranges(PODS, spec.cluster_network.iter().map(|r| &r.cidr), &mut problems);
+        let services =
+            ranges(SERVICES, spec.service_network.iter().map(|r| &r.cidr), &mut problems);
+        let machines =
+            ranges(MACHINES, spec.machine_network.iter().map(|r| &r.cidr), &mut problems);
+        let all: Vec<_> = pods.iter().chain(&services).chain(&machines).collect();
+        let own_pod_network = spec.network_type != NetworkType::Other;
+
+        // A range that did not parse would make the families look mismatched.
+        if pods.len() + services.len() == spec.cluster_network.len() + spec.service_network.len() {
+            check_families(&pods, &services, &mut problems);
+        }
+        check_overlaps(&all, &mut problems);
+        services.iter().for_each(|range| check_service_size(range, &mut problems));
+        for range in pods.iter().filter(|range| own_pod_network && range.is_ipv6()) {
+            problems.add(
+                range.path(),
+                "Hangar's pod network is IPv4 only: use IPv4 ranges, or set networkType: Other \
+                 and bring a pod network",
+            );
+        }
+        let pods: Vec<_> = pods.iter().filter_map(|r| pod_range(r, spec, &mut problems)).collect();
+
+        let api = spec.api_server.clone().unwrap_or_default();
+        let primary = services.first().map(|range| range.net);
+        let node_local_api = node_local_api(api.advertise_address.as_deref(), primary, &all);
+        let node_local_api = problems.note(API_ADDRESS, node_local_api);
+        let api_port = problems.note(API_PORT, api_port(api.port));
+        let allowed_clients = (api.allowed_cidr_blocks.iter().enumerate())
+            .filter_map(|(i, cidr)| problems.note(format!("{ALLOWED_CLIENTS}[{i}]"), parse(cidr)))
+            .collect();
+
+        let (Some(primary), Some(node_local_api), Some(api_port)) =
+            (primary, node_local_api, api_port)
+        else {
+            return Err(problems);
+        };
+        problems.or(Self {
+            default_pod_network: pods.iter().find_map(|range| match range.cidr {
+                IpNet::V4(net) if own_pod_network => Some(net),
+                _ => None,
+            }),
+            pods,
+            services: services.iter().map(|range| range.net).collect(),
+            machines: machines.iter().map(|range| range.net).collect(),
+            allocate_node_cidrs: own_pod_network
+                || spec.allocate_node_cidrs != Some(Switch::Disabled),
+            kubernetes_service: nth_address(primary, 1),
+            dns_service: nth_address(primary, 10),
+            node_local_api,
+            api_port,
+            allowed_clients,
+        })
+    }
+}
+
+/// A range, and where in the spec it was written.
+struct Range {
+    list: &'static str,
+    index: usize,
+    net: IpNet,
+}
+
+impl Range {
+    fn path(&self) -> String {
+        format!("{}[{}].cidr", self.list, self.index)
+    }
+
+    fn is_ipv6(&self) -> bool {
+        self.net.addr().is_ipv6()
+    }
+}
+
+fn ranges<'a>(
+    list: &'static str,
+    cidrs: impl Iterator<Item = &'a Cidr>,
+    problems: &mut Problems,
+) -> Vec<Range> {
+    let usable = |net: IpNet| match special_purpose(net.addr()) {
+        Some(purpose) => Err(format!("{net} is {purpose}: use a private range")),
+        None => Ok(net),
+    };
+    let range = |(index, cidr)| {
+        let net = problems.note(format!("{list}[{index}].cidr"), parse(cidr).and_then(usable))?;
+        Some(Range { list, index, net })
+    };
+    cidrs.enumerate().filter_map(range).collect()
+}
+
+fn parse(Cidr(text): &Cidr) -> Result<IpNet, String> {
+    match text.parse::<IpNet>() {
+        Ok(net) if net == net.trunc() => Ok(net),
+        Ok(net) => Err(format!("{net} has host bits set: write {}", net.trunc())),
+        Err(_) => Err(format!("{text:?} is not a range: write one such as 10.132.0.0/14")),
+    }
+}
+
+fn check_families(pods: &[Range], services: &[Range], problems: &mut Problems) {
+    let mut each_is_sound = true;
+    for (list, ranges) in [(PODS, pods), (SERVICES, services)] {
+        match ranges {
+            [_] => continue,
+            [first, second] if first.is_ipv6() != second.is_ipv6() => continue,
+            _ => problems.add(list, "takes one range, or one IPv4 and one IPv6 range"),
+        }
+        each_is_sound = false;
+    }
+    if each_is_sound && !pods.iter().map(Range::is_ipv6).eq(services.iter().map(Range::is_ipv6)) {
+        problems.add(
+            SERVICES,
+            "its address families differ from clusterNetwork's: list the same families in the \
+             same order",
+        );
+    }
+}
+
+fn check_overlaps(ranges: &[&Range], problems: &mut Problems) {
+    for (position, range) in ranges.iter().enumerate() {
+        for earlier in ranges.iter().take(position) {
+            if range.net.contains(&earlier.net) || earlier.net.contains(&range.net) {
+                let (net, other, place) = (range.net, earlier.net, earlier.path());
+                problems.add(range.path(), format!("{net} overlaps {other} in {place}: move one"));
+            }
+        }
+    }
+}
+
+fn check_service_size(range: &Range, problems: &mut Problems) {
+    let (net, (fewest_bits, most_bits)) = (range.net, SERVICE_HOST_BITS);
+    let (shortest, longest) =
+        (net.max_prefix_len() - most_bits, net.max_prefix_len() - fewest_bits);
+    if !(shortest..=longest).contains(&net.prefix_len()) {
+        let size = if net.prefix_len() < shortest { "large" } else { "small" };
+        problems.add(
+            range.path(),
+            format!(
+                "{net} is too {size} for Services: use a prefix from /{shortest} to /{longest}"
+            ),
+        );
+    }
+}
+
+fn pod_range(range: &Range, spec: &Networking, problems: &mut Problems) -> Option<PodRange> {
+    let cidr = range.net;
+    let shortest = cidr.prefix_len();
+    let mut longest = cidr.max_prefix_len() - MIN_POD_HOST_BITS;
+    if range.is_ipv6() {
+        longest = longest.min(shortest + MAX_IPV6_NODE_BITS);
+    }
+    if shortest > longest {
+        problems.add(range.path(), format!("{cidr} has no room for pods: use a larger range"));
+        return None;
+    }
+
+    let host_prefix = match spec.cluster_network.get(range.index)?.host_prefix {
+        None | Some(0) => Ok(default_host_prefix(cidr).min(longest)),
+        Some(asked) => {
+            (shortest..=longest).find(|&fits| asked == i32::from(fits)).ok_or_else(|| {
+                format!("{cidr} cannot be split into /{asked} shares: use {shortest} to {longest}")
+            })
+        }
+    };
+    let host_prefix = problems.note(format!("{PODS}[{}].hostPrefix", range.index), host_prefix)?;
+    Some(PodRange { cidr, host_prefix })
+}
+
+/// The usual share, or where that would leave room for one node only, a smaller one.
+fn default_host_prefix(cidr: IpNet) -> u8 {
+    let (usual, node_bits) = if cidr.addr().is_ipv4() { (23, 2) } else { (64, 8) };
+    if cidr.prefix_len() < usual { usual } else { cidr.prefix_len() + node_bits }
+}
+
+fn node_local_api(
+    asked: Option<&str>,
+    primary: Option<IpNet>,
+    ranges: &[&Range],
+) -> Result<IpAddr, String> {
+    let (address, origin) = match (asked, primary) {
+        (None | Some(""), Some(IpNet::V6(_))) => (DEFAULT_API_ADDRESS_V6.into(), "the default "),
+        (None | Some(""), _) => (DEFAULT_API_ADDRESS_V4.into(), "the default "),
+        (Some(text), _) => match text.parse::<IpAddr>() {
+            Ok(address) => (address, ""),
+            Err(_) => {
+                return Err(format!("{text:?} is not an IP address: write one, or remove it"));
+            }
+        },
+    };
+    if primary.is_some_and(|net| net.addr().is_ipv4() != address.is_ipv4()) {
+        return Err(format!(
+            "{address} is not of the first service range's family: use one that is"
+        ));
+    }
+    if let Some(purpose) = special_purpose(address) {
+        return Err(format!("{address} is {purpose}: use a private address that nothing else has"));
+    }
+    match ranges.iter().find(|range| range.net.contains(&address)) {
+        Some(range) => Err(format!(
+            "{origin}{address} is inside {} in {}: set an address outside the cluster's ranges",
+            range.net,
+            range.path()
+        )),
+        None => Ok(address),
+    }
+}
+
+fn api_port(asked: Option<i32>) -> Result<u16, String> {
+    let Some(asked) = asked else { return Ok(DEFAULT_API_PORT) };
+    let port = u16::try_from(asked).ok().filter(|&port| port != 0);
+    port.ok_or_else(|| format!("{asked} is not a port: use 1 to 65535"))
+}
+
+fn nth_address(net: IpNet, n: u8) -> IpAddr {
+    match net {
+        IpNet::V4(net) => net.network().saturating_add(u32::from(n)).into(),
+        IpNet::V6(net) => net.network().saturating_add(u128::from(n)).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn network(spec: Value) -> Result<Network, Problems> {
+        Network::parse(&serde_json::from_value(spec).unwrap())
+    }
+
+    fn plan(pods: &[&str], services: &[&str]) -> Value {
+        let list = |cidrs: &[&str]| cidrs.iter().map(|c| json!({ "cidr": c })).collect::<Value>();
+        json!({ "networkType": "Other", "clusterNetwork": list(pods), "serviceNetwork": list(services) })
+    }
+
+    #[test]
+    fn the_defaults_make_a_whole_plan() {
+        let expected = Network {
+            pods: vec![PodRange { cidr: "10.132.0.0/14".parse().unwrap(), host_prefix: 23 }],
+            services: vec!["172.31.0.0/16".parse().unwrap()],
+            machines: Vec::new(),
+            default_pod_network: "10.132.0.0/14".parse().ok(),
+            allocate_node_cidrs: true,
+            kubernetes_service: [172, 31, 0, 1].into(),
+            dns_service: [172, 31, 0, 10].into(),
+            node_local_api: [172, 20, 0, 1].into(),
+            api_port: 6443,
+            allowed_clients: Vec::new(),
+        };
+        assert_eq!(network(json!({})), Ok(expected));
+    }
+
+    #[test]
+    fn the_primary_family_decides_the_well_known_addresses() {
+        let spec = plan(&["fd01::/48", "10.132.0.0/14"], &["fd02::/112", "172.31.0.0/16"]);
+        let network = network(spec).unwrap();
+        let addresses = [network.kubernetes_service, network.dns_service, network.node_local_api];
+        assert_eq!(addresses.map(|a| a.to_string()), ["fd02::1", "fd02::a", "fd00::1"]);
+        assert_eq!(network.default_pod_network, None);
+    }
+
+    #[test]
+    fn an_unset_host_prefix_fits_the_range() {
+        for (pods, services, expected) in [
+            ("10.0.0.0/8", "172.31.0.0/16", 23),
+            ("10.0.0.0/22", "172.31.0.0/16", 23),
+            ("10.0.0.0/24", "172.31.0.0/16", 26),
+            ("10.0.0.0/29", "172.31.0.0/16", 30),
+            ("fd01::/32", "fd02::/112", 48),
+            ("fd01::/56", "fd02::/112", 64),
+            ("fd01::/64", "fd02::/112", 72),
+        ] {
+            let network = network(plan(&[pods], &[services])).unwrap();
+            assert_eq!(network.pods[0].host_prefix, expected, "{pods}");
+        }
+    }
+
+    #[test]
+    fn only_a_users_own_pod_network_can_do_without_node_ranges() {
+        for (kind, switch, expected) in [
+            ("Other", None, true),
+            ("Other", Some("Disabled"), false),
+            ("OVNKubernetes", Some("Disabled"), true),
+        ] {
+            let network = network(json!({ "networkType": kind, "allocateNodeCIDRs": switch }));
+            assert_eq!(network.unwrap().allocate_node_cidrs, expected, "{kind} {switch:?}");
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_one_problem_at_its_field() {
+        let pods =
+            |cidr, prefix| json!({ "clusterNetwork": [{ "cidr": cidr, "hostPrefix": prefix }] });
+        let services = |cidr| json!({ "serviceNetwork": [{ "cidr": cidr }] });
+        let machines = |cidr| json!({ "machineNetwork": [{ "cidr": cidr }] });
+        let address = |address| json!({ "apiServer": { "advertiseAddress": address } });
+        let mut dual_stack = plan(&["10.0.0.0/14", "fd01::/48"], &["172.31.0.0/16", "fd02::/112"]);
+        dual_stack["networkType"] = json!("OVNKubernetes");
+        let mut fine_shares = plan(&["fd01::/48"], &["fd02::/112"]);
+        fine_shares["clusterNetwork"][0]["hostPrefix"] = json!(65);
+
+        for (spec, expected) in [
+            (pods("10.0.0.0/33", 0), "clusterNetwork[0].cidr: \"10.0.0.0/33\" is not a range"),
+            (pods("10.0.0.1/14", 0), "has host bits set: write 10.0.0.0/14"),
+            (pods("10.0.0.0/31", 0), "has no room for pods"),
+            (pods("10.0.0.0/16", 15), "hostPrefix: 10.0.0.0/16 cannot be split into /15 shares"),
+            (pods("10.0.0.0/16", -1), "use 16 to 30"),
+            (fine_shares, "use 48 to 64"),
+            (services("10.133.0.0/16"), "overlaps 10.132.0.0/14"),
+            (services("10.0.0.0/11"), "too large for Services: use a prefix from /12 to /28"),
+            (services("10.0.0.0/29"), "too small for Services"),
+            (services("169.254.0.0/16"), "is link-local"),
+            (machines("10.0.0.0/8"), "machineNetwork[0].cidr: 10.0.0.0/8 overlaps"),
+            (machines("172.20.0.0/24"), "advertiseAddress: the default 172.20.0.1 is inside"),
+            (plan(&["10.0.0.0/16", "10.1.0.0/16"], &["10.2.0.0/16"]), "clusterNetwork: takes one"),
+            (plan(&["10.0.0.0/16"], &[]), "serviceNetwork: takes one"),
+            (plan(&["10.0.0.0/16"], &["fd02::/112"]), "families differ"),
+            (dual_stack, "clusterNetwork[1].cidr: Hangar's pod network is IPv4 only"),
+            (address("api"), "is not an IP address"),
+            (address("fd00::1"), "not of the first service range's family"),
+            (address("127.0.0.1"), "is loopback"),
+            (address("172.31.0.9"), "is inside 172.31.0.0/16"),
+            (json!({ "apiServer": { "port": 0 } }), "port: 0 is not a port"),
+            (json!({ "apiServer": { "allowedCIDRBlocks": ["1/8"] } }), "allowedCIDRBlocks[0]"),
+        ] {
+            network(spec).unwrap_err().assert_only(expected);
+        }
+    }
+
+    #[test]
+    fn all_problems_are_reported_at_once() {
+        let problems = network(plan(&["10.0.0.1/14"], &["172.16.0.0/8"])).unwrap_err();
+        assert_eq!(problems.iter().count(), 2, "{problems}");
+    }
+}
