@@ -1,0 +1,123 @@
+//! A real API server for tests that need neither nodes nor root.
+
+use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+
+use crate::control_plane::ControlPlane;
+use crate::process::tail;
+use crate::releases::Release;
+use crate::{Kubectl, tools};
+
+/// etcd and kube-apiserver on free loopback ports, with RBAC and no controllers.
+///
+/// Both stop when this is dropped, and when this process dies in any way.
+pub struct ApiServer {
+    kubectl: Kubectl,
+    kubeconfig: PathBuf,
+    // Fields drop in order: the processes stop before their files go.
+    _processes: [Tethered; 2],
+    _directory: TempDir,
+}
+
+impl ApiServer {
+    /// Starts the newest release's API server, and waits until it is ready.
+    pub fn start() -> Result<Self> {
+        let etcd = tools::etcd()?;
+        let api_server = tools::kubernetes(&Release::newest()?.version, "kube-apiserver")?;
+        let directory = tempfile::Builder::new().prefix("hangar-api-").tempdir()?;
+        let [api_port, etcd_port, etcd_peer_port] = free_ports()?;
+        let plane = ControlPlane {
+            directory: directory.path().into(),
+            api_port,
+            etcd_port,
+            etcd_peer_port,
+        };
+        let kubeconfig = plane.prepare()?;
+
+        let mut flags = plane.api_server_flags();
+        flags.extend(
+            ["--bind-address=127.0.0.1", "--endpoint-reconciler-type=none"].map(Into::into),
+        );
+        let mut processes = [
+            Tethered::start(&etcd, &plane.etcd_flags(), plane.directory.join("etcd.log"))?,
+            Tethered::start(&api_server, &flags, plane.directory.join("kube-apiserver.log"))?,
+        ];
+        let kubectl = Kubectl::new(&kubeconfig)?;
+        kubectl.wait_for_api(|| processes.iter_mut().try_for_each(Tethered::check))?;
+        Ok(Self { kubectl, kubeconfig, _processes: processes, _directory: directory })
+    }
+
+    /// An admin's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// kubectl, as that admin.
+    pub fn kubectl(&self) -> Command {
+        self.kubectl.command()
+    }
+}
+
+fn free_ports() -> Result<[u16; 3]> {
+    // All three are held at once, so that they differ.
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let (a, b, c) = (bind()?, bind()?, bind()?);
+    Ok([a.local_addr()?.port(), b.local_addr()?.port(), c.local_addr()?.port()])
+}
+
+/// A process that is killed when a pipe from this one closes.
+///
+/// The kernel's parent-death signal would not do: it fires when the starting *thread* ends.
+struct Tethered {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Tethered {
+    fn start(program: &Path, arguments: &[String], log: PathBuf) -> Result<Self> {
+        let output = File::create(&log)?;
+        let child = Command::new("sh")
+            .args(["-c", r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$0" "$@""#])
+            .arg(program)
+            .args(arguments)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()?;
+        Ok(Self { child, log })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        ensure!(self.child.try_wait()?.is_none(), "a process exited; {}", tail(&self.log));
+        Ok(())
+    }
+}
+
+impl Drop for Tethered {
+    fn drop(&mut self) {
+        // `wait` closes the pipe first.
+        self.child.wait().ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tethered_process_runs_until_its_pipe_closes() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut sleeper =
+            Tethered::start(Path::new("sleep"), &["600".into()], log.path().into()).unwrap();
+        sleeper.check().unwrap();
+        drop(sleeper.child.stdin.take());
+        assert_eq!(sleeper.child.wait().unwrap().code(), None);
+    }
+}

@@ -1,0 +1,164 @@
+//! The programs that the lab runs or packs. Each function installs its program on first use.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::GzDecoder;
+
+use super::{cached, debian, host};
+use crate::process::Run;
+use crate::releases::Release;
+use crate::{oci, paths};
+
+const HELM_VERSION: &str = "4.2.0";
+const COREDNS_VERSION: &str = "1.8.4";
+const KUBERNETES_PROGRAMS: [&str; 6] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "kubelet",
+    "kubectl",
+];
+
+/// Installs everything that a lab with `releases` takes from the user's cache.
+///
+/// Called before sudo, it keeps the cache the user's own and finds the user's conda.
+pub fn install_all(releases: &[Release]) -> Result<()> {
+    for release in releases {
+        kubernetes(&release.version, "kubelet")?;
+    }
+    [kubectl, helm, etcd, coredns, node_extras].iter().try_for_each(|tool| tool().map(drop))
+}
+
+/// kubectl, of the newest release.
+pub fn kubectl() -> Result<PathBuf> {
+    kubernetes(&Release::newest()?.version, "kubectl")
+}
+
+/// Helm.
+pub fn helm() -> Result<PathBuf> {
+    let url = format!("https://get.helm.sh/helm-v{HELM_VERSION}-linux-amd64.tar.gz");
+    single_program("helm", HELM_VERSION, "kubernetes-helm", &url, "sha256sum")
+}
+
+pub(crate) fn coredns() -> Result<PathBuf> {
+    let url = format!(
+        "https://github.com/coredns/coredns/releases/download/\
+         v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_amd64.tgz"
+    );
+    single_program("coredns", COREDNS_VERSION, "coredns", &url, "sha256")
+}
+
+/// etcd 3.5, with `etcdctl` and `etcdutl` beside it. Bookworm and conda-forge have only 3.4.
+pub fn etcd() -> Result<PathBuf> {
+    Ok(debian::unpacked("etcd", "trixie", &["etcd-server", "etcd-client"])?.join("usr/bin/etcd"))
+}
+
+/// One of Kubernetes' own programs, such as `kube-apiserver`, at a version such as `1.34.3`.
+pub fn kubernetes(version: &str, program: &str) -> Result<PathBuf> {
+    let entry = cached(&paths::user_cache()?, &format!("kubernetes-{version}"), |entry| {
+        if let Some(conda) = conda() {
+            let packages =
+                ["server", "node", "client"].map(|part| format!("kubernetes-{part}={version}"));
+            return from_conda(&conda, &packages, &KUBERNETES_PROGRAMS, entry);
+        }
+        KUBERNETES_PROGRAMS.iter().try_for_each(|program| {
+            let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/amd64/{program}");
+            let file = entry.join(program);
+            download(&url, "sha256", &file)?;
+            Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
+        })
+    })?;
+    Ok(entry.join(program))
+}
+
+/// A statically linked BusyBox.
+pub(crate) fn busybox() -> Result<PathBuf> {
+    Ok(node_extras()?.join("bin/busybox"))
+}
+
+/// One of the reference CNI plugins.
+pub(crate) fn cni_plugin(name: &str) -> Result<PathBuf> {
+    Ok(node_extras()?.join("usr/lib/cni").join(name))
+}
+
+pub(crate) fn ignition() -> Result<PathBuf> {
+    Ok(node_extras()?.join("usr/lib/dracut/modules.d/30ignition/ignition"))
+}
+
+fn node_extras() -> Result<PathBuf> {
+    let packages = ["busybox-static", "containernetworking-plugins", "ignition"];
+    debian::unpacked("extras", debian::NODE_SUITE, &packages)
+}
+
+/// A program that is one conda package, or one file in its project's archive at `url`.
+fn single_program(
+    name: &str,
+    version: &str,
+    package: &str,
+    url: &str,
+    checksum_extension: &str,
+) -> Result<PathBuf> {
+    let entry = cached(&paths::user_cache()?, &format!("{name}-{version}"), |entry| {
+        if let Some(conda) = conda() {
+            return from_conda(&conda, &[format!("{package}={version}")], &[name], entry);
+        }
+        let archive = tempfile::NamedTempFile::new()?;
+        download(url, checksum_extension, archive.path())?;
+        extract(archive.path(), name, entry).with_context(|| format!("cannot unpack {url}"))
+    })?;
+    Ok(entry.join(name))
+}
+
+fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(host::find)
+}
+
+fn from_conda(conda: &Path, packages: &[String], programs: &[&str], into: &Path) -> Result<()> {
+    let prefix = into.join("environment");
+    Command::new(conda)
+        .args(["create", "--yes", "--quiet", "--no-deps"])
+        .args(["--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(&prefix)
+        .args(packages)
+        .read()?;
+    for program in programs {
+        fs::rename(prefix.join("bin").join(program), into.join(program))
+            .with_context(|| format!("{} did not bring {program}", packages.join(", ")))?;
+    }
+    Ok(fs::remove_dir_all(prefix)?)
+}
+
+/// Fetches `url` into `file`, and checks it against the SHA-256 that is published beside it.
+fn download(url: &str, checksum_extension: &str, file: &Path) -> Result<()> {
+    host::require(&[("curl", "curl")])?;
+    let curl = |url: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["--fail", "--silent", "--show-error", "--location", "--retry", "3", url]);
+        curl
+    };
+    curl(url).arg("--output").arg(file).read()?;
+    let published = curl(&format!("{url}.{checksum_extension}")).read()?;
+    let actual = oci::sha256_of_file(file)?;
+    ensure!(
+        published.split_whitespace().next() == Some(&actual),
+        "{url} has the SHA-256 {actual}, but its project publishes {}",
+        published.trim()
+    );
+    Ok(())
+}
+
+fn extract(archive: &Path, program: &str, into: &Path) -> Result<()> {
+    let mut archive = tar::Archive::new(GzDecoder::new(File::open(archive)?));
+    let mut member = archive
+        .entries()?
+        .flatten()
+        .find(|member| member.path().is_ok_and(|path| path.ends_with(program)))
+        .with_context(|| format!("it holds no {program}"))?;
+    member.unpack(into.join(program))?;
+    Ok(())
+}

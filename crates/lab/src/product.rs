@@ -1,0 +1,65 @@
+//! Hangar's own image, and its installation in the lab.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::oci::{Image, Layer, Recipe};
+use crate::process::{Run, step};
+use crate::{host, images, paths, registry, tools};
+
+/// The namespace that Hangar is installed in.
+pub const NAMESPACE: &str = "hangar-system";
+
+const REPOSITORY: &str = "lab.test/hangar";
+const ENTRYPOINT: &str = "/usr/local/bin/hangar";
+const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "portmap", "loopback"];
+
+/// Packs the `hangar` program at `binary` as an OCI archive.
+pub fn write_archive(binary: &Path, archive: &Path) -> Result<()> {
+    let store = tempfile::tempdir()?;
+    build(binary, store.path())?.write_archive(archive)
+}
+
+/// Serves `binary` from the running lab's registry, and installs or upgrades `chart` to run it.
+///
+/// The tag comes from the image's content, so only a changed program restarts Hangar's pods.
+pub fn install(binary: &Path, chart: &Path) -> Result<()> {
+    let tag = step("packing Hangar", || {
+        let image = build(binary, &paths::state("product"))?;
+        let tag = format!("{:.12}", image.manifest.sha256);
+        registry::publish(&format!("{REPOSITORY}:sha-{tag}"), &image)?;
+        Ok(tag)
+    })?;
+    step("installing Hangar's chart", || {
+        crate::command("helm")?
+            .args(["upgrade", "--install", "hangar"])
+            .arg(chart)
+            .args(["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout", "3m"])
+            .args(["--set", &format!("image.repository={REPOSITORY}")])
+            .args(["--set", &format!("image.tag=sha-{tag}")])
+            .read()
+            .map(drop)
+    })
+}
+
+/// The reference CNI plugins, in `/opt/cni/bin`.
+pub(crate) fn cni_plugins() -> Result<Layer> {
+    CNI_PLUGINS.iter().try_fold(Layer::default(), |layer, name| {
+        Ok(layer.program(format!("/opt/cni/bin/{name}"), &tools::cni_plugin(name)?))
+    })
+}
+
+fn build(binary: &Path, store: &Path) -> Result<Image> {
+    host::require(&[("strip", "binutils")])?;
+    let scratch = tempfile::tempdir()?;
+    let stripped = scratch.path().join("hangar");
+    Command::new("strip").arg("-o").arg(&stripped).arg(binary).read()?;
+
+    let program = Layer::default().program(ENTRYPOINT, &stripped);
+    let layers =
+        vec![images::base(&[stripped, tools::cni_plugin("ptp")?])?, cni_plugins()?, program];
+    Recipe { layers, user: "65532:65532", entrypoint: &[ENTRYPOINT], ..Recipe::default() }
+        .build(store)
+}

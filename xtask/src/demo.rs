@@ -1,0 +1,121 @@
+//! `cargo xtask demo`: from nothing to a hosted cluster with three workers.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use hangar_lab::process::Run;
+use hangar_lab::{Kubectl, check_network, paths};
+use indicatif::ProgressBar;
+
+use crate::{Workspace, lab};
+
+const MAIN_JOB: [(&str, Option<Progress>); 5] = [
+    ("kubectl apply -f deploy/examples/kubevirt.yaml", None),
+    (
+        "kubectl -n clusters wait hostedcluster/hcp01 --for=condition=Available --timeout=5m",
+        Some(Progress { object: "hostedcluster/hcp01", condition: "Available" }),
+    ),
+    ("kubectl -n clusters-hcp01 get pods", None),
+    ("kubectl -n clusters scale nodepool/hcp01 --replicas=3", None),
+    (
+        "kubectl -n clusters wait nodepool/hcp01 --for=jsonpath={.status.replicas}=3 --timeout=5m",
+        Some(Progress { object: "nodepool/hcp01", condition: "Ready" }),
+    ),
+];
+
+const CREATE_KUBECONFIG: &str = "hcp create kubeconfig --name hcp01 --namespace clusters";
+
+/// The condition whose message says what a slow command is waiting for.
+struct Progress {
+    object: &'static str,
+    condition: &'static str,
+}
+
+pub(crate) fn run(workspace: &Workspace) -> Result<()> {
+    workspace.build()?;
+    lab::up(workspace, &[])?;
+    lab::inside(workspace, &workspace.xtask)?.arg("main-job").run()?;
+    println!("\n{}", include_str!("../assets/after-demo.txt").trim_end());
+    Ok(())
+}
+
+/// Runs inside the lab.
+pub(crate) fn main_job() -> Result<()> {
+    let start = Instant::now();
+    for (line, progress) in MAIN_JOB {
+        show(&format!("$ {line}"), progress.as_ref(), || command(line)?.read())?;
+    }
+
+    let directory = tempfile::tempdir()?;
+    let guest = directory.path().join("hcp01.kubeconfig");
+    show(&format!("$ {CREATE_KUBECONFIG} > hcp01.kubeconfig"), None, || {
+        fs::write(&guest, command(CREATE_KUBECONFIG)?.read()?)?;
+        Ok(String::new())
+    })?;
+    for line in ["wait nodes --all --for=condition=Ready --timeout=5m", "get nodes"] {
+        show(&format!("$ kubectl --kubeconfig hcp01.kubeconfig {line}"), None, || {
+            in_guest(&guest, line)
+        })?;
+    }
+    let title = "# In the hosted cluster, a pod calls a Service on another node, and the API";
+    show(title, None, || check_network(&guest))?;
+    println!("\nAll of that took {:.1} s.", start.elapsed().as_secs_f32());
+    Ok(())
+}
+
+/// Prints `title`, then the progress, output and time of `work`.
+fn show(
+    title: &str,
+    progress: Option<&Progress>,
+    work: impl FnOnce() -> Result<String> + Send,
+) -> Result<()> {
+    println!("\n{title}");
+    let start = Instant::now();
+    let spinner = ProgressBar::new_spinner();
+    spinner.enable_steady_tick(Duration::from_millis(120));
+
+    let (finished, outcome) = mpsc::channel();
+    let (output, elapsed) = thread::scope(|scope| {
+        scope.spawn(move || finished.send((work(), start.elapsed())));
+        let mut shown = String::new();
+        loop {
+            match outcome.recv_timeout(Duration::from_secs(1)) {
+                Ok(outcome) => return Ok(outcome),
+                Err(RecvTimeoutError::Disconnected) => bail!("`{title}` panicked"),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            let message = progress.and_then(|progress| progress.message().ok()).unwrap_or_default();
+            if !message.is_empty() && message != shown {
+                spinner.suspend(|| println!("  {:>3} s  {message}", start.elapsed().as_secs()));
+                shown = message;
+            }
+        }
+    })?;
+    spinner.finish_and_clear();
+    println!("{}({:.1} s)", output?, elapsed.as_secs_f32());
+    Ok(())
+}
+
+impl Progress {
+    fn message(&self) -> Result<String> {
+        let Self { object, condition } = self;
+        let message = format!("jsonpath={{.status.conditions[?(@.type=='{condition}')].message}}");
+        Kubectl::new(&paths::kubeconfig())?.read(&["-n", "clusters", "get", object, "-o", &message])
+    }
+}
+
+fn command(line: &str) -> Result<Command> {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().context("an empty command")?);
+    command.args(words);
+    Ok(command)
+}
+
+fn in_guest(kubeconfig: &Path, arguments: &str) -> Result<String> {
+    Kubectl::new(kubeconfig)?.command().args(arguments.split(' ')).read()
+}

@@ -1,0 +1,73 @@
+//! `cargo xtask`: everything a developer does that Cargo alone does not.
+
+mod demo;
+mod generate;
+mod image;
+mod lab;
+mod lint;
+mod test;
+mod workspace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use workspace::Workspace;
+
+/// Development tasks. Each installs what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Start the lab, create a hosted cluster in it, and leave both running
+    Demo,
+    /// Run the unit, API and end-to-end tests
+    Test(test::Options),
+    /// A real management cluster on this machine
+    #[command(subcommand)]
+    Lab(lab::Task),
+    /// Run rustfmt, clippy and `helm lint`
+    Lint,
+    /// Write the CRDs and the plain manifests
+    Generate {
+        /// Write nothing, and fail if a generated file is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build Hangar's image as an OCI archive, without Docker
+    Image {
+        /// Where to write it [default: hangar.oci.tar in the target directory]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Pack the dev build instead of a release build
+        #[arg(long)]
+        dev: bool,
+    },
+    /// The part of the demo that runs inside the lab
+    #[command(hide = true)]
+    MainJob,
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    let workspace = Workspace::locate()?;
+    match task {
+        Task::Demo => demo::run(&workspace),
+        Task::Test(options) => test::run(&workspace, &options),
+        Task::Lab(task) => lab::run(&workspace, task),
+        Task::Lint => lint::run(&workspace),
+        Task::Generate { check } => generate::run(&workspace, check),
+        Task::Image { out, dev } => image::run(&workspace, out, dev),
+        Task::MainJob => demo::main_job(),
+    }
+}

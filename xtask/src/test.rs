@@ -1,0 +1,51 @@
+//! `cargo xtask test`
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Args;
+use hangar_lab::process::Run;
+use hangar_lab::releases::Release;
+
+use crate::{Workspace, lab};
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Stop before the lab: only the unit and API tests, which need no root
+    #[arg(long, conflicts_with = "full")]
+    quick: bool,
+    /// Run every end-to-end scenario, or every one of an area
+    #[arg(long, value_name = "AREA", num_args = 0..=1, default_missing_value = "")]
+    full: Option<String>,
+}
+
+pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    workspace.cargo_on_all("build", &["--all-targets"]).run()?;
+    workspace.cargo_on_all("test", &["--lib", "--bins"]).run()?;
+    workspace.cargo_on_all("test", &["--test", "api"]).run()?;
+    if options.quick {
+        return Ok(());
+    }
+
+    let e2e = workspace.build()?;
+    let was_up = lab::is_up(workspace)?;
+    let outcome = end_to_end(workspace, &e2e, options.full.as_deref());
+    if outcome.is_err() {
+        // A lab that did not start has nothing to show, and the first error says why.
+        let script = include_str!("../assets/diagnostics.sh");
+        lab::inside(workspace, "sh")?.args(["-c", script]).run().ok();
+    }
+    let cleanup = if was_up { Ok(()) } else { lab::down(workspace) };
+    outcome.and(cleanup)
+}
+
+fn end_to_end(workspace: &Workspace, e2e: &Path, full: Option<&str>) -> Result<()> {
+    let mut tests = lab::inside(workspace, e2e)?;
+    let mut releases = Vec::new();
+    if let Some(area) = full {
+        releases.push(Release::oldest()?);
+        tests.arg("--include-ignored").args((!area.is_empty()).then_some(area));
+    }
+    lab::up(workspace, &releases)?;
+    tests.run()
+}
