@@ -1,15 +1,14 @@
 //! `cargo xtask demo`: from nothing to a hosted cluster with three workers.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use hangar_lab::process::Run;
-use hangar_lab::{Kubectl, check_network, paths};
+use hangar_lab::process::{Run, wait_until};
+use hangar_lab::{Kubectl, check_network, paths, ready_nodes};
 use indicatif::ProgressBar;
 
 use crate::{Workspace, lab};
@@ -57,11 +56,13 @@ pub(crate) fn main_job() -> Result<()> {
         fs::write(&guest, command(CREATE_KUBECONFIG)?.read()?)?;
         Ok(String::new())
     })?;
-    for line in ["wait nodes --all --for=condition=Ready --timeout=5m", "get nodes"] {
-        show(&format!("$ kubectl --kubeconfig hcp01.kubeconfig {line}"), None, || {
-            in_guest(&guest, line)
+    show("$ kubectl --kubeconfig hcp01.kubeconfig get nodes", None, || {
+        // On a second run the pool shrinks and grows again, and its status may lag behind that.
+        wait_until("three Ready nodes", Duration::from_secs(300), || {
+            Ok(ready_nodes(&guest)?.len() == 3)
         })?;
-    }
+        Kubectl::new(&guest)?.read(&["get", "nodes"])
+    })?;
     let title = "# In the hosted cluster, a pod calls a Service on another node, and the API";
     show(title, None, || check_network(&guest))?;
     println!("\nAll of that took {:.1} s.", start.elapsed().as_secs_f32());
@@ -114,8 +115,4 @@ fn command(line: &str) -> Result<Command> {
     let mut command = Command::new(words.next().context("an empty command")?);
     command.args(words);
     Ok(command)
-}
-
-fn in_guest(kubeconfig: &Path, arguments: &str) -> Result<String> {
-    Kubectl::new(kubeconfig)?.command().args(arguments.split(' ')).read()
 }

@@ -41,5 +41,5 @@ pub use kubectl::Kubectl;
 pub use lifecycle::{Programs, command, down, is_up, up};
 pub use machine::{Machine, NodeImage};
 pub use management::{NODES, STORAGE_PROVISIONER};
-pub use network_check::check_network;
+pub use network_check::{check_network, ready_nodes};
 pub use supervisor::supervise;

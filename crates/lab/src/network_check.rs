@@ -20,8 +20,8 @@ exec httpd -f -p 8080 -h /tmp"#;
 /// The cluster needs two Ready nodes. Whatever the outcome, the check's namespace is deleted.
 pub fn check_network(kubeconfig: &Path) -> Result<String> {
     let kubectl = Kubectl::new(kubeconfig)?;
-    let nodes: Value = serde_json::from_str(&kubectl.read(&["get", "nodes", "--output=json"])?)?;
-    let [client_node, .., server_node] = ready_nodes(&nodes)[..] else {
+    let nodes = ready_nodes(kubeconfig)?;
+    let [client_node, .., server_node] = nodes.as_slice() else {
         bail!("the network check needs two Ready nodes");
     };
     let namespace = json!({
@@ -59,13 +59,19 @@ fn client_output(kubectl: &Kubectl, namespace: &str) -> Result<String> {
     output
 }
 
-fn ready_nodes(list: &Value) -> Vec<&str> {
-    let is_ready = |node: &&Value| {
-        let conditions = node.pointer("/status/conditions").and_then(Value::as_array);
-        conditions.into_iter().flatten().any(|c| c["type"] == "Ready" && c["status"] == "True")
-    };
-    let nodes = list["items"].as_array().into_iter().flatten();
-    nodes.filter(is_ready).filter_map(|node| node.pointer("/metadata/name")?.as_str()).collect()
+/// The names of the nodes that are Ready and not cordoned.
+pub fn ready_nodes(kubeconfig: &Path) -> Result<Vec<String>> {
+    let list = Kubectl::new(kubeconfig)?.read(&["get", "nodes", "--output=json"])?;
+    let list: Value = serde_json::from_str(&list)?;
+    let nodes = list.get("items").and_then(Value::as_array).into_iter().flatten();
+    let name = |node: &Value| Some(node.pointer("/metadata/name")?.as_str()?.to_owned());
+    Ok(nodes.filter(|node| takes_pods(node)).filter_map(name).collect())
+}
+
+fn takes_pods(node: &Value) -> bool {
+    let conditions = node.pointer("/status/conditions").and_then(Value::as_array);
+    conditions.into_iter().flatten().any(|c| c["type"] == "Ready" && c["status"] == "True")
+        && node.pointer("/spec/unschedulable") != Some(&Value::Bool(true))
 }
 
 fn manifest(namespace: &str, client_node: &str, server_node: &str) -> Value {
@@ -110,13 +116,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_ready_nodes_take_part() {
-        let node = |name: &str, status: &str| {
-            let conditions = json!([{ "type": "Ready", "status": status }]);
-            json!({ "metadata": { "name": name }, "status": { "conditions": conditions } })
+    fn only_ready_uncordoned_nodes_take_part() {
+        let node = |ready: &str, cordoned: bool| {
+            let conditions = json!([{ "type": "Ready", "status": ready }]);
+            json!({ "spec": { "unschedulable": cordoned }, "status": { "conditions": conditions } })
         };
-        let new = json!({ "metadata": { "name": "new" } });
-        let list = json!({ "items": [node("lost", "Unknown"), node("up", "True"), new] });
-        assert_eq!(ready_nodes(&list), ["up"]);
+        assert!(takes_pods(&node("True", false)));
+        assert!(!takes_pods(&node("True", true)));
+        assert!(!takes_pods(&node("Unknown", false)));
+        assert!(!takes_pods(&json!({})));
     }
 }

@@ -41,7 +41,16 @@ pub fn install(binary: &Path, chart: &Path) -> Result<()> {
             .args(["--set", &format!("image.tag=sha-{tag}")])
             .read()
             .map(drop)
+            .inspect_err(|_| show_pods())
     })
+}
+
+/// Helm says only that a Deployment is not ready. Its pods say why.
+fn show_pods() {
+    let script = "kubectl -n $0 get pods,events
+        for pod in $(kubectl -n $0 get pods -o name); do kubectl -n $0 logs --tail=20 $pod; done";
+    // The caller is reporting a failure already.
+    crate::command("sh").and_then(|mut sh| sh.args(["-c", script, NAMESPACE]).run()).ok();
 }
 
 /// The reference CNI plugins, in `/opt/cni/bin`.
@@ -55,7 +64,7 @@ fn build(binary: &Path, store: &Path) -> Result<Image> {
     host::require(&[("strip", "binutils")])?;
     let scratch = tempfile::tempdir()?;
     let stripped = scratch.path().join("hangar");
-    Command::new("strip").arg("-o").arg(&stripped).arg(binary).read()?;
+    Command::new("strip").args(["--strip-debug", "-o"]).arg(&stripped).arg(binary).read()?;
 
     let program = Layer::default().program(ENTRYPOINT, &stripped);
     let layers =

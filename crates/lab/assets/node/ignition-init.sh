@@ -8,7 +8,7 @@ mount -o remount,bind,ro /usr
 
 export IGNITION_CONFIG_FILE=/var/lib/ignition/config.ign
 if [ -e "$IGNITION_CONFIG_FILE" ]; then
-    useradd --create-home core
+    id core >/dev/null 2>&1 || useradd --create-home core
     for stage in fetch files; do
         ignition -platform file -root / -stage "$stage" -log-to-stdout
     done

@@ -1,7 +1,7 @@
 //! What the lab asks of the machine itself: root, some Debian packages, some kernel features.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -79,5 +79,21 @@ pub(crate) fn check() -> Result<()> {
     }
     let mounts = fs::read_to_string("/proc/self/mounts")?;
     ensure!(mounts.contains(" /sys/fs/cgroup"), "the lab needs cgroups at /sys/fs/cgroup");
+    let file_systems = fs::read_to_string("/proc/filesystems")?;
+    let has_overlay = file_systems.contains("overlay") || Path::new("/lib/modules").exists();
+    ensure!(has_overlay, "the lab needs a kernel with the overlay file system");
+    warn_of_few_inotify_instances();
     Ok(())
+}
+
+/// Every machine's root is the host's, so they share one allowance, and kubelets die without it.
+fn warn_of_few_inotify_instances() {
+    const ENOUGH: u32 = 512;
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_user_instances").unwrap_or_default();
+    if limit.trim().parse().is_ok_and(|limit: u32| limit < ENOUGH) {
+        eprintln!(
+            "lab: workers may fail with \"too many open files\" unless you run \
+             `sudo sysctl fs.inotify.max_user_instances={ENOUGH}`"
+        );
+    }
 }
