@@ -1,8 +1,10 @@
 //! Keeps tenants from pointing a control plane at its own host or at a cloud's metadata service.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
-const METADATA: &str = "a cloud's metadata service";
 const METADATA_NAMES: [&str; 4] =
     ["metadata", "metadata.goog", "metadata.google.internal", "metadata.tencentyun.com"];
 /// Metadata services outside the link-local ranges: Alibaba's, Azure's, Oracle's, AWS's, Google's.
@@ -19,33 +21,60 @@ const LOOPBACK_NAMES: [&str; 3] = ["localhost.localdomain", "ip6-localhost", "ip
 /// however it is spelt. Names are not resolved. The error never repeats the URL's credentials.
 pub fn guard_url(url: &str) -> Result<(), String> {
     let host = host_of(url).ok_or("is not a URL: write one such as https://example.com:8443")?;
-    guard_host(host)
-}
-
-/// As [`guard_url`], for a bare name or address.
-pub(crate) fn guard_host(host: &str) -> Result<(), String> {
-    let name = host.trim_end_matches('.').to_ascii_lowercase();
-    let purpose = match parse_address(&name) {
-        Some(address) => special_purpose(address),
-        None => special_name(&name),
-    };
-    match purpose {
-        Some(purpose) => Err(format!("{host} is {purpose}: use a routable name or address")),
+    match Reserved::host(host) {
+        Some(reserved) => Err(format!("{host} is {reserved}: use a routable name or address")),
         None => Ok(()),
     }
 }
 
-/// What an address is set aside for, if it cannot be an ordinary host's.
-pub(crate) fn special_purpose(address: IpAddr) -> Option<&'static str> {
-    match address {
-        _ if address.is_loopback() => Some("loopback"),
-        _ if address.is_unspecified() => Some("unspecified"),
-        _ if address.is_multicast() => Some("multicast"),
-        _ if METADATA_ADDRESSES.contains(&address) => Some(METADATA),
-        IpAddr::V4(v4) if v4.is_link_local() => Some("link-local"),
-        IpAddr::V4(v4) => matches!(v4.octets(), [0, ..]).then_some("unspecified"),
-        IpAddr::V6(v6) if v6.is_unicast_link_local() => Some("link-local"),
-        IpAddr::V6(v6) => special_purpose(embedded_ipv4(v6)?.into()),
+/// Why a name or address cannot be an ordinary host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reserved {
+    Loopback,
+    LinkLocal,
+    Unspecified,
+    Multicast,
+    Metadata,
+}
+
+impl Reserved {
+    pub(crate) fn host(host: &str) -> Option<Self> {
+        let name = host.trim_end_matches('.').to_ascii_lowercase();
+        parse_address(&name).map_or_else(|| Self::name(&name), Self::address)
+    }
+
+    pub(crate) fn address(address: IpAddr) -> Option<Self> {
+        match address {
+            _ if address.is_loopback() => Some(Self::Loopback),
+            _ if address.is_unspecified() => Some(Self::Unspecified),
+            _ if address.is_multicast() => Some(Self::Multicast),
+            _ if METADATA_ADDRESSES.contains(&address) => Some(Self::Metadata),
+            IpAddr::V4(v4) if v4.is_link_local() => Some(Self::LinkLocal),
+            IpAddr::V4(v4) => matches!(v4.octets(), [0, ..]).then_some(Self::Unspecified),
+            IpAddr::V6(v6) if v6.is_unicast_link_local() => Some(Self::LinkLocal),
+            IpAddr::V6(v6) => Self::address(embedded_ipv4(v6)?.into()),
+        }
+    }
+
+    fn name(name: &str) -> Option<Self> {
+        if name.rsplit('.').next() == Some("localhost") || LOOPBACK_NAMES.contains(&name) {
+            return Some(Self::Loopback);
+        }
+        let is_ec2 = name == "instance-data"
+            || name.starts_with("instance-data.") && name.ends_with(".internal");
+        (is_ec2 || METADATA_NAMES.contains(&name)).then_some(Self::Metadata)
+    }
+}
+
+impl fmt::Display for Reserved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Loopback => "loopback",
+            Self::LinkLocal => "link-local",
+            Self::Unspecified => "unspecified",
+            Self::Multicast => "multicast",
+            Self::Metadata => "a cloud's metadata service",
+        })
     }
 }
 
@@ -54,15 +83,6 @@ fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     let [.., a, b, c, d] = address.octets();
     let is_nat64 = matches!(address.segments(), [0x64, 0xff9b, 0, 0, 0, 0, _, _]);
     address.to_ipv4().or(is_nat64.then_some(Ipv4Addr::new(a, b, c, d)))
-}
-
-fn special_name(name: &str) -> Option<&'static str> {
-    if name.rsplit('.').next() == Some("localhost") || LOOPBACK_NAMES.contains(&name) {
-        return Some("loopback");
-    }
-    let is_ec2 = name == "instance-data"
-        || name.starts_with("instance-data.") && name.ends_with(".internal");
-    (is_ec2 || METADATA_NAMES.contains(&name)).then_some(METADATA)
 }
 
 /// Only hosts that every URL parser reads alike: no escapes, zones, backslashes or Unicode.

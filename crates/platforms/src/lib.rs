@@ -1,33 +1,63 @@
 //! What each platform supports, and validation that needs no cluster.
+//!
+//! Two tables say what Hangar does. [`CATALOG`] lists each platform's features; the table of
+//! fields says which parts of a manifest are honoured, ignored or refused, and which need a
+//! feature. Validation, warnings, the feature API and the compatibility page all read them.
 
 mod address;
+mod catalog;
+mod features;
+mod fields;
+#[cfg(test)]
+mod fixtures;
 mod network;
+mod page;
+mod platforms;
 mod problem;
+mod syntax;
+mod validate;
 
 use hangar_crds::{HostedCluster, NodePool, release::Version};
 
 pub use crate::{
     address::guard_url,
+    catalog::{Catalog, Limit, Offer, Platform, Support, Target},
+    features::{Feature, SupportLevel},
     network::{Network, PodRange},
+    platforms::CATALOG,
     problem::{Problem, Problems},
+    syntax::parse_duration,
 };
 
-pub fn validate_cluster(cluster: &HostedCluster, _: Option<Version>) -> Result<Network, Problems> {
-    Network::parse(&cluster.spec.networking)
+/// Everything that stops a cluster and shows in its manifest alone. Without a `version`, nothing
+/// is checked against the release.
+pub fn validate_cluster(
+    cluster: &HostedCluster,
+    version: Option<Version>,
+) -> Result<Network, Problems> {
+    CATALOG.validate_cluster(cluster, version)
 }
 
+/// Everything that stops a pool and shows in its manifest and its cluster's.
 pub fn validate_pool(
-    _: &NodePool,
-    _: Option<&HostedCluster>,
-    _: Option<Version>,
+    pool: &NodePool,
+    cluster: Option<&HostedCluster>,
+    version: Option<Version>,
 ) -> Result<(), Problems> {
-    Ok(())
+    CATALOG.validate_pool(pool, cluster, version)
 }
 
-pub fn ignored_in_cluster(_: &HostedCluster) -> Problems {
-    Problems::default()
+/// What the manifest asks for and Hangar does not do, with what happens instead.
+pub fn ignored_in_cluster(cluster: &HostedCluster) -> Problems {
+    CATALOG.ignored_in_cluster(cluster)
 }
 
-pub fn ignored_in_pool(_: &NodePool) -> Problems {
-    Problems::default()
+/// What the manifest asks for and Hangar does not do, with what happens instead.
+pub fn ignored_in_pool(pool: &NodePool) -> Problems {
+    CATALOG.ignored_in_pool(pool)
+}
+
+/// The text of `docs/compatibility.md`.
+pub fn compatibility_page() -> String {
+    page::Page(&CATALOG).to_string()
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use hangar_crds::hosted_cluster::{Cidr, NetworkType, Networking, Switch};
 use ipnet::{IpAdd, IpNet, Ipv4Net};
 
-use crate::{Problems, address::special_purpose};
+use crate::{Problems, address::Reserved};
 
 const PODS: &str = "spec.networking.clusterNetwork";
 const SERVICES: &str = "spec.networking.serviceNetwork";
@@ -135,8 +135,8 @@ fn ranges<'a>(
     cidrs: impl Iterator<Item = &'a Cidr>,
     problems: &mut Problems,
 ) -> Vec<Range> {
-    let usable = |net: IpNet| match special_purpose(net.addr()) {
-        Some(purpose) => Err(format!("{net} is {purpose}: use a private range")),
+    let usable = |net: IpNet| match Reserved::address(net.addr()) {
+        Some(reserved) => Err(format!("{net} is {reserved}: use a private range")),
         None => Ok(net),
     };
     let range = |(index, cidr)| {
@@ -249,8 +249,10 @@ fn node_local_api(
             "{address} is not of the first service range's family: use one that is"
         ));
     }
-    if let Some(purpose) = special_purpose(address) {
-        return Err(format!("{address} is {purpose}: use a private address that nothing else has"));
+    if let Some(reserved) = Reserved::address(address) {
+        return Err(format!(
+            "{address} is {reserved}: use a private address that nothing else has"
+        ));
     }
     match ranges.iter().find(|range| range.net.contains(&address)) {
         Some(range) => Err(format!(

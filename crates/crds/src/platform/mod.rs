@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod aws;
 pub mod kubevirt;
+pub mod nutanix;
+pub mod powervc;
 
 use std::fmt;
 
@@ -39,6 +41,10 @@ pub struct ClusterPlatform {
     pub kubevirt: Option<kubevirt::Cluster>,
     /// For `AWS`.
     pub aws: Option<aws::Cluster>,
+    /// For `Nutanix`.
+    pub nutanix: Option<nutanix::Cluster>,
+    /// For `PowerVC`.
+    pub powervc: Option<powervc::Cluster>,
     /// For `Agent`.
     pub agent: Option<agent::Cluster>,
 }
@@ -53,6 +59,10 @@ pub struct PoolPlatform {
     pub kubevirt: Option<kubevirt::Pool>,
     /// For `AWS`.
     pub aws: Option<aws::Pool>,
+    /// For `Nutanix`.
+    pub nutanix: Option<nutanix::Pool>,
+    /// For `PowerVC`.
+    pub powervc: Option<powervc::Pool>,
     /// For `Agent`.
     pub agent: Option<agent::Pool>,
 }
@@ -62,11 +72,20 @@ impl PoolPlatform {
     pub fn image(&self) -> Option<&str> {
         let image = match self.kind {
             PlatformType::KubeVirt => {
-                &self.kubevirt.as_ref()?.root_volume.disk_image.as_ref()?.container_disk_image
+                let image = self.kubevirt.as_ref()?.root_volume.disk_image.as_ref()?;
+                image.container_disk_image.as_deref()
             }
-            PlatformType::AWS => &self.aws.as_ref()?.ami,
-            _ => &None,
+            PlatformType::AWS => self.aws.as_ref()?.ami.as_deref(),
+            PlatformType::Nutanix => {
+                let image = self.nutanix.as_ref()?.image.as_ref()?;
+                image.name.as_deref().or(image.uuid.as_deref()).or(image.url.as_deref())
+            }
+            PlatformType::PowerVC => {
+                let image = self.powervc.as_ref()?.image.as_ref()?;
+                image.name.as_deref().or(image.url.as_deref())
+            }
+            PlatformType::Agent | PlatformType::None => None,
         };
-        image.as_deref().filter(|image| !image.is_empty())
+        image.filter(|image| !image.is_empty())
     }
 }

@@ -1,0 +1,158 @@
+//! The fields of a HostedCluster.
+
+use hangar_crds::names::annotation;
+
+use super::{
+    Field, KUBERNETES_INSTEAD, NO_MACHINES,
+    Outcome::{Ignored, Refused},
+    Table,
+    Values::{Except, Only, OpenShiftReleases},
+    honoured, ignored, needs, refused,
+};
+use crate::Feature::{
+    Autoscaling, CustomManifests, NetworkTypeSelection, Oidc, Proxy, SingleReplicaControlPlane,
+};
+
+const NO_OAUTH: &str = "there is no OAuth server: sign in with a client certificate or OIDC";
+const NO_OLM: &str = "there is no Operator Lifecycle Manager";
+const NO_ROUTER: &str = "there is no router: bring an ingress controller in customManifests";
+const NO_UPDATES: &str = "there is no update service: upgrade by changing spec.release";
+const NO_WEBHOOK: &str = "no token webhook is called: sign in with a client certificate or OIDC";
+
+pub(crate) const CLUSTER: Table = Table {
+    kind: "HostedCluster",
+    fields: FIELDS,
+    annotations: &[
+        (annotation::RESTART_DATE, None),
+        ("resource-request-override.hypershift.openshift.io/<workload>.<container>", None),
+        (
+            "hypershift.openshift.io/cleanup-cloud-resources",
+            Some("deletion leaves what the cluster's own workloads made outside it"),
+        ),
+        (
+            "hypershift.openshift.io/destroy-grace-period",
+            Some("the HostedCluster goes as soon as its control plane has"),
+        ),
+        (
+            "hypershift.openshift.io/force-upgrade-to",
+            Some("the rules of version skew cannot be overridden"),
+        ),
+        (
+            "hypershift.openshift.io/skip-release-image-validation",
+            Some("the release must be one that a Release answers to"),
+        ),
+        (
+            "hypershift.openshift.io/topology",
+            Some("only nodeSelector and tolerations place the control plane"),
+        ),
+    ],
+};
+
+#[rustfmt::skip]
+const FIELDS: &[Field] = &[
+    honoured("spec.{release,controlPlaneRelease}.image"),
+    ignored("spec.release.image", KUBERNETES_INSTEAD).when(OpenShiftReleases),
+    ignored("spec.controlPlaneRelease.image", KUBERNETES_INSTEAD).when(OpenShiftReleases),
+    honoured("spec.{controllerAvailabilityPolicy,infrastructureAvailabilityPolicy}"),
+    needs(SingleReplicaControlPlane, "spec.controllerAvailabilityPolicy", Refused("use HighlyAvailable"))
+        .when(Only(&["SingleReplica"])),
+    honoured("spec.{nodeSelector,labels,pausedUntil,issuerURL,kubeAPIServerDNSName}"),
+    honoured("spec.tolerations[].{key,operator,value,effect,tolerationSeconds}"),
+    honoured("spec.{pullSecret,sshKey,serviceAccountSigningKey,auditWebhook,additionalTrustBundle}.name"),
+    honoured("spec.imageContentSources[].{source,mirrors}"),
+    honoured("spec.customManifests[].{kind,name}"),
+    needs(CustomManifests, "spec.customManifests", Refused("remove this, and apply them yourself")),
+    needs(Autoscaling, "spec.autoscaling", Ignored("pools stay at their minimum"))
+        .when(Except(&[r#"{"scaling":"ScaleUpAndScaleDown"}"#])),
+    refused("spec.fips", "the components are not built for FIPS: make the cluster without it"),
+
+    honoured("spec.platform.type"),
+    refused("spec.platform.kubevirt.credentials", "VMs can run only on the management cluster: remove this"),
+    ignored("spec.platform.kubevirt.baseDomainPassthrough", NO_ROUTER),
+    ignored("spec.platform.kubevirt.generateID", "Hangar finds its VMs by a random mark"),
+    ignored("spec.platform.kubevirt.storageDriver", "there is no storage driver: bring one in customManifests")
+        .when(Except(&[r#"{"type":"Default"}"#, r#"{"type":"None"}"#])),
+    refused("spec.platform.aws.endpointAccess", "there are no private endpoints, so the API would be public: use Public")
+        .when(Except(&["Public"])),
+    ignored("spec.platform.aws", NO_MACHINES),
+    ignored("spec.platform.nutanix", NO_MACHINES),
+    ignored("spec.platform.powervc", NO_MACHINES),
+    ignored("spec.platform.agent", NO_MACHINES),
+
+    honoured("spec.networking.{networkType,allocateNodeCIDRs}"),
+    needs(NetworkTypeSelection, "spec.networking.networkType", Refused("use the default"))
+        .when(Only(&["Other"])),
+    ignored("spec.networking.networkType", "Hangar's own pod network runs instead, without NetworkPolicy: set Other to bring yours")
+        .when(Only(&["Calico", "OpenShiftSDN"])),
+    ignored("spec.networking.allocateNodeCIDRs", "Hangar's own pod network needs a range for each Node")
+        .when(Only(&["Disabled"]))
+        .unless("spec.networking.networkType", "Other"),
+    honoured("spec.networking.clusterNetwork[].{cidr,hostPrefix}"),
+    honoured("spec.networking.{serviceNetwork,machineNetwork}[].cidr"),
+    honoured("spec.networking.apiServer.{advertiseAddress,port,allowedCIDRBlocks}"),
+
+    honoured("spec.services[].service"),
+    ignored("spec.services[].service", "only APIServer is published")
+        .when(Except(&["APIServer"])),
+    honoured("spec.services[].servicePublishingStrategy.{type,loadBalancer.hostname,nodePort.address,nodePort.port}"),
+    ignored("spec.services[].servicePublishingStrategy.route.hostname", "nothing is published by Route"),
+
+    honoured("spec.etcd.managementType"),
+    honoured("spec.etcd.managed.storage.{type,persistentVolume.size,persistentVolume.storageClassName}"),
+    refused("spec.etcd.managed.storage.restoreSnapshotURL", "no snapshot is restored, so the cluster would start empty: make the cluster without it"),
+    honoured("spec.etcd.unmanaged.{endpoint,tls.clientSecret.name}"),
+    honoured("spec.secretEncryption.{type,aescbc.activeKey.name,aescbc.backupKey.name}"),
+    refused("spec.secretEncryption.type", "no key management service can be used: use aescbc")
+        .when(Only(&["kms"])),
+    ignored("spec.secretEncryption.kms", "the aescbc key encrypts Secrets")
+        .unless("spec.secretEncryption.type", "kms"),
+
+    honoured("spec.configuration.apiServer.{clientCA.name,additionalCORSAllowedOrigins}"),
+    honoured("spec.configuration.apiServer.servingCerts.namedCertificates[].{names,servingCertificate.name}"),
+    honoured("spec.configuration.apiServer.audit.{profile,customRules[].group,customRules[].profile}"),
+    honoured("spec.configuration.apiServer.tlsSecurityProfile.{type,old,intermediate,modern,custom.ciphers,custom.minTLSVersion}"),
+    ignored("spec.configuration.apiServer.tlsSecurityProfile.custom", "the profile that type names applies")
+        .unless("spec.configuration.apiServer.tlsSecurityProfile.type", "Custom"),
+    ignored("spec.configuration.apiServer.encryption", "Secrets are always encrypted, as spec.secretEncryption says"),
+
+    honoured("spec.configuration.authentication.type"),
+    ignored("spec.configuration.authentication.type", NO_OAUTH).when(Only(&["IntegratedOAuth"])),
+    needs(Oidc, "spec.configuration.authentication.oidcProviders", Refused("remove this")),
+    ignored("spec.configuration.authentication.oidcProviders", "their tokens are not accepted: set type to OIDC")
+        .unless("spec.configuration.authentication.type", "OIDC"),
+    honoured("spec.configuration.authentication.oidcProviders[].name"),
+    honoured("spec.configuration.authentication.oidcProviders[].issuer.{issuerURL,discoveryURL,audiences,issuerCertificateAuthority.name}"),
+    honoured("spec.configuration.authentication.oidcProviders[].claimMappings.username.{claim,expression,prefixPolicy,prefix.prefixString}"),
+    honoured("spec.configuration.authentication.oidcProviders[].claimMappings.groups.{claim,expression,prefix}"),
+    honoured("spec.configuration.authentication.oidcProviders[].claimMappings.{uid.claim,uid.expression,extra[].key,extra[].valueExpression}"),
+    honoured("spec.configuration.authentication.oidcProviders[].claimValidationRules[].{type,requiredClaim.claim,requiredClaim.requiredValue,cel.expression,cel.message}"),
+    honoured("spec.configuration.authentication.oidcProviders[].userValidationRules[].{expression,message}"),
+    ignored("spec.configuration.authentication.oidcProviders[].oidcClients", "there is no console or oc login to configure"),
+    ignored("spec.configuration.authentication.oauthMetadata", NO_OAUTH),
+    ignored("spec.configuration.authentication.serviceAccountIssuer", "spec.issuerURL is the issuer"),
+    ignored("spec.configuration.authentication.webhookTokenAuthenticator", NO_WEBHOOK),
+    ignored("spec.configuration.authentication.webhookTokenAuthenticators", NO_WEBHOOK),
+
+    honoured("spec.configuration.proxy.{httpProxy,httpsProxy,noProxy,trustedCA.name}"),
+    needs(Proxy, "spec.configuration.proxy", Ignored("nothing goes through it")),
+    ignored("spec.configuration.proxy.readinessEndpoints", "the proxy is used unchecked"),
+
+    ignored("spec.configuration.featureGate", "Kubernetes' default feature gates apply"),
+    ignored("spec.configuration.image", "there is no image policy or internal registry: any registry may be pulled from"),
+    ignored("spec.configuration.ingress", NO_ROUTER),
+    ignored("spec.configuration.network", "only spec.networking shapes the network"),
+    ignored("spec.configuration.oauth", NO_OAUTH),
+    ignored("spec.configuration.operatorhub", NO_OLM),
+    ignored("spec.configuration.scheduler", "the scheduler runs with Kubernetes' defaults"),
+
+    ignored("spec.dns", "no DNS record is made"),
+    ignored("spec.infraID", "Hangar finds the cluster's resources by a random mark"),
+    ignored("spec.clusterID", "there is no telemetry to identify the cluster to"),
+    ignored("spec.capabilities", "none of OpenShift's optional components runs"),
+    ignored("spec.channel", NO_UPDATES),
+    ignored("spec.updateService", NO_UPDATES),
+    ignored("spec.olmCatalogPlacement", NO_OLM).when(Except(&["management"])),
+    ignored("spec.operatorConfiguration", "none of OpenShift's operators runs"),
+    ignored("spec.monitoring", "no metrics are collected or forwarded"),
+    ignored("spec.autoNode", "Karpenter does not run: use NodePools"),
+];

@@ -1,0 +1,53 @@
+//! The fields of a NodePool.
+
+use hangar_crds::names::annotation;
+
+use super::{
+    Field, KUBERNETES_INSTEAD, NO_MACHINES,
+    Outcome::{self, Ignored, Refused},
+    Table,
+    Values::{Except, Only, OpenShiftReleases},
+    honoured, ignored, needs,
+};
+use crate::Feature::{AutoRepair, Autoscaling, InPlaceUpgrades, Machines};
+
+const STAY_EMPTY: Outcome = Refused("set this to 0, or use a platform that has it");
+const AS_ON_DELETE: Outcome = Ignored("an outdated machine is replaced when you delete it");
+
+pub(crate) const POOL: Table = Table {
+    kind: "NodePool",
+    fields: FIELDS,
+    annotations: &[(annotation::USER_DATA_FORMAT, None)],
+};
+
+#[rustfmt::skip]
+const FIELDS: &[Field] = &[
+    honoured("spec.{clusterName,release.image,arch,replicas,pausedUntil}"),
+    ignored("spec.release.image", KUBERNETES_INSTEAD).when(OpenShiftReleases),
+    needs(Machines, "spec.replicas", STAY_EMPTY).when(Except(&["0"])),
+    needs(Machines, "spec.autoScaling.min", STAY_EMPTY).when(Except(&["0"])),
+    needs(Autoscaling, "spec.autoScaling", Ignored("the pool stays at min")),
+    honoured("spec.{nodeLabels,nodeDrainTimeout,nodeVolumeDetachTimeout}"),
+    honoured("spec.taints[].{key,value,effect}"),
+    ignored("spec.config", "machines boot without this configuration"),
+    ignored("spec.tuningConfig", "there is no node tuning operator"),
+
+    honoured("spec.management.upgradeType"),
+    honoured("spec.management.replace.{strategy,rollingUpdate.maxSurge,rollingUpdate.maxUnavailable}"),
+    needs(InPlaceUpgrades, "spec.management.upgradeType", AS_ON_DELETE).when(Only(&["InPlace"])),
+    needs(InPlaceUpgrades, "spec.management.inPlace", AS_ON_DELETE),
+    needs(AutoRepair, "spec.management.autoRepair", Ignored("an unhealthy machine stays until you delete it")),
+
+    honoured("spec.platform.type"),
+    honoured("spec.platform.kubevirt.compute.{cores,memory,qosClass}"),
+    honoured("spec.platform.kubevirt.rootVolume.{type,diskImage.containerDiskImage,cacheStrategy.type}"),
+    honoured("spec.platform.kubevirt.rootVolume.persistent.{size,storageClass,accessModes,volumeMode}"),
+    ignored("spec.platform.kubevirt.rootVolume.cacheStrategy.type", "each VM imports the image itself")
+        .when(Only(&["PVC"])),
+    honoured("spec.platform.kubevirt.{attachDefaultNetwork,additionalNetworks[].name,networkInterfaceMultiqueue}"),
+    honoured("spec.platform.kubevirt.{nodeSelector,hostDevices[].deviceName,hostDevices[].count}"),
+    ignored("spec.platform.aws", NO_MACHINES),
+    ignored("spec.platform.nutanix", NO_MACHINES),
+    ignored("spec.platform.powervc", NO_MACHINES),
+    ignored("spec.platform.agent", NO_MACHINES),
+];

@@ -1,0 +1,152 @@
+use hangar_crds::{HostedCluster, NodePool, definition, names::annotation};
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    fixtures::{cluster, pool},
+    ignored_in_cluster, ignored_in_pool, validate_cluster,
+};
+
+/// The paths of the values in `K`'s spec that have no fields of their own.
+fn leaves<K: CustomResourceExt>() -> Vec<String> {
+    fn collect(schema: &Value, path: String, leaves: &mut Vec<String>) {
+        if let Some(fields) = schema["properties"].as_object() {
+            fields
+                .iter()
+                .for_each(|(name, field)| collect(field, format!("{path}.{name}"), leaves));
+        } else if schema["items"]["properties"].is_object() {
+            collect(&schema["items"], format!("{path}[]"), leaves);
+        } else {
+            leaves.push(path);
+        }
+    }
+    let definition = serde_json::to_value(definition::<K>()).unwrap();
+    let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let mut leaves = Vec::new();
+    collect(&root["properties"]["spec"], "spec".into(), &mut leaves);
+    leaves
+}
+
+fn expand(path: &str) -> Vec<String> {
+    let Some((before, rest)) = path.split_once('{') else { return vec![path.into()] };
+    let (choices, after) = rest.split_once('}').unwrap();
+    choices.split(',').map(|choice| format!("{before}{choice}{after}")).collect()
+}
+
+fn is_within(leaf: &str, path: &str) -> bool {
+    leaf.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// A field that is acted on must be named, so that a new one is never taken for honoured.
+fn accounts_for(field: &Field, leaf: &str) -> bool {
+    match field.treatment {
+        Treatment::Honoured => expand(field.path).iter().any(|path| path == leaf),
+        Treatment::Always(_) => {
+            field.path == leaf || field.unless.is_none() && is_within(leaf, field.path)
+        }
+        Treatment::Without(feature, _) => {
+            let is_off_everywhere = crate::CATALOG.0.iter().all(|p| p.offer(feature).is_none());
+            is_off_everywhere && is_within(leaf, field.path)
+        }
+    }
+}
+
+#[test]
+fn the_table_and_the_schemas_name_the_same_fields() {
+    for (table, leaves) in [(CLUSTER, leaves::<HostedCluster>()), (POOL, leaves::<NodePool>())] {
+        for leaf in &leaves {
+            let has_entry = table.fields.iter().any(|field| accounts_for(field, leaf));
+            assert!(has_entry, "{} {leaf} has no entry", table.kind);
+        }
+        for field in table.fields {
+            for path in expand(field.path).into_iter().chain(field.unless.map(|u| u.0.into())) {
+                let exists = leaves.iter().any(|leaf| is_within(leaf, &path));
+                assert!(exists, "{} has no field {path}", table.kind);
+            }
+        }
+    }
+}
+
+#[test]
+fn minimal_manifests_and_upstreams_defaults_are_quiet() {
+    let defaults = json!({
+        "autoscaling": { "scaling": "ScaleUpAndScaleDown" },
+        "capabilities": {},
+        "configuration": { "operatorhub": {}, "apiServer": { "audit": { "profile": "Default" } } },
+        "dns": { "baseDomain": "" },
+        "fips": false,
+        "networking": { "networkType": "OVNKubernetes" },
+        "olmCatalogPlacement": "management",
+        "operatorConfiguration": { "clusterNetworkOperator": { "disableMultiNetwork": false } },
+        "platform": { "type": "KubeVirt", "kubevirt": { "storageDriver": { "type": "Default" } } },
+    });
+    assert_eq!(ignored_in_cluster(&cluster(json!({}))), Problems::default());
+    assert_eq!(ignored_in_cluster(&cluster(defaults)), Problems::default());
+    assert_eq!(ignored_in_pool(&pool(json!({ "replicas": 2 }))), Problems::default());
+}
+
+#[test]
+fn what_a_cluster_sets_in_vain_is_reported() {
+    let service =
+        |name| json!({ "service": name, "servicePublishingStrategy": { "type": "LoadBalancer" } });
+    let release = |image| json!({ "release": { "image": image } });
+    for (fields, expected) in [
+        (release("quay.io/openshift-release-dev/ocp-release:4.18.1-multi"), "names OpenShift"),
+        (release("mirror.example.com:5000/ocp/release:4.20.0"), "spec.release.image: names"),
+        (json!({ "services": [service("APIServer"), service("Ignition")] }), "services[1].service"),
+        (json!({ "networking": { "networkType": "Calico" } }), "networkType: Hangar's own"),
+        (json!({ "networking": { "allocateNodeCIDRs": "Disabled" } }), "allocateNodeCIDRs"),
+        (json!({ "olmCatalogPlacement": "guest" }), "spec.olmCatalogPlacement"),
+        (json!({ "autoscaling": { "maxNodesTotal": 0 } }), "autoscaling is not available"),
+        (json!({ "capabilities": { "disabled": ["Console"] } }), "spec.capabilities"),
+    ] {
+        ignored_in_cluster(&cluster(fields)).assert_only(expected);
+    }
+}
+
+#[test]
+fn what_a_pool_sets_in_vain_is_reported() {
+    let cached = json!({ "rootVolume": { "cacheStrategy": { "type": "PVC" } } });
+    for (fields, expected) in [
+        (json!({ "autoScaling": { "min": 0, "max": 2 } }), "the pool stays at min"),
+        (json!({ "management": { "upgradeType": "InPlace" } }), "when you delete it"),
+        (json!({ "management": { "upgradeType": "Replace", "autoRepair": true } }), "autoRepair"),
+        (json!({ "config": [{ "name": "chrony" }] }), "spec.config: machines boot without"),
+        (json!({ "platform": { "type": "KubeVirt", "kubevirt": cached } }), "cacheStrategy.type"),
+    ] {
+        ignored_in_pool(&pool(fields)).assert_only(expected);
+    }
+}
+
+#[test]
+fn only_upstreams_unread_annotations_are_reported() {
+    let mut cluster = cluster(json!({}));
+    let requests = format!("{}etcd.etcd", annotation::RESOURCE_REQUEST_PREFIX);
+    for key in [annotation::RESTART_DATE, &requests, "a.com/b", "hypershift.openshift.io/other"] {
+        cluster.annotations_mut().insert(key.into(), "x".into());
+    }
+    ignored_in_cluster(&cluster).assert_only("metadata.annotations[hypershift.openshift.io/other]");
+}
+
+#[test]
+fn what_cannot_safely_be_ignored_is_refused() {
+    let storage = json!({ "type": "PersistentVolume", "restoreSnapshotURL": ["s3://a/b"] });
+    let private = json!({ "region": "eu-west-1", "endpointAccess": "PublicAndPrivate" });
+    let external = json!({ "credentials": { "infraNamespace": "vms" } });
+    for (fields, expected) in [
+        (json!({ "fips": true }), "spec.fips"),
+        (
+            json!({ "secretEncryption": { "type": "kms", "kms": { "a": 1 } } }),
+            "secretEncryption.type",
+        ),
+        (json!({ "platform": { "type": "AWS", "aws": private } }), "aws.endpointAccess"),
+        (json!({ "platform": { "type": "KubeVirt", "kubevirt": external } }), "credentials"),
+        (
+            json!({ "etcd": { "managementType": "Managed", "managed": { "storage": storage } } }),
+            "restoreSnapshotURL",
+        ),
+    ] {
+        validate_cluster(&cluster(fields), None).unwrap_err().assert_only(expected);
+    }
+}

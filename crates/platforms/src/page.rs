@@ -1,0 +1,141 @@
+//! The compatibility page, from the tables of features and fields.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::{
+    Catalog, Feature, Offer, Platform,
+    catalog::SHIPPED_MINORS,
+    fields::{
+        CLUSTER, Field, Outcome, POOL, Table, Treatment, UNKNOWN_ANNOTATION, UPSTREAM_ANNOTATIONS,
+        Values,
+    },
+};
+
+const INTRODUCTION: &str = "\
+# Compatibility
+
+<!-- Generated from crates/platforms by `cargo xtask generate`. -->
+
+Hangar accepts HyperShift's HostedCluster and NodePool, and runs upstream Kubernetes for them.
+Each field of their specs is treated in one of three ways.
+
+| Treatment | Meaning | Where it shows |
+|---|---|---|
+| honoured | Hangar acts on it. | |
+| ignored | It is stored, and the rest of the manifest proceeds. | A warning from `kubectl apply`, and `AllFieldsHonored=False` |
+| refused | Ignoring it would weaken security, lose data or deliver nothing, so the object is not started. | A warning, and `ValidConfiguration=False` on a cluster or `ValidPlatformConfig=False` on a pool |
+
+A value that is empty, false or only HyperShift's default is never reported. A misspelt field is an
+error, except inside the subtrees that only OpenShift reads, which are stored unchanged.
+";
+
+const FEATURE_API: &str = "\
+## The feature API
+
+The admission Service answers with the same table over HTTP, on port 8090, in the shapes of the
+Assisted Installer's routes. A bad parameter gets 400 and a `reason`.
+
+| Route | Answer |
+|---|---|
+| `GET /v2/support-levels/features` | `{\"features\": {ID: level}}` |
+| `GET /v2/support-levels/features/detailed` | A list, with the `reason` of each unavailable feature |
+| `GET /v2/support-levels/architectures` | `{\"architectures\": {ID: level}}`, for making machines |
+
+| Parameter | Values |
+|---|---|
+| `openshift_version`, or `version` | Required. A Kubernetes version such as `1.34`, or the OpenShift version built on one, such as `4.21` |
+| `cpu_architecture` | `x86_64` (the default) or `amd64`, `aarch64` or `arm64`, `ppc64le`, `s390x`, `multi` |
+| `platform_type` | A platform's name in the API. Without one, each feature has its best level on any platform, and the platforms are listed as features too |
+";
+
+pub(crate) struct Page<'a>(pub(crate) &'a Catalog);
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{INTRODUCTION}")?;
+        write_platforms(f, self.0.0)?;
+        write_fields(f, &CLUSTER)?;
+        write_fields(f, &POOL)?;
+        f.write_str(FEATURE_API)
+    }
+}
+
+fn write_platforms(f: &mut Formatter<'_>, platforms: &[Platform]) -> fmt::Result {
+    let (oldest, newest) = SHIPPED_MINORS.into_inner();
+    writeln!(
+        f,
+        "## Platforms\n\n\
+         A cluster of any platform gets its control plane. A dash means that a feature is off\n\
+         (`unavailable`). The levels hold for Kubernetes 1.{oldest} to 1.{newest}; with a Release of \
+         your own for\nanother version, what is on is `unsupported`.\n"
+    )?;
+    let mut row = |title: &str, cell: &dyn Fn(&Platform) -> String| {
+        writeln!(f, "| {title} | {} |", join(platforms.iter().map(cell), " | "))
+    };
+    row("", &|platform| match platform.page {
+        Some(page) => format!("[{}]({page})", platform.kind),
+        None => platform.kind.to_string(),
+    })?;
+    row("---", &|_| "---".into())?;
+    row("name in the API", &|platform| format!("`{}`", platform.name))?;
+    row("architectures", &|platform| join(platform.architectures, ", "))?;
+    for feature in Feature::ALL {
+        let title = format!("{feature} (`{}`)", feature.id());
+        row(&title, &|platform| platform.offer(feature).map_or("-".into(), terms))?;
+    }
+    writeln!(f)
+}
+
+fn terms(offer: &Offer) -> String {
+    let since = offer.since.map(|minor| format!("from 1.{minor}"));
+    let only = offer.architectures.map(|list| format!("only {}", join(list, " and ")));
+    join([Some(offer.level.to_string()), since, only].into_iter().flatten(), ", ")
+}
+
+fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
+    writeln!(f, "## {}\n", table.kind)?;
+    writeln!(f, "A row for particular values overrides its field's general row.\n")?;
+    writeln!(f, "| Field | Treatment | Notes |\n|---|---|---|")?;
+    for field in table.fields {
+        let (treatment, notes) = match field.treatment {
+            Treatment::Honoured => ("honoured".into(), ""),
+            Treatment::Always(outcome) => describe(outcome),
+            Treatment::Without(feature, outcome) => {
+                let (treatment, notes) = describe(outcome);
+                (format!("{treatment} where `{}` is off", feature.id()), notes)
+            }
+        };
+        writeln!(f, "| {} | {treatment} | {notes} |", subject(field))?;
+    }
+
+    writeln!(f, "\n| Annotation | Treatment | Notes |\n|---|---|---|")?;
+    for (key, instead) in table.annotations {
+        let treatment = if instead.is_some() { "ignored" } else { "honoured" };
+        writeln!(f, "| `{key}` | {treatment} | {} |", instead.unwrap_or_default())?;
+    }
+    writeln!(f, "| any other `{UPSTREAM_ANNOTATIONS}*` | ignored | {UNKNOWN_ANNOTATION} |\n")
+}
+
+fn describe(outcome: Outcome) -> (String, &'static str) {
+    match outcome {
+        Outcome::Ignored(instead) => ("ignored".into(), instead),
+        Outcome::Refused(remedy) => ("refused".into(), remedy),
+    }
+}
+
+fn subject(field: &Field) -> String {
+    let list = |values: &[&str]| join(values.iter().map(|value| format!("`{value}`")), " or ");
+    let values = match field.values {
+        Values::Any => String::new(),
+        Values::Only(values) => format!(" set to {}", list(values)),
+        Values::Except(values) => format!(" other than {}", list(values)),
+        Values::OpenShiftReleases => " set to an OpenShift or OKD release".into(),
+    };
+    let unless = field.unless.map(|(path, value)| format!(", unless `{path}` is `{value}`"));
+    // Spaces let a long choice wrap.
+    format!("`{}`{values}{}", field.path.replace(',', ", "), unless.unwrap_or_default())
+}
+
+fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

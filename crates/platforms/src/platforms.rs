@@ -1,0 +1,77 @@
+//! The table of features. A feature that a platform does not list is off, and it is listed only
+//! once it works.
+
+use hangar_crds::{
+    common::Arch::{Amd64, Arm64, Ppc64le},
+    platform::PlatformType,
+};
+
+use crate::{
+    Catalog,
+    Feature::{
+        CustomManifests, Machines, NetworkTypeSelection, Oidc, Proxy, SingleReplicaControlPlane,
+    },
+    Offer, Platform,
+    SupportLevel::{Supported, TechPreview},
+    validate::kubevirt,
+};
+
+pub static CATALOG: Catalog = Catalog(&[KUBEVIRT, AWS, NUTANIX, POWERVC, AGENT, NONE]);
+
+/// What needs only a control plane.
+const CONTROL_PLANE: &[Offer] = &[
+    Offer::new(SingleReplicaControlPlane, Supported),
+    Offer::new(NetworkTypeSelection, Supported),
+    Offer::new(CustomManifests, Supported),
+    // The API server reads an authentication file by default from this version on.
+    Offer::new(Oidc, Supported).since(30),
+];
+
+const KUBEVIRT: Platform = Platform {
+    kind: PlatformType::KubeVirt,
+    name: "kubevirt",
+    id: "KUBEVIRT_INTEGRATION",
+    architectures: &[Amd64],
+    offers: &[CONTROL_PLANE, &[Offer::new(Machines, TechPreview), Offer::new(Proxy, TechPreview)]],
+    cluster_checks: &[],
+    pool_checks: &[kubevirt::check_networks, kubevirt::check_node_selector],
+    page: Some("../README.md"),
+};
+
+const AWS: Platform = Platform {
+    kind: PlatformType::AWS,
+    name: "aws",
+    id: "AWS_INTEGRATION",
+    architectures: &[Amd64, Arm64],
+    ..NONE
+};
+
+const NUTANIX: Platform = Platform {
+    kind: PlatformType::Nutanix,
+    name: "nutanix",
+    id: "NUTANIX_INTEGRATION",
+    architectures: &[Amd64],
+    ..NONE
+};
+
+const POWERVC: Platform = Platform {
+    kind: PlatformType::PowerVC,
+    name: "powervc",
+    id: "POWERVC_INTEGRATION",
+    architectures: &[Ppc64le],
+    ..NONE
+};
+
+const AGENT: Platform =
+    Platform { kind: PlatformType::Agent, name: "baremetal", id: "BAREMETAL_PLATFORM", ..NONE };
+
+const NONE: Platform = Platform {
+    kind: PlatformType::None,
+    name: "none",
+    id: "NONE_PLATFORM",
+    architectures: &[Amd64, Arm64, Ppc64le],
+    offers: &[CONTROL_PLANE],
+    cluster_checks: &[],
+    pool_checks: &[],
+    page: None,
+};

@@ -1,0 +1,69 @@
+//! What holds for a NodePool on KubeVirt.
+
+use hangar_crds::NodePool;
+
+use crate::{Problems, syntax};
+
+const PATH: &str = "spec.platform.kubevirt";
+
+pub(crate) fn check_networks(pool: &NodePool, problems: &mut Problems) {
+    let Some(kubevirt) = &pool.spec.platform.kubevirt else { return };
+    if !kubevirt.attach_default_network && kubevirt.additional_networks.is_empty() {
+        problems.add(
+            format!("{PATH}.attachDefaultNetwork"),
+            "false leaves the VMs without a network: add one to additionalNetworks, or remove this",
+        );
+    }
+    for (index, network) in kubevirt.additional_networks.iter().enumerate() {
+        if !is_network_name(&network.name) {
+            problems.add(
+                format!("{PATH}.additionalNetworks[{index}].name"),
+                format!(
+                    "{:?} names no NetworkAttachmentDefinition: write namespace/name",
+                    network.name
+                ),
+            );
+        }
+    }
+}
+
+pub(crate) fn check_node_selector(pool: &NodePool, problems: &mut Problems) {
+    if let Some(kubevirt) = &pool.spec.platform.kubevirt {
+        syntax::check_labels(&format!("{PATH}.nodeSelector"), &kubevirt.node_selector, problems);
+    }
+}
+
+/// Multus looks a bare name up in the VM's own namespace.
+fn is_network_name(text: &str) -> bool {
+    match text.split_once('/') {
+        Some((namespace, name)) => syntax::is_dns_label(namespace) && syntax::is_subdomain(name),
+        None => syntax::is_subdomain(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::{fixtures::pool, validate_pool};
+
+    #[test]
+    fn vms_need_a_network_and_sound_names() {
+        let validate = |kubevirt| {
+            let platform = json!({ "type": "KubeVirt", "kubevirt": kubevirt });
+            validate_pool(&pool(json!({ "platform": platform })), None, None)
+        };
+        let only_on = |name| json!({ "attachDefaultNetwork": false, "additionalNetworks": [{ "name": name }] });
+
+        assert_eq!(validate(only_on("infra/vlan-7")), Ok(()));
+        assert_eq!(validate(only_on("vlan-7")), Ok(()));
+        for (kubevirt, expected) in [
+            (json!({ "attachDefaultNetwork": false }), "leaves the VMs without a network"),
+            (only_on("a/b/c"), "additionalNetworks[0].name: \"a/b/c\" names no"),
+            (only_on("a,b"), "names no NetworkAttachmentDefinition"),
+            (json!({ "nodeSelector": { "": "a" } }), "nodeSelector: \"\" is not a label key"),
+        ] {
+            validate(kubevirt).unwrap_err().assert_only(expected);
+        }
+    }
+}
