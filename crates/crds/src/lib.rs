@@ -5,6 +5,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
 
+pub mod bare_metal_host;
 pub mod common;
 pub mod conditions;
 pub mod hosted_cluster;
@@ -15,6 +16,7 @@ pub mod platform;
 pub mod release;
 mod schema;
 
+pub use bare_metal_host::BareMetalHost;
 pub use hosted_cluster::HostedCluster;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 pub use machine::Machine;
@@ -29,5 +31,6 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         definition::<NodePool>(),
         definition::<Machine>(),
         definition::<Release>(),
+        definition::<BareMetalHost>(),
     ]
 }

@@ -11,7 +11,7 @@ use crate::{
     common::{Arch, LocalRef, PausedUntil, ReleaseRef},
     conditions::Condition,
     platform::PoolPlatform,
-    schema::{DURATION, immutable, keyed_by, open, rule},
+    schema::{DURATION, immutable, int_or_percent, keyed_by, open, rule},
 };
 
 /// The workers that the user asks for. Hangar never writes here.
@@ -183,8 +183,10 @@ pub enum ReplaceStrategy {
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
     /// How many machines beyond the pool's size may exist: a number or a percentage.
+    #[schemars(transform = int_or_percent)]
     pub max_surge: Option<IntOrString>,
     /// How many workers may be missing: a number or a percentage.
+    #[schemars(transform = int_or_percent)]
     pub max_unavailable: Option<IntOrString>,
 }
 
@@ -192,6 +194,7 @@ pub struct RollingUpdate {
 #[serde(rename_all = "camelCase")]
 pub struct InPlace {
     /// How many workers may be upgraded at once: a number or a percentage.
+    #[schemars(transform = int_or_percent)]
     pub max_unavailable: Option<IntOrString>,
 }
 

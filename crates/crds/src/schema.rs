@@ -29,6 +29,11 @@ pub fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
 /// into every user's object as `null` and `[]`.
 fn tidy(schema: &mut JSONSchemaProps) {
     schema.nullable = None;
+    // Older API servers do not check formats of numbers, and would store what an `i32` cannot read.
+    if schema.format.as_deref() == Some("int32") {
+        schema.minimum.get_or_insert(i32::MIN.into());
+        schema.maximum.get_or_insert(i32::MAX.into());
+    }
     if let Some(choices) = &mut schema.enum_ {
         choices.retain(|choice| !choice.0.is_null());
     }
@@ -39,6 +44,9 @@ fn tidy(schema: &mut JSONSchemaProps) {
     });
 
     schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(tidy);
+    if let (Some(required), Some(fields)) = (&mut schema.required, &schema.properties) {
+        required.retain(|name| fields.get(name).is_none_or(|field| field.default.is_none()));
+    }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         tidy(items);
     }
@@ -124,11 +132,36 @@ pub(crate) fn keyed_by(key: &'static str) -> impl FnMut(&mut Schema) {
 /// A size such as `8Gi`.
 pub(crate) fn quantity(schema: &mut Schema) {
     schema.insert("pattern".into(), json!(QUANTITY));
+    schema.insert("minimum".into(), json!(1));
+}
+
+/// A count, or a percentage as text.
+pub(crate) fn int_or_percent(schema: &mut Schema) {
+    schema.insert("minimum".into(), json!(0));
+    schema.insert("maximum".into(), json!(i32::MAX));
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use crate::definitions;
+
+    #[test]
+    fn every_field_has_a_short_description_of_our_own() {
+        fn check(schema: &Value, path: &str) {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                // The text that k8s-openapi's types bring with them is longer.
+                let length = field["description"].as_str().map_or(0, str::len);
+                assert!((1..200).contains(&length), "{path}.{name} has {length} characters");
+                check(field.get("items").unwrap_or(field), &format!("{path}.{name}"));
+            }
+        }
+        for definition in definitions() {
+            let version = serde_json::to_value(&definition.spec.versions[0]).unwrap();
+            check(&version["schema"]["openAPIV3Schema"], &definition.spec.names.kind);
+        }
+    }
 
     #[test]
     fn definitions_fit_in_the_annotation_that_client_side_apply_writes() {

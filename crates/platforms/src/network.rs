@@ -256,7 +256,7 @@ fn node_local_api(
     }
     match ranges.iter().find(|range| range.net.contains(&address)) {
         Some(range) => Err(format!(
-            "{origin}{address} is inside {} in {}: set an address outside the cluster's ranges",
+            "{origin}{address} is inside {} in {}: make the cluster with an address outside its ranges",
             range.net,
             range.path()
         )),

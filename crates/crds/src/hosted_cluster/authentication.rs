@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::{LocalRef, Opaque},
-    schema::rule,
+    schema::{keyed_by, rule},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -45,6 +45,7 @@ pub struct OidcProvider {
     pub claim_mappings: ClaimMappings,
     /// What a token's claims must satisfy.
     #[serde(default)]
+    #[schemars(length(max = 256))]
     pub claim_validation_rules: Vec<ClaimRule>,
     /// What the resulting user must satisfy.
     #[serde(default)]
@@ -66,7 +67,7 @@ pub struct OidcIssuer {
     #[schemars(pattern(r"^https://[^\s?#@]+$"))]
     pub discovery_url: Option<String>,
     /// A token must be for one of these.
-    #[schemars(length(min = 1))]
+    #[schemars(length(min = 1), extend("x-kubernetes-list-type" = "set"))]
     pub audiences: Vec<String>,
     /// A ConfigMap whose `ca-bundle.crt` verifies the issuer. Without one, the system's roots.
     pub issuer_certificate_authority: Option<LocalRef>,
@@ -82,6 +83,7 @@ pub struct ClaimMappings {
     pub uid: Option<UidMapping>,
     /// Further attributes.
     #[serde(default)]
+    #[schemars(transform = keyed_by("key"))]
     pub extra: Vec<ExtraMapping>,
 }
 

@@ -189,12 +189,14 @@ pub struct HostedClusterSpec {
     #[schemars(transform = immutable)]
     pub fips: Option<bool>,
     /// OpenShift's optional components. Stored, not acted on.
+    #[schemars(transform = immutable)]
     pub capabilities: Option<Opaque>,
     /// OpenShift's update channel. Stored, not acted on.
     pub channel: Option<String>,
     /// OpenShift's update service. Stored, not acted on.
     pub update_service: Option<String>,
     /// Where OpenShift's operator catalogs run. Stored, not acted on.
+    #[schemars(length(max = 63), transform = immutable)]
     pub olm_catalog_placement: Option<String>,
     /// Settings of OpenShift's operators. Stored, not acted on.
     pub operator_configuration: Option<Opaque>,

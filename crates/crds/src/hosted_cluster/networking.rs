@@ -22,8 +22,9 @@ use crate::schema::{immutable, rule};
         "self.?apiServer.?port.orValue(6443) == oldSelf.?apiServer.?port.orValue(6443)",
         "apiServer.port cannot be changed: workers would lose the API",
     ),
+    // The API server cannot bound the cost of comparing strings that come out of `orValue`.
     transform = rule(
-        "self.?apiServer.?advertiseAddress.orValue('172.20.0.1') == oldSelf.?apiServer.?advertiseAddress.orValue('172.20.0.1')",
+        "(has(self.apiServer) && has(self.apiServer.advertiseAddress) ? self.apiServer.advertiseAddress : '172.20.0.1') == (has(oldSelf.apiServer) && has(oldSelf.apiServer.advertiseAddress) ? oldSelf.apiServer.advertiseAddress : '172.20.0.1')",
         "apiServer.advertiseAddress cannot be changed: pods would lose the API",
     ),
 )]

@@ -24,6 +24,7 @@ pub struct Cluster {
     #[schemars(length(max = 11), transform = immutable)]
     pub generate_id: Option<String>,
     /// Settings of KubeVirt's CSI driver. Stored, not acted on.
+    #[schemars(transform = immutable)]
     pub storage_driver: Option<Opaque>,
 }
 

@@ -64,7 +64,7 @@ const FIELDS: &[Field] = &[
     needs(CustomManifests, "spec.customManifests", Refused("remove this, and apply them yourself")),
     needs(Autoscaling, "spec.autoscaling", Ignored("pools stay at their minimum"))
         .when(Except(&[r#"{"scaling":"ScaleUpAndScaleDown"}"#])),
-    refused("spec.fips", "the components are not built for FIPS: make the cluster without it"),
+    refused("spec.fips", "the components are not built for FIPS: remove this"),
 
     honoured("spec.platform.type"),
     refused("spec.platform.kubevirt.credentials", "VMs can run only on the management cluster: remove this"),
