@@ -5,10 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::{
     Catalog, Feature, Offer, Platform,
     catalog::SHIPPED_MINORS,
-    fields::{
-        CLUSTER, Field, Outcome, POOL, Table, Treatment, UNKNOWN_ANNOTATION, UPSTREAM_ANNOTATIONS,
-        Values,
-    },
+    fields::{CLUSTER, Field, Outcome, POOL, Table, Treatment, Values},
 };
 
 const INTRODUCTION: &str = "\
@@ -109,11 +106,13 @@ fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
     }
 
     writeln!(f, "\n| Annotation | Treatment | Notes |\n|---|---|---|")?;
-    for (key, instead) in table.annotations {
-        let treatment = if instead.is_some() { "ignored" } else { "honoured" };
-        writeln!(f, "| `{key}` | {treatment} | {} |", instead.unwrap_or_default())?;
+    for entry in table.annotations {
+        let treatment = if entry.instead.is_some() { "ignored" } else { "honoured" };
+        let any_other = if entry.key.ends_with('*') { "any other " } else { "" };
+        let notes = entry.instead.unwrap_or_default();
+        writeln!(f, "| {any_other}`{}` | {treatment} | {notes} |", entry.key)?;
     }
-    writeln!(f, "| any other `{UPSTREAM_ANNOTATIONS}*` | ignored | {UNKNOWN_ANNOTATION} |\n")
+    writeln!(f)
 }
 
 fn describe(outcome: Outcome) -> (String, &'static str) {

@@ -1,13 +1,11 @@
 //! The fields of a HostedCluster.
 
-use hangar_crds::names::annotation;
-
 use super::{
     Field, KUBERNETES_INSTEAD, NO_MACHINES,
     Outcome::{Ignored, Refused},
     Table,
     Values::{Except, Only, OpenShiftReleases},
-    honoured, ignored, needs, refused,
+    annotations, honoured, ignored, needs, refused,
 };
 use crate::Feature::{
     Autoscaling, CustomManifests, NetworkTypeSelection, Oidc, Proxy, SingleReplicaControlPlane,
@@ -19,34 +17,8 @@ const NO_ROUTER: &str = "there is no router: bring an ingress controller in cust
 const NO_UPDATES: &str = "there is no update service: upgrade by changing spec.release";
 const NO_WEBHOOK: &str = "no token webhook is called: sign in with a client certificate or OIDC";
 
-pub(crate) const CLUSTER: Table = Table {
-    kind: "HostedCluster",
-    fields: FIELDS,
-    annotations: &[
-        (annotation::RESTART_DATE, None),
-        ("resource-request-override.hypershift.openshift.io/<workload>.<container>", None),
-        (
-            "hypershift.openshift.io/cleanup-cloud-resources",
-            Some("deletion leaves what the cluster's own workloads made outside it"),
-        ),
-        (
-            "hypershift.openshift.io/destroy-grace-period",
-            Some("the HostedCluster goes as soon as its control plane has"),
-        ),
-        (
-            "hypershift.openshift.io/force-upgrade-to",
-            Some("the rules of version skew cannot be overridden"),
-        ),
-        (
-            "hypershift.openshift.io/skip-release-image-validation",
-            Some("the release must be one that a Release answers to"),
-        ),
-        (
-            "hypershift.openshift.io/topology",
-            Some("only nodeSelector and tolerations place the control plane"),
-        ),
-    ],
-};
+pub(crate) const CLUSTER: Table =
+    Table { kind: "HostedCluster", fields: FIELDS, annotations: annotations::CLUSTER };
 
 #[rustfmt::skip]
 const FIELDS: &[Field] = &[

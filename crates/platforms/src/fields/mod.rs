@@ -1,5 +1,6 @@
 //! The table of fields: what Hangar does with each part of a manifest.
 
+mod annotations;
 mod cluster;
 mod document;
 mod pool;
@@ -9,12 +10,9 @@ mod tests;
 use kube::{ResourceExt, core::object::HasSpec};
 use serde::Serialize;
 
-use self::document::Document;
+use self::{annotations::Annotation, document::Document};
 pub(crate) use self::{cluster::CLUSTER, pool::POOL};
 use crate::{Feature, Limit, Platform, Problems, Support, Target};
-
-pub(crate) const UPSTREAM_ANNOTATIONS: &str = "hypershift.openshift.io/";
-pub(crate) const UNKNOWN_ANNOTATION: &str = "Hangar does not read this annotation";
 
 const KUBERNETES_INSTEAD: &str = "names OpenShift: the upstream Kubernetes that it is built on runs \
                                   instead, with none of OpenShift's components";
@@ -23,8 +21,8 @@ const NO_MACHINES: &str = "Hangar makes no machines on this platform";
 pub(crate) struct Table {
     pub(crate) kind: &'static str,
     pub(crate) fields: &'static [Field],
-    /// Each annotation's key, and unless it is honoured, what happens instead.
-    pub(crate) annotations: &'static [(&'static str, Option<&'static str>)],
+    /// The first that matches a key applies.
+    pub(crate) annotations: &'static [Annotation],
 }
 
 pub(crate) struct Field {
@@ -77,9 +75,9 @@ impl Table {
         for field in self.fields {
             field.review(&document, platform, target, &mut review);
         }
-        for key in object.annotations().keys().filter(|key| key.starts_with(UPSTREAM_ANNOTATIONS)) {
-            let entry = self.annotations.iter().find(|(known, _)| known == key);
-            if let Some(instead) = entry.map_or(Some(UNKNOWN_ANNOTATION), |&(_, instead)| instead) {
+        for key in object.annotations().keys() {
+            let entry = self.annotations.iter().find(|entry| entry.matches(key));
+            if let Some(instead) = entry.and_then(|entry| entry.instead) {
                 review.ignored.add(format!("metadata.annotations[{key}]"), instead);
             }
         }

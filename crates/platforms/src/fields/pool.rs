@@ -1,24 +1,19 @@
 //! The fields of a NodePool.
 
-use hangar_crds::names::annotation;
-
 use super::{
     Field, KUBERNETES_INSTEAD, NO_MACHINES,
     Outcome::{self, Ignored, Refused},
     Table,
     Values::{Except, Only, OpenShiftReleases},
-    honoured, ignored, needs,
+    annotations, honoured, ignored, needs,
 };
 use crate::Feature::{AutoRepair, Autoscaling, InPlaceUpgrades, Machines};
 
 const STAY_EMPTY: Outcome = Refused("set this to 0, or use a platform that has it");
 const AS_ON_DELETE: Outcome = Ignored("an outdated machine is replaced when you delete it");
 
-pub(crate) const POOL: Table = Table {
-    kind: "NodePool",
-    fields: FIELDS,
-    annotations: &[(annotation::USER_DATA_FORMAT, None)],
-};
+pub(crate) const POOL: Table =
+    Table { kind: "NodePool", fields: FIELDS, annotations: annotations::POOL };
 
 #[rustfmt::skip]
 const FIELDS: &[Field] = &[

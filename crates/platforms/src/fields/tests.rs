@@ -121,12 +121,21 @@ fn what_a_pool_sets_in_vain_is_reported() {
 
 #[test]
 fn only_upstreams_unread_annotations_are_reported() {
-    let mut cluster = cluster(json!({}));
-    let requests = format!("{}etcd.etcd", annotation::RESOURCE_REQUEST_PREFIX);
-    for key in [annotation::RESTART_DATE, &requests, "a.com/b", "hypershift.openshift.io/other"] {
-        cluster.annotations_mut().insert(key.into(), "x".into());
+    let requests = |container| format!("{}{container}", annotation::RESOURCE_REQUEST_PREFIX);
+    for (key, is_reported) in [
+        (annotation::RESTART_DATE.into(), false),
+        (requests("kube-apiserver.kube-apiserver"), false),
+        ("example.com/note".into(), false),
+        (requests("oauth-openshift.oauth-openshift"), true),
+        ("hypershift.openshift.io/topology".into(), true),
+        ("hypershift.openshift.io/other".into(), true),
+    ] {
+        let mut cluster = cluster(json!({}));
+        cluster.annotations_mut().insert(key.clone(), "x".into());
+        let paths: Vec<_> = ignored_in_cluster(&cluster).iter().map(|p| p.path.clone()).collect();
+        let expected = is_reported.then(|| format!("metadata.annotations[{key}]"));
+        assert_eq!(paths, expected.as_slice());
     }
-    ignored_in_cluster(&cluster).assert_only("metadata.annotations[hypershift.openshift.io/other]");
 }
 
 #[test]

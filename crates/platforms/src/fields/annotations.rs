@@ -1,0 +1,44 @@
+//! The annotations that ask for something. Those of other programs are none of Hangar's business.
+
+use hangar_crds::names::annotation::{RESTART_DATE, USER_DATA_FORMAT};
+
+pub(crate) struct Annotation {
+    /// A trailing `*` matches any rest.
+    pub(crate) key: &'static str,
+    /// What happens instead, unless it is honoured.
+    pub(crate) instead: Option<&'static str>,
+}
+
+const UNREAD: Annotation = ignored("hypershift.openshift.io/*", "Hangar does not read it");
+
+#[rustfmt::skip]
+pub(super) const CLUSTER: &[Annotation] = &[
+    honoured("resource-request-override.hypershift.openshift.io/etcd.etcd"),
+    honoured("resource-request-override.hypershift.openshift.io/kube-apiserver.kube-apiserver"),
+    honoured("resource-request-override.hypershift.openshift.io/kube-controller-manager.kube-controller-manager"),
+    honoured("resource-request-override.hypershift.openshift.io/kube-scheduler.kube-scheduler"),
+    ignored("resource-request-override.hypershift.openshift.io/*", "the control plane has no such container"),
+    honoured(RESTART_DATE),
+    ignored("hypershift.openshift.io/cleanup-cloud-resources", "deletion leaves what the cluster's own workloads made outside it"),
+    ignored("hypershift.openshift.io/destroy-grace-period", "the HostedCluster goes as soon as its control plane has"),
+    ignored("hypershift.openshift.io/force-upgrade-to", "the rules of version skew cannot be overridden"),
+    ignored("hypershift.openshift.io/skip-release-image-validation", "the release must be one that a Release answers to"),
+    ignored("hypershift.openshift.io/topology", "only nodeSelector and tolerations place the control plane"),
+    UNREAD,
+];
+
+pub(super) const POOL: &[Annotation] = &[honoured(USER_DATA_FORMAT), UNREAD];
+
+impl Annotation {
+    pub(super) fn matches(&self, key: &str) -> bool {
+        self.key.strip_suffix('*').map_or(self.key == key, |start| key.starts_with(start))
+    }
+}
+
+const fn honoured(key: &'static str) -> Annotation {
+    Annotation { key, instead: None }
+}
+
+const fn ignored(key: &'static str, instead: &'static str) -> Annotation {
+    Annotation { key, instead: Some(instead) }
+}
