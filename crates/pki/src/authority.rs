@@ -1,0 +1,193 @@
+//! Issuing and renewing certificates.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use crate::{Credential, Error, Name, PrivateKey, credential::inspect, request::Subject};
+
+const AUTHORITY_LIFE: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
+const LEAF_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
+/// Certificates are valid from a little before their making, for peers whose clocks are behind.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
+
+/// A self-signed certificate authority.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Authority(Credential);
+
+/// Whom a certificate is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// To Kubernetes, the user.
+    pub common_name: String,
+    /// To Kubernetes, the user's group.
+    pub organization: Option<String>,
+    /// DNS names and addresses.
+    pub names: Vec<String>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Client,
+    Server,
+    /// Both ends of a connection.
+    Peer,
+}
+
+impl Identity {
+    pub fn client(user: &str, group: Option<&str>) -> Self {
+        Self {
+            common_name: user.into(),
+            organization: group.map(Into::into),
+            names: Vec::new(),
+            usage: Usage::Client,
+        }
+    }
+
+    pub fn server(common_name: &str, names: Vec<String>) -> Self {
+        Self { common_name: common_name.into(), organization: None, names, usage: Usage::Server }
+    }
+}
+
+impl Authority {
+    pub fn generate(name: &str, now: Timestamp) -> Result<Self, Error> {
+        let mut params = params(&Identity::client(name, None), now, AUTHORITY_LIFE)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let key = KeyPair::generate()?;
+        Ok(Self(Credential { certificate: params.self_signed(&key)?.pem(), key: (&key).into() }))
+    }
+
+    pub fn certificate(&self) -> &str {
+        &self.0.certificate
+    }
+
+    pub fn key(&self) -> &PrivateKey {
+        &self.0.key
+    }
+
+    /// A certificate for `identity`, with a new key, valid for a year.
+    pub fn issue(&self, identity: &Identity, now: Timestamp) -> Result<Credential, Error> {
+        use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+
+        let mut params = params(identity, now, LEAF_LIFE)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = match identity.usage {
+            Usage::Client => vec![ClientAuth],
+            Usage::Server => vec![ServerAuth],
+            Usage::Peer => vec![ServerAuth, ClientAuth],
+        };
+        let issuer = Issuer::from_ca_cert_pem(self.certificate(), self.key().pair()?)?;
+        let key = KeyPair::generate()?;
+        Ok(Credential { certificate: params.signed_by(&key, &issuer)?.pem(), key: (&key).into() })
+    }
+
+    /// `current` if it is this authority's, is for `identity` and is not yet due for renewal.
+    /// Otherwise a new certificate.
+    pub fn ensure(
+        &self,
+        current: Option<&Credential>,
+        identity: &Identity,
+        now: Timestamp,
+    ) -> Result<Credential, Error> {
+        match current {
+            Some(leaf) if self.still_vouches(leaf, identity, now).unwrap_or(false) => {
+                Ok(leaf.clone())
+            }
+            _ => self.issue(identity, now),
+        }
+    }
+
+    fn still_vouches(
+        &self,
+        leaf: &Credential,
+        identity: &Identity,
+        now: Timestamp,
+    ) -> Result<bool, Error> {
+        let (is_ours, subject) = inspect(self.certificate(), |authority| {
+            inspect(&leaf.certificate, |leaf| {
+                let is_ours = leaf.verify_signature(Some(authority.public_key())).is_ok();
+                (is_ours, Subject::from(leaf.subject()))
+            })
+        })??;
+        let wanted: BTreeSet<_> = identity.names.iter().map(|name| Name::from(&**name)).collect();
+        Ok(is_ours
+            && now < leaf.renew_at()?
+            && subject.is(&identity.common_name, identity.organization.as_deref())
+            && wanted == leaf.names()?.into_iter().collect())
+    }
+}
+
+fn params(
+    identity: &Identity,
+    now: Timestamp,
+    life: SignedDuration,
+) -> Result<CertificateParams, Error> {
+    let after = |offset: SignedDuration| {
+        OffsetDateTime::from_unix_timestamp(now.as_second() + offset.as_secs())
+            .map_err(|_| Error::Clock)
+    };
+    let mut params = CertificateParams::new(identity.names.clone())?;
+    params.not_before = after(-CLOCK_SKEW)?;
+    params.not_after = after(life)?;
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(organization) = &identity.organization {
+        params.distinguished_name.push(DnType::OrganizationName, organization.as_str());
+    }
+    params.distinguished_name.push(DnType::CommonName, identity.common_name.as_str());
+    Ok(params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn day(day: i64) -> Timestamp {
+        Timestamp::from_second(1_900_000_000 + day * 86_400).unwrap()
+    }
+
+    fn server(names: &[&str]) -> Identity {
+        Identity::server("api", names.iter().map(|&name| name.into()).collect())
+    }
+
+    #[test]
+    fn a_leaf_is_kept_for_two_thirds_of_a_year() {
+        let authority = Authority::generate("ca", day(0)).unwrap();
+        let identity = server(&["api.example.com", "10.0.0.1", "fd00:0::1"]);
+        let leaf = authority.issue(&identity, day(0)).unwrap();
+        assert_eq!(authority.ensure(Some(&leaf), &identity, day(243)).unwrap(), leaf);
+        assert_ne!(authority.ensure(Some(&leaf), &identity, day(244)).unwrap(), leaf);
+    }
+
+    #[test]
+    fn a_leaf_is_replaced_when_its_names_subject_or_authority_change() {
+        let [authority, other] = ["ca"; 2].map(|name| Authority::generate(name, day(0)).unwrap());
+        let identity = server(&["a", "b"]);
+        let leaf = authority.issue(&identity, day(0)).unwrap();
+        let is_kept =
+            |by: &Authority, identity| by.ensure(Some(&leaf), identity, day(1)).unwrap() == leaf;
+        let (reordered, fewer) = (server(&["b", "a"]), server(&["a"]));
+        let grouped = Identity { organization: Some("admins".into()), ..identity.clone() };
+        assert!(is_kept(&authority, &reordered));
+        assert!(!is_kept(&authority, &fewer));
+        assert!(!is_kept(&authority, &grouped));
+        assert!(!is_kept(&other, &identity));
+    }
+
+    #[test]
+    fn addresses_become_address_names() {
+        let authority = Authority::generate("ca", day(0)).unwrap();
+        let leaf = authority.issue(&server(&["a", "::1"]), day(0)).unwrap();
+        let names = [Name::Dns("a".into()), Name::Address("::1".parse().unwrap())];
+        assert_eq!(leaf.names().unwrap(), names);
+    }
+}

@@ -1,0 +1,138 @@
+//! Certificates and keys in PEM.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use rcgen::{KeyPair, PKCS_ED25519};
+use serde::{Deserialize, Serialize};
+use x509_parser::{certificate::X509Certificate, pem::Pem};
+
+use crate::{Error, request::Name};
+
+/// A private key. It never shows in `Debug` output.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrivateKey(String);
+
+impl PrivateKey {
+    /// A new ECDSA P-256 key.
+    pub fn generate() -> Result<Self, Error> {
+        Ok(Self::from(&KeyPair::generate()?))
+    }
+
+    /// A user's key, if it is of a kind that Kubernetes reads.
+    pub fn parse(pem: &str) -> Result<Self, Error> {
+        // OpenSSL writes the curve's parameters first, as a block of their own.
+        let start = pem.rfind("-----BEGIN").unwrap_or_default();
+        let key = Self(pem.get(start..).unwrap_or(pem).into());
+        if key.pair()?.algorithm() == &PKCS_ED25519 { Err(Error::Key) } else { Ok(key) }
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.0
+    }
+
+    pub fn public_pem(&self) -> Result<String, Error> {
+        Ok(self.pair()?.public_key_pem())
+    }
+
+    pub(crate) fn pair(&self) -> Result<KeyPair, Error> {
+        KeyPair::from_pem(&self.0).map_err(|_| Error::Key)
+    }
+}
+
+impl From<&KeyPair> for PrivateKey {
+    fn from(pair: &KeyPair) -> Self {
+        Self(pair.serialize_pem())
+    }
+}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PrivateKey(..)")
+    }
+}
+
+/// A certificate, with any chain after it, and its key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    pub certificate: String,
+    pub key: PrivateKey,
+}
+
+impl Credential {
+    /// A user's certificate and key, if they belong together.
+    pub fn parse(certificate: &str, key: &str) -> Result<Self, Error> {
+        check_certificates(certificate)?;
+        let key = PrivateKey::parse(key)?;
+        let pair = key.pair()?;
+        let is_pair = inspect(certificate, |leaf| {
+            leaf.public_key().subject_public_key.as_ref() == pair.public_key_raw()
+        })?;
+        is_pair.then(|| Self { certificate: certificate.into(), key }).ok_or(Error::KeyMismatch)
+    }
+
+    /// When two thirds of the certificate's life have passed.
+    pub fn renew_at(&self) -> Result<Timestamp, Error> {
+        let second = inspect(&self.certificate, |leaf| {
+            let (start, end) = (leaf.validity().not_before, leaf.validity().not_after);
+            end.timestamp() - (end.timestamp() - start.timestamp()) / 3
+        })?;
+        Timestamp::from_second(second).map_err(|_| Error::Clock)
+    }
+
+    /// The names that the certificate is valid for.
+    pub fn names(&self) -> Result<Vec<Name>, Error> {
+        inspect(&self.certificate, |leaf| {
+            let extension = leaf.subject_alternative_name().ok().flatten();
+            extension.iter().flat_map(|e| &e.value.general_names).map(Name::from).collect()
+        })
+    }
+}
+
+/// Succeeds if `bundle` holds at least one certificate, and nothing that is not one.
+pub fn check_certificates(bundle: &str) -> Result<(), Error> {
+    let mut blocks = Pem::iter_from_buffer(bundle.as_bytes()).peekable();
+    let is_sound = blocks.peek().is_some()
+        && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()));
+    is_sound.then_some(()).ok_or(Error::Certificate)
+}
+
+/// Reads something from the first certificate in `pem`.
+pub(crate) fn inspect<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> T) -> Result<T, Error> {
+    let block = Pem::iter_from_buffer(pem.as_bytes()).next().and_then(Result::ok);
+    let block = block.ok_or(Error::Certificate)?;
+    Ok(read(&block.parse_x509().map_err(|_| Error::Certificate)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Authority;
+
+    #[test]
+    fn a_key_must_belong_to_its_certificate() {
+        let ours = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let other = PrivateKey::generate().unwrap();
+        assert!(Credential::parse(ours.certificate(), ours.key().pem()).is_ok());
+        let mismatch = Credential::parse(ours.certificate(), other.pem());
+        assert!(matches!(mismatch, Err(Error::KeyMismatch)));
+        assert!(matches!(Credential::parse(ours.certificate(), "text"), Err(Error::Key)));
+    }
+
+    #[test]
+    fn a_bundle_holds_certificates_and_nothing_else() {
+        let authority = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let certificate = authority.certificate();
+        let commented = format!("# ours\n{certificate}\n{certificate}");
+        assert!(check_certificates(&commented).is_ok());
+        assert!(check_certificates(&commented.replace('\n', "\r\n")).is_ok());
+        assert!(check_certificates("").is_err());
+        assert!(check_certificates(&format!("{certificate}{}", authority.key().pem())).is_err());
+    }
+
+    #[test]
+    fn keys_stay_out_of_debug_output() {
+        let authority = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        assert!(!format!("{authority:?}").contains("PRIVATE"));
+    }
+}
