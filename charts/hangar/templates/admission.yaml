@@ -1,0 +1,66 @@
+{{- if .Values.admission.enabled }}
+{{- $role := dict "root" $ "role" "admission" "values" .Values.admission }}
+{{- $_ := set $role "args" (list (printf "--webhook-host=hangar-admission.%s.svc" .Release.Namespace)) }}
+{{- $_ = set $role "ports" (dict "webhook" 9443 "features" 8090) }}
+{{ include "hangar.deployment" $role }}
+---
+apiVersion: v1
+kind: Service
+{{ include "hangar.metadata" $role }}
+spec:
+  selector:
+    {{- include "hangar.selector" $role | nindent 4 }}
+  ports:
+    - { name: webhook, port: 443, targetPort: webhook }
+    - { name: features, port: 8090, targetPort: features }
+---
+{{ include "hangar.account" $role }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "hangar.metadata" $role }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [hangar-admission-tls]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "hangar.clusterMetadata" $role }}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [hangar-admission]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "hangar.clusterMetadata" $role }}
+webhooks:
+  - name: warnings.hangar.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # It only warns, so no write should fail or wait long for it.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # The pods write the caBundle.
+    clientConfig:
+      service:
+        namespace: {{ .Release.Namespace }}
+        name: hangar-admission
+        path: /validate
+    rules:
+      - apiGroups: [hypershift.openshift.io]
+        apiVersions: [v1beta1]
+        resources: [hostedclusters, nodepools]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: spec-or-annotations-change
+        expression: >-
+          oldObject == null || object.spec != oldObject.spec ||
+          object.metadata.?annotations != oldObject.metadata.?annotations
+{{- end }}
