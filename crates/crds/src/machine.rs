@@ -1,5 +1,6 @@
 //! Machine: one worker of a pool.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,6 +89,8 @@ pub struct MachineStatus {
     pub addresses: Vec<String>,
     /// The version that its kubelet reports.
     pub kubelet_version: Option<String>,
+    /// When its last pod left, once it is being deleted.
+    pub drained_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

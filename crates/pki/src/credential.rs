@@ -97,6 +97,12 @@ pub fn check_certificates(bundle: &str) -> Result<(), Error> {
     is_sound.then_some(()).ok_or(Error::Certificate)
 }
 
+/// The DER form of each certificate in `bundle`.
+pub fn certificates_der(bundle: &str) -> Vec<Vec<u8>> {
+    let blocks = Pem::iter_from_buffer(bundle.as_bytes()).map_while(Result::ok);
+    blocks.map(|block| block.contents).collect()
+}
+
 /// Reads something from the first certificate in `pem`.
 pub(crate) fn inspect<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> T) -> Result<T, Error> {
     let block = Pem::iter_from_buffer(pem.as_bytes()).next().and_then(Result::ok);

@@ -1,0 +1,61 @@
+//! What hostedcluster-controller hands to nodepool-controller.
+
+use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId};
+use hangar_pki::Credential;
+use k8s_openapi::api::core::v1::Secret;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    Error, Manifest,
+    inputs::NodeInputs,
+    manifest::{named, secret, secret_value},
+    record::Record,
+    release::Pinned,
+};
+
+pub const SECRET: &str = "cluster-access";
+const KEY: &str = "access.json";
+
+/// How to reach a cluster and join workers to it. It holds no authority's key.
+///
+/// It is not a kubeconfig on purpose: whoever can write to the namespace could point one of those
+/// at a program to run.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    pub mark: String,
+    pub endpoint: Endpoint,
+    pub serving_ca: String,
+    pub client_ca: String,
+    pub operator: Credential,
+    pub release: Pinned,
+    pub control_plane_release: Pinned,
+    pub node: NodeInputs,
+}
+
+impl Access {
+    /// None until the API has been published.
+    pub fn new(record: &Record, node: &NodeInputs) -> Option<Self> {
+        Some(Self {
+            mark: record.mark.clone(),
+            endpoint: record.endpoint.clone()?,
+            serving_ca: record.authorities.serving.certificate().into(),
+            client_ca: record.authorities.client.certificate().into(),
+            operator: record.leaves.operator.clone(),
+            release: record.release.clone(),
+            control_plane_release: record.control_plane_release.clone(),
+            node: node.clone(),
+        })
+    }
+
+    pub fn from_secret(secret: &Secret) -> Result<Self, Error> {
+        let access = secret_value(secret, KEY).and_then(|bytes| serde_json::from_slice(bytes).ok());
+        access.ok_or(Error::Unreadable(SECRET))
+    }
+
+    pub(crate) fn manifest(&self, cluster: &ClusterId) -> Manifest {
+        let metadata = named(&cluster.control_plane_namespace(), SECRET);
+        Manifest::new(cluster, secret(metadata, [(KEY.into(), json!(self).to_string())].into()))
+    }
+}

@@ -1,0 +1,138 @@
+//! CoreDNS.
+
+use std::collections::BTreeMap;
+
+use hangar_crds::{hosted_cluster::AvailabilityPolicy, names::label};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, DeploymentSpec},
+    core::v1::{
+        Affinity, ConfigMap, Container, PodAntiAffinity, PodSpec, PodTemplateSpec, Probe,
+        SecurityContext, Service, ServiceSpec, Toleration, WeightedPodAffinityTerm,
+    },
+};
+use kube::api::ObjectMeta;
+
+use super::{NAMESPACE, config_volume, image, rbac};
+use crate::{
+    Manifest,
+    control_plane::Design,
+    manifest::{map, named, strings},
+    workload::{
+        NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port, sharing,
+    },
+};
+
+const NAME: &str = "coredns";
+/// The name and label by which other programs look for cluster DNS.
+const WELL_KNOWN_NAME: &str = "kube-dns";
+
+pub(super) fn manifests(design: &Design) -> Vec<Manifest> {
+    let id = &design.id;
+    let config = ConfigMap {
+        metadata: named(NAMESPACE, NAME),
+        data: Some(map([("Corefile", include_str!("Corefile"))])),
+        ..ConfigMap::default()
+    };
+    let watched: [(_, &[_]); 2] = [
+        ("", &["endpoints", "services", "pods", "namespaces"]),
+        ("discovery.k8s.io", &["endpointslices"]),
+    ];
+    let objects = vec![
+        Manifest::new(id, config),
+        Manifest::new(id, service(design)),
+        Manifest::new(id, deployment(design)),
+    ];
+    [rbac::watcher(id, NAME, &watched), objects].concat()
+}
+
+fn labels() -> BTreeMap<String, String> {
+    map([("k8s-app", WELL_KNOWN_NAME)])
+}
+
+fn service(design: &Design) -> Service {
+    Service {
+        metadata: ObjectMeta { labels: Some(labels()), ..named(NAMESPACE, WELL_KNOWN_NAME) },
+        spec: Some(ServiceSpec {
+            cluster_ip: Some(design.network.dns_service.to_string()),
+            selector: Some(labels()),
+            ports: Some(vec![
+                service_port("dns", "UDP", 53),
+                service_port("dns-tcp", "TCP", 53),
+                service_port("metrics", "TCP", 9153),
+            ]),
+            ..ServiceSpec::default()
+        }),
+        status: None,
+    }
+}
+
+fn deployment(design: &Design) -> Deployment {
+    let replicas = match design.cluster.spec.infrastructure_availability_policy {
+        AvailabilityPolicy::SingleReplica => 1,
+        AvailabilityPolicy::HighlyAvailable => 2,
+    };
+    Deployment {
+        metadata: named(NAMESPACE, NAME),
+        spec: Some(DeploymentSpec {
+            replicas: Some(replicas),
+            selector: selecting(labels()),
+            template: PodTemplateSpec {
+                metadata: Some(ObjectMeta { labels: Some(labels()), ..ObjectMeta::default() }),
+                spec: Some(pod(design)),
+            },
+            ..DeploymentSpec::default()
+        }),
+        status: None,
+    }
+}
+
+fn pod(design: &Design) -> PodSpec {
+    let container = Container {
+        name: NAME.into(),
+        image: image(design, &design.release.spec.images.coredns),
+        args: Some(strings(["-conf", "/etc/coredns/Corefile"])),
+        resources: Some(requesting("50m", "70Mi")),
+        security_context: Some(SecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(NON_ROOT),
+            ..confined(&["NET_BIND_SERVICE"])
+        }),
+        volume_mounts: Some(vec![mount(NAME, "/etc/coredns")]),
+        liveness_probe: Some(Probe {
+            failure_threshold: Some(6),
+            ..http_probe("HTTP", 8080, "/health")
+        }),
+        readiness_probe: Some(Probe {
+            period_seconds: Some(2),
+            ..http_probe("HTTP", 8181, "/ready")
+        }),
+        ..Container::default()
+    };
+    let apart = WeightedPodAffinityTerm {
+        weight: 100,
+        pod_affinity_term: sharing(label::HOSTNAME, labels()),
+    };
+    let reserved_nodes = Toleration {
+        key: Some("CriticalAddonsOnly".into()),
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    };
+    PodSpec {
+        containers: vec![container],
+        volumes: Some(vec![config_volume(NAME)]),
+        service_account_name: Some(NAME.into()),
+        priority_class_name: Some("system-cluster-critical".into()),
+        // The node's resolver, since the cluster's is this pod.
+        dns_policy: Some("Default".into()),
+        node_selector: Some(map([("kubernetes.io/os", "linux")])),
+        tolerations: Some(vec![reserved_nodes]),
+        affinity: Some(Affinity {
+            pod_anti_affinity: Some(PodAntiAffinity {
+                preferred_during_scheduling_ignored_during_execution: Some(vec![apart]),
+                required_during_scheduling_ignored_during_execution: None,
+            }),
+            ..Affinity::default()
+        }),
+        ..PodSpec::default()
+    }
+}

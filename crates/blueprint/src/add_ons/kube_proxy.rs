@@ -1,0 +1,60 @@
+//! kube-proxy.
+
+use hangar_crds::hosted_cluster::Endpoint;
+use hangar_pki::{Login, Source, kubeconfig};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec, SecurityContext, VolumeMount};
+
+use super::{NAMESPACE, config_volume, host_volume, image, on_every_node, rbac};
+use crate::{
+    Error, Manifest,
+    control_plane::Design,
+    manifest::{commas, map, named, strings},
+    workload::{env_from_field, flag, mount, requesting},
+};
+
+const NAME: &str = "kube-proxy";
+const CONFIG_DIR: &str = "/var/lib/kube-proxy";
+const ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+pub(super) fn manifests(design: &Design, endpoint: &Endpoint) -> Result<Vec<Manifest>, Error> {
+    // It cannot use the `kubernetes` Service, which it is there to make work.
+    let (ca, token) = (format!("{ACCOUNT_DIR}/ca.crt"), format!("{ACCOUNT_DIR}/token"));
+    let kubeconfig =
+        kubeconfig(NAME, &endpoint.url(), Source::File(&ca), Login::TokenFile(&token))?;
+    let config = ConfigMap {
+        metadata: named(NAMESPACE, NAME),
+        data: Some(map([("kubeconfig", &kubeconfig)])),
+        ..ConfigMap::default()
+    };
+    let container = Container {
+        name: NAME.into(),
+        image: image(design, &design.release.spec.images.kube_proxy),
+        command: Some(strings(["/usr/local/bin/kube-proxy"])),
+        args: Some(vec![
+            flag("kubeconfig", format!("{CONFIG_DIR}/kubeconfig")),
+            // As in the kubeconfig. Here, a change restarts the pods.
+            flag("master", endpoint.url()),
+            flag("cluster-cidr", commas(design.network.pods.iter().map(|range| range.cidr))),
+            "--hostname-override=$(NODE_NAME)".into(),
+        ]),
+        env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
+        resources: Some(requesting("10m", "32Mi")),
+        security_context: Some(SecurityContext { privileged: Some(true), ..Default::default() }),
+        volume_mounts: Some(vec![
+            mount(NAME, CONFIG_DIR),
+            mount("xtables-lock", "/run/xtables.lock"),
+            VolumeMount { read_only: Some(true), ..mount("modules", "/lib/modules") },
+        ]),
+        ..Container::default()
+    };
+    let volumes = vec![
+        config_volume(NAME),
+        host_volume("xtables-lock", "/run/xtables.lock", "FileOrCreate"),
+        host_volume("modules", "/lib/modules", ""),
+    ];
+    let pod = PodSpec { containers: vec![container], volumes: Some(volumes), ..PodSpec::default() };
+
+    let id = &design.id;
+    let workload = vec![Manifest::new(id, config), Manifest::new(id, on_every_node(NAME, pod))];
+    Ok([rbac::account(id, NAME, "system:node-proxier"), workload].concat())
+}

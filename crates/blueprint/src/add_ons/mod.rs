@@ -1,0 +1,120 @@
+//! What Hangar keeps applied inside every hosted cluster.
+
+mod coredns;
+mod kube_proxy;
+mod node_agent;
+mod rbac;
+
+use hangar_crds::hosted_cluster::Endpoint;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, DaemonSetSpec},
+    core::v1::{
+        ConfigMapVolumeSource, EndpointAddress, EndpointPort, EndpointSubset, Endpoints,
+        HostPathVolumeSource, PodSpec, PodTemplateSpec, Toleration, Volume,
+    },
+    discovery::v1 as discovery,
+};
+use kube::api::ObjectMeta;
+
+use crate::{
+    Error, Manifest,
+    control_plane::{API_PORT, Design},
+    manifest::{map, named},
+    mirrors::mirrored,
+    workload::selecting,
+};
+
+const NAMESPACE: &str = "kube-system";
+
+/// The group of every bootstrap token.
+pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:hangar";
+
+pub fn manifests(design: &Design, endpoint: &Endpoint) -> Result<Vec<Manifest>, Error> {
+    Ok([
+        rbac::joining(&design.id),
+        api_endpoints(design),
+        node_agent::manifests(design, endpoint),
+        kube_proxy::manifests(design, endpoint)?,
+        coredns::manifests(design),
+    ]
+    .concat())
+}
+
+/// Points the `kubernetes` Service at the address that the node agent serves on every worker.
+fn api_endpoints(design: &Design) -> Vec<Manifest> {
+    let address = design.network.node_local_api;
+    let labelled = |key, value| ObjectMeta {
+        labels: Some(map([(key, value)])),
+        ..named("default", "kubernetes")
+    };
+    let (name, port) = (Some("https".to_owned()), API_PORT.into());
+    let slice = discovery::EndpointSlice {
+        metadata: labelled("kubernetes.io/service-name", "kubernetes"),
+        address_type: if address.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
+        endpoints: vec![discovery::Endpoint {
+            addresses: vec![address.to_string()],
+            conditions: Some(discovery::EndpointConditions {
+                ready: Some(true),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }],
+        ports: Some(vec![discovery::EndpointPort {
+            name: name.clone(),
+            port: Some(port),
+            ..Default::default()
+        }]),
+    };
+    let endpoints = Endpoints {
+        metadata: labelled("endpointslice.kubernetes.io/skip-mirror", "true"),
+        subsets: Some(vec![EndpointSubset {
+            addresses: Some(vec![EndpointAddress {
+                ip: address.to_string(),
+                ..Default::default()
+            }]),
+            ports: Some(vec![EndpointPort { name, port, ..Default::default() }]),
+            not_ready_addresses: None,
+        }]),
+    };
+    vec![Manifest::new(&design.id, slice), Manifest::new(&design.id, endpoints)]
+}
+
+fn image(design: &Design, image: &str) -> Option<String> {
+    Some(mirrored(image, &design.cluster.spec.image_content_sources))
+}
+
+/// A pod on the host network of every node, whatever the node's taints.
+fn on_every_node(name: &str, pod: PodSpec) -> DaemonSet {
+    let labels = map([("k8s-app", name)]);
+    let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
+    let spec = PodSpec {
+        host_network: Some(true),
+        service_account_name: Some(name.into()),
+        priority_class_name: Some("system-node-critical".into()),
+        node_selector: Some(map([("kubernetes.io/os", "linux")])),
+        tolerations: Some(vec![any_taint]),
+        ..pod
+    };
+    DaemonSet {
+        metadata: named(NAMESPACE, name),
+        spec: Some(DaemonSetSpec {
+            selector: selecting(labels.clone()),
+            template: PodTemplateSpec {
+                metadata: Some(ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }),
+                spec: Some(spec),
+            },
+            ..DaemonSetSpec::default()
+        }),
+        status: None,
+    }
+}
+
+fn host_volume(name: &str, path: &str, kind: &str) -> Volume {
+    let source = HostPathVolumeSource { path: path.into(), type_: Some(kind.into()) };
+    Volume { name: name.into(), host_path: Some(source), ..Volume::default() }
+}
+
+fn config_volume(name: &str) -> Volume {
+    let source = ConfigMapVolumeSource { name: name.into(), ..ConfigMapVolumeSource::default() };
+    Volume { name: name.into(), config_map: Some(source), ..Volume::default() }
+}

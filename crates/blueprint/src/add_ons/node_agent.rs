@@ -1,0 +1,61 @@
+//! Hangar's node agent.
+
+use std::net::SocketAddr;
+
+use hangar_crds::hosted_cluster::Endpoint;
+use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions, SecurityContext};
+
+use super::{host_volume, image, on_every_node, rbac};
+use crate::{
+    Manifest,
+    control_plane::{API_PORT, Design},
+    workload::{confined, env_from_field, flag, mount, requesting},
+};
+
+const NAME: &str = "hangar-node-agent";
+
+pub(super) fn manifests(design: &Design, endpoint: &Endpoint) -> Vec<Manifest> {
+    let mut args = vec![
+        "node-agent".into(),
+        flag("api-server", endpoint.authority()),
+        flag("api-listen", SocketAddr::new(design.network.node_local_api, API_PORT)),
+    ];
+    args.extend(design.network.default_pod_network.map(|range| flag("cluster-cidr", range)));
+    let container = Container {
+        name: NAME.into(),
+        image: image(design, &design.site.agent_image),
+        args: Some(args),
+        env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
+        resources: Some(requesting("10m", "16Mi")),
+        security_context: Some(SecurityContext {
+            run_as_user: Some(0),
+            // Where SELinux enforces, no lesser type may write to the host's CNI directories.
+            se_linux_options: Some(SELinuxOptions {
+                type_: Some("spc_t".into()),
+                ..Default::default()
+            }),
+            ..confined(&["NET_ADMIN"])
+        }),
+        volume_mounts: Some(vec![
+            mount("cni-plugins", "/host/opt/cni/bin"),
+            mount("cni-config", "/host/etc/cni/net.d"),
+        ]),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        ..Container::default()
+    };
+    let volumes = vec![
+        host_volume("cni-plugins", "/opt/cni/bin", "DirectoryOrCreate"),
+        host_volume("cni-config", "/etc/cni/net.d", "DirectoryOrCreate"),
+    ];
+    let pod = PodSpec {
+        containers: vec![container],
+        volumes: Some(volumes),
+        // The API's name must resolve before the cluster's DNS can run.
+        dns_policy: Some("Default".into()),
+        ..PodSpec::default()
+    };
+
+    let mut manifests = rbac::watcher(&design.id, NAME, &[("", &["nodes"])]);
+    manifests.push(Manifest::new(&design.id, on_every_node(NAME, pod)));
+    manifests
+}

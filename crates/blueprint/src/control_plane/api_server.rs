@@ -1,0 +1,145 @@
+//! kube-apiserver.
+
+use hangar_crds::hosted_cluster::Endpoint;
+use k8s_openapi::api::core::v1::ContainerPort;
+use kube::ResourceExt;
+
+use super::{
+    API_PORT,
+    Component::ApiServer,
+    ControlPlane, Design, FRONT_PROXY_USER, audit, oidc,
+    pod::{Probes, Program, deployment},
+};
+use crate::{
+    Error, Manifest,
+    manifest::commas,
+    record::{EncryptionKey, Record},
+    workload::http_probe,
+};
+
+/// On the Deployment: the encryption keys that its pods load, with commas between.
+pub const LOADED_KEYS: &str = "hangar.dev/encryption-keys";
+
+pub(super) fn add(
+    plane: &mut ControlPlane,
+    design: &Design,
+    record: &Record,
+    endpoint: &Endpoint,
+) -> Result<(), Error> {
+    let mut server = Program::new(design, ApiServer);
+    serving(&mut server, design, record, endpoint);
+    storage(&mut server, design, record);
+    authentication(&mut server, design, record);
+    service_accounts(&mut server, design, record)?;
+    backends(&mut server, record);
+    audit::add(&mut server, design);
+    oidc::add(&mut server, design);
+
+    let probes = Probes {
+        // Restarting the API server does not bring etcd back.
+        live: http_probe("HTTPS", API_PORT.into(), "/livez?exclude=etcd"),
+        ready: http_probe("HTTPS", API_PORT.into(), "/readyz"),
+    };
+    let pod = server.into_pod(plane, probes, |container| {
+        let port = ContainerPort { container_port: API_PORT.into(), ..ContainerPort::default() };
+        container.ports = Some(vec![port]);
+    });
+    let mut servers = deployment(design, ApiServer, pod);
+    let keys = commas(record.keyring.keys().map(EncryptionKey::name));
+    servers.annotations_mut().insert(LOADED_KEYS.into(), keys);
+    plane.workloads.push((ApiServer, Manifest::new(&design.id, servers)));
+    Ok(())
+}
+
+fn serving(server: &mut Program, design: &Design, record: &Record, endpoint: &Endpoint) {
+    server
+        .flag("secure-port", API_PORT)
+        .flag("advertise-address", design.network.node_local_api)
+        // All replicas advertise one address, which the first to stop would withdraw. The
+        // `kubernetes` Service's endpoint is an add-on instead.
+        .flag("endpoint-reconciler-type", "none")
+        .flag("service-cluster-ip-range", commas(&design.network.services))
+        .flag("allow-privileged", true)
+        .flag("profiling", false)
+        // Keeps serving until the Service has stopped sending, then ends watches instead of waiting.
+        .flag("shutdown-delay-duration", "3s")
+        .flag("shutdown-send-retry-after", true)
+        .credential(["tls-cert-file", "tls-private-key-file"], "serving", &record.leaves.api_server)
+        // A changed Secret can take a minute to reach a pod, which a new name should not wait for.
+        .restart_on(&commas(design.api_server_names(Some(endpoint))));
+    design.inputs.tls.add(server);
+
+    for (index, named) in design.inputs.named_certificates.iter().enumerate() {
+        let files = server.credential_files(&format!("named-{index}"), &named.credential);
+        server.flag("tls-sni-cert-key", format!("{}:{}", commas(files), commas(&named.names)));
+    }
+    let configuration = design.cluster.spec.configuration.iter().flat_map(|c| &c.api_server);
+    for origin in configuration.flat_map(|api| &api.additional_cors_allowed_origins) {
+        // The flag is read as CSV, and an expression may hold commas.
+        server.flag("cors-allowed-origins", format!("\"{}\"", origin.replace('"', "\"\"")));
+    }
+}
+
+fn storage(server: &mut Program, design: &Design, record: &Record) {
+    let (urls, ca, client) = match &design.inputs.unmanaged_etcd {
+        Some(etcd) => {
+            // Several clusters may share one etcd.
+            server.flag("etcd-prefix", format!("/hangar/{}", record.mark));
+            (etcd.endpoint.clone(), &*etcd.ca, &etcd.client)
+        }
+        None => {
+            let ca = record.authorities.etcd.certificate();
+            (design.etcd_client_urls(), ca, &record.leaves.etcd_client)
+        }
+    };
+    server
+        .flag("etcd-servers", urls)
+        .config("etcd-cafile", "etcd-ca.crt", ca)
+        .credential(["etcd-certfile", "etcd-keyfile"], "etcd-client", client)
+        .config("encryption-provider-config", "encryption.json", &record.keyring.configuration());
+}
+
+fn authentication(server: &mut Program, design: &Design, record: &Record) {
+    let own_ca = record.authorities.client.certificate();
+    let client_cas = [own_ca, design.inputs.client_ca.as_deref().unwrap_or_default()].concat();
+    server
+        .config("client-ca-file", "client-ca.crt", &client_cas)
+        .flag("enable-bootstrap-token-auth", true)
+        .flag("authorization-mode", "Node,RBAC")
+        .flag("enable-admission-plugins", "NodeRestriction");
+}
+
+fn service_accounts(server: &mut Program, design: &Design, record: &Record) -> Result<(), Error> {
+    let (own_key, users_key) = (&record.service_account_key, &design.inputs.service_account_key);
+    // Hangar's key keeps verifying, so that naming a key logs no running pod out.
+    let public_keys: Result<String, _> =
+        users_key.iter().chain([own_key]).map(|key| key.public_pem()).collect();
+    let signing_key = users_key.as_ref().unwrap_or(own_key);
+    server
+        .flag("service-account-issuer", &design.cluster.spec.issuer_url)
+        .config("service-account-signing-key-file", "service-account.key", signing_key.pem())
+        .config("service-account-key-file", "service-account.pub", &public_keys?);
+    Ok(())
+}
+
+/// How the API server calls kubelets and aggregated APIs.
+fn backends(server: &mut Program, record: &Record) {
+    let Record { authorities, leaves, .. } = record;
+    let kubelet_flags = ["kubelet-client-certificate", "kubelet-client-key"];
+    let proxy_flags = ["proxy-client-cert-file", "proxy-client-key-file"];
+    let proxy_ca = authorities.front_proxy.certificate();
+    server
+        .flag("kubelet-preferred-address-types", "InternalIP")
+        .config(
+            "kubelet-certificate-authority",
+            "kubelet-ca.crt",
+            authorities.serving.certificate(),
+        )
+        .credential(kubelet_flags, "kubelet-client", &leaves.kubelet_client)
+        .config("requestheader-client-ca-file", "front-proxy-ca.crt", proxy_ca)
+        .flag("requestheader-allowed-names", FRONT_PROXY_USER)
+        .flag("requestheader-username-headers", "X-Remote-User")
+        .flag("requestheader-group-headers", "X-Remote-Group")
+        .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+        .credential(proxy_flags, "front-proxy-client", &leaves.front_proxy);
+}

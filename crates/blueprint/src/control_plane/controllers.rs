@@ -1,0 +1,88 @@
+//! kube-controller-manager and kube-scheduler.
+
+use hangar_pki::{Authority, Credential, Login, Source, kubeconfig};
+
+use super::{
+    Component::{self, ApiServer, ControllerManager, Scheduler},
+    ControlPlane, Design,
+    pod::{Probes, Program, deployment},
+};
+use crate::{Error, Manifest, manifest::commas, record::Record, workload::http_probe};
+
+pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) -> Result<(), Error> {
+    let manager = controller_manager(design, record)?;
+    let scheduler = client(design, Scheduler, record, &record.leaves.scheduler)?;
+    for (component, program, port) in
+        [(ControllerManager, manager, 10257), (Scheduler, scheduler, 10259)]
+    {
+        let health = http_probe("HTTPS", port, "/healthz");
+        let pod = program.into_pod(plane, Probes { live: health.clone(), ready: health }, |_| ());
+        let manifest = Manifest::new(&design.id, deployment(design, component, pod));
+        plane.workloads.push((component, manifest));
+    }
+    Ok(())
+}
+
+/// A program that acts through the API, while it holds a lease.
+fn client<'a>(
+    design: &'a Design,
+    component: Component,
+    record: &Record,
+    credential: &Credential,
+) -> Result<Program<'a>, Error> {
+    let mut program = Program::new(design, component);
+    let ca = program.file("serving-ca.crt", record.authorities.serving.certificate());
+    let [certificate, key] = program.credential_files("client", credential);
+    let login =
+        Login::Certificate { certificate: Source::File(&certificate), key: Source::File(&key) };
+    let server = format!("https://{ApiServer}:{}", design.network.api_port);
+    program
+        .config(
+            "kubeconfig",
+            "kubeconfig",
+            &kubeconfig("local", &server, Source::File(&ca), login)?,
+        )
+        .flag("profiling", false)
+        // Also with one replica: it overlaps its successor, and while it waits for the lease it
+        // waits for the API server too, where it would otherwise exit.
+        .flag("leader-elect", true)
+        .flag("leader-elect-lease-duration", "30s")
+        .flag("leader-elect-renew-deadline", "25s");
+    Ok(program)
+}
+
+fn controller_manager<'a>(design: &'a Design, record: &Record) -> Result<Program<'a>, Error> {
+    let (network, authorities) = (&design.network, &record.authorities);
+    let mut manager = client(design, ControllerManager, record, &record.leaves.controller_manager)?;
+    manager
+        .flag("controllers", "*,tokencleaner")
+        .flag("use-service-account-credentials", true)
+        .flag("service-cluster-ip-range", commas(&network.services))
+        .config("root-ca-file", "serving-ca.crt", authorities.serving.certificate());
+
+    let token_key =
+        design.inputs.service_account_key.as_ref().unwrap_or(&record.service_account_key);
+    manager.config("service-account-private-key-file", "service-account.key", token_key.pem());
+
+    let mut signer = |name: &str, stem: &str, authority: &Authority| {
+        let flag = |part| format!("cluster-signing-{name}-{part}-file");
+        manager.config(&flag("cert"), &format!("{stem}.crt"), authority.certificate()).config(
+            &flag("key"),
+            &format!("{stem}.key"),
+            authority.key().pem(),
+        );
+    };
+    signer("kubelet-serving", "serving-ca", &authorities.serving);
+    signer("kubelet-client", "client-ca", &authorities.client);
+    signer("kube-apiserver-client", "client-ca", &authorities.client);
+
+    manager.flag("cluster-cidr", commas(network.pods.iter().map(|range| range.cidr)));
+    if network.allocate_node_cidrs {
+        manager.flag("allocate-node-cidrs", true);
+        for range in &network.pods {
+            let family = if range.cidr.addr().is_ipv4() { "ipv4" } else { "ipv6" };
+            manager.flag(&format!("node-cidr-mask-size-{family}"), range.host_prefix);
+        }
+    }
+    Ok(manager)
+}

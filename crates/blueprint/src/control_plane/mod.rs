@@ -1,0 +1,194 @@
+//! A control plane's objects on the management cluster.
+
+mod api_server;
+mod audit;
+mod controllers;
+mod etcd;
+mod oidc;
+mod pod;
+mod publishing;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::fmt;
+
+use hangar_crds::{
+    HostedCluster,
+    hosted_cluster::{AvailabilityPolicy, Endpoint},
+    names::ClusterId,
+};
+use hangar_platforms::{Network, Problems};
+use k8s_openapi::api::core::v1::Secret;
+
+pub(crate) use self::tls::TlsSettings;
+pub use self::{
+    api_server::LOADED_KEYS,
+    publishing::{Published, endpoint},
+};
+use crate::{
+    Error, Manifest,
+    access::Access,
+    inputs::Inputs,
+    manifest::{named, secret, strings},
+    record::Record,
+    release::Pinned,
+};
+
+/// The port that API servers listen on, in their pods and on each worker's local address.
+pub const API_PORT: u16 = 6443;
+/// Whom kubelets see when the API server calls them.
+pub(crate) const API_SERVER_USER: &str = "system:kube-apiserver";
+pub(crate) const FRONT_PROXY_USER: &str = "front-proxy-client";
+const PULL_SECRET: &str = "pull-secret";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Component {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl Component {
+    /// In the order that they depend on each other.
+    pub const ALL: [Self; 4] =
+        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    /// The name of its program, its container, its workload and its Secret.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|component| component.name() == name)
+    }
+
+    /// How many replicas `cluster` runs. Etcd has none when it is unmanaged.
+    pub fn replicas(self, cluster: &HostedCluster) -> i32 {
+        match (self, cluster.spec.controller_availability_policy) {
+            (Self::Etcd, _) if cluster.spec.etcd.managed.is_none() => 0,
+            (_, AvailabilityPolicy::SingleReplica) => 1,
+            (Self::Etcd | Self::ApiServer, AvailabilityPolicy::HighlyAvailable) => 3,
+            (_, AvailabilityPolicy::HighlyAvailable) => 2,
+        }
+    }
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What the operator's installation decides for every cluster.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Hangar's own image, which workers run as the node agent.
+    pub agent_image: String,
+    /// OpenShift gives each namespace its user ids, and refuses pods that choose their own.
+    pub assigns_user_ids: bool,
+}
+
+/// A valid spec, with everything that it names looked up.
+pub struct Design {
+    pub id: ClusterId,
+    pub cluster: HostedCluster,
+    pub network: Network,
+    pub inputs: Inputs,
+    /// For the add-ons.
+    pub release: Pinned,
+    pub control_plane_release: Pinned,
+    pub site: Site,
+}
+
+/// A control plane's objects, in the order to apply them.
+pub struct ControlPlane {
+    /// Secrets, Services and the like, which the workloads need.
+    pub supporting: Vec<Manifest>,
+    pub workloads: Vec<(Component, Manifest)>,
+}
+
+impl ControlPlane {
+    /// Until the API has an address there is no API server: its certificate must hold that address.
+    pub fn new(design: &Design, record: &Record) -> Result<Self, Error> {
+        let mut plane = Self { supporting: vec![publishing::service(design)], workloads: vec![] };
+        plane.supporting.extend(pull_secret(design));
+        etcd::add(&mut plane, design, record);
+        if let Some(access) = Access::new(record, &design.inputs.node) {
+            api_server::add(&mut plane, design, record, &access.endpoint)?;
+            controllers::add(&mut plane, design, record)?;
+            plane.supporting.extend(publishing::kubeconfigs(design, record, &access.endpoint)?);
+            plane.supporting.push(access.manifest(&design.id));
+        }
+        Ok(plane)
+    }
+}
+
+fn pull_secret(design: &Design) -> Option<Manifest> {
+    let files = [(".dockerconfigjson".into(), design.inputs.node.pull_secret.clone()?)];
+    let secret = secret(design.named(PULL_SECRET), files.into());
+    let type_ = Some("kubernetes.io/dockerconfigjson".into());
+    Some(Manifest::new(&design.id, Secret { type_, ..secret }))
+}
+
+/// The API server's name inside the management cluster.
+pub fn internal_host(cluster: &ClusterId) -> String {
+    format!("{}.{}.svc", Component::ApiServer, cluster.control_plane_namespace())
+}
+
+impl Design {
+    fn named(&self, name: &str) -> kube::api::ObjectMeta {
+        named(&self.id.control_plane_namespace(), name)
+    }
+
+    pub fn custom_dns_name(&self) -> Option<&str> {
+        self.cluster.spec.kube_api_server_dns_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// The names by which the cluster's own parts call the API, trusting only its authority.
+    fn own_names(&self, endpoint: Option<&Endpoint>) -> Vec<String> {
+        let mut names = strings([
+            "kubernetes",
+            "kubernetes.default",
+            "kubernetes.default.svc",
+            "kubernetes.default.svc.cluster.local",
+            Component::ApiServer.name(),
+            // For `kubectl port-forward`.
+            "localhost",
+            "127.0.0.1",
+        ]);
+        names.push(internal_host(&self.id));
+        names.extend(strings([self.network.kubernetes_service, self.network.node_local_api]));
+        names.extend(endpoint.map(|endpoint| endpoint.host.clone()));
+        names
+    }
+
+    pub(crate) fn api_server_names(&self, endpoint: Option<&Endpoint>) -> Vec<String> {
+        let mut names = self.own_names(endpoint);
+        names.extend(self.custom_dns_name().map(String::from));
+        names
+    }
+
+    /// Refuses a user's certificate for a name that workers and pods use: they would not trust it.
+    pub fn check_named_certificates(&self, endpoint: Option<&Endpoint>) -> Result<(), Problems> {
+        let mut problems = Problems::default();
+        for (index, named) in self.inputs.named_certificates.iter().enumerate() {
+            if let Some(name) = self.own_names(endpoint).iter().find(|name| named.covers(name)) {
+                problems.add(
+                    format!("spec.configuration.apiServer.servingCerts.namedCertificates[{index}]"),
+                    format!(
+                        "it would be served for {name}, where workers expect the cluster's own \
+                         certificate: list other names, such as kubeAPIServerDNSName"
+                    ),
+                );
+            }
+        }
+        problems.or(())
+    }
+}

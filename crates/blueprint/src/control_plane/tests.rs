@@ -1,0 +1,93 @@
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    inputs::NamedCertificate,
+    record::Progress,
+    samples::{NOW, design, endpoint as at, settled},
+};
+
+/// The components whose pods would be replaced on going from one plane to the other.
+fn restarted(before: (&Design, &Record), after: (&Design, &Record)) -> Vec<Component> {
+    let [before, after] = [before, after].map(|(d, r)| ControlPlane::new(d, r).unwrap().workloads);
+    let template = |manifest: &Manifest| manifest.body["spec"]["template"].clone();
+    let changed = before.iter().zip(&after).filter(|(a, b)| template(&a.1) != template(&b.1));
+    changed.map(|((component, _), _)| *component).collect()
+}
+
+fn kinds(design: &Design, kind: &str) -> Vec<Value> {
+    let plane = ControlPlane::new(design, &settled(design)).unwrap();
+    let all = plane.supporting.into_iter().chain(plane.workloads.into_iter().map(|(_, m)| m));
+    all.filter(|manifest| manifest.resource.kind == kind).map(|manifest| manifest.body).collect()
+}
+
+#[test]
+fn renewing_certificates_closing_the_bootstrap_and_upgrading_hangar_restart_nothing() {
+    let (before, mut after) = (design(json!({})), design(json!({})));
+    after.site.agent_image = "hangar.test/hangar:2".into();
+    let mut young = settled(&before);
+    young.etcd_bootstrapped = false;
+    let seen = Progress { etcd_has_quorum: true, ..Progress::default() };
+    let old = young.advanced(&after, &seen, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
+    assert!(old.etcd_bootstrapped && old.leaves.etcd_member != young.leaves.etcd_member);
+    assert_eq!(restarted((&before, &young), (&after, &old)), []);
+}
+
+#[test]
+fn an_api_server_setting_restarts_only_the_api_server() {
+    let before = design(json!({}));
+    let record = settled(&before);
+    for change in [
+        json!({ "kubeAPIServerDNSName": "api.example.com" }),
+        json!({ "configuration": { "apiServer": { "audit": { "profile": "AllRequestBodies" } } } }),
+        json!({ "configuration": { "apiServer": { "tlsSecurityProfile": { "type": "Modern" } } } }),
+    ] {
+        let changed = restarted((&before, &record), (&design(change.clone()), &record));
+        assert_eq!(changed, [Component::ApiServer], "{change}");
+    }
+}
+
+#[test]
+fn only_replicated_components_have_disruption_budgets() {
+    assert_eq!(kinds(&design(json!({})), "PodDisruptionBudget").len(), 0);
+    let replicated = design(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+    assert_eq!(kinds(&replicated, "PodDisruptionBudget").len(), 4);
+    assert_eq!(kinds(&replicated, "StatefulSet")[0]["spec"]["replicas"], 3);
+}
+
+#[test]
+fn openshift_is_left_to_choose_user_ids() {
+    let mut design = design(json!({}));
+    design.site.assigns_user_ids = true;
+    let pod = &kinds(&design, "StatefulSet")[0]["spec"]["template"]["spec"];
+    let expected = json!({ "runAsNonRoot": true, "fsGroupChangePolicy": "OnRootMismatch" });
+    assert_eq!(pod["securityContext"], expected);
+}
+
+#[test]
+fn the_endpoint_follows_the_publishing_strategy() {
+    let published =
+        |host: &str| Published { load_balancer: Some(host.into()), node_port: Some(30443) };
+    let url = |strategy: Value, published: &Published| {
+        let services = json!([{ "service": "APIServer", "servicePublishingStrategy": strategy }]);
+        endpoint(&design(json!({ "services": services })), published).map(|endpoint| endpoint.url())
+    };
+    let plain = json!({ "type": "LoadBalancer" });
+    let named = json!({ "type": "LoadBalancer", "loadBalancer": { "hostname": "api.test" } });
+    let node_port = json!({ "type": "NodePort", "nodePort": { "address": "fd00::7" } });
+    assert_eq!(url(plain, &published("lb.test")).unwrap(), "https://lb.test:6443");
+    assert_eq!(url(named.clone(), &published("192.0.2.1")).unwrap(), "https://api.test:6443");
+    assert_eq!(url(node_port, &published("")).unwrap(), "https://[fd00::7]:30443");
+    assert_eq!(url(named, &Published::default()), None);
+}
+
+#[test]
+fn a_users_certificate_may_not_cover_the_name_that_workers_use() {
+    let mut design = design(json!({}));
+    let credential = settled(&design).leaves.admin;
+    design.inputs.named_certificates =
+        vec![NamedCertificate { names: vec!["*.example.com".into()], credential }];
+    assert!(design.check_named_certificates(Some(&at("lb.example.com"))).is_err());
+    assert!(design.check_named_certificates(Some(&at("a.lb.example.com"))).is_ok());
+}

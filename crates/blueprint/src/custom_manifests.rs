@@ -1,0 +1,220 @@
+//! The user's own manifests for a hosted cluster.
+
+use hangar_crds::{HostedCluster, names::ClusterId};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DynamicObject, ObjectMeta};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    Manifest,
+    inputs::{Contents, Reference},
+    manifest::{map, named},
+};
+
+/// The ConfigMap in the hosted cluster that lists what was applied, so that it can be pruned.
+pub const INVENTORY: (&str, &str) = ("kube-system", "hangar-custom-manifests");
+const INVENTORY_KEY: &str = "applied.json";
+
+/// One object from one of the user's sources.
+pub struct Document {
+    pub source: Reference,
+    /// Where it is, in words.
+    pub place: String,
+    pub object: DynamicObject,
+}
+
+/// What is wrong with a source, or a document in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub source: Reference,
+    pub message: String,
+}
+
+pub fn references(cluster: &HostedCluster) -> impl Iterator<Item = Reference> {
+    let sources = cluster.spec.custom_manifests.iter();
+    sources.map(|source| Reference { kind: source.kind, name: source.name.clone() })
+}
+
+/// Every document of every source. One that cannot be read holds back no other.
+pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec<Fault>) {
+    let (mut documents, mut faults) = (Vec::new(), Vec::new());
+    for source in references(cluster) {
+        let mut fault = |message| faults.push(Fault { source: source.clone(), message });
+        let Some(files) = contents.get(&source) else {
+            fault(format!("waiting for the {source}: create it beside the cluster"));
+            continue;
+        };
+        for (file, bytes) in files {
+            let Ok(text) = str::from_utf8(bytes) else {
+                fault(format!("{source}, {file}: not UTF-8 text"));
+                continue;
+            };
+            for (line, text) in split(text) {
+                let place = format!("{source}, {file}, line {line}");
+                for object in objects(&text) {
+                    match object {
+                        Ok(object) => documents.push(Document {
+                            source: source.clone(),
+                            place: place.clone(),
+                            object,
+                        }),
+                        Err(cause) => fault(format!("{place}: {cause}")),
+                    }
+                }
+            }
+        }
+    }
+    (documents, faults)
+}
+
+/// Each YAML document, and the line that it starts on.
+fn split(text: &str) -> Vec<(usize, String)> {
+    let mut documents = vec![(1, String::new())];
+    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        let is_marker = line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t']));
+        if is_marker {
+            documents.push((number, String::new()));
+        }
+        if let Some((_, document)) = documents.last_mut() {
+            document.extend([line, "\n"]);
+        }
+    }
+    documents
+}
+
+// No message here quotes the document, which may come from a Secret.
+fn objects(document: &str) -> Vec<Result<DynamicObject, &'static str>> {
+    // As kubectl reads it, `0644` is octal.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    match serde_saphyr::from_str_with_options::<Value>(document, options) {
+        Err(_) => vec![Err("the document is not valid YAML")],
+        Ok(Value::Null) => Vec::new(),
+        Ok(mut value) => {
+            let is_list = value
+                .get("kind")
+                .and_then(Value::as_str)
+                .is_some_and(|kind| kind.ends_with("List"));
+            match value.get_mut("items") {
+                Some(Value::Array(items)) if is_list => items.drain(..).map(object).collect(),
+                _ => vec![object(value)],
+            }
+        }
+    }
+}
+
+fn object(mut value: Value) -> Result<DynamicObject, &'static str> {
+    let fields = value.as_object_mut().ok_or("the document is not a Kubernetes object")?;
+    // The cluster writes these itself, and Hangar would only fight it for them.
+    fields.remove("status");
+    if fields.contains_key("aggregationRule") {
+        fields.remove("rules");
+    }
+    let mut object: DynamicObject = serde_json::from_value(value)
+        .map_err(|_| "its metadata is missing, or holds a value that is not text")?;
+    let ObjectMeta { name, namespace, labels, annotations, finalizers, .. } = object.metadata;
+    let is_path_segment =
+        |text: &String| !text.starts_with('.') && !text.contains(['/', '%', '?', '#', ' ']);
+    let name = name.filter(|name| !name.is_empty());
+    if object.types.is_none() || name.is_none() {
+        return Err("it needs apiVersion, kind and metadata.name");
+    }
+    if !name.iter().chain(&namespace).all(is_path_segment) {
+        return Err("its name or namespace holds a character that no name may have");
+    }
+    let namespace = namespace.filter(|namespace| !namespace.is_empty());
+    object.metadata =
+        ObjectMeta { name, namespace, labels, annotations, finalizers, ..ObjectMeta::default() };
+    Ok(object)
+}
+
+/// An entry of the inventory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Applied {
+    pub source: Reference,
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Applied {
+    pub fn new(source: &Reference, manifest: &Manifest) -> Self {
+        Self {
+            source: source.clone(),
+            group: manifest.resource.group.clone(),
+            kind: manifest.resource.kind.clone(),
+            namespace: manifest.namespace.clone(),
+            name: manifest.name.clone(),
+        }
+    }
+
+    /// An object is the same whatever its source or API version.
+    pub fn is(&self, manifest: &Manifest) -> bool {
+        *self == Self::new(&self.source, manifest)
+    }
+}
+
+pub fn read_inventory(stored: &ConfigMap) -> Vec<Applied> {
+    let text = stored.data.as_ref().and_then(|data| data.get(INVENTORY_KEY));
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+pub fn inventory(cluster: &ClusterId, applied: &[Applied]) -> Manifest {
+    let data = Some(map([(INVENTORY_KEY, &json!(applied).to_string())]));
+    Manifest::new(
+        cluster,
+        ConfigMap { metadata: named(INVENTORY.0, INVENTORY.1), data, ..Default::default() },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+
+    use super::*;
+    use crate::samples::{cluster, secrets};
+
+    fn read_text(text: &str) -> (Vec<String>, Vec<String>) {
+        let cluster = cluster(json!({ "customManifests": [{ "kind": "Secret", "name": "s" }] }));
+        let (documents, faults) = read(&cluster, &secrets([("s", "all.yaml", text)]));
+        let names = documents.iter().map(|document| document.object.name_any());
+        (names.collect(), faults.into_iter().map(|fault| fault.message).collect())
+    }
+
+    #[test]
+    fn a_bad_document_is_placed_but_not_quoted_and_its_neighbours_are_read() {
+        let object =
+            |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
+        let (a, b, c) = (object("a"), object("b"), object("c"));
+        let text = format!(
+            "\u{feff}# only a comment\r\n---\r\n{a}\r\n---\npassword: [hunter2\n--- # a list\n\
+             {{kind: List, items: [{b}, {{kind: Pod, metadata: {{}}}}]}}\n---\n---\n{c}\n---"
+        );
+        let faults = [
+            "Secret s, all.yaml, line 4: the document is not valid YAML",
+            "Secret s, all.yaml, line 6: it needs apiVersion, kind and metadata.name",
+        ];
+        assert_eq!(
+            read_text(&text),
+            (vec!["a".into(), "b".into(), "c".into()], faults.map(String::from).into())
+        );
+    }
+
+    #[test]
+    fn what_a_cluster_wrote_on_an_exported_object_is_dropped() {
+        let exported = "{apiVersion: v1, kind: Pod, metadata: {name: a, uid: u, resourceVersion: '7'}, status: {}}";
+        let expected = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "a" } });
+        assert_eq!(json!(objects(exported)[0].as_ref().unwrap()), expected);
+    }
+
+    #[test]
+    fn values_mean_what_they_do_to_kubectl() {
+        let text = "{apiVersion: v1, kind: X, metadata: {name: a}, mode: 0644, flag: yes, text: '0644', version: 1.10.1}";
+        let data = json!({ "mode": 0o644, "flag": true, "text": "0644", "version": "1.10.1" });
+        assert_eq!(objects(text)[0].as_ref().unwrap().data, data);
+    }
+}

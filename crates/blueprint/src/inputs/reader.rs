@@ -1,0 +1,124 @@
+//! Reads referenced objects, and gathers every problem instead of stopping at the first.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+use hangar_crds::{common::LocalRef, hosted_cluster::SourceKind};
+use hangar_pki::{Credential, check_certificates};
+use hangar_platforms::Problems;
+
+use super::{Contents, InputError, Reference};
+
+pub(super) struct Reader<'a> {
+    contents: &'a Contents,
+    references: BTreeSet<Reference>,
+    missing: Problems,
+    invalid: Problems,
+}
+
+/// An object that exists, and the field that named it.
+pub(super) struct Source<'a> {
+    path: String,
+    reference: Reference,
+    data: &'a BTreeMap<String, Vec<u8>>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(contents: &'a Contents) -> Self {
+        let (missing, invalid) = Default::default();
+        Self { contents, references: BTreeSet::new(), missing, invalid }
+    }
+
+    pub(super) fn secret(&mut self, path: &str, named: Option<&LocalRef>) -> Option<Source<'a>> {
+        self.open(SourceKind::Secret, path, named)
+    }
+
+    /// The certificates in a ConfigMap's `ca-bundle.crt`.
+    pub(super) fn ca_bundle(&mut self, path: &str, named: Option<&LocalRef>) -> Option<String> {
+        let source = self.open(SourceKind::ConfigMap, path, named)?;
+        self.certificates(&source, "ca-bundle.crt")
+    }
+
+    fn open(
+        &mut self,
+        kind: SourceKind,
+        path: &str,
+        named: Option<&LocalRef>,
+    ) -> Option<Source<'a>> {
+        let name = &named.filter(|named| !named.name.is_empty())?.name;
+        let reference = Reference { kind, name: name.clone() };
+        if !reference.is_well_formed() {
+            self.refuse(path, format!("{name:?} cannot name a {kind:?}: use a-z, 0-9, - and ."));
+            return None;
+        }
+        self.references.insert(reference.clone());
+        let Some(data) = self.contents.get(&reference) else {
+            let message = format!("waiting for the {reference}: create it beside the cluster");
+            self.missing.add(path, message);
+            return None;
+        };
+        Some(Source { path: path.into(), reference, data })
+    }
+
+    /// Parses the value under `key`. The parser's errors must not quote it.
+    pub(super) fn bytes<T, E: Display>(
+        &mut self,
+        source: &Source,
+        key: &str,
+        parse: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Option<T> {
+        let object = &source.reference;
+        let message = match source.data.get(key).map(|bytes| parse(bytes)) {
+            Some(Ok(value)) => return Some(value),
+            Some(Err(cause)) => format!("correct {key} in the {object}: {cause}"),
+            None => format!("the {object} needs the key {key}"),
+        };
+        self.refuse(&source.path, message);
+        None
+    }
+
+    pub(super) fn text<T, E: Display>(
+        &mut self,
+        source: &Source,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.bytes(source, key, |bytes| {
+            let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text")?;
+            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            parse(&text).map_err(|cause| cause.to_string())
+        })
+    }
+
+    pub(super) fn certificates(&mut self, source: &Source, key: &str) -> Option<String> {
+        self.text(source, key, |pem| check_certificates(pem).map(|()| format!("{}\n", pem.trim())))
+    }
+
+    /// The pair `<stem>.crt` and `<stem>.key`.
+    pub(super) fn credential(&mut self, source: &Source, stem: &str) -> Option<Credential> {
+        let certificate = self.certificates(source, &format!("{stem}.crt"))?;
+        self.text(source, &format!("{stem}.key"), |key| Credential::parse(&certificate, key))
+    }
+
+    pub(super) fn checked<T: Default>(&mut self, result: Result<T, Problems>) -> T {
+        result.map_err(|problems| self.invalid.append(problems)).unwrap_or_default()
+    }
+
+    pub(super) fn refuse(&mut self, path: &str, message: impl Into<String>) {
+        self.invalid.add(path, message);
+    }
+
+    pub(super) fn into_references(self) -> BTreeSet<Reference> {
+        self.references
+    }
+
+    pub(super) fn finish<T>(mut self, value: T) -> Result<T, InputError> {
+        if self.invalid.is_empty() {
+            return self.missing.or(value).map_err(InputError::Missing);
+        }
+        self.invalid.append(self.missing);
+        Err(InputError::Invalid(self.invalid))
+    }
+}

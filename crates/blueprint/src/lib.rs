@@ -1,0 +1,34 @@
+//! What a spec becomes: a release, a control plane, add-ons, a machine template and user data.
+//!
+//! Nothing here does I/O or reads the clock. The controllers observe, call this crate, and apply
+//! what it returns.
+
+pub mod access;
+pub mod add_ons;
+pub mod control_plane;
+pub mod custom_manifests;
+pub mod inputs;
+pub mod machine;
+mod manifest;
+mod mirrors;
+pub mod record;
+pub mod release;
+#[cfg(test)]
+mod samples;
+pub mod user_data;
+mod workload;
+
+pub use manifest::{DIGEST, Manifest, digest};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Pki(#[from] hangar_pki::Error),
+    /// Carries no cause, because a parser's message can quote the secret that it failed on.
+    #[error(
+        "the Secret {0} is damaged, or was written by a newer Hangar: restore it from a backup"
+    )]
+    Unreadable(&'static str),
+    #[error("cannot write {0}")]
+    Unwritable(&'static str),
+}

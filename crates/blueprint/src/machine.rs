@@ -1,0 +1,158 @@
+//! From a pool to its machines.
+
+use hangar_crds::{
+    HostedCluster, Machine, NodePool,
+    common::Arch,
+    machine::{MachineSpec, MachineTemplate},
+    names::{FINALIZER, annotation, label},
+    platform::PlatformType,
+    release::{ReleaseSpec, UserDataFormat},
+};
+use hangar_pki::random;
+use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{Error, digest, manifest::named, mirrors::mirrored};
+
+/// Leaves room in a 63-character name for the random suffix, and for a platform's own.
+const MAX_NAME_STEM: usize = 46;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the release has no node image for {platform} on {arch}: name one in the pool's \
+     spec.platform, or add one to the Release's spec.nodeImages"
+)]
+pub struct NoImage {
+    platform: PlatformType,
+    arch: Arch,
+}
+
+/// What the pool's new machines are made from.
+pub fn template(
+    pool: &NodePool,
+    cluster: &HostedCluster,
+    release: &ReleaseSpec,
+) -> Result<MachineTemplate, NoImage> {
+    let (platform, arch) = (pool.spec.platform.kind, pool.spec.arch);
+    let named = pool.spec.platform.image();
+    let listed = release.node_images.iter().find(|entry| {
+        (entry.platform, entry.arch) == (platform, arch) && named.is_none_or(|n| n == entry.image)
+    });
+    let image = named.or(listed.map(|entry| &*entry.image)).ok_or(NoImage { platform, arch })?;
+    let annotated = match pool.annotations().get(annotation::USER_DATA_FORMAT).map(String::as_str) {
+        Some("Ignition") => Some(UserDataFormat::Ignition),
+        Some("CloudInit") => Some(UserDataFormat::CloudInit),
+        _ => None,
+    };
+    Ok(MachineTemplate {
+        revision: revision(pool, cluster),
+        version: release.version,
+        arch,
+        image: mirrored(image, &cluster.spec.image_content_sources),
+        user_data: annotated.or(listed.map(|entry| entry.user_data)).unwrap_or_default(),
+        kubelet: release.kubelet.iter().find(|download| download.arch == arch).cloned(),
+        platform: pool.spec.platform.clone(),
+    })
+}
+
+/// A digest of what the user wrote that only a new machine can take on. Nothing of Hangar's own or
+/// of a Release's is in it, so upgrading either replaces no machine.
+fn revision(pool: &NodePool, cluster: &HostedCluster) -> String {
+    let spec = &cluster.spec;
+    let mut asked = json!({
+        "release": pool.spec.release,
+        "platform": pool.spec.platform,
+        "userData": pool.annotations().get(annotation::USER_DATA_FORMAT),
+        "pullSecret": spec.pull_secret,
+        "sshKey": spec.ssh_key,
+        "trustBundle": spec.additional_trust_bundle,
+        "mirrors": spec.image_content_sources,
+        "proxy": spec.configuration.as_ref().map(|configuration| &configuration.proxy),
+    });
+    drop_unset(&mut asked);
+    digest(&asked)
+}
+
+/// A field that a later Hangar adds is unset in every pool, and must not change their revisions.
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_unset(field);
+            ![json!(null), json!(""), json!([]), json!({})].contains(field)
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        _ => {}
+    }
+}
+
+/// A new machine of `pool`. It is born with its finalizer, so no instance can ever outlive it.
+pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Result<Machine, Error> {
+    let cluster = pool.cluster_id();
+    let stem: String = pool.name_any().replace('.', "-").chars().take(MAX_NAME_STEM).collect();
+    let name = format!("{stem}-{}", random::text::<5>()?);
+    let mut labels = cluster.labels();
+    labels.insert(label::NODE_POOL.into(), pool.name_any());
+    Ok(Machine {
+        metadata: ObjectMeta {
+            labels: Some(labels),
+            finalizers: Some(vec![FINALIZER.into()]),
+            ..named(&cluster.control_plane_namespace(), &name)
+        },
+        spec: MachineSpec {
+            cluster,
+            pool: pool.name_any(),
+            mark: mark.into(),
+            key: random::text::<20>()?,
+            template: template.clone(),
+            provider_id: None,
+            registered: false,
+        },
+        status: None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::{cluster, pool, releases};
+
+    fn template_of(spec: Value) -> Result<MachineTemplate, NoImage> {
+        template(&pool(spec), &cluster(json!({})), releases().last().unwrap())
+    }
+
+    fn disk(image: &str) -> Value {
+        let kubevirt = json!({ "rootVolume": { "diskImage": { "containerDiskImage": image } } });
+        json!({ "platform": { "type": "KubeVirt", "kubevirt": kubevirt } })
+    }
+
+    #[test]
+    fn the_pools_image_comes_before_the_releases() {
+        assert!(template_of(json!({})).unwrap().image.ends_with("container-disk:v1.34.1"));
+        assert_eq!(template_of(disk("own.test/node")).unwrap().image, "own.test/node");
+        let missing = NoImage { platform: PlatformType::KubeVirt, arch: Arch::Arm64 };
+        assert_eq!(template_of(json!({ "arch": "arm64" })), Err(missing));
+    }
+
+    #[test]
+    fn only_what_needs_a_new_machine_changes_the_revision() {
+        let revision = |spec| template_of(spec).unwrap().revision;
+        let unchanged =
+            json!({ "replicas": 9, "nodeLabels": { "a": "b" }, "nodeDrainTimeout": "1m" });
+        assert_eq!(revision(unchanged), revision(json!({})));
+        assert_ne!(revision(disk("own.test/node")), revision(json!({})));
+    }
+
+    /// If this fails, upgrading Hangar would replace every worker.
+    #[test]
+    fn revisions_are_the_same_in_every_version_of_hangar() {
+        assert_eq!(template_of(disk("own.test/node")).unwrap().revision, "REVISION");
+    }
+
+    #[test]
+    fn a_machines_name_is_a_host_name() {
+        let mut pool = pool(json!({}));
+        pool.metadata.name = Some(format!("gpu.{}", "x".repeat(59)));
+        let name = machine(&pool, "mark", &template_of(json!({})).unwrap()).unwrap().name_any();
+        assert!(name.starts_with("gpu-x") && name.len() == MAX_NAME_STEM + 6, "{name}");
+    }
+}

@@ -1,0 +1,155 @@
+//! A cluster's record: everything about it that cannot be worked out again.
+//!
+//! It is one Secret, written whole and before anything that depends on it. Every other object in
+//! the control plane namespace follows from the spec and the record.
+
+mod certificates;
+mod keyring;
+
+use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId};
+use hangar_pki::{PrivateKey, random};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use self::{
+    certificates::{Authorities, Leaves},
+    keyring::{EncryptionKey, Keyring},
+};
+use crate::{
+    Error,
+    control_plane::Design,
+    manifest::{named, secret, secret_value},
+    release::Pinned,
+};
+
+pub const SECRET: &str = "cluster-record";
+const KEY: &str = "record.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u32,
+    /// On every cloud resource. Random, because names collide and UIDs change on restore.
+    pub mark: String,
+    /// Counts the management clusters that have owned this cluster.
+    pub owner_epoch: u32,
+    pub release: Pinned,
+    pub control_plane_release: Pinned,
+    /// Once set, an empty etcd member never starts a cluster of its own.
+    pub etcd_bootstrapped: bool,
+    /// Where the API was last published. It stays while a load balancer reports no address.
+    pub endpoint: Option<Endpoint>,
+    pub authorities: Authorities,
+    pub leaves: Leaves,
+    /// Signs service account tokens, unless the spec names a key.
+    pub service_account_key: PrivateKey,
+    pub keyring: Keyring,
+}
+
+/// What has been seen of the running control plane.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub endpoint: Option<Endpoint>,
+    pub etcd_has_quorum: bool,
+    /// The names of the encryption keys that every API server has loaded.
+    pub loaded_keys: Vec<String>,
+}
+
+impl Record {
+    /// The record of a cluster that has none yet.
+    pub fn new(design: &Design, now: Timestamp) -> Result<Self, Error> {
+        let authorities = Authorities::generate(now)?;
+        let first_key = design.inputs.encryption_key.clone();
+        Ok(Self {
+            format: FORMAT,
+            mark: random::text::<20>()?,
+            owner_epoch: 1,
+            release: design.release.clone(),
+            control_plane_release: design.control_plane_release.clone(),
+            etcd_bootstrapped: false,
+            endpoint: None,
+            leaves: Leaves::ensure(None, &authorities, design, None, now)?,
+            authorities,
+            service_account_key: PrivateKey::generate()?,
+            keyring: Keyring::new(first_key.map_or_else(EncryptionKey::generate, Ok)?),
+        })
+    }
+
+    /// This record, brought up to date. A settled cluster's record comes back equal.
+    pub fn advanced(
+        &self,
+        design: &Design,
+        seen: &Progress,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let endpoint = seen.endpoint.clone().or_else(|| self.endpoint.clone());
+        let (inputs, leaves) = (&design.inputs, Some(&self.leaves));
+        let mut keyring = self.keyring.clone();
+        inputs.backup_encryption_key.iter().for_each(|key| keyring.admit(key));
+        inputs.encryption_key.iter().for_each(|key| keyring.activate(key, &seen.loaded_keys));
+        Ok(Self {
+            release: design.release.clone(),
+            control_plane_release: design.control_plane_release.clone(),
+            etcd_bootstrapped: self.etcd_bootstrapped || seen.etcd_has_quorum,
+            leaves: Leaves::ensure(leaves, &self.authorities, design, endpoint.as_ref(), now)?,
+            endpoint,
+            keyring,
+            ..self.clone()
+        })
+    }
+
+    pub fn from_secret(secret: &Secret) -> Result<Self, Error> {
+        secret_value(secret, KEY)
+            .and_then(|bytes| serde_json::from_slice::<Self>(bytes).ok())
+            .filter(|record| record.format == FORMAT)
+            .ok_or(Error::Unreadable(SECRET))
+    }
+
+    pub fn to_secret(&self, cluster: &ClusterId) -> Secret {
+        let metadata = ObjectMeta {
+            labels: Some(cluster.labels()),
+            ..named(&cluster.control_plane_namespace(), SECRET)
+        };
+        secret(metadata, [(KEY.into(), json!(self).to_string())].into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_pki::Name;
+
+    use super::*;
+    use crate::samples::{NOW, design, endpoint, settled};
+
+    #[test]
+    fn a_settled_record_survives_storage_and_does_not_change() {
+        let design = design(json!({}));
+        let record = settled(&design);
+        let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
+        assert_eq!(stored.advanced(&design, &Progress::default(), NOW).unwrap(), record);
+    }
+
+    #[test]
+    fn a_record_of_another_format_is_not_read() {
+        let design = design(json!({}));
+        let record = Record { format: FORMAT + 1, ..settled(&design) };
+        assert!(Record::from_secret(&record.to_secret(&design.id)).is_err());
+    }
+
+    #[test]
+    fn a_new_endpoint_reissues_only_the_serving_certificate() {
+        let design = design(json!({}));
+        let before = settled(&design);
+        let seen = Progress { endpoint: Some(endpoint("lb.example.com")), ..Progress::default() };
+        let after = before.advanced(&design, &seen, NOW).unwrap();
+        assert!(after.leaves.api_server.names().unwrap().contains(&Name::from("lb.example.com")));
+        assert_eq!(
+            Leaves { api_server: before.leaves.api_server.clone(), ..after.leaves },
+            before.leaves
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! From a release's name to what runs.
+
+use hangar_crds::release::{ReleaseSpec, Version};
+use serde::{Deserialize, Serialize};
+
+/// How many minor versions a kubelet may be behind its API server.
+const MAX_SKEW: i64 = 3;
+
+/// A Release as it stood when a spec first named it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pinned {
+    /// The name in the spec.
+    pub reference: String,
+    pub spec: ReleaseSpec,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReleaseError {
+    #[error(
+        "no Release answers to {reference:?}: add one that lists it in spec.answersTo, or name \
+         one that exists ({known})"
+    )]
+    Unknown { reference: String, known: String },
+    #[error("the control plane runs {from} and cannot go back to {to}: name the earlier release")]
+    Downgrade { from: Version, to: Version },
+    #[error("the control plane runs {from} and cannot skip to {to}: go one minor at a time")]
+    Skip { from: Version, to: Version },
+    #[error(
+        "workers of {workers} cannot join a control plane of {control_plane}: name a release \
+         that is not newer, and at most three minors older"
+    )]
+    Skew { workers: Version, control_plane: Version },
+}
+
+/// What `reference` stands for. One that is already pinned is not looked up again, so editing a
+/// Release changes no cluster.
+pub fn resolve<'a>(
+    reference: &str,
+    pinned: impl IntoIterator<Item = &'a Pinned>,
+    releases: &[ReleaseSpec],
+) -> Result<Pinned, ReleaseError> {
+    if let Some(pinned) = pinned.into_iter().find(|pinned| pinned.reference == reference) {
+        return Ok(pinned.clone());
+    }
+    let answers = releases.iter().filter_map(|release| {
+        let exactness = release.answers_to.iter().filter_map(|entry| exactness(entry, reference));
+        Some(((exactness.max()?, release.version), release))
+    });
+    match answers.max_by_key(|&(rank, _)| rank) {
+        Some((_, spec)) => Ok(Pinned { reference: reference.into(), spec: spec.clone() }),
+        None => {
+            let known: Vec<_> =
+                releases.iter().filter_map(|r| r.answers_to.first().cloned()).collect();
+            let known = if known.is_empty() { "there are none".into() } else { known.join(", ") };
+            Err(ReleaseError::Unknown { reference: reference.into(), known })
+        }
+    }
+}
+
+fn exactness(entry: &str, reference: &str) -> Option<usize> {
+    match entry.strip_suffix('*') {
+        Some(prefix) => reference.starts_with(prefix).then_some(prefix.len()),
+        None => (entry == reference).then_some(usize::MAX),
+    }
+}
+
+/// Kubernetes migrates stored objects one minor at a time, and only forwards.
+pub fn check_upgrade(from: Version, to: Version) -> Result<(), ReleaseError> {
+    match to.minors_ahead_of(from) {
+        ..0 => Err(ReleaseError::Downgrade { from, to }),
+        0 | 1 => Ok(()),
+        2.. => Err(ReleaseError::Skip { from, to }),
+    }
+}
+
+pub fn check_skew(workers: Version, control_plane: Version) -> Result<(), ReleaseError> {
+    let is_supported = (0..=MAX_SKEW).contains(&control_plane.minors_ahead_of(workers));
+    is_supported.then_some(()).ok_or(ReleaseError::Skew { workers, control_plane })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::releases;
+
+    fn version_of(reference: &str, releases: &[ReleaseSpec]) -> Option<String> {
+        resolve(reference, [], releases).ok().map(|pinned| pinned.spec.version.to_string())
+    }
+
+    #[test]
+    fn the_charts_releases_answer_to_minors_patches_and_openshift_tags() {
+        let openshift = |tag| format!("quay.io/openshift-release-dev/ocp-release:{tag}");
+        for (reference, version) in [
+            ("kubernetes:v1.34".into(), Some("1.34.3")),
+            ("kubernetes:v1.29.4".into(), Some("1.29.4")),
+            (openshift("4.16.0-x86_64"), Some("1.29.4")),
+            (openshift("4.21.7-multi"), Some("1.34.3")),
+            (openshift("4.14.3-multi"), None),
+            (openshift("4.210.0"), None),
+            ("kubernetes:v1.34.2".into(), None),
+            ("kubernetes:v1.35".into(), None),
+        ] {
+            assert_eq!(version_of(&reference, &releases()).as_deref(), version, "{reference}");
+        }
+    }
+
+    #[test]
+    fn the_most_exact_answer_wins_and_then_the_highest_version() {
+        let mut releases = releases();
+        releases[0].answers_to = vec!["mirror:a".into(), "mirror:*".into()];
+        releases[1].answers_to = vec!["mirror:*".into()];
+        assert_eq!(version_of("mirror:a", &releases).unwrap(), "1.29.4");
+        assert_eq!(version_of("mirror:b", &releases).unwrap(), "1.30.3");
+    }
+
+    #[test]
+    fn a_pinned_release_outlives_its_release_object() {
+        let pinned = resolve("kubernetes:v1.33", [], &releases()).unwrap();
+        assert_eq!(resolve("kubernetes:v1.33", [&pinned], &[]), Ok(pinned.clone()));
+        assert!(resolve("kubernetes:v1.34", [&pinned], &[]).is_err());
+    }
+
+    #[test]
+    fn upgrades_and_skew_follow_the_kubernetes_policy() {
+        let minor = |minor| Version { major: 1, minor, patch: 0 };
+        let allowed = |check: fn(_, _) -> Result<(), _>| -> Vec<_> {
+            (25..40).filter(|&other| check(minor(32), minor(other)).is_ok()).collect()
+        };
+        assert_eq!(allowed(check_upgrade), [32, 33]);
+        assert_eq!(allowed(check_skew), [32, 33, 34, 35]);
+    }
+}

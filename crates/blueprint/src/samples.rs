@@ -1,0 +1,78 @@
+//! Specs for this crate's tests.
+
+use std::collections::BTreeMap;
+
+use hangar_crds::{
+    HostedCluster, NodePool,
+    hosted_cluster::{Endpoint, SourceKind},
+    release::ReleaseSpec,
+};
+use hangar_platforms::Network;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    control_plane::{Design, Site},
+    inputs::{Contents, Inputs, Reference},
+    record::{Progress, Record},
+    release::resolve,
+};
+
+pub(crate) const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
+
+/// The Releases that the chart ships, oldest first.
+pub(crate) fn releases() -> Vec<ReleaseSpec> {
+    let text = include_str!("../../../charts/hangar/files/releases.yaml");
+    serde_saphyr::from_str::<BTreeMap<String, ReleaseSpec>>(text).unwrap().into_values().collect()
+}
+
+fn object<K: DeserializeOwned>(mut spec: Value, changes: Value) -> K {
+    spec["release"] = json!({ "image": "kubernetes:v1.34" });
+    spec["platform"] = json!({ "type": "KubeVirt" });
+    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let metadata = json!({ "namespace": "clusters", "name": "one" });
+    serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap()
+}
+
+pub(crate) fn cluster(changes: Value) -> HostedCluster {
+    object(json!({ "controllerAvailabilityPolicy": "SingleReplica" }), changes)
+}
+
+pub(crate) fn pool(changes: Value) -> NodePool {
+    object(json!({ "clusterName": "one", "management": { "upgradeType": "Replace" } }), changes)
+}
+
+/// Secrets of one key each, as name, key and value.
+pub(crate) fn secrets<const N: usize>(entries: [(&str, &str, &str); N]) -> Contents {
+    let secret = |(name, key, value): (&str, &str, &str)| {
+        let reference = Reference { kind: SourceKind::Secret, name: name.into() };
+        (reference, [(key.into(), value.into())].into())
+    };
+    entries.map(secret).into()
+}
+
+pub(crate) fn design(changes: Value) -> Design {
+    let cluster = cluster(changes);
+    let release = resolve(&cluster.spec.release.image, [], &releases()).unwrap();
+    Design {
+        id: cluster.id(),
+        network: Network::parse(&cluster.spec.networking).unwrap(),
+        inputs: Inputs::read(&cluster, &Contents::new()).unwrap(),
+        control_plane_release: release.clone(),
+        release,
+        site: Site { agent_image: "hangar.test/hangar:1".into(), assigns_user_ids: false },
+        cluster,
+    }
+}
+
+pub(crate) fn endpoint(host: &str) -> Endpoint {
+    Endpoint { host: host.into(), port: 6443 }
+}
+
+/// The record of a cluster that is published and running.
+pub(crate) fn settled(design: &Design) -> Record {
+    let endpoint = Some(endpoint("192.0.2.1"));
+    let seen = Progress { endpoint, etcd_has_quorum: true, loaded_keys: Vec::new() };
+    Record::new(design, NOW).unwrap().advanced(design, &seen, NOW).unwrap()
+}

@@ -1,0 +1,89 @@
+#!/bin/sh
+# Prepares this machine for its kubelet. It runs on every boot, before the kubelet starts.
+set -eu
+. /etc/kubernetes/hangar/node.env
+run=/run/hangar
+mkdir -p "$run"
+
+# Some images ship hostname(1) and some only hostnamectl(1).
+hostname "$NODE_NAME" 2>/dev/null || hostnamectl set-hostname "$NODE_NAME" || true
+
+# These may be built into the kernel, or belong to a host that we cannot change.
+modprobe -a overlay br_netfilter 2>/dev/null || true
+swapoff -a 2>/dev/null || true
+echo 1 >/proc/sys/net/ipv4/ip_forward
+if [ "$FORWARD_IPV6" = true ]; then
+    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+fi
+for filter in /proc/sys/net/bridge/bridge-nf-call-iptables /proc/sys/net/bridge/bridge-nf-call-ip6tables; do
+    if [ -w "$filter" ]; then echo 1 >"$filter"; fi
+done
+
+if command -v containerd >/dev/null && ! systemctl is-active --quiet crio; then
+    runtime=containerd
+    socket=/run/containerd/containerd.sock
+else
+    runtime=crio
+    socket=/var/run/crio/crio.sock
+fi
+
+# The runtime reads trust, mirrors and its proxy only when it starts.
+if [ "$RESTART_RUNTIME" = true ] && [ ! -e /etc/kubernetes/hangar/runtime-configured ]; then
+    for anchors in /usr/local/share/ca-certificates /etc/pki/ca-trust/source/anchors /etc/ssl/certs; do
+        if [ -e /etc/kubernetes/hangar/trust.crt ] && [ -w "$anchors" ]; then
+            case "$anchors" in /etc/ssl/certs) suffix=pem ;; *) suffix=crt ;; esac
+            cp /etc/kubernetes/hangar/trust.crt "$anchors/hangar.$suffix"
+            update-ca-certificates 2>/dev/null || update-ca-trust
+            break
+        fi
+    done
+    systemctl restart "$runtime"
+    touch /etc/kubernetes/hangar/runtime-configured
+fi
+systemctl start "$runtime"
+
+# The kubelet and the runtime must use the same cgroup driver.
+driver=systemd
+if [ "$runtime" = containerd ]; then
+    # Flatcar keeps its configuration elsewhere, and tells containerd through the unit.
+    config=$(systemctl show containerd --property=Environment | sed -n 's/.*CONTAINERD_CONFIG=\([^ ]*\).*/\1/p')
+    containerd --config "${config:-/etc/containerd/config.toml}" config dump 2>/dev/null |
+        grep -q 'SystemdCgroup = true' || driver=cgroupfs
+elif crio config 2>/dev/null | grep -q '^cgroup_manager = "cgroupfs"'; then
+    driver=cgroupfs
+fi
+
+# A resolver on loopback is out of a pod's reach, and would make CoreDNS forward to itself.
+resolver=/etc/resolv.conf
+if grep -q '^nameserver 127\.0\.0\.53' "$resolver" && [ -e /run/systemd/resolve/resolv.conf ]; then
+    resolver=/run/systemd/resolve/resolv.conf
+fi
+
+# /opt is writable even where /usr is not.
+installed=/opt/hangar/bin/kubelet
+kubelet=
+for candidate in "$installed" /usr/bin/kubelet /usr/local/bin/kubelet /opt/bin/kubelet; do
+    case "$("$candidate" --version 2>/dev/null || true)" in
+    "Kubernetes v$KUBELET_MINOR."*)
+        kubelet=$candidate
+        break
+        ;;
+    esac
+done
+if [ -z "$kubelet" ]; then
+    if [ -z "$KUBELET_URL" ]; then
+        echo "the image has no kubelet $KUBELET_MINOR: add a download to the Release's spec.kubelet" >&2
+        exit 1
+    fi
+    mkdir -p "${installed%/*}"
+    curl --fail --silent --show-error --location --connect-timeout 20 --max-time 900 \
+        --output "$installed.part" --url "$KUBELET_URL"
+    echo "$KUBELET_SHA256  $installed.part" | sha256sum --check --quiet
+    chmod 755 "$installed.part"
+    mv "$installed.part" "$installed"
+    kubelet=$installed
+fi
+
+sed -e "s|@CGROUP_DRIVER@|$driver|" -e "s|@RUNTIME@|unix://$socket|" -e "s|@RESOLVER@|$resolver|" \
+    /etc/kubernetes/hangar/kubelet.json >"$run/kubelet.json"
+echo "KUBELET=$kubelet" >"$run/kubelet.env"

@@ -1,0 +1,105 @@
+//! Settings of a worker's container runtime: whom it trusts, its mirrors and its proxy.
+
+use std::collections::BTreeMap;
+
+use hangar_crds::hosted_cluster::{ImageContentSource, Proxy};
+use serde_json::json;
+
+use super::{DIR, File, Joining, environment_file};
+use crate::manifest::{commas, strings};
+
+pub(super) fn files(joining: &Joining) -> Vec<File> {
+    let spec = &joining.cluster.spec;
+    let mut files = mirrors(&spec.image_content_sources);
+    let trusted = joining.access.node.trust_bundles.concat();
+    if !trusted.is_empty() {
+        files.push(File::public(format!("{DIR}/trust.crt"), trusted));
+    }
+    let proxy = spec.configuration.as_ref().and_then(|configuration| configuration.proxy.as_ref());
+    if let Some(environment) = proxy.and_then(|proxy| proxy_environment(proxy, joining)) {
+        // A proxy's URL may hold a password.
+        files.push(File::private(format!("{DIR}/proxy.env"), environment));
+        files.extend(["containerd", "crio"].map(|runtime| {
+            File::public(
+                format!("/etc/systemd/system/{runtime}.service.d/90-hangar-proxy.conf"),
+                format!("[Service]\nEnvironmentFile={DIR}/proxy.env\n"),
+            )
+        }));
+    }
+    files
+}
+
+fn proxy_environment(proxy: &Proxy, joining: &Joining) -> Option<String> {
+    let network = joining.network;
+    let [http, https] =
+        [&proxy.http_proxy, &proxy.https_proxy].map(|url| url.as_deref().unwrap_or(""));
+    let mut direct = strings(["localhost", "127.0.0.1", ".svc", ".cluster.local"]);
+    direct.extend([joining.access.endpoint.host.clone(), network.node_local_api.to_string()]);
+    direct.extend(strings(network.pods.iter().map(|range| range.cidr)));
+    direct.extend(strings(network.services.iter().chain(&network.machines)));
+    let listed = proxy.no_proxy.iter().flat_map(|list| list.split(',')).map(str::trim);
+    direct.extend(strings(listed.filter(|entry| !entry.is_empty())));
+
+    // curl reads only the lower-case `http_proxy`; Go reads either case.
+    let variables = [("http_proxy", http), ("https_proxy", https), ("no_proxy", &commas(direct))];
+    (!http.is_empty() || !https.is_empty()).then(|| environment_file(variables))
+}
+
+/// CRI-O's mirrors, and containerd's. TOML's strings are JSON's.
+fn mirrors(sources: &[ImageContentSource]) -> Vec<File> {
+    let mut crio = String::new();
+    let mut containerd = BTreeMap::<_, Vec<_>>::new();
+    for ImageContentSource { source, mirrors } in sources {
+        if !mirrors.is_empty() {
+            crio += &format!("[[registry]]\nlocation = {}\n", json!(source));
+        }
+        for mirror in mirrors {
+            crio += &format!("[[registry.mirror]]\nlocation = {}\n", json!(mirror));
+            if let Some((registry, url)) = containerd_mirror(source, mirror) {
+                let entry = format!(
+                    "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = true\n",
+                    json!(url)
+                );
+                let entries = containerd.entry(registry).or_default();
+                entries.extend((!entries.contains(&entry)).then_some(entry));
+            }
+        }
+    }
+    let hosts = containerd.into_iter().map(|(registry, entries)| {
+        File::public(format!("/etc/containerd/certs.d/{registry}/hosts.toml"), entries.concat())
+    });
+    let crio = (!crio.is_empty())
+        .then(|| File::public("/etc/containers/registries.conf.d/90-hangar.conf", crio));
+    hosts.chain(crio).collect()
+}
+
+/// containerd mirrors whole registries and can only prefix a repository's path, so a mirror that
+/// renames its source cannot be given to it.
+fn containerd_mirror<'a>(source: &'a str, mirror: &str) -> Option<(&'a str, String)> {
+    let split = |name: &'_ str| name.find('/').unwrap_or(name.len());
+    let (registry, repository) = source.split_at(split(source));
+    let (host, path) = mirror.split_at(split(mirror));
+    let is_host = registry.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && registry.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c));
+    let prefix = path.strip_suffix(repository).filter(|_| is_host)?;
+    Some((registry, format!("https://{host}/v2{prefix}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn containerd_gets_the_mirrors_that_keep_their_sources_path() {
+        for (source, mirror, expected) in [
+            ("a.test", "m.test:5000", Some("https://m.test:5000/v2")),
+            ("a.test", "m.test/a", Some("https://m.test/v2/a")),
+            ("a.test/team/app", "m.test/a/team/app", Some("https://m.test/v2/a")),
+            ("a.test/team/app", "m.test/renamed", None),
+            ("..", "m.test", None),
+        ] {
+            let url = containerd_mirror(source, mirror).map(|(_, url)| url);
+            assert_eq!(url.as_deref(), expected, "{source} at {mirror}");
+        }
+    }
+}
