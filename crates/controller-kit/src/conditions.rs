@@ -1,0 +1,132 @@
+//! Building a status's conditions.
+
+use std::fmt::Display;
+
+use hangar_crds::{
+    common::Pause,
+    conditions::{Condition, Truth, reason},
+};
+use hangar_platforms::Problems;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+/// Messages quote tenants' input and peers' errors, neither of which has a limit.
+const MAX_MESSAGE: usize = 8000;
+
+/// Whether something holds, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub truth: Truth,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(truth: impl Into<Truth>, reason: &'static str, message: impl Display) -> Self {
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        Self { truth: truth.into(), reason, message }
+    }
+
+    /// It is as it should be, whether that is true (`Available`) or false (`Degraded`).
+    pub fn as_expected(truth: bool, message: impl Display) -> Self {
+        Self::new(truth, reason::AS_EXPECTED, message)
+    }
+
+    pub fn unknown(message: impl Display) -> Self {
+        Self::new(Truth::Unknown, reason::STATUS_UNKNOWN, message)
+    }
+
+    pub fn reconciliation_active(pause: Option<Pause>) -> Self {
+        let paused = |message: String| Self::new(false, reason::RECONCILIATION_PAUSED, message);
+        match pause {
+            None => Self::as_expected(true, ""),
+            Some(Pause::Indefinitely) => paused("paused until spec.pausedUntil is removed".into()),
+            Some(Pause::Until(end)) => paused(format!("paused until {end}")),
+        }
+    }
+
+    pub fn all_fields_honored(ignored: &Problems) -> Self {
+        match ignored.is_empty() {
+            true => Self::as_expected(true, ""),
+            false => Self::new(false, "FieldsIgnored", ignored),
+        }
+    }
+
+    /// The same cause, as an answer to another question.
+    pub fn as_truth(&self, truth: impl Into<Truth>) -> Self {
+        Self { truth: truth.into(), ..self.clone() }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.truth == Truth::True
+    }
+}
+
+/// Conditions computed afresh. Only their transition times carry over from the previous ones.
+pub struct Conditions<'a> {
+    previous: &'a [Condition],
+    generation: Option<i64>,
+    now: Timestamp,
+    current: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(previous: &'a [Condition], generation: Option<i64>, now: Timestamp) -> Self {
+        // The API stores whole seconds, and a settled status must compare equal to itself.
+        let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+        Self { previous, generation, now, current: Vec::new() }
+    }
+
+    /// Sets a condition, and says for how long it has had this status.
+    pub fn set(&mut self, kind: &str, verdict: Verdict) -> SignedDuration {
+        let same = self.previous.iter().find(|old| old.kind == kind && old.status == verdict.truth);
+        let since =
+            same.and_then(|old| old.last_transition_time.as_ref()).map_or(self.now, |t| t.0);
+        self.current.push(Condition {
+            kind: kind.into(),
+            status: verdict.truth,
+            reason: verdict.reason.into(),
+            message: verdict.message,
+            observed_generation: self.generation,
+            last_transition_time: Some(Time(since)),
+        });
+        self.now.duration_since(since)
+    }
+
+    /// Keeps the previous condition, for something that was not looked at this time.
+    pub fn keep(&mut self, kind: &str) {
+        self.current.extend(self.previous.iter().find(|old| old.kind == kind).cloned());
+    }
+
+    pub fn now(&self) -> Time {
+        Time(self.now)
+    }
+
+    pub fn finish(self) -> Vec<Condition> {
+        self.current
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let set = |previous: &[Condition], second, truth, message| {
+            let mut conditions = Conditions::new(previous, None, Timestamp::constant(second, 500));
+            let age = conditions.set("Ready", Verdict::as_expected(truth, message)).as_secs();
+            (conditions.finish(), age)
+        };
+        let (first, _) = set(&[], 10, false, "a");
+        assert_eq!(set(&first, 20, false, "a"), (first.clone(), 10));
+        assert_eq!(set(&first, 20, false, "b").1, 10);
+        assert_eq!(set(&first, 20, true, "a").1, 0);
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        assert_eq!(Verdict::unknown("€".repeat(3000)).message.len(), 7998);
+    }
+}

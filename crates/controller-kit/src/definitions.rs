@@ -1,0 +1,55 @@
+//! Installing custom resource definitions, and never over someone else's.
+//!
+//! The controllers do this rather than the chart, because only they can look first: Argo CD and
+//! kustomize apply whatever they are given.
+
+use hangar_crds::names::label;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::wait::{await_condition, conditions::is_crd_established},
+};
+
+use crate::Error;
+
+type Definitions = Api<CustomResourceDefinition>;
+
+fn is_foreign(definition: &CustomResourceDefinition) -> bool {
+    definition.labels().get(label::MANAGED_BY).is_none_or(|manager| manager != label::HANGAR)
+}
+
+/// The first of `names` that exists and that Hangar did not install.
+pub(crate) async fn first_foreign<'a>(
+    api: &Definitions,
+    names: &[&'a str],
+) -> Result<Option<&'a str>, Error> {
+    for name in names {
+        if api.get_opt(name).await?.as_ref().is_some_and(is_foreign) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) async fn until_not_foreign(api: &Definitions, name: &str) -> Result<(), Error> {
+    let is_free = |found: Option<&CustomResourceDefinition>| !found.is_some_and(is_foreign);
+    await_condition(api.clone(), name, is_free).await?;
+    Ok(())
+}
+
+/// Installs or upgrades `own`, and waits until all of `needed` are served.
+pub(crate) async fn install(
+    api: &Definitions,
+    own: &[CustomResourceDefinition],
+    needed: &[&str],
+) -> Result<(), Error> {
+    for definition in own {
+        let params = PatchParams::apply(label::HANGAR).force();
+        api.patch(&definition.name_any(), &params, &Patch::Apply(definition)).await?;
+    }
+    for name in needed {
+        await_condition(api.clone(), name, is_crd_established()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! The life of a controller's process.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::{Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
+use k8s_openapi::{
+    api::core::v1::ObjectReference,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{
+    Api, Client,
+    runtime::events::{Event, EventType, Recorder, Reporter},
+};
+use prometheus_client::encoding::text::encode;
+use tokio::{net::TcpListener, time::timeout};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{definitions, leader, metrics::Metrics};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// The API's limit on an Event's note.
+const MAX_NOTE: usize = 1024;
+const EVENT_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot serve health and metrics on {0}: choose another --health-address")]
+    Listen(SocketAddr, #[source] std::io::Error),
+    #[error("cannot use the management cluster")]
+    Api(#[from] kube::Error),
+    #[error("cannot watch the custom resource definitions")]
+    Watch(#[from] kube::runtime::wait::Error),
+    #[error("cannot take part in leader election")]
+    Election(#[from] kube_lease_manager::LeaseManagerError),
+    #[error("lost the leader's lease; stopping so that two leaders never act at once")]
+    LeaseLost,
+}
+
+/// What every reconciler in a process shares.
+#[derive(Clone)]
+pub struct Context {
+    pub client: Client,
+    pub shutdown: CancellationToken,
+    role: &'static str,
+    pub(crate) instance: String,
+    pub(crate) metrics: Arc<Metrics>,
+    recorder: Recorder,
+}
+
+impl Context {
+    /// Objects of one kind in a namespace of the management cluster.
+    pub fn api<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub(crate) fn lease(&self) -> String {
+        format!("hangar-{}", self.role)
+    }
+
+    /// Logs something that happened, and publishes it as an Event.
+    pub async fn event(&self, object: &ObjectReference, reason: &str, note: &str) {
+        tracing::info!(reason, "{note}");
+        self.publish(EventType::Normal, object, reason, note).await;
+    }
+
+    pub async fn warning(&self, object: &ObjectReference, reason: &str, note: &str) {
+        tracing::warn!(reason, "{note}");
+        self.publish(EventType::Warning, object, reason, note).await;
+    }
+
+    /// Events are a courtesy: failing to write one fails nothing.
+    async fn publish(&self, type_: EventType, object: &ObjectReference, reason: &str, note: &str) {
+        let note = note.get(..note.floor_char_boundary(MAX_NOTE)).map(String::from);
+        // The recorder folds events that differ only in their note into one series.
+        let action = format!("Reconcile/{}", hangar_blueprint::digest(&note));
+        let event = Event { type_, reason: reason.into(), note, action, secondary: None };
+        if let Ok(Err(error)) = timeout(EVENT_DEADLINE, self.recorder.publish(&event, object)).await
+        {
+            tracing::debug!(%error, "cannot publish an event");
+        }
+    }
+}
+
+/// A process that serves `/healthz`, `/readyz` and `/metrics`.
+pub struct Process {
+    context: Context,
+    is_ready: Arc<AtomicBool>,
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Process {
+    /// `instance` is this pod's name, and the client's default namespace is this pod's.
+    pub async fn start(
+        client: Client,
+        role: &'static str,
+        instance: String,
+        address: SocketAddr,
+        shutdown: CancellationToken,
+    ) -> Result<Self, Error> {
+        let (metrics, is_ready) = (Arc::new(Metrics::new()), Arc::new(AtomicBool::new(false)));
+        let listener =
+            TcpListener::bind(address).await.map_err(|cause| Error::Listen(address, cause))?;
+        let server = axum::serve(listener, routes(Arc::clone(&metrics), Arc::clone(&is_ready)));
+
+        let reporter =
+            Reporter { controller: format!("hangar.dev/{role}"), instance: Some(instance.clone()) };
+        let recorder = Recorder::new(client.clone(), reporter);
+        Ok(Self {
+            context: Context { client, shutdown, role, instance, metrics, recorder },
+            is_ready,
+            _server: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
+        })
+    }
+
+    pub fn context(&self) -> Context {
+        self.context.clone()
+    }
+
+    pub fn set_ready(&self) {
+        self.is_ready.store(true, Ordering::Relaxed);
+    }
+
+    /// Installs the definitions in `own`, and runs `controller` while this process leads. Where
+    /// another operator owns one of the APIs in `needed`, it stays off until that one has gone.
+    pub async fn run_controller(
+        &self,
+        own: &[CustomResourceDefinition],
+        needed: &[&str],
+        controller: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        match self.context.shutdown.run_until_cancelled(self.claim(own, needed)).await {
+            Some(claimed) => claimed?,
+            None => return Ok(()),
+        }
+        // A standby is ready too, or a rollout would wait for ever on the old leader's lease.
+        self.set_ready();
+        leader::lead(&self.context, controller).await
+    }
+
+    async fn claim(&self, own: &[CustomResourceDefinition], needed: &[&str]) -> Result<(), Error> {
+        let api = Api::all(self.context.client.clone());
+        while let Some(name) = definitions::first_foreign(&api, needed).await? {
+            let note = format!(
+                "{} stays off: the CustomResourceDefinition {name} was installed by another \
+                 operator, such as HyperShift. It starts by itself once that definition is gone",
+                self.context.role
+            );
+            self.context.warning(&self.pod(), "ForeignDefinition", &note).await;
+            self.set_ready();
+            definitions::until_not_foreign(&api, name).await?;
+        }
+        definitions::install(&api, own, needed).await
+    }
+
+    fn pod(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(self.context.client.default_namespace().into()),
+            name: Some(self.context.instance.clone()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+fn routes(metrics: Arc<Metrics>, is_ready: Arc<AtomicBool>) -> Router {
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness).with_state(is_ready))
+        .route("/metrics", get(scrape).with_state(metrics))
+}
+
+async fn readiness(State(is_ready): State<Arc<AtomicBool>>) -> (StatusCode, &'static str) {
+    match is_ready.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+    }
+}
+
+async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
+    let mut text = String::new();
+    encode(&mut text, &metrics.registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([("content-type", OPEN_METRICS)], text))
+}
