@@ -22,6 +22,8 @@ pub(crate) fn run(workspace: &Workspace, check: bool) -> Result<()> {
     workspace.build()?;
     let mut files = crds(workspace)?;
     files.extend(manifests(workspace)?);
+    let page = Command::new(workspace.programs().join("hangar")).arg("compatibility").read()?;
+    files.insert("docs/compatibility.md".into(), Some(page));
     files.retain(|path, content| fs::read_to_string(workspace.root.join(path)).ok() != *content);
 
     if check {

@@ -1,0 +1,40 @@
+image:
+  # Where you pushed Hangar's image. Workers pull it too, as their node agent.
+  repository: localhost/hangar
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in Hangar's namespace. Workers use their HostedCluster's pullSecret.
+  pullSecrets: []
+
+# A level, or directives such as "info,hangar_controller_kit=debug".
+log: info
+
+# Where Hangar's own pods run.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+hostedclusterController:
+  enabled: true
+  # One leads. Any others stand by.
+  replicas: 1
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+nodepoolController:
+  enabled: true
+  replicas: 1
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+# The webhook that warns of fields which Hangar does not act on, and the feature API.
+admission:
+  enabled: true
+  replicas: 1
+  resources:
+    requests: { cpu: 5m, memory: 16Mi }
+
+releases:
+  # Whether to install a Release for each Kubernetes minor that Hangar knows.
+  install: true

@@ -1,0 +1,212 @@
+//! A machine's VirtualMachine.
+//!
+//! KubeVirt's types are not a dependency, because they would tie Hangar to their version of kube.
+//! The tests check these objects against KubeVirt's own schemas instead.
+
+use std::collections::BTreeMap;
+
+use hangar_cloud::marks;
+use hangar_crds::{
+    Machine,
+    names::label,
+    platform::kubevirt::{AccessMode, Multiqueue, Pool, QosClass},
+};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ObjectMeta, TypeMeta},
+};
+use serde_json::{Value, json};
+
+/// More than a VM has slots for. It bounds what a tenant's `count` can make Hangar allocate.
+const MAX_DEVICES: i32 = 1024;
+
+pub(crate) fn secret_name(machine: &Machine) -> String {
+    format!("{}-userdata", machine.name_any())
+}
+
+pub(crate) fn user_data_secret(machine: &Machine, user_data: &str) -> DynamicObject {
+    let data = json!({ "immutable": true, "stringData": { "userdata": user_data } });
+    object(["v1", "Secret"], secret_name(machine), machine, data)
+}
+
+pub(crate) fn virtual_machine(machine: &Machine) -> DynamicObject {
+    let pool = machine.spec.template.platform.kubevirt.clone().unwrap_or_default();
+    let root_volume = format!("{}-root", machine.name_any());
+    let mut instance_labels = labels(machine);
+    instance_labels.insert("kubevirt.io/vm".into(), machine.name_any());
+    let spec = json!({
+        "runStrategy": "Always",
+        "dataVolumeTemplates": [{
+            "metadata": { "name": root_volume, "labels": labels(machine) },
+            "spec": data_volume(&pool, &machine.spec.template.image),
+        }],
+        "template": {
+            "metadata": {
+                "labels": instance_labels,
+                "annotations": { "kubevirt.io/allow-pod-bridge-network-live-migration": "" },
+            },
+            "spec": instance(machine, &pool, &root_volume),
+        },
+    });
+    object(
+        ["kubevirt.io/v1", "VirtualMachine"],
+        machine.name_any(),
+        machine,
+        json!({ "spec": spec }),
+    )
+}
+
+fn labels(machine: &Machine) -> BTreeMap<String, String> {
+    let mut labels = marks(machine);
+    labels.insert(label::NODE_POOL.into(), machine.spec.pool.clone());
+    labels
+}
+
+fn object(
+    [api_version, kind]: [&str; 2],
+    name: String,
+    machine: &Machine,
+    data: Value,
+) -> DynamicObject {
+    DynamicObject {
+        types: Some(TypeMeta { api_version: api_version.into(), kind: kind.into() }),
+        metadata: ObjectMeta {
+            name: Some(name),
+            labels: Some(labels(machine)),
+            ..ObjectMeta::default()
+        },
+        data,
+    }
+}
+
+// Here and below, the API server drops what is null.
+fn data_volume(pool: &Pool, image: &str) -> Value {
+    let volume = &pool.root_volume.persistent;
+    let access_modes = volume.access_modes.iter().map(|mode| match mode {
+        // HyperShift's name for it, which Kubernetes does not know.
+        AccessMode::ReadOnly => json!("ReadOnlyMany"),
+        mode => json!(mode),
+    });
+    let image = image.strip_prefix("docker://").unwrap_or(image);
+    json!({
+        "source": { "registry": { "url": format!("docker://{image}"), "pullMethod": "node" } },
+        "storage": {
+            "resources": { "requests": { "storage": volume.size } },
+            "storageClassName": volume.storage_class,
+            "accessModes": (!volume.access_modes.is_empty()).then(|| access_modes.collect::<Value>()),
+            "volumeMode": volume.volume_mode,
+        },
+    })
+}
+
+fn instance(machine: &Machine, pool: &Pool, root_volume: &str) -> Value {
+    let disk = |name| json!({ "name": name, "disk": { "bus": "virtio" } });
+    let networks = networks(pool);
+    let interfaces =
+        networks.iter().map(|network| json!({ "name": network.get("name"), "bridge": {} }));
+    let devices = pool
+        .host_devices
+        .iter()
+        .flat_map(|device| (0..device.count.min(MAX_DEVICES)).map(|_| &device.device_name));
+    let host_devices = devices
+        .zip(1..)
+        .map(|(device, n)| json!({ "name": format!("device-{n}"), "deviceName": device }));
+    let same_pool = json!({ label::MARK: machine.spec.mark, label::NODE_POOL: machine.spec.pool });
+
+    let compute = &pool.compute;
+    let all = json!({ "cpu": compute.cores.to_string(), "memory": compute.memory });
+    let resources = match compute.qos_class {
+        QosClass::Burstable => json!({}),
+        QosClass::Guaranteed => json!({ "requests": all, "limits": all }),
+    };
+    json!({
+        "architecture": machine.spec.template.arch,
+        // `External` would hold up a host's drain until something drained the guest's node.
+        "evictionStrategy": "LiveMigrateIfPossible",
+        "nodeSelector": pool.node_selector,
+        "topologySpreadConstraints": [{
+            "topologyKey": label::HOSTNAME,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": { "matchLabels": same_pool },
+        }],
+        "domain": {
+            "cpu": { "cores": compute.cores },
+            "memory": { "guest": compute.memory },
+            "resources": resources,
+            "devices": {
+                "disks": [disk("root"), disk("user-data")],
+                "interfaces": interfaces.collect::<Value>(),
+                "networkInterfaceMultiqueue": pool.network_interface_multiqueue == Multiqueue::Enable,
+                "hostDevices": host_devices.collect::<Value>(),
+                "rng": {},
+            },
+        },
+        "networks": networks,
+        "volumes": [
+            { "name": "root", "dataVolume": { "name": root_volume } },
+            { "name": "user-data", "cloudInitConfigDrive": { "secretRef": { "name": secret_name(machine) } } },
+        ],
+    })
+}
+
+fn networks(pool: &Pool) -> Vec<Value> {
+    let default = pool.attach_default_network.then(|| json!({ "name": "default", "pod": {} }));
+    let additional = pool.additional_networks.iter().zip(1..).map(|(network, n)| {
+        json!({ "name": format!("network-{n}"), "multus": { "networkName": network.name } })
+    });
+    default.into_iter().chain(additional).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn instance_of(kubevirt: Value) -> Value {
+        let machine = json!({
+            "metadata": { "name": "pool-abcde" },
+            "spec": {
+                "cluster": { "namespace": "clusters", "name": "one" },
+                "pool": "pool", "mark": "m", "key": "k",
+                "template": {
+                    "revision": "r", "version": "1.34.3", "arch": "amd64", "image": "node.test/disk",
+                    "userData": "CloudInit", "platform": { "type": "KubeVirt", "kubevirt": kubevirt },
+                },
+            },
+        });
+        virtual_machine(&serde_json::from_value(machine).unwrap()).data["spec"]["template"]["spec"]
+            .take()
+    }
+
+    #[test]
+    fn guaranteed_reserves_all_and_burstable_leaves_it_to_kubevirt() {
+        let compute =
+            json!({ "compute": { "cores": 4, "memory": "6Gi", "qosClass": "Guaranteed" } });
+        let all = json!({ "cpu": "4", "memory": "6Gi" });
+        assert_eq!(
+            instance_of(compute)["domain"]["resources"],
+            json!({ "requests": all, "limits": all })
+        );
+        let default = &instance_of(Value::Null)["domain"];
+        assert_eq!(
+            (&default["resources"], &default["memory"]["guest"]),
+            (&json!({}), &json!("8Gi"))
+        );
+    }
+
+    #[test]
+    fn each_network_has_an_interface_and_each_device_a_name() {
+        let instance = instance_of(json!({
+            "attachDefaultNetwork": false,
+            "additionalNetworks": [{ "name": "infra/vlan7" }],
+            "hostDevices": [{ "deviceName": "gpu", "count": 2 }],
+        }));
+        let devices = &instance["domain"]["devices"];
+        assert_eq!(
+            instance["networks"],
+            json!([{ "name": "network-1", "multus": { "networkName": "infra/vlan7" } }])
+        );
+        assert_eq!(devices["interfaces"], json!([{ "name": "network-1", "bridge": {} }]));
+        assert_eq!(devices["hostDevices"][1], json!({ "name": "device-2", "deviceName": "gpu" }));
+    }
+}

@@ -1,0 +1,166 @@
+//! Hangar's one binary. Each role is a subcommand, and runs as a workload of its own.
+
+use std::{
+    fs,
+    io::IsTerminal,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, Parser, Subcommand};
+use hangar_cloud_kubevirt::KubeVirt;
+use hangar_controller_kit::Process;
+use hangar_crds::platform::PlatformType;
+use hangar_nodepool_controller::Clouds;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+/// Runs Kubernetes control planes as pods, and attaches workers to them.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    role: Role,
+    /// What to log: a level, or directives such as `info,hangar_controller_kit=debug`.
+    #[arg(long, global = true, env = "HANGAR_LOG", default_value = "info")]
+    log: String,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    /// Runs a control plane for each HostedCluster.
+    HostedclusterController {
+        #[command(flatten)]
+        pod: Pod,
+        /// Hangar's image as workers pull it, to run as their node agent.
+        #[arg(long, value_name = "IMAGE")]
+        agent_image: String,
+    },
+    /// Runs the machines of each NodePool.
+    NodepoolController {
+        #[command(flatten)]
+        pod: Pod,
+    },
+    /// Warns of fields that are not acted on, and serves the feature API.
+    Admission {
+        #[command(flatten)]
+        pod: Pod,
+        #[command(flatten)]
+        options: hangar_admission::Options,
+    },
+    /// Gives a worker its path to the API, and its pod network.
+    NodeAgent(hangar_node_agent::Options),
+    /// Writes the CustomResourceDefinitions.
+    Crds {
+        #[arg(long, value_name = "DIR")]
+        out_dir: PathBuf,
+    },
+    /// Prints which fields and features each platform supports, as Markdown.
+    Compatibility,
+}
+
+#[derive(Args)]
+struct Pod {
+    /// Tells this process apart from other replicas.
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// Where to serve /healthz, /readyz and /metrics.
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    health_address: SocketAddr,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(&cli.log))
+        .with_writer(std::io::stderr);
+    match std::io::stderr().is_terminal() {
+        true => logs.init(),
+        false => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
+    match run(cli.role).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(role: Role) -> Result<()> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider.install_default().map_err(|_| anyhow!("a TLS provider is already installed"))?;
+    let shutdown = on_termination()?;
+    match role {
+        Role::HostedclusterController { pod, agent_image } => {
+            let process = pod.start("hostedcluster-controller", shutdown).await?;
+            hangar_hostedcluster_controller::run(&process, agent_image).await?;
+        }
+        Role::NodepoolController { pod } => {
+            let process = pod.start("nodepool-controller", shutdown).await?;
+            hangar_nodepool_controller::run(&process, clouds(process.context().client)).await?;
+        }
+        Role::Admission { pod, options } => {
+            let process = pod.start("admission", shutdown.clone()).await?;
+            hangar_admission::run(
+                process.context().client,
+                options,
+                || process.set_ready(),
+                shutdown,
+            )
+            .await?;
+        }
+        Role::NodeAgent(options) => hangar_node_agent::run(options, shutdown).await?,
+        Role::Crds { out_dir } => write_definitions(&out_dir)?,
+        Role::Compatibility => print!("{}", hangar_platforms::compatibility_page()),
+    }
+    Ok(())
+}
+
+fn clouds(client: Client) -> Clouds {
+    Clouds::from([(PlatformType::KubeVirt, Arc::new(KubeVirt::new(client)) as _)])
+}
+
+impl Pod {
+    async fn start(self, role: &'static str, shutdown: CancellationToken) -> Result<Process> {
+        let client = Client::try_default().await.context("run this in a pod, or set KUBECONFIG")?;
+        Ok(Process::start(client, role, self.pod_name, self.health_address, shutdown).await?)
+    }
+}
+
+fn on_termination() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}
+
+fn write_definitions(directory: &Path) -> Result<()> {
+    fs::create_dir_all(directory)
+        .with_context(|| format!("cannot create {}", directory.display()))?;
+    for definition in hangar_crds::definitions() {
+        let path = directory
+            .join(format!("{}_{}.yaml", definition.spec.group, definition.spec.names.plural));
+        let text = format!(
+            "# Generated by `cargo xtask generate`.\n{}",
+            serde_saphyr::to_string(&definition)?
+        );
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Keeps what belongs inside a hosted cluster applied there.
+
+use std::time::Duration;
+
+use hangar_blueprint::{
+    access::Access,
+    add_ons,
+    control_plane::{Component, Design},
+    record::Record,
+};
+use hangar_controller_kit::Managed;
+use hangar_crds::release::Version;
+use hangar_guest::with_deadline;
+use kube::Client;
+use tokio::time::{Instant, sleep};
+
+use crate::{Controller, Error, custom_manifests::Faults, observe::Observed};
+
+/// A ready pod takes a moment to appear behind its Service, and no event says when it has.
+const CONTACT_WINDOW: Duration = Duration::from_secs(2);
+const CONTACT_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(crate) enum GuestReport {
+    /// No API server is ready.
+    Down,
+    Unreachable(String),
+    Reached {
+        version: Option<Version>,
+        add_ons: Result<(), String>,
+        custom_manifests: Faults,
+    },
+}
+
+impl Controller {
+    pub(crate) async fn serve_guest(
+        &self,
+        design: &Design,
+        observed: &Observed,
+        record: &Record,
+    ) -> GuestReport {
+        match Access::new(record, &design.inputs.node) {
+            Some(access) if observed.workloads.ready(Component::ApiServer) > 0 => {
+                let report = self.apply_in_guest(design, observed, &access).await;
+                report.unwrap_or_else(|error| GuestReport::Unreachable(error.to_string()))
+            }
+            _ => GuestReport::Down,
+        }
+    }
+
+    async fn apply_in_guest(
+        &self,
+        design: &Design,
+        observed: &Observed,
+        access: &Access,
+    ) -> Result<GuestReport, Error> {
+        let guest = self.guests.connect(&design.id, design.network.api_port, access, |client| {
+            // Whatever a guest's labels say, its changes wake only its own cluster.
+            let (waker, id) = (self.waker.clone(), design.id.clone());
+            Managed::new(client.clone(), move |_| waker.wake_cluster(&id))
+        })?;
+        let version = with_deadline(contact(&guest.client)).await??;
+
+        let manifests = add_ons::manifests(design, &access.endpoint)?;
+        let add_ons = match with_deadline(guest.apply_all(&manifests)).await {
+            Ok(applied) => applied.map_err(|error| error.to_string()),
+            Err(late) => Err(late.to_string()),
+        };
+        let custom = crate::custom_manifests::apply(&guest, design, &observed.contents, &manifests);
+        let custom_manifests = with_deadline(custom).await.unwrap_or_else(Faults::transient);
+        Ok(GuestReport::Reached { version, add_ons, custom_manifests })
+    }
+}
+
+/// The version that the API server says it is.
+async fn contact(client: &Client) -> kube::Result<Option<Version>> {
+    let started = Instant::now();
+    loop {
+        match client.apiserver_version().await {
+            Err(_) if started.elapsed() < CONTACT_WINDOW => sleep(CONTACT_INTERVAL).await,
+            answer => return Ok(answer?.git_version.parse().ok()),
+        }
+    }
+}

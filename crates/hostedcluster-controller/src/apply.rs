@@ -1,0 +1,59 @@
+//! Carries a plan out on the management cluster.
+
+use hangar_blueprint::{control_plane::Design, record};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use kube::{
+    Api,
+    api::{ApiResource, DeleteParams, PostParams, Preconditions},
+};
+
+use crate::{Controller, Error, namespace, observe::Observed, plan::Plan};
+
+impl Controller {
+    pub(crate) async fn apply(
+        &self,
+        design: &Design,
+        observed: &Observed,
+        plan: &Plan,
+    ) -> Result<(), Error> {
+        let (id, namespace) = (&design.id, design.id.control_plane_namespace());
+        if observed.namespace.is_none() {
+            // Creating fails if the name has been taken meanwhile, where applying would adopt.
+            let namespaces = Api::<Namespace>::all(self.context.client.clone());
+            namespaces.create(&PostParams::default(), &namespace::manifest(id)).await?;
+        }
+        self.save_record(design, observed, plan).await?;
+        self.managed.apply_all(&plan.supporting).await?;
+        self.managed.apply_all(&plan.workloads).await?;
+
+        let secrets = ApiResource::erase::<Secret>(&());
+        for place in [&namespace, &id.namespace] {
+            self.managed.prune(id, &secrets, place, &plan.supporting).await?;
+        }
+        for (name, uid) in &plan.stranded_pods {
+            let same_pod = Preconditions { uid: uid.clone(), resource_version: None };
+            let params = DeleteParams::default().preconditions(same_pod);
+            self.context.api::<Pod>(&namespace).delete_opt(name, &params).await?;
+        }
+        Ok(())
+    }
+
+    /// Both writes fail if the record is not as it was read, so keys are never overwritten unseen.
+    async fn save_record(
+        &self,
+        design: &Design,
+        observed: &Observed,
+        plan: &Plan,
+    ) -> kube::Result<()> {
+        let secrets = self.context.api::<Secret>(&design.id.control_plane_namespace());
+        let (mut secret, params) = (plan.record.to_secret(&design.id), PostParams::default());
+        match &observed.record {
+            Some(stored) if stored.record == plan.record => Ok(()),
+            Some(stored) => {
+                secret.metadata.resource_version.clone_from(&stored.resource_version);
+                secrets.replace(record::SECRET, &params, &secret).await.map(drop)
+            }
+            None => secrets.create(&params, &secret).await.map(drop),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Applies the user's own manifests to a hosted cluster, and prunes those that were removed.
+
+use std::{collections::HashMap, fmt::Display};
+
+use futures::future::join_all;
+use hangar_blueprint::{
+    Manifest,
+    control_plane::Design,
+    custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
+    inputs::{Contents, Reference},
+};
+use hangar_controller_kit::{Managed, delete};
+use hangar_crds::{hosted_cluster::SourceKind, names::ClusterId};
+use hangar_guest::Guest;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client,
+    api::{ApiResource, GroupVersionKind},
+    discovery::{self, Scope},
+};
+
+use crate::Error;
+
+/// What kept manifests from being applied.
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub(crate) messages: Vec<String>,
+    /// Whether trying again could help. If not, the edit that mends the fault brings the next try.
+    pub(crate) is_worth_retrying: bool,
+}
+
+impl Faults {
+    pub(crate) fn transient(cause: impl Display) -> Self {
+        Self { messages: vec![cause.to_string()], is_worth_retrying: true }
+    }
+}
+
+struct Resolved {
+    source: Reference,
+    place: String,
+    manifest: Manifest,
+}
+
+pub(crate) async fn apply(
+    guest: &Guest<Managed>,
+    design: &Design,
+    contents: &Contents,
+    add_ons: &[Manifest],
+) -> Faults {
+    let (documents, mut faults) = read(&design.cluster, contents);
+    let unreadable = faults.len();
+    let wanted = resolve(&guest.client, &design.id, documents, add_ons, &mut faults).await;
+    let outcome = converge(guest, &design.id, &wanted, &mut faults).await;
+
+    let is_worth_retrying = faults.len() > unreadable || outcome.is_err();
+    let messages = faults.into_iter().map(|fault| fault.message);
+    Faults {
+        messages: messages.chain(outcome.err().map(|e| e.to_string())).collect(),
+        is_worth_retrying,
+    }
+}
+
+/// Finds each document's resource. A kind that is not served yet may be once its definition, among
+/// these very documents, has been applied.
+async fn resolve(
+    client: &Client,
+    cluster: &ClusterId,
+    documents: Vec<Document>,
+    add_ons: &[Manifest],
+    faults: &mut Vec<Fault>,
+) -> Vec<Resolved> {
+    let (mut kinds, mut wanted) = (HashMap::new(), Vec::<Resolved>::new());
+    for Document { source, place, mut object } in documents {
+        let types = object.types.clone().unwrap_or_default();
+        let name = format!("{} in {}", types.kind, types.api_version);
+        if !kinds.contains_key(&name) {
+            kinds.insert(
+                name.clone(),
+                discover(client, GroupVersionKind::try_from(types).ok()).await,
+            );
+        }
+        let mut fault = |cause| {
+            faults.push(Fault { source: source.clone(), message: format!("{place}: {cause}") })
+        };
+        let Some(Some((resource, scope))) = kinds.get(&name) else {
+            fault(format!("the cluster serves no {name}"));
+            continue;
+        };
+        let namespace = object.metadata.namespace.take().unwrap_or_else(|| "default".into());
+        object.metadata.namespace = (*scope == Scope::Namespaced).then_some(namespace);
+        let manifest = Manifest::dynamic(cluster, resource.clone(), object);
+
+        // Two manifests for one object would overwrite each other for ever.
+        let entry = Applied::new(&source, &manifest);
+        if add_ons.iter().chain([&inventory(cluster, &[])]).any(|own| entry.is(own)) {
+            fault(format!("{} {} is Hangar's own: remove it", entry.kind, entry.name));
+        } else if let Some(first) = wanted.iter().find(|other| entry.is(&other.manifest)) {
+            fault(format!("{} {} is also in {}: remove one", entry.kind, entry.name, first.place));
+        } else {
+            wanted.push(Resolved { source, place, manifest });
+        }
+    }
+    wanted
+}
+
+async fn discover(client: &Client, kind: Option<GroupVersionKind>) -> Option<(ApiResource, Scope)> {
+    let (resource, capabilities) = discovery::pinned_kind(client, &kind?).await.ok()?;
+    capabilities
+        .supports_operation(discovery::verbs::WATCH)
+        .then_some((resource, capabilities.scope))
+}
+
+async fn converge(
+    guest: &Guest<Managed>,
+    cluster: &ClusterId,
+    wanted: &[Resolved],
+    faults: &mut Vec<Fault>,
+) -> Result<(), Error> {
+    let (namespace, name) = INVENTORY;
+    let has_inventory =
+        guest.owner(&ApiResource::erase::<ConfigMap>(&()), namespace, name).await.is_some();
+    if wanted.is_empty() && !has_inventory {
+        return Ok(());
+    }
+    let stored =
+        Api::<ConfigMap>::namespaced(guest.client.clone(), namespace).get_opt(name).await?;
+    let mut gone = stored.as_ref().map(read_inventory).unwrap_or_default();
+    gone.retain(|entry| !wanted.iter().any(|resolved| entry.is(&resolved.manifest)));
+    // What a source with a fault no longer shows may only be hidden by the fault.
+    let (held, removed): (Vec<_>, Vec<_>) =
+        gone.into_iter().partition(|entry| faults.iter().any(|fault| fault.source == entry.source));
+    let listed = wanted.iter().map(|resolved| Applied::new(&resolved.source, &resolved.manifest));
+    let kept: Vec<_> = listed.chain(held).collect();
+
+    // Listed before it is applied, and deleted before it is struck off, so that nothing leaks.
+    guest.apply(&inventory(cluster, &[&kept[..], &removed].concat())).await?;
+    faults.extend(apply_each(guest, wanted).await);
+    for entry in &removed {
+        prune(guest, cluster, entry).await?;
+    }
+    Ok(guest.apply(&inventory(cluster, &kept)).await?)
+}
+
+async fn apply_each(guest: &Managed, wanted: &[Resolved]) -> Vec<Fault> {
+    let (namespaces, rest): (Vec<_>, Vec<_>) =
+        wanted.iter().partition(|r| r.manifest.resource.kind == "Namespace");
+    let mut faults = Vec::new();
+    for stage in [namespaces, rest] {
+        let applying: Vec<_> =
+            stage.into_iter().map(|resolved| apply_one(guest, resolved)).collect();
+        faults.extend(join_all(applying).await.into_iter().filter_map(Result::err));
+    }
+    faults
+}
+
+async fn apply_one(
+    guest: &Managed,
+    Resolved { source, place, manifest }: &Resolved,
+) -> Result<(), Fault> {
+    guest.apply(manifest).await.map_err(|error| {
+        let is_secret = source.kind == SourceKind::Secret || manifest.resource.kind == "Secret";
+        let cause = if is_secret { error.without_values() } else { error.to_string() };
+        Fault { source: source.clone(), message: format!("{place}: {cause}") }
+    })
+}
+
+async fn prune(guest: &Guest<Managed>, cluster: &ClusterId, entry: &Applied) -> Result<(), Error> {
+    let resource = match discovery::group(&guest.client, &entry.group).await {
+        Ok(group) => group.resources_by_stability().into_iter().find(|(r, _)| r.kind == entry.kind),
+        Err(kube::Error::Discovery(_)) => None,
+        Err(error) => return Err(error.into()),
+    };
+    // A kind that is gone took its objects with it.
+    let Some((resource, _)) = resource else { return Ok(()) };
+    let api = guest.api(&resource, entry.namespace.as_deref());
+    let live = api.get_metadata_opt(&entry.name).await?;
+    if live.is_some_and(|live| ClusterId::owner_of(&live.metadata).as_ref() == Some(cluster)) {
+        delete(&api, &entry.name).await?;
+    }
+    Ok(())
+}

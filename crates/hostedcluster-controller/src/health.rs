@@ -1,0 +1,164 @@
+//! Says whether each part of a control plane works, and if not, why.
+
+use std::collections::BTreeSet;
+
+use hangar_blueprint::control_plane::Component;
+use hangar_controller_kit::Verdict;
+use hangar_crds::{HostedCluster, conditions::reason, hosted_cluster::AvailabilityPolicy};
+
+use crate::workloads::{Claim, Phase, Workloads, quorum};
+
+pub(crate) fn component(
+    cluster: &HostedCluster,
+    seen: &Workloads,
+    component: Component,
+) -> Verdict {
+    let (ready, replicas) = (seen.ready(component), component.replicas(cluster));
+    match (component, ready >= quorum(component, replicas)) {
+        (Component::Etcd, _) if replicas == 0 => Verdict::as_expected(true, "etcd is unmanaged"),
+        (Component::Etcd, true) => Verdict::new(
+            true,
+            "QuorumAvailable",
+            format!("{ready} of {replicas} members are ready"),
+        ),
+        (Component::Etcd, false) => {
+            Verdict::new(false, "EtcdWaitingForQuorum", obstacle(cluster, seen, component))
+        }
+        (_, true) => {
+            Verdict::as_expected(true, format!("{ready} of {replicas} replicas are ready"))
+        }
+        (_, false) => {
+            Verdict::new(false, reason::WAITING_FOR_AVAILABLE, obstacle(cluster, seen, component))
+        }
+    }
+}
+
+/// What keeps `component` from having all its replicas.
+pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Component) -> String {
+    let namespace = cluster.id().control_plane_namespace();
+    let unbound =
+        seen.claims.iter().find(|(_, claim)| !claim.is_bound && component == Component::Etcd);
+    let of_pod = seen.pods_of(component).find_map(|(pod, state)| match &state.phase {
+        Phase::Starting | Phase::Running => None,
+        Phase::Unschedulable(cause) if unbound.is_some() && cause.contains("PersistentVolumeClaim") => None,
+        Phase::Unschedulable(cause) => Some(format!("the pod {pod} cannot be scheduled: {cause}")),
+        Phase::CannotPull(image) => Some(format!(
+            "the pod {pod} cannot pull {image}: check the Release, pullSecret and imageContentSources"
+        )),
+        Phase::Failing(cause) => {
+            Some(format!("the pod {pod} is in {cause}: see `kubectl -n {namespace} logs {pod}`"))
+        }
+    });
+    let of_claim = unbound.map(|(name, Claim { storage_class, .. })| match storage_class {
+        Some(class) => format!("waiting for the StorageClass {class} to bind the volume {name}"),
+        None => format!(
+            "the volume {name} cannot be bound: give the management cluster a default StorageClass"
+        ),
+    });
+    let of_workload = seen.rollouts.get(&component).and_then(|rollout| rollout.failure.clone());
+    of_pod
+        .or(of_claim)
+        .or(of_workload)
+        .unwrap_or_else(|| format!("waiting for {component} to start"))
+}
+
+/// Whether the API has an address.
+pub(crate) fn infrastructure(cluster: &HostedCluster, seen: &Workloads) -> Verdict {
+    let is_node_port =
+        cluster.spec.api_publishing().is_some_and(|(_, how)| how.node_port.is_some());
+    let published = &seen.published;
+    match published.load_balancer.is_some() || is_node_port && published.node_port.is_some() {
+        true => Verdict::as_expected(true, "the API is published"),
+        false => Verdict::new(
+            false,
+            "WaitingOnInfrastructureReady",
+            "waiting for the Service kube-apiserver to get an address; on a management cluster \
+             with no load balancers, create the cluster with the NodePort strategy in spec.services",
+        ),
+    }
+}
+
+/// Whether a highly available control plane would survive the loss of a host, and of a zone.
+pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
+    if cluster.spec.controller_availability_policy == AvailabilityPolicy::SingleReplica {
+        return None;
+    }
+    let is_crowded_out = |phase: &Phase| matches!(phase, Phase::Unschedulable(cause) if cause.contains("anti-affinity"));
+    if seen.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
+        let message = "HighlyAvailable needs three management nodes that match nodeSelector and \
+                       tolerations: add nodes, or use SingleReplica";
+        return Some(Verdict::new(false, "TooFewHosts", message));
+    }
+    let members =
+        [Component::Etcd, Component::ApiServer].into_iter().find(|c| c.replicas(cluster) > 0)?;
+    let hosts: BTreeSet<_> =
+        seen.pods_of(members).filter_map(|(_, pod)| pod.node.as_ref()).collect();
+    let zones =
+        hosts.iter().filter_map(|&host| seen.zones.get(host)).collect::<BTreeSet<_>>().len();
+    Some(match (hosts.len(), zones) {
+        (..3, _) => Verdict::unknown(format!("waiting for {members} to be scheduled")),
+        (_, ..3) => Verdict::new(
+            false,
+            "TooFewZones",
+            format!(
+                "{members} runs on three hosts in {zones} labelled zones, so it survives the loss \
+                 of a host but not of every zone: use nodes in three zones"
+            ),
+        ),
+        _ => Verdict::as_expected(true, format!("{members} runs on three hosts in three zones")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{cluster, pod};
+
+    #[test]
+    fn the_obstacle_is_the_cause_nearest_the_root() {
+        let obstacle = |phase, is_bound| {
+            let claims = vec![(
+                "data-etcd-0".into(),
+                Claim { is_bound, storage_class: Some("fast".into()) },
+            )];
+            let seen =
+                Workloads { pods: vec![pod(Component::Etcd, phase)], claims, ..Default::default() };
+            obstacle(&cluster(json!({})), &seen, Component::Etcd)
+        };
+        let unbound =
+            Phase::Unschedulable("pod has unbound immediate PersistentVolumeClaims".into());
+        assert_eq!(
+            obstacle(unbound, false),
+            "waiting for the StorageClass fast to bind the volume data-etcd-0"
+        );
+        assert!(
+            obstacle(Phase::Unschedulable("Insufficient cpu".into()), false)
+                .ends_with("Insufficient cpu")
+        );
+        assert!(obstacle(Phase::CannotPull("etcd:0".into()), true).contains("cannot pull etcd:0"));
+        assert_eq!(obstacle(Phase::Running, true), "waiting for etcd to start");
+    }
+
+    #[test]
+    fn spread_counts_hosts_and_zones() {
+        let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        let reason = |zones: &[&str], extra: Option<Phase>| {
+            let mut seen = Workloads::default();
+            for (index, zone) in zones.iter().enumerate() {
+                let (name, mut state) = pod(Component::Etcd, Phase::Running);
+                state.node = Some(index.to_string());
+                seen.pods.push((name, state));
+                seen.zones.insert(index.to_string(), (*zone).into());
+            }
+            seen.pods.extend(extra.map(|phase| pod(Component::Etcd, phase)));
+            spread(&cluster, &seen).unwrap().reason
+        };
+        let crowded = Phase::Unschedulable("2 node(s) didn't match pod anti-affinity rules".into());
+        assert_eq!(reason(&["a", "b", "c"], None), "AsExpected");
+        assert_eq!(reason(&["a", "b", "b"], None), "TooFewZones");
+        assert_eq!(reason(&["a", "b"], Some(crowded)), "TooFewHosts");
+        assert_eq!(reason(&["a", "b"], None), "StatusUnknown");
+    }
+}

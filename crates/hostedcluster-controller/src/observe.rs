@@ -1,0 +1,115 @@
+//! Reads everything that a cluster's next step depends on.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use hangar_blueprint::{
+    inputs::{Contents, Reference, references},
+    record::{self, Record},
+};
+use hangar_crds::{
+    HostedCluster, hosted_cluster::SourceKind, names::ClusterId, release::ReleaseSpec,
+};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Namespace, Secret},
+};
+use kube::Api;
+
+use crate::{Controller, Error, namespace::NamespaceState, workloads::Workloads};
+
+#[derive(Default)]
+pub(crate) struct Observed {
+    pub(crate) namespace: Option<NamespaceState>,
+    pub(crate) record: Option<StoredRecord>,
+    pub(crate) contents: Contents,
+    pub(crate) releases: Vec<ReleaseSpec>,
+    /// Secrets of someone else's that have the names of this cluster's kubeconfigs.
+    pub(crate) taken_secrets: Vec<String>,
+    pub(crate) workloads: Workloads,
+}
+
+pub(crate) struct StoredRecord {
+    pub(crate) record: Record,
+    pub(crate) resource_version: Option<String>,
+}
+
+impl Controller {
+    pub(crate) async fn observe(&self, cluster: &HostedCluster) -> Result<Observed, Error> {
+        let id = cluster.id();
+        // Workloads first: the record is written before them, so it cannot then seem to be missing.
+        let workloads = self.watches.workloads(&id);
+        let namespace = self.namespace(&id).await?;
+        let record = async {
+            match &namespace {
+                Some(namespace) if namespace.is_for(&id) => self.record(&id).await,
+                _ => Ok(None),
+            }
+        };
+        let (record, contents) = futures::try_join!(record, self.contents(cluster))?;
+        let is_taken = |name: &String| {
+            self.watches.secrets.get(&id.namespace, name).is_some_and(|secret| !secret.is_hangars)
+        };
+        let kubeconfigs = [id.admin_kubeconfig_secret(), id.custom_kubeconfig_secret()];
+        Ok(Observed {
+            namespace,
+            record,
+            contents,
+            releases: self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect(),
+            taken_secrets: kubeconfigs.into_iter().filter(is_taken).collect(),
+            workloads,
+        })
+    }
+
+    /// The cache may not yet have the namespace that the last reconcile made.
+    async fn namespace(&self, cluster: &ClusterId) -> kube::Result<Option<NamespaceState>> {
+        let name = cluster.control_plane_namespace();
+        if let Some(cached) = self.watches.namespaces.get("", &name) {
+            return Ok(Some(cached));
+        }
+        let found =
+            Api::<Namespace>::all(self.context.client.clone()).get_metadata_opt(&name).await?;
+        Ok(found.map(|found| NamespaceState::of(&found.metadata)))
+    }
+
+    async fn record(&self, cluster: &ClusterId) -> Result<Option<StoredRecord>, Error> {
+        let secrets = self.context.api::<Secret>(&cluster.control_plane_namespace());
+        let Some(secret) = secrets.get_opt(record::SECRET).await? else { return Ok(None) };
+        let record = Record::from_secret(&secret)?;
+        Ok(Some(StoredRecord { record, resource_version: secret.metadata.resource_version }))
+    }
+
+    async fn contents(&self, cluster: &HostedCluster) -> Result<Contents, Error> {
+        let namespace = &cluster.id().namespace;
+        let read = references(cluster).into_iter().map(|reference| async move {
+            let data = self.data(namespace, &reference).await?;
+            Ok::<_, Error>(data.map(|data| (reference, data)))
+        });
+        Ok(try_join_all(read).await?.into_iter().flatten().collect())
+    }
+
+    async fn data(
+        &self,
+        namespace: &str,
+        reference: &Reference,
+    ) -> kube::Result<Option<BTreeMap<String, Vec<u8>>>> {
+        let bytes = |data: Option<BTreeMap<_, ByteString>>| {
+            data.into_iter().flatten().map(|(key, value)| (key, value.0))
+        };
+        Ok(match reference.kind {
+            SourceKind::Secret => {
+                let secret = self.context.api::<Secret>(namespace).get_opt(&reference.name).await?;
+                secret.map(|secret| bytes(secret.data).collect())
+            }
+            SourceKind::ConfigMap => {
+                let config =
+                    self.context.api::<ConfigMap>(namespace).get_opt(&reference.name).await?;
+                config.map(|config| {
+                    let texts =
+                        config.data.into_iter().flatten().map(|(key, text)| (key, text.into()));
+                    texts.chain(bytes(config.binary_data)).collect()
+                })
+            }
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! Decides what to write.
+
+use hangar_blueprint::{
+    Error, Manifest,
+    control_plane::{Component, ControlPlane, Design, endpoint},
+    record::{Progress, Record},
+};
+use jiff::Timestamp;
+
+use crate::{
+    observe::Observed,
+    workloads::{Phase, Workloads, quorum},
+};
+
+pub(crate) struct Plan {
+    pub(crate) record: Record,
+    pub(crate) supporting: Vec<Manifest>,
+    /// Only those whose turn has come.
+    pub(crate) workloads: Vec<Manifest>,
+    /// The names and UIDs of etcd pods that are outdated and not running.
+    pub(crate) stranded_pods: Vec<(String, Option<String>)>,
+    /// The first component that does not yet run exactly what is planned for it.
+    pub(crate) rolling_out: Option<Component>,
+}
+
+pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Result<Plan, Error> {
+    let seen = &observed.workloads;
+    let progress = progress(design, seen);
+    let record = match &observed.record {
+        Some(stored) => stored.record.advanced(design, &progress, now)?,
+        None => Record::new(design, now)?.advanced(design, &progress, now)?,
+    };
+    let ControlPlane { supporting, workloads } = ControlPlane::new(design, &record)?;
+
+    let is_current = |component| {
+        let planned = workloads.iter().find(|(planned, _)| *planned == component);
+        component.replicas(&design.cluster) == 0
+            || planned.is_some_and(|(_, manifest)| seen.runs(component, &manifest.digest))
+    };
+    let is_due = |component| match (component, seen.rollouts.contains_key(&component)) {
+        // An API server that finds no etcd exits, and would then sit out the kubelet's back-off.
+        (Component::ApiServer, false) => etcd_is_running(design, seen),
+        // These may never be newer than the API server.
+        (Component::ControllerManager | Component::Scheduler, true) => {
+            is_current(Component::ApiServer)
+        }
+        _ => true,
+    };
+    Ok(Plan {
+        record,
+        supporting,
+        stranded_pods: stranded_pods(seen),
+        rolling_out: Component::ALL.into_iter().find(|&component| !is_current(component)),
+        workloads: workloads.iter().filter(|(c, _)| is_due(*c)).map(|(_, m)| m.clone()).collect(),
+    })
+}
+
+fn progress(design: &Design, seen: &Workloads) -> Progress {
+    let api_servers =
+        seen.rollouts.get(&Component::ApiServer).filter(|rollout| rollout.is_complete);
+    let is_managed = Component::Etcd.replicas(&design.cluster) > 0;
+    Progress {
+        endpoint: endpoint(design, &seen.published),
+        // A member is ready only under quorum, and so is an API server.
+        etcd_has_quorum: seen.ready(if is_managed {
+            Component::Etcd
+        } else {
+            Component::ApiServer
+        }) > 0,
+        loaded_keys: api_servers.map(|rollout| rollout.loaded_keys.clone()).unwrap_or_default(),
+    }
+}
+
+fn etcd_is_running(design: &Design, seen: &Workloads) -> bool {
+    let running = seen.pods_of(Component::Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
+    running.map(|_| 1).sum::<i32>()
+        >= quorum(Component::Etcd, Component::Etcd.replicas(&design.cluster))
+}
+
+/// A StatefulSet replaces one pod and waits until it is ready, which no member can be while the
+/// others are stuck on a bad image or node selector. They serve nothing, so they can go at once.
+fn stranded_pods(seen: &Workloads) -> Vec<(String, Option<String>)> {
+    let wanted = seen.rollouts.get(&Component::Etcd).and_then(|rollout| rollout.revision.as_ref());
+    let stranded = seen.pods_of(Component::Etcd).filter(|(_, pod)| {
+        matches!(pod.phase, Phase::Unschedulable(_) | Phase::CannotPull(_) | Phase::Failing(_))
+            && wanted.is_some_and(|wanted| pod.revision.as_ref() != Some(wanted))
+    });
+    stranded.map(|(name, pod)| (name.clone(), pod.uid.clone())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_crds::HostedCluster;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        samples::{NOW, cluster, pod, running, site},
+        validate::validate,
+    };
+
+    fn plan_for(cluster: &HostedCluster, observed: &Observed) -> Plan {
+        plan(&validate(cluster, observed, &site()).unwrap(), observed, NOW).unwrap()
+    }
+
+    fn names(plan: Plan) -> Vec<String> {
+        plan.workloads.into_iter().map(|manifest| manifest.name).collect()
+    }
+
+    #[test]
+    fn a_running_cluster_is_settled() {
+        let cluster = cluster(json!({}));
+        let observed = running(&cluster);
+        let plan = plan_for(&cluster, &observed);
+        assert_eq!((plan.rolling_out, plan.record), (None, observed.record.unwrap().record));
+    }
+
+    #[test]
+    fn the_first_api_server_waits_for_a_quorum_of_running_members() {
+        let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        let mut observed = running(&cluster);
+        observed.workloads.rollouts.clear();
+        for (members, is_due) in [(1, false), (2, true)] {
+            observed.workloads.pods = vec![pod(Component::Etcd, Phase::Running); members];
+            assert_eq!(
+                names(plan_for(&cluster, &observed)).contains(&"kube-apiserver".into()),
+                is_due
+            );
+        }
+    }
+
+    #[test]
+    fn an_upgrade_reaches_the_api_server_before_its_clients() {
+        let observed = running(&cluster(json!({ "release": { "image": "kubernetes:v1.33" } })));
+        let plan = plan_for(&cluster(json!({})), &observed);
+        assert_eq!(plan.rolling_out, Some(Component::ApiServer));
+        assert_eq!(names(plan), ["etcd", "kube-apiserver"]);
+    }
+
+    #[test]
+    fn only_outdated_members_that_cannot_run_are_removed() {
+        let mut seen = running(&cluster(json!({}))).workloads;
+        seen.pods = vec![
+            pod(Component::Etcd, Phase::Running),
+            pod(Component::Etcd, Phase::CannotPull("x".into())),
+        ];
+        assert_eq!(stranded_pods(&seen).len(), 0);
+        seen.rollouts.get_mut(&Component::Etcd).unwrap().revision = Some("newer".into());
+        assert_eq!(stranded_pods(&seen).len(), 1);
+    }
+}

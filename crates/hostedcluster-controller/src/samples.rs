@@ -1,0 +1,60 @@
+//! Clusters and observations for this crate's tests.
+
+use std::collections::BTreeMap;
+
+use hangar_blueprint::control_plane::{Component, ControlPlane, Site};
+use hangar_crds::{HostedCluster, release::ReleaseSpec};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    namespace::{self, NamespaceState},
+    observe::{Observed, StoredRecord},
+    plan::plan,
+    validate::validate,
+    workloads::{Phase, PodState, Rollout},
+};
+
+pub(crate) const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
+
+pub(crate) fn releases() -> Vec<ReleaseSpec> {
+    let text = include_str!("../../../charts/hangar/files/releases.yaml");
+    serde_saphyr::from_str::<BTreeMap<String, ReleaseSpec>>(text).unwrap().into_values().collect()
+}
+
+pub(crate) fn site() -> Site {
+    Site { agent_image: "hangar.test/hangar:1".into(), assigns_user_ids: false }
+}
+
+pub(crate) fn cluster(changes: Value) -> HostedCluster {
+    let mut spec = json!({
+        "release": { "image": "kubernetes:v1.34" },
+        "platform": { "type": "KubeVirt" },
+        "controllerAvailabilityPolicy": "SingleReplica",
+    });
+    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let metadata = json!({ "namespace": "clusters", "name": "one" });
+    serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap()
+}
+
+pub(crate) fn pod(component: Component, phase: Phase) -> (String, PodState) {
+    (format!("{component}-0"), PodState { component, uid: None, revision: None, node: None, phase })
+}
+
+/// What would be observed once `cluster` has settled.
+pub(crate) fn running(cluster: &HostedCluster) -> Observed {
+    let mut observed = Observed { releases: releases(), ..Observed::default() };
+    observed.workloads.published.load_balancer = Some("192.0.2.1".into());
+    let design = validate(cluster, &observed, &site()).unwrap();
+    let mut record = plan(&design, &observed, NOW).unwrap().record;
+    record.etcd_bootstrapped = true;
+    for (component, manifest) in ControlPlane::new(&design, &record).unwrap().workloads {
+        let ready = component.replicas(cluster);
+        let rollout =
+            Rollout { digest: manifest.digest, ready, is_complete: true, ..Default::default() };
+        observed.workloads.rollouts.insert(component, rollout);
+    }
+    observed.namespace = Some(NamespaceState::of(&namespace::manifest(&design.id).metadata));
+    observed.record = Some(StoredRecord { record, resource_version: None });
+    observed
+}

@@ -1,0 +1,137 @@
+//! Deletes a cluster: its machines, then its control plane, and its record last.
+
+use std::time::Duration;
+
+use hangar_controller_kit::{Conditions, Verdict, delete, remove_finalizer};
+use hangar_crds::{
+    HostedCluster, Machine,
+    conditions::{
+        cluster::{AVAILABLE, DEGRADED, PROGRESSING},
+        reason,
+    },
+    hosted_cluster::HostedClusterStatus,
+    names::ClusterId,
+};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Secret, Service},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, ListParams},
+    runtime::controller::Action,
+};
+
+use crate::{Controller, Error, namespace::NamespaceState};
+
+/// What takes long to go is watched. This covers the rest, whose kinds a process that started
+/// during the deletion has never applied.
+const RESYNC: Duration = Duration::from_secs(5);
+
+impl Controller {
+    pub(crate) async fn tear_down(
+        &self,
+        cluster: &HostedCluster,
+        now: Timestamp,
+    ) -> Result<Action, Error> {
+        let id = cluster.id();
+        self.guests.disconnect(&id);
+        let remaining = self.delete_next(&id).await;
+        let message = match &remaining {
+            Ok(None) => {
+                remove_finalizer(&self.context.api(&id.namespace), cluster).await?;
+                return Ok(Action::await_change());
+            }
+            Ok(Some(what)) => format!("deleting: waiting for {what}"),
+            Err(error) => format!("deleting: {error}"),
+        };
+        self.publish(cluster, &deleting(cluster, &message, now)).await?;
+        remaining.map(|_| Action::requeue(RESYNC))
+    }
+
+    /// Takes the next step, and names what is left. Every read here is fresh.
+    async fn delete_next(&self, id: &ClusterId) -> Result<Option<String>, Error> {
+        let (namespaces, name) =
+            (Api::<Namespace>::all(self.context.client.clone()), id.control_plane_namespace());
+        // Such a name can be neither a namespace's nor a label's value, so nothing was ever made.
+        if name.len() > 63 {
+            return Ok(None);
+        }
+
+        if let Some(left) =
+            self.delete_all(id, &name, &[ApiResource::erase::<Machine>(&())]).await?
+        {
+            return Ok(Some(left));
+        }
+        let found = namespaces.get_metadata_opt(&name).await?;
+        let namespace = found.map(|found| NamespaceState::of(&found.metadata));
+        let remaining = match namespace.filter(|namespace| namespace.is_for(id)) {
+            Some(namespace) if namespace.is_hangars => {
+                if !namespace.is_terminating {
+                    delete(&namespaces, &name).await?;
+                }
+                Some(format!("the namespace {name}"))
+            }
+            _ => self.empty_namespace(id, &name).await?,
+        };
+        match remaining {
+            Some(left) => Ok(Some(left)),
+            None => self.delete_all(id, &id.namespace, &[ApiResource::erase::<Secret>(&())]).await,
+        }
+    }
+
+    /// Takes this cluster's objects, and no others, out of a namespace that stays.
+    async fn empty_namespace(
+        &self,
+        id: &ClusterId,
+        namespace: &str,
+    ) -> Result<Option<String>, Error> {
+        let kinds = [
+            ApiResource::erase::<Deployment>(&()),
+            ApiResource::erase::<StatefulSet>(&()),
+            ApiResource::erase::<Service>(&()),
+            ApiResource::erase::<PodDisruptionBudget>(&()),
+            ApiResource::erase::<ConfigMap>(&()),
+            ApiResource::erase::<PersistentVolumeClaim>(&()),
+        ];
+        match self.delete_all(id, namespace, &kinds).await? {
+            Some(left) => Ok(Some(left)),
+            None => self.delete_all(id, namespace, &[ApiResource::erase::<Secret>(&())]).await,
+        }
+    }
+
+    /// Deletes the objects that are labelled as this cluster's, and names those that it found.
+    async fn delete_all(
+        &self,
+        id: &ClusterId,
+        namespace: &str,
+        kinds: &[ApiResource],
+    ) -> Result<Option<String>, Error> {
+        let mut found = Vec::new();
+        for kind in kinds {
+            let api = self.managed.api(kind, Some(namespace));
+            for object in api.list_metadata(&ListParams::default().labels(&id.selector())).await? {
+                if object.metadata.deletion_timestamp.is_none() {
+                    delete(&api, &object.name_any()).await?;
+                }
+                found.push(format!("{} {}", kind.kind, object.name_any()));
+            }
+        }
+        Ok((!found.is_empty()).then(|| found.join(", ")))
+    }
+}
+
+fn deleting(cluster: &HostedCluster, message: &str, now: Timestamp) -> HostedClusterStatus {
+    let old = cluster.status.clone().unwrap_or_default();
+    let mut conditions = Conditions::new(&old.conditions, cluster.metadata.generation, now);
+    conditions.set(AVAILABLE, Verdict::new(false, reason::DELETING, message));
+    conditions.set(PROGRESSING, Verdict::new(true, reason::DELETING, message));
+    conditions.set(DEGRADED, Verdict::as_expected(false, ""));
+    HostedClusterStatus {
+        conditions: conditions.finish(),
+        observed_generation: cluster.metadata.generation,
+        ..old
+    }
+}

@@ -1,0 +1,172 @@
+//! Decides whether a cluster can proceed.
+
+use hangar_blueprint::{
+    control_plane::{Design, Site, endpoint},
+    inputs::{InputError, Inputs},
+    record,
+    release::{Pinned, ReleaseError, check_skew, check_upgrade, resolve},
+};
+use hangar_crds::{HostedCluster, conditions::reason};
+use hangar_platforms::{Problems, validate_cluster};
+
+use crate::observe::Observed;
+
+/// Why nothing is changed for now. What already runs keeps running.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Blocked {
+    #[error("{0}")]
+    Invalid(Problems),
+    #[error("{0}")]
+    MissingInput(Problems),
+    #[error("{0}")]
+    Release(ReleaseError),
+    #[error("{0}")]
+    ForeignNamespace(String),
+    #[error("waiting for the namespace {0} to finish terminating")]
+    TerminatingNamespace(String),
+    #[error(
+        "the Secret {0}/{secret} is gone but etcd's data is not, and new keys could not read it: \
+         restore the Secret, or delete the HostedCluster",
+        secret = record::SECRET
+    )]
+    LostRecord(String),
+}
+
+impl Blocked {
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => reason::INVALID_CONFIGURATION,
+            Self::MissingInput(_) => reason::SECRET_NOT_FOUND,
+            Self::Release(_) => reason::INVALID_IMAGE,
+            Self::ForeignNamespace(_) => "NamespaceConflict",
+            Self::TerminatingNamespace(_) => "NamespaceTerminating",
+            Self::LostRecord(_) => "RecordLost",
+        }
+    }
+
+    /// Whether this may only be a repository that is not yet wholly applied.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(
+            self,
+            Self::MissingInput(_)
+                | Self::Release(ReleaseError::Unknown { .. })
+                | Self::TerminatingNamespace(_)
+        )
+    }
+}
+
+pub(crate) fn validate(
+    cluster: &HostedCluster,
+    observed: &Observed,
+    site: &Site,
+) -> Result<Design, Blocked> {
+    let id = cluster.id();
+    let releases = releases(cluster, observed);
+    let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
+    let (mut invalid, mut missing) = (Problems::default(), Problems::default());
+    let network = validate_cluster(cluster, version).map_err(|problems| invalid.append(problems));
+    let inputs = Inputs::read(cluster, &observed.contents).map_err(|error| match error {
+        InputError::Invalid(problems) => invalid.append(problems),
+        InputError::Missing(problems) => missing.append(problems),
+    });
+
+    // What only the user can mend is reported before what may mend itself.
+    let (Ok(network), true) = (network, invalid.is_empty()) else {
+        return Err(Blocked::Invalid(invalid));
+    };
+    check_namespace(cluster, observed)?;
+    let [release, control_plane_release] = releases.map_err(Blocked::Release)?;
+    let inputs = inputs.map_err(|()| Blocked::MissingInput(missing))?;
+
+    let design = Design {
+        id,
+        cluster: cluster.clone(),
+        network,
+        inputs,
+        release,
+        control_plane_release,
+        site: site.clone(),
+    };
+    check_names(&design, observed).map_err(Blocked::Invalid)?;
+    Ok(design)
+}
+
+fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
+    let (id, workloads) = (cluster.id(), &observed.workloads);
+    let has_data = !workloads.claims.is_empty() || !workloads.rollouts.is_empty();
+    match &observed.namespace {
+        Some(namespace) if namespace.is_terminating => {
+            Err(Blocked::TerminatingNamespace(id.control_plane_namespace()))
+        }
+        Some(namespace) if !namespace.is_for(&id) => {
+            Err(Blocked::ForeignNamespace(namespace.refusal(&id)))
+        }
+        Some(_) if has_data && observed.record.is_none() => {
+            Err(Blocked::LostRecord(id.control_plane_namespace()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The cluster's release, and its control plane's.
+fn releases(cluster: &HostedCluster, observed: &Observed) -> Result<[Pinned; 2], ReleaseError> {
+    let record = observed.record.as_ref().map(|stored| &stored.record);
+    let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
+    let lookup = |reference: &str| resolve(reference, pinned.clone(), &observed.releases);
+
+    let spec = &cluster.spec;
+    let release = lookup(&spec.release.image)?;
+    let control_plane =
+        lookup(&spec.control_plane_release.as_ref().unwrap_or(&spec.release).image)?;
+    check_skew(release.spec.version, control_plane.spec.version)?;
+    // Until something has been stored, any release will do.
+    if let Some(record) = record.filter(|record| record.etcd_bootstrapped) {
+        check_upgrade(record.control_plane_release.spec.version, control_plane.spec.version)?;
+    }
+    Ok([release, control_plane])
+}
+
+fn check_names(design: &Design, observed: &Observed) -> Result<(), Problems> {
+    let published = endpoint(design, &observed.workloads.published);
+    let mut problems =
+        design.check_named_certificates(published.as_ref()).err().unwrap_or_default();
+    let unused = design.custom_dns_name().is_none().then(|| design.id.custom_kubeconfig_secret());
+    for name in observed.taken_secrets.iter().filter(|&name| Some(name) != unused.as_ref()) {
+        let message = format!(
+            "the kubeconfig goes in the Secret {name}, which exists and is not Hangar's: delete \
+             it, or give the cluster another name"
+        );
+        problems.add("metadata.name", message);
+    }
+    problems.or(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{cluster, running, site};
+
+    #[test]
+    fn a_lost_record_is_not_replaced_over_existing_data() {
+        let cluster = cluster(json!({}));
+        let observed = Observed { record: None, ..running(&cluster) };
+        let blocked = validate(&cluster, &observed, &site()).err();
+        assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
+    }
+
+    #[test]
+    fn a_running_cluster_keeps_its_pinned_release_and_cannot_go_back() {
+        let mut observed = running(&cluster(json!({})));
+        let older = cluster(json!({ "release": { "image": "kubernetes:v1.33" } }));
+        let blocked = validate(&older, &observed, &site()).err().unwrap();
+        assert!(
+            matches!(blocked, Blocked::Release(ReleaseError::Downgrade { .. }))
+                && !blocked.may_pass()
+        );
+
+        observed.releases.clear();
+        assert!(validate(&cluster(json!({})), &observed, &site()).is_ok());
+    }
+}

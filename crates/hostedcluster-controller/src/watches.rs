@@ -1,0 +1,178 @@
+//! The watches on the management cluster, which all clusters share.
+
+use std::{fmt::Debug, sync::Arc};
+
+use hangar_blueprint::{
+    control_plane::{Component, Published},
+    inputs::{Reference, references},
+    record,
+};
+use hangar_controller_kit::{Cache, Key, Waker};
+use hangar_crds::{
+    HostedCluster, Machine, Release,
+    hosted_cluster::SourceKind,
+    names::{ClusterId, label},
+    release::ReleaseSpec,
+};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::{ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service},
+};
+use kube::{Api, Client, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    namespace::NamespaceState,
+    workloads::{Claim, PodState, Rollout, Workloads},
+};
+
+/// A summary of something that was made for a cluster.
+type Owned<V> = (ClusterId, V);
+
+pub(crate) struct Watches {
+    pub(crate) namespaces: Cache<NamespaceState>,
+    pub(crate) secrets: Cache<Stamp>,
+    config_maps: Cache<Stamp>,
+    pub(crate) releases: Cache<Arc<ReleaseSpec>>,
+    zones: Cache<String>,
+    deployments: Cache<Owned<Rollout>>,
+    stateful_sets: Cache<Owned<Rollout>>,
+    pods: Cache<Owned<PodState>>,
+    claims: Cache<Owned<Claim>>,
+    services: Cache<Owned<Published>>,
+    machines: Cache<Owned<()>>,
+}
+
+/// All that is kept of a Secret or ConfigMap.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Stamp {
+    resource_version: Option<String>,
+    pub(crate) is_hangars: bool,
+}
+
+impl Watches {
+    pub(crate) fn start(client: &Client, waker: &Waker<HostedCluster>) -> Self {
+        let sources = Sources { client, waker };
+        let (on_namespace, on_release) = (waker.clone(), waker.clone());
+        Self {
+            namespaces: Cache::watch(
+                Api::<PartialObjectMeta<Namespace>>::all(client.clone()),
+                Config::default(),
+                |namespace| Some(NamespaceState::of(&namespace.metadata)),
+                move |key, _| {
+                    on_namespace.wake_where(|c| c.id().control_plane_namespace() == key.name)
+                },
+            ),
+            secrets: sources.referenced::<Secret>(SourceKind::Secret),
+            config_maps: sources.referenced::<ConfigMap>(SourceKind::ConfigMap),
+            releases: Cache::watch_tolerantly(
+                Api::all(client.clone()),
+                |release: Release| Some(Arc::new(release.spec)),
+                move |_, _| on_release.wake_where(|_| true),
+            ),
+            zones: Cache::watch(
+                Api::<PartialObjectMeta<Node>>::all(client.clone()),
+                Config::default(),
+                |node| node.labels().get(label::ZONE).cloned(),
+                |_, _| (),
+            ),
+            deployments: sources.owned::<Deployment, _>(Rollout::of_deployment),
+            stateful_sets: sources.owned::<StatefulSet, _>(Rollout::of_stateful_set),
+            pods: sources.owned::<Pod, _>(PodState::of),
+            claims: sources.owned(|claim: PersistentVolumeClaim| claim.spec.map(Claim::from)),
+            services: sources.owned(|service: Service| Some(service.into())),
+            machines: sources.owned(|_: PartialObjectMeta<Machine>| Some(())),
+        }
+    }
+
+    pub(crate) async fn synced(&self) {
+        futures::join!(
+            self.namespaces.synced(),
+            self.secrets.synced(),
+            self.config_maps.synced(),
+            self.releases.synced(),
+            self.zones.synced(),
+            self.deployments.synced(),
+            self.stateful_sets.synced(),
+            self.pods.synced(),
+            self.claims.synced(),
+            self.services.synced(),
+            self.machines.synced(),
+        );
+    }
+
+    /// Only what was made for `cluster`: another's may be in the namespace that its name gives.
+    pub(crate) fn workloads(&self, cluster: &ClusterId) -> Workloads {
+        let rollouts = of(cluster, &self.deployments).chain(of(cluster, &self.stateful_sets));
+        let rollouts =
+            rollouts.filter_map(|(name, rollout)| Some((Component::named(&name)?, rollout)));
+        let pods: Vec<_> = of(cluster, &self.pods).collect();
+        let nodes = pods.iter().filter_map(|(_, pod)| pod.node.clone());
+        let api_service =
+            of(cluster, &self.services).find(|(name, _)| name == Component::ApiServer.name());
+        Workloads {
+            rollouts: rollouts.collect(),
+            zones: nodes
+                .filter_map(|node| Some((node.clone(), self.zones.get("", &node)?)))
+                .collect(),
+            pods,
+            claims: of(cluster, &self.claims).collect(),
+            published: api_service.map(|(_, published)| published).unwrap_or_default(),
+        }
+    }
+}
+
+fn of<V>(cluster: &ClusterId, cache: &Cache<Owned<V>>) -> impl Iterator<Item = (String, V)>
+where
+    V: Clone + PartialEq + Send + Sync + 'static,
+{
+    let within = cache.within(&cluster.control_plane_namespace()).into_iter();
+    within
+        .filter_map(move |(name, (owner, summary))| (owner == *cluster).then_some((name, summary)))
+}
+
+struct Sources<'a> {
+    client: &'a Client,
+    waker: &'a Waker<HostedCluster>,
+}
+
+impl Sources<'_> {
+    /// Objects made for a cluster. A change wakes that cluster.
+    fn owned<K, V>(&self, summarize: fn(K) -> Option<V>) -> Cache<Owned<V>>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        V: Clone + PartialEq + Send + Sync + 'static,
+    {
+        let waker = self.waker.clone();
+        Cache::watch(
+            Api::all(self.client.clone()),
+            Config::default().labels(label::MANAGED),
+            move |object: K| Some((ClusterId::owner_of(object.meta())?, summarize(object)?)),
+            move |_, (owner, _)| waker.wake_cluster(owner),
+        )
+    }
+
+    /// Every Secret or ConfigMap, as metadata only. A change wakes the clusters that name it.
+    fn referenced<K>(&self, kind: SourceKind) -> Cache<Stamp>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let waker = self.waker.clone();
+        let stamp = |object: PartialObjectMeta<K>| {
+            let is_hangars = ClusterId::owner_of(&object.metadata).is_some();
+            Some(Stamp { resource_version: object.metadata.resource_version, is_hangars })
+        };
+        let changed =
+            move |key: &Key, _: &Stamp| waker.wake_where(|cluster| depends_on(cluster, kind, key));
+        Cache::watch(Api::all(self.client.clone()), Config::default(), stamp, changed)
+    }
+}
+
+fn depends_on(cluster: &HostedCluster, kind: SourceKind, key: &Key) -> bool {
+    if key.name == record::SECRET && key.namespace == cluster.id().control_plane_namespace() {
+        return true;
+    }
+    cluster.metadata.namespace.as_ref() == Some(&key.namespace)
+        && (key.name.ends_with("-admin-kubeconfig")
+            || references(cluster).contains(&Reference { kind, name: key.name.clone() }))
+}

@@ -1,0 +1,159 @@
+//! What the controller keeps of a control plane's workloads, pods and volumes.
+
+use std::collections::BTreeMap;
+
+use hangar_blueprint::{
+    DIGEST,
+    control_plane::{Component, LOADED_KEYS, Published},
+};
+use hangar_crds::names::label;
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::{ContainerStatus, PersistentVolumeClaimSpec, Pod},
+};
+use kube::ResourceExt;
+
+/// A control plane as the management cluster reports it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Workloads {
+    pub(crate) rollouts: BTreeMap<Component, Rollout>,
+    pub(crate) pods: Vec<(String, PodState)>,
+    pub(crate) claims: Vec<(String, Claim)>,
+    pub(crate) published: Published,
+    /// The zone of each node that runs one of the pods.
+    pub(crate) zones: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Rollout {
+    /// Of the manifest that it was last applied from.
+    pub(crate) digest: String,
+    pub(crate) ready: i32,
+    /// Every replica is current and ready, and no old one is left.
+    pub(crate) is_complete: bool,
+    /// Why pods cannot be made: a quota, say.
+    pub(crate) failure: Option<String>,
+    /// The revision that a StatefulSet's pods should have.
+    pub(crate) revision: Option<String>,
+    pub(crate) loaded_keys: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PodState {
+    pub(crate) component: Component,
+    pub(crate) uid: Option<String>,
+    pub(crate) revision: Option<String>,
+    pub(crate) node: Option<String>,
+    pub(crate) phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Phase {
+    /// With the scheduler's reason.
+    Unschedulable(String),
+    Starting,
+    /// With the image.
+    CannotPull(String),
+    /// With the kubelet's reason.
+    Failing(String),
+    Running,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Claim {
+    pub(crate) is_bound: bool,
+    pub(crate) storage_class: Option<String>,
+}
+
+impl From<PersistentVolumeClaimSpec> for Claim {
+    fn from(spec: PersistentVolumeClaimSpec) -> Self {
+        Self { is_bound: spec.volume_name.is_some(), storage_class: spec.storage_class_name }
+    }
+}
+
+impl Workloads {
+    pub(crate) fn ready(&self, component: Component) -> i32 {
+        self.rollouts.get(&component).map_or(0, |rollout| rollout.ready)
+    }
+
+    pub(crate) fn pods_of(
+        &self,
+        component: Component,
+    ) -> impl Iterator<Item = &(String, PodState)> {
+        self.pods.iter().filter(move |(_, pod)| pod.component == component)
+    }
+
+    /// Whether `component` runs the manifest with this digest, and nothing else.
+    pub(crate) fn runs(&self, component: Component, digest: &str) -> bool {
+        self.rollouts.get(&component).is_some_and(|seen| seen.is_complete && seen.digest == digest)
+    }
+}
+
+/// How many of its replicas a component needs in order to work.
+pub(crate) fn quorum(component: Component, replicas: i32) -> i32 {
+    replicas.min(if component == Component::Etcd { replicas / 2 + 1 } else { 1 })
+}
+
+impl Rollout {
+    pub(crate) fn of_deployment(deployment: Deployment) -> Option<Self> {
+        let annotation = |name| deployment.annotations().get(name).cloned();
+        let (digest, keys) = (annotation(DIGEST)?, annotation(LOADED_KEYS).unwrap_or_default());
+        let (wanted, status) = (deployment.spec?.replicas, deployment.status.unwrap_or_default());
+        let mut conditions = status.conditions.into_iter().flatten();
+        Some(Self {
+            digest,
+            ready: status.ready_replicas.unwrap_or(0),
+            is_complete: status.observed_generation >= deployment.metadata.generation
+                && [status.replicas, status.updated_replicas, status.ready_replicas] == [wanted; 3],
+            failure: conditions.find(|c| c.type_ == "ReplicaFailure").and_then(|c| c.message),
+            revision: None,
+            loaded_keys: keys.split_terminator(',').map(String::from).collect(),
+        })
+    }
+
+    pub(crate) fn of_stateful_set(set: StatefulSet) -> Option<Self> {
+        let digest = set.annotations().get(DIGEST)?.clone();
+        let (wanted, status) = (set.spec?.replicas, set.status.unwrap_or_default());
+        let is_observed = status.observed_generation >= set.metadata.generation;
+        Some(Self {
+            digest,
+            ready: status.ready_replicas.unwrap_or(0),
+            is_complete: is_observed
+                && [status.updated_replicas, status.ready_replicas] == [wanted; 2],
+            revision: status.update_revision.filter(|_| is_observed),
+            ..Self::default()
+        })
+    }
+}
+
+impl PodState {
+    pub(crate) fn of(pod: Pod) -> Option<Self> {
+        let component = Component::named(pod.labels().get(label::COMPONENT)?)?;
+        let revision = pod.labels().get("controller-revision-hash").cloned();
+        let status = pod.status.unwrap_or_default();
+        let mut conditions = status.conditions.into_iter().flatten();
+        let refusal = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False");
+        let phase = match (refusal, status.container_statuses.into_iter().flatten().next()) {
+            (Some(refusal), _) => Phase::Unschedulable(refusal.message.unwrap_or_default()),
+            (None, Some(container)) => Phase::of(container),
+            (None, None) => Phase::Starting,
+        };
+        let is_leaving = pod.metadata.deletion_timestamp.is_some();
+        let node = pod.spec.and_then(|spec| spec.node_name);
+        (!is_leaving).then_some(Self { component, uid: pod.metadata.uid, revision, node, phase })
+    }
+}
+
+impl Phase {
+    fn of(container: ContainerStatus) -> Self {
+        let state = container.state.unwrap_or_default();
+        let reason = state.waiting.and_then(|waiting| waiting.reason);
+        match reason.as_deref() {
+            _ if state.running.is_some() => Self::Running,
+            _ if state.terminated.is_some() => Self::Failing("CrashLoopBackOff".into()),
+            None | Some("ContainerCreating") => Self::Starting,
+            Some(reason) if reason.contains("Image") => Self::CannotPull(container.image),
+            Some(reason) => Self::Failing(reason.into()),
+        }
+    }
+}

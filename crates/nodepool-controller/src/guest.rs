@@ -1,0 +1,116 @@
+//! The watches on one hosted cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use hangar_controller_kit::{Cache, Waker};
+use hangar_crds::{Machine, names::ClusterId};
+use hangar_pki::SigningRequest;
+use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Node};
+use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
+
+/// On a Node: a digest of the labels that Hangar last applied.
+pub(crate) const LABELS_DIGEST: &str = "hangar.dev/labels-digest";
+/// What a kubelet's user name starts with.
+pub(crate) const NODE_USER: &str = "system:node:";
+
+pub(crate) struct GuestWatches {
+    pub(crate) nodes: Cache<Arc<NodeState>>,
+    pub(crate) requests: Cache<Arc<PendingRequest>>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct NodeState {
+    pub(crate) uid: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) labels_digest: Option<String>,
+    pub(crate) provider_id: Option<String>,
+    pub(crate) is_cordoned: bool,
+    /// Why it is not Ready.
+    pub(crate) complaint: Option<String>,
+    pub(crate) kubelet_version: Option<String>,
+    pub(crate) has_volumes: bool,
+}
+
+/// An undecided request for a certificate in some node's name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PendingRequest {
+    pub(crate) name: String,
+    pub(crate) resource_version: Option<String>,
+    pub(crate) node: String,
+    pub(crate) requester: String,
+    pub(crate) signer: String,
+    pub(crate) usages: Vec<String>,
+    pub(crate) request: SigningRequest,
+}
+
+impl GuestWatches {
+    /// A change wakes the Machine of the same name: a Node belongs to no other.
+    pub(crate) fn start(client: &Client, cluster: &ClusterId, machines: &Waker<Machine>) -> Self {
+        let (namespace, machines) = (cluster.control_plane_namespace(), machines.clone());
+        let on_node = move |name: &str| machines.wake(&namespace, name);
+        let on_request = on_node.clone();
+        let (nodes, requests) = (Api::all(client.clone()), Api::all(client.clone()));
+        Self {
+            nodes: Cache::watch(nodes, Config::default(), NodeState::of, move |key, _| {
+                on_node(&key.name)
+            }),
+            requests: Cache::watch(
+                requests,
+                Config::default(),
+                PendingRequest::of,
+                move |_, request| {
+                    on_request(&request.node);
+                },
+            ),
+        }
+    }
+}
+
+impl NodeState {
+    pub(crate) fn of(node: Node) -> Option<Arc<Self>> {
+        let labels_digest = node.annotations().get(LABELS_DIGEST).cloned();
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let ready = status.conditions.into_iter().flatten().find(|c| c.type_ == "Ready");
+        Some(Arc::new(Self {
+            uid: node.metadata.uid,
+            labels: node.metadata.labels.unwrap_or_default(),
+            labels_digest,
+            provider_id: spec.provider_id,
+            is_cordoned: spec.unschedulable == Some(true),
+            complaint: match ready {
+                Some(ready) if ready.status == "True" => None,
+                ready => Some(shortened(ready.and_then(|ready| ready.message).unwrap_or_default())),
+            },
+            kubelet_version: status.node_info.map(|info| shortened(info.kubelet_version)),
+            has_volumes: status.volumes_attached.is_some_and(|volumes| !volumes.is_empty()),
+        }))
+    }
+}
+
+/// A kubelet's words end up on the management cluster, so their length is not its to choose.
+fn shortened(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(256));
+    text
+}
+
+impl PendingRequest {
+    fn of(csr: CertificateSigningRequest) -> Option<Arc<Self>> {
+        if csr
+            .status
+            .and_then(|status| status.conditions)
+            .is_some_and(|decided| !decided.is_empty())
+        {
+            return None;
+        }
+        let request = SigningRequest::parse(&csr.spec.request.0).ok()?;
+        Some(Arc::new(Self {
+            name: csr.metadata.name?,
+            resource_version: csr.metadata.resource_version,
+            node: request.common_name()?.strip_prefix(NODE_USER)?.into(),
+            requester: csr.spec.username?,
+            signer: csr.spec.signer_name,
+            usages: csr.spec.usages?,
+            request,
+        }))
+    }
+}

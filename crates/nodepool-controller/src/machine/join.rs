@@ -1,0 +1,164 @@
+//! A machine's way in: user data, a bootstrap token and an instance, each recorded before the next.
+
+use hangar_blueprint::user_data::{BootstrapToken, Joining};
+use hangar_cloud::Cloud;
+use hangar_controller_kit::delete;
+use hangar_crds::Machine;
+use hangar_guest::{Guest, with_deadline};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::Machines;
+use crate::{Error, guest::GuestWatches, target::Target};
+
+/// A token is renewed in steps of this many seconds while its machine has not joined, and lasts
+/// for at most three of them. If Hangar stops, it lapses.
+const TOKEN_STEP: i64 = 5 * 60;
+
+/// What a machine boots from. It is stored, so that a repeated step sends the same.
+struct BootData {
+    user_data: String,
+    token: BootstrapToken,
+}
+
+impl BootData {
+    fn from_secret(secret: Secret) -> Option<Self> {
+        let mut data = secret.data?;
+        let mut text = |key| String::from_utf8(data.remove(key)?.0).ok();
+        Some(Self {
+            user_data: text("userdata")?,
+            token: BootstrapToken::from_text(&text("token")?)?,
+        })
+    }
+
+    fn to_secret(&self, machine: &Machine) -> Secret {
+        let metadata = ObjectMeta {
+            name: Some(secret_name(machine)),
+            labels: Some(machine.spec.cluster.labels()),
+            ..ObjectMeta::default()
+        };
+        let data =
+            [("userdata".into(), self.user_data.clone()), ("token".into(), self.token.to_text())];
+        Secret { metadata, string_data: Some(data.into()), ..Secret::default() }
+    }
+}
+
+fn secret_name(machine: &Machine) -> String {
+    format!("user-data-{}", machine.name_any())
+}
+
+fn tokens(guest: &Guest<GuestWatches>) -> Api<Secret> {
+    Api::namespaced(guest.client.clone(), BootstrapToken::NAMESPACE)
+}
+
+impl Machines {
+    /// For a machine that has no Node yet: keeps its token valid, and sees that it has an instance.
+    pub(super) async fn launch(
+        &self,
+        machine: &mut Machine,
+        target: &Target,
+        guest: &Guest<GuestWatches>,
+        cloud: &dyn Cloud,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let Some(boot) = self.boot_data(machine, target).await? else { return Ok(()) };
+        let expires =
+            Timestamp::from_second((now.as_second() / TOKEN_STEP + 3) * TOKEN_STEP).unwrap_or(now);
+        let (token, params) =
+            (boot.token.to_secret(machine, expires), PatchParams::apply("hangar").force());
+        with_deadline(tokens(guest).patch(&token.name_any(), &params, &Patch::Apply(&token)))
+            .await??;
+
+        if machine.spec.provider_id.is_none()
+            && let Some(id) = cloud.create(machine, &boot.user_data).await?
+        {
+            self.record(machine, json!({ "providerID": id })).await?;
+        }
+        Ok(())
+    }
+
+    async fn boot_data(
+        &self,
+        machine: &Machine,
+        target: &Target,
+    ) -> Result<Option<BootData>, Error> {
+        let secrets = self.secrets(machine);
+        if let Some(stored) = secrets.get_opt(&secret_name(machine)).await? {
+            return Ok(BootData::from_secret(stored));
+        }
+        // A new token would only displace the one that an existing instance holds.
+        let (None, Some(pool)) = (&machine.spec.provider_id, self.pool(machine)) else {
+            return Ok(None);
+        };
+        let token = BootstrapToken::generate(machine)?;
+        let Target { cluster, network, access } = target;
+        let joining =
+            Joining { machine, taints: &pool.spec.taints, cluster, network, access, token: &token };
+        let boot = BootData { user_data: joining.user_data()?, token };
+        secrets.create(&PostParams::default(), &boot.to_secret(machine)).await?;
+        Ok(Some(boot))
+    }
+
+    /// For a machine whose Node has registered: takes away what it needed to get in.
+    pub(super) async fn complete_join(
+        &self,
+        machine: &mut Machine,
+        guest: &Guest<GuestWatches>,
+        cloud: &dyn Cloud,
+    ) -> Result<(), Error> {
+        // The stored user data goes last, so while it is there, there is more to do.
+        let stored = self
+            .0
+            .watches
+            .secrets
+            .get(&machine.namespace().unwrap_or_default(), &secret_name(machine));
+        if machine.spec.registered && stored.is_none() {
+            return Ok(());
+        }
+        if machine.spec.provider_id.is_none()
+            && let Some(boot) = self
+                .secrets(machine)
+                .get_opt(&secret_name(machine))
+                .await?
+                .and_then(BootData::from_secret)
+            && let Some(id) = cloud.create(machine, &boot.user_data).await?
+        {
+            // Hangar stopped between making the instance and recording it.
+            self.record(machine, json!({ "providerID": id })).await?;
+        }
+        self.record(machine, json!({ "registered": true })).await?;
+        self.revoke_token(machine, guest).await?;
+        cloud.joined(machine).await?;
+        self.delete_boot_data(machine).await
+    }
+
+    pub(super) async fn revoke_token(
+        &self,
+        machine: &Machine,
+        guest: &Guest<GuestWatches>,
+    ) -> Result<(), Error> {
+        with_deadline(delete(&tokens(guest), &BootstrapToken::secret_name(machine))).await??;
+        Ok(())
+    }
+
+    pub(super) async fn delete_boot_data(&self, machine: &Machine) -> Result<(), Error> {
+        delete(&self.secrets(machine), &secret_name(machine)).await?;
+        Ok(())
+    }
+
+    async fn record(&self, machine: &mut Machine, spec: Value) -> kube::Result<()> {
+        let patch = Patch::Merge(json!({ "spec": spec }));
+        *machine =
+            self.api(machine).patch(&machine.name_any(), &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
+    fn secrets(&self, machine: &Machine) -> Api<Secret> {
+        self.0.context.api(&machine.spec.cluster.control_plane_namespace())
+    }
+}

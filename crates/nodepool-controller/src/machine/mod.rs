@@ -1,0 +1,147 @@
+//! Takes one machine from nothing to a Ready Node, and back.
+//!
+//! ```text
+//! user data → token → instance → certificates → Node → token revoked
+//! drain → instance deleted → Node deleted
+//! ```
+
+mod approval;
+mod drain;
+mod join;
+mod node;
+mod retire;
+mod status;
+
+use std::{sync::Arc, time::Duration};
+
+use hangar_controller_kit::{Reconciler, add_finalizer, remove_finalizer, write_status};
+use hangar_crds::{
+    Machine, NodePool,
+    machine::{MachinePhase, MachineStatus},
+};
+use hangar_guest::with_deadline;
+use jiff::Timestamp;
+use kube::{Api, Resource, ResourceExt, runtime::controller::Action};
+
+use self::status::{Presence, phase, running};
+use crate::{Error, Shared};
+
+/// Keeps a waiting machine's token alive, and makes up for any hint that a cloud did not give.
+const RESYNC: Duration = Duration::from_secs(4 * 60);
+
+pub(crate) struct Machines(pub(crate) Arc<Shared>);
+
+/// Where a machine has got to, and how soon to look again.
+struct Progress {
+    status: MachineStatus,
+    look_again: Duration,
+}
+
+impl Reconciler for Machines {
+    type Object = Machine;
+    type Error = Error;
+
+    async fn reconcile(&self, cached: &Machine) -> Result<Action, Error> {
+        let (api, now) = (self.api(cached), Timestamp::now());
+        // Whoever can write a Machine in some other namespace gets no say over this cluster.
+        if cached.namespace() != Some(cached.spec.cluster.control_plane_namespace()) {
+            remove_finalizer(&api, cached).await?;
+            return Ok(Action::await_change());
+        }
+        // A stale copy could bring back a revoked token, or make a second instance.
+        let fresh = if cached.spec.registered {
+            Some(cached.clone())
+        } else {
+            api.get_opt(&cached.name_any()).await?
+        };
+        let Some(mut machine) = fresh else { return Ok(Action::await_change()) };
+
+        let progress = if machine.metadata.deletion_timestamp.is_none() {
+            machine = add_finalizer(&api, &machine).await?;
+            self.advance(&mut machine, now).await
+        } else if let Some(progress) = self.retire(&machine, now).await.transpose() {
+            progress
+        } else {
+            remove_finalizer(&api, &machine).await?;
+            return Ok(Action::await_change());
+        };
+        self.report(&machine, progress).await
+    }
+}
+
+impl Machines {
+    fn api(&self, machine: &Machine) -> Api<Machine> {
+        self.0.context.api(&machine.namespace().unwrap_or_default())
+    }
+
+    fn pool(&self, machine: &Machine) -> Option<Arc<NodePool>> {
+        self.0.watches.pools.get(&machine.spec.cluster.namespace, &machine.spec.pool)
+    }
+
+    async fn advance(&self, machine: &mut Machine, now: Timestamp) -> Result<Progress, Error> {
+        let target = self.0.target(&machine.spec.cluster).await?;
+        let target = target.filter(|target| target.access.mark == machine.spec.mark);
+        let Some(target) = target.filter(|target| target.is_available()) else {
+            let status =
+                phase(machine, MachinePhase::Unknown, "waiting for its cluster to be available");
+            return Ok(Progress { status, look_again: RESYNC });
+        };
+        let (guest, cloud) =
+            (self.0.connect(&target)?, self.0.cloud(machine.spec.template.platform.kind)?);
+        with_deadline(guest.nodes.synced()).await?;
+        let node = guest.nodes.get("", &machine.name_any());
+
+        match node {
+            None if !machine.spec.registered => {
+                self.launch(machine, &target, &guest, cloud, now).await?
+            }
+            _ => self.complete_join(machine, &guest, cloud).await?,
+        }
+        let instances = cloud.observe(&machine.spec.cluster, &machine.spec.mark).await?;
+        let presence = match instances.into_iter().find(|instance| instance.key == machine.spec.key)
+        {
+            Some(instance) => Presence::Listed(instance),
+            None if machine.spec.provider_id.is_none() || cloud.exists(machine).await? => {
+                Presence::Expected
+            }
+            None => Presence::Gone,
+        };
+        let mut refusal = None;
+        if let Presence::Listed(instance) = &presence {
+            refusal = with_deadline(self.approve_requests(machine, instance, &guest)).await??;
+            if let Some(node) = &node {
+                with_deadline(self.adopt(machine, instance, node, &guest, now)).await??;
+            }
+        }
+        let look_again =
+            if presence == Presence::Expected { Duration::from_secs(2) } else { RESYNC };
+        Ok(Progress { status: running(machine, &presence, node.as_deref(), refusal), look_again })
+    }
+
+    async fn report(
+        &self,
+        machine: &Machine,
+        progress: Result<Progress, Error>,
+    ) -> Result<Action, Error> {
+        let status = match &progress {
+            Ok(progress) => progress.status.clone(),
+            Err(error) => phase(machine, machine.phase(), error),
+        };
+        let is_written =
+            write_status(&self.api(machine), machine, machine.status.as_ref(), &status).await?;
+        if is_written && status.phase != machine.phase() {
+            let (context, object) = (&self.0.context, machine.object_ref(&()));
+            let (reason, note) = (
+                format!("{:?}", status.phase),
+                status.message.as_deref().unwrap_or("its Node is Ready"),
+            );
+            match status.phase {
+                MachinePhase::Failed | MachinePhase::NotReady => {
+                    context.warning(&object, &reason, note).await
+                }
+                _ => context.event(&object, &reason, note).await,
+            }
+        }
+        progress.map_or_else(Error::retry, |progress| Ok(Action::requeue(progress.look_again)))
+    }
+}

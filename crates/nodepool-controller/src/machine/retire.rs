@@ -1,0 +1,141 @@
+//! A machine's way out: its pods, then its instance, then its Node.
+
+use std::{sync::Arc, time::Duration};
+
+use hangar_cloud::Deletion;
+use hangar_controller_kit::delete;
+use hangar_crds::{
+    Machine,
+    machine::{MachinePhase, MachineStatus},
+};
+use hangar_guest::{Guest, with_deadline};
+use hangar_platforms::parse_duration;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Namespace, Node},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{Api, ResourceExt};
+
+use super::{
+    Machines, Progress,
+    drain::{self, Drain},
+    status::phase,
+};
+use crate::{
+    Error,
+    guest::{GuestWatches, NodeState},
+};
+
+/// An eviction that was refused has to be asked for again: no event says when it would pass.
+const DRAIN_INTERVAL: Duration = Duration::from_secs(2);
+const DELETION_INTERVAL: Duration = Duration::from_secs(5);
+
+impl Machines {
+    /// Takes the next step. None means that nothing is left.
+    pub(super) async fn retire(
+        &self,
+        machine: &Machine,
+        now: Timestamp,
+    ) -> Result<Option<Progress>, Error> {
+        let guest = self.surviving_guest(machine).await?;
+        if let Some(guest) = guest.as_ref().filter(|_| machine.phase() != MachinePhase::Deleting)
+            && let Some(status) = self.evacuate(machine, guest, now).await
+        {
+            return Ok(Some(Progress { status, look_again: DRAIN_INTERVAL }));
+        }
+        if let Deletion::WaitingFor(what) =
+            self.0.cloud(machine.spec.template.platform.kind)?.delete(machine).await?
+        {
+            let status =
+                phase(machine, MachinePhase::Deleting, format!("waiting for {what} to go"));
+            return Ok(Some(Progress { status, look_again: DELETION_INTERVAL }));
+        }
+        if let Some(guest) = guest {
+            self.revoke_token(machine, &guest).await?;
+            with_deadline(delete(&Api::<Node>::all(guest.client.clone()), &machine.name_any()))
+                .await??;
+        }
+        self.delete_boot_data(machine).await?;
+        Ok(None)
+    }
+
+    /// The machine's cluster, unless that is going too. Then its pods have nowhere to move to.
+    async fn surviving_guest(
+        &self,
+        machine: &Machine,
+    ) -> Result<Option<Arc<Guest<GuestWatches>>>, Error> {
+        let id = &machine.spec.cluster;
+        let Some(target) = self.0.target(id).await? else {
+            let namespaces = Api::<Namespace>::all(self.0.context.client.clone());
+            let namespace = namespaces.get_metadata(&id.control_plane_namespace()).await?;
+            let is_going =
+                self.0.cluster(id).is_none() || namespace.metadata.deletion_timestamp.is_some();
+            return if is_going { Ok(None) } else { Err(Error::NoAccess) };
+        };
+        // Another mark means another cluster, made since under the same name.
+        (target.access.mark == machine.spec.mark).then(|| self.0.connect(&target)).transpose()
+    }
+
+    /// The status to report while pods or volumes are still to leave.
+    async fn evacuate(
+        &self,
+        machine: &Machine,
+        guest: &Guest<GuestWatches>,
+        now: Timestamp,
+    ) -> Option<MachineStatus> {
+        let pool = self.pool(machine);
+        let (drain_limit, detach_limit) = pool
+            .as_ref()
+            .map(|p| (&p.spec.node_drain_timeout, &p.spec.node_volume_detach_timeout))
+            .unzip();
+        let has_run_out = |limit: Option<&Option<String>>, since: Option<&Time>| {
+            let limit = limit
+                .and_then(|text| parse_duration(text.as_ref()?).ok())
+                .filter(|limit| !limit.is_zero());
+            limit.zip(since).is_some_and(|(limit, since)| {
+                Duration::try_from(now.duration_since(since.0)).is_ok_and(|waited| waited >= limit)
+            })
+        };
+        let drained_at = machine.status.as_ref().and_then(|status| status.drained_at.clone());
+        let is_overdue = match &drained_at {
+            None => has_run_out(drain_limit, machine.metadata.deletion_timestamp.as_ref()),
+            Some(since) => has_run_out(detach_limit, Some(since)),
+        };
+        if is_overdue {
+            tracing::warn!("time is up for the drain");
+            return None;
+        }
+
+        let draining = |message| phase(machine, MachinePhase::Draining, message);
+        match drain_once(guest, &machine.name_any(), now).await {
+            Ok(None) => None,
+            Ok(Some((Drain::Waiting(pods), _))) => {
+                Some(MachineStatus { drained_at: None, ..draining(pods) })
+            }
+            Ok(Some((Drain::Finished { frees_volumes }, node))) => {
+                (frees_volumes && node.has_volumes).then(|| MachineStatus {
+                    drained_at: drained_at.or(Some(Time(now))),
+                    ..draining("waiting for its volumes to detach".into())
+                })
+            }
+            Err(error) => Some(draining(format!(
+                "cannot drain, so waiting for nodeDrainTimeout if set: {error}"
+            ))),
+        }
+    }
+}
+
+/// None if there is no Node. The read is fresh, since a wrong "no" would skip the drain.
+async fn drain_once(
+    guest: &Guest<GuestWatches>,
+    name: &str,
+    now: Timestamp,
+) -> Result<Option<(Drain, Arc<NodeState>)>, Error> {
+    let nodes = Api::<Node>::all(guest.client.clone());
+    let Some(node) = with_deadline(nodes.get_opt(name)).await??.and_then(NodeState::of) else {
+        return Ok(None);
+    };
+    let drain = with_deadline(drain::pass(&guest.client, name, &node, now)).await??;
+    Ok(Some((drain, node)))
+}

@@ -1,0 +1,73 @@
+//! Decides whether a pool can make machines.
+
+use hangar_blueprint::{
+    machine::{NoImage, template},
+    release::{ReleaseError, check_skew, resolve},
+};
+use hangar_crds::{
+    HostedCluster, NodePool,
+    hosted_cluster::RolloutState,
+    machine::MachineTemplate,
+    release::{ReleaseSpec, Version},
+};
+use hangar_platforms::{Network, Problems, validate_pool};
+
+use crate::target::Target;
+
+/// What a pool's new machines are made from.
+pub(super) struct Recipe {
+    pub(super) mark: String,
+    pub(super) template: MachineTemplate,
+}
+
+/// Why no machine is added for now. Those that exist keep running.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Blocked {
+    #[error("waiting for the HostedCluster {0} to exist")]
+    NoCluster(String),
+    #[error("waiting for the HostedCluster {0} to be available")]
+    Unavailable(String),
+    #[error("waiting for the HostedCluster {0} to finish its upgrade")]
+    Upgrading(String),
+    #[error(transparent)]
+    Invalid(#[from] Problems),
+    #[error(transparent)]
+    Release(#[from] ReleaseError),
+    #[error(transparent)]
+    Image(#[from] NoImage),
+    #[error(transparent)]
+    Cloud(#[from] hangar_cloud::Error),
+}
+
+pub(super) fn validate<'a>(
+    pool: &NodePool,
+    cluster: Option<&HostedCluster>,
+    target: Option<&'a Target>,
+    releases: &[ReleaseSpec],
+) -> Result<(Recipe, &'a Network), Blocked> {
+    let pinned =
+        target.into_iter().flat_map(|t| [&t.access.release, &t.access.control_plane_release]);
+    let release = resolve(&pool.spec.release.image, pinned, releases);
+    validate_pool(pool, cluster, release.as_ref().ok().map(|release| release.spec.version))?;
+
+    let name = || pool.spec.cluster_name.clone();
+    let cluster = cluster.ok_or_else(|| Blocked::NoCluster(name()))?;
+    let target = target
+        .filter(|target| target.is_available())
+        .ok_or_else(|| Blocked::Unavailable(name()))?;
+    let release = release?.spec;
+    check_skew(release.version, target.access.control_plane_release.spec.version)?;
+    // The record pins a new release before the API servers run it.
+    if running_version(cluster).is_some_and(|running| release.version.minors_ahead_of(running) > 0)
+    {
+        return Err(Blocked::Upgrading(name()));
+    }
+    let recipe =
+        Recipe { mark: target.access.mark.clone(), template: template(pool, cluster, &release)? };
+    Ok((recipe, &target.network))
+}
+
+fn running_version(cluster: &HostedCluster) -> Option<Version> {
+    let history = &cluster.status.as_ref()?.control_plane_version.as_ref()?.history;
+    history.iter().find(|entry| entry.state == RolloutState::Completed)?.version.parse().ok()
+}

@@ -1,0 +1,63 @@
+//! The cluster that a pool's machines join.
+
+use std::sync::Arc;
+
+use hangar_blueprint::access::{self, Access};
+use hangar_crds::{
+    HostedCluster,
+    conditions::{cluster::AVAILABLE, is_true},
+    names::ClusterId,
+};
+use hangar_guest::Guest;
+use hangar_platforms::Network;
+use k8s_openapi::api::core::v1::Secret;
+
+use crate::{Error, Shared, guest::GuestWatches};
+
+/// A cluster whose API has been published.
+pub(crate) struct Target {
+    pub(crate) cluster: Arc<HostedCluster>,
+    pub(crate) network: Network,
+    pub(crate) access: Access,
+}
+
+impl Target {
+    pub(crate) fn is_available(&self) -> bool {
+        self.cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, AVAILABLE))
+    }
+}
+
+impl Shared {
+    /// The cluster, unless it is gone or going.
+    pub(crate) fn cluster(&self, id: &ClusterId) -> Option<Arc<HostedCluster>> {
+        let cluster = self.watches.clusters.get(&id.namespace, &id.name);
+        let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        if cluster.is_none() {
+            self.guests.disconnect(id);
+        }
+        cluster
+    }
+
+    pub(crate) async fn target(&self, id: &ClusterId) -> Result<Option<Target>, Error> {
+        let Some(cluster) = self.cluster(id) else { return Ok(None) };
+        let Ok(network) = Network::parse(&cluster.spec.networking) else { return Ok(None) };
+        let secret = self
+            .context
+            .api::<Secret>(&id.control_plane_namespace())
+            .get_opt(access::SECRET)
+            .await?;
+        // Another cluster may hold the namespace that this one's name gives.
+        match secret.filter(|secret| ClusterId::owner_of(&secret.metadata).as_ref() == Some(id)) {
+            Some(secret) => {
+                Ok(Some(Target { cluster, network, access: Access::from_secret(&secret)? }))
+            }
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) fn connect(&self, target: &Target) -> Result<Arc<Guest<GuestWatches>>, Error> {
+        let id = target.cluster.id();
+        let watch = |client: &_| GuestWatches::start(client, &id, &self.machine_waker);
+        Ok(self.guests.connect(&id, target.network.api_port, &target.access, watch)?)
+    }
+}
