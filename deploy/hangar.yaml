@@ -59,11 +59,7 @@ rules:
       - nodepools.hypershift.openshift.io
       - machines.hangar.dev
       - releases.hangar.dev
-    verbs: [get, list, watch]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [hostedclusters.hypershift.openshift.io, releases.hangar.dev]
-    verbs: [create, patch]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [hangar.dev]
     resources: [releases]
     verbs: [list, watch]
@@ -118,11 +114,7 @@ rules:
       - nodepools.hypershift.openshift.io
       - machines.hangar.dev
       - releases.hangar.dev
-    verbs: [get, list, watch]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [nodepools.hypershift.openshift.io, machines.hangar.dev]
-    verbs: [create, patch]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [hangar.dev]
     resources: [releases]
     verbs: [list, watch]
@@ -164,6 +156,9 @@ rules:
     resources: [services]
     resourceNames: [kubernetes]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]

@@ -1,1 +1,47 @@
-fn main() {}
+//! End-to-end scenarios. `cargo xtask test` runs them inside the lab.
+
+mod configuration;
+mod control_plane;
+mod gitops;
+mod main_job;
+mod openssl;
+mod pools;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Names each scenario `area::function`. Those marked `full` run only with `--full`.
+macro_rules! scenarios {
+    ($($tier:ident $area:ident::$name:ident,)*) => {
+        vec![$($tier(hangar_tests::trial(concat!(stringify!($area), "::", stringify!($name)), $area::$name))),*]
+    };
+}
+
+fn always(trial: Trial) -> Trial {
+    trial
+}
+
+fn full(trial: Trial) -> Trial {
+    trial.with_ignored_flag(true)
+}
+
+fn main() -> ExitCode {
+    let scenarios = scenarios![
+        always main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
+        always control_plane::a_replicated_plane_says_what_it_waits_for_and_survives_a_lost_member,
+        full control_plane::an_empty_etcd_never_starts_a_second_cluster,
+        full control_plane::the_oldest_release_runs_and_its_kubelet_is_installed,
+        always pools::an_ignition_worker_joins_as_itself_and_drains_within_its_budget,
+        full pools::a_pool_says_why_it_cannot_grow_and_then_does,
+        full pools::machines_are_replaced_once_each_though_the_controller_is_killed,
+        always configuration::the_api_server_honours_its_settings,
+        full configuration::unmanaged_etcd_holds_the_data_and_a_new_key_loses_none,
+        full configuration::workers_get_trust_mirrors_a_proxy_and_no_pod_network,
+        always gitops::a_repository_converges_in_any_order_without_drift,
+        full gitops::server_side_apply_has_no_drift_and_pools_may_go_first,
+    ];
+    // Two cores have room for one hosted cluster at a time.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, scenarios).exit_code()
+}

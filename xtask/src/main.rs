@@ -1,9 +1,12 @@
 //! `cargo xtask`: everything a developer does that Cargo alone does not.
 
+mod bench;
 mod demo;
 mod generate;
 mod image;
 mod lab;
+#[cfg(test)]
+mod layering;
 mod lint;
 mod test;
 mod workspace;
@@ -27,6 +30,8 @@ enum Task {
     /// A real management cluster on this machine
     #[command(subcommand)]
     Lab(lab::Task),
+    /// Run benchmarks in the lab, each beside its baseline
+    Bench { name: Option<bench::Benchmark> },
     /// Run rustfmt, clippy and `helm lint`
     Lint,
     /// Write the CRDs and the plain manifests
@@ -65,6 +70,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => demo::run(&workspace),
         Task::Test(options) => test::run(&workspace, &options),
         Task::Lab(task) => lab::run(&workspace, task),
+        Task::Bench { name } => bench::run(&workspace, name),
         Task::Lint => lint::run(&workspace),
         Task::Generate { check } => generate::run(&workspace, check),
         Task::Image { out, dev } => image::run(&workspace, out, dev),

@@ -58,6 +58,11 @@ impl Workspace {
         executable(self.cargo_on_all("build", &["--bins", "--test", "e2e"]), "e2e")
     }
 
+    /// Builds a benchmark, and returns its path.
+    pub(crate) fn build_benchmark(&self, name: &str) -> Result<PathBuf> {
+        executable(self.cargo_on_all("build", &["--bench", name]), name)
+    }
+
     /// Builds `hangar` for release, and returns its path.
     pub(crate) fn build_release(&self) -> Result<PathBuf> {
         let mut cargo = self.cargo("build");

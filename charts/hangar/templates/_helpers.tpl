@@ -54,7 +54,7 @@ subjects:
   verbs: [get, patch]
 {{- end }}
 
-{{/* Cluster rules that both controllers need. Also takes "installs", a list of definitions. */}}
+{{/* Cluster rules that both controllers need. */}}
 {{- define "hangar.controllerRules" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -63,11 +63,7 @@ subjects:
     - nodepools.hypershift.openshift.io
     - machines.hangar.dev
     - releases.hangar.dev
-  verbs: [get, list, watch]
-- apiGroups: [apiextensions.k8s.io]
-  resources: [customresourcedefinitions]
-  resourceNames: [{{ join ", " .installs }}]
-  verbs: [create, patch]
+  verbs: [get, list, watch, create, patch]
 - apiGroups: [hangar.dev]
   resources: [releases]
   verbs: [list, watch]

@@ -1,7 +1,6 @@
 {{- if .Values.hostedclusterController.enabled }}
 {{- $role := dict "root" $ "role" "hostedcluster-controller" "values" .Values.hostedclusterController }}
 {{- $_ := set $role "args" (list (printf "--agent-image=%s" (include "hangar.image" .))) }}
-{{- $_ = set $role "installs" (list "hostedclusters.hypershift.openshift.io" "releases.hangar.dev") }}
 {{ include "hangar.deployment" $role }}
 ---
 {{ include "hangar.account" $role }}

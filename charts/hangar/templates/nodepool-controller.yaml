@@ -1,6 +1,5 @@
 {{- if .Values.nodepoolController.enabled }}
 {{- $role := dict "root" $ "role" "nodepool-controller" "values" .Values.nodepoolController }}
-{{- $_ := set $role "installs" (list "nodepools.hypershift.openshift.io" "machines.hangar.dev") }}
 {{ include "hangar.deployment" $role }}
 ---
 {{ include "hangar.account" $role }}
@@ -55,6 +54,9 @@ rules:
     resources: [services]
     resourceNames: [kubernetes]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]

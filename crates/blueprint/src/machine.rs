@@ -1,7 +1,7 @@
 //! From a pool to its machines.
 
 use hangar_crds::{
-    HostedCluster, Machine, NodePool,
+    Machine, NodePool,
     common::Arch,
     machine::{MachineSpec, MachineTemplate},
     names::{FINALIZER, annotation, label},
@@ -12,7 +12,7 @@ use hangar_pki::random;
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
-use crate::{Error, digest, manifest::named, mirrors::mirrored};
+use crate::{Error, digest, inputs::NodeInputs, manifest::named, mirrors::mirrored};
 
 /// Leaves room in a 63-character name for the random suffix, and for a platform's own.
 const MAX_NAME_STEM: usize = 46;
@@ -30,7 +30,7 @@ pub struct NoImage {
 /// What the pool's new machines are made from.
 pub fn template(
     pool: &NodePool,
-    cluster: &HostedCluster,
+    node: &NodeInputs,
     release: &ReleaseSpec,
 ) -> Result<MachineTemplate, NoImage> {
     let (platform, arch) = (pool.spec.platform.kind, pool.spec.arch);
@@ -45,29 +45,24 @@ pub fn template(
         _ => None,
     };
     Ok(MachineTemplate {
-        revision: revision(pool, cluster),
+        revision: revision(pool, node),
         version: release.version,
         arch,
-        image: mirrored(image, &cluster.spec.image_content_sources),
+        image: mirrored(image, &node.mirrors),
         user_data: annotated.or(listed.map(|entry| entry.user_data)).unwrap_or_default(),
         kubelet: release.kubelet.iter().find(|download| download.arch == arch).cloned(),
         platform: pool.spec.platform.clone(),
     })
 }
 
-/// A digest of what the user wrote that only a new machine can take on. Nothing of Hangar's own or
-/// of a Release's is in it, so upgrading either replaces no machine.
-fn revision(pool: &NodePool, cluster: &HostedCluster) -> String {
-    let spec = &cluster.spec;
+/// A digest of what the user asked for that only a new machine can take on. Nothing of Hangar's own
+/// or of a Release's is in it, so upgrading either replaces no machine.
+fn revision(pool: &NodePool, node: &NodeInputs) -> String {
     let mut asked = json!({
         "release": pool.spec.release,
         "platform": pool.spec.platform,
         "userData": pool.annotations().get(annotation::USER_DATA_FORMAT),
-        "pullSecret": spec.pull_secret,
-        "sshKey": spec.ssh_key,
-        "trustBundle": spec.additional_trust_bundle,
-        "mirrors": spec.image_content_sources,
-        "proxy": spec.configuration.as_ref().map(|configuration| &configuration.proxy),
+        "node": node,
     });
     drop_unset(&mut asked);
     digest(&asked)
@@ -114,10 +109,10 @@ pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{cluster, pool, releases};
+    use crate::samples::{pool, releases};
 
     fn template_of(spec: Value) -> Result<MachineTemplate, NoImage> {
-        template(&pool(spec), &cluster(json!({})), releases().last().unwrap())
+        template(&pool(spec), &NodeInputs::default(), releases().last().unwrap())
     }
 
     fn disk(image: &str) -> Value {
@@ -145,7 +140,7 @@ mod tests {
     /// If this fails, upgrading Hangar would replace every worker.
     #[test]
     fn revisions_are_the_same_in_every_version_of_hangar() {
-        assert_eq!(template_of(disk("own.test/node")).unwrap().revision, "REVISION");
+        assert_eq!(template_of(disk("own.test/node")).unwrap().revision, "45243bd4b481ef8c");
     }
 
     #[test]

@@ -12,14 +12,13 @@ use hangar_cloud::{Class, Cloud, Deletion, Error, Hint, Instance};
 use hangar_controller_kit::{Cache, Key, delete, explain};
 use hangar_crds::{
     Machine,
-    machine::MachineTemplate,
     names::{ClusterId, label},
 };
 use hangar_platforms::Network;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::{core::v1::Secret, storage::v1::StorageClass};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
     runtime::watcher,
 };
 use tokio::sync::broadcast;
@@ -115,17 +114,46 @@ impl KubeVirt {
 
 #[async_trait]
 impl Cloud for KubeVirt {
-    async fn prepare(&self, _: &MachineTemplate, network: &Network) -> Result<(), Error> {
-        match self.client.list_api_group_resources("kubevirt.io/v1").await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                let message = "the management cluster has no KubeVirt: install KubeVirt and CDI";
-                return Err(Error::new(Class::Invalid, message));
-            }
-            served => served.map_err(classify)?,
-        };
+    async fn prepare(&self, sample: &Machine, network: &Network) -> Result<(), Error> {
+        let invalid = |message: String| Err(Error::new(Class::Invalid, message));
+        for (product, group) in [("KubeVirt", "kubevirt.io/v1"), ("CDI", "cdi.kubevirt.io/v1beta1")]
+        {
+            match self.client.list_api_group_resources(group).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {
+                    return invalid(format!(
+                        "the management cluster does not serve {group}: install {product}"
+                    ));
+                }
+                served => served.map_err(classify)?,
+            };
+        }
         let used = overlap::infrastructure_ranges(&self.client).await.map_err(classify)?;
-        overlap::check(network, &used)
-            .map_err(|found| Error::new(Class::Invalid, found.to_string()))
+        let mut problems = overlap::check(network, &used).err().unwrap_or_default();
+
+        let pool = sample.spec.template.platform.kubevirt.as_ref();
+        if let Some(class) =
+            pool.and_then(|pool| pool.root_volume.persistent.storage_class.as_ref())
+        {
+            let classes = Api::<StorageClass>::all(self.client.clone());
+            let classes = classes.list_metadata(&ListParams::default()).await.map_err(classify)?;
+            if !classes.iter().any(|known| known.name_any() == *class) {
+                let path = "spec.platform.kubevirt.rootVolume.persistent.storageClass";
+                problems.add(
+                    path,
+                    format!("there is no StorageClass {class}: create it, or name another"),
+                );
+            }
+        }
+        // KubeVirt's webhooks know which devices and features this installation permits.
+        let (vms, dry_run) =
+            (self.api(&resource(VM), sample), PostParams { dry_run: true, field_manager: None });
+        match vms.create(&dry_run, &vm::virtual_machine(sample)).await.map_err(classify) {
+            Err(refusal) if refusal.class == Class::Invalid => {
+                problems.add("spec.platform.kubevirt", refusal.message)
+            }
+            answer => drop(answer?),
+        }
+        problems.or(()).or_else(|problems| invalid(problems.to_string()))
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Option<String>, Error> {

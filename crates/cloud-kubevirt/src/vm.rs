@@ -41,10 +41,7 @@ pub(crate) fn virtual_machine(machine: &Machine) -> DynamicObject {
             "spec": data_volume(&pool, &machine.spec.template.image),
         }],
         "template": {
-            "metadata": {
-                "labels": instance_labels,
-                "annotations": { "kubevirt.io/allow-pod-bridge-network-live-migration": "" },
-            },
+            "metadata": { "labels": instance_labels },
             "spec": instance(machine, &pool, &root_volume),
         },
     });

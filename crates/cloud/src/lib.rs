@@ -9,15 +9,14 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use hangar_crds::{
     Machine,
-    machine::MachineTemplate,
     names::{ClusterId, label},
 };
 use hangar_platforms::Network;
 
 #[async_trait]
 pub trait Cloud: Send + Sync {
-    /// Checks that machines can be made from `template`, before the first is.
-    async fn prepare(&self, template: &MachineTemplate, network: &Network) -> Result<(), Error>;
+    /// Checks that a machine like `sample` could be made, before the first is.
+    async fn prepare(&self, sample: &Machine, network: &Network) -> Result<(), Error>;
 
     /// Takes a step towards an instance that boots from `user_data`, and gives its provider ID once
     /// it has one. After that ID is recorded, this is never called for the machine again.

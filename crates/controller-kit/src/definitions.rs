@@ -19,13 +19,13 @@ fn is_foreign(definition: &CustomResourceDefinition) -> bool {
     definition.labels().get(label::MANAGED_BY).is_none_or(|manager| manager != label::HANGAR)
 }
 
-/// The first of `names` that exists and that Hangar did not install.
-pub(crate) async fn first_foreign<'a>(
+/// The name of the first of `wanted` that exists and that Hangar did not install.
+pub(crate) async fn first_foreign(
     api: &Definitions,
-    names: &[&'a str],
-) -> Result<Option<&'a str>, Error> {
-    for name in names {
-        if api.get_opt(name).await?.as_ref().is_some_and(is_foreign) {
+    wanted: &[CustomResourceDefinition],
+) -> Result<Option<String>, Error> {
+    for name in wanted.iter().map(ResourceExt::name_any) {
+        if api.get_opt(&name).await?.as_ref().is_some_and(is_foreign) {
             return Ok(Some(name));
         }
     }
@@ -38,18 +38,15 @@ pub(crate) async fn until_not_foreign(api: &Definitions, name: &str) -> Result<(
     Ok(())
 }
 
-/// Installs or upgrades `own`, and waits until all of `needed` are served.
+/// Installs or upgrades `wanted`, and waits until they are served.
 pub(crate) async fn install(
     api: &Definitions,
-    own: &[CustomResourceDefinition],
-    needed: &[&str],
+    wanted: &[CustomResourceDefinition],
 ) -> Result<(), Error> {
-    for definition in own {
-        let params = PatchParams::apply(label::HANGAR).force();
-        api.patch(&definition.name_any(), &params, &Patch::Apply(definition)).await?;
-    }
-    for name in needed {
-        await_condition(api.clone(), name, is_crd_established()).await?;
+    for definition in wanted {
+        let (name, params) = (definition.name_any(), PatchParams::apply(label::HANGAR).force());
+        api.patch(&name, &params, &Patch::Apply(definition)).await?;
+        await_condition(api.clone(), &name, is_crd_established()).await?;
     }
     Ok(())
 }

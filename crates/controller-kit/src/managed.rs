@@ -1,6 +1,6 @@
 //! Keeping objects as their manifests say, without writing to those that already are.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use hangar_blueprint::{DIGEST, Manifest};
@@ -12,10 +12,12 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::{Cache, Key, delete, explain};
 
 const FIELD_MANAGER: &str = "hangar";
+const LIST_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot apply {kind} {name}: {}", explain(source))]
@@ -79,7 +81,12 @@ impl Managed {
     }
 
     pub async fn apply(&self, manifest: &Manifest) -> Result<(), ApplyError> {
-        let kind = self.kind(&manifest.resource).await;
+        let failed = |source| ApplyError {
+            kind: manifest.resource.kind.clone(),
+            name: manifest.name.clone(),
+            source,
+        };
+        let kind = self.kind(&manifest.resource).await.map_err(failed)?;
         let key = Key::new(manifest.namespace.as_deref().unwrap_or_default(), &manifest.name);
         let verified =
             |resource_version| Verified { digest: manifest.digest.clone(), resource_version };
@@ -88,11 +95,7 @@ impl Managed {
         if exists && kind.verified.lock().get(&key) == seen.map(verified).as_ref() {
             return Ok(());
         }
-        let live = self.converge(manifest, exists).await.map_err(|source| ApplyError {
-            kind: manifest.resource.kind.clone(),
-            name: manifest.name.clone(),
-            source,
-        })?;
+        let live = self.converge(manifest, exists).await.map_err(failed)?;
         kind.verified.lock().insert(key, verified(live.resource_version().unwrap_or_default()));
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Managed {
         namespace: &str,
         wanted: &[Manifest],
     ) -> kube::Result<()> {
-        for (name, seen) in self.kind(resource).await.seen.within(namespace) {
+        for (name, seen) in self.kind(resource).await?.seen.within(namespace) {
             let is_it = |m: &Manifest| {
                 (&m.resource, m.namespace.as_deref(), &m.name) == (resource, Some(namespace), &name)
             };
@@ -129,14 +132,14 @@ impl Managed {
         Ok(())
     }
 
-    /// Whom an object was applied for, if Hangar applied it.
-    pub async fn owner(
+    /// Whether an object exists that Hangar applied.
+    pub async fn has(
         &self,
         resource: &ApiResource,
         namespace: &str,
         name: &str,
-    ) -> Option<ClusterId> {
-        Some(self.kind(resource).await.seen.get(namespace, name)?.owner)
+    ) -> kube::Result<bool> {
+        Ok(self.kind(resource).await?.seen.get(namespace, name).is_some())
     }
 
     pub fn api(&self, resource: &ApiResource, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -147,15 +150,15 @@ impl Managed {
     }
 
     /// Waits until `resource` is being watched, so that no later change to an object goes unseen.
-    async fn kind(&self, resource: &ApiResource) -> Arc<Kind> {
+    async fn kind(&self, resource: &ApiResource) -> kube::Result<Arc<Kind>> {
         let kind = Arc::clone(
             self.kinds
                 .lock()
                 .entry(resource.clone())
                 .or_insert_with(|| Arc::new(self.watch(resource))),
         );
-        kind.seen.synced().await;
-        kind
+        let listed = timeout(LIST_DEADLINE, kind.seen.synced()).await;
+        listed.map(|()| kind).map_err(|_| kube::Error::Service("its kind cannot be listed".into()))
     }
 
     fn watch(&self, resource: &ApiResource) -> Kind {

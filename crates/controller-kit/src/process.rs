@@ -31,8 +31,8 @@ const EVENT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot serve health and metrics on {0}: choose another --health-address")]
-    Listen(SocketAddr, #[source] std::io::Error),
+    #[error("cannot serve health and metrics: choose another --health-address")]
+    Listen(#[source] std::io::Error),
     #[error("cannot use the management cluster")]
     Api(#[from] kube::Error),
     #[error("cannot watch the custom resource definitions")]
@@ -104,12 +104,11 @@ impl Process {
         client: Client,
         role: &'static str,
         instance: String,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
         shutdown: CancellationToken,
     ) -> Result<Self, Error> {
         let (metrics, is_ready) = (Arc::new(Metrics::new()), Arc::new(AtomicBool::new(false)));
-        let listener =
-            TcpListener::bind(address).await.map_err(|cause| Error::Listen(address, cause))?;
+        let listener = TcpListener::bind(addresses).await.map_err(Error::Listen)?;
         let server = axum::serve(listener, routes(Arc::clone(&metrics), Arc::clone(&is_ready)));
 
         let reporter =
@@ -130,15 +129,14 @@ impl Process {
         self.is_ready.store(true, Ordering::Relaxed);
     }
 
-    /// Installs the definitions in `own`, and runs `controller` while this process leads. Where
-    /// another operator owns one of the APIs in `needed`, it stays off until that one has gone.
+    /// Installs the definitions in `needed`, and runs `controller` while this process leads. Where
+    /// another operator owns one of them, it stays off until that one has gone.
     pub async fn run_controller(
         &self,
-        own: &[CustomResourceDefinition],
-        needed: &[&str],
+        needed: &[CustomResourceDefinition],
         controller: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        match self.context.shutdown.run_until_cancelled(self.claim(own, needed)).await {
+        match self.context.shutdown.run_until_cancelled(self.claim(needed)).await {
             Some(claimed) => claimed?,
             None => return Ok(()),
         }
@@ -147,7 +145,7 @@ impl Process {
         leader::lead(&self.context, controller).await
     }
 
-    async fn claim(&self, own: &[CustomResourceDefinition], needed: &[&str]) -> Result<(), Error> {
+    async fn claim(&self, needed: &[CustomResourceDefinition]) -> Result<(), Error> {
         let api = Api::all(self.context.client.clone());
         while let Some(name) = definitions::first_foreign(&api, needed).await? {
             let note = format!(
@@ -157,9 +155,9 @@ impl Process {
             );
             self.context.warning(&self.pod(), "ForeignDefinition", &note).await;
             self.set_ready();
-            definitions::until_not_foreign(&api, name).await?;
+            definitions::until_not_foreign(&api, &name).await?;
         }
-        definitions::install(&api, own, needed).await
+        definitions::install(&api, needed).await
     }
 
     fn pod(&self) -> ObjectReference {

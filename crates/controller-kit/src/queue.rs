@@ -1,6 +1,11 @@
 //! Calls a reconciler for each change: one call at a time for an object, with backoff of its own.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, channel::mpsc};
 use hangar_crds::names::ClusterId;
@@ -27,10 +32,13 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// Bounds memory and the load on the API server after a restart.
 const CONCURRENCY: u16 = 64;
+const CROWDED_RETRY: Duration = Duration::from_millis(250);
 
 pub trait Reconciler: Send + Sync + 'static {
     type Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync;
     type Error: std::error::Error + Send;
+    /// How many of the reconciles under way may be for objects of one namespace.
+    const PER_NAMESPACE: usize = usize::MAX;
 
     /// Takes `object` as far towards its spec as it can go now, and says when to look again.
     fn reconcile(
@@ -86,6 +94,7 @@ struct Runner<R> {
     reconciler: R,
     context: Context,
     failures: Mutex<HashMap<Key, u32>>,
+    under_way: Mutex<HashSet<Key>>,
 }
 
 impl<K> Queue<K>
@@ -102,15 +111,20 @@ where
     pub async fn run<R: Reconciler<Object = K>>(self, reconciler: R, context: Context) {
         let api = Api::<DeserializeGuard<K>>::all(context.client.clone());
         let shutdown = context.shutdown.clone().cancelled_owned();
-        let runner = Arc::new(Runner { reconciler, context, failures: Mutex::default() });
+        let runner = Arc::new(Runner {
+            reconciler,
+            context,
+            failures: Mutex::default(),
+            under_way: Mutex::default(),
+        });
 
-        let (store, observer) = (self.waker.objects.clone(), Arc::clone(&runner));
+        let (waker, observer) = (self.waker.clone(), Arc::clone(&runner));
         let objects = watcher::watcher(api, watcher::Config::default())
             .default_backoff()
             .filter_map(|event| std::future::ready(event.map(readable).transpose()))
             .reflect(self.writer)
-            .inspect(move |event| observer.observe(event, store.len()))
-            .applied_objects();
+            .inspect(move |event| observer.observe(event, &waker))
+            .filter_map(|event| std::future::ready(changed(event).transpose()));
         Controller::for_stream(objects, self.waker.objects)
             .with_config(controller::Config::default().concurrency(CONCURRENCY))
             .reconcile_on(self.requests)
@@ -119,6 +133,10 @@ where
             .for_each(|_| std::future::ready(()))
             .await;
     }
+}
+
+fn changed<K>(event: watcher::Result<Event<K>>) -> watcher::Result<Option<K>> {
+    Ok(if let Event::Apply(object) = event? { Some(object) } else { None })
 }
 
 /// One malformed object must not fail the list that holds every other tenant's.
@@ -140,15 +158,17 @@ fn readable<K: Resource>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> 
 }
 
 impl<R: Reconciler> Runner<R> {
-    fn observe(&self, event: &watcher::Result<Event<R::Object>>, count: usize) {
+    fn observe(&self, event: &watcher::Result<Event<R::Object>>, waker: &Waker<R::Object>) {
         let kind = R::Object::kind(&());
         let gauge = self.context.metrics.objects.get_or_create(&[("kind", kind.to_string())]);
-        gauge.set(count.try_into().unwrap_or(i64::MAX));
+        gauge.set(waker.objects.len().try_into().unwrap_or(i64::MAX));
         match event {
             Ok(Event::Delete(object)) => {
                 self.failures.lock().remove(&Key::of(object));
                 self.reconciler.forget(&Key::of(object));
             }
+            // A list reaches the store only once it is whole, so only then can it be acted on.
+            Ok(Event::InitDone) => waker.wake_where(|_| true),
             Err(error) => tracing::warn!(%kind, %error, "watch failed"),
             Ok(_) => {}
         }
@@ -156,6 +176,9 @@ impl<R: Reconciler> Runner<R> {
 
     async fn reconcile(object: Arc<R::Object>, runner: Arc<Self>) -> Result<Action, Failure> {
         let (kind, key, started) = (R::Object::kind(&()), Key::of(&*object), Instant::now());
+        if !runner.admit(&key) {
+            return Ok(Action::requeue(CROWDED_RETRY));
+        }
         let span =
             tracing::info_span!("reconcile", %kind, namespace = key.namespace, name = key.name);
         let attempt = timeout(DEADLINE, runner.reconciler.reconcile(&object));
@@ -163,12 +186,21 @@ impl<R: Reconciler> Runner<R> {
             Ok(result) => result.map_err(|error| Failure(error.to_string())),
             Err(_) => Err(Failure(format!("not finished after {DEADLINE:?}"))),
         };
+        runner.under_way.lock().remove(&key);
         runner.context.metrics.reconciled(&kind, result.is_ok(), started.elapsed());
         match &result {
             Ok(_) => drop(runner.failures.lock().remove(&key)),
             Err(error) => tracing::warn!(parent: &span, %error, "will retry"),
         }
         result
+    }
+
+    fn admit(&self, key: &Key) -> bool {
+        let mut under_way = self.under_way.lock();
+        let neighbours = under_way.iter().filter(|other| other.namespace == key.namespace).count();
+        let has_room = neighbours < R::PER_NAMESPACE;
+        under_way.extend(has_room.then(|| key.clone()));
+        has_room
     }
 
     fn back_off(&self, object: &R::Object) -> Action {

@@ -24,13 +24,17 @@ pub use node_pool::NodePool;
 pub use release::Release;
 pub use schema::definition;
 
-/// Every definition that Hangar serves.
-pub fn definitions() -> Vec<CustomResourceDefinition> {
+/// The definitions that hosted clusters and their pools need.
+pub fn hosting_definitions() -> Vec<CustomResourceDefinition> {
     vec![
         definition::<HostedCluster>(),
         definition::<NodePool>(),
         definition::<Machine>(),
         definition::<Release>(),
-        definition::<BareMetalHost>(),
     ]
+}
+
+/// Every definition that Hangar has.
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    [hosting_definitions(), vec![definition::<BareMetalHost>()]].concat()
 }

@@ -83,6 +83,10 @@ impl ClusterId {
         format!("{}-custom-admin-kubeconfig", self.name)
     }
 
+    pub fn kubeconfig_secrets(&self) -> [String; 2] {
+        [self.admin_kubeconfig_secret(), self.custom_kubeconfig_secret()]
+    }
+
     /// The labels on everything made for this cluster.
     pub fn labels(&self) -> BTreeMap<String, String> {
         BTreeMap::from([

@@ -76,6 +76,10 @@ impl<W> Guests<W> {
     pub fn disconnect(&self, cluster: &ClusterId) {
         self.0.lock().remove(cluster);
     }
+
+    pub fn disconnect_where(&self, is_finished: impl Fn(&ClusterId) -> bool) {
+        self.0.lock().retain(|cluster, _| !is_finished(cluster));
+    }
 }
 
 /// The address comes from the cluster's name, never from anything that its tenant can write.

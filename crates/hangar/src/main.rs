@@ -69,9 +69,9 @@ struct Pod {
     /// Tells this process apart from other replicas.
     #[arg(long, env = "POD_NAME")]
     pod_name: String,
-    /// Where to serve /healthz, /readyz and /metrics.
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
-    health_address: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics. The first address that can be bound is used.
+    #[arg(long, value_name = "ADDRESS", default_values = ["[::]:8080", "0.0.0.0:8080"])]
+    health_address: Vec<SocketAddr>,
 }
 
 #[tokio::main(worker_threads = 2)]
@@ -130,7 +130,7 @@ fn clouds(client: Client) -> Clouds {
 impl Pod {
     async fn start(self, role: &'static str, shutdown: CancellationToken) -> Result<Process> {
         let client = Client::try_default().await.context("run this in a pod, or set KUBECONFIG")?;
-        Ok(Process::start(client, role, self.pod_name, self.health_address, shutdown).await?)
+        Ok(Process::start(client, role, self.pod_name, &self.health_address, shutdown).await?)
     }
 }
 

@@ -3,7 +3,7 @@
 use hangar_blueprint::{control_plane::Design, record};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::{
-    Api,
+    Api, Resource,
     api::{ApiResource, DeleteParams, PostParams, Preconditions},
 };
 
@@ -23,6 +23,18 @@ impl Controller {
             namespaces.create(&PostParams::default(), &namespace::manifest(id)).await?;
         }
         self.save_record(design, observed, plan).await?;
+        let last = observed.record().and_then(|record| record.endpoint.as_ref());
+        if let Some((old, new)) =
+            last.zip(plan.record.endpoint.as_ref()).filter(|(old, new)| old != new)
+        {
+            let note = format!(
+                "the API has moved from {} to {}, and existing workers still call the old address: \
+                 delete their Machines to have them replaced",
+                old.authority(),
+                new.authority()
+            );
+            self.context.warning(&design.cluster.object_ref(&()), "EndpointMoved", &note).await;
+        }
         self.managed.apply_all(&plan.supporting).await?;
         self.managed.apply_all(&plan.workloads).await?;
 

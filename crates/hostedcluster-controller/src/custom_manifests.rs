@@ -6,7 +6,9 @@ use futures::future::join_all;
 use hangar_blueprint::{
     Manifest,
     control_plane::Design,
-    custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
+    custom_manifests::{
+        Applied, Document, Fault, INVENTORY, inventory, read, read_inventory, references,
+    },
     inputs::{Contents, Reference},
 };
 use hangar_controller_kit::{Managed, delete};
@@ -50,7 +52,7 @@ pub(crate) async fn apply(
     let (documents, mut faults) = read(&design.cluster, contents);
     let unreadable = faults.len();
     let wanted = resolve(&guest.client, &design.id, documents, add_ons, &mut faults).await;
-    let outcome = converge(guest, &design.id, &wanted, &mut faults).await;
+    let outcome = converge(guest, design, &wanted, &mut faults).await;
 
     let is_worth_retrying = faults.len() > unreadable || outcome.is_err();
     let messages = faults.into_iter().map(|fault| fault.message);
@@ -112,13 +114,12 @@ async fn discover(client: &Client, kind: Option<GroupVersionKind>) -> Option<(Ap
 
 async fn converge(
     guest: &Guest<Managed>,
-    cluster: &ClusterId,
+    design: &Design,
     wanted: &[Resolved],
     faults: &mut Vec<Fault>,
 ) -> Result<(), Error> {
-    let (namespace, name) = INVENTORY;
-    let has_inventory =
-        guest.owner(&ApiResource::erase::<ConfigMap>(&()), namespace, name).await.is_some();
+    let (cluster, (namespace, name)) = (&design.id, INVENTORY);
+    let has_inventory = guest.has(&ApiResource::erase::<ConfigMap>(&()), namespace, name).await?;
     if wanted.is_empty() && !has_inventory {
         return Ok(());
     }
@@ -126,19 +127,29 @@ async fn converge(
         Api::<ConfigMap>::namespaced(guest.client.clone(), namespace).get_opt(name).await?;
     let mut gone = stored.as_ref().map(read_inventory).unwrap_or_default();
     gone.retain(|entry| !wanted.iter().any(|resolved| entry.is(&resolved.manifest)));
-    // What a source with a fault no longer shows may only be hidden by the fault.
     let (held, removed): (Vec<_>, Vec<_>) =
-        gone.into_iter().partition(|entry| faults.iter().any(|fault| fault.source == entry.source));
+        gone.into_iter().partition(|entry| may_be_hidden(entry, design, faults));
     let listed = wanted.iter().map(|resolved| Applied::new(&resolved.source, &resolved.manifest));
-    let kept: Vec<_> = listed.chain(held).collect();
+    let mut kept: Vec<_> = listed.chain(held).collect();
 
     // Listed before it is applied, and deleted before it is struck off, so that nothing leaks.
     guest.apply(&inventory(cluster, &[&kept[..], &removed].concat())).await?;
     faults.extend(apply_each(guest, wanted).await);
-    for entry in &removed {
-        prune(guest, cluster, entry).await?;
+    for entry in removed {
+        if let Err(error) = prune(guest, cluster, &entry).await {
+            let message = format!("cannot delete {} {}: {error}", entry.kind, entry.name);
+            faults.push(Fault { source: entry.source.clone(), message });
+            kept.push(entry);
+        }
     }
     Ok(guest.apply(&inventory(cluster, &kept)).await?)
+}
+
+/// An object that no manifest shows may be behind a fault: in its own source, or if that source has
+/// been renamed, in any.
+fn may_be_hidden(entry: &Applied, design: &Design, faults: &[Fault]) -> bool {
+    let is_listed = references(&design.cluster).any(|source| source == entry.source);
+    faults.iter().any(|fault| !is_listed || fault.source == entry.source)
 }
 
 async fn apply_each(guest: &Managed, wanted: &[Resolved]) -> Vec<Fault> {

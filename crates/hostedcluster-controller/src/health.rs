@@ -67,7 +67,7 @@ pub(crate) fn infrastructure(cluster: &HostedCluster, seen: &Workloads) -> Verdi
     let is_node_port =
         cluster.spec.api_publishing().is_some_and(|(_, how)| how.node_port.is_some());
     let published = &seen.published;
-    match published.load_balancer.is_some() || is_node_port && published.node_port.is_some() {
+    match !published.load_balancer.is_empty() || is_node_port && published.node_port.is_some() {
         true => Verdict::as_expected(true, "the API is published"),
         false => Verdict::new(
             false,

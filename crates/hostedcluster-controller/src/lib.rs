@@ -24,10 +24,10 @@ use hangar_blueprint::control_plane::Site;
 use hangar_controller_kit::{
     ApplyError, Context, Key, Managed, Process, Queue, Reconciler, Waker, add_finalizer, explain,
 };
-use hangar_crds::{HostedCluster, Machine, NodePool, Release, definition, names::ClusterId};
+use hangar_crds::{HostedCluster, hosting_definitions, names::ClusterId};
 use hangar_guest::Guests;
 use jiff::Timestamp;
-use kube::{CustomResourceExt, runtime::controller::Action};
+use kube::runtime::controller::Action;
 
 use crate::{status::Outcome, watches::Watches};
 
@@ -55,9 +55,6 @@ pub async fn run(
     let assigns_user_ids = groups.iter().any(|group| group.name == "security.openshift.io");
     let site = Site { agent_image, assigns_user_ids };
 
-    let own = [definition::<HostedCluster>(), definition::<Release>()];
-    let needed =
-        [HostedCluster::crd_name(), NodePool::crd_name(), Release::crd_name(), Machine::crd_name()];
     let controller = async {
         let (queue, waker) = Queue::new();
         let controller = Controller::new(context.clone(), site, waker);
@@ -65,7 +62,7 @@ pub async fn run(
             queue.run(controller, context.clone()).await;
         }
     };
-    process.run_controller(&own, &needed, controller).await
+    process.run_controller(&hosting_definitions(), controller).await
 }
 
 struct Controller {

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use hangar_blueprint::{
+    control_plane::{Design, endpoint},
     inputs::{Contents, Reference, references},
     record::{self, Record},
 };
 use hangar_crds::{
-    HostedCluster, hosted_cluster::SourceKind, names::ClusterId, release::ReleaseSpec,
+    HostedCluster,
+    hosted_cluster::{Endpoint, SourceKind},
+    names::ClusterId,
+    release::ReleaseSpec,
 };
 use k8s_openapi::{
     ByteString,
@@ -27,6 +31,20 @@ pub(crate) struct Observed {
     /// Secrets of someone else's that have the names of this cluster's kubeconfigs.
     pub(crate) taken_secrets: Vec<String>,
     pub(crate) workloads: Workloads,
+}
+
+impl Observed {
+    pub(crate) fn record(&self) -> Option<&Record> {
+        self.record.as_ref().map(|stored| &stored.record)
+    }
+
+    pub(crate) fn endpoint(&self, design: &Design) -> Option<Endpoint> {
+        endpoint(
+            design,
+            &self.workloads.published,
+            self.record().and_then(|record| record.endpoint.as_ref()),
+        )
+    }
 }
 
 pub(crate) struct StoredRecord {
@@ -48,15 +66,18 @@ impl Controller {
         };
         let (record, contents) = futures::try_join!(record, self.contents(cluster))?;
         let is_taken = |name: &String| {
-            self.watches.secrets.get(&id.namespace, name).is_some_and(|secret| !secret.is_hangars)
+            self.watches
+                .secrets
+                .get(&id.namespace, name)
+                .is_some_and(|secret| secret.owner.as_deref() != Some(&id))
         };
-        let kubeconfigs = [id.admin_kubeconfig_secret(), id.custom_kubeconfig_secret()];
+
         Ok(Observed {
             namespace,
             record,
             contents,
             releases: self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect(),
-            taken_secrets: kubeconfigs.into_iter().filter(is_taken).collect(),
+            taken_secrets: id.kubeconfig_secrets().into_iter().filter(is_taken).collect(),
             workloads,
         })
     }

@@ -2,7 +2,7 @@
 
 use hangar_blueprint::{
     Error, Manifest,
-    control_plane::{Component, ControlPlane, Design, endpoint},
+    control_plane::{Component, ControlPlane, Design},
     record::{Progress, Record},
 };
 use jiff::Timestamp;
@@ -25,8 +25,8 @@ pub(crate) struct Plan {
 
 pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Result<Plan, Error> {
     let seen = &observed.workloads;
-    let progress = progress(design, seen);
-    let record = match &observed.record {
+    let progress = progress(design, observed);
+    let mut record = match &observed.record {
         Some(stored) => stored.record.advanced(design, &progress, now)?,
         None => Record::new(design, now)?.advanced(design, &progress, now)?,
     };
@@ -46,21 +46,26 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
         }
         _ => true,
     };
+    let rolling_out = Component::ALL.into_iter().find(|&component| !is_current(component));
+    record.has_run_release |= rolling_out.is_none();
     Ok(Plan {
         record,
         supporting,
         stranded_pods: stranded_pods(seen),
-        rolling_out: Component::ALL.into_iter().find(|&component| !is_current(component)),
+        rolling_out,
         workloads: workloads.iter().filter(|(c, _)| is_due(*c)).map(|(_, m)| m.clone()).collect(),
     })
 }
 
-fn progress(design: &Design, seen: &Workloads) -> Progress {
+fn progress(design: &Design, observed: &Observed) -> Progress {
+    let seen = &observed.workloads;
+    let running = seen.pods_of(Component::ApiServer).filter(|(_, pod)| pod.phase == Phase::Running);
     let api_servers =
         seen.rollouts.get(&Component::ApiServer).filter(|rollout| rollout.is_complete);
     let is_managed = Component::Etcd.replicas(&design.cluster) > 0;
     Progress {
-        endpoint: endpoint(design, &seen.published),
+        endpoint: observed.endpoint(design),
+        newest_api_server: running.filter_map(|(_, pod)| pod.version).max(),
         // A member is ready only under quorum, and so is an API server.
         etcd_has_quorum: seen.ready(if is_managed {
             Component::Etcd

@@ -38,16 +38,21 @@ pub(crate) fn cluster(changes: Value) -> HostedCluster {
 }
 
 pub(crate) fn pod(component: Component, phase: Phase) -> (String, PodState) {
-    (format!("{component}-0"), PodState { component, uid: None, revision: None, node: None, phase })
+    (
+        format!("{component}-0"),
+        PodState { component, uid: None, revision: None, node: None, version: None, phase },
+    )
 }
 
 /// What would be observed once `cluster` has settled.
 pub(crate) fn running(cluster: &HostedCluster) -> Observed {
     let mut observed = Observed { releases: releases(), ..Observed::default() };
-    observed.workloads.published.load_balancer = Some("192.0.2.1".into());
+    observed.workloads.published.load_balancer = vec!["192.0.2.1".into()];
     let design = validate(cluster, &observed, &site()).unwrap();
     let mut record = plan(&design, &observed, NOW).unwrap().record;
     record.etcd_bootstrapped = true;
+    record.has_run_release = true;
+    record.newest_version_run = Some(design.control_plane_release.spec.version);
     for (component, manifest) in ControlPlane::new(&design, &record).unwrap().workloads {
         let ready = component.replicas(cluster);
         let rollout =

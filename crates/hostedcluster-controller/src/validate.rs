@@ -1,7 +1,7 @@
 //! Decides whether a cluster can proceed.
 
 use hangar_blueprint::{
-    control_plane::{Design, Site, endpoint},
+    control_plane::{Design, Site},
     inputs::{InputError, Inputs},
     record,
     release::{Pinned, ReleaseError, check_skew, check_upgrade, resolve},
@@ -110,30 +110,34 @@ fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), B
 
 /// The cluster's release, and its control plane's.
 fn releases(cluster: &HostedCluster, observed: &Observed) -> Result<[Pinned; 2], ReleaseError> {
-    let record = observed.record.as_ref().map(|stored| &stored.record);
+    let record = observed.record();
     let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
-    let lookup = |reference: &str| resolve(reference, pinned.clone(), &observed.releases);
+    // Until a release has run, its Release may need mending, so the pin is only a fallback.
+    let is_open = record.is_none_or(|record| !record.has_run_release);
+    let lookup = |reference: &str| match resolve(reference, [], &observed.releases) {
+        Ok(live) if is_open => Ok(live),
+        _ => resolve(reference, pinned.clone(), &observed.releases),
+    };
 
     let spec = &cluster.spec;
     let release = lookup(&spec.release.image)?;
     let control_plane =
         lookup(&spec.control_plane_release.as_ref().unwrap_or(&spec.release).image)?;
     check_skew(release.spec.version, control_plane.spec.version)?;
-    // Until something has been stored, any release will do.
-    if let Some(record) = record.filter(|record| record.etcd_bootstrapped) {
-        check_upgrade(record.control_plane_release.spec.version, control_plane.spec.version)?;
+    if let Some(newest) = record.and_then(|record| record.newest_version_run) {
+        check_upgrade(newest, control_plane.spec.version)?;
     }
     Ok([release, control_plane])
 }
 
 fn check_names(design: &Design, observed: &Observed) -> Result<(), Problems> {
-    let published = endpoint(design, &observed.workloads.published);
+    let published = observed.endpoint(design);
     let mut problems =
         design.check_named_certificates(published.as_ref()).err().unwrap_or_default();
     let unused = design.custom_dns_name().is_none().then(|| design.id.custom_kubeconfig_secret());
     for name in observed.taken_secrets.iter().filter(|&name| Some(name) != unused.as_ref()) {
         let message = format!(
-            "the kubeconfig goes in the Secret {name}, which exists and is not Hangar's: delete \
+            "the kubeconfig goes in the Secret {name}, which exists and is not this cluster's: delete \
              it, or give the cluster another name"
         );
         problems.add("metadata.name", message);
@@ -146,7 +150,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::samples::{cluster, running, site};
+    use crate::{
+        observe::StoredRecord,
+        plan::plan,
+        samples::{NOW, cluster, running, site},
+    };
 
     #[test]
     fn a_lost_record_is_not_replaced_over_existing_data() {
@@ -154,6 +162,21 @@ mod tests {
         let observed = Observed { record: None, ..running(&cluster) };
         let blocked = validate(&cluster, &observed, &site()).err();
         assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
+    }
+
+    #[test]
+    fn an_upgrade_that_never_ran_can_be_mended_or_undone_but_not_built_on() {
+        let on =
+            |minor| cluster(json!({ "release": { "image": format!("kubernetes:v1.{minor}") } }));
+        let mut observed = running(&on(31));
+        let record =
+            plan(&validate(&on(32), &observed, &site()).unwrap(), &observed, NOW).unwrap().record;
+        observed.record = Some(StoredRecord { record, resource_version: None });
+        observed.releases.iter_mut().for_each(|release| release.images.etcd = "mended".into());
+
+        let etcd_on =
+            |minor| Some(validate(&on(minor), &observed, &site()).ok()?.release.spec.images.etcd);
+        assert_eq!([31, 32, 33].map(etcd_on), [Some("mended".into()), Some("mended".into()), None]);
     }
 
     #[test]

@@ -47,7 +47,7 @@ pub(crate) struct Watches {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Stamp {
     resource_version: Option<String>,
-    pub(crate) is_hangars: bool,
+    pub(crate) owner: Option<Box<ClusterId>>,
 }
 
 impl Watches {
@@ -159,8 +159,8 @@ impl Sources<'_> {
     {
         let waker = self.waker.clone();
         let stamp = |object: PartialObjectMeta<K>| {
-            let is_hangars = ClusterId::owner_of(&object.metadata).is_some();
-            Some(Stamp { resource_version: object.metadata.resource_version, is_hangars })
+            let owner = ClusterId::owner_of(&object.metadata).map(Box::new);
+            Some(Stamp { resource_version: object.metadata.resource_version, owner })
         };
         let changed =
             move |key: &Key, _: &Stamp| waker.wake_where(|cluster| depends_on(cluster, kind, key));
@@ -173,6 +173,6 @@ fn depends_on(cluster: &HostedCluster, kind: SourceKind, key: &Key) -> bool {
         return true;
     }
     cluster.metadata.namespace.as_ref() == Some(&key.namespace)
-        && (key.name.ends_with("-admin-kubeconfig")
+        && (cluster.id().kubeconfig_secrets().contains(&key.name)
             || references(cluster).contains(&Reference { kind, name: key.name.clone() }))
 }

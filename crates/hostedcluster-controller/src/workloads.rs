@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use hangar_blueprint::{
     DIGEST,
-    control_plane::{Component, LOADED_KEYS, Published},
+    control_plane::{Component, LOADED_KEYS, Published, VERSION},
 };
-use hangar_crds::names::label;
+use hangar_crds::{names::label, release::Version};
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     core::v1::{ContainerStatus, PersistentVolumeClaimSpec, Pod},
@@ -44,6 +44,7 @@ pub(crate) struct PodState {
     pub(crate) uid: Option<String>,
     pub(crate) revision: Option<String>,
     pub(crate) node: Option<String>,
+    pub(crate) version: Option<Version>,
     pub(crate) phase: Phase,
 }
 
@@ -130,6 +131,7 @@ impl PodState {
     pub(crate) fn of(pod: Pod) -> Option<Self> {
         let component = Component::named(pod.labels().get(label::COMPONENT)?)?;
         let revision = pod.labels().get("controller-revision-hash").cloned();
+        let version = pod.annotations().get(VERSION).and_then(|version| version.parse().ok());
         let status = pod.status.unwrap_or_default();
         let mut conditions = status.conditions.into_iter().flatten();
         let refusal = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False");
@@ -140,7 +142,14 @@ impl PodState {
         };
         let is_leaving = pod.metadata.deletion_timestamp.is_some();
         let node = pod.spec.and_then(|spec| spec.node_name);
-        (!is_leaving).then_some(Self { component, uid: pod.metadata.uid, revision, node, phase })
+        (!is_leaving).then_some(Self {
+            component,
+            uid: pod.metadata.uid,
+            revision,
+            node,
+            version,
+            phase,
+        })
     }
 }
 

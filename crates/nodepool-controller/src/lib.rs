@@ -14,9 +14,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream::select_all};
 use hangar_cloud::{Class, Cloud};
 use hangar_controller_kit::{Context, Process, Queue, Waker, explain};
-use hangar_crds::{HostedCluster, Machine, NodePool, Release, definition, platform::PlatformType};
+use hangar_crds::{Machine, hosting_definitions, platform::PlatformType};
 use hangar_guest::Guests;
-use kube::{CustomResourceExt, runtime::controller::Action};
+use kube::runtime::controller::Action;
 
 use crate::{guest::GuestWatches, machine::Machines, pool::Pools, watches::Watches};
 
@@ -56,10 +56,7 @@ impl Error {
 
 /// Runs until shutdown.
 pub async fn run(process: &Process, clouds: Clouds) -> Result<(), hangar_controller_kit::Error> {
-    let own = [definition::<NodePool>(), definition::<Machine>()];
-    let needed =
-        [HostedCluster::crd_name(), NodePool::crd_name(), Release::crd_name(), Machine::crd_name()];
-    process.run_controller(&own, &needed, lead(process.context(), clouds)).await
+    process.run_controller(&hosting_definitions(), lead(process.context(), clouds)).await
 }
 
 async fn lead(context: Context, clouds: Clouds) {

@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use hangar_blueprint::access::{self, Access};
-use hangar_crds::{
-    HostedCluster,
-    conditions::{cluster::AVAILABLE, is_true},
-    names::ClusterId,
-};
+use hangar_crds::{HostedCluster, conditions::is_true, names::ClusterId};
 use hangar_guest::Guest;
 use hangar_platforms::Network;
 use k8s_openapi::api::core::v1::Secret;
@@ -22,8 +18,9 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn is_available(&self) -> bool {
-        self.cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, AVAILABLE))
+    /// Whether the cluster's condition of this type is true.
+    pub(crate) fn is(&self, kind: &str) -> bool {
+        self.cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, kind))
     }
 }
 
@@ -31,11 +28,7 @@ impl Shared {
     /// The cluster, unless it is gone or going.
     pub(crate) fn cluster(&self, id: &ClusterId) -> Option<Arc<HostedCluster>> {
         let cluster = self.watches.clusters.get(&id.namespace, &id.name);
-        let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
-        if cluster.is_none() {
-            self.guests.disconnect(id);
-        }
-        cluster
+        cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
     }
 
     pub(crate) async fn target(&self, id: &ClusterId) -> Result<Option<Target>, Error> {

@@ -10,6 +10,7 @@ mod features;
 mod fields;
 #[cfg(test)]
 mod fixtures;
+mod mirrors;
 mod network;
 mod page;
 mod platforms;
@@ -23,6 +24,7 @@ pub use crate::{
     address::guard_url,
     catalog::{Catalog, Limit, Offer, Platform, Support, Target},
     features::{Feature, SupportLevel},
+    mirrors::containerd_mirror,
     network::{Network, PodRange},
     platforms::CATALOG,
     problem::{Problem, Problems},
@@ -49,7 +51,9 @@ pub fn validate_pool(
 
 /// What the manifest asks for and Hangar does not do, with what happens instead.
 pub fn ignored_in_cluster(cluster: &HostedCluster) -> Problems {
-    CATALOG.ignored_in_cluster(cluster)
+    let mut ignored = CATALOG.ignored_in_cluster(cluster);
+    mirrors::report_renaming(&cluster.spec.image_content_sources, &mut ignored);
+    ignored
 }
 
 /// What the manifest asks for and Hangar does not do, with what happens instead.

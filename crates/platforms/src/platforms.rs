@@ -35,7 +35,7 @@ const KUBEVIRT: Platform = Platform {
     offers: &[CONTROL_PLANE, &[Offer::new(Machines, TechPreview), Offer::new(Proxy, TechPreview)]],
     cluster_checks: &[],
     pool_checks: &[kubevirt::check_networks, kubevirt::check_node_selector],
-    page: Some("../README.md"),
+    page: Some("kubevirt.md"),
 };
 
 const AWS: Platform = Platform {

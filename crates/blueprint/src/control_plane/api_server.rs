@@ -11,7 +11,7 @@ use super::{
     pod::{Probes, Program, deployment},
 };
 use crate::{
-    Error, Manifest,
+    Manifest,
     manifest::commas,
     record::{EncryptionKey, Record},
     workload::http_probe,
@@ -20,17 +20,15 @@ use crate::{
 /// On the Deployment: the encryption keys that its pods load, with commas between.
 pub const LOADED_KEYS: &str = "hangar.dev/encryption-keys";
 
-pub(super) fn add(
-    plane: &mut ControlPlane,
-    design: &Design,
-    record: &Record,
-    endpoint: &Endpoint,
-) -> Result<(), Error> {
+/// On each pod: its Kubernetes version.
+pub const VERSION: &str = "hangar.dev/version";
+
+pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record, endpoint: &Endpoint) {
     let mut server = Program::new(design, ApiServer);
     serving(&mut server, design, record, endpoint);
     storage(&mut server, design, record);
     authentication(&mut server, design, record);
-    service_accounts(&mut server, design, record)?;
+    service_accounts(&mut server, design, record);
     backends(&mut server, record);
     audit::add(&mut server, design);
     oidc::add(&mut server, design);
@@ -40,15 +38,16 @@ pub(super) fn add(
         live: http_probe("HTTPS", API_PORT.into(), "/livez?exclude=etcd"),
         ready: http_probe("HTTPS", API_PORT.into(), "/readyz"),
     };
-    let pod = server.into_pod(plane, probes, |container| {
+    let mut pod = server.into_pod(plane, probes, |container| {
         let port = ContainerPort { container_port: API_PORT.into(), ..ContainerPort::default() };
         container.ports = Some(vec![port]);
     });
+    let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
+    annotations.insert(VERSION.into(), design.control_plane_release.spec.version.to_string());
     let mut servers = deployment(design, ApiServer, pod);
     let keys = commas(record.keyring.keys().map(EncryptionKey::name));
     servers.annotations_mut().insert(LOADED_KEYS.into(), keys);
     plane.workloads.push((ApiServer, Manifest::new(&design.id, servers)));
-    Ok(())
 }
 
 fn serving(server: &mut Program, design: &Design, record: &Record, endpoint: &Endpoint) {
@@ -109,17 +108,12 @@ fn authentication(server: &mut Program, design: &Design, record: &Record) {
         .flag("enable-admission-plugins", "NodeRestriction");
 }
 
-fn service_accounts(server: &mut Program, design: &Design, record: &Record) -> Result<(), Error> {
-    let (own_key, users_key) = (&record.service_account_key, &design.inputs.service_account_key);
-    // Hangar's key keeps verifying, so that naming a key logs no running pod out.
-    let public_keys: Result<String, _> =
-        users_key.iter().chain([own_key]).map(|key| key.public_pem()).collect();
-    let signing_key = users_key.as_ref().unwrap_or(own_key);
+fn service_accounts(server: &mut Program, design: &Design, record: &Record) {
+    let signing_key = record.token_keys.signing_key(design);
     server
         .flag("service-account-issuer", &design.cluster.spec.issuer_url)
         .config("service-account-signing-key-file", "service-account.key", signing_key.pem())
-        .config("service-account-key-file", "service-account.pub", &public_keys?);
-    Ok(())
+        .config("service-account-key-file", "service-account.pub", &record.token_keys.verifying());
 }
 
 /// How the API server calls kubelets and aggregated APIs.

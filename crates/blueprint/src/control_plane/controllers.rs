@@ -60,8 +60,7 @@ fn controller_manager<'a>(design: &'a Design, record: &Record) -> Result<Program
         .flag("service-cluster-ip-range", commas(&network.services))
         .config("root-ca-file", "serving-ca.crt", authorities.serving.certificate());
 
-    let token_key =
-        design.inputs.service_account_key.as_ref().unwrap_or(&record.service_account_key);
+    let token_key = record.token_keys.signing_key(design);
     manager.config("service-account-private-key-file", "service-account.key", token_key.pem());
 
     let mut signer = |name: &str, stem: &str, authority: &Authority| {

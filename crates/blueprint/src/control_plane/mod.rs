@@ -23,7 +23,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 pub(crate) use self::tls::TlsSettings;
 pub use self::{
-    api_server::LOADED_KEYS,
+    api_server::{LOADED_KEYS, VERSION},
     publishing::{Published, endpoint},
 };
 use crate::{
@@ -121,7 +121,7 @@ impl ControlPlane {
         plane.supporting.extend(pull_secret(design));
         etcd::add(&mut plane, design, record);
         if let Some(access) = Access::new(record, &design.inputs.node) {
-            api_server::add(&mut plane, design, record, &access.endpoint)?;
+            api_server::add(&mut plane, design, record, &access.endpoint);
             controllers::add(&mut plane, design, record)?;
             plane.supporting.extend(publishing::kubeconfigs(design, record, &access.endpoint)?);
             plane.supporting.push(access.manifest(&design.id));

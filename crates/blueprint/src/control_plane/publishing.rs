@@ -25,7 +25,8 @@ const EXTERNAL_DNS: &str = "external-dns.alpha.kubernetes.io/hostname";
 /// What the management cluster has given the API's Service.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Published {
-    pub load_balancer: Option<String>,
+    /// Its names and addresses, the best first.
+    pub load_balancer: Vec<String>,
     pub node_port: Option<i32>,
 }
 
@@ -35,7 +36,11 @@ impl From<Service> for Published {
         let mut ports = service.spec.and_then(|spec| spec.ports).into_iter().flatten();
         Self {
             // A name outlives the addresses behind it.
-            load_balancer: ingress.into_iter().find_map(|entry| entry.hostname.or(entry.ip)),
+            load_balancer: ingress
+                .into_iter()
+                .flat_map(|entry| [entry.hostname, entry.ip])
+                .flatten()
+                .collect(),
             node_port: ports.find_map(|port| port.node_port),
         }
     }
@@ -49,12 +54,17 @@ fn hostname(cluster: &HostedCluster) -> Option<&str> {
     cluster.spec.api_publishing()?.1.load_balancer.as_ref()?.hostname.as_deref()
 }
 
-/// Where clients reach the API, once they can.
-pub fn endpoint(design: &Design, published: &Published) -> Option<Endpoint> {
+/// Where clients reach the API, once they can. Workers hold `last`, so it stays while it works.
+pub fn endpoint(
+    design: &Design,
+    published: &Published,
+    last: Option<&Endpoint>,
+) -> Option<Endpoint> {
     if let Some(node_port) = node_port(&design.cluster) {
         return Some(Endpoint { host: node_port.address.clone(), port: published.node_port? });
     }
-    let given = published.load_balancer.as_deref()?;
+    let hosts = &published.load_balancer;
+    let given = last.map(|last| &last.host).filter(|host| hosts.contains(host)).or(hosts.first())?;
     let host = hostname(&design.cluster).unwrap_or(given).into();
     Some(Endpoint { host, port: design.network.api_port.into() })
 }

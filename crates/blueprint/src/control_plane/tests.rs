@@ -68,10 +68,11 @@ fn openshift_is_left_to_choose_user_ids() {
 #[test]
 fn the_endpoint_follows_the_publishing_strategy() {
     let published =
-        |host: &str| Published { load_balancer: Some(host.into()), node_port: Some(30443) };
+        |host: &str| Published { load_balancer: vec![host.into()], node_port: Some(30443) };
     let url = |strategy: Value, published: &Published| {
         let services = json!([{ "service": "APIServer", "servicePublishingStrategy": strategy }]);
-        endpoint(&design(json!({ "services": services })), published).map(|endpoint| endpoint.url())
+        endpoint(&design(json!({ "services": services})), published, None)
+            .map(|endpoint| endpoint.url())
     };
     let plain = json!({ "type": "LoadBalancer" });
     let named = json!({ "type": "LoadBalancer", "loadBalancer": { "hostname": "api.test" } });
@@ -80,6 +81,13 @@ fn the_endpoint_follows_the_publishing_strategy() {
     assert_eq!(url(named.clone(), &published("192.0.2.1")).unwrap(), "https://api.test:6443");
     assert_eq!(url(node_port, &published("")).unwrap(), "https://[fd00::7]:30443");
     assert_eq!(url(named, &Published::default()), None);
+}
+
+#[test]
+fn the_endpoint_moves_only_when_the_load_balancer_has_lost_it() {
+    let published = Published { load_balancer: strings(["lb.test", "192.0.2.1"]), node_port: None };
+    let after = |last| endpoint(&design(json!({})), &published, Some(&at(last))).unwrap().host;
+    assert_eq!([after("192.0.2.1"), after("192.0.2.9")], ["192.0.2.1", "lb.test"]);
 }
 
 #[test]

@@ -14,7 +14,9 @@ use std::{
 use hangar_crds::{
     HostedCluster,
     common::LocalRef,
-    hosted_cluster::{AuthenticationType, HostedClusterSpec, OidcProvider, SourceKind},
+    hosted_cluster::{
+        AuthenticationType, HostedClusterSpec, ImageContentSource, OidcProvider, Proxy, SourceKind,
+    },
 };
 use hangar_pki::{Credential, Name, PrivateKey};
 use hangar_platforms::Problems;
@@ -75,13 +77,15 @@ pub struct Inputs {
     pub(crate) requests: Requests,
 }
 
-/// What goes to workers.
+/// What goes to workers. It reaches them whole, and only from a spec that was valid.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeInputs {
     pub pull_secret: Option<String>,
     pub ssh_keys: Vec<String>,
     pub trust_bundles: Vec<String>,
+    pub mirrors: Vec<ImageContentSource>,
+    pub proxy: Option<Proxy>,
 }
 
 #[derive(Clone)]
@@ -176,6 +180,8 @@ fn node_inputs(spec: &HostedClusterSpec, reader: &mut Reader) -> NodeInputs {
             .and_then(|source| reader.text(&source, "id_rsa.pub", ssh_keys))
             .unwrap_or_default(),
         trust_bundles: trust_bundles.into_iter().flatten().collect(),
+        mirrors: spec.image_content_sources.clone(),
+        proxy: proxy.cloned(),
     }
 }
 

@@ -5,9 +5,10 @@
 
 mod certificates;
 mod keyring;
+mod token_keys;
 
-use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId};
-use hangar_pki::{PrivateKey, random};
+use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId, release::Version};
+use hangar_pki::random;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
@@ -17,6 +18,7 @@ use serde_json::json;
 pub use self::{
     certificates::{Authorities, Leaves},
     keyring::{EncryptionKey, Keyring},
+    token_keys::TokenKeys,
 };
 use crate::{
     Error,
@@ -39,14 +41,17 @@ pub struct Record {
     pub owner_epoch: u32,
     pub release: Pinned,
     pub control_plane_release: Pinned,
+    /// Whether those two have been rolled out whole. From then on, editing a Release changes nothing.
+    pub has_run_release: bool,
+    /// No older minor may follow it, since it may have rewritten stored objects.
+    pub newest_version_run: Option<Version>,
     /// Once set, an empty etcd member never starts a cluster of its own.
     pub etcd_bootstrapped: bool,
     /// Where the API was last published. It stays while a load balancer reports no address.
     pub endpoint: Option<Endpoint>,
     pub authorities: Authorities,
     pub leaves: Leaves,
-    /// Signs service account tokens, unless the spec names a key.
-    pub service_account_key: PrivateKey,
+    pub token_keys: TokenKeys,
     pub keyring: Keyring,
 }
 
@@ -55,6 +60,7 @@ pub struct Record {
 pub struct Progress {
     pub endpoint: Option<Endpoint>,
     pub etcd_has_quorum: bool,
+    pub newest_api_server: Option<Version>,
     /// The names of the encryption keys that every API server has loaded.
     pub loaded_keys: Vec<String>,
 }
@@ -70,11 +76,13 @@ impl Record {
             owner_epoch: 1,
             release: design.release.clone(),
             control_plane_release: design.control_plane_release.clone(),
+            has_run_release: false,
+            newest_version_run: None,
             etcd_bootstrapped: false,
             endpoint: None,
             leaves: Leaves::ensure(None, &authorities, design, None, now)?,
             authorities,
-            service_account_key: PrivateKey::generate()?,
+            token_keys: TokenKeys::new(design)?,
             keyring: Keyring::new(first_key.map_or_else(EncryptionKey::generate, Ok)?),
         })
     }
@@ -94,6 +102,11 @@ impl Record {
         Ok(Self {
             release: design.release.clone(),
             control_plane_release: design.control_plane_release.clone(),
+            has_run_release: self.has_run_release
+                && (&self.release, &self.control_plane_release)
+                    == (&design.release, &design.control_plane_release),
+            newest_version_run: self.newest_version_run.max(seen.newest_api_server),
+            token_keys: self.token_keys.advanced(design, now)?,
             etcd_bootstrapped: self.etcd_bootstrapped || seen.etcd_has_quorum,
             leaves: Leaves::ensure(leaves, &self.authorities, design, endpoint.as_ref(), now)?,
             endpoint,
@@ -131,6 +144,36 @@ mod tests {
         let record = settled(&design);
         let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
         assert_eq!(stored.advanced(&design, &Progress::default(), NOW).unwrap(), record);
+    }
+
+    /// A field that is renamed, or added without a default, would make every stored record unreadable.
+    #[test]
+    fn format_1_keeps_its_fields() {
+        let record = json!(settled(&design(json!({}))));
+        for (pointer, fields) in [
+            (
+                "",
+                "authorities controlPlaneRelease endpoint etcdBootstrapped format hasRunRelease \
+                 keyring leaves mark newestVersionRun ownerEpoch release tokenKeys",
+            ),
+            ("/authorities", "client etcd frontProxy serving"),
+            ("/authorities/etcd", "certificate key"),
+            ("/keyring", "readers writer"),
+            (
+                "/leaves",
+                "admin apiServer controllerManager etcdClient etcdMember frontProxy \
+                 kubeletClient operator scheduler",
+            ),
+            ("/release", "reference spec"),
+            ("/tokenKeys", "current generated retired"),
+        ] {
+            let stored = record.pointer(pointer).unwrap().as_object().unwrap();
+            assert!(
+                stored.keys().eq(fields.split(' ')),
+                "{pointer}: {:?}",
+                Vec::from_iter(stored.keys())
+            );
+        }
     }
 
     #[test]

@@ -26,6 +26,8 @@ pub(super) fn cloud_init(name: &str, files: &[File], ssh_keys: &[String]) -> Str
     });
     let mut config = json!({
         "hostname": name,
+        // A restarted VM can have another MAC address, which the first boot's settings would not match.
+        "updates": { "network": { "when": ["boot"] } },
         "write_files": write_files.collect::<Value>(),
         "runcmd": [
             ["systemctl", "enable", "kubelet"],

@@ -10,7 +10,7 @@ mod tests;
 mod token;
 
 use hangar_crds::{
-    HostedCluster, Machine,
+    Machine,
     node_pool::Taint,
     release::{UserDataFormat, Version},
 };
@@ -28,7 +28,7 @@ const DIR: &str = "/etc/kubernetes/hangar";
 pub struct Joining<'a> {
     pub machine: &'a Machine,
     pub taints: &'a [Taint],
-    pub cluster: &'a HostedCluster,
+
     pub network: &'a Network,
     pub access: &'a Access,
     pub token: &'a BootstrapToken,

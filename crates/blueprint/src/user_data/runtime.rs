@@ -3,20 +3,23 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::hosted_cluster::{ImageContentSource, Proxy};
+use hangar_platforms::containerd_mirror;
 use serde_json::json;
 
 use super::{DIR, File, Joining, environment_file};
 use crate::manifest::{commas, strings};
 
 pub(super) fn files(joining: &Joining) -> Vec<File> {
-    let spec = &joining.cluster.spec;
-    let mut files = mirrors(&spec.image_content_sources);
-    let trusted = joining.access.node.trust_bundles.concat();
+    let node = &joining.access.node;
+    let mut files = mirrors(&node.mirrors);
+    let trusted = node.trust_bundles.concat();
     if !trusted.is_empty() {
         files.push(File::public(format!("{DIR}/trust.crt"), trusted));
     }
-    let proxy = spec.configuration.as_ref().and_then(|configuration| configuration.proxy.as_ref());
-    if let Some(environment) = proxy.and_then(|proxy| proxy_environment(proxy, joining)) {
+
+    if let Some(environment) =
+        node.proxy.as_ref().and_then(|proxy| proxy_environment(proxy, joining))
+    {
         // A proxy's URL may hold a password.
         files.push(File::private(format!("{DIR}/proxy.env"), environment));
         files.extend(["containerd", "crio"].map(|runtime| {
@@ -71,35 +74,4 @@ fn mirrors(sources: &[ImageContentSource]) -> Vec<File> {
     let crio = (!crio.is_empty())
         .then(|| File::public("/etc/containers/registries.conf.d/90-hangar.conf", crio));
     hosts.chain(crio).collect()
-}
-
-/// containerd mirrors whole registries and can only prefix a repository's path, so a mirror that
-/// renames its source cannot be given to it.
-fn containerd_mirror<'a>(source: &'a str, mirror: &str) -> Option<(&'a str, String)> {
-    let split = |name: &'_ str| name.find('/').unwrap_or(name.len());
-    let (registry, repository) = source.split_at(split(source));
-    let (host, path) = mirror.split_at(split(mirror));
-    let is_host = registry.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && registry.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c));
-    let prefix = path.strip_suffix(repository).filter(|_| is_host)?;
-    Some((registry, format!("https://{host}/v2{prefix}")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn containerd_gets_the_mirrors_that_keep_their_sources_path() {
-        for (source, mirror, expected) in [
-            ("a.test", "m.test:5000", Some("https://m.test:5000/v2")),
-            ("a.test", "m.test/a", Some("https://m.test/v2/a")),
-            ("a.test/team/app", "m.test/a/team/app", Some("https://m.test/v2/a")),
-            ("a.test/team/app", "m.test/renamed", None),
-            ("..", "m.test", None),
-        ] {
-            let url = containerd_mirror(source, mirror).map(|(_, url)| url);
-            assert_eq!(url.as_deref(), expected, "{source} at {mirror}");
-        }
-    }
 }

@@ -6,21 +6,22 @@ use serde_json::Value;
 
 use super::*;
 use crate::{
-    inputs::NodeInputs,
     machine::{machine, template},
     samples::{design, pool, settled},
 };
 
-fn user_data(format: UserDataFormat, spec: Value, node: &NodeInputs) -> String {
-    let design = design(spec);
+fn user_data(format: UserDataFormat, spec: Value, pull_secret: Option<&str>) -> String {
+    let mut design = design(spec);
+    design.inputs.node.pull_secret = pull_secret.map(Into::into);
+    let node = &design.inputs.node;
     let pool = pool(json!({ "taints": [{ "key": "gpu", "effect": "NoSchedule" }] }));
-    let mut template = template(&pool, &design.cluster, &design.release.spec).unwrap();
+    let mut template = template(&pool, node, &design.release.spec).unwrap();
     template.user_data = format;
     let machine = machine(&pool, "mark", &template).unwrap();
     let joining = Joining {
         machine: &machine,
         taints: &pool.spec.taints,
-        cluster: &design.cluster,
+
         network: &design.network,
         access: &Access::new(&settled(&design), node).unwrap(),
         token: &BootstrapToken::generate(&machine).unwrap(),
@@ -41,8 +42,7 @@ fn files_in(cloud_config: &str) -> BTreeMap<String, (String, String)> {
 
 #[test]
 fn credentials_are_for_root_alone_and_no_private_key_leaves() {
-    let node = NodeInputs { pull_secret: Some("{}".into()), ..NodeInputs::default() };
-    let files = files_in(&user_data(UserDataFormat::CloudInit, json!({}), &node));
+    let files = files_in(&user_data(UserDataFormat::CloudInit, json!({}), Some("{}")));
     assert_eq!(files["/var/lib/kubelet/config.json"], ("0600".into(), "{}".into()));
     assert_eq!(files["/etc/kubernetes/hangar/bootstrap.kubeconfig"].0, "0600");
     assert!(files["/etc/kubernetes/hangar/kubelet.json"].1.contains(r#""key":"gpu""#));
@@ -54,7 +54,7 @@ fn credentials_are_for_root_alone_and_no_private_key_leaves() {
 #[test]
 fn plain_user_data_fits_the_smallest_clouds_limit() {
     for format in [UserDataFormat::CloudInit, UserDataFormat::Ignition] {
-        let size = user_data(format, json!({}), &NodeInputs::default()).len();
+        let size = user_data(format, json!({}), None).len();
         assert!(size < 16 * 1024, "{format:?} takes {size} bytes");
     }
 }
@@ -63,7 +63,7 @@ fn plain_user_data_fits_the_smallest_clouds_limit() {
 fn the_clusters_own_addresses_bypass_the_proxy() {
     let proxy = json!({ "httpsProxy": "http://proxy.test:3128", "noProxy": "a.test, .b.test" });
     let spec = json!({ "configuration": { "proxy": proxy } });
-    let files = files_in(&user_data(UserDataFormat::CloudInit, spec, &NodeInputs::default()));
+    let files = files_in(&user_data(UserDataFormat::CloudInit, spec, None));
     let expected = "http_proxy=\"\"\nhttps_proxy=\"http://proxy.test:3128\"\nno_proxy=\"localhost,\
         127.0.0.1,.svc,.cluster.local,192.0.2.1,172.20.0.1,10.132.0.0/14,172.31.0.0/16,a.test,.b.test\"\n";
     assert_eq!(files["/etc/kubernetes/hangar/proxy.env"].1, expected);

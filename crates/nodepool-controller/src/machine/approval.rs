@@ -7,6 +7,7 @@ use hangar_cloud::Instance;
 use hangar_crds::Machine;
 use hangar_guest::Guest;
 use hangar_pki::Name;
+use hangar_platforms::Network;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::{
     Api, ResourceExt,
@@ -15,7 +16,10 @@ use kube::{
 use serde_json::json;
 
 use super::Machines;
-use crate::guest::{GuestWatches, NODE_USER, PendingRequest};
+use crate::{
+    guest::{GuestWatches, NODE_USER, PendingRequest},
+    target::Target,
+};
 
 const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
@@ -45,12 +49,20 @@ impl Machines {
         &self,
         machine: &Machine,
         instance: &Instance,
+        target: &Target,
         guest: &Guest<GuestWatches>,
     ) -> kube::Result<Option<String>> {
+        // A platform may repeat addresses that the worker itself claims.
+        let addresses: Vec<_> = instance
+            .addresses
+            .iter()
+            .copied()
+            .filter(|&a| !could_be_the_api(a, &target.network, &target.access.endpoint.host))
+            .collect();
         let entitlement = Entitlement {
             name: machine.name_any(),
             token_user: (!machine.spec.registered).then(|| BootstrapToken::user(machine)),
-            addresses: &instance.addresses,
+            addresses: &addresses,
         };
         let mut refused = None;
         for pending in
@@ -70,6 +82,15 @@ impl Machines {
         }
         Ok(refused)
     }
+}
+
+/// Kubelets' certificates come from the authority that the API's clients trust.
+fn could_be_the_api(address: IpAddr, network: &Network, published_host: &str) -> bool {
+    let address = address.to_canonical();
+    address.is_loopback()
+        || address == network.node_local_api
+        || published_host.parse() == Ok(address)
+        || network.services.iter().any(|range| range.contains(&address))
 }
 
 impl Entitlement<'_> {
@@ -178,6 +199,18 @@ mod tests {
         assert_eq!(serving(&["worker", "10.0.0.5"]), Ok(()));
         assert_eq!(serving(&["worker", "kubernetes"]), Err(Refusal::Name("kubernetes".into())));
         assert_eq!(serving(&["172.20.0.1"]), Err(Refusal::Name("172.20.0.1".into())));
+    }
+
+    #[test]
+    fn no_address_of_the_api_counts_as_a_machines() {
+        let network = Network::parse(&Default::default()).unwrap();
+        let is_api =
+            |address: &str| could_be_the_api(address.parse().unwrap(), &network, "192.0.2.1");
+        assert!(
+            ["192.0.2.1", "::ffff:192.0.2.1", "172.31.0.1", "172.20.0.1", "127.0.0.1"].map(is_api)
+                == [true; 5]
+        );
+        assert!(!is_api("10.0.0.5"));
     }
 
     #[test]

@@ -96,9 +96,9 @@ impl Machines {
             return Ok(None);
         };
         let token = BootstrapToken::generate(machine)?;
-        let Target { cluster, network, access } = target;
+        let Target { network, access, .. } = target;
         let joining =
-            Joining { machine, taints: &pool.spec.taints, cluster, network, access, token: &token };
+            Joining { machine, taints: &pool.spec.taints, network, access, token: &token };
         let boot = BootData { user_data: joining.user_data()?, token };
         secrets.create(&PostParams::default(), &boot.to_secret(machine)).await?;
         Ok(Some(boot))

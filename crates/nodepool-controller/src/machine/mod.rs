@@ -14,9 +14,10 @@ mod status;
 
 use std::{sync::Arc, time::Duration};
 
-use hangar_controller_kit::{Reconciler, add_finalizer, remove_finalizer, write_status};
+use hangar_controller_kit::{Key, Reconciler, add_finalizer, remove_finalizer, write_status};
 use hangar_crds::{
     Machine, NodePool,
+    conditions::cluster::KUBE_API_SERVER_AVAILABLE,
     machine::{MachinePhase, MachineStatus},
 };
 use hangar_guest::with_deadline;
@@ -40,6 +41,8 @@ struct Progress {
 impl Reconciler for Machines {
     type Object = Machine;
     type Error = Error;
+    /// A machine's namespace is its cluster's, whose API may hang.
+    const PER_NAMESPACE: usize = 8;
 
     async fn reconcile(&self, cached: &Machine) -> Result<Action, Error> {
         let (api, now) = (self.api(cached), Timestamp::now());
@@ -67,6 +70,15 @@ impl Reconciler for Machines {
         };
         self.report(&machine, progress).await
     }
+
+    fn forget(&self, key: &Key) {
+        let others = self.0.watches.machines.within(&key.namespace);
+        if others.iter().all(|(name, _)| *name == key.name) {
+            self.0
+                .guests
+                .disconnect_where(|cluster| cluster.control_plane_namespace() == key.namespace);
+        }
+    }
 }
 
 impl Machines {
@@ -81,9 +93,8 @@ impl Machines {
     async fn advance(&self, machine: &mut Machine, now: Timestamp) -> Result<Progress, Error> {
         let target = self.0.target(&machine.spec.cluster).await?;
         let target = target.filter(|target| target.access.mark == machine.spec.mark);
-        let Some(target) = target.filter(|target| target.is_available()) else {
-            let status =
-                phase(machine, MachinePhase::Unknown, "waiting for its cluster to be available");
+        let Some(target) = target.filter(|target| target.is(KUBE_API_SERVER_AVAILABLE)) else {
+            let status = phase(machine, MachinePhase::Unknown, "waiting for its cluster's API");
             return Ok(Progress { status, look_again: RESYNC });
         };
         let (guest, cloud) =
@@ -108,7 +119,8 @@ impl Machines {
         };
         let mut refusal = None;
         if let Presence::Listed(instance) = &presence {
-            refusal = with_deadline(self.approve_requests(machine, instance, &guest)).await??;
+            refusal =
+                with_deadline(self.approve_requests(machine, instance, &target, &guest)).await??;
             if let Some(node) = &node {
                 with_deadline(self.adopt(machine, instance, node, &guest, now)).await??;
             }

@@ -15,7 +15,7 @@ use k8s_openapi::{
     api::core::v1::{Namespace, Node},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 
 use super::{
     Machines, Progress,
@@ -51,13 +51,34 @@ impl Machines {
                 phase(machine, MachinePhase::Deleting, format!("waiting for {what} to go"));
             return Ok(Some(Progress { status, look_again: DELETION_INTERVAL }));
         }
-        if let Some(guest) = guest {
-            self.revoke_token(machine, &guest).await?;
-            with_deadline(delete(&Api::<Node>::all(guest.client.clone()), &machine.name_any()))
-                .await??;
+        if let Some(guest) = guest
+            && let Err(error) = self.leave_cluster(machine, &guest).await
+        {
+            if machine.spec.registered && !self.is_drain_overdue(machine, now) {
+                return Err(error);
+            }
+            let note =
+                format!("delete any Node of this name by hand, since Hangar could not: {error}");
+            self.0.context.warning(&machine.object_ref(&()), "NodeNotDeleted", &note).await;
         }
         self.delete_boot_data(machine).await?;
         Ok(None)
+    }
+
+    async fn leave_cluster(
+        &self,
+        machine: &Machine,
+        guest: &Guest<GuestWatches>,
+    ) -> Result<(), Error> {
+        self.revoke_token(machine, guest).await?;
+        with_deadline(delete(&Api::<Node>::all(guest.client.clone()), &machine.name_any()))
+            .await??;
+        Ok(())
+    }
+
+    fn is_drain_overdue(&self, machine: &Machine, now: Timestamp) -> bool {
+        let started = self.pool(machine).zip(machine.metadata.deletion_timestamp.as_ref());
+        started.is_some_and(|(pool, since)| has_run_out(&pool.spec.node_drain_timeout, since, now))
     }
 
     /// The machine's cluster, unless that is going too. Then its pods have nowhere to move to.
@@ -84,23 +105,12 @@ impl Machines {
         guest: &Guest<GuestWatches>,
         now: Timestamp,
     ) -> Option<MachineStatus> {
-        let pool = self.pool(machine);
-        let (drain_limit, detach_limit) = pool
-            .as_ref()
-            .map(|p| (&p.spec.node_drain_timeout, &p.spec.node_volume_detach_timeout))
-            .unzip();
-        let has_run_out = |limit: Option<&Option<String>>, since: Option<&Time>| {
-            let limit = limit
-                .and_then(|text| parse_duration(text.as_ref()?).ok())
-                .filter(|limit| !limit.is_zero());
-            limit.zip(since).is_some_and(|(limit, since)| {
-                Duration::try_from(now.duration_since(since.0)).is_ok_and(|waited| waited >= limit)
-            })
-        };
         let drained_at = machine.status.as_ref().and_then(|status| status.drained_at.clone());
         let is_overdue = match &drained_at {
-            None => has_run_out(drain_limit, machine.metadata.deletion_timestamp.as_ref()),
-            Some(since) => has_run_out(detach_limit, Some(since)),
+            None => self.is_drain_overdue(machine, now),
+            Some(since) => self
+                .pool(machine)
+                .is_some_and(|pool| has_run_out(&pool.spec.node_volume_detach_timeout, since, now)),
         };
         if is_overdue {
             tracing::warn!("time is up for the drain");
@@ -119,11 +129,20 @@ impl Machines {
                     ..draining("waiting for its volumes to detach".into())
                 })
             }
+            // It has never had a pod.
+            Err(_) if !machine.spec.registered => None,
             Err(error) => Some(draining(format!(
                 "cannot drain, so waiting for nodeDrainTimeout if set: {error}"
             ))),
         }
     }
+}
+
+/// No limit, or one of zero, never runs out.
+fn has_run_out(limit: &Option<String>, since: &Time, now: Timestamp) -> bool {
+    let limit = limit.as_deref().and_then(|text| parse_duration(text).ok());
+    let waited = Duration::try_from(now.duration_since(since.0)).unwrap_or_default();
+    limit.is_some_and(|limit| !limit.is_zero() && waited >= limit)
 }
 
 /// None if there is no Node. The read is fresh, since a wrong "no" would skip the drain.

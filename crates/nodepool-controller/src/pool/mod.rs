@@ -100,17 +100,22 @@ impl Pools {
         let (cluster, target) = (shared.cluster(&id), shared.target(&id).await?);
         let releases: Vec<_> =
             shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
-        Ok(async {
-            let (recipe, network) =
-                validate::validate(pool, cluster.as_deref(), target.as_ref(), &releases)?;
-            let accepted = [recipe.mark.clone(), recipe.template.revision.clone()];
-            if self.prepared.lock().get(&Key::of(pool)) != Some(&accepted) {
-                shared.cloud(pool.spec.platform.kind)?.prepare(&recipe.template, network).await?;
-                self.prepared.lock().insert(Key::of(pool), accepted);
+        let (recipe, network) =
+            match validate::validate(pool, cluster.as_deref(), target.as_ref(), &releases) {
+                Ok(valid) => valid,
+                Err(blocked) => return Ok(Err(blocked)),
+            };
+        let accepted = [recipe.mark.clone(), recipe.template.revision.clone()];
+        if self.prepared.lock().get(&Key::of(pool)) != Some(&accepted) {
+            let sample = machine(pool, &recipe.mark, &recipe.template)?;
+            let prepare =
+                async { shared.cloud(pool.spec.platform.kind)?.prepare(&sample, network).await };
+            if let Err(refusal) = prepare.await {
+                return Ok(Err(refusal.into()));
             }
-            Ok(recipe)
+            self.prepared.lock().insert(Key::of(pool), accepted);
         }
-        .await)
+        Ok(Ok(recipe))
     }
 
     async fn scale(

@@ -6,6 +6,7 @@ use hangar_blueprint::{
 };
 use hangar_crds::{
     HostedCluster, NodePool,
+    conditions::cluster::AVAILABLE,
     hosted_cluster::RolloutState,
     machine::MachineTemplate,
     release::{ReleaseSpec, Version},
@@ -52,18 +53,23 @@ pub(super) fn validate<'a>(
 
     let name = || pool.spec.cluster_name.clone();
     let cluster = cluster.ok_or_else(|| Blocked::NoCluster(name()))?;
-    let target = target
-        .filter(|target| target.is_available())
-        .ok_or_else(|| Blocked::Unavailable(name()))?;
-    let release = release?.spec;
+    let target =
+        target.filter(|target| target.is(AVAILABLE)).ok_or_else(|| Blocked::Unavailable(name()))?;
+    // A pin holds the version. Node images and downloads matter only to new machines, so they follow
+    // the Release, where an admin can mend them.
+    let pinned = release?.spec;
+    let live = resolve(&pool.spec.release.image, [], releases).ok().map(|live| live.spec);
+    let release = live.filter(|live| live.version == pinned.version).unwrap_or(pinned);
     check_skew(release.version, target.access.control_plane_release.spec.version)?;
     // The record pins a new release before the API servers run it.
     if running_version(cluster).is_some_and(|running| release.version.minors_ahead_of(running) > 0)
     {
         return Err(Blocked::Upgrading(name()));
     }
-    let recipe =
-        Recipe { mark: target.access.mark.clone(), template: template(pool, cluster, &release)? };
+    let recipe = Recipe {
+        mark: target.access.mark.clone(),
+        template: template(pool, &target.access.node, &release)?,
+    };
     Ok((recipe, &target.network))
 }
 

@@ -1,0 +1,69 @@
+//! The keys that sign and verify service account tokens.
+
+use hangar_pki::{Error, PrivateKey};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::control_plane::Design;
+
+/// Kubelets renew their pods' tokens within an hour.
+const OVERLAP: SignedDuration = SignedDuration::from_hours(2);
+
+/// A key that is replaced verifies for a while longer, so that no running pod is logged out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenKeys {
+    /// Signs unless the spec names a key.
+    generated: PrivateKey,
+    /// The public half of the key that signs.
+    current: String,
+    /// Earlier public keys, and when each was replaced.
+    retired: Vec<(String, Timestamp)>,
+}
+
+impl TokenKeys {
+    pub(super) fn new(design: &Design) -> Result<Self, Error> {
+        let generated = PrivateKey::generate()?;
+        let current =
+            design.inputs.service_account_key.as_ref().unwrap_or(&generated).public_pem()?;
+        Ok(Self { generated, current, retired: Vec::new() })
+    }
+
+    pub(super) fn advanced(&self, design: &Design, now: Timestamp) -> Result<Self, Error> {
+        let current = self.signing_key(design).public_pem()?;
+        let mut retired = self.retired.clone();
+        retired.push((self.current.clone(), now));
+        retired.retain(|(key, since)| *key != current && now.duration_since(*since) < OVERLAP);
+        Ok(Self { generated: self.generated.clone(), current, retired })
+    }
+
+    pub(crate) fn signing_key<'a>(&'a self, design: &'a Design) -> &'a PrivateKey {
+        design.inputs.service_account_key.as_ref().unwrap_or(&self.generated)
+    }
+
+    /// The public keys, in PEM.
+    pub(crate) fn verifying(&self) -> String {
+        let retired = self.retired.iter().map(|(key, _)| key.as_str());
+        std::iter::once(self.current.as_str()).chain(retired).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{NOW, design};
+
+    #[test]
+    fn a_replaced_key_verifies_for_two_hours_and_no_longer() {
+        let mut design = design(json!({}));
+        let first = TokenKeys::new(&design).unwrap();
+        let users = design.inputs.service_account_key.insert(PrivateKey::generate().unwrap());
+        let (old, new) = (first.verifying(), users.public_pem().unwrap());
+
+        let second = first.advanced(&design, NOW).unwrap();
+        assert_eq!(second.verifying(), format!("{new}{old}"));
+        assert_eq!(second.advanced(&design, NOW + OVERLAP / 2).unwrap(), second);
+        assert_eq!(second.advanced(&design, NOW + OVERLAP).unwrap().verifying(), new);
+    }
+}

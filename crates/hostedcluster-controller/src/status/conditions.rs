@@ -1,0 +1,163 @@
+//! What each of a cluster's conditions says.
+
+use hangar_blueprint::control_plane::Component;
+use hangar_controller_kit::{Conditions, Verdict};
+use hangar_crds::{
+    HostedCluster,
+    conditions::{ALL_FIELDS_HONORED, Truth, VALID_RELEASE_IMAGE, cluster::*, reason},
+    hosted_cluster::NetworkType,
+};
+use hangar_platforms::ignored_in_cluster;
+
+use super::Outcome;
+use crate::{add_ons::GuestReport, health, validate::Blocked, workloads::Workloads};
+
+pub(super) fn succeeded(outcome: &Outcome) -> Verdict {
+    match outcome {
+        Outcome::Blocked(blocked) => Verdict::new(false, blocked.reason(), blocked),
+        Outcome::Failed(cause) => Verdict::new(false, reason::RECONCILE_ERROR, cause),
+        Outcome::Paused(_) | Outcome::Applied(_) => Verdict::as_expected(true, ""),
+    }
+}
+
+/// A cluster becomes available only once its API has answered, but does not stop being so because
+/// Hangar cannot reach it, or cannot act on its latest spec.
+pub(super) fn available(
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+    seen: &Workloads,
+    was_available: bool,
+) -> Verdict {
+    let published = (!was_available).then(|| health::infrastructure(cluster, seen));
+    let parts = Component::ALL.map(|component| health::component(cluster, seen, component));
+    let fault = published.into_iter().chain(parts).find(|part| !part.holds());
+    let waiting = |message: &str| Verdict::new(false, reason::WAITING_FOR_AVAILABLE, message);
+    let available = |note: &str| {
+        Verdict::as_expected(true, format!("The hosted control plane is available{note}"))
+    };
+    match (outcome, fault) {
+        (Outcome::Blocked(blocked), None) if was_available => {
+            available(&format!(", but its spec is not applied: {blocked}"))
+        }
+        (_, None) if was_available => available(""),
+        (Outcome::Blocked(_) | Outcome::Failed(_), _) => succeeded(outcome),
+        (Outcome::Paused(_), _) => {
+            Verdict::new(false, reason::RECONCILIATION_PAUSED, "paused by spec.pausedUntil")
+        }
+        (Outcome::Applied(_), Some(fault)) => fault,
+        (Outcome::Applied(applied), None) => match &applied.guest {
+            GuestReport::Down => waiting("waiting for kube-apiserver to start"),
+            GuestReport::Unreachable(cause) => {
+                waiting(&format!("waiting for the API to answer: {cause}"))
+            }
+            GuestReport::Reached { .. } => available(""),
+        },
+    }
+}
+
+pub(super) fn progressing(
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+    seen: &Workloads,
+    available: &Verdict,
+) -> Verdict {
+    match outcome {
+        Outcome::Blocked(blocked) => Verdict::new(blocked.may_pass(), blocked.reason(), blocked),
+        Outcome::Failed(_) => succeeded(outcome).as_truth(true),
+        Outcome::Paused(_) => Verdict::new(false, reason::RECONCILIATION_PAUSED, ""),
+        Outcome::Applied(_) if !available.holds() => available.as_truth(true),
+        Outcome::Applied(applied) => match applied.rolling_out {
+            Some(component) => {
+                Verdict::new(true, "RollingOut", health::obstacle(cluster, seen, component))
+            }
+            None => Verdict::as_expected(false, "every component is up to date"),
+        },
+    }
+}
+
+/// The conditions that are about the manifest.
+pub(super) fn describe_spec(
+    conditions: &mut Conditions,
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+) {
+    let (valid, unchecked) = (Verdict::as_expected(true, ""), Verdict::unknown("not checked yet"));
+    let verdicts = match outcome {
+        Outcome::Applied(_) => Some([valid.clone(), valid]),
+        Outcome::Blocked(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
+        Outcome::Blocked(Blocked::Invalid(_) | Blocked::ForeignNamespace(_)) => {
+            Some([succeeded(outcome), unchecked])
+        }
+        Outcome::Blocked(Blocked::MissingInput(_)) => {
+            Some([succeeded(outcome).as_truth(Truth::Unknown), valid])
+        }
+        _ => None,
+    };
+    match verdicts {
+        Some([configuration, release]) => {
+            conditions.set(VALID_CONFIGURATION, configuration);
+            conditions.set(VALID_RELEASE_IMAGE, release);
+        }
+        None => {
+            [VALID_CONFIGURATION, VALID_RELEASE_IMAGE].iter().for_each(|kind| conditions.keep(kind))
+        }
+    }
+
+    conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&ignored_in_cluster(cluster)));
+    conditions.set(DEFAULT_POD_NETWORK, pod_network(cluster));
+}
+
+fn pod_network(cluster: &HostedCluster) -> Verdict {
+    match cluster.spec.networking.network_type {
+        NetworkType::Other => Verdict::new(
+            false,
+            "NetworkTypeOther",
+            "Nodes become Ready once you install a pod network",
+        ),
+        _ => Verdict::new(
+            true,
+            "NetworkPolicyNotEnforced",
+            "The pod network is Hangar's own VXLAN network. It is not OVN and does not enforce \
+             NetworkPolicy. For one that does, create the cluster with networkType: Other and \
+             list that network's manifests in spec.customManifests",
+        ),
+    }
+}
+
+/// The conditions that are about what runs.
+pub(super) fn describe_parts(
+    conditions: &mut Conditions,
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+    seen: &Workloads,
+) {
+    conditions.set(INFRASTRUCTURE_READY, health::infrastructure(cluster, seen));
+    conditions.set(ETCD_AVAILABLE, health::component(cluster, seen, Component::Etcd));
+    conditions
+        .set(KUBE_API_SERVER_AVAILABLE, health::component(cluster, seen, Component::ApiServer));
+    if let Some(spread) = health::spread(cluster, seen) {
+        conditions.set(CONTROL_PLANE_SPREAD, spread);
+    }
+
+    let Outcome::Applied(applied) = outcome else {
+        return [ADD_ONS_APPLIED, CUSTOM_MANIFESTS_APPLIED]
+            .iter()
+            .for_each(|kind| conditions.keep(kind));
+    };
+    let applied_unless = |faults: &[String]| match faults {
+        [] => Verdict::as_expected(true, ""),
+        _ => Verdict::new(false, "ApplyFailed", faults.join("; ")),
+    };
+    let [add_ons, custom] = match &applied.guest {
+        GuestReport::Down => [(); 2].map(|()| Verdict::unknown("no API server is ready")),
+        GuestReport::Unreachable(cause) => [(); 2].map(|()| Verdict::unknown(cause)),
+        GuestReport::Reached { add_ons, custom_manifests, .. } => [
+            applied_unless(add_ons.clone().err().as_slice()),
+            applied_unless(&custom_manifests.messages),
+        ],
+    };
+    conditions.set(ADD_ONS_APPLIED, add_ons);
+    if !cluster.spec.custom_manifests.is_empty() || custom.reason == "ApplyFailed" {
+        conditions.set(CUSTOM_MANIFESTS_APPLIED, custom);
+    }
+}

@@ -1,0 +1,153 @@
+//! Reports what a reconcile found.
+
+mod conditions;
+mod outcome;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use hangar_controller_kit::{Conditions, Verdict, write_status};
+use hangar_crds::{
+    HostedCluster,
+    common::{LocalRef, Pause},
+    conditions::{
+        RECONCILIATION_ACTIVE, RECONCILIATION_SUCCEEDED,
+        cluster::{AVAILABLE, DEGRADED, PROGRESSING},
+        is_true,
+    },
+    hosted_cluster::HostedClusterStatus,
+};
+use jiff::{SignedDuration, Timestamp};
+use kube::{Resource, runtime::controller::Action};
+
+use self::conditions::{available, describe_parts, describe_spec, progressing, succeeded};
+pub(crate) use self::outcome::{Applied, Outcome};
+use crate::{Controller, Error, add_ons::GuestReport, history, workloads::Workloads};
+
+/// Waiting is not failing, but Argo CD shows a cluster that is neither available nor degraded as
+/// progressing for ever. After this long, a wait counts as a fault.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+/// Certificates come due without any event.
+const RESYNC: SignedDuration = SignedDuration::from_hours(1);
+
+impl Controller {
+    pub(crate) async fn report(
+        &self,
+        cluster: &HostedCluster,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) -> Result<Action, Error> {
+        let (status, look_again) =
+            status(cluster, outcome, &self.watches.workloads(&cluster.id()), now);
+        self.publish(cluster, &status).await?;
+        match outcome.retry() {
+            Some(cause) => Err(Error::Unfinished(cause)),
+            None => Ok(Action::requeue(look_again)),
+        }
+    }
+
+    /// Writes `status`, with an Event if the cluster has become available or degraded.
+    pub(crate) async fn publish(
+        &self,
+        cluster: &HostedCluster,
+        status: &HostedClusterStatus,
+    ) -> kube::Result<()> {
+        let (api, old) = (self.context.api(&cluster.id().namespace), cluster.status.as_ref());
+        if !write_status(&api, cluster, old, status).await? {
+            return Ok(());
+        }
+        let was = |kind: &str| old.is_some_and(|old| is_true(&old.conditions, kind));
+        let object = cluster.object_ref(&());
+        for new in &status.conditions {
+            match (&*new.kind, was(&new.kind), is_true(&status.conditions, &new.kind)) {
+                (AVAILABLE, false, true) => {
+                    self.context.event(&object, AVAILABLE, &new.message).await
+                }
+                (AVAILABLE, true, false) | (DEGRADED, false, true) => {
+                    self.context.warning(&object, &new.reason, &new.message).await;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The status, and how long it holds if nothing happens.
+fn status(
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+    seen: &Workloads,
+    now: Timestamp,
+) -> (HostedClusterStatus, Duration) {
+    let old = cluster.status.clone().unwrap_or_default();
+    let generation = cluster.metadata.generation;
+    let mut conditions = Conditions::new(&old.conditions, generation, now);
+
+    let available = available(cluster, outcome, seen, is_true(&old.conditions, AVAILABLE));
+    let succeeded = succeeded(outcome);
+    let progressing = progressing(cluster, outcome, seen, &available);
+    let pause = if let Outcome::Paused(pause) = outcome { Some(*pause) } else { None };
+    let active_for = conditions.set(RECONCILIATION_ACTIVE, Verdict::reconciliation_active(pause));
+    let ages = [
+        (
+            conditions.set(RECONCILIATION_SUCCEEDED, succeeded.clone()),
+            !succeeded.holds(),
+            &succeeded,
+        ),
+        (conditions.set(AVAILABLE, available.clone()), !available.holds(), &available),
+        (conditions.set(PROGRESSING, progressing.clone()), progressing.holds(), &progressing),
+    ];
+    let waits = ages
+        .into_iter()
+        .filter(|(_, is_waiting, _)| *is_waiting)
+        .map(|(age, _, why)| (age.min(active_for), why));
+    let (degraded, mut look_again) = match (outcome, waits.max_by_key(|(age, _)| *age)) {
+        (Outcome::Blocked(blocked), _) if !blocked.may_pass() => (succeeded.as_truth(true), RESYNC),
+        (Outcome::Paused(_), _) | (_, None) => (Verdict::as_expected(false, ""), RESYNC),
+        (_, Some((age, why))) if age >= PATIENCE => (why.as_truth(true), RESYNC),
+        (_, Some((age, _))) => (Verdict::as_expected(false, ""), PATIENCE - age),
+    };
+    conditions.set(DEGRADED, degraded);
+    if let Some(Pause::Until(end)) = pause {
+        look_again = look_again.min(end.duration_since(now));
+    }
+    describe_spec(&mut conditions, cluster, outcome);
+    describe_parts(&mut conditions, cluster, outcome, seen);
+
+    let mut status = HostedClusterStatus { observed_generation: generation, ..old.clone() };
+    if let Outcome::Applied(applied) = outcome {
+        describe_access(&mut status, cluster, applied);
+        let running = match (&applied.guest, applied.rolling_out) {
+            (GuestReport::Reached { version, add_ons: Ok(()), .. }, None) => *version,
+            _ => None,
+        };
+        let (release, control_plane, now) =
+            (&applied.release, &applied.control_plane_release, conditions.now());
+        let add_ons = if release == control_plane {
+            running
+        } else {
+            running.and(Some(release.spec.version))
+        };
+        status.version =
+            Some(history::advance(old.version.as_ref(), release, add_ons, generation, &now));
+        status.control_plane_version = Some(history::advance(
+            old.control_plane_version.as_ref(),
+            control_plane,
+            running,
+            generation,
+            &now,
+        ));
+    }
+    status.conditions = conditions.finish();
+    (status, look_again.unsigned_abs())
+}
+
+fn describe_access(status: &mut HostedClusterStatus, cluster: &HostedCluster, applied: &Applied) {
+    let (id, is_published) = (cluster.id(), applied.endpoint.is_some());
+    status.control_plane_endpoint.clone_from(&applied.endpoint);
+    status.kubeconfig = is_published.then(|| LocalRef { name: id.admin_kubeconfig_secret() });
+    status.custom_kubeconfig = (is_published && applied.has_custom_kubeconfig)
+        .then(|| LocalRef { name: id.custom_kubeconfig_secret() });
+}

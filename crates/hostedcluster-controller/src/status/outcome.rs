@@ -1,0 +1,56 @@
+//! How far a reconcile got.
+
+use hangar_blueprint::{
+    control_plane::{Component, Design},
+    release::Pinned,
+};
+use hangar_crds::{common::Pause, hosted_cluster::Endpoint};
+
+use crate::{add_ons::GuestReport, plan::Plan, validate::Blocked};
+
+pub(crate) enum Outcome {
+    Paused(Pause),
+    Blocked(Blocked),
+    Failed(String),
+    Applied(Box<Applied>),
+}
+
+pub(crate) struct Applied {
+    pub(super) release: Pinned,
+    pub(super) control_plane_release: Pinned,
+    pub(super) endpoint: Option<Endpoint>,
+    pub(super) has_custom_kubeconfig: bool,
+    pub(super) rolling_out: Option<Component>,
+    pub(super) guest: GuestReport,
+}
+
+impl Applied {
+    pub(crate) fn new(design: &Design, plan: Plan, guest: GuestReport) -> Self {
+        Self {
+            release: plan.record.release,
+            control_plane_release: plan.record.control_plane_release,
+            endpoint: plan.record.endpoint,
+            has_custom_kubeconfig: design.custom_dns_name().is_some(),
+            rolling_out: plan.rolling_out,
+            guest,
+        }
+    }
+}
+
+impl Outcome {
+    /// What failed, if trying again could help.
+    pub(super) fn retry(&self) -> Option<String> {
+        let Self::Applied(applied) = self else {
+            return if let Self::Failed(cause) = self { Some(cause.clone()) } else { None };
+        };
+        match &applied.guest {
+            GuestReport::Unreachable(cause) | GuestReport::Reached { add_ons: Err(cause), .. } => {
+                Some(cause.clone())
+            }
+            GuestReport::Reached { custom_manifests: faults, .. } if faults.is_worth_retrying => {
+                Some(faults.messages.join("; "))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+use hangar_platforms::Problems;
+use serde_json::json;
+
+use super::*;
+use crate::{
+    plan::plan,
+    samples::{NOW, cluster, running, site},
+    validate::{Blocked, validate},
+};
+
+/// Reports `outcome`, and gives the health that Argo CD would show.
+fn report(
+    cluster: &mut HostedCluster,
+    outcome: &Outcome,
+    seen: &Workloads,
+    minute: i64,
+) -> &'static str {
+    let (status, _) = status(cluster, outcome, seen, NOW + SignedDuration::from_mins(minute));
+    let conditions = &cluster.status.insert(status).conditions;
+    match (is_true(conditions, DEGRADED), is_true(conditions, AVAILABLE)) {
+        (true, _) => "Degraded",
+        (_, true) => "Healthy",
+        _ => "Progressing",
+    }
+}
+
+fn applied(cluster: &HostedCluster, guest: GuestReport) -> Outcome {
+    let observed = running(cluster);
+    let design = validate(cluster, &observed, &site()).unwrap();
+    Outcome::Applied(Box::new(Applied::new(&design, plan(&design, &observed, NOW).unwrap(), guest)))
+}
+
+fn reached() -> GuestReport {
+    GuestReport::Reached {
+        version: "1.34.3".parse().ok(),
+        add_ons: Ok(()),
+        custom_manifests: Default::default(),
+    }
+}
+
+#[test]
+fn an_invalid_cluster_is_degraded_at_once_and_a_waiting_one_after_ten_minutes() {
+    let (problem, nothing) = (Problems::one("spec.pullSecret", "cause"), Workloads::default());
+    let invalid = Outcome::Blocked(Blocked::Invalid(problem.clone()));
+    assert_eq!(report(&mut cluster(json!({})), &invalid, &nothing, 0), "Degraded");
+
+    let (mut cluster, waiting) =
+        (cluster(json!({})), Outcome::Blocked(Blocked::MissingInput(problem)));
+    let health = [0, 9, 10].map(|minute| report(&mut cluster, &waiting, &nothing, minute));
+    assert_eq!(health, ["Progressing", "Progressing", "Degraded"]);
+
+    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    assert_eq!(report(&mut cluster, &outcome, &seen, 11), "Healthy");
+}
+
+#[test]
+fn time_spent_paused_is_not_time_spent_waiting() {
+    let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
+    report(&mut cluster, &Outcome::Paused(Pause::Indefinitely), &nothing, 0);
+    let starting = applied(&cluster, GuestReport::Down);
+    assert_eq!(report(&mut cluster, &starting, &nothing, 60), "Progressing");
+}
+
+#[test]
+fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
+    let mut cluster = cluster(json!({}));
+    let seen = running(&cluster).workloads;
+    let (lost, found) = (
+        applied(&cluster, GuestReport::Unreachable("refused".into())),
+        applied(&cluster, reached()),
+    );
+    let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &seen, 0));
+    assert_eq!(health, ["Progressing", "Healthy", "Healthy"]);
+    assert_eq!(report(&mut cluster, &lost, &Workloads::default(), 0), "Progressing");
+}
+
+#[test]
+fn a_settled_status_does_not_change_with_time() {
+    let mut cluster = cluster(json!({}));
+    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    report(&mut cluster, &outcome, &seen, 0);
+    let first = cluster.status.clone();
+    report(&mut cluster, &outcome, &seen, 600);
+    assert_eq!(cluster.status, first);
+}

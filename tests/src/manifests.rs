@@ -1,0 +1,60 @@
+//! Minimal manifests, to be changed by each test.
+
+use serde_json::{Value, json};
+
+pub const RELEASE: &str = "kubernetes:v1.34";
+
+/// Applies `changes` as a JSON merge patch.
+pub fn merged(mut base: Value, changes: Value) -> Value {
+    let (Value::Object(fields), Value::Object(changes)) = (&mut base, &changes) else {
+        return changes;
+    };
+    for (name, change) in changes {
+        let value = merged(fields.remove(name).unwrap_or_default(), change.clone());
+        fields.extend((!value.is_null()).then(|| (name.clone(), value)));
+    }
+    base
+}
+
+/// An object with `body` beside its metadata.
+pub fn object(api_version: &str, kind: &str, name: &str, body: Value) -> Value {
+    merged(json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name } }), body)
+}
+
+/// A single-replica KubeVirt cluster.
+pub fn hosted_cluster(name: &str, spec: Value) -> Value {
+    let minimal = json!({
+        "release": { "image": RELEASE },
+        "platform": { "type": "KubeVirt" },
+        "controllerAvailabilityPolicy": "SingleReplica",
+    });
+    hypershift("HostedCluster", name, merged(minimal, spec))
+}
+
+/// A KubeVirt pool of one.
+pub fn node_pool(name: &str, cluster: &str, spec: Value) -> Value {
+    let minimal = json!({
+        "clusterName": cluster,
+        "replicas": 1,
+        "release": { "image": RELEASE },
+        "platform": { "type": "KubeVirt" },
+        "management": { "upgradeType": "Replace" },
+    });
+    hypershift("NodePool", name, merged(minimal, spec))
+}
+
+fn hypershift(kind: &str, name: &str, spec: Value) -> Value {
+    object("hypershift.openshift.io/v1beta1", kind, name, json!({ "spec": spec }))
+}
+
+pub fn secret(name: &str, data: Value) -> Value {
+    object("v1", "Secret", name, json!({ "stringData": data }))
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    object("v1", "ConfigMap", name, json!({ "data": data }))
+}
+
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name, json!({}))
+}

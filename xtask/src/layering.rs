@@ -1,0 +1,73 @@
+//! Holds the workspace to its layers.
+
+use std::collections::BTreeSet;
+
+use hangar_lab::process::Run;
+use serde_json::Value;
+
+use crate::Workspace;
+
+/// What is shipped, from the bottom up. A crate imports only from layers before its own.
+const LAYERS: &[&[&str]] = &[
+    &["crds", "pki"],
+    &["platforms"],
+    &["blueprint"],
+    &["controller-kit", "guest", "cloud"],
+    &["cloud-kubevirt"],
+    &["hostedcluster-controller", "nodepool-controller", "admission", "node-agent"],
+    &["hangar", "hcp"],
+];
+/// Never shipped, so they may import anything but a controller.
+const TOOLS: &[&str] = &["lab", "stand-ins", "tests", "xtask"];
+const WITHOUT_IO: &[&str] = &["crds", "pki", "platforms", "blueprint"];
+
+fn layer(name: &str) -> Option<usize> {
+    LAYERS.iter().position(|layer| layer.contains(&name))
+}
+
+fn may_import(importer: &str, imported: &str) -> bool {
+    let is_wired_by_the_binary =
+        imported.ends_with("-controller") || imported.starts_with("cloud-");
+    match (layer(importer), layer(imported)) {
+        _ if is_wired_by_the_binary => importer == "hangar",
+        (Some(upper), Some(lower)) => lower < upper,
+        _ => TOOLS.contains(&importer),
+    }
+}
+
+#[test]
+fn imports_run_one_way() {
+    let mut cargo = Workspace::locate().unwrap().cargo("metadata");
+    let metadata = cargo.args(["--no-deps", "--format-version=1"]).read().unwrap();
+    let metadata: Value = serde_json::from_str(&metadata).unwrap();
+    let name = |package: &Value| package["name"].as_str().unwrap().replace("hangar-", "");
+
+    let mut seen = BTreeSet::new();
+    for package in metadata["packages"].as_array().unwrap() {
+        let importer = name(package);
+        for dependency in package["dependencies"].as_array().unwrap() {
+            let imported = name(dependency);
+            let is_allowed = match dependency.get("path") {
+                Some(_) => may_import(&importer, &imported),
+                None => imported != "tokio" || !WITHOUT_IO.contains(&&*importer),
+            };
+            assert!(is_allowed, "{importer} may not import {imported}");
+        }
+        seen.insert(importer);
+    }
+    let placed = LAYERS.concat().into_iter().chain(TOOLS.iter().copied());
+    assert_eq!(seen, placed.map(String::from).collect(), "every crate has a place");
+}
+
+#[test]
+fn the_rules_refuse_what_they_should() {
+    for (importer, imported) in [
+        ("crds", "blueprint"),
+        ("guest", "controller-kit"),
+        ("nodepool-controller", "cloud-kubevirt"),
+        ("hcp", "nodepool-controller"),
+        ("hangar", "lab"),
+    ] {
+        assert!(!may_import(importer, imported), "{importer} imports {imported}");
+    }
+}
