@@ -179,8 +179,9 @@ impl<R: Reconciler> Runner<R> {
         if !runner.admit(&key) {
             return Ok(Action::requeue(CROWDED_RETRY));
         }
+        // Not `name`, which JSON logs give to the span itself.
         let span =
-            tracing::info_span!("reconcile", %kind, namespace = key.namespace, name = key.name);
+            tracing::info_span!("reconcile", %kind, namespace = key.namespace, object = key.name);
         let attempt = timeout(DEADLINE, runner.reconciler.reconcile(&object));
         let result = match attempt.instrument(span.clone()).await {
             Ok(result) => result.map_err(|error| Failure(error.to_string())),
