@@ -87,7 +87,8 @@ impl<'a> Reader<'a> {
     ) -> Option<T> {
         self.bytes(source, key, |bytes| {
             let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text")?;
-            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            let text =
+                text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
             parse(&text).map_err(|cause| cause.to_string())
         })
     }
