@@ -1,1 +1,59 @@
-fn main() {}
+//! The API tier: Hangar's own programs, under the chart's RBAC, against a real API server.
+//!
+//! Nothing else runs there. No pod starts, no load balancer gets an address, and no namespace
+//! finishes terminating, so a cluster gets as far as its manifests and never becomes available.
+
+/// A trial for each function, named after it and its module.
+macro_rules! trials {
+    ($($test:ident),+ $(,)?) => {
+        vec![$({
+            let path = concat!(module_path!(), "::", stringify!($test));
+            hangar_tests::trial(path.trim_start_matches("api::"), $test)
+        }),+]
+    };
+}
+
+mod admission;
+mod definitions;
+mod harness;
+mod hcp;
+mod install;
+mod namespaces;
+mod operations;
+mod pausing;
+mod pools;
+mod repair;
+mod templates;
+mod validation;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+/// Tests mostly wait, so more of them can run at once than a small machine has cores.
+const THREADS: usize = 6;
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    // The slowest come first.
+    let areas = [
+        operations::trials(),
+        definitions::trials(),
+        namespaces::trials(),
+        validation::trials(),
+        pausing::trials(),
+        templates::trials(),
+        repair::trials(),
+        hcp::trials(),
+        pools::trials(),
+        admission::trials(),
+        install::trials(),
+    ];
+    let conclusion = libtest_mimic::run(&arguments, areas.into_iter().flatten().collect());
+    if conclusion.has_failed() {
+        harness::show_logs();
+    }
+    harness::stop();
+    conclusion.exit_code()
+}

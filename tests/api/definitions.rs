@@ -1,0 +1,155 @@
+//! The custom resource definitions, with no controller behind them.
+
+use std::{env, fs, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use hangar_lab::{process::Run, tools};
+use hangar_tests::{
+    Cluster, checkout, conformance_dir,
+    manifests::{hosted_cluster, node_pool},
+};
+use libtest_mimic::Trial;
+use serde_json::json;
+
+use crate::harness::{CLUSTER, idle, mentions, refused};
+
+const POOL: &str = "nodepool/one";
+
+pub(crate) fn trials() -> Vec<Trial> {
+    let is_skipped = conformance_dir().is_none();
+    if is_skipped {
+        eprintln!("HANGAR_CONFORMANCE_DIR is not set, so upstream's cases are not replayed");
+    }
+    let upstream = trials![
+        upstreams_own_cases_get_upstreams_verdicts,
+        public_manifests_get_upstreams_verdicts
+    ];
+    let own = trials![
+        kubectl_get_knows_the_short_names_and_columns,
+        kubectl_scale_resizes_a_pool,
+        kubectl_explain_describes_fields,
+        a_misspelt_field_is_an_error,
+        a_subtree_that_only_openshift_reads_is_stored_unchanged,
+        immutable_fields_cannot_change,
+        every_example_applies,
+    ];
+    upstream.into_iter().map(|trial| trial.with_ignored_flag(is_skipped)).chain(own).collect()
+}
+
+/// A namespace with a cluster and a pool.
+fn populated(namespace: &str) -> Result<Cluster> {
+    let home = idle()?.admin.namespace(namespace)?;
+    let cluster = hosted_cluster("one", json!({ "fips": false }));
+    home.apply([cluster, node_pool("one", "one", json!({}))])?;
+    Ok(home)
+}
+
+fn upstreams_own_cases_get_upstreams_verdicts() -> Result<()> {
+    replay("hypershift-suite.jsonl")
+}
+
+fn public_manifests_get_upstreams_verdicts() -> Result<()> {
+    replay("public-manifests.jsonl")
+}
+
+fn replay(file: &str) -> Result<()> {
+    let folder = conformance_dir().context("set HANGAR_CONFORMANCE_DIR")?;
+    let cases = fs::read_to_string(folder.join(file))?.lines().count();
+    let (kubectl, path) = (tools::kubectl()?, env::var_os("PATH").unwrap_or_default());
+    let path = kubectl.parent().map(Into::into).into_iter().chain(env::split_paths(&path));
+    let admin = idle()?.admin.command("");
+    let output = Command::new("python3")
+        .args([folder.join("check-api"), folder.join(file)])
+        .envs(admin.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .env("PATH", env::join_paths(path)?)
+        .output()?;
+    let report = String::from_utf8([output.stdout, output.stderr].concat())?;
+    ensure!(report == format!("{cases} passed, 0 failed\n"), "{report}");
+    Ok(())
+}
+
+fn kubectl_get_knows_the_short_names_and_columns() -> Result<()> {
+    let home = populated("columns")?;
+    let table = |kind| -> Result<Vec<String>> {
+        let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(home.run(&format!("get {kind}"))?.lines().map(squeeze).collect())
+    };
+    let clusters = "NAME VERSION CP VERSION KUBECONFIG PROGRESS AVAILABLE PROGRESSING MESSAGE";
+    let pools = "NAME CLUSTER DESIRED NODES CURRENT NODES AUTOSCALING AUTOREPAIR VERSION \
+                 UPDATINGVERSION UPDATINGCONFIG MESSAGE";
+    for kind in ["hc", "hcs"] {
+        assert_eq!(table(kind)?, [clusters, "one"]);
+    }
+    for kind in ["np", "nps"] {
+        assert_eq!(table(kind)?, [pools, "one one 1"]);
+    }
+    Ok(())
+}
+
+fn kubectl_scale_resizes_a_pool() -> Result<()> {
+    let home = populated("scale")?;
+    home.run("scale nodepool/one --current-replicas=1 --replicas=3")?;
+    assert_eq!(home.get(POOL)?.at("/spec/replicas"), 3);
+    Ok(())
+}
+
+fn kubectl_explain_describes_fields() -> Result<()> {
+    let admin = &idle()?.admin;
+    let release = admin.run("explain hostedcluster.spec.release.image")?;
+    mentions(&release, &["image <string>", "A name that a Release answers to"])?;
+    for kind in ["hostedcluster", "nodepool", "release"] {
+        let spec = admin.run(&format!("explain {kind}.spec"))?;
+        ensure!(!spec.contains("<no description>"), "{spec}");
+    }
+    Ok(())
+}
+
+fn a_misspelt_field_is_an_error() -> Result<()> {
+    let home = idle()?.admin.namespace("misspelt")?;
+    let cluster = hosted_cluster("one", json!({ "networking": { "netwrokType": "Other" } }));
+    refused(home.apply([cluster]), &["unknown field", "netwrokType"])?;
+    let pool = node_pool("one", "one", json!({ "replica": 2 }));
+    refused(home.apply([pool]), &["unknown field", "replica"])
+}
+
+fn a_subtree_that_only_openshift_reads_is_stored_unchanged() -> Result<()> {
+    let home = idle()?.admin.namespace("opaque")?;
+    let provider = json!({ "name": "staff", "type": "Future", "future": { "depth": [1, true] } });
+    let oauth = json!({ "identityProviders": [provider] });
+    home.apply([hosted_cluster("one", json!({ "configuration": { "oauth": oauth } }))])?;
+    assert_eq!(home.get(CLUSTER)?.at("/spec/configuration/oauth"), &oauth);
+    Ok(())
+}
+
+fn immutable_fields_cannot_change() -> Result<()> {
+    let home = populated("immutable")?;
+    let services = json!({ "networking": { "serviceNetwork": [{ "cidr": "172.29.0.0/16" }] } });
+    let policy = json!({ "controllerAvailabilityPolicy": "HighlyAvailable" });
+    for (object, path, change) in [
+        (CLUSTER, "spec.platform.type", json!({ "platform": { "type": "None" } })),
+        (CLUSTER, "spec.networking.serviceNetwork", services),
+        (CLUSTER, "spec.controllerAvailabilityPolicy", policy),
+        (CLUSTER, "spec.fips", json!({ "fips": true })),
+        (POOL, "spec.clusterName", json!({ "clusterName": "other" })),
+        (POOL, "spec.arch", json!({ "arch": "arm64" })),
+    ] {
+        refused(home.patch(object, json!({ "spec": change })), &[path, "cannot be changed"])?;
+    }
+    home.patch(CLUSTER, json!({ "spec": { "release": { "image": "kubernetes:v1.35" } } }))
+}
+
+fn every_example_applies() -> Result<()> {
+    let server = idle()?;
+    // Examples name their own namespaces, which rules out `--namespace`.
+    let kubectl = hangar_lab::Kubectl::new(&server.admin.kubeconfig)?;
+    let examples = fs::read_dir(checkout("deploy/examples"))?.collect::<Result<Vec<_>, _>>()?;
+    ensure!(!examples.is_empty(), "there are no examples");
+    for path in examples.iter().map(fs::DirEntry::path) {
+        let source = if path.is_dir() { "--kustomize" } else { "--filename" };
+        let applied = kubectl.command().args(["apply", source]).arg(&path).read()?;
+        mentions(&applied, &["hypershift.openshift.io/"])?;
+        // Two examples may give an object the same name.
+        kubectl.read(&["delete", "hostedclusters,nodepools", "--all", "--namespace=clusters"])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! An API server, and what an admin installs on it.
+
+use std::{fs, process::Command};
+
+use anyhow::Result;
+use hangar_lab::{
+    ApiServer,
+    process::{Run, wait_until},
+    product::NAMESPACE,
+    tools,
+};
+use hangar_tests::{Cluster, checkout, manifests::merged};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::{PATIENCE, Role};
+
+pub(crate) struct Management {
+    /// An admin's view of Hangar's own namespace.
+    pub(crate) admin: Cluster,
+    _server: ApiServer,
+}
+
+impl Management {
+    fn empty() -> Result<Self> {
+        let server = ApiServer::start()?;
+        let admin = Cluster::new(server.kubeconfig())?.namespace(NAMESPACE)?;
+        Ok(Self { admin, _server: server })
+    }
+
+    /// With `deploy/crds`, by plain client-side apply.
+    pub(super) fn with_definitions() -> Result<Self> {
+        let management = Self::empty()?;
+        management.admin.command("apply --filename").arg(checkout("deploy/crds")).read()?;
+        management.until_served(&["hostedclusters", "nodepools", "baremetalhosts"])?;
+        Ok(management)
+    }
+
+    /// With the chart's objects, but not its webhook, whose Service leads nowhere here.
+    pub(crate) fn with_chart() -> Result<Self> {
+        let management = Self::empty()?;
+        let admin = &management.admin;
+        admin.command("create --filename").arg(checkout("charts/hangar/crds")).read()?;
+        management.until_served(&["releases"])?;
+        let chart = render_chart("--set=admission.enabled=false")?;
+        admin.command("create --filename=-").feed(&chart)?;
+        Ok(management)
+    }
+
+    /// Starts hostedcluster-controller and nodepool-controller, and waits until both lead.
+    pub(crate) fn run_controllers(&self) -> Result<[Role; 2]> {
+        let roles = self.start_controllers()?;
+        self.until_led_by(&roles)?;
+        Ok(roles)
+    }
+
+    pub(crate) fn start_controllers(&self) -> Result<[Role; 2]> {
+        let start = |role| Role::start(self, role, &[]);
+        Ok([start("hostedcluster-controller")?, start("nodepool-controller")?])
+    }
+
+    pub(crate) fn until_led_by(&self, controllers: &[Role; 2]) -> Result<()> {
+        controllers.iter().try_for_each(Role::until_leads)?;
+        self.until_served(&["hostedclusters", "nodepools"])
+    }
+
+    /// Discovery and OpenAPI follow a definition a moment later, and neither can be watched.
+    fn until_served(&self, kinds: &[&str]) -> Result<()> {
+        kinds.iter().try_for_each(|kind| {
+            wait_until(kind, PATIENCE, || Ok(self.admin.run(&format!("explain {kind}")).is_ok()))
+        })
+    }
+
+    /// What a pod that runs as `account` would have.
+    pub(super) fn kubeconfig_of(&self, account: &str) -> Result<NamedTempFile> {
+        let token = self.admin.run(&format!("create token {account}"))?;
+        let context = json!({ "cluster": "lab", "user": account, "namespace": NAMESPACE });
+        let identity = json!({
+            "users": [{ "name": account, "user": { "token": token.trim() } }],
+            "contexts": [{ "name": account, "context": context }],
+            "current-context": account,
+        });
+        let admins = serde_json::from_slice(&fs::read(&self.admin.kubeconfig)?)?;
+        let file = NamedTempFile::new()?;
+        fs::write(&file, merged(admins, identity).to_string())?;
+        Ok(file)
+    }
+}
+
+/// `helm template`, with the words of `options`.
+pub(crate) fn render_chart(options: &str) -> Result<String> {
+    Command::new(tools::helm()?)
+        .env("KUBECONFIG", "/dev/null")
+        .args(["template", "hangar", "--namespace", NAMESPACE])
+        .arg(checkout("charts/hangar"))
+        .args(options.split_whitespace())
+        .read()
+}

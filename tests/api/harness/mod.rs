@@ -1,0 +1,108 @@
+//! The servers that tests share. Each starts when it is first needed.
+
+mod hosted;
+mod management;
+mod role;
+mod webhook;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+pub(crate) use self::{
+    hosted::{CLUSTER, ETCD, Hosted, node_port, versions},
+    management::{Management, render_chart},
+    role::{Role, get},
+    webhook::{Admission, warnings},
+};
+
+/// Only a failure takes this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+static RUNNING: Shared<Hangar> = Shared::new(Hangar::start);
+static IDLE: Shared<Management> = Shared::new(Management::with_definitions);
+
+/// A whole installation.
+pub(crate) struct Hangar {
+    pub(crate) clusters: Role,
+    pub(crate) pools: Role,
+    pub(crate) admission: Admission,
+    pub(crate) management: Management,
+}
+
+impl Hangar {
+    fn start() -> Result<Self> {
+        let management = Management::with_chart()?;
+        let [clusters, pools] = management.run_controllers()?;
+        let admission = Admission::start(&management)?;
+        Ok(Self { clusters, pools, admission, management })
+    }
+
+    pub(crate) fn roles(&self) -> [&Role; 3] {
+        [&self.clusters, &self.pools, &self.admission.role]
+    }
+}
+
+/// The installation, in which each test keeps to namespaces of its own.
+pub(crate) fn hangar() -> Result<Arc<Hangar>> {
+    RUNNING.get()
+}
+
+/// A server with the definitions, where no controller acts on what is stored.
+pub(crate) fn idle() -> Result<Arc<Management>> {
+    IDLE.get()
+}
+
+pub(crate) fn show_logs() {
+    if let Some(Ok(hangar)) = &*RUNNING.slot() {
+        hangar.roles().iter().for_each(|role| eprintln!("{}", role.log()));
+    }
+}
+
+/// Statics are never dropped, and would leave their files behind.
+pub(crate) fn stop() {
+    RUNNING.slot().take();
+    IDLE.slot().take();
+}
+
+/// Checks that `text` holds every one of `parts`.
+pub(crate) fn mentions(text: &str, parts: &[&str]) -> Result<()> {
+    let missing: Vec<_> = parts.iter().filter(|&part| !text.contains(part)).collect();
+    ensure!(missing.is_empty(), "expected {missing:?} in: {text}");
+    Ok(())
+}
+
+/// Checks that a command failed, and that its complaint holds every one of `parts`.
+pub(crate) fn refused<T>(outcome: Result<T>, parts: &[&str]) -> Result<()> {
+    let Err(error) = outcome else { bail!("expected a refusal with {parts:?}") };
+    // What comes first is the command itself, whose arguments must not count.
+    match error.to_string().split_once("` failed ") {
+        Some((_, complaint)) => mentions(complaint, parts),
+        None => Err(error),
+    }
+}
+
+struct Shared<T> {
+    start: fn() -> Result<T>,
+    slot: Mutex<Option<Result<Arc<T>>>>,
+}
+
+impl<T> Shared<T> {
+    const fn new(start: fn() -> Result<T>) -> Self {
+        Self { start, slot: Mutex::new(None) }
+    }
+
+    fn get(&self) -> Result<Arc<T>> {
+        match self.slot().get_or_insert_with(|| (self.start)().map(Arc::new)) {
+            Ok(shared) => Ok(Arc::clone(shared)),
+            Err(error) => Err(anyhow!("the shared server did not start: {error:#}")),
+        }
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<Result<Arc<T>>>> {
+        self.slot.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
