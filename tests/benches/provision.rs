@@ -24,7 +24,8 @@ fn main() -> Result<()> {
     let (hangar, baseline) = measure("control plane", || control_plane_round(&clusters))?;
     let ratio = hangar / baseline;
     let plane = format!(
-        "apply to Available: {hangar:.2} s; ready-made manifests: {baseline:.2} s; ratio {ratio:.2} (target 1.25)"
+        "apply to Available: {hangar:.2} s; ready-made manifests: {baseline:.2} s; \
+         ratio {ratio:.2} (target 1.25)"
     );
 
     clusters.apply([
@@ -40,7 +41,8 @@ fn main() -> Result<()> {
         "\nMedians of {ROUNDS} rounds, with no control plane container restarted under Hangar:\n{plane}"
     );
     println!(
-        "scale to Node Ready: {hangar:.2} s; booted directly: {baseline:.2} s; added {added:+.2} s (target 1.5)"
+        "scale to Node Ready: {hangar:.2} s; booted directly: {baseline:.2} s; \
+         added {added:+.2} s (target 1.5)"
     );
     Ok(())
 }
@@ -159,9 +161,17 @@ fn way_in(bootstrap_kubeconfig: &str) -> Result<[Value; 2]> {
     let (id, password) =
         token.and_then(|token| token.trim_matches('"').split_once('.')).context("no token")?;
     let group = "system:bootstrappers:hangar";
-    let fields = json!({ "token-id": id, "token-secret": password, "usage-bootstrap-authentication": "true", "auth-extra-groups": group });
+    let fields = json!({
+        "token-id": id,
+        "token-secret": password,
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": group,
+    });
     let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
-    let binding = json!({ "subjects": [{ "kind": "Group", "name": group }], "roleRef": { "kind": "ClusterRole", "name": role } });
+    let binding = json!({
+        "subjects": [{ "kind": "Group", "name": group }],
+        "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role },
+    });
     Ok([
         merged(
             secret(&format!("bootstrap-token-{id}"), fields),

@@ -37,7 +37,11 @@ pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
 
     // The management cluster's API server is a real OpenID provider, once anyone may read its keys.
     let subjects = json!([{ "kind": "Group", "name": "system:unauthenticated" }]);
-    let role = json!({ "kind": "ClusterRole", "name": "system:service-account-issuer-discovery" });
+    let role = json!({
+        "apiGroup": "rbac.authorization.k8s.io",
+        "kind": "ClusterRole",
+        "name": "system:service-account-issuer-discovery",
+    });
     let discovery = json!({ "subjects": subjects, "roleRef": role });
     let provider_ca = clusters.get("configmap/kube-root-ca.crt")?;
     let provider = json!({
@@ -47,33 +51,50 @@ pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
             "audiences": ["guest"],
             "issuerCertificateAuthority": { "name": "provider-ca" },
         },
-        "claimMappings": { "username": { "claim": "sub", "prefixPolicy": "Prefix", "prefix": { "prefixString": "oidc:" } } },
+        "claimMappings": {
+            "username": {
+                "claim": "sub",
+                "prefixPolicy": "Prefix",
+                "prefix": { "prefixString": "oidc:" },
+            },
+        },
     });
     let node_port = json!({ "type": "NodePort", "nodePort": { "address": MANAGEMENT_NODE } });
     clusters.apply([
         object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "open-discovery", discovery),
         config_map("provider-ca", json!({ "ca-bundle.crt": provider_ca.at("/data/ca.crt") })),
         config_map("users-ca", json!({ "ca-bundle.crt": keys.read("ca.crt")? })),
-        secret("named", json!({ "tls.crt": keys.read("named.crt")? + &keys.read("ca.crt")?, "tls.key": keys.read("named.key")? })),
+        secret(
+            "named",
+            json!({
+                "tls.crt": keys.read("named.crt")? + &keys.read("ca.crt")?,
+                "tls.key": keys.read("named.key")?,
+            }),
+        ),
         secret("tokens", json!({ "key": keys.read("tokens.key")? })),
         secret("audit", json!({ "webhook-kubeconfig": webhook.to_string() })),
-        hosted_cluster("one", json!({
-            "services": [{ "service": "APIServer", "servicePublishingStrategy": node_port }],
-            "issuerURL": "https://issuer.example.com",
-            "serviceAccountSigningKey": { "name": "tokens" },
-            "auditWebhook": { "name": "audit" },
-            "kubeAPIServerDNSName": "api.example.com",
-            "configuration": {
-                "apiServer": {
-                    "servingCerts": { "namedCertificates": [{ "servingCertificate": { "name": "named" } }] },
-                    "clientCA": { "name": "users-ca" },
-                    "audit": { "profile": "WriteRequestBodies" },
-                    "tlsSecurityProfile": { "type": "Modern" },
-                    "additionalCORSAllowedOrigins": ["^https://a{1,2}\\.example\\.com$"],
+        hosted_cluster(
+            "one",
+            json!({
+                "services": [{ "service": "APIServer", "servicePublishingStrategy": node_port }],
+                "issuerURL": "https://issuer.example.com",
+                "serviceAccountSigningKey": { "name": "tokens" },
+                "auditWebhook": { "name": "audit" },
+                "kubeAPIServerDNSName": "api.example.com",
+                "configuration": {
+                    "apiServer": {
+                        "servingCerts": {
+                            "namedCertificates": [{ "servingCertificate": { "name": "named" } }],
+                        },
+                        "clientCA": { "name": "users-ca" },
+                        "audit": { "profile": "WriteRequestBodies" },
+                        "tlsSecurityProfile": { "type": "Modern" },
+                        "additionalCORSAllowedOrigins": ["^https://a{1,2}\\.example\\.com$"],
+                    },
+                    "authentication": { "type": "OIDC", "oidcProviders": [provider] },
                 },
-                "authentication": { "type": "OIDC", "oidcProviders": [provider] },
-            },
-        })),
+            }),
+        ),
     ])?;
     let guest = clusters.guest("one")?;
     let address = format!(
@@ -82,7 +103,8 @@ pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
     );
 
     let handshake = |options| {
-        keys.openssl(&format!("s_client -connect {address} -servername api.example.com -CAfile ca.crt -verify_return_error {options}"))
+        let verified = "-servername api.example.com -CAfile ca.crt -verify_return_error";
+        keys.openssl(&format!("s_client -connect {address} {verified} {options}"))
     };
     handshake("-tls1_3").context("the named certificate")?;
     ensure!(handshake("-tls1_2").is_err(), "the profile Modern admits TLS 1.2");
@@ -181,8 +203,9 @@ pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result
         (clusters.control_plane("one"), Keys::new()?, format!("https://{HERE}:32379"));
     keys.issue("etcd", "/CN=etcd", Some(&format!("IP:{HERE}")))?;
     let flags = format!(
-        "--data-dir=data --listen-client-urls={url} --advertise-client-urls={url} --listen-peer-urls=http://127.0.0.1:32380 \
-         --cert-file=etcd.crt --key-file=etcd.key --trusted-ca-file=ca.crt --client-cert-auth"
+        "--data-dir=data --listen-client-urls={url} --advertise-client-urls={url} \
+         --listen-peer-urls=http://127.0.0.1:32380 --cert-file=etcd.crt --key-file=etcd.key \
+         --trusted-ca-file=ca.crt --client-cert-auth"
     );
     let mut etcd = Command::new(tools::etcd()?);
     let _etcd = Etcd(
@@ -192,7 +215,11 @@ pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result
             .spawn()?,
     );
 
-    let client = json!({ "etcd-client-ca.crt": keys.read("ca.crt")?, "etcd-client.crt": keys.read("etcd.crt")?, "etcd-client.key": keys.read("etcd.key")? });
+    let client = json!({
+        "etcd-client-ca.crt": keys.read("ca.crt")?,
+        "etcd-client.crt": keys.read("etcd.crt")?,
+        "etcd-client.key": keys.read("etcd.key")?,
+    });
     let unmanaged = json!({ "endpoint": url, "tls": { "clientSecret": { "name": "etcd" } } });
     clusters.apply([
         secret("etcd", client),
@@ -238,7 +265,10 @@ pub(crate) fn workers_get_trust_mirrors_a_proxy_and_no_pod_network() -> Result<(
         config_map("trust", json!({ "ca-bundle.crt": keys.read("ca.crt")? })),
         secret("ssh", json!({ "id_rsa.pub": ssh_key })),
         hosted_cluster("one", json!({
-            "networking": { "networkType": "Other", "apiServer": { "port": 443, "advertiseAddress": "172.21.0.1" } },
+            "networking": {
+                "networkType": "Other",
+                "apiServer": { "port": 443, "advertiseAddress": "172.21.0.1" },
+            },
             "sshKey": { "name": "ssh" },
             "additionalTrustBundle": { "name": "trust" },
             "imageContentSources": [{ "source": "source.test", "mirrors": ["mirror.test/copy"] }],
@@ -249,8 +279,17 @@ pub(crate) fn workers_get_trust_mirrors_a_proxy_and_no_pod_network() -> Result<(
     let guest = clusters.guest("one")?;
     let node = guest.until("nodes", "a node", |_| true)?;
 
-    let call = json!({ "name": "call", "image": PROBE_IMAGE, "command": ["kubectl", "get", "--raw=/version"] });
-    let spec = json!({ "containers": [call], "hostNetwork": true, "nodeName": node.name(), "restartPolicy": "OnFailure" });
+    let call = json!({
+        "name": "call",
+        "image": PROBE_IMAGE,
+        "command": ["kubectl", "get", "--raw=/version"],
+    });
+    let spec = json!({
+        "containers": [call],
+        "hostNetwork": true,
+        "nodeName": node.name(),
+        "restartPolicy": "OnFailure",
+    });
     guest.apply([object("v1", "Pod", "call", json!({ "spec": spec }))])?;
     guest.until("pod/call", "a call to the API", |pod| pod.text("/status/phase") == "Succeeded")?;
     clusters.until_says("nodepool/workers", "Ready", "False", "cni plugin not initialized")?;

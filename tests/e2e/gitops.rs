@@ -128,9 +128,10 @@ fn custom_manifests_are_kept_and_pruned(fleet: &Cluster) -> Result<()> {
         faulty.says("CustomManifestsApplied", "False", "b.yaml, line 1") && faulty.is("Available")
     );
 
-    edit(
-        json!({ "a.yaml": definition.to_string(), "b.yaml": config_map("mended", json!({})).to_string() }),
-    )?;
+    edit(json!({
+        "a.yaml": definition.to_string(),
+        "b.yaml": config_map("mended", json!({})).to_string(),
+    }))?;
     fleet.until_is(CLUSTER, "CustomManifestsApplied")?;
     assert_eq!(apps.names("widgets.example.com")?, [""; 0]);
 

@@ -9,12 +9,15 @@ mod pools;
 
 use std::process::ExitCode;
 
+use hangar_tests::trial;
 use libtest_mimic::{Arguments, Trial};
 
 /// Names each scenario `area::function`. Those marked `full` run only with `--full`.
 macro_rules! scenarios {
     ($($tier:ident $area:ident::$name:ident,)*) => {
-        vec![$($tier(hangar_tests::trial(concat!(stringify!($area), "::", stringify!($name)), $area::$name))),*]
+        vec![$(
+            $tier(trial(concat!(stringify!($area), "::", stringify!($name)), $area::$name))
+        ),*]
     };
 }
 

@@ -83,7 +83,11 @@ fn only_its_own_requests_are_approved(
             None => ("kubernetes.io/kube-apiserver-client-kubelet", "client auth"),
         };
         let request = keys.openssl(&format!("base64 -A -in {name}.csr"))?;
-        let spec = json!({ "request": request.trim(), "signerName": signer, "usages": ["digital signature", usage] });
+        let spec = json!({
+            "request": request.trim(),
+            "signerName": signer,
+            "usages": ["digital signature", usage],
+        });
         let csr = object(
             "certificates.k8s.io/v1",
             "CertificateSigningRequest",
@@ -114,7 +118,9 @@ fn a_budget_holds_the_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
         "metadata": { "labels": { "app": "guarded" } },
         "spec": { "containers": [container], "terminationGracePeriodSeconds": 1 },
     });
-    let budget = json!({ "spec": { "minAvailable": 1, "selector": { "matchLabels": { "app": "guarded" } } } });
+    let budget = json!({
+        "spec": { "minAvailable": 1, "selector": { "matchLabels": { "app": "guarded" } } },
+    });
     guest.apply([
         object("v1", "Pod", "guarded", pod),
         object("policy/v1", "PodDisruptionBudget", "guarded", budget),
@@ -153,7 +159,12 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     clusters.until_says(POOL, "Ready", "False", "ErrImagePull")?;
 
     // With KubeVirt's own schemas loaded, a field that they do not know would be dropped.
-    let persistent = json!({ "size": "9Gi", "storageClass": "local", "accessModes": ["ReadWriteMany"], "volumeMode": "Block" });
+    let persistent = json!({
+        "size": "9Gi",
+        "storageClass": "local",
+        "accessModes": ["ReadWriteMany"],
+        "volumeMode": "Block",
+    });
     let everything = kubevirt(json!({
         "compute": { "cores": 3, "memory": "5Gi", "qosClass": "Guaranteed" },
         "rootVolume": { "diskImage": null, "persistent": persistent },

@@ -142,7 +142,10 @@ fn instance(machine: &Machine, pool: &Pool, root_volume: &str) -> Value {
         "networks": networks,
         "volumes": [
             { "name": "root", "dataVolume": { "name": root_volume } },
-            { "name": "user-data", "cloudInitConfigDrive": { "secretRef": { "name": secret_name(machine) } } },
+            {
+                "name": "user-data",
+                "cloudInitConfigDrive": { "secretRef": { "name": secret_name(machine) } },
+            },
         ],
     })
 }
@@ -167,7 +170,10 @@ mod tests {
                 "pool": "pool", "mark": "m", "key": "k",
                 "template": {
                     "revision": "r", "version": "1.34.3", "arch": "amd64", "image": "node.test/disk",
-                    "userData": "CloudInit", "platform": { "type": "KubeVirt", "kubevirt": kubevirt },
+                    "userData": "CloudInit", "platform": {
+                        "type": "KubeVirt",
+                        "kubevirt": kubevirt,
+                    },
                 },
             },
         });

@@ -38,9 +38,10 @@ pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Com
     let namespace = cluster.id().control_plane_namespace();
     let unbound =
         seen.claims.iter().find(|(_, claim)| !claim.is_bound && component == Component::Etcd);
+    let is_about_the_claim = |cause: &str| unbound.is_some() && cause.contains("VolumeClaim");
     let of_pod = seen.pods_of(component).find_map(|(pod, state)| match &state.phase {
         Phase::Starting | Phase::Running => None,
-        Phase::Unschedulable(cause) if unbound.is_some() && cause.contains("PersistentVolumeClaim") => None,
+        Phase::Unschedulable(cause) if is_about_the_claim(cause) => None,
         Phase::Unschedulable(cause) => Some(format!("the pod {pod} cannot be scheduled: {cause}")),
         Phase::CannotPull(image) => Some(format!(
             "the pod {pod} cannot pull {image}: check the Release, pullSecret and imageContentSources"
@@ -83,7 +84,10 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdic
     if cluster.spec.controller_availability_policy == AvailabilityPolicy::SingleReplica {
         return None;
     }
-    let is_crowded_out = |phase: &Phase| matches!(phase, Phase::Unschedulable(cause) if cause.contains("anti-affinity"));
+    let is_crowded_out = |phase: &Phase| match phase {
+        Phase::Unschedulable(cause) => cause.contains("anti-affinity"),
+        _ => false,
+    };
     if seen.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
         let message = "HighlyAvailable needs three management nodes that match nodeSelector and \
                        tolerations: add nodes, or use SingleReplica";

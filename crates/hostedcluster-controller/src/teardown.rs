@@ -67,22 +67,19 @@ impl Controller {
         }
         let found = namespaces.get_metadata_opt(&name).await?;
         let namespace = found.map(|found| NamespaceState::of(&found.metadata));
-        let remaining = match namespace.filter(|namespace| namespace.is_for(id)) {
-            Some(namespace) if namespace.is_hangars => {
-                if !namespace.is_terminating {
-                    delete(&namespaces, &name).await?;
-                }
-                Some(format!("the namespace {name}"))
-            }
-            _ => self.empty_namespace(id, &name).await?,
-        };
-        match remaining {
+        let owned = namespace.filter(|namespace| namespace.is_for(id) && namespace.is_hangars);
+        if owned.as_ref().is_some_and(|namespace| !namespace.is_terminating) {
+            delete(&namespaces, &name).await?;
+        }
+        // Also when the namespace is going: its own controller is slow to start, and to look again.
+        let contents = self.empty_namespace(id, &name).await?;
+        match contents.or(owned.map(|_| format!("the namespace {name}"))) {
             Some(left) => Ok(Some(left)),
             None => self.delete_all(id, &id.namespace, &[ApiResource::erase::<Secret>(&())]).await,
         }
     }
 
-    /// Takes this cluster's objects, and no others, out of a namespace that stays.
+    /// Takes this cluster's objects, and no others, out of a namespace.
     async fn empty_namespace(
         &self,
         id: &ClusterId,

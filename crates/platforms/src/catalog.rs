@@ -194,9 +194,11 @@ mod tests {
         let catalog = Catalog(&[MAINFRAME]);
         let platform = json!({ "type": "None" });
         let pool = |arch| {
-            pool(
-                json!({ "platform": platform, "arch": arch, "autoScaling": { "min": 1, "max": 3 } }),
-            )
+            pool(json!({
+                "platform": platform,
+                "arch": arch,
+                "autoScaling": { "min": 1, "max": 3 },
+            }))
         };
         let validate = |arch, minor| catalog.validate_pool(&pool(arch), None, version(minor));
 

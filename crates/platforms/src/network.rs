@@ -289,7 +289,11 @@ mod tests {
 
     fn plan(pods: &[&str], services: &[&str]) -> Value {
         let list = |cidrs: &[&str]| cidrs.iter().map(|c| json!({ "cidr": c })).collect::<Value>();
-        json!({ "networkType": "Other", "clusterNetwork": list(pods), "serviceNetwork": list(services) })
+        json!({
+            "networkType": "Other",
+            "clusterNetwork": list(pods),
+            "serviceNetwork": list(services),
+        })
     }
 
     #[test]

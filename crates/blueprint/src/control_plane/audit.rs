@@ -27,7 +27,10 @@ pub(super) fn add(server: &mut Program, design: &Design) {
 
 fn policy(audit: &Audit) -> Value {
     let noise = [
-        json!({ "level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"] }),
+        json!({
+            "level": "None",
+            "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"],
+        }),
         json!({ "level": "None", "resources": [{ "group": "", "resources": ["events"] }] }),
     ];
     let for_groups = audit.custom_rules.iter().flat_map(|custom| {

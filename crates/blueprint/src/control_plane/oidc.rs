@@ -24,6 +24,7 @@ pub(super) fn add(server: &mut Program, design: &Design) {
 // The API server reads null as absent.
 fn authenticator(provider: &OidcProvider, ca: Option<&str>) -> Value {
     let (issuer, mappings) = (&provider.issuer, &provider.claim_mappings);
+    let claim_rules: Value = provider.claim_validation_rules.iter().map(claim_rule).collect();
     json!({
         "issuer": {
             "url": issuer.issuer_url,
@@ -38,7 +39,7 @@ fn authenticator(provider: &OidcProvider, ca: Option<&str>) -> Value {
             "uid": mappings.uid,
             "extra": mappings.extra,
         },
-        "claimValidationRules": provider.claim_validation_rules.iter().map(claim_rule).collect::<Value>(),
+        "claimValidationRules": claim_rules,
         "userValidationRules": provider.user_validation_rules,
     })
 }

@@ -48,7 +48,9 @@ pub(super) fn ignition(name: &str, mut files: Vec<File>, ssh_keys: &[String]) ->
             "path": file.path,
             "mode": file.mode,
             "overwrite": true,
-            "contents": { "source": format!("data:;base64,{}", BASE64_STANDARD.encode(&file.text)) },
+            "contents": {
+                "source": format!("data:;base64,{}", BASE64_STANDARD.encode(&file.text)),
+            },
         })
     });
     let user = json!({ "name": "core", "sshAuthorizedKeys": ssh_keys });

@@ -207,33 +207,46 @@ mod tests {
         assert_eq!(goal(2_000_000_000, 1, 0).step(&[]).create, MAX_JOINING);
     }
 
+    /// Machines become Ready, and finish leaving, in whatever order `dice` says.
+    fn roll_out(goal: &Goal, before: usize, dice: Vec<usize>) -> Vec<Member> {
+        let Pace { surge, unavailable } = goal.pace.unwrap();
+        let mut members: Vec<_> =
+            (0..before).map(|n| member(n, "old", MachinePhase::Ready)).collect();
+        for (round, die) in dice.into_iter().enumerate() {
+            let step = goal.step(&members);
+            members
+                .iter_mut()
+                .for_each(|member| member.is_leaving |= step.delete.contains(&member.name));
+            let names = (0..step.create).map(|n| format!("{round}-{n}"));
+            members.extend(names.map(|name| member(name, "new", MachinePhase::Joining)));
+
+            let ready = members.iter().filter(|member| member.is_ready()).count();
+            let staying = members.iter().filter(|member| !member.is_leaving).count();
+            assert!(ready >= before.min(goal.size.saturating_sub(unavailable)));
+            assert!(staying <= before.max(goal.size + surge));
+
+            let busy: Vec<_> =
+                (0..members.len()).filter(|&index| !members[index].is_ready()).collect();
+            match busy.get(die % busy.len().max(1)) {
+                Some(&index) if members[index].is_leaving => drop(members.remove(index)),
+                Some(&index) => members[index].phase = MachinePhase::Ready,
+                None => {}
+            }
+        }
+        members
+    }
+
     proptest! {
-        /// Machines become Ready and finish leaving in whatever order `dice` says.
         #[test]
         fn a_rollout_keeps_to_its_pace_and_ends(
             (before, size) in (0..8usize, 0..8usize),
-            (surge, unavailable) in (0..3usize, 0..3usize).prop_filter("it must be able to move", |pace| *pace != (0, 0)),
+            (surge, unavailable) in (0..3usize, 0..3usize),
             dice in prop::collection::vec(any::<usize>(), 60),
         ) {
-            let goal = goal(size, surge, unavailable);
-            let mut members: Vec<_> = (0..before).map(|n| member(n, "old", MachinePhase::Ready)).collect();
-            let floor = before.min(size.saturating_sub(unavailable));
-            for (round, die) in dice.into_iter().enumerate() {
-                let step = goal.step(&members);
-                members.iter_mut().for_each(|member| member.is_leaving |= step.delete.contains(&member.name));
-                members.extend((0..step.create).map(|n| member(format!("{round}-{n}"), "new", MachinePhase::Joining)));
-                prop_assert!(members.iter().filter(|member| member.is_ready()).count() >= floor);
-                prop_assert!(members.iter().filter(|member| !member.is_leaving).count() <= before.max(size + surge));
-
-                let busy: Vec<_> = (0..members.len()).filter(|&index| !members[index].is_ready()).collect();
-                match busy.get(die % busy.len().max(1)) {
-                    Some(&index) if members[index].is_leaving => drop(members.remove(index)),
-                    Some(&index) => members[index].phase = MachinePhase::Ready,
-                    None => {}
-                }
-            }
+            prop_assume!(surge + unavailable > 0);
+            let members = roll_out(&goal(size, surge, unavailable), before, dice);
             prop_assert_eq!(members.len(), size);
-            prop_assert!(members.iter().all(|member| member.is_ready() && member.revision == "new"));
+            prop_assert!(members.iter().all(|m| m.is_ready() && m.revision == "new"));
         }
     }
 }

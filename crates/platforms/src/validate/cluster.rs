@@ -132,7 +132,9 @@ mod tests {
             })
         };
         let providers: Value = issuers.iter().map(provider).collect();
-        json!({ "configuration": { "authentication": { "type": "OIDC", "oidcProviders": providers } } })
+        json!({
+            "configuration": { "authentication": { "type": "OIDC", "oidcProviders": providers } },
+        })
     }
 
     fn etcd(endpoint: &str, secret: &str) -> Value {
@@ -145,8 +147,14 @@ mod tests {
     fn sound_clusters_pass() {
         for fields in [
             json!({}),
-            json!({ "platform": { "type": "AWS", "aws": { "region": "eu-west-1" } }, "fips": false }),
-            json!({ "labels": { "example.com/team": "" }, "tolerations": [{ "operator": "Exists" }] }),
+            json!({
+                "platform": { "type": "AWS", "aws": { "region": "eu-west-1" } },
+                "fips": false,
+            }),
+            json!({
+                "labels": { "example.com/team": "" },
+                "tolerations": [{ "operator": "Exists" }],
+            }),
             etcd("https://a.example.com:2379,https://b.example.com:2379", "etcd"),
             oidc(&["https://sso.example.com"]),
         ] {

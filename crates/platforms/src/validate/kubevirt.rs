@@ -53,7 +53,12 @@ mod tests {
             let platform = json!({ "type": "KubeVirt", "kubevirt": kubevirt });
             validate_pool(&pool(json!({ "platform": platform })), None, None)
         };
-        let only_on = |name| json!({ "attachDefaultNetwork": false, "additionalNetworks": [{ "name": name }] });
+        let only_on = |name| {
+            json!({
+                "attachDefaultNetwork": false,
+                "additionalNetworks": [{ "name": name }],
+            })
+        };
 
         assert_eq!(validate(only_on("infra/vlan-7")), Ok(()));
         assert_eq!(validate(only_on("vlan-7")), Ok(()));
