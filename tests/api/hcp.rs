@@ -17,6 +17,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_node_port_gives_an_endpoint_and_a_kubeconfig_that_hcp_prints,
         without_a_name_each_published_cluster_gets_a_context,
         errors_say_what_is_missing,
+        a_malformed_kubeconfig_is_not_quoted,
     ]
 }
 
@@ -84,5 +85,15 @@ fn errors_say_what_is_missing() -> Result<()> {
     ] {
         refused(create_kubeconfig(&hosted.home, options), &words)?;
     }
+    Ok(())
+}
+
+fn a_malformed_kubeconfig_is_not_quoted() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, "users: [{ user: { token: hunter2 ")?;
+    let mut hcp = Command::new(program("hcp")?);
+    let output = hcp.args(["create", "kubeconfig", "--kubeconfig"]).arg(file.path()).output()?;
+    let error = String::from_utf8(output.stderr)?;
+    ensure!(error.contains("malformed") && !error.contains("hunter2"), "{error}");
     Ok(())
 }

@@ -92,7 +92,7 @@ pub(crate) fn an_empty_etcd_never_starts_a_second_cluster() -> Result<()> {
     clusters.ensure_nothing_left("one")
 }
 
-pub(crate) fn the_oldest_release_runs_and_its_kubelet_is_installed() -> Result<()> {
+pub(crate) fn the_oldest_release_installs_its_kubelet_and_stays_pinned() -> Result<()> {
     let clusters = fresh_namespace("oldest")?;
     let kubelet = registry::kubelet("1.29.4")?;
     let download =
@@ -115,5 +115,17 @@ pub(crate) fn the_oldest_release_runs_and_its_kubelet_is_installed() -> Result<(
         "KUBELET=/opt/hangar/bin/kubelet\n"
     );
     check_network(&guest.kubeconfig)?;
+
+    // The label shows when the cluster has been reconciled with the edited Release in view.
+    let edit = json!({ "version": "1.30.0", "images": { "etcd": "lab.test/no-such-etcd:1" } });
+    clusters.patch("releases.hangar.dev/oldest", json!({ "spec": edit }))?;
+    clusters.patch(CLUSTER, json!({ "spec": { "labels": { "edited": "yes" } } }))?;
+    let etcd = clusters.control_plane("one").until("statefulset/etcd", "the label", |etcd| {
+        etcd.text("/spec/template/metadata/labels/edited") == "yes"
+    })?;
+    assert_eq!(
+        etcd.text("/spec/template/spec/containers/0/image"),
+        "registry.k8s.io/etcd:3.5.16-0"
+    );
     clusters.delete("hostedcluster/one nodepool/old nodepool/ahead releases.hangar.dev/oldest")
 }

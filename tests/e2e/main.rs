@@ -34,7 +34,7 @@ fn main() -> ExitCode {
         always main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
         always control_plane::a_replicated_plane_says_what_it_waits_for_and_survives_a_lost_member,
         full control_plane::an_empty_etcd_never_starts_a_second_cluster,
-        full control_plane::the_oldest_release_runs_and_its_kubelet_is_installed,
+        full control_plane::the_oldest_release_installs_its_kubelet_and_stays_pinned,
         always pools::an_ignition_worker_joins_as_itself_and_drains_within_its_budget,
         full pools::a_pool_says_why_it_cannot_grow_and_then_does,
         full pools::machines_are_replaced_once_each_though_the_controller_is_killed,

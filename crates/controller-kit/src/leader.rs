@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::time::{Instant, sleep, timeout};
@@ -24,6 +25,9 @@ pub(crate) async fn lead(context: &Context, work: impl Future<Output = ()>) -> R
         .with_grace(LEASE_SECONDS - RENEW_EVERY.as_secs())
         .build()
         .await?;
+    if context.shutdown.run_until_cancelled(vacancy(context)).await.is_none() {
+        return Ok(());
+    }
     let (mut is_leader, renewal) = manager.watch().await;
 
     let elected = context.shutdown.run_until_cancelled(is_leader.wait_for(|&leads| leads)).await;
@@ -42,19 +46,34 @@ pub(crate) async fn lead(context: &Context, work: impl Future<Output = ()>) -> R
     Ok(())
 }
 
+/// The lease manager sleeps until a held lease would expire, and so would miss its release.
+async fn vacancy(context: &Context) {
+    let is_held = |lease: LeaseSpec| {
+        let age = lease.renew_time.map(|renewed| Timestamp::now().duration_since(renewed.0));
+        lease.holder_identity.is_some_and(|holder| !holder.is_empty() && holder != context.instance)
+            && age.is_some_and(|age| age.unsigned_abs().as_secs() < LEASE_SECONDS)
+    };
+    while read(context).await.is_some_and(is_held) {
+        sleep(CHECK_EVERY).await;
+    }
+}
+
 /// The lease manager keeps calling itself leader while it cannot reach the API, so this watches for
 /// its renewals to land.
 async fn renewals_stop(context: &Context) {
-    let leases = Api::<Lease>::default_namespaced(context.client.clone());
     let (mut last_renewal, mut confirmed) = (None, Instant::now());
     while confirmed.elapsed() < FENCE {
         sleep(CHECK_EVERY).await;
-        if let Ok(Ok(Lease { spec: Some(spec), .. })) =
-            timeout(CHECK_EVERY, leases.get(&context.lease())).await
-            && spec.holder_identity.as_ref() == Some(&context.instance)
-            && spec.renew_time != last_renewal
+        if let Some(lease) = read(context).await
+            && lease.holder_identity.as_ref() == Some(&context.instance)
+            && lease.renew_time != last_renewal
         {
-            (last_renewal, confirmed) = (spec.renew_time, Instant::now());
+            (last_renewal, confirmed) = (lease.renew_time, Instant::now());
         }
     }
+}
+
+async fn read(context: &Context) -> Option<LeaseSpec> {
+    let leases = Api::<Lease>::default_namespaced(context.client.clone());
+    timeout(CHECK_EVERY, leases.get(&context.lease())).await.ok()?.ok()?.spec
 }

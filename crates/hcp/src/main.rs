@@ -4,11 +4,11 @@ mod kubeconfig;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Parser, Subcommand};
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 /// Works with hosted clusters.
@@ -57,15 +57,14 @@ async fn run(cli: Cli) -> Result<()> {
     }
 }
 
-async fn connect(kubeconfig: Option<PathBuf>) -> Result<Client> {
-    let options = KubeConfigOptions::default();
-    let config = match kubeconfig {
-        Some(path) => {
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+async fn connect(path: Option<PathBuf>) -> Result<Client> {
+    let config = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Ok(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?,
+        // The parser's error quotes the lines around the fault, which can hold a credential.
+        Err(KubeconfigError::Parse(_)) => {
+            bail!("the kubeconfig is malformed: `kubectl config view` says where")
         }
-        None => Config::from_kubeconfig(&options)
-            .await
-            .or_else(|error| Config::incluster().or(Err(error)))?,
+        Err(error) => return Err(error.into()),
     };
     Ok(config.try_into()?)
 }

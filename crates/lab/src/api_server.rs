@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 use crate::control_plane::ControlPlane;
-use crate::process::tail;
+use crate::process::{TETHER, tail};
 use crate::releases::Release;
 use crate::{Kubectl, tools};
 
@@ -83,7 +83,7 @@ impl Tethered {
     fn start(program: &Path, arguments: &[String], log: PathBuf) -> Result<Self> {
         let output = File::create(&log)?;
         let child = Command::new("sh")
-            .args(["-c", r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$0" "$@""#])
+            .args(["-c", TETHER])
             .arg(program)
             .args(arguments)
             .process_group(0)

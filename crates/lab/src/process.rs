@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+/// A shell script that runs its arguments, and kills their process group when its input closes.
+pub const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$0" "$@""#;
+
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Ways to run a command to its end, where failure is an error that names the command.

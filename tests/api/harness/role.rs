@@ -9,14 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hangar_lab::process::{Run, wait_until};
+use hangar_lab::process::{Run, TETHER, wait_until};
 use hangar_tests::program;
 use tempfile::NamedTempFile;
 
 use super::{Management, PATIENCE};
-
-/// Runs its arguments, and kills them when its input closes, as it does however the tests end.
-const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$0" "$@""#;
 
 pub(crate) struct Role {
     pub(crate) pod: String,

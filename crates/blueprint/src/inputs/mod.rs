@@ -195,7 +195,7 @@ fn ssh_keys(text: &str) -> Result<Vec<String>, &'static str> {
     let keys: Vec<_> = lines.map(String::from).collect();
     let is_public_key =
         |line: &String| line.split_whitespace().skip(1).any(|w| w.starts_with("AAAA"));
-    match keys.iter().all(is_public_key) {
+    match !keys.is_empty() && keys.iter().all(is_public_key) {
         true => Ok(keys),
         false => Err("not OpenSSH public keys, one a line, as in a .pub file"),
     }
@@ -299,6 +299,19 @@ mod tests {
         };
         assert_eq!(problems.iter().count(), 3);
         assert!(!problems.to_string().contains("hunter2"), "{problems}");
+    }
+
+    #[test]
+    fn a_file_with_no_ssh_key_is_refused() {
+        assert!(ssh_keys("# ops\n\n").is_err());
+    }
+
+    #[test]
+    fn a_key_gets_the_line_endings_that_go_reads() {
+        let key = PrivateKey::generate().unwrap();
+        let cluster = cluster(json!({ "serviceAccountSigningKey": { "name": "tokens" } }));
+        let contents = secrets([("tokens", "key", &key.pem().replace('\n', "\r"))]);
+        assert_eq!(Inputs::read(&cluster, &contents).unwrap().service_account_key, Some(key));
     }
 
     #[test]
