@@ -38,6 +38,17 @@ metadata:
     app.kubernetes.io/name: hangar
     app.kubernetes.io/component: admission
 rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - hostedclusters.hypershift.openshift.io
+      - nodepools.hypershift.openshift.io
+      - machines.hangar.dev
+      - releases.hangar.dev
+    verbs: [get, list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [hangar-admission]
@@ -60,12 +71,12 @@ rules:
       - machines.hangar.dev
       - releases.hangar.dev
     verbs: [get, list, watch, create, patch]
-  - apiGroups: [hangar.dev]
-    resources: [releases]
-    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [hangar.dev]
+    resources: [releases]
+    verbs: [list, watch]
   - apiGroups: [hypershift.openshift.io]
     resources: [hostedclusters]
     verbs: [list, watch, patch]
@@ -115,12 +126,12 @@ rules:
       - machines.hangar.dev
       - releases.hangar.dev
     verbs: [get, list, watch, create, patch]
-  - apiGroups: [hangar.dev]
-    resources: [releases]
-    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [hangar.dev]
+    resources: [releases]
+    verbs: [list, watch]
   - apiGroups: [hypershift.openshift.io]
     resources: [hostedclusters]
     verbs: [get, list, watch]

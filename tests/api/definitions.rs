@@ -1,15 +1,15 @@
 //! The custom resource definitions, with no controller behind them.
 
-use std::{env, fs, process::Command};
+use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use hangar_lab::{process::Run, tools};
 use hangar_tests::{
-    Cluster, checkout, conformance_dir,
+    Cluster, Object, checkout, conformance_dir,
     manifests::{hosted_cluster, node_pool},
 };
 use libtest_mimic::Trial;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{CLUSTER, idle, mentions, refused};
 
@@ -22,7 +22,8 @@ pub(crate) fn trials() -> Vec<Trial> {
     }
     let upstream = trials![
         upstreams_own_cases_get_upstreams_verdicts,
-        public_manifests_get_upstreams_verdicts
+        public_manifests_get_upstreams_verdicts,
+        every_field_of_upstreams_schemas_has_a_place,
     ];
     let own = trials![
         kubectl_get_knows_the_short_names_and_columns,
@@ -32,6 +33,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_subtree_that_only_openshift_reads_is_stored_unchanged,
         immutable_fields_cannot_change,
         every_example_applies,
+        the_kustomization_applies,
     ];
     upstream.into_iter().map(|trial| trial.with_ignored_flag(is_skipped)).chain(own).collect()
 }
@@ -66,6 +68,51 @@ fn replay(file: &str) -> Result<()> {
     let report = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(report == format!("{cases} passed, 0 failed\n"), "{report}");
     Ok(())
+}
+
+fn every_field_of_upstreams_schemas_has_a_place() -> Result<()> {
+    let read = |path: PathBuf| -> Result<Object> {
+        Ok(Object(serde_saphyr::from_str(&fs::read_to_string(path)?)?))
+    };
+    let folder = conformance_dir().context("set HANGAR_CONFORMANCE_DIR")?;
+    for kind in ["hostedcluster", "nodepool"] {
+        let theirs = read(folder.join(format!("schemas/{kind}.yaml")))?;
+        let ours = read(checkout(&format!("deploy/crds/hypershift.openshift.io_{kind}s.yaml")))?;
+        let (theirs, ours) =
+            (theirs.at("/schema"), ours.at("/spec/versions/0/schema/openAPIV3Schema"));
+        ensure!(theirs.pointer("/properties/spec/properties/release").is_some());
+        assert_eq!(homeless(theirs, ours, kind), [""; 0]);
+    }
+    Ok(())
+}
+
+/// The fields of the schema `theirs` that the schema `ours` would refuse.
+fn homeless(theirs: &Value, ours: &Value, path: &str) -> Vec<String> {
+    if ours.get("x-kubernetes-preserve-unknown-fields").is_some() {
+        return Vec::new();
+    }
+    if let Some((theirs, ours)) = theirs.get("items").zip(ours.get("items")) {
+        return homeless(theirs, ours, path);
+    }
+    let fields = theirs.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let fields = fields.filter(|(name, _)| path.contains('.') || *name == "spec");
+    let check = |(name, theirs): (&String, _)| match ours.pointer(&format!("/properties/{name}")) {
+        Some(ours) => homeless(theirs, ours, &format!("{path}.{name}")),
+        None => vec![format!("{path}.{name}")],
+    };
+    fields.flat_map(check).collect()
+}
+
+fn the_kustomization_applies() -> Result<()> {
+    let hangar = idle()?.admin.namespace("hangar-system")?;
+    let applied =
+        hangar.command("apply --dry-run=server --kustomize").arg(checkout("deploy")).read()?;
+    mentions(&applied, &["deployment.apps/hangar-nodepool-controller", "releases.hangar.dev"])?;
+    let applied = hangar
+        .command("apply --dry-run=server --filename")
+        .arg(checkout("deploy/releases.yaml"))
+        .read()?;
+    mentions(&applied, &["release.hangar.dev/kubernetes-1.34"])
 }
 
 fn kubectl_get_knows_the_short_names_and_columns() -> Result<()> {

@@ -11,7 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use hangar_lab::{Machine, process::Run, registry::PROBE_IMAGE, tools};
+use hangar_lab::{
+    Machine,
+    process::{Run, wait_until},
+    registry::PROBE_IMAGE,
+    tools,
+};
 use hangar_tests::{
     Cluster, Object,
     lab::{file_on, fresh_namespace},
@@ -24,6 +29,7 @@ use crate::openssl::Keys;
 const CLUSTER: &str = "hostedcluster/one";
 /// This process, as the lab's pods reach it.
 const HERE: &str = "10.200.0.1";
+const PATIENCE: Duration = Duration::from_secs(60);
 const MANAGEMENT_NODE: &str = "10.200.0.11";
 
 pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
@@ -132,6 +138,8 @@ pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
         "alice"
     );
     let token = clusters.run("create token default --audience=guest")?;
+    // The API server fetches its provider's keys in the background, after it is ready.
+    wait_until("the provider's keys", PATIENCE, || Ok(user(format!("--token={token}")).is_ok()))?;
     assert_eq!(user(format!("--token={token}"))?, "oidc:system:serviceaccount:settings:default");
 
     signs_tokens_with_the_users_key(&guest, &keys)?;
@@ -139,8 +147,9 @@ pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
         secret("audited-object", json!({ "key": "value" })),
         config_map("audited-object", json!({ "key": "value" })),
     ])?;
-    for has_body in [false, true] {
-        let event = audited.recv_timeout(Duration::from_secs(60)).context("no audit event")?;
+    for _ in 0..2 {
+        let event = audited.recv_timeout(PATIENCE).context("no audit event")?;
+        let has_body = event.text("/objectRef/resource") != "secrets";
         assert_eq!(
             event.at("/requestObject").is_object(),
             has_body,

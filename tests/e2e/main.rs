@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         full control_plane::an_empty_etcd_never_starts_a_second_cluster,
         full control_plane::the_oldest_release_installs_its_kubelet_and_stays_pinned,
         always pools::an_ignition_worker_joins_as_itself_and_drains_within_its_budget,
+        full pools::a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout,
         full pools::a_pool_says_why_it_cannot_grow_and_then_does,
         full pools::machines_are_replaced_once_each_though_the_controller_is_killed,
         always configuration::the_api_server_honours_its_settings,

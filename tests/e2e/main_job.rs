@@ -10,6 +10,8 @@ use hangar_lab::{
 use hangar_tests::{Cluster, Object, checkout, lab::fresh_namespace, manifests::secret};
 use serde_json::json;
 
+use crate::openssl::Keys;
+
 pub(crate) fn a_cluster_comes_up_serves_shrinks_and_leaves_nothing() -> Result<()> {
     let clusters = fresh_namespace("clusters")?;
     clusters.command("apply --filename").arg(checkout("deploy/examples/kubevirt.yaml")).read()?;
@@ -22,6 +24,7 @@ pub(crate) fn a_cluster_comes_up_serves_shrinks_and_leaves_nothing() -> Result<(
     has_three_nodes_and_no_token(&guest)?;
     check_network(&guest.kubeconfig)?;
     encrypts_secrets_at_rest(&guest)?;
+    etcd_admits_only_its_own_clients(&plane)?;
     repairs_its_add_ons_and_writes_nothing_else(&guest)?;
 
     clusters.run("scale nodepool/hcp01 --replicas=1")?;
@@ -86,6 +89,24 @@ fn encrypts_secrets_at_rest(guest: &Cluster) -> Result<()> {
         Ok(grep.args(["-rsq", text]).args(volumes).status()?.success())
     };
     ensure!(on_disk("name-in-the-clear")? && !on_disk("value-in-the-clear")?);
+    Ok(())
+}
+
+fn etcd_admits_only_its_own_clients(plane: &Cluster) -> Result<()> {
+    let address = format!("{}:2379", plane.get("pod/etcd-0")?.text("/status/podIP"));
+    let keys = Keys::new()?;
+    let login = |stem: &str| -> Result<String> {
+        for file in [format!("{stem}.crt"), format!("{stem}.key")] {
+            fs::write(keys.path(&file), plane.secret("kube-apiserver", &file)?)?;
+        }
+        Ok(format!("-cert {stem}.crt -key {stem}.key"))
+    };
+    // Under TLS 1.2 a refusal comes within the handshake.
+    let admits =
+        |login: &str| keys.openssl(&format!("s_client -tls1_2 -connect {address} {login}")).is_ok();
+    let admitted = [login("etcd-client")?, login("kubelet-client")?, String::new()]
+        .map(|login| admits(&login));
+    assert_eq!(admitted, [true, false, false]);
     Ok(())
 }
 

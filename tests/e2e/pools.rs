@@ -1,11 +1,19 @@
 //! Pools: joining, certificates, draining and replacement.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
-use hangar_lab::{NodeImage, network::POD_RANGE, process::Run, product, registry::PROBE_IMAGE};
+use hangar_lab::{
+    NodeImage,
+    network::POD_RANGE,
+    process::{Run, wait_until},
+    product,
+    registry::PROBE_IMAGE,
+};
 use hangar_tests::{
     Cluster, Object,
     lab::{file_on, fresh_namespace},
-    manifests::{hosted_cluster, merged, node_pool, object, secret},
+    manifests::{RELEASE, hosted_cluster, merged, node_pool, object, secret},
 };
 use serde_json::{Value, json};
 
@@ -70,9 +78,17 @@ fn only_its_own_requests_are_approved(
 ) -> Result<()> {
     let spent = clusters
         .with_kubeconfig("spent", &file_on(node, "/etc/kubernetes/hangar/bootstrap.kubeconfig")?)?;
+    // The API server remembers a good token for some seconds.
+    wait_until("the token to be refused", Duration::from_secs(60), || {
+        let answer = spent.run("get --raw=/apis/certificates.k8s.io/v1/certificatesigningrequests");
+        Ok(answer.is_err_and(|refusal| refusal.to_string().contains("must be logged in")))
+    })?;
+    let as_kubelet = format!("--as=system:node:{node} --as-group=system:nodes");
+    let promotion =
+        guest.run(&format!("label node/{node} node-role.kubernetes.io/x= {as_kubelet}"));
     ensure!(
-        spent.run("get certificatesigningrequests").is_err(),
-        "the bootstrap token still works"
+        promotion
+            .is_err_and(|refusal| refusal.to_string().contains("not allowed to modify labels"))
     );
 
     let keys = Keys::new()?;
@@ -94,9 +110,7 @@ fn only_its_own_requests_are_approved(
             name,
             json!({ "spec": spec }),
         );
-        let mut create = guest.command(&format!(
-            "create --as=system:node:{node} --as-group=system:nodes --filename=-"
-        ));
+        let mut create = guest.command(&format!("create {as_kubelet} --filename=-"));
         create.feed(&csr.to_string()).map(drop)
     };
     ask("a-foreign-name", Some("DNS:kubernetes.default"))?;
@@ -112,7 +126,8 @@ fn only_its_own_requests_are_approved(
     Ok(())
 }
 
-fn a_budget_holds_the_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
+/// Starts a pod that may not be evicted, and shrinks the pool to nothing.
+fn block_a_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
     let container = json!({ "name": "sleep", "image": PROBE_IMAGE, "command": ["sleep", "3600"] });
     let pod = json!({
         "metadata": { "labels": { "app": "guarded" } },
@@ -132,11 +147,44 @@ fn a_budget_holds_the_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
     assert_eq!(only(guest.list("nodes")?)?.at("/spec/unschedulable"), true);
     ensure!(guest.get("pod/guarded")?.is("Ready"));
 
+    Ok(())
+}
+
+fn a_budget_holds_the_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
+    block_a_drain(clusters, guest)?;
     guest.delete("poddisruptionbudget/guarded")?;
     clusters.until_pool_has("workers", 0)?;
     assert_eq!(guest.names("nodes,pods")?, [""; 0]);
     assert_eq!(clusters.control_plane("one").names("virtualmachines")?, [""; 0]);
     Ok(())
+}
+
+pub(crate) fn a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout() -> Result<()> {
+    let clusters = fresh_namespace("waiting")?;
+    let pause =
+        |object, until: Value| clusters.patch(object, json!({ "spec": { "pausedUntil": until } }));
+    clusters.apply([
+        hosted_cluster("one", json!({})),
+        node_pool("workers", "one", json!({ "pausedUntil": "true" })),
+    ])?;
+    let guest = clusters.guest("one")?;
+    clusters.until_says(POOL, "Ready", "False", "0 of 1 nodes")?;
+    pause("hostedcluster/one", json!("2999-01-01T00:00:00Z"))?;
+    pause(POOL, Value::Null)?;
+    clusters.until_says(POOL, "ReconciliationActive", "False", "2999")?;
+    assert_eq!(clusters.control_plane("one").names("machines")?, [""; 0]);
+    pause("hostedcluster/one", Value::Null)?;
+    clusters.until_pool_has("workers", 1)?;
+
+    clusters.patch(POOL, json!({ "spec": { "release": { "image": "not-there-yet" } } }))?;
+    ensure!(!clusters.until_says(POOL, "Ready", "False", "no Release answers")?.reads_as_failed());
+    clusters.patch(POOL, json!({ "spec": { "release": { "image": RELEASE } } }))?;
+
+    block_a_drain(&clusters, &guest)?;
+    clusters.patch(POOL, json!({ "spec": { "nodeDrainTimeout": "1s" } }))?;
+    clusters.until_pool_has("workers", 0)?;
+    assert_eq!(guest.names("nodes")?, [""; 0]);
+    clusters.delete("hostedcluster/one nodepool/workers")
 }
 
 pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {

@@ -1,4 +1,4 @@
-{{/* Every helper but hangar.image takes (dict "root" $ "role" ROLE). */}}
+{{/* Unless it says otherwise, each helper after the first takes (dict "root" $ "role" ROLE). */}}
 
 {{- define "hangar.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
@@ -54,8 +54,8 @@ subjects:
   verbs: [get, patch]
 {{- end }}
 
-{{/* Cluster rules that both controllers need. */}}
-{{- define "hangar.controllerRules" -}}
+{{/* Cluster rules for seeing who owns an API and saying so. Takes the verbs on its definition. */}}
+{{- define "hangar.definitionRules" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
@@ -63,13 +63,18 @@ subjects:
     - nodepools.hypershift.openshift.io
     - machines.hangar.dev
     - releases.hangar.dev
-  verbs: [get, list, watch, create, patch]
-- apiGroups: [hangar.dev]
-  resources: [releases]
-  verbs: [list, watch]
+  verbs: [{{ . }}]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]
+{{- end }}
+
+{{/* Cluster rules that both controllers need. */}}
+{{- define "hangar.controllerRules" -}}
+{{ include "hangar.definitionRules" "get, list, watch, create, patch" }}
+- apiGroups: [hangar.dev]
+  resources: [releases]
+  verbs: [list, watch]
 {{- end }}
 
 {{/* Also takes "values", the role's own, and optionally "args" and "ports". */}}

@@ -32,6 +32,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "hangar.clusterMetadata" $role }}
 rules:
+  {{- include "hangar.definitionRules" "get, list, watch" | nindent 2 }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [hangar-admission]

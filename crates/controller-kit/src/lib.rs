@@ -16,7 +16,7 @@ mod queue;
 
 pub use crate::{
     cache::{Cache, Key},
-    conditions::{Conditions, Verdict},
+    conditions::{Conditions, PATIENCE, Verdict},
     managed::{ApplyError, Managed},
     object::{add_finalizer, delete, explain, remove_finalizer, write_status},
     process::{Context, Error, Process},

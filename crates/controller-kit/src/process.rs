@@ -136,16 +136,17 @@ impl Process {
         needed: &[CustomResourceDefinition],
         controller: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        match self.context.shutdown.run_until_cancelled(self.claim(needed)).await {
-            Some(claimed) => claimed?,
-            None => return Ok(()),
+        if !self.stand_aside(needed).await? {
+            return Ok(());
         }
+        definitions::install(&Api::all(self.context.client.clone()), needed).await?;
         // A standby is ready too, or a rollout would wait for ever on the old leader's lease.
         self.set_ready();
         leader::lead(&self.context, controller).await
     }
 
-    async fn claim(&self, needed: &[CustomResourceDefinition]) -> Result<(), Error> {
+    /// Waits while another operator owns one of `needed`. False means that shutdown came first.
+    pub async fn stand_aside(&self, needed: &[CustomResourceDefinition]) -> Result<bool, Error> {
         let api = Api::all(self.context.client.clone());
         while let Some(name) = definitions::first_foreign(&api, needed).await? {
             let note = format!(
@@ -155,9 +156,12 @@ impl Process {
             );
             self.context.warning(&self.pod(), "ForeignDefinition", &note).await;
             self.set_ready();
-            definitions::until_not_foreign(&api, &name).await?;
+            let freed = definitions::until_not_foreign(&api, &name);
+            if self.context.shutdown.run_until_cancelled(freed).await.transpose()?.is_none() {
+                return Ok(false);
+            }
         }
-        definitions::install(&api, needed).await
+        Ok(true)
     }
 
     fn pod(&self) -> ObjectReference {

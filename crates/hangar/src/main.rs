@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Args, Parser, Subcommand};
 use hangar_cloud_kubevirt::KubeVirt;
 use hangar_controller_kit::Process;
-use hangar_crds::platform::PlatformType;
+use hangar_crds::{hosting_definitions, platform::PlatformType};
 use hangar_nodepool_controller::Clouds;
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
@@ -108,13 +108,10 @@ async fn run(role: Role) -> Result<()> {
         }
         Role::Admission { pod, options } => {
             let process = pod.start("admission", shutdown.clone()).await?;
-            hangar_admission::run(
-                process.context().client,
-                options,
-                || process.set_ready(),
-                shutdown,
-            )
-            .await?;
+            if process.stand_aside(&hosting_definitions()).await? {
+                let client = process.context().client;
+                hangar_admission::run(client, options, || process.set_ready(), shutdown).await?;
+            }
         }
         Role::NodeAgent(options) => hangar_node_agent::run(options, shutdown).await?,
         Role::Crds { out_dir } => write_definitions(&out_dir)?,

@@ -6,9 +6,7 @@ use futures::future::join_all;
 use hangar_blueprint::{
     Manifest,
     control_plane::Design,
-    custom_manifests::{
-        Applied, Document, Fault, INVENTORY, inventory, read, read_inventory, references,
-    },
+    custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
     inputs::{Contents, Reference},
 };
 use hangar_controller_kit::{Managed, delete};
@@ -52,7 +50,7 @@ pub(crate) async fn apply(
     let (documents, mut faults) = read(&design.cluster, contents);
     let unreadable = faults.len();
     let wanted = resolve(&guest.client, &design.id, documents, add_ons, &mut faults).await;
-    let outcome = converge(guest, design, &wanted, &mut faults).await;
+    let outcome = converge(guest, &design.id, &wanted, &mut faults).await;
 
     let is_worth_retrying = faults.len() > unreadable || outcome.is_err();
     let messages = faults.into_iter().map(|fault| fault.message);
@@ -114,11 +112,11 @@ async fn discover(client: &Client, kind: Option<GroupVersionKind>) -> Option<(Ap
 
 async fn converge(
     guest: &Guest<Managed>,
-    design: &Design,
+    cluster: &ClusterId,
     wanted: &[Resolved],
     faults: &mut Vec<Fault>,
 ) -> Result<(), Error> {
-    let (cluster, (namespace, name)) = (&design.id, INVENTORY);
+    let (namespace, name) = INVENTORY;
     let has_inventory = guest.has(&ApiResource::erase::<ConfigMap>(&()), namespace, name).await?;
     if wanted.is_empty() && !has_inventory {
         return Ok(());
@@ -127,8 +125,8 @@ async fn converge(
         Api::<ConfigMap>::namespaced(guest.client.clone(), namespace).get_opt(name).await?;
     let mut gone = stored.as_ref().map(read_inventory).unwrap_or_default();
     gone.retain(|entry| !wanted.iter().any(|resolved| entry.is(&resolved.manifest)));
-    let (held, removed): (Vec<_>, Vec<_>) =
-        gone.into_iter().partition(|entry| may_be_hidden(entry, design, faults));
+    // An object that no manifest shows may have moved to one that could not be read.
+    let (held, removed) = if faults.is_empty() { (vec![], gone) } else { (gone, vec![]) };
     let listed = wanted.iter().map(|resolved| Applied::new(&resolved.source, &resolved.manifest));
     let mut kept: Vec<_> = listed.chain(held).collect();
 
@@ -143,13 +141,6 @@ async fn converge(
         }
     }
     Ok(guest.apply(&inventory(cluster, &kept)).await?)
-}
-
-/// An object that no manifest shows may be behind a fault: in its own source, or if that source has
-/// been renamed, in any.
-fn may_be_hidden(entry: &Applied, design: &Design, faults: &[Fault]) -> bool {
-    let is_listed = references(&design.cluster).any(|source| source == entry.source);
-    faults.iter().any(|fault| !is_listed || fault.source == entry.source)
 }
 
 async fn apply_each(guest: &Managed, wanted: &[Resolved]) -> Vec<Fault> {

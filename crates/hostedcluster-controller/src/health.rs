@@ -90,7 +90,7 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdic
     };
     if seen.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
         let message = "HighlyAvailable needs three management nodes that match nodeSelector and \
-                       tolerations: add nodes, or use SingleReplica";
+                       tolerations: add nodes, or create the cluster anew as SingleReplica";
         return Some(Verdict::new(false, "TooFewHosts", message));
     }
     let members =

@@ -47,7 +47,11 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
         _ => true,
     };
     let rolling_out = Component::ALL.into_iter().find(|&component| !is_current(component));
-    record.has_run_release |= rolling_out.is_none();
+    let has_run =
+        |(component, manifest): &(Component, Manifest)| runs_image_of(seen, *component, manifest);
+    if record.endpoint.is_some() && workloads.iter().all(has_run) {
+        record.releases_run = design.release_names();
+    }
     Ok(Plan {
         record,
         supporting,
@@ -74,6 +78,14 @@ fn progress(design: &Design, observed: &Observed) -> Progress {
         }) > 0,
         loaded_keys: api_servers.map(|rollout| rollout.loaded_keys.clone()).unwrap_or_default(),
     }
+}
+
+/// One replica shows that an image is sound, and a cluster can serve for ever without the others.
+fn runs_image_of(seen: &Workloads, component: Component, workload: &Manifest) -> bool {
+    let image = workload.body.pointer("/spec/template/spec/containers/0/image");
+    let image = image.and_then(|image| image.as_str());
+    seen.pods_of(component)
+        .any(|(_, pod)| pod.phase == Phase::Running && pod.image.as_deref() == image)
 }
 
 fn etcd_is_running(design: &Design, seen: &Workloads) -> bool {

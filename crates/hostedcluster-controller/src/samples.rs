@@ -40,7 +40,15 @@ pub(crate) fn cluster(changes: Value) -> HostedCluster {
 pub(crate) fn pod(component: Component, phase: Phase) -> (String, PodState) {
     (
         format!("{component}-0"),
-        PodState { component, uid: None, revision: None, node: None, version: None, phase },
+        PodState {
+            component,
+            uid: None,
+            revision: None,
+            node: None,
+            image: None,
+            version: None,
+            phase,
+        },
     )
 }
 
@@ -51,7 +59,7 @@ pub(crate) fn running(cluster: &HostedCluster) -> Observed {
     let design = validate(cluster, &observed, &site()).unwrap();
     let mut record = plan(&design, &observed, NOW).unwrap().record;
     record.etcd_bootstrapped = true;
-    record.has_run_release = true;
+    record.releases_run = design.release_names();
     record.newest_version_run = Some(design.control_plane_release.spec.version);
     for (component, manifest) in ControlPlane::new(&design, &record).unwrap().workloads {
         let ready = component.replicas(cluster);

@@ -25,8 +25,8 @@ pub(crate) enum Blocked {
     #[error("waiting for the namespace {0} to finish terminating")]
     TerminatingNamespace(String),
     #[error(
-        "the Secret {0}/{secret} is gone but etcd's data is not, and new keys could not read it: \
-         restore the Secret, or delete the HostedCluster",
+        "the Secret {0}/{secret} is gone, and new keys could not read this cluster's data: \
+         restore the Secret, or delete the HostedCluster to start afresh",
         secret = record::SECRET
     )]
     LostRecord(String),
@@ -93,7 +93,9 @@ pub(crate) fn validate(
 
 fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
     let (id, workloads) = (cluster.id(), &observed.workloads);
-    let has_data = !workloads.claims.is_empty() || !workloads.rollouts.is_empty();
+    let has_run = cluster.completed_version().is_some()
+        || !workloads.claims.is_empty()
+        || !workloads.rollouts.is_empty();
     match &observed.namespace {
         Some(namespace) if namespace.is_terminating => {
             Err(Blocked::TerminatingNamespace(id.control_plane_namespace()))
@@ -101,7 +103,7 @@ fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), B
         Some(namespace) if !namespace.is_for(&id) => {
             Err(Blocked::ForeignNamespace(namespace.refusal(&id)))
         }
-        Some(_) if has_data && observed.record.is_none() => {
+        _ if has_run && observed.record.is_none() => {
             Err(Blocked::LostRecord(id.control_plane_namespace()))
         }
         _ => Ok(()),
@@ -113,9 +115,10 @@ fn releases(cluster: &HostedCluster, observed: &Observed) -> Result<[Pinned; 2],
     let record = observed.record();
     let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
     // Until a release has run, its Release may need mending, so the pin is only a fallback.
-    let is_open = record.is_none_or(|record| !record.has_run_release);
+    let has_run =
+        |reference: &str| record.is_some_and(|record| record.releases_run.contains(reference));
     let lookup = |reference: &str| match resolve(reference, [], &observed.releases) {
-        Ok(live) if is_open => Ok(live),
+        Ok(live) if !has_run(reference) => Ok(live),
         _ => resolve(reference, pinned.clone(), &observed.releases),
     };
 
@@ -161,6 +164,17 @@ mod tests {
         let cluster = cluster(json!({}));
         let observed = Observed { record: None, ..running(&cluster) };
         let blocked = validate(&cluster, &observed, &site()).err();
+        assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
+    }
+
+    #[test]
+    fn a_cluster_that_lost_its_namespace_is_not_silently_made_anew() {
+        let entry =
+            json!({ "image": "i", "version": "1.34.3", "state": "Completed", "startedTime": NOW });
+        let version = json!({ "desired": entry, "history": [entry] });
+        let mut cluster = cluster(json!({}));
+        cluster.status = serde_json::from_value(json!({ "controlPlaneVersion": version })).unwrap();
+        let blocked = validate(&cluster, &Observed::default(), &site()).err();
         assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
     }
 

@@ -53,7 +53,7 @@ pub(crate) struct Stamp {
 impl Watches {
     pub(crate) fn start(client: &Client, waker: &Waker<HostedCluster>) -> Self {
         let sources = Sources { client, waker };
-        let (on_namespace, on_release) = (waker.clone(), waker.clone());
+        let (on_namespace, on_release, on_zone) = (waker.clone(), waker.clone(), waker.clone());
         Self {
             namespaces: Cache::watch(
                 Api::<PartialObjectMeta<Namespace>>::all(client.clone()),
@@ -74,7 +74,7 @@ impl Watches {
                 Api::<PartialObjectMeta<Node>>::all(client.clone()),
                 Config::default(),
                 |node| node.labels().get(label::ZONE).cloned(),
-                |_, _| (),
+                move |_, _| on_zone.wake_where(|_| true),
             ),
             deployments: sources.owned::<Deployment, _>(Rollout::of_deployment),
             stateful_sets: sources.owned::<StatefulSet, _>(Rollout::of_stateful_set),

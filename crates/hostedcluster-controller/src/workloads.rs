@@ -45,6 +45,7 @@ pub(crate) struct PodState {
     pub(crate) revision: Option<String>,
     pub(crate) node: Option<String>,
     pub(crate) version: Option<Version>,
+    pub(crate) image: Option<String>,
     pub(crate) phase: Phase,
 }
 
@@ -141,13 +142,15 @@ impl PodState {
             (None, None) => Phase::Starting,
         };
         let is_leaving = pod.metadata.deletion_timestamp.is_some();
-        let node = pod.spec.and_then(|spec| spec.node_name);
+        let spec = pod.spec?;
+        let (node, image) = (spec.node_name, spec.containers.into_iter().next()?.image);
         (!is_leaving).then_some(Self {
             component,
             uid: pod.metadata.uid,
             revision,
             node,
             version,
+            image,
             phase,
         })
     }

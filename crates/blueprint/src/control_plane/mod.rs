@@ -11,7 +11,7 @@ mod publishing;
 mod tests;
 mod tls;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use hangar_crds::{
     HostedCluster,
@@ -145,6 +145,11 @@ pub fn internal_host(cluster: &ClusterId) -> String {
 impl Design {
     fn named(&self, name: &str) -> kube::api::ObjectMeta {
         named(&self.id.control_plane_namespace(), name)
+    }
+
+    /// The names under which its releases are pinned.
+    pub fn release_names(&self) -> BTreeSet<String> {
+        [&self.release, &self.control_plane_release].map(|pinned| pinned.reference.clone()).into()
     }
 
     pub fn custom_dns_name(&self) -> Option<&str> {

@@ -7,6 +7,8 @@ mod certificates;
 mod keyring;
 mod token_keys;
 
+use std::collections::BTreeSet;
+
 use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId, release::Version};
 use hangar_pki::random;
 use jiff::Timestamp;
@@ -41,8 +43,8 @@ pub struct Record {
     pub owner_epoch: u32,
     pub release: Pinned,
     pub control_plane_release: Pinned,
-    /// Whether those two have been rolled out whole. From then on, editing a Release changes nothing.
-    pub has_run_release: bool,
+    /// The names of those two that have run. Editing their Releases changes nothing any more.
+    pub releases_run: BTreeSet<String>,
     /// No older minor may follow it, since it may have rewritten stored objects.
     pub newest_version_run: Option<Version>,
     /// Once set, an empty etcd member never starts a cluster of its own.
@@ -76,7 +78,7 @@ impl Record {
             owner_epoch: 1,
             release: design.release.clone(),
             control_plane_release: design.control_plane_release.clone(),
-            has_run_release: false,
+            releases_run: BTreeSet::new(),
             newest_version_run: None,
             etcd_bootstrapped: false,
             endpoint: None,
@@ -102,9 +104,11 @@ impl Record {
         Ok(Self {
             release: design.release.clone(),
             control_plane_release: design.control_plane_release.clone(),
-            has_run_release: self.has_run_release
-                && (&self.release, &self.control_plane_release)
-                    == (&design.release, &design.control_plane_release),
+            releases_run: self
+                .releases_run
+                .intersection(&design.release_names())
+                .cloned()
+                .collect(),
             newest_version_run: self.newest_version_run.max(seen.newest_api_server),
             token_keys: self.token_keys.advanced(design, now)?,
             etcd_bootstrapped: self.etcd_bootstrapped || seen.etcd_has_quorum,
@@ -153,8 +157,8 @@ mod tests {
         for (pointer, fields) in [
             (
                 "",
-                "authorities controlPlaneRelease endpoint etcdBootstrapped format hasRunRelease \
-                 keyring leaves mark newestVersionRun ownerEpoch release tokenKeys",
+                "authorities controlPlaneRelease endpoint etcdBootstrapped format keyring leaves \
+                 mark newestVersionRun ownerEpoch release releasesRun tokenKeys",
             ),
             ("/authorities", "client etcd frontProxy serving"),
             ("/authorities/etcd", "certificate key"),

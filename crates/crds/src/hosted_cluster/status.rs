@@ -2,9 +2,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::HostedCluster;
 use crate::{
     common::LocalRef,
     conditions::Condition,
+    release::Version,
     schema::{keyed_by, open},
 };
 
@@ -97,4 +99,12 @@ pub struct VersionEntry {
 pub enum RolloutState {
     Completed,
     Partial,
+}
+
+impl HostedCluster {
+    /// The version that the control plane last finished rolling out, if it ever has.
+    pub fn completed_version(&self) -> Option<Version> {
+        let history = &self.status.as_ref()?.control_plane_version.as_ref()?.history;
+        history.iter().find(|entry| entry.state == RolloutState::Completed)?.version.parse().ok()
+    }
 }

@@ -50,6 +50,11 @@ pub(super) fn available(
             GuestReport::Unreachable(cause) => {
                 waiting(&format!("waiting for the API to answer: {cause}"))
             }
+            GuestReport::Reached { add_ons: Err(cause), .. }
+                if cluster.completed_version().is_none() =>
+            {
+                waiting(cause)
+            }
             GuestReport::Reached { .. } => available(""),
         },
     }

@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
-use hangar_controller_kit::{Conditions, Verdict, write_status};
+use hangar_controller_kit::{Conditions, PATIENCE, Verdict, write_status};
 use hangar_crds::{
     HostedCluster,
     common::{LocalRef, Pause},
@@ -25,9 +25,6 @@ use self::conditions::{available, describe_parts, describe_spec, progressing, su
 pub(crate) use self::outcome::{Applied, Outcome};
 use crate::{Controller, Error, add_ons::GuestReport, history, workloads::Workloads};
 
-/// Waiting is not failing, but Argo CD shows a cluster that is neither available nor degraded as
-/// progressing for ever. After this long, a wait counts as a fault.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// Certificates come due without any event.
 const RESYNC: SignedDuration = SignedDuration::from_hours(1);
 

@@ -29,7 +29,7 @@ use self::{
     status::Report,
     validate::{Blocked, Recipe},
 };
-use crate::{Error, Shared};
+use crate::{AWAITING_A_PERSON, Error, Shared};
 
 pub(crate) struct Pools {
     shared: Arc<Shared>,
@@ -68,6 +68,8 @@ impl Reconciler for Pools {
         match (scaled, recipe, pause) {
             (Err(error), ..) => error.retry(),
             (_, Err(Blocked::Cloud(error)), _) => Error::Cloud(error).retry(),
+            // A wait for a Release runs out with no event.
+            (_, Err(Blocked::Release(_)), _) => Ok(Action::requeue(AWAITING_A_PERSON)),
             (.., Some(Pause::Until(end))) => {
                 Ok(Action::requeue(end.duration_since(now).unsigned_abs()))
             }

@@ -2,7 +2,7 @@
 
 use hangar_blueprint::release::ReleaseError;
 use hangar_cloud::Class;
-use hangar_controller_kit::{Conditions, Verdict};
+use hangar_controller_kit::{Conditions, PATIENCE, Verdict};
 use hangar_crds::{
     NodePool,
     common::Pause,
@@ -37,10 +37,10 @@ impl Report<'_> {
 
         let is_running =
             |m: &Member| !matches!(m.phase, MachinePhase::Provisioning | MachinePhase::Failed);
-        conditions.set(READY, self.ready(&goal));
+        let waited = conditions.set(READY, self.ready(&goal));
         conditions.set(ALL_MACHINES_READY, self.all(&goal, "machines are running", is_running));
         conditions.set(ALL_NODES_HEALTHY, self.all(&goal, "nodes are Ready", Member::is_ready));
-        self.validity(&mut conditions);
+        self.validity(&mut conditions, waited >= PATIENCE);
         self.updates(&mut conditions, &goal);
         conditions.set(AUTOSCALING_ENABLED, Verdict::as_expected(false, ""));
         conditions.set(AUTOREPAIR_ENABLED, Verdict::as_expected(false, ""));
@@ -91,14 +91,15 @@ impl Report<'_> {
     }
 
     /// Argo CD reads any of these as failure when false, so what was not checked is unknown.
-    fn validity(&self, conditions: &mut Conditions) {
+    fn validity(&self, conditions: &mut Conditions, is_overdue: bool) {
         let at_fault = self.recipe.as_ref().err().and_then(|blocked| match blocked {
             Blocked::Invalid(_) => Some(VALID_PLATFORM_CONFIG),
             Blocked::Cloud(error) if matches!(error.class, Class::Invalid | Class::Auth) => {
                 Some(VALID_PLATFORM_CONFIG)
             }
             Blocked::Release(ReleaseError::Skew { .. }) => Some(SUPPORTED_VERSION_SKEW),
-            Blocked::Release(_) => Some(VALID_RELEASE_IMAGE),
+            // Its Release may be later in the same repository.
+            Blocked::Release(_) => is_overdue.then_some(VALID_RELEASE_IMAGE),
             Blocked::Image(_) => Some(VALID_PLATFORM_IMAGE),
             Blocked::NoCluster(_)
             | Blocked::Unavailable(_)

@@ -5,11 +5,8 @@ use hangar_blueprint::{
     release::{ReleaseError, check_skew, resolve},
 };
 use hangar_crds::{
-    HostedCluster, NodePool,
-    conditions::cluster::AVAILABLE,
-    hosted_cluster::RolloutState,
-    machine::MachineTemplate,
-    release::{ReleaseSpec, Version},
+    HostedCluster, NodePool, conditions::cluster::AVAILABLE, machine::MachineTemplate,
+    release::ReleaseSpec,
 };
 use hangar_platforms::{Network, Problems, validate_pool};
 
@@ -60,10 +57,15 @@ pub(super) fn validate<'a>(
     let pinned = release?.spec;
     let live = resolve(&pool.spec.release.image, [], releases).ok().map(|live| live.spec);
     let release = live.filter(|live| live.version == pinned.version).unwrap_or(pinned);
-    check_skew(release.version, target.access.control_plane_release.spec.version)?;
-    // The record pins a new release before the API servers run it.
-    if running_version(cluster).is_some_and(|running| release.version.minors_ahead_of(running) > 0)
-    {
+    // One commit often upgrades a cluster and its pools, and the control plane has to go first.
+    let control_plane = &target.access.control_plane_release;
+    let asked = cluster.spec.control_plane_release.as_ref().unwrap_or(&cluster.spec.release);
+    let is_ahead_of = |version| release.version.minors_ahead_of(version) > 0;
+    if asked.image != control_plane.reference && is_ahead_of(control_plane.spec.version) {
+        return Err(Blocked::Upgrading(name()));
+    }
+    check_skew(release.version, control_plane.spec.version)?;
+    if cluster.completed_version().is_some_and(is_ahead_of) {
         return Err(Blocked::Upgrading(name()));
     }
     let recipe = Recipe {
@@ -71,9 +73,4 @@ pub(super) fn validate<'a>(
         template: template(pool, &target.access.node, &release)?,
     };
     Ok((recipe, &target.network))
-}
-
-fn running_version(cluster: &HostedCluster) -> Option<Version> {
-    let history = &cluster.status.as_ref()?.control_plane_version.as_ref()?.history;
-    history.iter().find(|entry| entry.state == RolloutState::Completed)?.version.parse().ok()
 }
