@@ -62,7 +62,7 @@ impl Report<'_> {
             _ if self.pool.metadata.deletion_timestamp.is_some() => Verdict::new(
                 false,
                 reason::DELETING,
-                format!("deleting{}", self.stragglers(|_| false)),
+                format!("deleting{}", self.straggler(|_| false)),
             ),
             (Some(failure), _) => Verdict::new(false, reason::RECONCILE_ERROR, failure),
             (_, Err(blocked)) => Verdict::new(false, blocked_reason(blocked), blocked),
@@ -73,21 +73,23 @@ impl Report<'_> {
     /// Whether the pool has its size, and every machine passes `test`.
     fn all(&self, goal: &Goal, what: &str, test: impl Fn(&Member) -> bool) -> Verdict {
         let passing = self.members.iter().filter(|member| test(member)).count();
-        let message = format!("{passing} of {} {what}{}", goal.size, self.stragglers(test));
+        let message = format!("{passing} of {} {what}{}", goal.size, self.straggler(test));
         match passing == goal.size && self.members.len() == goal.size {
             true => Verdict::as_expected(true, message),
             false => Verdict::new(false, "WaitingForMachines", message),
         }
     }
 
-    /// What the first few machines that fail `test` are doing.
-    fn stragglers(&self, test: impl Fn(&Member) -> bool) -> String {
-        let failing = self.members.iter().filter(|member| !test(member)).take(3);
-        let describe = |Member { name, phase, message, .. }: &Member| match message {
-            Some(message) => format!("; {name}: {message}"),
-            None => format!("; {name}: {phase:?}"),
-        };
-        failing.map(describe).collect()
+    /// What one of the machines that fail `test` is doing: one that may need a person, if any does.
+    fn straggler(&self, test: impl Fn(&Member) -> bool) -> String {
+        let failing = self.members.iter().filter(|member| !test(member));
+        let urgency =
+            |m: &&Member| (m.phase == MachinePhase::Failed, m.phase == MachinePhase::Draining);
+        match failing.max_by_key(urgency) {
+            Some(Member { name, message: Some(message), .. }) => format!("; {name}: {message}"),
+            Some(Member { name, phase, .. }) => format!("; {name}: {phase:?}"),
+            None => String::new(),
+        }
     }
 
     /// Argo CD reads any of these as failure when false, so what was not checked is unknown.
