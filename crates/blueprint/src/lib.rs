@@ -29,6 +29,4 @@ pub enum Error {
         "the Secret {0} is damaged, or was written by a newer Hangar: restore it from a backup"
     )]
     Unreadable(&'static str),
-    #[error("cannot write {0}")]
-    Unwritable(&'static str),
 }

@@ -113,10 +113,6 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
         }
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.entries.borrow().is_some()
-    }
-
     pub fn get(&self, namespace: &str, name: &str) -> Option<V> {
         self.entries.borrow().as_ref()?.get(&Key::new(namespace, name)).cloned()
     }
