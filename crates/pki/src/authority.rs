@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::{
-    Credential, Error, Name, PrivateKey, credential::inspect, is_issued_by, request::Subject,
+    Credential, Error, Name, PrivateKey,
+    credential::{inspect, new_pair},
+    is_issued_by,
+    request::Subject,
 };
 
 const AUTHORITY_LIFE: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
@@ -76,7 +79,7 @@ impl Authority {
         let mut params = params(&Identity::client(name, None).lasting(), now)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         Ok(Self(Credential { certificate: params.self_signed(&key)?.pem(), key: (&key).into() }))
     }
 
@@ -106,7 +109,7 @@ impl Authority {
             Usage::Peer => vec![ServerAuth, ClientAuth],
         };
         let issuer = Issuer::from_ca_cert_pem(self.certificate(), self.key().pair()?)?;
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         Ok(Credential { certificate: params.signed_by(&key, &issuer)?.pem(), key: (&key).into() })
     }
 
@@ -168,6 +171,25 @@ mod tests {
 
     fn server(names: &[&str]) -> Identity {
         Identity::server("api", names.iter().map(|&name| name.into()).collect())
+    }
+
+    #[test]
+    fn new_keys_are_p256() {
+        let authority = Authority::generate("ca", day(0)).unwrap();
+        let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
+        for key in [authority.key(), &leaf.key, &PrivateKey::generate().unwrap()] {
+            assert_eq!(key.pair().unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+        }
+    }
+
+    #[test]
+    fn an_authority_on_another_curve_goes_on_issuing() {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let params = params(&Identity::client("ca", None).lasting(), day(0)).unwrap();
+        let certificate = params.self_signed(&key).unwrap().pem();
+        let authority = Authority(Credential { certificate, key: (&key).into() });
+        let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
+        assert_eq!(authority.ensure(Some(&leaf), &server(&["a"]), day(1)).unwrap(), leaf);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
-use rcgen::{KeyPair, PKCS_ED25519};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519};
 use serde::{Deserialize, Serialize};
 use x509_parser::{certificate::X509Certificate, pem::Pem, prelude::FromDer};
 
@@ -24,7 +24,7 @@ pub struct PrivateKey(String);
 impl PrivateKey {
     /// A new ECDSA P-256 key.
     pub fn generate() -> Result<Self, Error> {
-        Ok(Self::from(&KeyPair::generate()?))
+        Ok(Self::from(&new_pair()?))
     }
 
     /// A user's key, if it is of a kind that Kubernetes reads.
@@ -46,6 +46,11 @@ impl PrivateKey {
     pub(crate) fn pair(&self) -> Result<KeyPair, Error> {
         KeyPair::from_pem(&self.0).map_err(|_| Error::Key)
     }
+}
+
+/// An API server checks a client's certificate on every call, and only this curve is fast in Go.
+pub(crate) fn new_pair() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 impl From<&KeyPair> for PrivateKey {

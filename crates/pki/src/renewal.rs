@@ -1,9 +1,10 @@
 //! Renewing a certificate that someone else signs.
 
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType};
 
 use crate::{
     Error, Name, PrivateKey,
+    credential::new_pair,
     credential::{inspect, names_in},
     request::Subject,
 };
@@ -39,7 +40,7 @@ impl Renewal {
         for common_name in subject.common_names {
             params.distinguished_name.push(DnType::CommonName, common_name);
         }
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         Ok(Self { request: params.serialize_request(&key)?.pem()?, key: (&key).into() })
     }
 }

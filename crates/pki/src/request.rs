@@ -125,16 +125,17 @@ impl SigningRequest {
 
 #[cfg(test)]
 mod tests {
-    use rcgen::{CertificateParams, DnType, KeyPair, SanType};
+    use rcgen::{CertificateParams, DnType, SanType};
 
     use super::*;
+    use crate::credential::new_pair;
 
     fn request() -> String {
         let mut params = CertificateParams::new(["node".into(), "10.0.0.7".into()]).unwrap();
         params.subject_alt_names.push(SanType::URI("spiffe://node".try_into().unwrap()));
         params.distinguished_name.push(DnType::CommonName, "system:node:node");
         params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-        params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap()
+        params.serialize_request(&new_pair().unwrap()).unwrap().pem().unwrap()
     }
 
     #[test]

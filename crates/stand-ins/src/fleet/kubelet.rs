@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
@@ -126,7 +126,8 @@ fn signing_request(node: &str, names: Vec<String>) -> Result<String> {
     request.distinguished_name = DistinguishedName::new();
     request.distinguished_name.push(DnType::OrganizationName, "system:nodes");
     request.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
-    Ok(BASE64_STANDARD.encode(request.serialize_request(&KeyPair::generate()?)?.pem()?))
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+    Ok(BASE64_STANDARD.encode(request.serialize_request(&key)?.pem()?))
 }
 
 fn now() -> String {
