@@ -6,7 +6,8 @@
   "allowedNetworks" (list "nodepools" "spec.platform.kubevirt.additionalNetworks" (print $kubevirt ".?additionalNetworks.orValue([]).map(it, it.name)"))
 }}
 {{- range $value, $limit := $limits }}
-{{- $allowed := get $.Values.tenants $value }}
+{{- /* `helm upgrade --reuse-values` leaves out values that the earlier chart lacked. */}}
+{{- $allowed := dig $value (list "*") ($.Values.tenants | default dict) }}
 {{- if not (has "*" $allowed) }}
 {{- $role := dict "root" $ "role" (kebabcase $value) }}
 {{- $names := index $limit 2 }}
