@@ -14,7 +14,7 @@ use crate::harness::{PATIENCE, refused, render_chart};
 const LIMITS: &str = r#"--show-only=templates/tenants.yaml --set-json=tenants={"allowedTolerations":["planes"],"allowedHostDevices":[],"allowedNetworks":["{namespace}/*"]}"#;
 
 pub(crate) fn trials() -> Vec<Trial> {
-    trials![only_what_the_chart_allows_can_be_added]
+    trials![only_what_the_chart_allows_can_be_added, a_release_without_the_values_limits_nothing]
 }
 
 fn tolerating(name: &str, toleration: Value) -> Value {
@@ -52,4 +52,9 @@ fn only_what_the_chart_allows_can_be_added() -> Result<()> {
         on("team/storage"),
     ])?;
     team.patch("nodepool/earlier", json!({ "spec": { "replicas": 2 } }))
+}
+
+fn a_release_without_the_values_limits_nothing() -> Result<()> {
+    assert_eq!(render_chart("--set=tenants=null")?, render_chart("")?);
+    Ok(())
 }

@@ -99,6 +99,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
+    use crate::Report;
 
     fn chosen(hints: Value) -> Result<usize, String> {
         let disks = [
@@ -149,6 +150,18 @@ mod tests {
                 assert_eq!(choose(&[&second, &first], hints).unwrap(), 1, "{key}");
             }
         }
+    }
+
+    #[test]
+    fn a_spoilt_inventory_does_no_harm() {
+        let disk = json!({ "name": "/dev/sda", "sizeBytes": 9 * GIB, "model": "A", "alternateNames": ["b"] });
+        let sample = json!({ "report": "inspected", "storage": [disk], "ramMebibytes": 1 });
+        let hints = from_value(json!({ "model": "a", "minSizeGigabytes": 5 })).unwrap();
+        hangar_fuzz::json(&sample, 1 << 20, |report| {
+            let Ok(Report::Inspected(hardware)) = from_value(report) else { return false };
+            let disks = Vec::from_iter(&hardware.storage);
+            [None, Some(&hints)].map(|hints| choose(&disks, hints).is_ok()) == [true; 2]
+        });
     }
 
     #[test]

@@ -71,7 +71,10 @@ impl Wire {
             }
             let error = match request.send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
-                Ok(response) => refusal(url, response).await,
+                Ok(response) => {
+                    let status = response.status().as_u16();
+                    refusal(origin(url), status, &start_of(response).await.unwrap_or_default())
+                }
                 Err(error) => unanswered(url, &error),
             };
             match pauses.next() {
@@ -148,10 +151,8 @@ fn parse<T: serde::de::DeserializeOwned>(xml: &[u8]) -> Option<T> {
 }
 
 /// Only the code is repeated, so that a tenant cannot read other servers' pages in a status.
-async fn refusal(url: &Url, response: Response) -> Error {
-    let (place, status) = (origin(url), response.status().as_u16());
-    let fault = parse::<Fault>(&start_of(response).await.unwrap_or_default());
-    let code = fault.map(|fault| fault.code).unwrap_or_default();
+fn refusal(place: String, status: u16, body: &[u8]) -> Error {
+    let code = parse::<Fault>(body).map(|fault| fault.code).unwrap_or_default();
     let code: String = code.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
     let remedy = match (status, &*code) {
         (408 | 429 | 500.., _) | (_, "RequestTimeout") => {
@@ -174,5 +175,20 @@ fn unanswered(url: &Url, error: &reqwest::Error) -> Error {
         }
         Failure::Timeout => Error::Unavailable(format!("{place} did not answer in time")),
         Failure::Other(cause) => Error::Unavailable(format!("cannot reach {place}: {cause}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
+        let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
+        hangar_fuzz::bytes(sample, 4 << 20, |body| {
+            let said = refusal("https://s3.test".into(), 404, body).to_string();
+            assert!(said.len() < 200 && !said.contains("private page"), "{said}");
+            said.contains("create the bucket")
+        });
     }
 }

@@ -195,3 +195,25 @@ fn a_pod_is_empty_only_by_its_last_words_and_until_it_has_started() {
     assert!(!is_empty(unequal, true));
     assert!(!is_empty("open /var/lib/etcd/data: permission denied", false));
 }
+
+#[test]
+fn a_spoilt_answer_does_no_harm() {
+    let (known, sound) = etcd("voter voter voter");
+    let member = |n: usize| {
+        let Member { id, peer_urls, client_urls, .. } = &sound.members[n];
+        json!({ "ID": id, "peerURLs": peer_urls, "clientURLs": client_urls, "isLearner": false })
+    };
+    let status = json!({
+        "header": { "member_id": "0", "revision": "7" },
+        "leader": "0", "dbSize": "990", "dbSizeInUse": "9", "errors": ["alarm:NOSPACE"],
+    });
+    let sample = json!([[member(0), member(1), member(2)], status]).to_string();
+    hangar_fuzz::text(&sample, 1 << 20, |answers| {
+        serde_json::from_str(answers).is_ok_and(|(members, status): (_, Status)| {
+            let mut sight = Sight { members, ..sound.clone() };
+            sight.statuses.insert(status.header.member_id.clone(), status);
+            let memory = Memory { reclaimed_at: None, is_resting: false };
+            decide(&known, &sight, memory).1.space == Some(Space::Full)
+        })
+    });
+}
