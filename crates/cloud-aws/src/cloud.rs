@@ -260,7 +260,7 @@ impl Cloud for Ec2 {
 fn pool(template: &MachineTemplate) -> Result<&Pool, Error> {
     let missing =
         || Error::invalid("spec.platform.aws is missing: add an instanceType and a subnet");
-    template.platform.aws.as_ref().ok_or_else(missing)
+    template.platform.aws.as_deref().ok_or_else(missing)
 }
 
 fn instance_id(provider_id: &str) -> &str {

@@ -72,5 +72,5 @@ impl Provider for Aws {
 
 fn settings(account: &Account) -> Result<&aws::Cluster, Error> {
     let missing = || Error::invalid("spec.platform.aws is missing: add it, with a region");
-    account.platform.aws.as_ref().ok_or_else(missing)
+    account.platform.aws.as_deref().ok_or_else(missing)
 }

@@ -11,7 +11,10 @@ use kube::{
     },
     core::{Request, request},
 };
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 
 use crate::server::{Reply, Server};
@@ -43,9 +46,9 @@ pub(crate) struct Api {
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct Page<T> {
     metadata: ListMeta,
-    items: Vec<DynamicObject>,
+    items: Vec<T>,
 }
 
 impl Kind {
@@ -67,7 +70,7 @@ impl Kind {
         self.api_version == "v1"
     }
 
-    fn page(self, reply: &Reply) -> Result<Page, Error> {
+    fn page<T: DeserializeOwned>(self, reply: &Reply) -> Result<Page<T>, Error> {
         reply.expect(&format!("{}List", self.name))
     }
 }
@@ -111,6 +114,14 @@ impl Api {
 
     /// Every object with these labels. There are none of a kind that is not installed.
     pub(crate) async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<DynamicObject>, Error> {
+        self.list_as(kind, labels).await
+    }
+
+    pub(crate) async fn list_as<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        labels: &str,
+    ) -> Result<Vec<T>, Error> {
         let mut params = ListParams::default().labels(labels).limit(PAGE);
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for _ in 0..MAX_PAGES {
@@ -160,12 +171,12 @@ impl Api {
         if reply.says("AlreadyExists", &object.name_any()) {
             return Ok(false);
         }
-        reply.expect::<DynamicObject>(kind.name).map(|_| true)
+        reply.expect::<IgnoredAny>(kind.name).map(|_| true)
     }
 
     pub(crate) async fn merge(&self, kind: Kind, name: &str, patch: &Value) -> Result<(), Error> {
         let request = self.of(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-        self.send(request).await?.expect::<DynamicObject>(kind.name).map(drop)
+        self.send(request).await?.expect::<IgnoredAny>(kind.name).map(drop)
     }
 
     /// Asks for this very object to go, and never a later one of its name. Only a read can confirm it.

@@ -10,6 +10,7 @@ mod kubeconfig;
 mod namespace;
 mod overlap;
 mod preflight;
+mod report;
 mod server;
 mod services;
 mod size;
@@ -68,7 +69,7 @@ impl KubeVirt {
 
 impl Provider for KubeVirt {
     fn open(&self, account: &Account) -> Result<Arc<dyn Cloud>, Error> {
-        let settings = account.platform.kubevirt.as_ref();
+        let settings = account.platform.kubevirt.as_deref();
         let (api, watches) = match settings.and_then(|settings| settings.credentials.as_ref()) {
             Some(credentials) => (self.external(account, credentials)?, None),
             None => {

@@ -21,6 +21,7 @@ use kube::{
 use crate::{
     api::{Api, DATA_VOLUME, Kind, SECRET, VM, VMI},
     preflight,
+    report::{InstanceReport, VmReport},
     server::Server,
     size,
     status::{RunningVm, Vm, provider_id},
@@ -121,7 +122,7 @@ impl Cloud for Namespace {
 
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error> {
         preflight::check(&self.api, sample, network).await?;
-        Ok(Preparation::Ready(size::offer(&vm::virtual_machine(sample).data)))
+        Ok(Preparation::Ready(size::offer(&vm::virtual_machine(sample))))
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
@@ -135,15 +136,16 @@ impl Cloud for Namespace {
         if let Some(watches) = &self.watches {
             return watches.instances(&self.api, &self.mark).await;
         }
-        let vms = self.api.list(VM, &self.of_cluster()).await?;
-        let running = self.api.list(VMI, &self.of_cluster()).await?;
-        let running: HashMap<_, _> = running.iter().map(|vmi| (vmi.name_any(), vmi)).collect();
-        let instance = |vm: &DynamicObject| {
-            let name = vm.name_any();
-            let running = running.get(&name).copied().and_then(RunningVm::summarize);
-            Some(Vm::summarize(vm)?.into_instance(&name, running))
+        let vms = self.api.list_as::<VmReport>(VM, &self.of_cluster()).await?;
+        let running = self.api.list_as::<InstanceReport>(VMI, &self.of_cluster()).await?;
+        let named =
+            |mut vmi: InstanceReport| Some((vmi.metadata.name.take()?, RunningVm::summarize(vmi)?));
+        let mut running: HashMap<_, _> = running.into_iter().filter_map(named).collect();
+        let instance = |mut vm: VmReport| {
+            let name = vm.metadata.name.take()?;
+            Some(Vm::summarize(vm)?.into_instance(&name, running.remove(&name)))
         };
-        Ok(vms.iter().filter_map(instance).collect())
+        Ok(vms.into_iter().filter_map(instance).collect())
     }
 
     async fn exists(&self, machine: &Machine) -> Result<bool, Error> {
@@ -152,9 +154,10 @@ impl Cloud for Namespace {
 
     async fn restart(&self, machine: &Machine) -> Result<(), Error> {
         // The caller may still be seeing the instance that an earlier call deleted.
-        match self.find(VMI, &machine.name_any(), machine).await? {
-            Some(vmi) if RunningVm::summarize(&vmi).is_some_and(|vmi| vmi.is_evicting()) => {
-                self.api.delete(VMI, &vmi).await
+        let summarize = |vmi| RunningVm::summarize(InstanceReport::of(vmi)?);
+        match &self.find(VMI, &machine.name_any(), machine).await? {
+            Some(vmi) if summarize(vmi).is_some_and(|vmi| vmi.is_evicting()) => {
+                self.api.delete(VMI, vmi).await
             }
             _ => Ok(()),
         }

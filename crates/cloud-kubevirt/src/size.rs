@@ -2,19 +2,19 @@
 
 use hangar_cloud::{Offer, Shape, Topology};
 use hangar_crds::names::label;
-use serde_json::Value;
+use kube::api::DynamicObject;
 
-use crate::json::{items, text};
+use crate::report::{Hardware, VmReport};
 
 /// There are no failure domains: the infrastructure cluster's scheduler places each VM.
-pub(crate) fn offer(vm: &Value) -> Offer {
-    Offer { shape: shape(vm), failure_domains: Vec::new(), topology: topology(vm) }
+pub(crate) fn offer(vm: &DynamicObject) -> Offer {
+    let vm = VmReport::of(vm).and_then(|vm| vm.spec).unwrap_or_default().hardware();
+    Offer { shape: shape(&vm), failure_domains: Vec::new(), topology: topology(&vm) }
 }
 
 /// A VM may restart on any host, so it has a region or zone only if its selector holds it to one.
-pub(crate) fn topology(vm: &Value) -> Topology {
-    let selector = vm.pointer("/spec/template/spec/nodeSelector");
-    let selected = |key: &str| Some(selector?.get(key)?.as_str()?.to_owned());
+pub(crate) fn topology(vm: &Hardware) -> Topology {
+    let selected = |key: &str| vm.node_selector.as_ref()?.get(key).cloned();
     let Shape { cores, memory_mib, .. } = shape(vm);
     let memory = match memory_mib % 1024 {
         0 => format!("{}gi", memory_mib / 1024),
@@ -27,17 +27,17 @@ pub(crate) fn topology(vm: &Value) -> Topology {
     }
 }
 
-fn shape(vm: &Value) -> Shape {
-    let domain = vm.pointer("/spec/template/spec/domain").unwrap_or(&Value::Null);
-    let cores = domain.pointer("/cpu/cores").and_then(Value::as_u64);
+fn shape(vm: &Hardware) -> Shape {
+    let Some(domain) = &vm.domain else { return Shape::default() };
+    let memory = domain.memory.as_ref().and_then(|memory| memory.guest.as_ref()?.as_str());
     let mut shape = Shape {
-        cores: cores.and_then(|cores| cores.try_into().ok()).unwrap_or_default(),
-        memory_mib: text(domain, "/memory/guest").and_then(mebibytes).unwrap_or_default(),
+        cores: domain.cpu.as_ref().and_then(|cpu| cpu.cores).unwrap_or_default(),
+        memory_mib: memory.and_then(mebibytes).unwrap_or_default(),
         ..Shape::default()
     };
     // A device's name on the host is not the one that the guest's driver will offer it under.
-    let gpus = items(domain, "/devices/hostDevices")
-        .filter(|device| text(device, "/deviceName").is_some_and(|n| n.starts_with("nvidia.com/")));
+    let devices = domain.devices.iter().flat_map(|devices| &devices.host_devices).flatten();
+    let gpus = devices.flat_map(|it| &it.device_name).filter(|n| n.starts_with("nvidia.com/"));
     gpus.for_each(|_| *shape.devices.entry("nvidia.com/gpu".into()).or_default() += 1);
     shape
 }
@@ -64,14 +64,15 @@ mod tests {
     #[test]
     fn a_vm_is_only_where_its_selector_holds_it() {
         let devices = ["nvidia.com/GA102GL_A10", "nvidia.com/GA102GL_A10", "intel.com/qat"];
-        let offer = offer(&json!({ "spec": { "template": { "spec": {
+        let vm = json!({ "metadata": {}, "spec": { "template": { "spec": {
             "nodeSelector": { label::ZONE: "b", "disk": "fast" },
             "domain": {
                 "cpu": { "cores": 4 },
                 "memory": { "guest": "6144Mi" },
                 "devices": { "hostDevices": devices.map(|name| json!({ "deviceName": name })) },
             },
-        } } } }));
+        } } } });
+        let offer = offer(&serde_json::from_value(vm).unwrap());
         let (zone, instance_type) = (Some("b".into()), Some("kubevirt-4c-6gi".into()));
         assert_eq!(offer.topology, Topology { region: None, zone, instance_type });
         let devices = [("nvidia.com/gpu".into(), 2)].into();

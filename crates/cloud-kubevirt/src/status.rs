@@ -1,14 +1,11 @@
-//! What KubeVirt reports.
+//! What KubeVirt's reports mean.
 
 use std::net::IpAddr;
 
 use hangar_cloud::{Addresses, Instance, State, Topology};
-use hangar_crds::names::label;
-use kube::{ResourceExt, api::DynamicObject};
-use serde_json::Value;
 
 use crate::{
-    json::{items, text},
+    report::{Condition, InstanceReport, InstanceStatus, VmReport, VmStatus},
     size,
     vm::EXTERNAL,
 };
@@ -37,13 +34,13 @@ pub(crate) fn provider_id(name: &str) -> String {
 }
 
 impl Vm {
-    pub(crate) fn summarize(vm: &DynamicObject) -> Option<Self> {
-        let label = |name| vm.labels().get(name).cloned();
+    pub(crate) fn summarize(vm: VmReport) -> Option<Self> {
+        let marks = vm.metadata.labels?;
         Some(Self {
-            mark: label(label::MARK)?,
-            key: label(label::MACHINE_KEY)?,
-            state: state(&vm.data),
-            topology: size::topology(&vm.data),
+            mark: marks.mark?,
+            key: marks.key?,
+            state: state(vm.status.unwrap_or_default()),
+            topology: size::topology(&vm.spec.unwrap_or_default().hardware()),
         })
     }
 
@@ -64,16 +61,15 @@ impl Vm {
     }
 }
 
-fn state(vm: &Value) -> State {
-    let is = |condition: &Value, kind, status| {
-        (text(condition, "/type"), text(condition, "/status")) == (Some(kind), Some(status))
+fn state(status: VmStatus) -> State {
+    let is_fault = |condition: &Condition| {
+        matches!(
+            (&*condition.kind, &*condition.status),
+            ("Failure", "True") | ("PodScheduled", "False")
+        )
     };
-    let fault = items(vm, "/status/conditions")
-        .find(|condition| {
-            is(condition, "Failure", "True") || is(condition, "PodScheduled", "False")
-        })
-        .and_then(|condition| text(condition, "/message"));
-    match (text(vm, "/status/printableStatus").unwrap_or("Pending"), fault) {
+    let fault = status.conditions.into_iter().flatten().find(is_fault).and_then(|it| it.message);
+    match (filled(&status.printable_status).unwrap_or("Pending"), filled(&fault)) {
         ("Running" | "Migrating", _) => State::Running,
         (word, Some(fault)) => State::Stuck(format!("{word}: {fault}")),
         (word, None) if word.contains("Err") || word.ends_with("BackOff") => {
@@ -84,22 +80,22 @@ fn state(vm: &Value) -> State {
 }
 
 impl RunningVm {
-    pub(crate) fn summarize(instance: &DynamicObject) -> Option<Self> {
-        // An interface with no name is one that only the guest claims to have.
-        let attached = items(&instance.data, "/status/interfaces")
-            .filter(|interface| text(interface, "/name").is_some());
-        let listed = attached
-            .flat_map(|nic| nic.get("ipAddress").into_iter().chain(items(nic, "/ipAddresses")));
-        let mut addresses = Vec::new();
-        for address in
-            listed.filter_map(|address| address.as_str()?.parse().ok()).take(MAX_ADDRESSES)
-        {
-            if !addresses.contains(&address) {
-                addresses.push(address);
+    pub(crate) fn summarize(instance: InstanceReport) -> Option<Self> {
+        let (mark, status) = (instance.metadata.labels?.mark?, instance.status.unwrap_or_default());
+        let strategy = instance.spec.and_then(|spec| spec.eviction_strategy);
+        // KubeVirt marks an instance that it is about to migrate in the same way.
+        let awaits_hangar = strategy.as_deref() == Some(EXTERNAL)
+            && filled(&status.evacuation_node_name).is_some()
+            && status.evacuation_node_name == status.node_name;
+        let state = match filled(&status.phase) {
+            _ if instance.metadata.deletion_timestamp.is_some() => {
+                State::Changing("Stopping".into())
             }
-        }
-        let mark = instance.labels().get(label::MARK)?.clone();
-        Some(Self { mark, state: instance_state(instance), addresses })
+            _ if awaits_hangar => State::Evicting,
+            Some("Running") => State::Running,
+            phase => State::Changing(phase.unwrap_or("Pending").into()),
+        };
+        Some(Self { mark, state, addresses: addresses(&status) })
     }
 
     pub(crate) fn is_evicting(&self) -> bool {
@@ -107,29 +103,34 @@ impl RunningVm {
     }
 }
 
-fn instance_state(instance: &DynamicObject) -> State {
-    let field = |pointer| text(&instance.data, pointer);
-    // KubeVirt marks an instance that it is about to migrate in the same way.
-    let awaits_hangar = field("/spec/evictionStrategy") == Some(EXTERNAL)
-        && field("/status/evacuationNodeName")
-            .is_some_and(|host| Some(host) == field("/status/nodeName"));
-    match field("/status/phase") {
-        _ if instance.metadata.deletion_timestamp.is_some() => State::Changing("Stopping".into()),
-        _ if awaits_hangar => State::Evicting,
-        Some("Running") => State::Running,
-        phase => State::Changing(phase.unwrap_or("Pending").into()),
+fn addresses(status: &InstanceStatus) -> Vec<IpAddr> {
+    // An interface with no name is one that only the guest claims to have.
+    let attached = status.interfaces.iter().flatten().filter(|nic| filled(&nic.name).is_some());
+    let listed =
+        attached.flat_map(|nic| nic.ip_address.iter().chain(nic.ip_addresses.iter().flatten()));
+    let mut addresses = Vec::new();
+    for address in listed.filter_map(|address| address.parse().ok()).take(MAX_ADDRESSES) {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
     }
+    addresses
+}
+
+fn filled(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use hangar_crds::names::label;
+    use serde_json::{from_value, json};
 
     use super::*;
 
     #[test]
     fn errors_are_stuck_and_everything_else_short_of_running_is_starting() {
-        let of = |word: &str| state(&json!({ "status": { "printableStatus": word } }));
+        let of = |word: &str| state(from_value(json!({ "printableStatus": word })).unwrap());
         assert_eq!(of("Migrating"), State::Running);
         assert_eq!(
             of("WaitingForVolumeBinding"),
@@ -139,25 +140,28 @@ mod tests {
             assert_eq!(of(word), State::Stuck(word.into()));
         }
         let failure = json!({ "type": "Failure", "status": "True", "message": "no such device" });
-        let failed = json!({ "status": { "conditions": [failure] } });
-        assert_eq!(state(&failed), State::Stuck("Pending: no such device".into()));
+        let failed = from_value(json!({ "conditions": [failure] })).unwrap();
+        assert_eq!(state(failed), State::Stuck("Pending: no such device".into()));
     }
 
     #[test]
     fn an_instance_is_evicting_only_while_it_waits_for_hangar_on_the_host_to_be_emptied() {
-        let stopping = json!({ "deletionTimestamp": "2030-01-01T00:00:00Z" });
-        for (strategy, host, metadata, expected) in [
-            ("External", "a", json!({}), State::Evicting),
-            ("External", "b", json!({}), State::Running),
-            ("LiveMigrateIfPossible", "a", json!({}), State::Running),
+        let stopping = Some("2030-01-01T00:00:00Z");
+        for (strategy, host, deleted_at, expected) in [
+            ("External", "a", None, State::Evicting),
+            ("External", "b", None, State::Running),
+            ("LiveMigrateIfPossible", "a", None, State::Running),
             ("External", "a", stopping, State::Changing("Stopping".into())),
         ] {
             let instance = json!({
-                "metadata": metadata,
+                "metadata": { "labels": { label::MARK: "m" }, "deletionTimestamp": deleted_at },
                 "spec": { "evictionStrategy": strategy },
                 "status": { "phase": "Running", "nodeName": host, "evacuationNodeName": "a" },
             });
-            assert_eq!(instance_state(&serde_json::from_value(instance).unwrap()), expected);
+            assert_eq!(
+                RunningVm::summarize(from_value(instance).unwrap()).unwrap().state,
+                expected
+            );
         }
     }
 
@@ -168,7 +172,7 @@ mod tests {
             { "interfaceName": "dummy0", "ipAddress": "172.20.0.1" },
         ]);
         let instance = json!({ "metadata": { "labels": { label::MARK: "m" } }, "status": { "interfaces": interfaces } });
-        let running = RunningVm::summarize(&serde_json::from_value(instance).unwrap()).unwrap();
+        let running = RunningVm::summarize(from_value(instance).unwrap()).unwrap();
         assert_eq!(json!(running.addresses), json!(["10.0.0.5", "fd00::5"]));
     }
 
@@ -185,10 +189,9 @@ mod tests {
             },
         });
         hangar_fuzz::json(&sample, 1 << 20, |object| {
-            serde_json::from_value(object).is_ok_and(|object: DynamicObject| {
-                let running = RunningVm::summarize(&object);
-                Vm::summarize(&object).map(|vm| vm.into_instance("a", running)).is_some()
-            })
+            let running = from_value(object.clone()).ok().and_then(RunningVm::summarize);
+            let vm = from_value(object).ok().and_then(Vm::summarize);
+            vm.map(|vm| vm.into_instance("a", running)).is_some()
         });
     }
 }

@@ -18,6 +18,7 @@ use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
     api::{Api, Kind, VM, VMI},
+    report::Report,
     server::DEADLINE,
     status::{RunningVm, Vm},
 };
@@ -50,10 +51,14 @@ impl Watches {
             return Ok(Vec::new());
         }
         let caches = Arc::clone(self.caches.lock().get_or_insert_with(|| {
-            let vms = self.watch(VM, Vm::summarize, |vm| &vm.mark);
+            let vms = self.watch(VM, |vm| Vm::summarize(Report::of(vm)?), |vm| &vm.mark);
             Arc::new(Caches {
                 vms,
-                running: self.watch(VMI, RunningVm::summarize, |vmi| &vmi.mark),
+                running: self.watch(
+                    VMI,
+                    |vmi| RunningVm::summarize(Report::of(vmi)?),
+                    |vmi| &vmi.mark,
+                ),
             })
         }));
         let Caches { vms, running } = &*caches;

@@ -85,7 +85,7 @@ impl Provider for Nutanix {
 
 fn settings(account: &Account) -> Result<&nutanix::Cluster, Error> {
     let missing = || Error::invalid("the cluster has no spec.platform.nutanix: add it");
-    account.platform.nutanix.as_ref().ok_or_else(missing)
+    account.platform.nutanix.as_deref().ok_or_else(missing)
 }
 
 /// One hosted cluster's share of a Prism Central.

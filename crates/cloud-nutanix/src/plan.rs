@@ -32,7 +32,7 @@ struct Site {
 
 pub(crate) fn pool(template: &MachineTemplate) -> Result<&Pool, Error> {
     let missing = || Error::invalid(format!("the pool has no {PATH}: add it"));
-    template.platform.nutanix.as_ref().ok_or_else(missing)
+    template.platform.nutanix.as_deref().ok_or_else(missing)
 }
 
 impl Cluster {

@@ -58,7 +58,7 @@ impl PowerVc {
 
 impl Provider for PowerVc {
     fn open(&self, account: &Account) -> Result<Arc<dyn Cloud>, Error> {
-        let cluster = account.platform.powervc.as_ref().ok_or_else(no_settings)?;
+        let cluster = account.platform.powervc.as_deref().ok_or_else(no_settings)?;
         account.require("clouds.yaml")?;
         let cloud = cluster.cloud.as_deref().unwrap_or(DEFAULT_CLOUD);
         let config = Config::read(&account.secret, cloud).map_err(|problem| {
@@ -217,7 +217,7 @@ impl Project {
 }
 
 fn settings(machine: &Machine) -> Result<&powervc::Pool, Error> {
-    machine.spec.template.platform.powervc.as_ref().ok_or_else(no_settings)
+    machine.spec.template.platform.powervc.as_deref().ok_or_else(no_settings)
 }
 
 fn no_settings() -> Error {

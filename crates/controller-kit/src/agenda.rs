@@ -104,6 +104,9 @@ impl Agenda {
     }
 
     fn next_in(&mut self, lane: Lane, room: Room, now: Instant) -> Option<Name> {
+        if self.lane(lane).is_empty() {
+            return None;
+        }
         let most = if lane == Lane::News { room.for_news } else { room.for_news.div_ceil(4) };
         let own = self.running.iter().filter(|(_, other, _)| *other == lane);
         if own.clone().count() >= most * OVERFLOW || own.filter(|it| now < it.2).count() >= most {
@@ -125,6 +128,12 @@ impl Agenda {
                 return Some(name);
             }
         }
+    }
+
+    /// Counts a running one as stalled from now on.
+    pub(crate) fn stall(&mut self, name: &str, now: Instant) {
+        let own = self.running.iter_mut().filter(|(other, ..)| **other == *name);
+        own.for_each(|(.., stalls)| *stalls = now);
     }
 
     /// Notes which object has the name now, if any. Says whether an earlier one has gone.
@@ -229,6 +238,14 @@ mod tests {
             now = agenda.next_chance(now).unwrap();
         }
         assert_eq!((start(&mut agenda, now), agenda.next_chance(now)), (String::new(), None));
+    }
+
+    #[test]
+    fn one_that_is_known_to_wait_makes_way_at_once() {
+        let (mut agenda, now) = (waking(Lane::Routine, "a/1 b/1 c/1"), Instant::now());
+        assert_eq!(start(&mut agenda, now), "a/1");
+        agenda.stall("a/1", now);
+        assert_eq!(start(&mut agenda, now), "b/1");
     }
 
     #[test]

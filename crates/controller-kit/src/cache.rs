@@ -61,7 +61,7 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
     }
 }
 
-impl<K: Resource> Cache<Arc<K>> {
+impl<K: Resource + Clone> Cache<Arc<K>> {
     /// Keeps whole objects, without the bookkeeping of those who applied them.
     pub fn whole(mut object: K) -> Option<Arc<K>> {
         let ObjectMeta { managed_fields, annotations, .. } = object.meta_mut();
@@ -70,7 +70,8 @@ impl<K: Resource> Cache<Arc<K>> {
             .as_mut()
             .map(|all| all.remove("kubectl.kubernetes.io/last-applied-configuration"));
         annotations.take_if(|all| all.is_empty());
-        Some(Arc::new(object))
+        // A copy has none of the spare room that its lists grew while they were read.
+        Some(Arc::new(object.clone()))
     }
 }
 

@@ -16,6 +16,7 @@ mod key;
 mod leader;
 mod listen;
 mod managed;
+mod metadata;
 mod metrics;
 mod object;
 mod process;
@@ -31,9 +32,10 @@ pub use crate::{
     key::Key,
     listen::listen,
     managed::{ApplyError, Managed, contains},
+    metadata::lean_metadata,
     object::{add_finalizer, delete, explain, remove_finalizer, write_status},
     process::{Context, Error, Process},
-    queue::{Action, Queue, Reconciler, Waker},
+    queue::{Action, Queue, Reconciler, Waker, making_way},
     sharing::{Interner, fingerprint, owner_of},
     source::{Server, Source},
 };

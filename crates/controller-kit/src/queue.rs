@@ -1,6 +1,6 @@
 //! Calls a reconciler for each change: one call at a time for an object, with backoff of its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use hangar_crds::names::ClusterId;
@@ -23,6 +23,26 @@ use crate::{
 
 /// The most that one reconcile may take, whatever it calls.
 const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A server that is up answers sooner than this.
+const PROMPT: Duration = Duration::from_millis(250);
+
+tokio::task_local! {
+    /// Gives the place of the reconcile that is being polled to the next in its queue.
+    static MAKE_WAY: Box<dyn Fn() + Send + Sync>;
+}
+
+/// Awaits a `call` to a tenant's server. Unless that is prompt, the reconcile which made the call
+/// stops counting against [`Reconciler::AT_ONCE`].
+pub async fn making_way<T>(call: impl Future<Output = T>) -> T {
+    let mut call = pin!(call);
+    if let Ok(answer) = timeout(PROMPT, &mut call).await {
+        return answer;
+    }
+    // A watch belongs to no reconcile.
+    MAKE_WAY.try_with(|make_way| make_way()).ok();
+    call.await
+}
 
 /// When to reconcile an object again, if nothing changes before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +127,15 @@ impl<K> Waker<K> {
         self.send(self.names(Some(namespace), is_affected), Lane::News);
     }
 
+    /// Like [`Waker::wake`], for what nobody is waiting on. It holds up no object that has changed.
+    pub fn remind(&self, namespace: &str, name: &str) {
+        self.send([pack(namespace, name)], Lane::Routine);
+    }
+
+    pub fn remind_within(&self, namespace: &str, is_affected: impl Fn(&K) -> bool) {
+        self.send(self.names(Some(namespace), is_affected), Lane::Routine);
+    }
+
     /// Has every object reconciled, behind any that has changed itself.
     pub fn wake_all(&self) {
         self.send(self.names(None, |_| true), Lane::Routine);
@@ -123,6 +152,11 @@ impl<K> Waker<K> {
         }
     }
 
+    fn stall(&self, name: &str) {
+        self.consult(|agenda| agenda.stall(name, Instant::now()));
+        self.agenda.1.notify_one();
+    }
+
     fn consult<T>(&self, ask: impl FnOnce(&mut Agenda) -> T) -> Option<T> {
         self.agenda.0.lock().as_mut().map(ask)
     }
@@ -130,7 +164,7 @@ impl<K> Waker<K> {
 
 impl<K> Queue<K>
 where
-    K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + Sync + 'static,
 {
     pub fn new() -> (Self, Waker<K>) {
         let (queue, waker) = Self::over(&Store::default());
@@ -188,8 +222,10 @@ where
         if self.waker.consult(|agenda| agenda.identify(&name, identity)) == Some(true) {
             reconciler.forget(&key);
         }
+        let (waker, own_name) = (self.waker.clone(), name.clone());
+        let make_way = Box::new(move || waker.stall(&own_name));
         let outcome = match object {
-            Some(object) => attempt(reconciler, &key, &object, at).await,
+            Some(object) => MAKE_WAY.scope(make_way, attempt(reconciler, &key, &object, at)).await,
             None => Outcome::Gone,
         };
         self.waker.consult(|agenda| agenda.finish(&name, outcome, Instant::now()));

@@ -162,8 +162,23 @@ impl<K: Resource + DeserializeOwned> Source<K> {
     pub(crate) async fn follow(self, mut sink: impl Sink<K>) {
         let (mut version, mut pause, mut listing) = (None, FIRST_RETRY, Duration::ZERO);
         loop {
+            let round = match &mut version {
+                Some(version) => self.watch(version, &mut sink).await,
+                None => {
+                    // Boxed, so that a task which only watches holds no room for a list.
+                    let (start, listed) = (Instant::now(), Box::pin(self.list(&mut sink)).await);
+                    listing = start.elapsed();
+                    match listed {
+                        Ok(listed) => {
+                            version = Some(listed);
+                            continue;
+                        }
+                        Err(failure) => Err(failure),
+                    }
+                }
+            };
             // However a round ends, a server that ends each at once must not make a loop.
-            pause = match self.round(&mut version, &mut listing, &mut sink).await {
+            pause = match round {
                 Ok(()) => FIRST_RETRY,
                 Err(Failure::Expired) => {
                     version = None;
@@ -179,25 +194,6 @@ impl<K: Resource + DeserializeOwned> Source<K> {
             };
             sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
         }
-    }
-
-    /// Notes in `listing` how long a list took.
-    async fn round(
-        &self,
-        at: &mut Option<String>,
-        listing: &mut Duration,
-        sink: &mut impl Sink<K>,
-    ) -> Result<(), Failure> {
-        let version = match at {
-            Some(version) => version,
-            None => {
-                // Boxed, so that a task which only watches holds no room for a list.
-                let (start, listed) = (Instant::now(), Box::pin(self.list(sink)).await);
-                *listing = start.elapsed();
-                at.insert(listed?)
-            }
-        };
-        self.watch(version, sink).await
     }
 
     /// Gives the version to watch from.

@@ -13,7 +13,7 @@ use std::{
 };
 
 use hangar_blueprint::{access::Access, control_plane::internal_host};
-use hangar_controller_kit::{Server, Store, fingerprint};
+use hangar_controller_kit::{Server, Store, fingerprint, making_way};
 use hangar_crds::names::ClusterId;
 use kube::Client;
 use parking_lot::Mutex;
@@ -110,7 +110,8 @@ impl<W> Guests<W> {
         // It retries nothing: an eviction that a disruption budget refuses is a 429.
         let server = Server::pinged(move || {
             let link = Arc::clone(&link);
-            Client::new(tower::service_fn(move |call| Arc::clone(&link).send(call)), "default")
+            let send = move |call| making_way(Box::pin(Arc::clone(&link).send(call)));
+            Client::new(tower::service_fn(send), "default")
         });
         let guest = Arc::new(Guest { watches: watch(&server), server, terms });
         guests.insert(cluster.clone(), Arc::clone(&guest));

@@ -11,6 +11,9 @@ pub(crate) fn keep_small() {
     // What one thread frees can then serve another.
     // SAFETY: it takes no pointer, and no other thread is allocating yet.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    // Small blocks then merge as they are freed, and not all at once when a large one is asked for.
+    // SAFETY: as above.
+    unsafe { libc::mallopt(libc::M_MXFAST, 0) };
     thread::spawn(|| {
         loop {
             thread::sleep(TRIM_INTERVAL);

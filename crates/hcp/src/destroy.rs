@@ -101,7 +101,7 @@ pub(crate) async fn cluster(target: &Target, options: ClusterOptions) -> Result<
     ))?;
 
     // Only the HostedCluster knows its VPC, and it goes first.
-    let aws = cluster.as_ref().and_then(|cluster| cluster.spec.platform.aws.as_ref());
+    let aws = cluster.as_ref().and_then(|cluster| cluster.spec.platform.aws.as_deref());
     if let Some((aws, infra)) = aws.zip(infra_id.as_ref()) {
         output::progress(format!(
             "if this is interrupted, run it again with `aws --infra-id {infra} --region {}` and \

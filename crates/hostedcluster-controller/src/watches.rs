@@ -8,7 +8,7 @@ use hangar_blueprint::{
     inputs::{Reference, references},
     record,
 };
-use hangar_controller_kit::{Cache, Key, Source, Tap, Waker, owner_of};
+use hangar_controller_kit::{Cache, Key, Source, Tap, Waker, lean_metadata, owner_of};
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
     hosted_cluster::SourceKind,
@@ -157,6 +157,7 @@ impl Watches {
 #[derive(Deserialize, Resource)]
 #[resource(inherit = Machine)]
 struct MachineReport {
+    #[serde(deserialize_with = "lean_metadata")]
     metadata: ObjectMeta,
     status: Option<MachineStatus>,
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use hangar_controller_kit::{Cache, Server, Source, Waker, fingerprint};
+use hangar_controller_kit::{Cache, Server, Source, Waker, fingerprint, lean_metadata};
 use hangar_crds::{Machine, names::ClusterId, node_pool::Taint};
 use hangar_guest::MAX_OBJECTS;
 use hangar_pki::SigningRequest;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
-    core::v1::{self as core, Node, NodeCondition, NodeSpec, NodeSystemInfo},
+    core::v1::{self as core, Node, NodeSpec},
 };
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
@@ -34,6 +34,7 @@ pub(crate) struct GuestWatches {
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Node)]
 pub(crate) struct NodeReport {
+    #[serde(deserialize_with = "lean_metadata")]
     metadata: ObjectMeta,
     spec: Option<NodeSpec>,
     status: Option<ReportedStatus>,
@@ -42,9 +43,25 @@ pub(crate) struct NodeReport {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ReportedStatus {
-    conditions: Option<Vec<NodeCondition>>,
-    node_info: Option<NodeSystemInfo>,
+    conditions: Option<Vec<ReportedCondition>>,
+    node_info: Option<ReportedSoftware>,
     volumes_attached: Option<Vec<IgnoredAny>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReportedCondition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    message: Option<String>,
+    last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReportedSoftware {
+    kubelet_version: String,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -118,7 +135,7 @@ impl NodeState {
         let own_taints =
             node.annotations().get(OWN_TAINTS).and_then(|t| serde_json::from_str(t).ok());
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-        let ready = status.conditions.into_iter().flatten().find(|c| c.type_ == "Ready");
+        let ready = status.conditions.into_iter().flatten().find(|c| c.kind == "Ready");
         Some(Arc::new(Self {
             uid: node.metadata.uid,
             labels: node
@@ -136,7 +153,7 @@ impl NodeState {
             is_cordoned_by_hangar,
             evicted_since,
             silent_since: (ready.as_ref().filter(|ready| ready.status == "Unknown"))
-                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+                .and_then(|ready| ready.last_transition_time),
             complaint: match ready {
                 Some(ready) if ready.status == "True" => None,
                 ready => Some(shortened(ready.and_then(|ready| ready.message).unwrap_or_default())),

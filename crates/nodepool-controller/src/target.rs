@@ -83,8 +83,11 @@ impl Shared {
     pub(crate) async fn access(&self, id: &ClusterId) -> Result<Option<Arc<Access>>, Error> {
         let (namespace, key) =
             (id.control_plane_namespace(), |version| fingerprint(&(id, version)));
-        let seen = self.watches.secrets.get(&namespace, access::SECRET);
-        if let Some(access) = seen.and_then(|(_, version)| self.recent.get(key(version))) {
+        // Its arrival wakes all that belongs to the cluster.
+        let Some((_, version)) = self.watches.secrets.get(&namespace, access::SECRET) else {
+            return Ok(None);
+        };
+        if let Some(access) = self.recent.get(key(version)) {
             return Ok(Some(access));
         }
         let secret = self.context.api::<Secret>(&namespace).get_opt(access::SECRET).await?;

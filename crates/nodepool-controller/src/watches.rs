@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangar_blueprint::access;
 use hangar_controller_kit::{
-    Cache, Interner, Key, Source, Store, Tap, Waker, fingerprint, owner_of,
+    Cache, Interner, Key, Reconciler, Source, Store, Tap, Waker, fingerprint, owner_of,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
@@ -17,6 +17,8 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ObjectMeta, PartialObjectMeta},
 };
+
+use crate::machine::Machines;
 
 #[derive(Clone)]
 pub(crate) struct Wakers {
@@ -32,7 +34,14 @@ impl Wakers {
     /// Its pools and machines.
     pub(crate) fn workers_of(&self, cluster: &ClusterId) {
         self.pools.wake_within(&cluster.namespace, |pool| pool.spec.cluster_name == cluster.name);
-        self.machines.wake_within(&cluster.control_plane_namespace(), |_| true);
+        self.machines_of(cluster, |_| true);
+    }
+
+    /// A hundred clusters that go down together must not put all their machines before a new one.
+    fn machines_of(&self, cluster: &ClusterId, is_affected: impl Fn(&Machine) -> bool) {
+        let namespace = cluster.control_plane_namespace();
+        self.machines.wake_within(&namespace, |m| is_affected(m) && Machines::is_awaited(m));
+        self.machines.remind_within(&namespace, is_affected);
     }
 
     pub(crate) fn steward_of(&self, cluster: &ClusterId) {
@@ -51,12 +60,15 @@ impl Wakers {
         let (cluster, name) = (pool.cluster_id(), pool.name_any());
         self.autoscalers.wake_cluster(&cluster);
         self.workloads.wake_cluster(&cluster);
-        self.machines.wake_within(&cluster.control_plane_namespace(), |m| m.spec.pool == name);
+        self.machines_of(&cluster, |machine| machine.spec.pool == name);
     }
 
-    fn on_machine(&self, key: &Key, Machine { spec, .. }: &Machine) {
+    fn on_machine(&self, key: &Key, machine @ Machine { spec, .. }: &Machine) {
         self.machines.wake(&key.namespace, &key.name);
-        self.pools.wake(&spec.cluster.namespace, &spec.pool);
+        match machine.metadata.deletion_timestamp {
+            Some(_) => self.pools.wake(&spec.cluster.namespace, &spec.pool),
+            None => self.pools.remind(&spec.cluster.namespace, &spec.pool),
+        }
         self.autoscalers.wake_cluster(&spec.cluster);
         self.steward_of(&spec.cluster);
     }

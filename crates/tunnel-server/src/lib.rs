@@ -7,7 +7,6 @@ mod nodes;
 
 use std::{
     fs, io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
@@ -126,9 +125,6 @@ fn read(path: &Path) -> Result<String, Error> {
     fs::read_to_string(path).map_err(|cause| Error::File(path.into(), cause))
 }
 
-/// On both address families, or on IPv4 where the pod has no other.
 async fn listen(port: u16) -> Result<TcpListener, Error> {
-    let addresses: [SocketAddr; 2] =
-        [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
-    TcpListener::bind(&addresses[..]).await.map_err(|cause| Error::Listen(port, cause))
+    hangar_controller_kit::listen(None, port).await.map_err(|cause| Error::Listen(port, cause))
 }

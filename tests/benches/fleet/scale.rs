@@ -22,7 +22,7 @@ use tokio::time::{interval, timeout};
 use crate::{baseline::Copy, calls::Calls};
 
 const MACHINES: usize = 10;
-/// From this many clusters on, a run has the long and the large measures.
+/// From this many clusters on, a run stays settled for longer.
 const LARGE: usize = 1000;
 const UNRELATED: usize = 20_000;
 const SCALES: usize = 100;
@@ -49,7 +49,7 @@ pub(crate) fn run(clusters: usize) -> Result<()> {
     bench.settle(Duration::from_mins(if clusters < LARGE { 2 } else { 5 }))?;
     bench.add_unrelated()?;
     bench.restart()?;
-    if clusters < LARGE {
+    if clusters < 2 * SCALES {
         bench.grow_pools()?;
     } else {
         bench.scale_beside_dead_guests()?;
@@ -136,14 +136,16 @@ impl Bench {
             api.edit(&kind::<NodePool>(), id, json!({ "replicas": MACHINES + 1 })).await
         }))?;
         let sampled = live.iter().step_by(live.len() / SCALES).take(SCALES);
-        let mut times =
-            sampled.map(|id| self.scale(id, MACHINES + 2)).collect::<Result<Vec<_>>>()?;
-        times.sort();
-        let [median, p99, most] =
-            [49, 98, 99].map(|rank| times.get(rank).copied().unwrap_or_default());
+        let times = sampled.map(|id| self.scale(id, MACHINES + 2)).collect::<Result<Vec<_>>>()?;
+        let (kubectl, whole): (Vec<_>, Vec<_>) = times.into_iter().unzip();
+        let late = (1..).zip(&whole).filter(|(_, time)| time.as_secs() > 0).map(|(turn, _)| turn);
         println!(
-            "| From kubectl scale to the cloud, with {SCALES} guests unreachable | median \
-             {median:.2?}, p99 {p99:.2?}, most {most:.2?} |"
+            "| From kubectl scale to the cloud, with {SCALES} guests unreachable | {} |\n\
+             | The turns that took a second or more | {:?} |\n\
+             | kubectl's own part | {} |",
+            spread(whole.clone()),
+            Vec::from_iter(late),
+            spread(kubectl)
         );
         Ok(())
     }
@@ -169,15 +171,16 @@ impl Bench {
         Ok(())
     }
 
-    /// The time from the start of kubectl until the VM exists.
-    fn scale(&self, id: &ClusterId, size: usize) -> Result<Duration> {
+    /// The times from the start of kubectl until it ends, and until the VM exists.
+    fn scale(&self, id: &ClusterId, size: usize) -> Result<(Duration, Duration)> {
         let Site { fleet, management, runtime, .. } = &self.site;
         let (vm, start) =
             (fleet.infrastructure.next_vm(&id.control_plane_namespace()), Instant::now());
         let tenant = management.admin.within(&id.namespace);
         tenant.run(&format!("scale nodepool/{} --replicas={size}", id.name))?;
+        let kubectl = start.elapsed();
         runtime.block_on(async { timeout(PATIENCE, vm).await })?;
-        Ok(start.elapsed())
+        Ok((kubectl, start.elapsed()))
     }
 
     /// Gives the most anonymous memory that the controllers had meanwhile.
@@ -207,13 +210,15 @@ impl Bench {
     fn until_idle(&self) -> Result<()> {
         let reconciles = || self.controllers.iter().map(Role::reconciles).sum::<Result<u64>>();
         let (start, clusters, period) = (Instant::now(), self.site.clusters.len(), 5);
+        // One that is slow to get through its objects would otherwise pass for idle.
+        let has_seen_all = |(role, each): (&Role, usize)| {
+            role.reconciles().is_ok_and(|done| done >= (clusters * each) as u64)
+        };
         loop {
             let before = reconciles()?;
             sleep(Duration::from_secs(period));
             let rate = (reconciles()? - before) as f64 / period as f64 / clusters as f64;
-            let has_begun =
-                self.controllers.iter().all(|role| role.reconciles().is_ok_and(|n| n > 0));
-            if has_begun && rate < IDLE_RATE {
+            if rate < IDLE_RATE && self.controllers.iter().zip([1, MACHINES]).all(has_seen_all) {
                 return Ok(());
             }
             ensure!(start.elapsed() < PATIENCE, "the controllers never come to rest");
@@ -256,4 +261,11 @@ impl Bench {
             writes => format!("{writes} writes, among {calls:?}"),
         })
     }
+}
+
+/// Of [`SCALES`] times.
+fn spread(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let [median, p99, most] = [49, 98, 99].map(|rank| times.get(rank).copied().unwrap_or_default());
+    format!("median {median:.2?}, p99 {p99:.2?}, most {most:.2?}")
 }

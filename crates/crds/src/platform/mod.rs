@@ -41,13 +41,13 @@ pub struct ClusterPlatform {
     #[schemars(transform = immutable)]
     pub kind: PlatformType,
     /// For `KubeVirt`.
-    pub kubevirt: Option<kubevirt::Cluster>,
+    pub kubevirt: Option<Box<kubevirt::Cluster>>,
     /// For `AWS`.
-    pub aws: Option<aws::Cluster>,
+    pub aws: Option<Box<aws::Cluster>>,
     /// For `Nutanix`.
-    pub nutanix: Option<nutanix::Cluster>,
+    pub nutanix: Option<Box<nutanix::Cluster>>,
     /// For `PowerVC`.
-    pub powervc: Option<powervc::Cluster>,
+    pub powervc: Option<Box<powervc::Cluster>>,
     /// For `Agent`.
     pub agent: Option<agent::Cluster>,
 }
@@ -59,13 +59,13 @@ pub struct PoolPlatform {
     #[schemars(transform = immutable)]
     pub kind: PlatformType,
     /// For `KubeVirt`.
-    pub kubevirt: Option<kubevirt::Pool>,
+    pub kubevirt: Option<Box<kubevirt::Pool>>,
     /// For `AWS`.
-    pub aws: Option<aws::Pool>,
+    pub aws: Option<Box<aws::Pool>>,
     /// For `Nutanix`.
-    pub nutanix: Option<nutanix::Pool>,
+    pub nutanix: Option<Box<nutanix::Pool>>,
     /// For `PowerVC`.
-    pub powervc: Option<powervc::Pool>,
+    pub powervc: Option<Box<powervc::Pool>>,
     /// For `Agent`.
     pub agent: Option<agent::Pool>,
 }

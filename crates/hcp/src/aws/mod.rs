@@ -70,7 +70,7 @@ impl Login {
         id: &str,
     ) -> Result<Infra> {
         let platform = &cluster.spec.platform;
-        let Some(Cluster { region, service_endpoints, .. }) = &platform.aws else {
+        let Some(Cluster { region, service_endpoints, .. }) = platform.aws.as_deref() else {
             return self.open(target, id).await;
         };
         let is_named =

@@ -117,9 +117,8 @@ impl Steward {
     }
 
     fn wake(&self, id: &ClusterId, keys: &BTreeSet<String>) {
-        for machine in self.0.machines_of(id).iter().filter(|m| keys.contains(&m.spec.key)) {
-            self.0.wakers.machines.wake(&id.control_plane_namespace(), &machine.name_any());
-        }
+        let has_changed = |machine: &Machine| keys.contains(&machine.spec.key);
+        self.0.wakers.machines.wake_within(&id.control_plane_namespace(), has_changed);
     }
 
     async fn sweep(&self, id: &ClusterId, account: &Open, now: Timestamp) -> Result<(), Error> {
@@ -208,6 +207,8 @@ fn is_changing(machine: &Machine, now: Timestamp) -> bool {
     let metadata = &machine.metadata;
     let since = metadata.deletion_timestamp.as_ref().or(metadata.creation_timestamp.as_ref());
     match machine.phase() {
+        // It is still waiting for its turn, so its cloud has nothing to tell.
+        Provisioning if machine.status.is_none() && machine.spec.provider_id.is_none() => false,
         Provisioning | Joining | Deleting => {
             since.is_some_and(|t| now.duration_since(t.0) < EAGERNESS)
         }

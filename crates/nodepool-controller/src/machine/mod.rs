@@ -20,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use hangar_cloud::{Presence, State};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, add_finalizer, remove_finalizer, write_status,
+    Action, Key, Reconciler, Store, add_finalizer, remove_finalizer, write_status,
 };
 use hangar_crds::{
     Machine, NodePool,
@@ -135,13 +135,12 @@ impl Machines {
         let unchanged = |machine: &Machine, look_again| {
             Ok(Progress { status: machine.status.clone().unwrap_or_default(), look_again })
         };
-        let Ok(nodes) = timeout(GLANCE, listed("Nodes", &guest.nodes)).await else {
+        if !is_listed("Nodes", &guest.nodes).await? {
             return unchanged(machine, SOON);
-        };
-        nodes?;
+        }
         if !machine.spec.registered {
-            let requests = listed("certificate requests", &guest.requests);
-            timeout(GLANCE, requests).await.unwrap_or(Ok(()))?;
+            // A list that is refused would keep it from joining, where a late one wakes it.
+            is_listed("certificate requests", &guest.requests).await?;
         }
         let (node, fleet) = (guest.nodes.get("", &machine.node_name()), &account.fleet);
 
@@ -219,6 +218,8 @@ impl Machines {
                 MachinePhase::Failed | MachinePhase::NotReady => {
                     context.warning(&object, &reason, note).await
                 }
+                // Its cluster's own Event says so, once for all of its machines.
+                MachinePhase::Unknown => {}
                 _ => context.event(&object, &reason, note).await,
             }
         }
@@ -227,4 +228,9 @@ impl Machines {
             Err(error) => error.retry().await,
         }
     }
+}
+
+/// Whether the cache is filled, after no more than a [`GLANCE`].
+async fn is_listed<V>(kind: &'static str, cache: &Store<V>) -> Result<bool, hangar_guest::Error> {
+    Ok(timeout(GLANCE, listed(kind, cache)).await.ok().transpose()?.is_some())
 }
