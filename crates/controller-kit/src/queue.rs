@@ -256,3 +256,20 @@ async fn attempt<R: Reconciler>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_call_that_is_kept_waiting_makes_way() {
+        let made_way = Arc::new(Notify::new());
+        let signal = Arc::clone(&made_way);
+        let calls = async {
+            making_way(async {}).await;
+            assert!(timeout(Duration::ZERO, made_way.notified()).await.is_err());
+            timeout(DEADLINE, making_way(made_way.notified())).await.unwrap();
+        };
+        MAKE_WAY.scope(Box::new(move || signal.notify_one()), calls).await;
+    }
+}

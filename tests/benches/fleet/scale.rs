@@ -135,18 +135,17 @@ impl Bench {
             fleet.guest(&id.control_plane_namespace())?.cut_off();
             api.edit(&kind::<NodePool>(), id, json!({ "replicas": MACHINES + 1 })).await
         }))?;
-        let sampled = live.iter().step_by(live.len() / SCALES).take(SCALES);
-        let times = sampled.map(|id| self.scale(id, MACHINES + 2)).collect::<Result<Vec<_>>>()?;
-        let (kubectl, whole): (Vec<_>, Vec<_>) = times.into_iter().unzip();
-        let late = (1..).zip(&whole).filter(|(_, time)| time.as_secs() > 0).map(|(turn, _)| turn);
-        println!(
-            "| From kubectl scale to the cloud, with {SCALES} guests unreachable | {} |\n\
-             | The turns that took a second or more | {:?} |\n\
-             | kubectl's own part | {} |",
-            spread(whole.clone()),
-            Vec::from_iter(late),
-            spread(kubectl)
-        );
+        for (when, size) in [("go down", MACHINES + 2), ("stay down", MACHINES + 3)] {
+            let sampled = live.iter().step_by(live.len() / SCALES).take(SCALES);
+            let times = sampled.map(|id| self.scale(id, size)).collect::<Result<Vec<_>>>()?;
+            let (kubectl, whole) = times.into_iter().unzip();
+            println!(
+                "| From kubectl scale to the cloud, as {SCALES} guests {when} | {} |\n\
+                 | kubectl's own part of that | {} |",
+                spread(whole),
+                spread(kubectl)
+            );
+        }
         Ok(())
     }
 
@@ -267,5 +266,6 @@ impl Bench {
 fn spread(mut times: Vec<Duration>) -> String {
     times.sort();
     let [median, p99, most] = [49, 98, 99].map(|rank| times.get(rank).copied().unwrap_or_default());
-    format!("median {median:.2?}, p99 {p99:.2?}, most {most:.2?}")
+    let late = times.iter().filter(|time| time.as_secs() > 0).count();
+    format!("median {median:.2?}, p99 {p99:.2?}, most {most:.2?}; {late} took a second or more")
 }
