@@ -66,7 +66,13 @@ fn as_new(kind: &ApiResource, object: Object) -> Option<String> {
     if kind.kind == "Service" && object.text("/spec/clusterIP") != "None" {
         given = merged(given, json!({ "spec": { "clusterIP": null, "clusterIPs": null } }));
     }
-    Some(merged(object.0, given).to_string())
+    let mut new = merged(object.0, given);
+    // The other API server may have given that node port to the router.
+    let ports = new.pointer_mut("/spec/ports").and_then(Value::as_array_mut);
+    for port in ports.into_iter().flatten().filter_map(Value::as_object_mut) {
+        port.remove("nodePort");
+    }
+    Some(new.to_string())
 }
 
 async fn make(
