@@ -30,7 +30,10 @@ fn a_standby_takes_over_from_a_leader_that_is_terminated() -> Result<()> {
     let hosted = Hosted::named(&management.admin, "handover", "one")?;
     hosted.publish(json!({}))?;
     assert_eq!(standby.metric("hangar_leader"), Some(0));
-    assert_eq!(standby.metric(r#"hangar_objects{kind="HostedCluster"}"#), None);
+    assert_eq!(
+        standby.metric(r#"hangar_objects{controller="hostedcluster",kind="HostedCluster"}"#),
+        None
+    );
 
     assert_eq!(leader.terminate()?.code(), Some(0));
     let (lease, holder) = ("lease/hangar-hostedcluster-controller", "/spec/holderIdentity");
@@ -127,8 +130,15 @@ fn every_role_serves_health_and_metrics() -> Result<()> {
     Hosted::new("metrics")?.publish(json!({}))?;
     hangar.clusters.until_reconciled("HostedCluster")?;
     for name in ["hangar_objects", "hangar_reconcile_duration_seconds_count"] {
-        let value = hangar.clusters.metric(&format!(r#"{name}{{kind="HostedCluster"}}"#));
+        let value = hangar
+            .clusters
+            .metric(&format!(r#"{name}{{controller="hostedcluster",kind="HostedCluster"}}"#));
         ensure!(value >= Some(1), "{name} is {value:?}");
+    }
+    // These reconcile HostedClusters too, and must not pass for the controller of that name.
+    for controller in ["autoscaler", "cloud-account", "workloads"] {
+        let series = format!(r#"hangar_objects{{controller="{controller}",kind="HostedCluster"}}"#);
+        ensure!(hangar.pools.metric(&series).is_some(), "{series} is not served");
     }
     Ok(())
 }

@@ -143,7 +143,7 @@ impl Role {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
-    /// The value of one series, such as `hangar_objects{kind="NodePool"}`.
+    /// The value of one series, such as `hangar_objects{controller="nodepool",kind="NodePool"}`.
     pub fn metric(&self, series: &str) -> Option<u64> {
         let (_, page) = get(self.health_port, "/metrics").ok()?;
         page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
@@ -158,7 +158,8 @@ impl Role {
     }
 
     pub fn until_reconciled(&self, kind: &str) -> Result<()> {
-        let series = format!(r#"hangar_reconciles_total{{kind="{kind}",result="success"}}"#);
+        let labels = format!(r#"controller="{}",kind="{kind}""#, kind.to_lowercase());
+        let series = format!(r#"hangar_reconciles_total{{{labels},result="success"}}"#);
         self.until(&series, || self.metric(&series).is_some())
     }
 

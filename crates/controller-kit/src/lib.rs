@@ -33,6 +33,7 @@ pub use crate::{
     listen::listen,
     managed::{ApplyError, Managed, contains},
     metadata::lean_metadata,
+    metrics::Meter,
     object::{add_finalizer, delete, explain, remove_finalizer, write_status},
     process::{Context, Error, Process},
     queue::{Action, Queue, Reconciler, Waker, making_way},

@@ -1,7 +1,8 @@
 //! Prometheus metrics.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use kube::Resource;
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -13,14 +14,16 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
+use crate::Context;
+
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub(crate) struct Metrics {
     pub(crate) registry: Mutex<Registry>,
     pub(crate) leader: Gauge,
-    pub(crate) objects: Family<Labels<1>, Gauge>,
-    reconciles: Family<Labels<2>, Counter>,
-    durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    objects: Family<Labels<2>, Gauge>,
+    reconciles: Family<Labels<3>, Counter>,
+    durations: Family<Labels<2>, Histogram, fn() -> Histogram>,
 }
 
 impl Metrics {
@@ -42,10 +45,39 @@ impl Metrics {
         registry.register_with_unit("reconcile_duration", help, Unit::Seconds, durations.clone());
         metrics
     }
+}
 
-    pub(crate) fn reconciled(&self, kind: &str, succeeded: bool, took: Duration) {
-        let result = if succeeded { "success" } else { "error" };
-        self.reconciles.get_or_create(&[("kind", kind.into()), ("result", result.into())]).inc();
-        self.durations.get_or_create(&[("kind", kind.into())]).observe(took.as_secs_f64());
+/// Counts the objects and the reconciles of one controller.
+#[derive(Clone)]
+pub struct Meter {
+    metrics: Arc<Metrics>,
+    labels: Labels<2>,
+}
+
+impl Context {
+    /// `controller` is a name that no other reconciler in any of Hangar's processes has. A
+    /// [`Queue`](crate::Queue) makes its own meter.
+    pub fn meter<K: Resource<DynamicType = ()>>(&self, controller: &'static str) -> Meter {
+        let labels = [("controller", controller.into()), ("kind", K::kind(&()).into_owned())];
+        Meter { metrics: Arc::clone(&self.metrics), labels }
+    }
+}
+
+impl Meter {
+    pub(crate) fn controller(&self) -> &str {
+        let [(_, controller), _] = &self.labels;
+        controller
+    }
+
+    /// The series exists from the first call, so call this only in the process that leads.
+    pub fn set_objects(&self, count: usize) {
+        self.metrics.objects.get_or_create(&self.labels).set(count.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn reconciled(&self, succeeded: bool, took: Duration) {
+        let [controller, kind] = self.labels.clone();
+        let result = ("result", if succeeded { "success" } else { "error" }.into());
+        self.metrics.reconciles.get_or_create(&[controller, kind, result]).inc();
+        self.metrics.durations.get_or_create(&self.labels).observe(took.as_secs_f64());
     }
 }

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{
-    Cache, Context, Key, Source, Store,
+    Cache, Context, Key, Meter, Source, Store,
     agenda::{Agenda, Lane, Name, Outcome, Room},
     fingerprint,
     key::pack,
@@ -177,8 +177,14 @@ where
         (Self { waker: waker.clone(), has_own_watch: false }, waker)
     }
 
-    /// Runs until shutdown, and then lets the reconciles under way finish.
-    pub async fn run<R: Reconciler<Object = K>>(self, reconciler: R, context: Context) {
+    /// Runs until shutdown, and then lets the reconciles under way finish. Metrics and logs name
+    /// it `controller`.
+    pub async fn run<R: Reconciler<Object = K>>(
+        self,
+        controller: &'static str,
+        reconciler: R,
+        context: Context,
+    ) {
         let (waker, on_change) = (&self.waker, self.waker.clone());
         let _watch = self.has_own_watch.then(|| {
             let source = R::select(Api::all(context.client.clone()).into());
@@ -194,14 +200,13 @@ where
         waker.wake_all();
 
         let room = Room { for_news: R::AT_ONCE, per_namespace: R::PER_NAMESPACE };
-        let kind = [("kind", K::kind(&()).into_owned())];
-        let count = context.metrics.objects.get_or_create(&kind).clone();
+        let meter = context.meter::<K>(controller);
         let mut under_way = FuturesUnordered::new();
         while !context.shutdown.is_cancelled() {
-            count.set(waker.objects.len().try_into().unwrap_or(i64::MAX));
+            meter.set_objects(waker.objects.len());
             let now = Instant::now();
             while let Some(name) = waker.consult(|agenda| agenda.next(room, now)).flatten() {
-                under_way.push(self.take_turn(name, &reconciler, &context));
+                under_way.push(self.take_turn(name, &reconciler, &meter));
             }
             let timer = waker.consult(|agenda| agenda.next_chance(now)).flatten();
             tokio::select! {
@@ -215,7 +220,7 @@ where
         under_way.count().await;
     }
 
-    async fn take_turn(&self, name: Name, reconciler: &impl Reconciler<Object = K>, at: &Context) {
+    async fn take_turn(&self, name: Name, reconciler: &impl Reconciler<Object = K>, at: &Meter) {
         let key = Key::unpack(&name);
         let object = self.waker.objects.get(&key.namespace, &key.name);
         let identity = object.as_ref().map(|object| fingerprint(&object.meta().uid));
@@ -236,18 +241,17 @@ async fn attempt<R: Reconciler>(
     reconciler: &R,
     key: &Key,
     object: &R::Object,
-    context: &Context,
+    meter: &Meter,
 ) -> Outcome {
     let (kind, started) = (R::Object::kind(&()), Instant::now());
     // Not `name`, which JSON logs give to the span itself.
-    let span =
-        tracing::info_span!("reconcile", %kind, namespace = key.namespace, object = key.name);
+    let span = tracing::info_span!("reconcile", controller = meter.controller(), %kind, namespace = key.namespace, object = key.name);
     let attempt = timeout(DEADLINE, Box::pin(reconciler.reconcile(object)));
     let result = match attempt.instrument(span.clone()).await {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err(format!("not finished after {DEADLINE:?}")),
     };
-    context.metrics.reconciled(&kind, result.is_ok(), started.elapsed());
+    meter.reconciled(result.is_ok(), started.elapsed());
     match result {
         Ok(Action(again_in)) => Outcome::Done { again_in },
         Err(error) => {

@@ -92,7 +92,7 @@ pub async fn run(
         let synced =
             futures::future::join(controller.watches.synced(), controller.network.synced());
         if context.shutdown.run_until_cancelled(synced).await.is_some() {
-            futures::join!(queue.run(controller, context.clone()), backups);
+            futures::join!(queue.run("hostedcluster", controller, context.clone()), backups);
         }
     };
     process.run_controller(hosting_definitions(), controller).await

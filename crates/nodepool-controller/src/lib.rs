@@ -128,12 +128,12 @@ async fn lead(context: Context, options: Options) {
         shared.accounts.with_mark(&mark).inspect(|cluster| shared.take_hint(cluster));
     });
     futures::join!(
-        keepers.run(Keeper(Arc::clone(&shared)), context.clone()),
-        stewards.run(Steward(Arc::clone(&shared)), context.clone()),
-        autoscalers.run(Autoscaler::new(Arc::clone(&shared)), context.clone()),
-        pools.run(Pools::new(Arc::clone(&shared)), context.clone()),
-        machines.run(Machines(Arc::clone(&shared)), context.clone()),
-        workloads.run(Workloads::new(Arc::clone(&shared)), context.clone()),
+        keepers.run("cloud-account", Keeper(Arc::clone(&shared)), context.clone()),
+        stewards.run("cloud-resources", Steward(Arc::clone(&shared)), context.clone()),
+        autoscalers.run("autoscaler", Autoscaler::new(Arc::clone(&shared)), context.clone()),
+        pools.run("nodepool", Pools::new(Arc::clone(&shared)), context.clone()),
+        machines.run("machine", Machines(Arc::clone(&shared)), context.clone()),
+        workloads.run("workloads", Workloads::new(Arc::clone(&shared)), context.clone()),
         context.shutdown.run_until_cancelled(follow_hints),
     );
 }

@@ -106,8 +106,8 @@ pub(crate) async fn run(storage: Storage, clusters: Waker<HostedCluster>) {
     );
     if context.shutdown.run_until_cancelled(all.synced()).await.is_some() {
         let backups = Backups { storage: storage.clone(), waker, all, tasks: Mutex::default() };
-        let schedules = schedules.run(Schedules(storage), context.clone());
-        futures::join!(queue.run(backups, context), schedules);
+        let schedules = schedules.run("backupschedule", Schedules(storage), context.clone());
+        futures::join!(queue.run("backup", backups, context), schedules);
     }
 }
 
