@@ -79,6 +79,8 @@ pub mod annotation {
     pub const MAX_UNHEALTHY: &str = "hypershift.openshift.io/machine-health-check-max-unhealthy";
     /// On a HostedCluster: `true` removes its machines and stops its control plane.
     pub const HIBERNATE: &str = "hangar.dev/hibernate";
+    /// On a HostedCluster: `true` makes it refuse deletion.
+    pub const DELETION_PROTECTION: &str = "hangar.dev/deletion-protection";
     /// On a HostedCluster: a new value, such as `etcd-1/first-try`, rebuilds etcd from that member.
     pub const RECOVER_ETCD: &str = "hangar.dev/recover-etcd";
     /// On a HostedCluster: the size at which its etcd stops taking writes.
@@ -93,7 +95,7 @@ pub mod annotation {
     pub const TRUST: &str = "hangar.dev/trust";
     /// On a HostedCluster: its size class, whatever the number of its machines.
     pub const SIZE_OVERRIDE: &str = "hypershift.openshift.io/cluster-size-override";
-    /// On a HostedCluster: any new value restarts the control plane.
+    /// On a HostedCluster or a NodePool: any new value restarts the control plane, or rolls the pool.
     pub const RESTART_DATE: &str = "hypershift.openshift.io/restart-date";
     /// On a HostedCluster: `true` deletes its load balancers and volumes before its workers.
     pub const CLEANUP_CLOUD_RESOURCES: &str = "hypershift.openshift.io/cleanup-cloud-resources";

@@ -25,6 +25,7 @@ pub(super) const CLUSTER: &[Annotation] = &[
     ignored("resource-request-override.hypershift.openshift.io/*", "the control plane has no such container"),
     honoured(annotation::SIZE_OVERRIDE),
     honoured(annotation::HIBERNATE),
+    honoured(annotation::DELETION_PROTECTION),
     honoured(annotation::RECOVER_ETCD),
     honoured(annotation::ETCD_QUOTA),
     honoured(RESTART_DATE),
@@ -49,6 +50,7 @@ pub(super) const CLUSTER: &[Annotation] = &[
 
 pub(super) const POOL: &[Annotation] = &[
     honoured(USER_DATA_FORMAT),
+    honoured(RESTART_DATE),
     honoured(AUTOSCALING_PRIORITY),
     honoured(NOT_READY_TIMEOUT),
     honoured(STARTUP_TIMEOUT),
