@@ -781,6 +781,15 @@ spec:
                   revision:
                     description: A digest of what the user asked for when the machine was made.
                     type: string
+                  setupVersion:
+                    default: 0
+                    description: >-
+                      Rises when a release of Hangar sets machines up differently. That alone
+                      replaces none.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
                   sources:
                     additionalProperties:
                       type: string
@@ -1443,6 +1452,15 @@ spec:
                       revision:
                         description: A digest of what the user asked for when the machine was made.
                         type: string
+                      setupVersion:
+                        default: 0
+                        description: >-
+                          Rises when a release of Hangar sets machines up differently. That alone
+                          replaces none.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
                       sources:
                         additionalProperties:
                           type: string

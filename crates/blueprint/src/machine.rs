@@ -22,6 +22,9 @@ use crate::{
 /// Leaves room in a 63-character name for the random suffix, and for a platform's own.
 const MAX_NAME_STEM: usize = 46;
 
+/// Raise it with each change to what a machine is given, so that older ones report `UpdatePending`.
+const SETUP_VERSION: u16 = 0;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the release has no node image for {platform} on {arch}: name one in the pool's \
@@ -60,6 +63,7 @@ pub fn template(
         arch,
         image: mirrored(image, &node.mirrors),
         user_data: annotated.or(listed.map(|entry| entry.user_data)).unwrap_or_default(),
+        setup_version: SETUP_VERSION,
         kubelet: release.kubelet.iter().find(|download| download.arch == arch).cloned(),
         platform: pool.spec.platform.clone(),
     })
@@ -73,12 +77,15 @@ pub fn revision(pool: &NodePool, node: &NodeInputs, config: &MachineConfig) -> S
 
 fn sources(pool: &NodePool, node: &NodeInputs, config: &MachineConfig) -> BTreeMap<Source, String> {
     let asked = asked(pool, node, config);
-    BTreeMap::from([
+    let mut sources = BTreeMap::from([
         (Source::Release, digest(&asked.get("release"))),
         (Source::Platform, digest(&[asked.get("platform"), asked.get("userData")])),
         (Source::Config, digest(&asked.get("config"))),
         (Source::Cluster, digest(&asked.get("node"))),
-    ])
+    ]);
+    // Removing the annotation asks for nothing.
+    sources.extend(asked.get("restart").map(|date| (Source::Restart, digest(date))));
+    sources
 }
 
 fn asked(pool: &NodePool, node: &NodeInputs, config: &MachineConfig) -> Value {
@@ -88,6 +95,7 @@ fn asked(pool: &NodePool, node: &NodeInputs, config: &MachineConfig) -> Value {
         "userData": pool.annotations().get(annotation::USER_DATA_FORMAT),
         "config": config.digest(),
         "node": node,
+        "restart": pool.annotations().get(annotation::RESTART_DATE),
     });
     drop_unset(&mut asked);
     asked
@@ -141,7 +149,11 @@ pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{pool, releases};
+    use crate::{
+        access::Access,
+        samples::{design, pool, releases, settled},
+        user_data::Joining,
+    };
 
     fn template_of(spec: Value) -> Result<MachineTemplate, NoImage> {
         let (pool, node) = (pool(spec), NodeInputs::default());
@@ -183,6 +195,28 @@ mod tests {
         let template = template_of(disk("own.test/node")).unwrap();
         assert_eq!(template.revision, "45243bd4b481ef8c");
         assert_eq!(template.sources[&Source::Platform], "e98b384c1447fb87");
+    }
+
+    #[test]
+    fn the_setup_version_rises_with_what_a_machine_is_given() {
+        let (design, config) = (design(json!({})), MachineConfig::default());
+        let template = template_of(disk("own.test/node")).unwrap();
+        let template = MachineTemplate { version: Default::default(), kubelet: None, ..template };
+        let mut machine = machine(&pool(json!({})), "mark", &template).unwrap();
+        machine.spec.node_name = Some("node".into());
+        let mut access = Access::new(&settled(&design), &design.inputs.node).unwrap();
+        access.client_ca.clear();
+        let joining = Joining {
+            machine: &machine,
+            config: &config,
+            network: &design.network,
+            access: &access,
+        };
+        assert_eq!(
+            (SETUP_VERSION, &*digest(&joining.upgrade(&machine).files)),
+            (0, "12ca8e36d885c078"),
+            "a machine's files have changed: raise SETUP_VERSION, and note the new digest here"
+        );
     }
 
     #[test]

@@ -3,14 +3,10 @@
 use hangar_cloud::{Error, marks};
 use hangar_crds::{
     Machine,
-    platform::aws::{MarketType, Placement, Pool, ReservationPreference, Tag, Tenancy},
+    platform::aws::{MarketType, Placement, Pool, ReservationPreference, Tag, Tenancy, Volume},
 };
 
 use crate::{plan::Plan, query::Query, tags::Tags};
-
-/// An image's own size leaves little room for containers.
-const DEFAULT_ROOT_GIB: i64 = 120;
-const DEFAULT_ROOT_TYPE: &str = "gp3";
 
 /// Everything but the user data and the client token.
 pub(crate) fn run_instances(
@@ -50,7 +46,8 @@ pub(crate) fn run_instances(
 /// An image may bring more disks than its root, and may ask for any of them to be kept.
 fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
     let (volume, image) = (pool.root_volume.as_ref(), &plan.image);
-    let is_encrypted = volume.and_then(|volume| volume.encrypted).unwrap_or(true);
+    let default = Volume::default();
+    let is_encrypted = volume.unwrap_or(&default).is_encrypted();
     let key =
         volume.and_then(|volume| volume.encryption_key.as_ref()).filter(|key| !key.is_empty());
     let mappings = image.block_device_mapping.items.iter();
@@ -72,8 +69,8 @@ fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
                 .with(at("Ebs.VolumeType"), &volume.kind)
                 .maybe(at("Ebs.Iops"), volume.iops.filter(|&iops| iops > 0)),
             None => query
-                .maybe(at("Ebs.VolumeSize"), disk.volume_size.max(Some(DEFAULT_ROOT_GIB)))
-                .with(at("Ebs.VolumeType"), DEFAULT_ROOT_TYPE),
+                .maybe(at("Ebs.VolumeSize"), disk.volume_size.max(Some(default.size)))
+                .with(at("Ebs.VolumeType"), &default.kind),
         };
     }
     query

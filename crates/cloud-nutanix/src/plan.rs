@@ -93,11 +93,11 @@ impl Cluster {
             "project": self.project(pool).await?.map(reference),
             "categories": Vec::from_iter(categories.iter().map(reference)),
             "numSockets": pool.sockets,
-            "numCoresPerSocket": pool.cores_per_socket.unwrap_or(1),
+            "numCoresPerSocket": pool.cores_per_socket(),
             "memorySizeBytes": i64::from(pool.memory_mib) << 20,
             "hardwareClockTimezone": "UTC",
             "machineType": is_secure.then_some("Q35"),
-            "bootConfig": boot_config(pool.boot_type.unwrap_or(BootType::Legacy)),
+            "bootConfig": boot_config(pool.boot_type()),
             "disks": disks(pool, image, site.container.as_deref()),
             "nics": Vec::from_iter(site.subnets.iter().map(nic)),
             "gpus": Vec::from_iter(site.gpus.iter().map(gpu)),
@@ -158,7 +158,7 @@ impl Cluster {
 
 fn shape(pool: &Pool, gpus: &[Gpu]) -> Shape {
     let mut shape = Shape {
-        cores: pool.sockets.saturating_mul(pool.cores_per_socket.unwrap_or(1)).unsigned_abs(),
+        cores: pool.sockets.saturating_mul(pool.cores_per_socket()).unsigned_abs(),
         memory_mib: pool.memory_mib.unsigned_abs().into(),
         ..Shape::default()
     };

@@ -48,6 +48,8 @@ pub const RECONCILIATION_ACTIVE: &str = "ReconciliationActive";
 pub const RECONCILIATION_SUCCEEDED: &str = "ReconciliationSucceeded";
 pub const VALID_RELEASE_IMAGE: &str = "ValidReleaseImage";
 pub const ALL_FIELDS_HONORED: &str = "AllFieldsHonored";
+/// What runs is left as it is, though this version of Hangar would make it differently.
+pub const UPDATE_PENDING: &str = "UpdatePending";
 
 /// A HostedCluster's conditions.
 pub mod cluster {

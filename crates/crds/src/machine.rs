@@ -83,7 +83,7 @@ pub struct MachineSpec {
     pub registered: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineTemplate {
     /// A digest of what the user asked for when the machine was made.
@@ -100,6 +100,9 @@ pub struct MachineTemplate {
     pub image: String,
     /// The form of user data that the image reads.
     pub user_data: UserDataFormat,
+    /// Rises when a release of Hangar sets machines up differently. That alone replaces none.
+    #[serde(default)]
+    pub setup_version: u16,
     /// The kubelet to install if the image has none of this minor version.
     pub kubelet: Option<KubeletDownload>,
     /// The pool's platform settings.
@@ -114,6 +117,7 @@ pub enum Source {
     Platform,
     Config,
     Cluster,
+    Restart,
 }
 
 impl fmt::Display for Source {
@@ -123,6 +127,7 @@ impl fmt::Display for Source {
             Self::Platform => "spec.platform",
             Self::Config => "spec.config or the NTP sources",
             Self::Cluster => "the cluster's pull secret, SSH keys, trust, mirrors or proxy",
+            Self::Restart => "the restart date",
         })
     }
 }

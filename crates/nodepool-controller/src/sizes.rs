@@ -21,6 +21,8 @@ pub(crate) struct Sizing {
     pub(crate) asked: Vec<Option<String>>,
     /// None while the pool cannot make machines.
     pub(crate) recipe: Option<Arc<Recipe>>,
+    /// Whether the pool's spec is refused, so that `size` is the last accepted one.
+    pub(crate) is_refused: bool,
 }
 
 /// The least and the most machines that the spec allows.
@@ -37,12 +39,14 @@ impl Sizes {
         pool: &NodePool,
         members: &[Member],
         recipe: Option<&Arc<Recipe>>,
+        is_refused: bool,
     ) -> (usize, bool) {
         let ((min, max), mut sizes) = (bounds(pool), self.0.lock());
         let before = sizes.get(&Key::of(pool)).cloned();
         let size = before.as_ref().map_or_else(|| found(pool, members, recipe), |known| known.size);
         let sizing = sizes.entry(Key::of(pool)).or_default();
-        (sizing.size, sizing.recipe) = (size.clamp(min, max), recipe.cloned());
+        sizing.size = if is_refused { size } else { size.clamp(min, max) };
+        (sizing.recipe, sizing.is_refused) = (recipe.cloned(), is_refused);
         (sizing.size, before.as_ref() != Some(sizing))
     }
 
@@ -63,8 +67,35 @@ impl Sizes {
 fn found(pool: &NodePool, members: &[Member], recipe: Option<&Arc<Recipe>>) -> usize {
     let staying = || members.iter().filter(|member| !member.is_leaving);
     let goal = Goal::of(pool, 0, recipe.map(|recipe| &recipe.template));
-    let first = staying().next().map(|member| &member.revision);
-    let is_rolling = staying().any(|m| goal.is_outdated(m) || Some(&m.revision) != first);
+    let first = staying().next();
+    let is_rolling = staying().any(|m| goal.is_outdated(m) || first.is_some_and(|f| !f.is_like(m)));
     let reported = pool.status.as_ref().and_then(|status| status.target_replicas?.try_into().ok());
     reported.filter(|_| is_rolling).unwrap_or(staying().count())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pool(replicas: usize) -> NodePool {
+        let spec = json!({
+            "clusterName": "one",
+            "replicas": replicas,
+            "release": { "image": "kubernetes:v1.34" },
+            "platform": { "type": "None" },
+            "management": { "upgradeType": "Replace" },
+        });
+        serde_json::from_value(json!({ "metadata": { "name": "workers" }, "spec": spec })).unwrap()
+    }
+
+    #[test]
+    fn a_refused_spec_resizes_nothing_before_or_after_a_restart() {
+        let (sizes, members) = (Sizes::default(), vec![Member::default(); 3]);
+        assert_eq!(sizes.settle(&pool(3), &members, None, false).0, 3);
+        assert_eq!(sizes.settle(&pool(1), &members, None, true).0, 3);
+        assert_eq!(Sizes::default().settle(&pool(1), &members, None, true).0, 3);
+        assert_eq!(sizes.settle(&pool(1), &members, None, false).0, 1);
+    }
 }

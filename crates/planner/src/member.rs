@@ -1,24 +1,24 @@
 //! What the planner knows of a machine.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hangar_crds::{
     Machine,
-    machine::{FailedUpgrade, MachinePhase, Source},
+    machine::{FailedUpgrade, MachinePhase, MachineTemplate},
     names::annotation::DELETE_MACHINE,
     release::Version,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::pool::changes;
+
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub name: String,
     /// Its Node's name, where that is another.
     pub node_name: Option<String>,
-    pub revision: String,
-    pub sources: BTreeMap<Source, String>,
-    pub version: Version,
+    pub template: Arc<MachineTemplate>,
     pub failure_domain: Option<String>,
     pub created: Timestamp,
     pub phase: MachinePhase,
@@ -48,9 +48,7 @@ impl From<&Machine> for Member {
         Self {
             name: machine.name_any(),
             node_name: spec.node_name.clone(),
-            revision: spec.template.revision.clone(),
-            sources: spec.template.sources.clone(),
-            version: spec.template.version,
+            template: Arc::clone(&spec.template),
             failure_domain: spec.failure_domain.clone(),
             created: machine.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             phase: status.phase,
@@ -75,6 +73,12 @@ impl From<&Machine> for Member {
 impl Member {
     pub fn node(&self) -> &str {
         self.node_name.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Whether the user would have to change nothing to get `other` in its place.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, other) = (&self.template, &other.template);
+        changes::between(own, other).chain(changes::between(other, own)).next().is_none()
     }
 
     /// Whether it can be counted on to run pods.

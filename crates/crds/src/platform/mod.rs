@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod aws;
+mod defaults;
 pub mod kubevirt;
 pub mod nutanix;
 pub mod powervc;

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use hangar_crds::{NodePool, common::PausedUntil, machine::MachineTemplate};
-use hangar_planner::{Member, pool::Goal};
+use hangar_planner::{
+    Member,
+    pool::{self, Goal},
+};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -134,8 +137,10 @@ impl Scene<'_> {
             replaced: if goal.pace.is_some() { going } else { 0 },
             replaced_on_delete: if goal.pace.is_some() { 0 } else { going },
             upgraded_in_place: outdated.len() - going,
-            because: comparison
-                .causes(|world| Some(&world.pools.get(&name)?.1.as_ref().ok()?.revision)),
+            because: comparison.causes(
+                |world| world.pools.get(&name)?.1.as_ref().ok(),
+                |old, new| pool::changes::between(old, new).next().is_some(),
+            ),
             current_size,
             size,
             name,
@@ -145,10 +150,9 @@ impl Scene<'_> {
     /// If they cannot be read, they are taken to be what the pool asks for now.
     fn members(&self, pool: &str, template: Option<&MachineTemplate>, size: usize) -> Vec<Member> {
         let Some(machines) = &self.machines else {
-            let (revision, sources) =
-                template.map(|t| (t.revision.clone(), t.sources.clone())).unwrap_or_default();
+            let template = template.cloned().unwrap_or_default().into();
             return vec![
-                Member { revision, sources, has_joined: true, ..Member::default() };
+                Member { template, has_joined: true, ..Member::default() };
                 size.min(MAX_ASSUMED)
             ];
         };
@@ -166,17 +170,21 @@ impl Comparison {
         let changed = new.iter().filter(|(component, digest)| old.get(*component) != Some(digest));
         let restart = |(&component, _)| Restart {
             component,
-            because: self.causes(|world| world.pods.as_ref().ok()?.get(component)),
+            because: self.causes(|world| world.pods.as_ref().ok()?.get(component), String::ne),
         };
         changed.map(restart).collect()
     }
 
-    /// The edits that change a digest: on their own, or as the last of all.
-    fn causes(&self, digest: impl Fn(&World) -> Option<&String>) -> Vec<String> {
-        let (old, new) = (digest(&self.before), digest(&self.after));
-        let differs = |a: Option<&String>, b: Option<&String>| a.zip(b).map(|(a, b)| a != b);
+    /// The edits that change what is `made`: on their own, or as the last of all.
+    fn causes<T>(
+        &self,
+        made: impl Fn(&World) -> Option<&T>,
+        is_changed: impl Fn(&T, &T) -> bool,
+    ) -> Vec<String> {
+        let (old, new) = (made(&self.before), made(&self.after));
+        let differs = |a: Option<&T>, b: Option<&T>| a.zip(b).map(|(a, b)| is_changed(a, b));
         let guilty = self.trials.iter().filter(|(_, alone, without)| {
-            match [differs(old, digest(alone)), differs(digest(without), new)] {
+            match [differs(old, made(alone)), differs(made(without), new)] {
                 // It is valid only together with other edits, and they only with it.
                 [None, None] => true,
                 verdicts => verdicts.contains(&Some(true)),

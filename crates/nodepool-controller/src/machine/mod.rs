@@ -164,7 +164,7 @@ impl Machines {
             refusal =
                 with_deadline(self.approve_requests(machine, instance, &target, &guest)).await??;
             if let Some(node) = node {
-                with_deadline(self.adopt(machine, instance, node, &guest, fleet.cloud(), now))
+                with_deadline(self.adopt(machine, instance, node, &target, &guest, fleet.cloud()))
                     .await??;
             }
             detour =

@@ -21,6 +21,7 @@ use super::{Machines, drain, taints};
 use crate::{
     Error,
     guest::{GuestWatches, LABELS_DIGEST, NodeState},
+    target::Target,
 };
 
 impl Machines {
@@ -59,9 +60,9 @@ impl Machines {
         machine: &Machine,
         instance: &Instance,
         node: &NodeState,
+        target: &Target,
         guest: &Guest<GuestWatches>,
         cloud: &dyn Cloud,
-        now: Timestamp,
     ) -> kube::Result<()> {
         let Some(pool) = self.pool(machine) else { return Ok(()) };
         let mut labels = pool.spec.node_labels.clone();
@@ -72,17 +73,16 @@ impl Machines {
         let stamp = digest(&BTreeMap::from_iter(labels.iter().chain(&annotations)));
         annotations.insert(LABELS_DIGEST.into(), stamp.clone());
 
-        let is_paused = self.0.pause(&pool, now).is_some();
-        if !is_paused {
-            taints::keep(&guest.client(), machine, node, &pool.spec.taints).await?;
+        let has_labels = node.labels_digest.as_ref() == Some(&stamp)
+            && labels.iter().all(|(key, value)| node.has_label(key, value));
+        let has_taints = taints::revised(machine, node, &pool.spec.taints).is_none();
+        let is_held = !(has_labels && has_taints)
+            && (self.0.pause(&pool, Timestamp::now()).is_some()
+                || self.0.refuses(&pool, target).await?);
+        if !has_taints && !is_held {
+            taints::keep(&guest.client(), machine, &pool.spec.taints).await?;
         }
-        let has_labels = labels.iter().all(|(key, value)| node.has_label(key, value));
-        if node.provider_id.is_some()
-            && node
-                .labels_digest
-                .as_ref()
-                .is_some_and(|last| is_paused || *last == stamp && has_labels)
-        {
+        if node.provider_id.is_some() && (has_labels || is_held && node.labels_digest.is_some()) {
             return Ok(());
         }
         let wanted = Node {

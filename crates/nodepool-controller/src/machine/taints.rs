@@ -10,15 +10,7 @@ use serde_json::json;
 
 use crate::guest::{NodeReport, NodeState, OWN_TAINTS};
 
-pub(super) async fn keep(
-    client: &Client,
-    machine: &Machine,
-    cached: &NodeState,
-    wanted: &[Taint],
-) -> kube::Result<()> {
-    if revised(machine, cached, wanted).is_none() {
-        return Ok(());
-    }
+pub(super) async fn keep(client: &Client, machine: &Machine, wanted: &[Taint]) -> kube::Result<()> {
     // The list can only be replaced whole, so the version guards what others have added.
     let nodes = Api::<NodeReport>::all(client.clone());
     let node = nodes.get(&machine.node_name()).await?;
@@ -33,7 +25,11 @@ pub(super) async fn keep(
 }
 
 /// The Node's new list, unless all is as it should be.
-fn revised(machine: &Machine, node: &NodeState, wanted: &[Taint]) -> Option<Vec<core::Taint>> {
+pub(super) fn revised(
+    machine: &Machine,
+    node: &NodeState,
+    wanted: &[Taint],
+) -> Option<Vec<core::Taint>> {
     let own = node.own_taints.as_deref().unwrap_or(&machine.spec.taints);
     let is_among = |taint: &core::Taint, ours: &[Taint]| {
         ours.iter()

@@ -75,7 +75,12 @@ impl Reconciler for Pools {
             let staying = members.iter().filter(|member| !member.is_leaving).count();
             shared.sizes.edit(&Key::of(pool), |sizing| sizing.size = sizing.size.max(staying));
         }
-        let (size, is_news) = shared.sizes.settle(pool, &members, usable);
+        let is_refused = recipe.as_ref().is_err_and(Blocked::is_refusal);
+        if !is_refused && shared.sizes.get(&Key::of(pool)).is_some_and(|last| last.is_refused) {
+            // Its Nodes have waited for their labels and taints.
+            shared.wakers.workers_of(&id);
+        }
+        let (size, is_news) = shared.sizes.settle(pool, &members, usable, is_refused);
         if is_news {
             shared.wakers.autoscalers.wake_cluster(&id);
         }

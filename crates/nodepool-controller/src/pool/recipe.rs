@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use hangar_blueprint::machine::machine;
-use hangar_cloud::{Offer, Preparation};
+use hangar_cloud::{Class, Offer, Preparation};
 use hangar_controller_kit::Key;
 use hangar_crds::{Machine, NodePool, machine::MachineTemplate};
 use hangar_platforms::Network;
@@ -12,7 +12,7 @@ use super::{
     Pools,
     validate::{Blocked, validate},
 };
-use crate::{Error, account::Open};
+use crate::{Error, Shared, account::Open, target::Target};
 
 #[derive(PartialEq)]
 pub(crate) struct Recipe {
@@ -28,21 +28,47 @@ pub(super) struct Prepared {
     offer: Offer,
 }
 
+impl Blocked {
+    /// Whether the spec is at fault, or names something that is missing. No part of it is acted on.
+    pub(super) fn is_refusal(&self) -> bool {
+        match self {
+            Self::Invalid(_) | Self::Config(_) | Self::Release(_) | Self::Image(_) => true,
+            Self::Cloud(error) => error.class == Class::Invalid,
+            Self::NoCluster(_) | Self::Unavailable(_) | Self::Upgrading(_) | Self::Preparing(_) => {
+                false
+            }
+        }
+    }
+}
+
+impl Shared {
+    pub(crate) async fn refuses(&self, pool: &NodePool, target: &Target) -> kube::Result<bool> {
+        Ok(self.validate(pool, Some(target)).await?.is_err_and(|blocked| blocked.is_refusal()))
+    }
+
+    async fn validate<'a>(
+        &self,
+        pool: &NodePool,
+        target: Option<&'a Target>,
+    ) -> kube::Result<Result<(MachineTemplate, &'a Target), Blocked>> {
+        let (cluster, config) =
+            (self.cluster(&pool.cluster_id()), self.machine_config(pool).await?);
+        let releases: Vec<_> =
+            self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
+        Ok(validate(pool, cluster.as_deref(), target, &releases, config))
+    }
+}
+
 impl Pools {
     pub(super) async fn recipe(
         &self,
         pool: &NodePool,
     ) -> Result<Result<Arc<Recipe>, Blocked>, Error> {
-        let (shared, id) = (&self.shared, pool.cluster_id());
-        let (cluster, target) = (shared.cluster(&id), shared.target(&id).await?);
-        let config = shared.machine_config(pool).await?;
-        let releases: Vec<_> =
-            shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
-        let (template, target) =
-            match validate(pool, cluster.as_deref(), target.as_ref(), &releases, config) {
-                Ok(valid) => valid,
-                Err(blocked) => return Ok(Err(blocked)),
-            };
+        let target = self.shared.target(&pool.cluster_id()).await?;
+        let (template, target) = match self.shared.validate(pool, target.as_ref()).await? {
+            Ok(valid) => valid,
+            Err(blocked) => return Ok(Err(blocked)),
+        };
         let sample = machine(pool, &target.access.mark, &template)?;
         Ok(match self.prepare(pool, &sample, &target.network).await {
             Ok(Preparation::Ready(offer)) => {

@@ -3,15 +3,31 @@
 use std::collections::BTreeSet;
 
 use hangar_controller_kit::Verdict;
-use hangar_crds::{machine::MachinePhase, release::Version};
+use hangar_crds::{machine::MachinePhase, names::annotation::RESTART_DATE, release::Version};
 use hangar_planner::{Member, pool::Goal};
 
 /// For the machines of another version than `wanted`, and for the other outdated ones.
 pub(super) fn verdicts(goal: &Goal, wanted: Option<Version>, members: &[Member]) -> [Verdict; 2] {
     let outdated = members.iter().filter(|member| goal.is_outdated(member));
     let (by_config, by_version): (Vec<_>, Vec<_>) =
-        outdated.partition(|m| Some(m.version) == wanted);
+        outdated.partition(|m| Some(m.template.version) == wanted);
     [by_version, by_config].map(|old| verdict(goal, &old, members))
+}
+
+/// Whether any machines run on as an earlier Hangar set them up.
+pub(super) fn update_pending(goal: &Goal, members: &[Member]) -> Verdict {
+    match members.iter().filter(|member| goal.has_update_pending(member)).count() {
+        _ if goal.wanted.is_none() => Verdict::unknown("not checked yet"),
+        0 => Verdict::as_expected(false, ""),
+        count => Verdict::new(
+            true,
+            "HangarUpgraded",
+            format!(
+                "machines that an earlier Hangar set up: {count}. They are updated at the pool's \
+                 next rollout, or when you set its annotation {RESTART_DATE}"
+            ),
+        ),
+    }
 }
 
 fn verdict(goal: &Goal, old: &[&Member], members: &[Member]) -> Verdict {

@@ -8,7 +8,10 @@ use hangar_controller_kit::{Conditions, PATIENCE, Verdict};
 use hangar_crds::{
     NodePool,
     common::Pause,
-    conditions::{ALL_FIELDS_HONORED, RECONCILIATION_ACTIVE, VALID_RELEASE_IMAGE, pool::*, reason},
+    conditions::{
+        ALL_FIELDS_HONORED, RECONCILIATION_ACTIVE, UPDATE_PENDING, VALID_RELEASE_IMAGE, pool::*,
+        reason,
+    },
     machine::MachinePhase,
     node_pool::NodePoolStatus,
 };
@@ -47,6 +50,7 @@ impl Report<'_> {
         let [of_version, of_config] = rollout::verdicts(goal, version, members);
         conditions.set(UPDATING_VERSION, of_version);
         conditions.set(UPDATING_CONFIG, of_config);
+        conditions.set(UPDATE_PENDING, rollout::update_pending(goal, members));
         conditions.set(AUTOSCALING_ENABLED, self.autoscaling());
         conditions.set(AUTOREPAIR_ENABLED, self.repair());
         conditions.set(RECONCILIATION_ACTIVE, Verdict::reconciliation_active(self.pause));

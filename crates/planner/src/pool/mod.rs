@@ -2,6 +2,7 @@
 //!
 //! A step follows from the machines as they are, so any part of one may be lost to a crash.
 
+pub mod changes;
 mod pace;
 mod repair;
 #[cfg(test)]
@@ -27,18 +28,12 @@ const MAX_JOINING: usize = 100;
 
 pub struct Goal<'a> {
     pub size: usize,
-    /// None while the pool cannot make machines. It can then only shrink.
-    pub wanted: Option<Wanted<'a>>,
+    /// None while the pool cannot make machines. It can then only shrink, and not in mid-rollout.
+    pub wanted: Option<&'a MachineTemplate>,
     /// None if machines that need replacing stay until the user deletes them.
     pub pace: Option<Pace>,
     /// How many machines may be unavailable, in a pool that is upgraded in place.
     pub in_place: Option<usize>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Wanted<'a> {
-    pub revision: &'a str,
-    pub sources: &'a BTreeMap<Source, String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -49,17 +44,24 @@ pub struct Step {
 }
 
 impl<'a> Goal<'a> {
-    pub fn of(pool: &NodePool, size: usize, template: Option<&'a MachineTemplate>) -> Self {
+    pub fn of(pool: &NodePool, size: usize, wanted: Option<&'a MachineTemplate>) -> Self {
         Self {
             size,
-            wanted: template.map(|t| Wanted { revision: &t.revision, sources: &t.sources }),
+            wanted,
             pace: Pace::of(&pool.spec.management, size),
             in_place: pace::in_place(&pool.spec.management, size),
         }
     }
 
     pub fn is_outdated(&self, member: &Member) -> bool {
-        self.wanted.is_some_and(|wanted| member.revision != wanted.revision)
+        self.changes(member).next().is_some()
+    }
+
+    /// Whether only a newer Hangar would make it differently.
+    pub fn has_update_pending(&self, member: &Member) -> bool {
+        let is_older =
+            |wanted: &MachineTemplate| member.template.setup_version < wanted.setup_version;
+        !member.is_leaving && self.wanted.is_some_and(is_older) && !self.is_outdated(member)
     }
 
     /// Only a Node can be upgraded in place, and not to other hardware or another image.
@@ -72,9 +74,7 @@ impl<'a> Goal<'a> {
 
     /// What the user has changed since `member` was made or last upgraded.
     pub fn changes(&self, member: &Member) -> impl Iterator<Item = Source> {
-        let wanted = self.wanted.into_iter().flat_map(|wanted| wanted.sources);
-        let changed = wanted.filter(|(source, digest)| member.sources.get(source) != Some(digest));
-        changed.map(|(source, _)| *source)
+        self.wanted.into_iter().flat_map(|wanted| changes::between(&member.template, wanted))
     }
 
     pub fn is_rolling(&self, members: &[Member]) -> bool {
@@ -85,13 +85,18 @@ impl<'a> Goal<'a> {
 
     /// The machine whose failure to take on the wanted template has stopped the rollout.
     pub fn failed_upgrade<'m>(&self, members: &'m [Member]) -> Option<&'m Member> {
-        let revision = self.wanted?.revision;
-        let failed = |m: &&Member| m.failed_upgrade.iter().any(|f| f.revision == revision);
+        let revision = &self.wanted?.revision;
+        let failed = |m: &&Member| m.failed_upgrade.iter().any(|f| f.revision == *revision);
         members.iter().filter(|member| !member.is_leaving).find(failed)
     }
 
     pub fn step(&self, members: &[Member]) -> Step {
         let staying = self.by_expendability(members);
+        // Without the template, a rollout's surge cannot be told from a surplus.
+        let is_mixed = || staying.iter().zip(staying.iter().skip(1)).any(|(a, b)| !a.is_like(b));
+        if self.wanted.is_none() && self.size > 0 && is_mixed() {
+            return Step::default();
+        }
         // An old machine takes up room until it has gone.
         let is_rolling = members.iter().any(|member| self.needs_replacing(member));
         let mut step = match self.pace.filter(|_| is_rolling) {

@@ -3,9 +3,12 @@
 //! The world holds the truth about each machine, and the planner sees only its last report. A
 //! failure prints a shortest history, and `PROPTEST_RNG_SEED` picks other histories.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use hangar_crds::machine::{FailedUpgrade, MachinePhase};
+use hangar_crds::{
+    machine::{FailedUpgrade, MachinePhase},
+    release::UserDataFormat,
+};
 use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -94,9 +97,14 @@ struct World {
     serial: usize,
 }
 
-fn describe((config, hardware): (u8, u8)) -> (String, BTreeMap<Source, String>) {
+fn describe((config, hardware): (u8, u8)) -> Arc<MachineTemplate> {
     let sources = [(Source::Config, config.to_string()), (Source::Platform, hardware.to_string())];
-    (format!("{config}/{hardware}"), sources.into())
+    Arc::new(MachineTemplate {
+        revision: format!("{config}/{hardware}"),
+        sources: sources.into(),
+        user_data: if hardware == 0 { UserDataFormat::CloudInit } else { UserDataFormat::Ignition },
+        ..MachineTemplate::default()
+    })
 }
 
 impl World {
@@ -144,18 +152,18 @@ impl World {
 
     fn progress(&mut self, index: usize) {
         let server = &mut self.servers[index];
-        let is_broken = server.report.revision.starts_with(&BROKEN.to_string());
+        let is_broken = server.report.template.revision.starts_with(&BROKEN.to_string());
         match (server.truth, server.upgrade_to) {
             _ if server.report.is_leaving => drop(self.servers.remove(index)),
             _ if self.is_partitioned => {}
             (Truth::Booting, _) if !is_broken => server.truth = Truth::Alive,
             (Truth::Alive, Some(target)) => {
-                let (revision, sources) = describe(target);
+                let template = describe(target);
                 if target.0 == BROKEN {
-                    let message = String::new();
+                    let (revision, message) = (template.revision.clone(), String::new());
                     server.report.failed_upgrade = Some(FailedUpgrade { revision, message });
                 } else {
-                    (server.report.revision, server.report.sources) = (revision, sources);
+                    server.report.template = template;
                 }
                 (server.upgrade_to, server.report.is_upgrading) = (None, false);
             }
@@ -180,10 +188,10 @@ impl World {
     }
 
     fn reconcile(&mut self, mut writes: usize) {
-        let ((revision, sources), members) = (describe(self.template), self.members());
+        let (template, members) = (describe(self.template), self.members());
         let goal = Goal {
             size: self.size,
-            wanted: (!self.is_blind).then_some(Wanted { revision: &revision, sources: &sources }),
+            wanted: (!self.is_blind).then_some(&template),
             pace: Some(self.pace),
             in_place: self.is_in_place.then_some(self.pace.unavailable.max(1)),
         };
@@ -210,8 +218,7 @@ impl World {
             self.serial += 1;
             let report = Member {
                 name: self.serial.to_string(),
-                revision: revision.clone(),
-                sources: sources.clone(),
+                template: Arc::clone(&template),
                 failure_domain: place.map(Into::into),
                 created: self.now,
                 ..Member::default()
@@ -237,6 +244,10 @@ impl World {
         let lasting = members.iter().filter(|m| !m.is_leaving && !goal.needs_replacing(m));
         let kept = lasting.clone().filter(|member| !step.delete.contains(&member.name)).count();
         assert!(kept >= lasting.count().min(self.size), "a machine is lost needlessly");
+        let made_from = || members.iter().filter(|m| !m.is_leaving).map(|m| &m.template.revision);
+        let is_in_mid_rollout = made_from().min() != made_from().max();
+        let is_held = self.is_blind && is_in_mid_rollout && self.size > 0;
+        assert!(!is_held || step.delete.is_empty(), "an outage costs a machine");
         assert!(step.upgrade.is_empty() || goal.failed_upgrade(members).is_none());
     }
 
@@ -275,9 +286,9 @@ impl World {
     }
 
     fn has_converged(&self) -> bool {
-        let (revision, _) = describe(self.template);
+        let template = describe(self.template);
         let is_done = |s: &Server| {
-            s.truth == Truth::Alive && s.report.is_ready() && s.report.revision == revision
+            s.truth == Truth::Alive && s.report.is_ready() && s.report.template == template
         };
         self.servers.len() == self.size && self.servers.iter().all(is_done)
     }

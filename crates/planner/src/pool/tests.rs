@@ -1,15 +1,21 @@
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use hangar_crds::machine::{
     FailedUpgrade,
     MachinePhase::{self, *},
 };
+use hangar_crds::release::UserDataFormat;
 use hangar_platforms::Amount;
 use jiff::Timestamp;
 
 use super::*;
 
-static NO_SOURCES: BTreeMap<Source, String> = BTreeMap::new();
+static NEW: LazyLock<MachineTemplate> = LazyLock::new(|| template("new"));
+
+fn template(revision: &str) -> MachineTemplate {
+    let sources = [(Source::Config, revision.into())].into();
+    MachineTemplate { revision: revision.into(), sources, ..MachineTemplate::default() }
+}
 
 fn at(minute: i64) -> Timestamp {
     Timestamp::constant(minute * 60, 0)
@@ -18,7 +24,7 @@ fn at(minute: i64) -> Timestamp {
 fn member(name: &str, revision: &str, phase: MachinePhase) -> Member {
     Member {
         name: name.into(),
-        revision: revision.into(),
+        template: template(revision).into(),
         phase,
         has_joined: !matches!(phase, Provisioning | Joining),
         health: if phase == NotReady { Health::NotReadySince(at(0)) } else { Health::NoKnownFault },
@@ -27,7 +33,7 @@ fn member(name: &str, revision: &str, phase: MachinePhase) -> Member {
 }
 
 fn goal(size: usize) -> Goal<'static> {
-    let wanted = Some(Wanted { revision: "new", sources: &NO_SOURCES });
+    let wanted = Some(&*NEW);
     Goal { size, wanted, pace: Some(Pace { surge: 1, unavailable: 0 }), in_place: None }
 }
 
@@ -81,6 +87,29 @@ fn a_pool_that_cannot_make_machines_can_still_shrink() {
 }
 
 #[test]
+fn an_outage_in_mid_rollout_deletes_no_machine() {
+    for phase in [Provisioning, Unknown, Ready] {
+        let members = [member("old", "old", Unknown), member("surge", "new", phase)];
+        let during_outage = |size| Goal { wanted: None, ..goal(size) }.step(&members);
+        assert_eq!((during_outage(1), during_outage(0).delete.len()), (Step::default(), 2));
+    }
+}
+
+#[test]
+fn a_newer_hangar_replaces_no_machine_until_a_restart_is_asked_for() {
+    let (members, mut wanted) = ([member("a", "new", Ready)], template("new"));
+    let outcome = |wanted: &MachineTemplate| {
+        let goal = Goal { wanted: Some(wanted), ..goal(1) };
+        (goal.has_update_pending(&members[0]), goal.step(&members).create)
+    };
+    assert_eq!(outcome(&wanted), (false, 0));
+    wanted.setup_version += 1;
+    assert_eq!(outcome(&wanted), (true, 0));
+    wanted.sources.insert(Source::Restart, "today".into());
+    assert_eq!(outcome(&wanted), (false, 1));
+}
+
+#[test]
 fn a_huge_pool_grows_in_bounded_steps() {
     assert_eq!(goal(2_000_000_000).step(&[]).create, MAX_JOINING);
 }
@@ -99,7 +128,9 @@ fn an_upgrade_in_place_counts_every_unavailable_machine_and_stops_at_a_failure()
 #[test]
 fn other_hardware_takes_a_new_machine_even_in_place() {
     let sources = [(Source::Platform, "larger".into())].into();
-    let wanted = Some(Wanted { revision: "new", sources: &sources });
+    let larger =
+        MachineTemplate { sources, user_data: UserDataFormat::Ignition, ..template("new") };
+    let wanted = Some(&larger);
     let step = Goal { wanted, in_place: Some(1), ..goal(1) }.step(&[member("a", "old", Ready)]);
     assert_eq!(step, Step { create: 1, ..Step::default() });
 }
