@@ -21,6 +21,8 @@ mod package;
 mod pools;
 mod powervc;
 mod publishing;
+mod released;
+mod rollouts;
 mod rotation;
 mod scaling;
 mod survival;
@@ -36,6 +38,8 @@ use std::{
 use anyhow::Result;
 use hangar_tests::trial;
 use libtest_mimic::{Arguments, Trial};
+
+use crate::released::if_built;
 
 /// Scenarios mostly wait, so two cores have room for this many.
 const THREADS: usize = 3;
@@ -100,6 +104,7 @@ fn main() -> ExitCode {
         always shared aws::a_pool_of_instances_grows_shrinks_and_leaves_nothing,
         full shared control_plane::an_empty_etcd_never_starts_a_second_cluster,
         full shared control_plane::the_oldest_release_installs_its_kubelet_and_stays_pinned,
+        full shared rollouts::defaults_refused_edits_and_outages_delete_no_machine_and_a_restart_does,
         full shared pools::a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout,
         full shared pools::a_pool_says_why_it_cannot_grow_and_then_does,
         always shared configuration::the_api_server_honours_its_settings,
@@ -119,6 +124,7 @@ fn main() -> ExitCode {
         full shared workloads::a_pushed_image_is_served_from_new_vms_and_volumes_go_before_them,
         always shared gitops::a_repository_converges_in_any_order_without_drift,
         always alone baremetal::a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves,
+        if_built alone released::an_upgrade_disturbs_nothing_and_the_main_job_goes_on,
         always alone main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
         full alone pools::machines_are_replaced_once_each_though_the_controller_is_killed,
         full alone kubevirt::machines_outlast_bad_credentials_a_crash_and_a_stripped_finalizer,

@@ -7,7 +7,7 @@ use clap::Args;
 use hangar_lab::clouds::Cloud;
 use hangar_lab::process::Run;
 use hangar_lab::releases::Release;
-use hangar_lab::tools;
+use hangar_lab::{released, tools};
 
 use crate::{Workspace, lab, package};
 
@@ -49,6 +49,9 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let e2e = workspace.build()?;
     lab::install_clouds(workspace, Cloud::ALL)?;
     tools::seaweedfs()?;
+    if released::is_in_history(&workspace.root)? {
+        released::build(&workspace.root)?;
+    }
     let was_up = lab::is_up(workspace)?;
     let outcome = end_to_end(workspace, &e2e, options.full.as_deref());
     if outcome.is_err() {

@@ -35,6 +35,7 @@ mod pki;
 pub mod process;
 pub mod product;
 pub mod registry;
+pub mod released;
 pub mod releases;
 pub mod server;
 mod supervisor;

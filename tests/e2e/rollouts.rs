@@ -1,0 +1,70 @@
+//! What must not cost a pool a machine.
+
+use anyhow::{Result, ensure};
+use hangar_crds::names::label::COMPONENT;
+use hangar_tests::{
+    Cluster, Object,
+    lab::fresh_namespace,
+    manifests::{config_map, hosted_cluster, node_pool},
+};
+use serde_json::{Value, json};
+
+const POOL: &str = "nodepool/workers";
+
+pub(crate) fn defaults_refused_edits_and_outages_delete_no_machine_and_a_restart_does() -> Result<()>
+{
+    let clusters = fresh_namespace("rollouts")?;
+    clusters.delete("configmap/late --ignore-not-found")?;
+    clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;
+    let (guest, plane) = (clusters.guest("one")?, clusters.control_plane("one"));
+    clusters.until_pool_has("workers", 1)?;
+    let first = staying(&plane)?;
+
+    let defaults = json!({ "compute": { "memory": "8192Mi" } });
+    let pool = edit(&clusters, json!({ "platform": { "kubevirt": defaults } }))?;
+    ensure!(pool.is("Ready") && !pool.is("UpdatingConfig"), "{pool:?}");
+
+    let waiting =
+        json!({ "replicas": 0, "nodeLabels": { "a": "b" }, "config": [{ "name": "late" }] });
+    ensure!(edit(&clusters, waiting)?.says("Ready", "False", "late"));
+    edit(&clusters, json!({ "replicas": 1 }))?;
+    assert_eq!(staying(&plane)?, first);
+    assert_eq!(guest.names("nodes --selector=a=b")?, [""; 0]);
+    clusters.apply([config_map("late", json!({}))])?;
+    guest.until("nodes", "the label", |node| node.text("/metadata/labels/a") == "b")?;
+
+    // This image never boots, so the rollout stays where its surge machine has been made.
+    let image = |image: Value| json!({ "platform": { "kubevirt": { "rootVolume": { "diskImage": image } } } });
+    edit(&clusters, image(json!({ "containerDiskImage": "lab.test/absent" })))?;
+    let surged = staying(&plane)?;
+    assert_eq!(surged.len(), 2);
+    plane.delete(&format!("pods --selector={COMPONENT}=kube-apiserver --force"))?;
+    clusters.until_says(POOL, "Ready", "False", "to be available")?;
+    clusters.until_is(POOL, "UpdatingConfig")?;
+    assert_eq!(staying(&plane)?, surged);
+    edit(&clusters, image(Value::Null))?;
+    clusters.until_pool_has("workers", 1)?;
+    assert_eq!(staying(&plane)?, first);
+
+    clusters.run(&format!("annotate {POOL} hypershift.openshift.io/restart-date=today"))?;
+    clusters.until_says(POOL, "UpdatingConfig", "True", "the restart date")?;
+    clusters.until_pool_has("workers", 1)?;
+    assert_ne!(staying(&plane)?, first);
+    clusters.delete("hostedcluster/one")?;
+    clusters.ensure_nothing_left("one")
+}
+
+/// Gives the pool once the controller has acted on the edit.
+fn edit(clusters: &Cluster, spec: Value) -> Result<Object> {
+    clusters.patch(POOL, json!({ "spec": spec }))?;
+    clusters.until(POOL, "the edit to be seen", |pool| {
+        pool.at("/status/observedGeneration") == pool.at("/metadata/generation")
+    })
+}
+
+/// The names of the Machines that are not being deleted.
+fn staying(plane: &Cluster) -> Result<Vec<String>> {
+    let machines = plane.list("machines.hangar.dev")?;
+    let staying = machines.iter().filter(|it| it.at("/metadata/deletionTimestamp").is_null());
+    Ok(staying.map(|machine| machine.name().into()).collect())
+}
