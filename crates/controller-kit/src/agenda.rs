@@ -8,12 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::key::split;
-
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
-/// Failures in a row that a conflict or a restart could explain.
-const BAD_LUCK: u32 = 3;
+use crate::{Cause, backoff::Backoff, key::split};
 
 /// A reconcile that has taken this long is waiting for someone, and makes way for another.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -40,14 +35,16 @@ pub(crate) struct Room {
 }
 
 /// How a reconcile ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Done { again_in: Option<Duration> },
-    Failed,
+    Failed { least_pause: Duration },
     Gone,
 }
 
-#[derive(Default)]
 pub(crate) struct Agenda {
+    /// Between the reconciles of an object that is throttled.
+    interval: Duration,
     entries: HashMap<Name, Entry>,
     waiting: [VecDeque<Name>; 3],
     timers: BTreeSet<(Instant, Name)>,
@@ -58,7 +55,9 @@ pub(crate) struct Agenda {
 #[derive(Default)]
 struct Entry {
     turn: Turn,
-    failures: u32,
+    /// The most urgent since its last reconcile started.
+    cause: Option<Cause>,
+    backoff: Backoff,
     /// Tells the object that was last reconciled from a later one of its name.
     identity: Option<u64>,
 }
@@ -75,8 +74,38 @@ enum Turn {
 }
 
 impl Agenda {
-    pub(crate) fn wake(&mut self, name: &str, lane: Lane) {
+    pub(crate) fn new(interval: Duration) -> Self {
+        let (entries, waiting, timers, running) = Default::default();
+        Self { interval, entries, waiting, timers, running }
+    }
+
+    pub(crate) fn wake(&mut self, name: &str, lane: Lane, cause: Cause, now: Instant) {
         let name = self.entries.get_key_value(name).map_or_else(|| name.into(), |e| e.0.clone());
+        let entry = self.entries.entry(name.clone()).or_default();
+        entry.cause = entry.cause.max(Some(cause));
+        let earliest = entry.backoff.earliest(cause, self.interval, now);
+        match entry.turn {
+            Turn::Running { .. } => self.enqueue(name, lane),
+            _ if earliest <= now => self.enqueue(name, lane),
+            Turn::None | Turn::At(_) => self.set_timer(name, earliest),
+            Turn::Waiting(_) => {}
+        }
+    }
+
+    /// Of two timers, the earlier stays.
+    fn set_timer(&mut self, name: Name, time: Instant) {
+        let Some(entry) = self.entries.get_mut(&name) else { return };
+        if let Turn::At(other) = entry.turn {
+            if other <= time {
+                return;
+            }
+            self.timers.remove(&(other, name.clone()));
+        }
+        entry.turn = Turn::At(time);
+        self.timers.insert((time, name));
+    }
+
+    fn enqueue(&mut self, name: Name, lane: Lane) {
         let entry = self.entries.entry(name.clone()).or_default();
         match entry.turn {
             Turn::Running { again } => {
@@ -95,8 +124,8 @@ impl Agenda {
     /// One that may start now. It counts as running until [`Agenda::finish`].
     pub(crate) fn next(&mut self, room: Room, now: Instant) -> Option<Name> {
         while let Some((_, name)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
-            let is_failing = self.entries.get(&name).is_some_and(|e| e.failures > BAD_LUCK);
-            self.wake(&name, if is_failing { Lane::Failing } else { Lane::Routine });
+            let is_failing = self.entries.get(&name).is_some_and(|e| e.backoff.keeps_failing(now));
+            self.enqueue(name, if is_failing { Lane::Failing } else { Lane::Routine });
         }
         [Lane::News, Lane::Routine, Lane::Failing]
             .into_iter()
@@ -124,6 +153,7 @@ impl Agenda {
                 && entry.turn == Turn::Waiting(lane)
             {
                 entry.turn = Turn::Running { again: None };
+                entry.backoff.start(entry.cause.take(), self.interval, now);
                 self.running.push((name.clone(), lane, now + STALLED_AFTER));
                 return Some(name);
             }
@@ -146,21 +176,26 @@ impl Agenda {
     pub(crate) fn finish(&mut self, name: &Name, outcome: Outcome, now: Instant) {
         self.running.retain(|(other, ..)| other != name);
         let Some(entry) = self.entries.get_mut(name) else { return };
-        let (turn, is_gone) = (std::mem::take(&mut entry.turn), matches!(outcome, Outcome::Gone));
-        let pause;
-        (entry.failures, pause) = match outcome {
-            Outcome::Done { again_in } => (0, again_in),
-            Outcome::Failed => (entry.failures.saturating_add(1), Some(retry(entry.failures))),
-            Outcome::Gone => (0, None),
+        let again = match std::mem::take(&mut entry.turn) {
+            Turn::Running { again } => again.zip(entry.cause),
+            _ => None,
         };
-        match (turn, pause.and_then(|pause| now.checked_add(pause))) {
-            (Turn::Running { again: Some(lane) }, _) => self.wake(name, lane),
-            (_, Some(time)) => {
-                entry.turn = Turn::At(time);
-                self.timers.insert((time, name.clone()));
+        let timer = match outcome {
+            Outcome::Done { again_in } => {
+                entry.backoff.succeed(now);
+                again_in.and_then(|pause| now.checked_add(pause))
             }
-            _ if is_gone => drop(self.entries.remove(name)),
-            _ => {}
+            Outcome::Failed { least_pause } => Some(entry.backoff.fail(least_pause, now)),
+            Outcome::Gone => {
+                self.entries.remove(name);
+                None
+            }
+        };
+        if let Some(time) = timer {
+            self.set_timer(name.clone(), time);
+        }
+        if let Some((lane, cause)) = again {
+            self.wake(name, lane, cause, now);
         }
     }
 
@@ -180,10 +215,6 @@ impl Agenda {
     }
 }
 
-fn retry(earlier_failures: u32) -> Duration {
-    FIRST_RETRY.saturating_mul(2u32.saturating_pow(earlier_failures)).min(LONGEST_RETRY)
-}
-
 #[cfg(test)]
 mod tests {
     use std::iter::from_fn;
@@ -192,28 +223,23 @@ mod tests {
 
     const ROOM: Room = Room { for_news: 4, per_namespace: 2 };
     const DONE: Outcome = Outcome::Done { again_in: None };
+    const FAILED: Outcome = Outcome::Failed { least_pause: Duration::ZERO };
 
     fn start(agenda: &mut Agenda, now: Instant) -> String {
         Vec::from_iter(from_fn(|| agenda.next(ROOM, now))).join(" ")
     }
 
     fn waking(lane: Lane, names: &str) -> Agenda {
-        let mut agenda = Agenda::default();
-        names.split(' ').for_each(|name| agenda.wake(name, lane));
+        let (mut agenda, now) = (Agenda::new(Duration::from_secs(1)), Instant::now());
+        names.split(' ').for_each(|name| agenda.wake(name, lane, Cause::Change, now));
         agenda
-    }
-
-    #[test]
-    fn retries_double_up_to_a_minute() {
-        let delays = [0, 1, 4, 10, u32::MAX].map(|failures| retry(failures).as_millis());
-        assert_eq!(delays, [100, 200, 1600, 60_000, 60_000]);
     }
 
     #[test]
     fn news_overtakes_routine_and_is_reconciled_once() {
         let (mut agenda, now) = (waking(Lane::Routine, "a/1 b/1 c/1"), Instant::now());
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("c/1", Lane::News);
+        agenda.wake("c/1", Lane::News, Cause::Change, now);
         assert_eq!(start(&mut agenda, now), "c/1");
         ["a/1", "c/1"].iter().for_each(|&name| agenda.finish(&name.into(), DONE, now));
         assert_eq!(start(&mut agenda, now), "b/1");
@@ -252,7 +278,7 @@ mod tests {
     fn a_change_during_a_reconcile_brings_another_after_it() {
         let (mut agenda, now) = (waking(Lane::News, "a/1"), Instant::now());
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("a/1", Lane::News);
+        agenda.wake("a/1", Lane::News, Cause::Change, now);
         assert_eq!(start(&mut agenda, now), "");
         agenda.finish(&"a/1".into(), Outcome::Gone, now);
         assert_eq!(start(&mut agenda, now), "a/1");
@@ -263,15 +289,46 @@ mod tests {
     #[test]
     fn what_keeps_failing_takes_no_room_from_routine() {
         let (mut agenda, mut now) = (waking(Lane::News, "a/1"), Instant::now());
-        for failures in 0..=BAD_LUCK {
+        for _ in 0..2 {
             assert_eq!(start(&mut agenda, now), "a/1");
-            agenda.finish(&"a/1".into(), Outcome::Failed, now);
+            agenda.finish(&"a/1".into(), FAILED, now);
             assert_eq!(start(&mut agenda, now), "");
-            now += retry(failures);
+            now += Duration::from_secs(2);
         }
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("b/1", Lane::Routine);
+        agenda.wake("b/1", Lane::Routine, Cause::Change, now);
         assert_eq!(start(&mut agenda, now), "b/1");
+    }
+
+    #[test]
+    fn a_status_write_leaves_the_retry_where_it_was_and_an_edit_does_not() {
+        let (mut agenda, now) = (waking(Lane::News, "a/1"), Instant::now());
+        assert_eq!(start(&mut agenda, now), "a/1");
+        // The watch may report the write before the reconcile ends, or after.
+        agenda.wake("a/1", Lane::News, Cause::Status, now);
+        agenda.finish(&"a/1".into(), FAILED, now);
+        let retry = agenda.next_chance(now);
+        agenda.wake("a/1", Lane::News, Cause::Status, now);
+        assert_eq!((start(&mut agenda, now), agenda.next_chance(now)), (String::new(), retry));
+
+        agenda.wake("a/1", Lane::News, Cause::Edit, now);
+        assert_eq!(start(&mut agenda, now), "a/1");
+        assert!(agenda.timers.is_empty());
+    }
+
+    #[test]
+    fn a_change_that_is_throttled_is_put_off_and_not_lost() {
+        let (mut agenda, now) = (waking(Lane::News, "a/1"), Instant::now());
+        let is_put_off = |_| {
+            let is_put_off = start(&mut agenda, now).is_empty();
+            if !is_put_off {
+                agenda.finish(&"a/1".into(), DONE, now);
+                agenda.wake("a/1", Lane::News, Cause::Change, now);
+            }
+            is_put_off
+        };
+        assert!((0..100).any(is_put_off));
+        assert_eq!(start(&mut agenda, now + Duration::from_secs(1)), "a/1");
     }
 
     #[test]

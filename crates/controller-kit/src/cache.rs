@@ -23,6 +23,8 @@ use crate::{
 
 type Entries<V> = BTreeMap<Box<str>, V>;
 type IsSame<V> = fn(&V, &V) -> bool;
+/// A packed key, and its summary before and after.
+type Change<V> = (Box<str>, Option<V>, Option<V>);
 
 /// A summary `V` of each watched object. The watch ends when the cache is dropped.
 ///
@@ -107,6 +109,19 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     where
         V: PartialEq,
     {
+        self.fill_comparing(source, summarize, latest(changed))
+    }
+
+    /// Like [`Store::fill`], but `changed` is given the summary before the change, and after it.
+    pub fn fill_comparing<K: Resource + DeserializeOwned + 'static>(
+        &self,
+        source: impl Into<Source<K>>,
+        summarize: impl Fn(K) -> Option<V> + Send + 'static,
+        changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
+    ) -> Cache<V>
+    where
+        V: PartialEq,
+    {
         self.fill_by(source.into(), V::eq, summarize, changed)
     }
 
@@ -115,7 +130,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
         source: Source<K>,
         is_same: IsSame<V>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
-        changed: impl Fn(&Key, &V) + Send + 'static,
+        changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
     ) -> Cache<V> {
         let sink = self.clone().sink(source.limit, is_same, summarize, changed);
         let task = tokio::spawn(source.follow(sink));
@@ -127,11 +142,13 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
         limit: usize,
         is_same: IsSame<V>,
         summarize: impl Fn(K) -> Option<V> + Send,
-        changed: impl Fn(&Key, &V) + Send,
+        changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send,
     ) -> impl Sink<K> {
         let mut listed = Entries::new();
         move |event: Event<K>| {
-            let changed = |(key, summary): (Box<str>, V)| changed(&Key::unpack(&key), &summary);
+            let changed = |(key, old, new): Change<V>| {
+                changed(&Key::unpack(&key), old.as_ref(), new.as_ref())
+            };
             let entry = |object: K| (packed(object.meta()).into_boxed_str(), summarize(object));
             match event {
                 Event::Listing => listed.clear(),
@@ -167,12 +184,8 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
         }
     }
 
-    /// Stores `new`, and gives the summary to report if that was a change.
-    fn replace(
-        &self,
-        (key, new): (Box<str>, Option<V>),
-        is_same: IsSame<V>,
-    ) -> Option<(Box<str>, V)> {
+    /// Stores `new`, and gives the change if that was one.
+    fn replace(&self, (key, new): (Box<str>, Option<V>), is_same: IsSame<V>) -> Option<Change<V>> {
         let entries = &mut self.0.0.write().entries;
         let old = match &new {
             Some(new) => entries.insert(key.clone(), new.clone()),
@@ -180,21 +193,27 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
         };
         match (old, new) {
             (Some(old), Some(new)) if is_same(&old, &new) => None,
-            (old, new) => Some((key, new.or(old)?)),
+            (None, None) => None,
+            (old, new) => Some((key, old, new)),
         }
     }
 
-    fn replace_all(&self, new: Entries<V>, is_same: IsSame<V>) -> Vec<(Box<str>, V)> {
+    fn replace_all(&self, new: Entries<V>, is_same: IsSame<V>) -> Vec<Change<V>> {
         let entries = &mut self.0.0.write().entries;
-        let mut old = std::mem::replace(entries, new);
-        let changed = entries
-            .iter()
-            .filter(|&(key, summary)| !old.remove(key).is_some_and(|old| is_same(&old, summary)));
-        let mut changes: Vec<_> =
-            changed.map(|(key, summary)| (key.clone(), summary.clone())).collect();
-        changes.extend(old);
+        let mut before = std::mem::replace(entries, new);
+        let changes = entries.iter().filter_map(|(key, new)| match before.remove(key) {
+            Some(old) if is_same(&old, new) => None,
+            old => Some((key.clone(), old, Some(new.clone()))),
+        });
+        let mut changes: Vec<_> = changes.collect();
+        changes.extend(before.into_iter().map(|(key, old)| (key, Some(old), None)));
         changes
     }
+}
+
+/// Gives `changed` the new summary, or the last one of an object that is gone.
+fn latest<V>(changed: impl Fn(&Key, &V)) -> impl Fn(&Key, Option<&V>, Option<&V>) {
+    move |key, old, new| new.or(old).into_iter().for_each(|summary| changed(key, summary))
 }
 
 impl<V> Store<V> {
@@ -343,7 +362,7 @@ mod tests {
             move |key: &Key, seen: &i64| sender.send(format!("{} {seen}", key.name)).unwrap();
         events
             .into_iter()
-            .try_for_each(store.clone().sink(9, i64::eq, generation, report))
+            .try_for_each(store.clone().sink(9, i64::eq, generation, latest(report)))
             .unwrap();
 
         let reported = Vec::from_iter(reported);
@@ -355,7 +374,7 @@ mod tests {
     async fn past_its_limit_a_cache_holds_nothing_and_says_why() {
         let ((sender, reported), store) = (mpsc::channel(), Store::default());
         let report = move |key: &Key, _: &i64| sender.send(key.name.clone()).unwrap();
-        let mut sink = store.clone().sink(1, i64::eq, generation, report);
+        let mut sink = store.clone().sink(1, i64::eq, generation, latest(report));
         let events = [Event::Listing, Event::Item(object("a", "one", 1)), Event::Listed];
         events.into_iter().try_for_each(&mut sink).unwrap();
         assert_eq!(store.listed().await, Ok(()));

@@ -5,9 +5,11 @@
 //! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
 
 mod agenda;
+mod backoff;
 mod cache;
 mod client;
 mod conditions;
+mod deadline;
 mod definitions;
 mod events;
 mod hub;
@@ -23,10 +25,13 @@ mod process;
 mod queue;
 mod sharing;
 mod source;
+mod throttle;
 
 pub use crate::{
+    backoff::Cause,
     cache::{Cache, Store, Tap},
     conditions::{Conditions, PATIENCE, Verdict},
+    deadline::TimedOut,
     definitions::first_foreign,
     hub::{find_if_served, hub_platform, openshift_config},
     key::Key,
@@ -34,7 +39,7 @@ pub use crate::{
     managed::{ApplyError, Managed, contains},
     metadata::lean_metadata,
     metrics::Meter,
-    object::{add_finalizer, delete, explain, remove_finalizer, write_status},
+    object::{add_finalizer, delete, explain, remove_finalizer, write_condition, write_status},
     process::{Context, Error, Process},
     queue::{Action, Queue, Reconciler, Waker, making_way},
     sharing::{Interner, fingerprint, owner_of},

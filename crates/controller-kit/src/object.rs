@@ -2,13 +2,16 @@
 
 use std::fmt::Debug;
 
-use hangar_crds::names::FINALIZER;
+use hangar_crds::{conditions::Condition, names::FINALIZER};
+use jiff::Timestamp;
 use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
+
+use crate::{Conditions, Verdict};
 
 /// `object` with Hangar's finalizer on it.
 pub async fn add_finalizer<K>(api: &Api<K>, object: &K) -> kube::Result<K>
@@ -65,6 +68,32 @@ where
     superseded_is_fine(api, object, written).await
 }
 
+/// Sets or removes one condition of the object as it is now, and leaves the rest of its status.
+/// Says whether it wrote.
+pub async fn write_condition<K>(
+    api: &Api<K>,
+    name: &str,
+    kind: &str,
+    verdict: Option<Verdict>,
+) -> kube::Result<bool>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Serialize,
+{
+    let Some(object) = api.list(&named(name)).await?.items.pop() else { return Ok(false) };
+    let stored = json!(object).pointer("/status/conditions").cloned().unwrap_or(json!([]));
+    let old: Vec<Condition> = serde_json::from_value(stored).map_err(kube::Error::SerdeError)?;
+    let mut conditions = Conditions::new(&old, object.meta().generation, Timestamp::now());
+    old.iter().filter(|other| other.kind != kind).for_each(|other| conditions.keep(&other.kind));
+    verdict.map(|verdict| conditions.set(kind, verdict));
+    let [old, new] = [&old, &conditions.finish()].map(|list| json!({ "conditions": list }));
+    write_status(api, &object, Some(&old), &new).await
+}
+
+/// A controller may list every kind that it watches, but need not be allowed to get it.
+fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}
+
 async fn superseded_is_fine<K>(
     api: &Api<K>,
     object: &K,
@@ -78,9 +107,7 @@ where
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
         // A webhook or a proxy can say so too, and then no change brings another reconcile.
         Err(kube::Error::Api(status)) if status.is_conflict() => {
-            let named =
-                ListParams::default().fields(&format!("metadata.name={}", object.name_any()));
-            let live = api.list_metadata(&named).await?;
+            let live = api.list_metadata(&named(&object.name_any())).await?;
             match live.iter().any(|live| live.resource_version() == object.resource_version()) {
                 true => Err(kube::Error::Api(status)),
                 false => Ok(false),

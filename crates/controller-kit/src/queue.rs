@@ -15,14 +15,15 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{
-    Cache, Context, Key, Meter, Source, Store,
+    Cache, Cause, Context, Key, Meter, Source, Store,
     agenda::{Agenda, Lane, Name, Outcome, Room},
+    deadline::{self, DEADLINE},
     fingerprint,
     key::pack,
 };
 
-/// The most that one reconcile may take, whatever it calls.
-const DEADLINE: Duration = Duration::from_secs(60);
+/// Between the reconciles of an object whose surroundings never stop changing.
+const THROTTLED: Duration = Duration::from_secs(1);
 
 /// A server that is up answers sooner than this.
 const PROMPT: Duration = Duration::from_millis(250);
@@ -46,15 +47,20 @@ pub async fn making_way<T>(call: impl Future<Output = T>) -> T {
 
 /// When to reconcile an object again, if nothing changes before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Action(Option<Duration>);
+pub struct Action(Outcome);
 
 impl Action {
     pub fn requeue(after: Duration) -> Self {
-        Self(Some(after))
+        Self(Outcome::Done { again_in: Some(after) })
     }
 
     pub fn await_change() -> Self {
-        Self(None)
+        Self(Outcome::Done { again_in: None })
+    }
+
+    /// It failed, and has reported that. It backs off as after an error, from about `least_pause`.
+    pub fn retry(least_pause: Duration) -> Self {
+        Self(Outcome::Failed { least_pause })
     }
 }
 
@@ -82,6 +88,15 @@ pub trait Reconciler: Send + Sync + 'static {
         object: &Self::Object,
     ) -> impl Future<Output = Result<Action, Self::Error>> + Send;
 
+    /// Says in the object's status that its reconcile [timed out](crate::TimedOut). That reconcile
+    /// may have changed the object since it was read.
+    fn report_timeout(
+        &self,
+        _object: &Self::Object,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        async { Ok(()) }
+    }
+
     /// The object is gone.
     fn forget(&self, _key: &Key) {}
 }
@@ -90,6 +105,7 @@ pub trait Reconciler: Send + Sync + 'static {
 pub struct Queue<K> {
     waker: Waker<K>,
     has_own_watch: bool,
+    interval: Duration,
 }
 
 /// Asks a [`Queue`] for reconciles.
@@ -97,15 +113,21 @@ pub struct Waker<K> {
     objects: Store<Arc<K>>,
     /// None until the queue runs, which starts with every object.
     agenda: Arc<(Mutex<Option<Agenda>>, Notify)>,
+    cause: Cause,
 }
 
 impl<K> Clone for Waker<K> {
     fn clone(&self) -> Self {
-        Self { objects: self.objects.clone(), agenda: Arc::clone(&self.agenda) }
+        self.because(self.cause)
     }
 }
 
 impl<K> Waker<K> {
+    /// One that gives another cause than [`Cause::Change`].
+    pub fn because(&self, cause: Cause) -> Self {
+        Self { objects: self.objects.clone(), agenda: Arc::clone(&self.agenda), cause }
+    }
+
     pub fn wake(&self, namespace: &str, name: &str) {
         self.send([pack(namespace, name)], Lane::News);
     }
@@ -147,7 +169,7 @@ impl<K> Waker<K> {
 
     fn send(&self, names: impl IntoIterator<Item = String>, lane: Lane) {
         for name in names {
-            self.consult(|agenda| agenda.wake(&name, lane));
+            self.consult(|agenda| agenda.wake(&name, lane, self.cause, Instant::now()));
             self.agenda.1.notify_one();
         }
     }
@@ -173,8 +195,14 @@ where
 
     /// For objects that are cached already. Whoever fills the store wakes each that changes or goes.
     pub fn over(objects: &Store<Arc<K>>) -> (Self, Waker<K>) {
-        let waker = Waker { objects: objects.clone(), agenda: Arc::default() };
-        (Self { waker: waker.clone(), has_own_watch: false }, waker)
+        let waker =
+            Waker { objects: objects.clone(), agenda: Arc::default(), cause: Cause::Change };
+        (Self { waker: waker.clone(), has_own_watch: false, interval: THROTTLED }, waker)
+    }
+
+    /// Spaces out a throttled object's reconciles further, for a kind of which a tenant has many.
+    pub fn throttled_to(self, interval: Duration) -> Self {
+        Self { interval, ..self }
     }
 
     /// Runs until shutdown, and then lets the reconciles under way finish. Metrics and logs name
@@ -188,14 +216,17 @@ where
         let (waker, on_change) = (&self.waker, self.waker.clone());
         let _watch = self.has_own_watch.then(|| {
             let source = R::select(Api::all(context.client.clone()).into());
-            let wake = move |key: &Key, _: &Arc<K>| on_change.wake(&key.namespace, &key.name);
+            let wake = move |key: &Key, old: Option<&Arc<K>>, new: Option<&Arc<K>>| {
+                let cause = Cause::between(old.map(|it| it.meta()), new.map(|it| it.meta()));
+                on_change.because(cause).wake(&key.namespace, &key.name);
+            };
             let is_same = |a: &Arc<K>, b: &Arc<K>| a.resource_version() == b.resource_version();
             waker.objects.fill_by(source, is_same, Cache::whole, wake)
         });
         if context.shutdown.run_until_cancelled(waker.objects.synced()).await.is_none() {
             return;
         }
-        *waker.agenda.0.lock() = Some(Agenda::default());
+        *waker.agenda.0.lock() = Some(Agenda::new(self.interval));
         waker.wake_where(R::is_awaited);
         waker.wake_all();
 
@@ -206,7 +237,7 @@ where
             meter.set_objects(waker.objects.len());
             let now = Instant::now();
             while let Some(name) = waker.consult(|agenda| agenda.next(room, now)).flatten() {
-                under_way.push(self.take_turn(name, &reconciler, &meter));
+                under_way.push(self.take_turn(name, &reconciler, &context, &meter));
             }
             let timer = waker.consult(|agenda| agenda.next_chance(now)).flatten();
             tokio::select! {
@@ -220,7 +251,13 @@ where
         under_way.count().await;
     }
 
-    async fn take_turn(&self, name: Name, reconciler: &impl Reconciler<Object = K>, at: &Meter) {
+    async fn take_turn(
+        &self,
+        name: Name,
+        reconciler: &impl Reconciler<Object = K>,
+        context: &Context,
+        meter: &Meter,
+    ) {
         let key = Key::unpack(&name);
         let object = self.waker.objects.get(&key.namespace, &key.name);
         let identity = object.as_ref().map(|object| fingerprint(&object.meta().uid));
@@ -230,7 +267,9 @@ where
         let (waker, own_name) = (self.waker.clone(), name.clone());
         let make_way = Box::new(move || waker.stall(&own_name));
         let outcome = match object {
-            Some(object) => MAKE_WAY.scope(make_way, attempt(reconciler, &key, &object, at)).await,
+            Some(object) => {
+                MAKE_WAY.scope(make_way, attempt(reconciler, &key, &object, context, meter)).await
+            }
             None => Outcome::Gone,
         };
         self.waker.consult(|agenda| agenda.finish(&name, outcome, Instant::now()));
@@ -241,24 +280,19 @@ async fn attempt<R: Reconciler>(
     reconciler: &R,
     key: &Key,
     object: &R::Object,
+    context: &Context,
     meter: &Meter,
 ) -> Outcome {
     let (kind, started) = (R::Object::kind(&()), Instant::now());
     // Not `name`, which JSON logs give to the span itself.
     let span = tracing::info_span!("reconcile", controller = meter.controller(), %kind, namespace = key.namespace, object = key.name);
-    let attempt = timeout(DEADLINE, Box::pin(reconciler.reconcile(object)));
-    let result = match attempt.instrument(span.clone()).await {
-        Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("not finished after {DEADLINE:?}")),
-    };
-    meter.reconciled(result.is_ok(), started.elapsed());
-    match result {
-        Ok(Action(again_in)) => Outcome::Done { again_in },
-        Err(error) => {
-            tracing::warn!(parent: &span, %error, "will retry");
-            Outcome::Failed
-        }
-    }
+    let result = deadline::reconcile(reconciler, object, context).instrument(span.clone()).await;
+    let Action(outcome) = result.unwrap_or_else(|error| {
+        tracing::warn!(parent: &span, %error, "will retry");
+        Action::retry(Duration::ZERO)
+    });
+    meter.reconciled(matches!(outcome, Outcome::Done { .. }), started.elapsed());
+    outcome
 }
 
 #[cfg(test)]

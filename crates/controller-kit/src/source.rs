@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use url::form_urlencoded;
 
-use crate::explain;
+use crate::{backoff::jittered, explain};
 
 const PAGE: u32 = 100;
 const MAX_PAGE_BYTES: usize = 64 << 20;
@@ -192,7 +192,7 @@ impl<K: Resource + DeserializeOwned> Source<K> {
                     (pause * 2).min(LONGEST_RETRY)
                 }
             };
-            sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+            sleep(jittered(pause)).await;
         }
     }
 

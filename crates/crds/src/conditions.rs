@@ -76,8 +76,17 @@ pub mod cluster {
     pub const CLOUD_RESOURCES_DESTROYED: &str = "CloudResourcesDestroyed";
     pub const LOAD_BALANCERS_READY: &str = "LoadBalancersReady";
     pub const STORAGE_DRIVER_CONFIGURED: &str = "StorageDriverConfigured";
-    /// Those that take the cluster's cloud to know, and so are nodepool-controller's to write.
-    pub const OF_THE_CLOUD: [&str; 2] = [LOAD_BALANCERS_READY, STORAGE_DRIVER_CONFIGURED];
+    /// It is there only while it is false.
+    pub const AUTOSCALER_ACTIVE: &str = "AutoscalerActive";
+    /// It is there only while it is true.
+    pub const MEMORY_BUDGET_EXCEEDED: &str = "MemoryBudgetExceeded";
+    /// Those that nodepool-controller writes.
+    pub const OF_THE_CLOUD: [&str; 4] = [
+        LOAD_BALANCERS_READY,
+        STORAGE_DRIVER_CONFIGURED,
+        AUTOSCALER_ACTIVE,
+        MEMORY_BUDGET_EXCEEDED,
+    ];
 }
 
 /// A NodePool's conditions. Argo CD reads any false `Valid…` as failure, so while a pool only

@@ -47,6 +47,9 @@ pub struct Options {
 /// How soon to ask a cloud again when only a person can change its answer.
 const AWAITING_A_PERSON: Duration = Duration::from_secs(20);
 
+/// A hosted cluster can keep all of its Nodes changing, and each has a Machine.
+const THROTTLED_MACHINE: Duration = Duration::from_secs(5);
+
 /// A tenant's disruption budget may delay the owner of a host, but not hold them up for good.
 const LONGEST_EVICTION: Duration = Duration::from_mins(10);
 
@@ -79,14 +82,9 @@ impl Error {
         matches!(self, Self::Cloud(error) if error.class.needs_a_person())
     }
 
-    /// The class of a cloud's error decides the retry. Everything else backs off.
-    async fn retry(self) -> Result<Action, Self> {
-        if !self.needs_a_person() {
-            return Err(self);
-        }
-        // Reporting it wakes the reconciler, so words that differ each time would make a loop.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        Ok(Action::requeue(AWAITING_A_PERSON))
+    /// The class of a cloud's error decides where the back-off starts.
+    fn retry(self) -> Result<Action, Self> {
+        if self.needs_a_person() { Ok(Action::retry(AWAITING_A_PERSON)) } else { Err(self) }
     }
 }
 
@@ -132,7 +130,11 @@ async fn lead(context: Context, options: Options) {
         stewards.run("cloud-resources", Steward(Arc::clone(&shared)), context.clone()),
         autoscalers.run("autoscaler", Autoscaler::new(Arc::clone(&shared)), context.clone()),
         pools.run("nodepool", Pools::new(Arc::clone(&shared)), context.clone()),
-        machines.run("machine", Machines(Arc::clone(&shared)), context.clone()),
+        machines.throttled_to(THROTTLED_MACHINE).run(
+            "machine",
+            Machines(Arc::clone(&shared)),
+            context.clone()
+        ),
         workloads.run("workloads", Workloads::new(Arc::clone(&shared)), context.clone()),
         context.shutdown.run_until_cancelled(follow_hints),
     );

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use hangar_blueprint::access;
 use hangar_controller_kit::{
-    Cache, Interner, Key, Reconciler, Source, Store, Tap, Waker, fingerprint, owner_of,
+    Cache, Cause, Interner, Key, Reconciler, Source, Store, Tap, Waker, fingerprint, owner_of,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
+    hosted_cluster::HostedClusterStatus,
     machine::USER_DATA_PREFIX,
     names::{CLOUD_ACCOUNT, ClusterId, label},
     release::ReleaseSpec,
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ObjectMeta, PartialObjectMeta},
 };
 
@@ -31,6 +32,17 @@ pub(crate) struct Wakers {
 }
 
 impl Wakers {
+    pub(crate) fn because(&self, cause: Cause) -> Self {
+        Self {
+            pools: self.pools.because(cause),
+            machines: self.machines.because(cause),
+            autoscalers: self.autoscalers.because(cause),
+            keepers: self.keepers.because(cause),
+            stewards: self.stewards.because(cause),
+            workloads: self.workloads.because(cause),
+        }
+    }
+
     /// Its pools and machines.
     pub(crate) fn workers_of(&self, cluster: &ClusterId) {
         self.pools.wake_within(&cluster.namespace, |pool| pool.spec.cluster_name == cluster.name);
@@ -48,12 +60,29 @@ impl Wakers {
         self.stewards.wake(&cluster.control_plane_namespace(), CLOUD_ACCOUNT);
     }
 
-    fn all_of(&self, cluster: &ClusterId) {
-        self.autoscalers.wake_cluster(cluster);
-        self.keepers.wake_cluster(cluster);
+    /// Whatever calls its cloud with the stored account.
+    pub(crate) fn account_users_of(&self, cluster: &ClusterId) {
         self.workloads.wake_cluster(cluster);
         self.steward_of(cluster);
         self.workers_of(cluster);
+    }
+
+    fn all_of(&self, cluster: &ClusterId) {
+        self.autoscalers.wake_cluster(cluster);
+        self.keepers.wake_cluster(cluster);
+        self.account_users_of(cluster);
+    }
+
+    fn on_cluster(&self, old: Option<&HostedCluster>, new: Option<&HostedCluster>) {
+        let Some(id) = new.or(old).map(HostedCluster::id) else { return };
+        match Cause::between(old.map(Resource::meta), new.map(Resource::meta)) {
+            Cause::Edit => self.because(Cause::Edit).all_of(&id),
+            // Nothing here reads a message. Whoever writes one may have lost a write to this one.
+            _ if old.map(without_messages) == new.map(without_messages) => {
+                self.workloads.because(Cause::Status).wake_cluster(&id);
+            }
+            _ => self.all_of(&id),
+        }
     }
 
     fn on_pool(&self, pool: &NodePool) {
@@ -63,8 +92,13 @@ impl Wakers {
         self.machines_of(&cluster, |machine| machine.spec.pool == name);
     }
 
-    fn on_machine(&self, key: &Key, machine @ Machine { spec, .. }: &Machine) {
-        self.machines.wake(&key.namespace, &key.name);
+    fn on_machine(&self, key: &Key, old: Option<&Machine>, new: Option<&Machine>) {
+        let Some(machine @ Machine { spec, .. }) = new.or(old) else { return };
+        let deletion = |it: Option<&Machine>| it.map(|it| it.metadata.deletion_timestamp.clone());
+        let cause = Cause::between(old.map(Resource::meta), new.map(Resource::meta));
+        // Its spec is Hangar's own, and a launch that keeps failing may keep writing to it.
+        let cause = if deletion(old) == deletion(new) { cause.min(Cause::Change) } else { cause };
+        self.machines.because(cause).wake(&key.namespace, &key.name);
         match machine.metadata.deletion_timestamp {
             Some(_) => self.pools.wake(&spec.cluster.namespace, &spec.pool),
             None => self.pools.remind(&spec.cluster.namespace, &spec.pool),
@@ -113,10 +147,10 @@ impl Watches {
         clusters: &Store<Arc<HostedCluster>>,
         machines: &Store<Arc<Machine>>,
     ) -> Self {
-        let [on_cluster, on_pool, on_machine, on_release, on_own_secret] =
+        let [on_cluster, on_machine, on_own_secret, on_secrets, on_config_maps] =
             std::array::from_fn(|_| wakers.clone());
-        let [on_secret, on_secrets, on_config_map, on_config_maps] =
-            std::array::from_fn(|_| wakers.clone());
+        let [on_pool, on_release, on_secret, on_config_map] =
+            std::array::from_fn(|_| wakers.because(Cause::Edit));
         let templates = Interner::default();
         let with_shared_template = move |mut machine: Machine| {
             let template = &mut machine.spec.template;
@@ -138,16 +172,22 @@ impl Watches {
                     move || on_config_maps.on_gap(),
                 ),
             ],
-            clusters: clusters.fill(Api::all(client.clone()), Cache::whole, move |_, cluster| {
-                on_cluster.all_of(&cluster.id());
-            }),
+            clusters: clusters.fill_comparing(
+                Api::all(client.clone()),
+                Cache::whole,
+                move |_, old, new| {
+                    on_cluster.on_cluster(old.map(Arc::as_ref), new.map(Arc::as_ref));
+                },
+            ),
             pools: Cache::watch(Api::all(client.clone()), without_status, move |_, pool| {
                 on_pool.on_pool(pool);
             }),
-            machines: machines.fill(
+            machines: machines.fill_comparing(
                 Api::all(client.clone()),
                 with_shared_template,
-                move |key, machine| on_machine.on_machine(key, machine),
+                move |key, old, new| {
+                    on_machine.on_machine(key, old.map(Arc::as_ref), new.map(Arc::as_ref))
+                },
             ),
             releases: Cache::watch(
                 Api::all(client.clone()),
@@ -184,6 +224,12 @@ fn stamp(secret: PartialObjectMeta<Secret>) -> Option<(Arc<ClusterId>, u64)> {
         [access::SECRET, CLOUD_ACCOUNT].contains(&name) || name.starts_with(USER_DATA_PREFIX);
     let owner = owner_of(&secret.metadata).filter(|_| is_used)?;
     Some((owner, fingerprint(&secret.metadata.resource_version)))
+}
+
+fn without_messages(cluster: &HostedCluster) -> Option<HostedClusterStatus> {
+    let mut status = cluster.status.clone()?;
+    status.conditions.iter_mut().for_each(|condition| condition.message.clear());
+    Some(status)
 }
 
 fn without_status(pool: NodePool) -> Option<Arc<NodePool>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangar_blueprint::{inputs::Reference, yaml::text};
 use hangar_cloud::Account;
-use hangar_controller_kit::{Action, Key, Reconciler, delete};
+use hangar_controller_kit::{Action, Cause, Key, Reconciler, TimedOut, delete};
 use hangar_crds::{
     HostedCluster,
     hosted_cluster::SourceKind,
@@ -36,8 +36,14 @@ impl Reconciler for Keeper {
         }
         match kept {
             Ok(()) => Ok(Action::await_change()),
-            Err(error) => error.retry().await,
+            Err(error) => error.retry(),
         }
+    }
+
+    /// The cluster's pools repeat a complaint in their conditions.
+    async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
+        self.complain(&cluster.id(), Some(hangar_cloud::Error::transient(TimedOut.to_string())));
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {
@@ -91,6 +97,8 @@ impl Keeper {
             }
             Some(old) => return Err(hangar_cloud::Error::invalid(misled(&old, &new)).into()),
         }
+        // New credentials may be what these have been failing for.
+        shared.wakers.because(Cause::Edit).account_users_of(&id);
         Ok(())
     }
 

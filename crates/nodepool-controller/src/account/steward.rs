@@ -59,7 +59,7 @@ impl Reconciler for Steward {
         }
         match async { self.tend(&id, &*self.0.account(&id).await?).await }.await {
             Ok(pause) => Ok(Action::requeue(pause)),
-            Err(error) => error.retry().await,
+            Err(error) => error.retry(),
         }
     }
 
@@ -198,7 +198,7 @@ impl Steward {
         }
         match step {
             Ok(_) => Ok(Action::requeue(RELEASE_INTERVAL)),
-            Err(error) => error.retry().await,
+            Err(error) => error.retry(),
         }
     }
 }

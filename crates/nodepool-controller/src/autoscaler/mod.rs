@@ -9,10 +9,10 @@ mod workloads;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use hangar_controller_kit::{Action, Key, Reconciler};
+use hangar_controller_kit::{Action, Key, Reconciler, TimedOut, Verdict, write_condition};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
-    conditions::cluster::KUBE_API_SERVER_AVAILABLE,
+    conditions::cluster::{AUTOSCALER_ACTIVE, KUBE_API_SERVER_AVAILABLE},
     names::{ClusterId, annotation},
 };
 use hangar_guest::{Guests, with_deadline};
@@ -69,6 +69,7 @@ impl Reconciler for Autoscaler {
         let target = if is_needed { shared.target(&id).await? } else { None };
         let Some(target) = target.filter(|target| target.is(KUBE_API_SERVER_AVAILABLE)) else {
             self.forget(&key);
+            self.report(cluster, None).await?;
             return Ok(Action::await_change());
         };
         let (waker, woken) = (shared.wakers.autoscalers.clone(), id.clone());
@@ -100,9 +101,14 @@ impl Reconciler for Autoscaler {
                 self.apply(&target.cluster, pool, change).await?;
             }
         }
+        self.report(cluster, None).await?;
         Ok(look_again.map_or(Action::await_change(), |at| {
             Action::requeue(at.duration_since(now).unsigned_abs())
         }))
+    }
+
+    async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
+        self.report(cluster, Some(TimedOut.verdict())).await
     }
 
     fn forget(&self, key: &Key) {
@@ -115,6 +121,14 @@ impl Reconciler for Autoscaler {
 impl Autoscaler {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         Self { guests: Guests::beside(&shared.guests), shared, notes: Mutex::default() }
+    }
+
+    async fn report(&self, cluster: &HostedCluster, fault: Option<Verdict>) -> Result<(), Error> {
+        if fault.is_some() || cluster.condition(AUTOSCALER_ACTIVE).is_some() {
+            let api = self.shared.context.api::<HostedCluster>(&cluster.id().namespace);
+            write_condition(&api, &cluster.name_any(), AUTOSCALER_ACTIVE, fault).await?;
+        }
+        Ok(())
     }
 
     fn notes_of(&self, key: &Key) -> Option<Notes> {

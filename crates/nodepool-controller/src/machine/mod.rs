@@ -20,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use hangar_cloud::{Presence, State};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, Store, add_finalizer, remove_finalizer, write_status,
+    Action, Key, Reconciler, Store, TimedOut, add_finalizer, remove_finalizer, write_status,
 };
 use hangar_crds::{
     Machine, NodePool,
@@ -102,6 +102,16 @@ impl Reconciler for Machines {
             return Ok(Action::await_change());
         }
         self.report(&machine, progress).await
+    }
+
+    /// A Machine has no conditions. Its pool's repeat its message.
+    async fn report_timeout(&self, machine: &Machine) -> Result<(), Error> {
+        let api = self.api(machine);
+        if let Some(machine) = api.get_opt(&machine.name_any()).await? {
+            let status = phase(&machine, machine.phase(), TimedOut);
+            write_status(&api, &machine, machine.status.as_ref(), &status).await?;
+        }
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {
@@ -225,7 +235,7 @@ impl Machines {
         }
         match progress {
             Ok(progress) => Ok(Action::requeue(progress.look_again)),
-            Err(error) => error.retry().await,
+            Err(error) => error.retry(),
         }
     }
 }

@@ -15,12 +15,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use hangar_blueprint::{inputs::InputError, machine::machine};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, add_finalizer, delete, remove_finalizer, write_status,
+    Action, Key, Reconciler, TimedOut, add_finalizer, delete, remove_finalizer, write_condition,
+    write_status,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     backup::{holds_machines, is_owned_elsewhere},
     common::Pause,
+    conditions::pool::READY,
     machine::Upgrade,
 };
 use hangar_planner::{
@@ -102,8 +104,8 @@ impl Reconciler for Pools {
 
         let until = |end: Timestamp| Ok(Action::requeue(end.duration_since(now).unsigned_abs()));
         match (outcome, recipe, pause) {
-            (Err(error), ..) => error.retry().await,
-            (_, Err(Blocked::Cloud(error)), _) => Error::Cloud(error).retry().await,
+            (Err(error), ..) => error.retry(),
+            (_, Err(Blocked::Cloud(error)), _) => Error::Cloud(error).retry(),
             (_, Err(Blocked::Preparing(_)), _) => Ok(Action::requeue(IMPORT_INTERVAL)),
             // These waits run out, or end, with no event of the pool's.
             (_, Err(Blocked::Release(_) | Blocked::Config(InputError::Missing(_))), _)
@@ -113,6 +115,12 @@ impl Reconciler for Pools {
             (.., Some(Pause::Until(end))) | (Ok(Some(Repair::At(end))), ..) => until(end),
             _ => Ok(Action::await_change()),
         }
+    }
+
+    async fn report_timeout(&self, pool: &NodePool) -> Result<(), Error> {
+        let api = self.shared.context.api::<NodePool>(&pool.cluster_id().namespace);
+        write_condition(&api, &pool.name_any(), READY, Some(TimedOut.verdict())).await?;
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {

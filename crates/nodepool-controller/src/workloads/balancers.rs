@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hangar_cloud::{Class, Exposure, Ingress};
-use hangar_controller_kit::{Cache, Source, Verdict};
+use hangar_controller_kit::{Action, Cache, Source, Verdict};
 use hangar_crds::{HostedCluster, conditions::cluster::LOAD_BALANCERS_READY, names::ClusterId};
 use hangar_guest::{Guest, MAX_OBJECTS, listed, with_deadline};
 use jiff::Timestamp;
@@ -64,14 +64,12 @@ impl Workloads {
             (true, None) => Made::new(),
             // The condition comes first, so that nothing is made that could be forgotten.
             (false, None) => {
-                return Ok(Standing {
-                    verdict: Some(Verdict::unknown("starting")),
-                    look_again: None,
-                });
+                return Ok(Standing { verdict: Some(Verdict::unknown("starting")), next: None });
             }
             (_, Some(_)) => self.expose(&id, &wanted).await?,
         };
 
+        let has_failed = made.values().any(Result::is_err);
         let (now, mut unready, mut look_again) = (Timestamp::now(), Vec::new(), SETTLED_INTERVAL);
         let mut answers = Vec::new();
         for (request, decision) in decisions {
@@ -95,9 +93,10 @@ impl Workloads {
             answers.push((request, answer));
         }
         with_deadline(tell_all(&guest.client(), &answers, now)).await??;
+        let next = if has_failed { Action::retry(look_again) } else { Action::requeue(look_again) };
         Ok(match is_idle {
             true => Standing::default(),
-            false => Standing { verdict: Some(summary(unready)), look_again: Some(look_again) },
+            false => Standing { verdict: Some(summary(unready)), next: Some(next) },
         })
     }
 

@@ -7,21 +7,15 @@ mod balancers;
 mod requests;
 mod storage;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
 use hangar_controller_kit::{
-    Action, Cache, Conditions, Key, Managed, Reconciler, Verdict, write_status,
+    Action, Cache, Conditions, Key, Managed, Reconciler, TimedOut, Verdict, write_status,
 };
 use hangar_crds::{
     HostedCluster,
     conditions::{
-        cluster::{
-            KUBE_API_SERVER_AVAILABLE, LOAD_BALANCERS_READY, OF_THE_CLOUD,
-            STORAGE_DRIVER_CONFIGURED,
-        },
+        cluster::{KUBE_API_SERVER_AVAILABLE, LOAD_BALANCERS_READY, STORAGE_DRIVER_CONFIGURED},
         reason,
     },
     names::ClusterId,
@@ -32,6 +26,8 @@ use serde_json::json;
 
 use self::requests::Request;
 use crate::{Error, Shared, target::Target};
+
+const PARTS: [&str; 2] = [LOAD_BALANCERS_READY, STORAGE_DRIVER_CONFIGURED];
 
 pub(crate) struct Workloads {
     shared: Arc<Shared>,
@@ -48,7 +44,7 @@ struct Watches {
 #[derive(Default)]
 struct Standing {
     verdict: Option<Verdict>,
-    look_again: Option<Duration>,
+    next: Option<Action>,
 }
 
 impl Reconciler for Workloads {
@@ -72,11 +68,16 @@ impl Reconciler for Workloads {
         });
         self.report(cluster, verdicts, now).await?;
         match storage.and(balancers) {
-            Ok(standing) => {
-                Ok(standing.look_again.map_or_else(Action::await_change, Action::requeue))
-            }
-            Err(error) => error.retry().await,
+            Ok(standing) => Ok(standing.next.unwrap_or(Action::await_change())),
+            Err(error) => error.retry(),
         }
+    }
+
+    async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
+        let Some(cluster) = self.shared.cluster(&cluster.id()) else { return Ok(()) };
+        let parts = [self.has_balancers(&cluster), has_storage(&cluster)];
+        let verdicts = parts.map(|has_part| has_part.then(|| TimedOut.verdict()));
+        Ok(self.report(&cluster, verdicts, Timestamp::now()).await?)
     }
 
     fn forget(&self, key: &Key) {
@@ -122,7 +123,7 @@ impl Workloads {
         })?)
     }
 
-    /// The other conditions are hostedcluster-controller's, and stay as they are.
+    /// The other conditions are other reconcilers', and stay as they are.
     async fn report(
         &self,
         cluster: &HostedCluster,
@@ -131,10 +132,10 @@ impl Workloads {
     ) -> kube::Result<()> {
         let old = cluster.status.as_ref().map(|status| &*status.conditions).unwrap_or_default();
         let mut conditions = Conditions::new(old, cluster.metadata.generation, now);
-        for other in old.iter().filter(|condition| !OF_THE_CLOUD.contains(&&*condition.kind)) {
+        for other in old.iter().filter(|condition| !PARTS.contains(&&*condition.kind)) {
             conditions.keep(&other.kind);
         }
-        for (kind, verdict) in OF_THE_CLOUD.into_iter().zip(verdicts) {
+        for (kind, verdict) in PARTS.into_iter().zip(verdicts) {
             verdict.map(|verdict| conditions.set(kind, verdict));
         }
         let [old, new] = [old, &conditions.finish()].map(|list| json!({ "conditions": list }));

@@ -49,7 +49,7 @@ impl Workloads {
                     Some(Verdict::as_expected(true, place))
                 }
             };
-        Ok(Standing { verdict, look_again: None })
+        Ok(Standing { verdict, next: None })
     }
 
     async fn setup(&self, cluster: &HostedCluster, name: &str) -> Result<DriverSetup, Error> {

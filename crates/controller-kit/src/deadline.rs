@@ -1,0 +1,49 @@
+//! Ends a reconcile that takes too long, and has it say so.
+
+use std::time::Duration;
+
+use kube::Resource;
+use tokio::time::timeout;
+
+use crate::{Action, Context, Reconciler, Verdict};
+
+/// The most that one reconcile may take, whatever it calls.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
+/// What held up the reconcile may hold up its report too.
+const REPORT_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "the reconcile timed out after {DEADLINE:?}, and will be retried: look for a slow admission \
+     webhook, or for an API server or a cloud that is throttling Hangar or not answering"
+)]
+pub struct TimedOut;
+
+impl TimedOut {
+    pub const REASON: &str = "ReconcileTimedOut";
+
+    /// For a condition that is true when all is well.
+    pub fn verdict(self) -> Verdict {
+        Verdict::new(false, Self::REASON, self)
+    }
+}
+
+/// One reconcile, or what went wrong with it.
+pub(crate) async fn reconcile<R: Reconciler>(
+    reconciler: &R,
+    object: &R::Object,
+    context: &Context,
+) -> Result<Action, String> {
+    if let Ok(result) = timeout(DEADLINE, Box::pin(reconciler.reconcile(object))).await {
+        return result.map_err(|error| error.to_string());
+    }
+    let report = timeout(REPORT_DEADLINE, Box::pin(reconciler.report_timeout(object))).await;
+    let report = report.map(|report| report.map_err(|error| error.to_string()));
+    let (subject, note) = (object.object_ref(&()), TimedOut.to_string());
+    Box::pin(context.warning(&subject, TimedOut::REASON, &note)).await;
+    Err(match report {
+        Ok(Ok(())) => note,
+        Ok(Err(error)) => format!("{note}; the status cannot say so: {error}"),
+        Err(_) => format!("{note}; writing the status timed out too"),
+    })
+}
