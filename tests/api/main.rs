@@ -19,6 +19,7 @@ mod backups;
 mod clouds;
 mod console;
 mod definitions;
+mod deletion;
 mod harness;
 mod hcp;
 mod hosts;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         hosts::trials(),
         publishing::trials(),
         definitions::trials(),
+        deletion::trials(),
         namespaces::trials(),
         names::trials(),
         validation::trials(),

@@ -74,6 +74,7 @@ fn a_lost_record_is_awaited_and_never_replaced() -> Result<()> {
         (hosted.plane.get("secret/cluster-record")?, versions(&hosted.plane)?);
     others.remove("Secret/cluster-record");
 
+    hosted.plane.run("annotate secret/cluster-record hangar.dev/deletion-protection=false")?;
     hosted.plane.delete("secret/cluster-record")?;
     hosted.until_says("Degraded", "True", "lost-one/cluster-record is gone")?;
     hosted.reconcile()?;

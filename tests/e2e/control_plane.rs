@@ -83,6 +83,7 @@ pub(crate) fn an_empty_etcd_never_starts_a_second_cluster() -> Result<()> {
     plane.until_is("pod/etcd-0", "Ready")?;
     assert_eq!(clusters.guest("one")?.get("configmap/kept")?.text("/data/key"), "value");
 
+    plane.run("annotate persistentvolumeclaim/data-etcd-0 hangar.dev/deletion-protection=false")?;
     plane.delete("persistentvolumeclaim/data-etcd-0 pod/etcd-0")?;
     clusters.until_says(CLUSTER, "Available", "False", "the data of etcd-0 is gone")?;
     clusters.delete(CLUSTER)?;

@@ -87,7 +87,10 @@ pub(crate) async fn cluster(target: &Target, options: ClusterOptions) -> Result<
             management.cluster(&id).await.map(drop)
         };
     }
-    // Missing credentials must show while everything is still there.
+    // A refusal, and missing credentials, must show while everything is still as it was.
+    if cluster.is_some() {
+        call(clusters.delete_opt(&id.name, &DeleteParams::default().dry_run())).await?;
+    }
     let infra = match (&infra_id, &cluster) {
         (Some(infra), Some(cluster)) => Some(options.login.open_for(target, cluster, infra).await?),
         (Some(infra), None) => Some(options.login.open(target, infra).await?),
