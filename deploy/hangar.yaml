@@ -1150,3 +1150,289 @@ template:
     nodeSelector:
       kubernetes.io/arch: amd64
     serviceAccountName: hangar-host-controller
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-control-plane-namespace
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-control-plane-namespace
+spec:
+  # A cluster's Secrets go last, so a namespace that outlives its cluster is free again.
+  paramKind: { apiVersion: v1, kind: Secret }
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE] }
+  matchConditions:
+    - { name: is-accident, expression: "request.userInfo.username != 'system:serviceaccount:hangar-system:hangar-hostedcluster-controller' && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'false'" }
+  variables:
+    - name: cluster
+      expression: oldObject.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue('')
+  validations:
+    - reason: Forbidden
+      expression: >-
+        variables.cluster != params.metadata.labels[?'hangar.dev/cluster-namespace'].orValue('') +
+        '/' + params.metadata.labels[?'hangar.dev/cluster-name'].orValue('')
+      messageExpression: >-
+        'this namespace holds the data and keys of the HostedCluster ' + variables.cluster +
+        ': delete the HostedCluster instead, and wait until it is gone. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-cluster-record
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-cluster-record
+spec:
+  matchConstraints:
+    objectSelector: {"matchLabels":{"app.kubernetes.io/managed-by":"hangar"}}
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [DELETE] }
+  matchConditions:
+    - { name: is-record, expression: "oldObject.metadata.name == 'cluster-record'" }
+    - { name: is-accident, expression: "request.userInfo.username != 'system:serviceaccount:hangar-system:hangar-hostedcluster-controller' && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'false'" }
+  variables:
+    - { name: cluster, expression: "namespaceObject.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue('')" }
+  validations:
+    - reason: Forbidden
+      expression: "variables.cluster == '' || has(namespaceObject.metadata.deletionTimestamp)"
+      messageExpression: >-
+        'this Secret holds the keys of the HostedCluster ' + variables.cluster +
+        ', whose data cannot be read without them: for new keys run `hcp rotate`, and to remove
+        the cluster delete the HostedCluster. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-etcd-claim
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-etcd-claim
+spec:
+  paramKind: { apiVersion: v1, kind: Service }
+  matchConstraints:
+    objectSelector: {"matchLabels":{"app.kubernetes.io/managed-by":"hangar"}}
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [DELETE] }
+  matchConditions:
+    - { name: is-etcds, expression: "oldObject.metadata.name.startsWith('data-etcd-')" }
+    - { name: is-accident, expression: "request.userInfo.username != 'system:serviceaccount:hangar-system:hangar-hostedcluster-controller' && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'false'" }
+  variables:
+    - { name: cluster, expression: "namespaceObject.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue('')" }
+    # Where the Service does not say how many members run, only a second claim shows that several do.
+    - name: hasPeers
+      expression: >-
+        params.metadata.?annotations[?'hangar.dev/etcd-members'].optMap(count, int(count) > 1)
+        .orValue(oldObject.metadata.name != 'data-etcd-0')
+  validations:
+    - reason: Forbidden
+      expression: "variables.cluster == '' || has(namespaceObject.metadata.deletionTimestamp) || variables.hasPeers"
+      messageExpression: >-
+        'this claim holds the data of the HostedCluster ' + variables.cluster +
+        ', and no other etcd member runs that could replace it: to go back to earlier data run
+        `hcp restore`, and to remove the cluster delete the HostedCluster. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-protected-cluster
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-protected-cluster
+spec:
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [hypershift.openshift.io], apiVersions: [v1beta1], resources: [hostedclusters], operations: [DELETE] }
+  matchConditions:
+    - { name: is-remaining, expression: "!has(oldObject.metadata.deletionTimestamp)" }
+  validations:
+    - reason: Forbidden
+      expression: oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'true'
+      messageExpression: >-
+        'the HostedCluster ' + oldObject.metadata.name +
+        ' is protected: to delete it, first remove its annotation hangar.dev/deletion-protection'
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-protected-namespace
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-protected-namespace
+spec:
+  paramKind: { apiVersion: hypershift.openshift.io/v1beta1, kind: HostedCluster }
+  # Otherwise no namespace could be deleted while that kind is not defined.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE] }
+  matchConditions:
+    - { name: is-remaining, expression: "!has(oldObject.metadata.deletionTimestamp)" }
+  validations:
+    - reason: Forbidden
+      expression: >-
+        has(params.metadata.deletionTimestamp) ||
+        params.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'true'
+      messageExpression: >-
+        'this namespace holds the protected HostedCluster ' + params.metadata.name +
+        ': to delete both, first remove the annotation hangar.dev/deletion-protection from the HostedCluster'
+
+---
+# Source: hangar/templates/networks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-own-networks-of-vms
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: own-networks-of-vms
+spec:
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [kubevirt.io], apiVersions: ["*"], resources: [virtualmachines], operations: [CREATE] }
+  matchConditions:
+    - name: is-hangars
+      expression: request.userInfo.username == 'system:serviceaccount:hangar-system:hangar-nodepool-controller'
+  variables:
+    - name: own
+      expression: >-
+        [namespaceObject.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue(request.namespace).split('/')[0],
+        string(request.namespace)]
+    - name: names
+      expression: >-
+        object.spec.template.spec.?networks.orValue([]).map(it, it.?multus.?networkName.orValue(''))
+    - { name: allowed, expression: "[].map(it, it.replace('{namespace}', variables.own[0]))" }
+    - { name: refused, expression: "variables.names.filter(name, name.contains('/') && !(name.split('/')[0] in variables.own) && !variables.allowed.exists(it, it.endsWith('*') ? name.startsWith(it.replace('*', '')) : name == it))" }
+  validations:
+    - { expression: size(variables.refused) == 0, messageExpression: "'spec.platform.kubevirt.additionalNetworks: \"' + variables.refused[0] + '\" is in another namespace: use a network of ' + variables.own[0] + ', or have it added to the chart value tenants.allowedNetworks'" }
+---
+# Source: hangar/templates/networks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-own-networks-of-pools
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: own-networks-of-pools
+spec:
+  paramKind: { apiVersion: hypershift.openshift.io/v1beta1, kind: HostedCluster }
+  # The API server takes a while to learn of that kind.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [hypershift.openshift.io], apiVersions: [v1beta1], resources: [nodepools], operations: [CREATE, UPDATE] }
+  matchConditions:
+    - name: runs-here
+      expression: >-
+        params.metadata.name == object.spec.clusterName &&
+        !params.spec.?platform.?kubevirt.?credentials.hasValue()
+  variables:
+    - name: own
+      expression: >-
+        [string(request.namespace), request.namespace + '-' + string(params.metadata.name).replace('.', '-')]
+    # What a pool has already stays, or it could not be deleted.
+    - name: names
+      expression: >-
+        object.spec.?platform.?kubevirt.?additionalNetworks.orValue([])
+        .filter(it, oldObject == null || !(it in oldObject.spec.?platform.?kubevirt.?additionalNetworks.orValue([])))
+        .map(it, it.name)
+    - { name: allowed, expression: "[].map(it, it.replace('{namespace}', variables.own[0]))" }
+    - { name: refused, expression: "variables.names.filter(name, name.contains('/') && !(name.split('/')[0] in variables.own) && !variables.allowed.exists(it, it.endsWith('*') ? name.startsWith(it.replace('*', '')) : name == it))" }
+  validations:
+    - { expression: size(variables.refused) == 0, messageExpression: "'spec.platform.kubevirt.additionalNetworks: \"' + variables.refused[0] + '\" is in another namespace: use a network of ' + variables.own[0] + ', or have it added to the chart value tenants.allowedNetworks'" }
+
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-control-plane-namespace
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-control-plane-namespace
+spec:
+  policyName: hangar-keep-control-plane-namespace
+  validationActions: [Deny]
+  paramRef: {"parameterNotFoundAction":"Allow","selector":{"matchLabels":{"app.kubernetes.io/managed-by":"hangar"}}}
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-cluster-record
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-cluster-record
+spec:
+  policyName: hangar-keep-cluster-record
+  validationActions: [Deny]
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-etcd-claim
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-etcd-claim
+spec:
+  policyName: hangar-keep-etcd-claim
+  validationActions: [Deny]
+  paramRef: {"name":"etcd","parameterNotFoundAction":"Allow"}
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-protected-cluster
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-protected-cluster
+spec:
+  policyName: hangar-keep-protected-cluster
+  validationActions: [Deny]
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-protected-namespace
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-protected-namespace
+spec:
+  policyName: hangar-keep-protected-namespace
+  validationActions: [Deny]
+  paramRef: {"parameterNotFoundAction":"Allow","selector":{}}
+---
+# Source: hangar/templates/networks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-own-networks-of-vms
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: own-networks-of-vms
+spec:
+  policyName: hangar-own-networks-of-vms
+  validationActions: [Deny]
+---
+# Source: hangar/templates/networks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-own-networks-of-pools
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: own-networks-of-pools
+spec:
+  policyName: hangar-own-networks-of-pools
+  validationActions: [Deny]
+  paramRef: {"parameterNotFoundAction":"Allow","selector":{}}

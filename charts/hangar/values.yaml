@@ -122,13 +122,14 @@ publishing:
   # The ranges in which tenants may ask the load balancer for an apiVIP. Empty allows all.
   allowedVIPs: []
 
-# What tenants may ask for. An entry may hold {namespace} and end in *. A list without "*" needs
-# Kubernetes 1.30.
+# What tenants may ask for. An entry may hold {namespace} and end in *.
 tenants:
   # The keys of the taints that a control plane tolerates.
   allowedTolerations: ["*"]
-  # For KubeVirt pools: device names, and Multus networks such as "{namespace}/*".
+  # The names of the devices that KubeVirt pools pass to their VMs.
   allowedHostDevices: ["*"]
+  # Their Multus networks. "*" is any in the pool's own namespace or its control plane's. Add others
+  # as "infra/vlan7" or "infra/*", or those of every namespace as "*/*".
   allowedNetworks: ["*"]
 
 monitoring:

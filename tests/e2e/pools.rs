@@ -207,7 +207,7 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     let everything = kubevirt(json!({
         "compute": { "cores": 3, "memory": "5Gi", "qosClass": "Guaranteed" },
         "rootVolume": { "diskImage": null, "persistent": persistent },
-        "additionalNetworks": [{ "name": "infra/vlan7" }],
+        "additionalNetworks": [{ "name": "vlan7" }],
         "nodeSelector": { "kubernetes.io/os": "linux" },
         "hostDevices": [{ "deviceName": "example.com/gpu" }],
     }));
@@ -218,7 +218,7 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
         ("template/spec/domain/cpu/cores", json!(3)),
         ("template/spec/domain/resources/limits/memory", json!("5Gi")),
         ("template/spec/domain/devices/hostDevices/0/deviceName", json!("example.com/gpu")),
-        ("template/spec/networks/1/multus/networkName", json!("infra/vlan7")),
+        ("template/spec/networks/1/multus/networkName", json!("vlan7")),
         ("template/spec/nodeSelector/kubernetes.io~1os", json!("linux")),
         ("dataVolumeTemplates/0/spec/storage/resources/requests/storage", json!("9Gi")),
         ("dataVolumeTemplates/0/spec/storage/storageClassName", json!("local")),

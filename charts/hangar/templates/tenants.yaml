@@ -8,13 +8,11 @@
 {{- range $value, $limit := $limits }}
 {{- /* `helm upgrade --reuse-values` leaves out values that the earlier chart lacked. */}}
 {{- $allowed := dig $value (list "*") ($.Values.tenants | default dict) }}
-{{- if not (has "*" $allowed) }}
+{{- if not (or (has "*" $allowed) (has "*/*" $allowed)) }}
 {{- $role := dict "root" $ "role" (kebabcase $value) }}
 {{- $names := index $limit 2 }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-{{ include "hangar.clusterMetadata" $role }}
+{{ include "hangar.policy" $role }}
 spec:
   matchConstraints:
     resourceRules:
@@ -39,12 +37,5 @@ spec:
       messageExpression: >-
         '{{ index $limit 1 }}: "' + variables.refused[0] +
         '" is not allowed here: remove it, or have it added to the chart value tenants.{{ $value }}'
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "hangar.clusterMetadata" $role }}
-spec:
-  policyName: hangar-{{ $role.role }}
-  validationActions: [Deny]
 {{- end }}
 {{- end }}
