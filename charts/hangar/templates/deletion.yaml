@@ -71,8 +71,8 @@ spec:
     # Where the Service does not say how many members run, only a second claim shows that several do.
     - name: hasPeers
       expression: >-
-        params.metadata.?annotations[?'hangar.dev/etcd-members'].optMap(count, int(count) > 1)
-        .orValue(oldObject.metadata.name != 'data-etcd-0')
+        !(params.metadata.?annotations[?'hangar.dev/etcd-members']
+        .orValue(oldObject.metadata.name == 'data-etcd-0' ? '1' : '3') in ['0', '1'])
   validations:
     - reason: Forbidden
       expression: {{ printf "%s || variables.hasPeers" $isAbandoned | quote }}
