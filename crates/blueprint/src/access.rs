@@ -11,7 +11,7 @@ use crate::{
     inputs::NodeInputs,
     manifest::{named, secret, secret_value},
     publishing::Names,
-    record::Record,
+    record::{Accepted, Record},
     release::Pinned,
 };
 
@@ -22,7 +22,7 @@ const KEY: &str = "access.json";
 ///
 /// It is not a kubeconfig on purpose: whoever can write to the namespace could point one of those
 /// at a program to run.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Access {
     pub mark: String,
@@ -42,6 +42,9 @@ pub struct Access {
     pub release: Pinned,
     pub control_plane_release: Pinned,
     pub node: NodeInputs,
+    /// What to act on, in place of the HostedCluster's latest spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Box<Accepted>>,
 }
 
 impl Access {
@@ -62,6 +65,7 @@ impl Access {
             release: record.release.clone(),
             control_plane_release: record.control_plane_release.clone(),
             node: node.clone(),
+            accepted: record.accepted.clone(),
         })
     }
 

@@ -3,6 +3,8 @@
 //! ```text
 //! observe → validate → restore → plan → apply → add-ons → rotate → report
 //! ```
+//!
+//! If the latest spec does not validate, the later steps run on the last one that did.
 
 mod add_ons;
 mod apply;
@@ -17,6 +19,7 @@ mod namespace;
 mod network;
 mod observe;
 mod plan;
+mod refusal;
 mod restore;
 mod rotation;
 #[cfg(test)]
@@ -30,7 +33,10 @@ mod workloads;
 
 use std::sync::Arc;
 
-use hangar_blueprint::control_plane::{Design, Site};
+use hangar_blueprint::{
+    control_plane::{Design, Site},
+    record::Record,
+};
 use hangar_controller_kit::{
     Action, ApplyError, Context, Key, Managed, Process, Queue, Reconciler, Waker, add_finalizer,
     explain,
@@ -42,7 +48,8 @@ use jiff::Timestamp;
 pub use crate::network::NetworkOptions;
 use crate::{
     backups::Storage, etcd::Charge, metrics::Metrics, network::NetworkWatches, observe::Observed,
-    restore::RestoreWatches, status::Outcome, validate::Blocked, watches::Watches,
+    refusal::Refusal, restore::RestoreWatches, status::Outcome, validate::Blocked,
+    watches::Watches,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -133,12 +140,25 @@ impl Controller {
         }
         let observed = self.observe(cluster).await?;
         self.tend(cluster, &observed);
-        let design = match validate::validate(cluster, &observed, &self.site) {
-            Ok(design) => Design { upkeep: upkeep::advance(&design, &observed, now), ..design },
-            Err(blocked) => {
-                return self.yield_api(cluster).await.map(|()| Outcome::Blocked(blocked));
-            }
+        let (design, observed, cause) = match validate::validate(cluster, &observed, &self.site) {
+            Ok(design) => (design, observed, None),
+            Err(cause) => match Box::pin(self.fall_back(cluster, &observed)).await? {
+                Some((design, observed)) => (design, observed, Some(cause)),
+                None => return self.yield_api(cluster).await.map(|()| Outcome::Blocked(cause)),
+            },
         };
+        let refusal = cause.map(|cause| Refusal { cause, in_force: design.cluster.clone() });
+        let outcome = self.act(design, observed, now).await;
+        Ok(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())).despite(refusal))
+    }
+
+    async fn act(
+        &self,
+        design: Design,
+        observed: Observed,
+        now: Timestamp,
+    ) -> Result<Outcome, Error> {
+        let design = Design { upkeep: upkeep::advance(&design, &observed, now), ..design };
         let restoring = match self.restore(&design, &observed, now).await? {
             Some(open) if open.is_blocking => {
                 return Ok(Outcome::Blocked(Blocked::Restoring(open)));
@@ -157,7 +177,9 @@ impl Controller {
     fn tend(&self, cluster: &HostedCluster, observed: &Observed) {
         let record = observed.record();
         record.inspect(|record| self.metrics.note_record(cluster.id(), record));
-        match record.and_then(|record| Charge::new(cluster, record, &observed.workloads)) {
+        let charge =
+            |record: &Record| Charge::new(&record.in_force(cluster), record, &observed.workloads);
+        match record.and_then(charge) {
             Some(charge) => self.watches.etcd.admit(charge, &self.context, &self.waker),
             None => self.watches.etcd.discharge(&cluster.id()),
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hangar_blueprint::{
     control_plane::{Component, ControlPlane, Site},
+    inputs::Contents,
     publishing::ServiceState,
 };
 use hangar_crds::{HostedCluster, release::ReleaseSpec};
@@ -59,7 +60,12 @@ pub(crate) fn pod(component: Component, phase: Phase) -> (String, PodState) {
 
 /// What would be observed once `cluster` has settled.
 pub(crate) fn running(cluster: &HostedCluster) -> Observed {
-    let mut observed = Observed { releases: releases(), ..Observed::default() };
+    running_with(cluster, Contents::new())
+}
+
+/// Likewise, for a cluster that names Secrets or ConfigMaps.
+pub(crate) fn running_with(cluster: &HostedCluster, contents: Contents) -> Observed {
+    let mut observed = Observed { releases: releases(), contents, ..Observed::default() };
     let load_balancer = vec!["192.0.2.1".into()];
     let service = ServiceState { load_balancer, port: 6443, ..ServiceState::default() };
     observed.published.services.insert("kube-apiserver".into(), service);

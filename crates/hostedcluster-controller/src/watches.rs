@@ -11,6 +11,7 @@ use hangar_blueprint::{
 use hangar_controller_kit::{Cache, Key, Source, Tap, Waker, lean_metadata, owner_of};
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
+    conditions::{RECONCILIATION_SUCCEEDED, Truth, reason},
     hosted_cluster::SourceKind,
     machine::MachineStatus,
     names::{ClusterId, label},
@@ -207,7 +208,11 @@ impl Sources<'_> {
                 wake_claimants(&waker, &key.namespace);
             }
             waker.wake_within(&key.namespace, |cluster| {
-                cluster.id().kubeconfig_secrets().contains(&key.name)
+                // What is in force may then be an earlier spec, which names other objects.
+                let succeeded = cluster.condition(RECONCILIATION_SUCCEEDED);
+                succeeded.is_some_and(|said| {
+                    said.status == Truth::False && said.reason != reason::RECONCILE_ERROR
+                }) || cluster.id().kubeconfig_secrets().contains(&key.name)
                     || references(cluster).contains(&Reference { kind, name: key.name.clone() })
             });
         };

@@ -6,17 +6,21 @@ use hangar_blueprint::{
     access::{self, Access},
     inputs::InputError,
     machine_config::{self, MachineConfig},
+    record::Accepted,
 };
 use hangar_controller_kit::fingerprint;
 use hangar_crds::{
-    HostedCluster, Machine, NodePool, backup::is_owned_elsewhere, common::Pause,
-    conditions::is_true, names::ClusterId,
+    HostedCluster, Machine, NodePool,
+    backup::{RESTORE_FROM, is_owned_elsewhere},
+    common::Pause,
+    conditions::{cluster::HIBERNATING, is_true},
+    names::{ClusterId, annotation::HIBERNATE},
 };
 use hangar_guest::Guest;
 use hangar_platforms::Network;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ListParams;
+use kube::{ResourceExt, api::ListParams};
 use parking_lot::Mutex;
 
 use crate::{Error, Shared, guest::GuestWatches};
@@ -55,11 +59,40 @@ impl Target {
     }
 }
 
+/// `latest` as far as it has been accepted.
+fn in_force(latest: &HostedCluster, accepted: Option<&Accepted>) -> HostedCluster {
+    let Some(accepted) = accepted else {
+        // Nothing was handed over yet, so only the status can say that a hibernation was accepted.
+        let mut cluster = latest.clone();
+        if !latest.status.as_ref().is_some_and(|status| is_true(&status.conditions, HIBERNATING)) {
+            cluster.annotations_mut().remove(HIBERNATE);
+        }
+        return cluster;
+    };
+    let mut cluster = accepted.in_place_of(latest);
+    // These only make pools wait: for their control plane's upgrade, and for its restore.
+    cluster.spec.release.clone_from(&latest.spec.release);
+    cluster.spec.control_plane_release.clone_from(&latest.spec.control_plane_release);
+    let restore = latest.annotations().get(RESTORE_FROM);
+    cluster.annotations_mut().extend(restore.map(|text| (RESTORE_FROM.into(), text.clone())));
+    cluster
+}
+
 impl Shared {
-    /// The cluster, unless it is gone or going.
+    /// What to act on. Once a cluster is being deleted no spec is accepted any more, and new
+    /// credentials may be what it takes to finish.
+    pub(crate) fn in_force(&self, latest: &HostedCluster) -> HostedCluster {
+        let id = latest.id();
+        let accepted = self.watches.accepted.get(&id.control_plane_namespace(), access::SECRET);
+        let accepted = accepted
+            .filter(|(owner, _)| **owner == id && latest.metadata.deletion_timestamp.is_none());
+        in_force(latest, accepted.as_ref().map(|(_, accepted)| &**accepted))
+    }
+
+    /// The cluster with the spec that is in force, unless it is gone or going.
     pub(crate) fn cluster(&self, id: &ClusterId) -> Option<Arc<HostedCluster>> {
-        let cluster = self.watches.clusters.get(&id.namespace, &id.name);
-        cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
+        let latest = self.watches.clusters.get(&id.namespace, &id.name)?;
+        latest.metadata.deletion_timestamp.is_none().then(|| self.in_force(&latest).into())
     }
 
     pub(crate) fn is_hibernating(&self, id: &ClusterId) -> bool {
@@ -138,5 +171,36 @@ impl Shared {
         let id = target.cluster.id();
         let watch = |server: &_| GuestWatches::start(server, &id, &self.wakers.machines);
         Ok(self.guests.connect(&id, target.network.api_port, &target.access, watch)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn cluster(annotations: Value, hibernating: &str) -> HostedCluster {
+        let spec = json!({ "release": { "image": "a" }, "platform": { "type": "KubeVirt" } });
+        let status = json!({ "conditions": [{ "type": HIBERNATING, "status": hibernating }] });
+        let metadata = json!({ "annotations": annotations });
+        serde_json::from_value(json!({ "metadata": metadata, "spec": spec, "status": status }))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_cluster_hibernates_and_wakes_only_once_that_is_accepted() {
+        let [awake, asleep] = [json!({}), json!({ HIBERNATE: "true" })];
+        for (asked, accepted, reported, expected) in [
+            (&asleep, Some(&awake), "False", false),
+            (&asleep, Some(&asleep), "False", true),
+            (&awake, Some(&asleep), "True", true),
+            (&asleep, None, "False", false),
+            (&asleep, None, "True", true),
+        ] {
+            let accepted = accepted.map(|spec| Accepted::of(&cluster(spec.clone(), reported)));
+            let in_force = in_force(&cluster(asked.clone(), reported), accepted.as_ref());
+            assert_eq!(in_force.is_hibernating(), expected, "{asked} after {accepted:?}");
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use hangar_blueprint::access;
+use hangar_blueprint::{
+    access::{self, Access},
+    record::Accepted,
+};
 use hangar_controller_kit::{
     Cache, Cause, Interner, Key, Reconciler, Source, Store, Tap, Waker, fingerprint, owner_of,
 };
@@ -128,7 +131,10 @@ impl Wakers {
 }
 
 pub(crate) struct Watches {
+    /// As they were last edited, which may have been refused. See [`crate::Shared::in_force`].
     pub(crate) clusters: Cache<Arc<HostedCluster>>,
+    /// Each cluster's last accepted spec, from the Secret that hostedcluster-controller hands over.
+    pub(crate) accepted: Cache<(Arc<ClusterId>, Arc<Accepted>)>,
     /// Without their status, which no machine depends on.
     pub(crate) pools: Cache<Arc<NodePool>>,
     pub(crate) machines: Cache<Arc<Machine>>,
@@ -149,7 +155,7 @@ impl Watches {
     ) -> Self {
         let [on_cluster, on_machine, on_own_secret, on_secrets, on_config_maps] =
             std::array::from_fn(|_| wakers.clone());
-        let [on_pool, on_release, on_secret, on_config_map] =
+        let [on_accepted, on_pool, on_release, on_secret, on_config_map] =
             std::array::from_fn(|_| wakers.because(Cause::Edit));
         let templates = Interner::default();
         let with_shared_template = move |mut machine: Machine| {
@@ -178,6 +184,11 @@ impl Watches {
                 move |_, old, new| {
                     on_cluster.on_cluster(old.map(Arc::as_ref), new.map(Arc::as_ref));
                 },
+            ),
+            accepted: Cache::watch(
+                Source::all(&client.clone().into()).labelled(label::MANAGED).named(access::SECRET),
+                accepted,
+                move |_, (owner, _)| on_accepted.all_of(owner),
             ),
             pools: Cache::watch(Api::all(client.clone()), without_status, move |_, pool| {
                 on_pool.on_pool(pool);
@@ -209,6 +220,7 @@ impl Watches {
     pub(crate) async fn synced(&self) {
         futures::join!(
             self.clusters.synced(),
+            self.accepted.synced(),
             self.pools.synced(),
             self.machines.synced(),
             self.releases.synced(),
@@ -216,6 +228,10 @@ impl Watches {
             futures::future::join_all(self.inputs.iter().map(Tap::synced)),
         );
     }
+}
+
+fn accepted(secret: Secret) -> Option<(Arc<ClusterId>, Arc<Accepted>)> {
+    Some((owner_of(&secret.metadata)?, Access::from_secret(&secret).ok()?.accepted?.into()))
 }
 
 fn stamp(secret: PartialObjectMeta<Secret>) -> Option<(Arc<ClusterId>, u64)> {

@@ -5,6 +5,7 @@
 mod orders;
 mod reader;
 mod requests;
+mod snapshot;
 mod webhook;
 
 use std::{
@@ -22,12 +23,19 @@ use hangar_crds::{
 use hangar_pki::{Credential, Name, PrivateKey};
 use hangar_platforms::Problems;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::reader::Reader;
 pub(crate) use self::webhook::AuditWebhook;
-pub use self::{orders::Orders, requests::Requests};
-use crate::{control_plane::TlsSettings, custom_manifests, record::EncryptionKey};
+pub use self::{orders::Orders, requests::Requests, snapshot::Snapshot};
+use crate::{
+    control_plane::TlsSettings,
+    custom_manifests,
+    record::{Accepted, EncryptionKey},
+};
+
+/// A spec and what it names are stored in the record, which is a Secret and so holds 1 MiB.
+const MAX_RECORDED_KIB: usize = 800;
 
 /// A Secret or ConfigMap in the cluster's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,6 +85,7 @@ pub struct Inputs {
     pub(crate) tls: TlsSettings,
     pub(crate) requests: Requests,
     pub orders: Orders,
+    pub(crate) snapshot: Snapshot,
 }
 
 /// What goes to workers. It reaches them whole, and only from a spec that was valid.
@@ -125,6 +134,14 @@ impl Inputs {
     pub fn read(cluster: &HostedCluster, contents: &Contents) -> Result<Self, InputError> {
         let mut reader = Reader::new(contents);
         let inputs = read(cluster, &mut reader);
+        let size = json!((Accepted::of(cluster), &inputs.snapshot)).to_string().len() / 1024;
+        if size > MAX_RECORDED_KIB {
+            let message = format!(
+                "it takes {size} KiB with the Secrets and ConfigMaps that it names, and at most \
+                 {MAX_RECORDED_KIB} KiB can be recorded: shorten its bundles of certificates"
+            );
+            reader.refuse("spec", message);
+        }
         reader.finish(inputs)
     }
 }
@@ -162,6 +179,7 @@ fn read(cluster: &HostedCluster, reader: &mut Reader) -> Inputs {
             .checked(TlsSettings::of(api_server.and_then(|a| a.tls_security_profile.as_ref()))),
         requests: reader.checked(Requests::of(cluster)),
         orders: reader.checked(Orders::of(cluster)),
+        snapshot: reader.take_snapshot(),
     }
 }
 
@@ -258,8 +276,6 @@ fn oidc_providers(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::samples::{cluster, secrets};
 
@@ -302,6 +318,28 @@ mod tests {
         };
         assert_eq!(problems.iter().count(), 3);
         assert!(!problems.to_string().contains("hunter2"), "{problems}");
+    }
+
+    #[test]
+    fn a_stored_snapshot_gives_back_the_keys_that_were_read_and_no_others() {
+        let mut read = secrets([
+            ("aes", "key", ""),
+            ("pull", ".dockerconfigjson", "{}"),
+            ("ssh", "id_rsa.pub", "ssh-ed25519 AAAAC3"),
+        ]);
+        read.first_entry().unwrap().get_mut().insert("key".into(), vec![0xff; 16]);
+        let mut all = read.clone();
+        all.last_entry().unwrap().get_mut().insert("id_rsa".into(), "private".into());
+        let stored = json!(Inputs::read(&spec(), &all).unwrap().snapshot);
+        assert_eq!(serde_json::from_value::<Snapshot>(stored).unwrap().contents(), read);
+    }
+
+    #[test]
+    fn inputs_that_would_not_fit_in_the_record_are_refused() {
+        let cluster = cluster(json!({ "pullSecret": { "name": "pull" } }));
+        let large = json!({ "auths": "a".repeat(900 << 10) }).to_string();
+        let refusal = Inputs::read(&cluster, &secrets([("pull", ".dockerconfigjson", &large)]));
+        assert!(refusal.err().unwrap().to_string().contains("at most 800 KiB"));
     }
 
     #[test]

@@ -9,11 +9,12 @@ use hangar_crds::{common::LocalRef, hosted_cluster::SourceKind};
 use hangar_pki::{Credential, check_certificates};
 use hangar_platforms::Problems;
 
-use super::{Contents, InputError, Reference};
+use super::{Contents, InputError, Reference, Snapshot};
 
 pub(super) struct Reader<'a> {
     contents: &'a Contents,
     references: BTreeSet<Reference>,
+    snapshot: Snapshot,
     missing: Problems,
     invalid: Problems,
 }
@@ -27,8 +28,8 @@ pub(super) struct Source<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(contents: &'a Contents) -> Self {
-        let (missing, invalid) = Default::default();
-        Self { contents, references: BTreeSet::new(), missing, invalid }
+        let (snapshot, missing, invalid) = Default::default();
+        Self { contents, references: BTreeSet::new(), snapshot, missing, invalid }
     }
 
     pub(super) fn secret(&mut self, path: &str, named: Option<&LocalRef>) -> Option<Source<'a>> {
@@ -70,7 +71,8 @@ impl<'a> Reader<'a> {
         parse: impl FnOnce(&[u8]) -> Result<T, E>,
     ) -> Option<T> {
         let object = &source.reference;
-        let message = match source.data.get(key).map(|bytes| parse(bytes)) {
+        let found = source.data.get(key).inspect(|bytes| self.snapshot.add(object, key, bytes));
+        let message = match found.map(|bytes| parse(bytes)) {
             Some(Ok(value)) => return Some(value),
             Some(Err(cause)) => format!("correct {key} in the {object}: {cause}"),
             None => format!("the {object} needs the key {key}"),
@@ -109,6 +111,11 @@ impl<'a> Reader<'a> {
 
     pub(super) fn refuse(&mut self, path: &str, message: impl Into<String>) {
         self.invalid.add(path, message);
+    }
+
+    /// Every value that was read so far.
+    pub(super) fn take_snapshot(&mut self) -> Snapshot {
+        std::mem::take(&mut self.snapshot)
     }
 
     pub(super) fn into_references(self) -> BTreeSet<Reference> {

@@ -23,6 +23,29 @@ impl Publishing {
         seen: &Published,
         chosen: Option<&Strategy>,
     ) -> Result<Self, Problems> {
+        let publishing = Self::unchecked(cluster, network, settings, seen, chosen);
+        let mut problems = Problems::default();
+        if let Some(refusal) = publishing.refuses_vip(cluster, settings) {
+            problems.add(vip_path(cluster, "apiVIP"), refusal);
+        }
+        publishing.check_routes(cluster, settings, seen, &mut problems);
+        if !network.allowed_clients.is_empty()
+            && let Some(cause) = publishing.cannot_filter(settings, seen)
+        {
+            problems.add(ALLOWED_CLIENTS, cause);
+        }
+        hostnames::check(cluster, &publishing, settings, seen, &mut problems);
+        problems.or(publishing)
+    }
+
+    /// For a spec that has passed [`Self::choose`] before.
+    pub(crate) fn unchecked(
+        cluster: &HostedCluster,
+        network: &Network,
+        settings: &Settings,
+        seen: &Published,
+        chosen: Option<&Strategy>,
+    ) -> Self {
         let asked = |service| Strategy::of(cluster.spec.publishing(service)?.1);
         let generated = || Strategy::Route { hostname: hostnames::generated(cluster, settings) };
         let has_vip = cluster.spec.platform.vips().api.is_some();
@@ -47,20 +70,7 @@ impl Publishing {
             (None, Strategy::Route { .. }) => Some(Strategy::Route { hostname: None }),
         };
         let reconsider_at = seen.router_deadline().filter(|&deadline| deadline > seen.seen_at);
-        let publishing = Self { api, tunnel, reconsider_at };
-
-        let mut problems = Problems::default();
-        if let Some(refusal) = publishing.refuses_vip(cluster, settings) {
-            problems.add(vip_path(cluster, "apiVIP"), refusal);
-        }
-        publishing.check_routes(cluster, settings, seen, &mut problems);
-        if !network.allowed_clients.is_empty()
-            && let Some(cause) = publishing.cannot_filter(settings, seen)
-        {
-            problems.add(ALLOWED_CLIENTS, cause);
-        }
-        hostnames::check(cluster, &publishing, settings, seen, &mut problems);
-        problems.or(publishing)
+        Self { api, tunnel, reconsider_at }
     }
 
     fn refuses_vip(&self, cluster: &HostedCluster, settings: &Settings) -> Option<String> {

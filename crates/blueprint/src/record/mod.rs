@@ -3,6 +3,7 @@
 //! It is one Secret, written whole and before anything that depends on it. Every other object in
 //! the control plane namespace follows from the spec and the record.
 
+mod accepted;
 mod certificates;
 mod keyring;
 mod restored;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::{
+    accepted::Accepted,
     certificates::{Authorities, Leaves},
     keyring::{EncryptionKey, Keyring},
     restored::Restored,
@@ -35,6 +37,7 @@ pub use self::{
 use crate::{
     Error,
     control_plane::Design,
+    inputs::Snapshot,
     manifest::{named, secret, secret_value},
     publishing::{Names, Strategy},
     release::Pinned,
@@ -44,7 +47,7 @@ pub const SECRET: &str = "cluster-record";
 const KEY: &str = "record.json";
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     format: u32,
@@ -79,6 +82,12 @@ pub struct Record {
     pub rotations: Rotations,
     #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
     pub upkeep: Upkeep,
+    /// None in a record from before specs were recorded, until its cluster's next valid spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Box<Accepted>>,
+    /// What the Secrets and ConfigMaps of that spec held.
+    #[serde(default, skip_serializing_if = "Snapshot::is_empty")]
+    pub accepted_inputs: Snapshot,
 }
 
 /// What has been seen of the running control plane.
@@ -120,6 +129,8 @@ impl Record {
             keyring: Keyring::new(first_key.map_or_else(EncryptionKey::generate, Ok)?),
             rotations: Rotations::new(design),
             upkeep: Upkeep::default(),
+            accepted: None,
+            accepted_inputs: Snapshot::default(),
         })
     }
 
@@ -161,7 +172,7 @@ impl Record {
             names: seen.names.clone(),
             rotations: self.rotations.advanced(&self.keyring, &keyring),
             keyring,
-            ..self.clone()
+            ..self.clone().accepting(design)
         })
     }
 
@@ -212,8 +223,8 @@ mod tests {
         for (pointer, fields) in [
             (
                 "",
-                "apiStrategy authorities controlPlaneRelease endpoint etcdBootstrapped format \
-                 keyring leaves mark newestVersionRun ownerEpoch release releasesRun tokenKeys \
+                "accepted apiStrategy authorities controlPlaneRelease endpoint etcdBootstrapped \
+                 format keyring leaves mark newestVersionRun ownerEpoch release releasesRun tokenKeys \
                  tunnelEndpoint tunnelServerName",
             ),
             ("/authorities", "client etcd frontProxy serving tunnel"),
@@ -235,6 +246,15 @@ mod tests {
                 Vec::from_iter(stored.keys())
             );
         }
+    }
+
+    #[test]
+    fn a_record_with_no_accepted_spec_is_read_and_gains_one() {
+        let design = design(json!({}));
+        let record = settled(&design);
+        let earlier = Record { accepted: None, ..record.clone() }.to_secret(&design.id);
+        let stored = Record::from_secret(&earlier).unwrap();
+        assert_eq!(stored.advanced(&design, &Progress::default(), NOW).unwrap(), record);
     }
 
     #[test]

@@ -118,7 +118,8 @@ impl Subject {
         let pods = context.api::<Pod>(&id.control_plane_namespace()).list(&own).await?;
         let pods = pods.into_iter().filter_map(|pod| Some((pod.name_any(), PodState::of(pod)?)));
         let seen = Workloads { pods: pods.collect(), ..Workloads::default() };
-        let charge = Charge::new(&cluster, &record, &seen).ok_or_else(|| waiting("etcd to run"))?;
+        let charge = Charge::new(&record.in_force(&cluster), &record, &seen)
+            .ok_or_else(|| waiting("etcd to run"))?;
         let leader = Leader::find(charge).await.ok_or_else(|| waiting("etcd to have a quorum"))?;
         Ok(Self { cluster, secret, record, leader })
     }

@@ -41,7 +41,7 @@ impl Controller {
             },
         };
         let note = format!("restoring from {}", restored.request);
-        let record = record.restored(restored, Etcd.replicas(&design.cluster));
+        let record = record.restarting(design).restored(restored, Etcd.replicas(&design.cluster));
         let secrets = self.context.api::<Secret>(&design.id.control_plane_namespace());
         let (mut secret, params) = (record.to_secret(&design.id), PostParams::default());
         match &observed.record {

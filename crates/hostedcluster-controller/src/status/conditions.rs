@@ -13,10 +13,10 @@ use super::Outcome;
 use crate::{add_ons::GuestReport, health, validate::Blocked, workloads::Workloads};
 
 pub(super) fn succeeded(outcome: &Outcome) -> Verdict {
-    match outcome {
-        Outcome::Blocked(blocked) => Verdict::new(false, blocked.reason(), blocked),
-        Outcome::Failed(cause) => Verdict::new(false, reason::RECONCILE_ERROR, cause),
-        Outcome::Paused(_) | Outcome::Applied(_) => Verdict::as_expected(true, ""),
+    match (outcome.blocked(), outcome) {
+        (Some(blocked), _) => Verdict::new(false, blocked.reason(), blocked),
+        (None, Outcome::Failed(cause)) => Verdict::new(false, reason::RECONCILE_ERROR, cause),
+        (None, _) => Verdict::as_expected(true, ""),
     }
 }
 
@@ -38,18 +38,13 @@ pub(super) fn available(
     let parts = needed.map(|component| health::component(cluster, seen, component));
     let fault = published.into_iter().chain(parts).find(|part| !part.holds());
     let waiting = |message: &str| Verdict::new(false, reason::WAITING_FOR_AVAILABLE, message);
-    let available = |note: &str| {
-        Verdict::as_expected(true, format!("The hosted control plane is available{note}"))
-    };
+    let available = Verdict::as_expected(true, "The hosted control plane is available");
     // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods tell.
     let is_left_alone = matches!(outcome, Outcome::Paused(_) | Outcome::Blocked(_));
     let needs_no_proof = was_available || is_left_alone && cluster.completed_version().is_some();
-    match (outcome, fault) {
-        (Outcome::Blocked(blocked), None) if needs_no_proof => {
-            available(&format!(", but its spec is not applied: {blocked}"))
-        }
-        (_, None) if needs_no_proof => available(""),
-        (Outcome::Blocked(_) | Outcome::Failed(_), _) => succeeded(outcome),
+    let verdict = match (outcome, fault) {
+        (_, None) if needs_no_proof => available,
+        (Outcome::Blocked(_) | Outcome::Failed(_), _) => return succeeded(outcome),
         (Outcome::Paused(_), _) => {
             Verdict::new(false, reason::RECONCILIATION_PAUSED, "paused by spec.pausedUntil")
         }
@@ -64,9 +59,13 @@ pub(super) fn available(
             {
                 waiting(cause)
             }
-            GuestReport::Reached { .. } => available(""),
+            GuestReport::Reached { .. } => available,
         },
-    }
+    };
+    let Some(blocked) = outcome.blocked() else { return verdict };
+    let (said, link) = (&verdict.message, if verdict.holds() { ", but" } else { "; and" });
+    let message = format!("{said}{link} its spec is not applied: {blocked}");
+    Verdict::new(verdict.truth, verdict.reason, message)
 }
 
 pub(super) fn progressing(
@@ -75,8 +74,9 @@ pub(super) fn progressing(
     seen: &Workloads,
     available: &Verdict,
 ) -> Verdict {
+    let of = |blocked: &Blocked| Verdict::new(blocked.may_pass(), blocked.reason(), blocked);
     match outcome {
-        Outcome::Blocked(blocked) => Verdict::new(blocked.may_pass(), blocked.reason(), blocked),
+        Outcome::Blocked(blocked) => of(blocked),
         Outcome::Failed(_) => succeeded(outcome).as_truth(true),
         Outcome::Paused(_) => Verdict::new(false, reason::RECONCILIATION_PAUSED, ""),
         Outcome::Applied(_) if !available.holds() => available.as_truth(true),
@@ -87,7 +87,10 @@ pub(super) fn progressing(
             None if applied.endpoints.tunnel.is_err() => {
                 health::infrastructure(&applied.endpoints).as_truth(true)
             }
-            None => Verdict::as_expected(false, "every component is up to date"),
+            None => match outcome.blocked() {
+                Some(blocked) => of(blocked),
+                None => Verdict::as_expected(false, "every component is up to date"),
+            },
         },
     }
 }
@@ -99,13 +102,13 @@ pub(super) fn describe_spec(
     outcome: &Outcome,
 ) {
     let (valid, unchecked) = (Verdict::as_expected(true, ""), Verdict::unknown("not checked yet"));
-    let verdicts = match outcome {
-        Outcome::Applied(_) => Some([valid.clone(), valid]),
-        Outcome::Blocked(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
-        Outcome::Blocked(Blocked::Invalid(_) | Blocked::ForeignNamespace(_)) => {
+    let verdicts = match outcome.blocked() {
+        None if matches!(outcome, Outcome::Applied(_)) => Some([valid.clone(), valid]),
+        Some(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
+        Some(Blocked::Invalid(_) | Blocked::ForeignNamespace(_)) => {
             Some([succeeded(outcome), unchecked])
         }
-        Outcome::Blocked(Blocked::MissingInput(_)) => {
+        Some(Blocked::MissingInput(_)) => {
             Some([succeeded(outcome).as_truth(Truth::Unknown), valid])
         }
         _ => None,
@@ -121,7 +124,7 @@ pub(super) fn describe_spec(
     }
 
     conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&ignored_in_cluster(cluster)));
-    conditions.set(DEFAULT_POD_NETWORK, pod_network(cluster));
+    conditions.set(DEFAULT_POD_NETWORK, pod_network(outcome.in_force(cluster)));
 }
 
 fn pod_network(cluster: &HostedCluster) -> Verdict {

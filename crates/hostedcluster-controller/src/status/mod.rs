@@ -76,16 +76,17 @@ impl Controller {
 
 /// The status, and how long it holds if nothing happens.
 fn status(
-    cluster: &HostedCluster,
+    latest: &HostedCluster,
     outcome: &Outcome,
     seen: &Workloads,
     now: Timestamp,
 ) -> (HostedClusterStatus, Duration) {
+    let cluster = outcome.in_force(latest);
     let old = cluster.status.clone().unwrap_or_default();
     let generation = cluster.metadata.generation;
     let mut conditions = Conditions::new(&old.conditions, generation, now);
 
-    let hibernating = upkeep::hibernating(cluster, outcome);
+    let hibernating = upkeep::hibernating(latest, outcome);
     let asleep = hibernating.holds().then(|| hibernating.as_truth(false));
     let asleep = restore::owned_elsewhere(cluster).or(asleep);
     let available = available(cluster, outcome, seen, is_true(&old.conditions, AVAILABLE));
@@ -113,7 +114,9 @@ fn status(
         .filter(|(_, is_waiting, _)| *is_waiting)
         .map(|(age, _, why)| (age.min(active_for).min(awake_for), why));
     let (degraded, mut look_again) = match (outcome, waits.max_by_key(|(age, _)| *age)) {
-        (Outcome::Blocked(blocked), _) if !blocked.may_pass() => (succeeded.as_truth(true), RESYNC),
+        _ if outcome.blocked().is_some_and(|blocked| !blocked.may_pass()) => {
+            (succeeded.as_truth(true), RESYNC)
+        }
         (Outcome::Paused(_), _) | (_, None) => (Verdict::as_expected(false, ""), RESYNC),
         (_, Some((age, why))) if age >= PATIENCE => (why.as_truth(true), RESYNC),
         (_, Some((age, _))) => (Verdict::as_expected(false, ""), PATIENCE - age),
@@ -125,7 +128,7 @@ fn status(
     }
     upkeep::describe(&mut conditions, outcome, seen);
     restore::describe(&mut conditions, cluster, outcome);
-    describe_spec(&mut conditions, cluster, outcome);
+    describe_spec(&mut conditions, latest, outcome);
     describe_parts(&mut conditions, cluster, outcome, seen);
     OF_THE_CLOUD.iter().for_each(|kind| conditions.keep(kind));
 
@@ -145,6 +148,11 @@ fn status(
             running
         } else {
             running.and(Some(release.spec.version))
+        };
+        // The versions are those of the last spec that was applied.
+        let generation = match outcome.blocked() {
+            Some(_) => old.version.as_ref().and_then(|version| version.observed_generation),
+            None => generation,
         };
         status.version =
             Some(history::advance(old.version.as_ref(), release, add_ons, generation, &now));

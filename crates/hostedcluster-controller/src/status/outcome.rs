@@ -8,12 +8,16 @@ use hangar_blueprint::{
 };
 use hangar_controller_kit::Verdict;
 use hangar_crds::{
+    HostedCluster,
     common::Pause,
     hosted_cluster::{Endpoint, LoadBalancerStatus},
 };
 use jiff::Timestamp;
 
-use crate::{add_ons::GuestReport, plan::Plan, restore::Restoring, rotation, validate::Blocked};
+use crate::{
+    add_ons::GuestReport, plan::Plan, refusal::Refusal, restore::Restoring, rotation,
+    validate::Blocked,
+};
 
 pub(crate) enum Outcome {
     Paused(Pause),
@@ -37,6 +41,8 @@ pub(crate) struct Applied {
     pub(super) upkeep: Upkeep,
     /// None if none was ever asked for.
     pub(super) rotation: Option<Verdict>,
+    /// Set if it was an earlier spec that was applied.
+    refusal: Option<Refusal>,
 }
 
 impl Applied {
@@ -55,6 +61,7 @@ impl Applied {
             restoring: None,
             upkeep: plan.record.upkeep,
             rotation: None,
+            refusal: None,
         }
     }
 
@@ -69,6 +76,37 @@ impl Applied {
 }
 
 impl Outcome {
+    /// This outcome, as that of the accepted spec if the latest was refused.
+    pub(crate) fn despite(self, refusal: Option<Refusal>) -> Self {
+        match (self, refusal) {
+            (Self::Applied(mut applied), refusal) => {
+                applied.refusal = refusal;
+                Self::Applied(applied)
+            }
+            (Self::Failed(error), Some(Refusal { cause, .. })) => {
+                Self::Failed(format!("{error}; and the latest spec is not applied: {cause}"))
+            }
+            (other, _) => other,
+        }
+    }
+
+    /// Why the latest spec is not applied, whether or not an earlier one is.
+    pub(super) fn blocked(&self) -> Option<&Blocked> {
+        match self {
+            Self::Blocked(blocked) => Some(blocked),
+            _ => self.refusal().map(|refusal| &refusal.cause),
+        }
+    }
+
+    /// The cluster that was acted on.
+    pub(super) fn in_force<'a>(&'a self, latest: &'a HostedCluster) -> &'a HostedCluster {
+        self.refusal().map_or(latest, |refusal| &refusal.in_force)
+    }
+
+    fn refusal(&self) -> Option<&Refusal> {
+        if let Self::Applied(applied) = self { applied.refusal.as_ref() } else { None }
+    }
+
     pub(super) fn restoring(&self) -> Option<&Restoring> {
         match self {
             Self::Blocked(Blocked::Restoring(open)) => Some(open),

@@ -1,11 +1,12 @@
 use hangar_blueprint::control_plane::Component;
-use hangar_crds::conditions::cluster::TUNNEL_AVAILABLE;
+use hangar_crds::conditions::cluster::{TUNNEL_AVAILABLE, VALID_CONFIGURATION};
 use hangar_platforms::Problems;
 use serde_json::json;
 
 use super::*;
 use crate::{
     plan::plan,
+    refusal::Refusal,
     samples::{NOW, cluster, running, site},
     validate::{Blocked, validate},
 };
@@ -53,6 +54,29 @@ fn an_invalid_cluster_is_degraded_at_once_and_a_waiting_one_after_ten_minutes() 
 
     let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
     assert_eq!(report(&mut cluster, &outcome, &seen, 11), "Healthy");
+}
+
+#[test]
+fn a_refusal_is_reported_beside_the_truth_about_what_runs() {
+    let mut cluster = cluster(json!({}));
+    let mut seen = running(&cluster).workloads;
+    let cause = Blocked::Invalid(Problems::one("spec.fips", "cause"));
+    let refusal = Refusal { cause, in_force: cluster.clone() };
+    let outcome = applied(&cluster, reached()).despite(Some(refusal));
+    let mut available = |seen: &Workloads| {
+        assert_eq!(report(&mut cluster, &outcome, seen, 0), "Degraded");
+        assert_eq!(cluster.condition(VALID_CONFIGURATION).unwrap().message, "spec.fips: cause");
+        cluster.condition(AVAILABLE).unwrap().message.clone()
+    };
+    assert_eq!(
+        available(&seen),
+        "The hosted control plane is available, but its spec is not applied: spec.fips: cause"
+    );
+    seen.rollouts.remove(&Component::Scheduler);
+    assert_eq!(
+        available(&seen),
+        "waiting for kube-scheduler to start; and its spec is not applied: spec.fips: cause"
+    );
 }
 
 #[test]

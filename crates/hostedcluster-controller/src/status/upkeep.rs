@@ -27,7 +27,7 @@ pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Verdict
     };
     match (is_asleep, cluster.is_hibernating()) {
         (true, _) => Verdict::new(true, "Hibernated", format!("hibernated by {HIBERNATE}")),
-        (_, true) if matches!(outcome, Outcome::Blocked(_)) => {
+        (_, true) if outcome.blocked().is_some() => {
             Verdict::new(false, "Stopping", "the spec is not applied: see ReconciliationSucceeded")
         }
         (_, true) => Verdict::new(false, "Stopping", "waiting for the pools' machines to go"),

@@ -28,7 +28,7 @@ impl Reconciler for Keeper {
     type Error = Error;
 
     async fn reconcile(&self, cluster: &HostedCluster) -> Result<Action, Error> {
-        let kept = self.keep(cluster).await;
+        let kept = self.keep(&self.0.in_force(cluster)).await;
         match &kept {
             Ok(()) => self.complain(&cluster.id(), None),
             Err(Error::Cloud(error)) => self.complain(&cluster.id(), Some(error.clone())),

@@ -1,5 +1,7 @@
 //! What the controller puts back, and what it must never write.
 
+mod refused_edits;
+
 use anyhow::{Result, ensure};
 use hangar_tests::{
     Object,
@@ -11,13 +13,14 @@ use serde_json::json;
 use crate::harness::{CLUSTER, ETCD, Hosted, node_port, versions};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    trials![
+    let own = trials![
         an_edited_child_is_restored,
         a_deleted_child_is_made_again_as_it_was,
         a_stripped_finalizer_is_put_back,
         a_lost_record_is_awaited_and_never_replaced,
         specs_are_never_written,
-    ]
+    ];
+    [refused_edits::trials(), own].into_iter().flatten().collect()
 }
 
 fn an_edited_child_is_restored() -> Result<()> {

@@ -1,0 +1,118 @@
+//! Keeps the last accepted spec in force while a newer one is refused, or waits.
+
+use hangar_blueprint::{
+    control_plane::{Design, Site},
+    inputs::Contents,
+    publishing::claims,
+};
+use hangar_crds::HostedCluster;
+
+use crate::{Controller, Error, observe::Observed, validate::Blocked};
+
+/// Why the latest spec is not applied, and what is applied instead.
+pub(crate) struct Refusal {
+    pub(crate) cause: Blocked,
+    pub(crate) in_force: HostedCluster,
+}
+
+impl Controller {
+    /// The accepted design, and what is observed for it. None if there is nothing to go on with.
+    pub(crate) async fn fall_back(
+        &self,
+        latest: &HostedCluster,
+        observed: &Observed,
+    ) -> Result<Option<(Design, Observed)>, Error> {
+        let Some(accepted) = observed.record().and_then(|record| record.accepted.as_ref()) else {
+            return Ok(None);
+        };
+        // It names other Secrets and hostnames than the latest spec does.
+        let observed = self.observe(&accepted.in_place_of(latest)).await?;
+        Ok(accepted_design(latest, &observed, &self.site).map(|design| (design, observed)))
+    }
+}
+
+/// The Secrets and ConfigMaps of the accepted spec are followed for as long as all are usable, so
+/// that a user's certificate is still renewed. Otherwise they count as they were last accepted.
+fn accepted_design(latest: &HostedCluster, observed: &Observed, site: &Site) -> Option<Design> {
+    let is_terminating = observed.namespace.as_ref().is_none_or(|found| found.is_terminating);
+    let may_write = !is_terminating && observed.taken_secrets.is_empty();
+    let record = observed.record().filter(|_| may_write)?;
+    let with =
+        |contents: &Contents| record.accepted_design(latest, contents, site, &observed.published);
+    with(&observed.contents)
+        .filter(|design| design.check_named_certificates(record.endpoint.as_ref()).is_ok())
+        .or_else(|| with(&record.accepted_inputs.contents()))
+        // Of two clusters that ask for one hostname at the same moment, both specs are accepted.
+        .filter(|design| {
+            let (holders, wanted) =
+                (&observed.published.holders, claims(design, record, &observed.published));
+            wanted
+                .iter()
+                .all(|claim| holders.get(&claim.hostname).is_none_or(|id| *id == design.id))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_blueprint::inputs::Reference;
+    use hangar_crds::{
+        hosted_cluster::SourceKind,
+        names::annotation::{ETCD_QUOTA, HIBERNATE},
+    };
+    use jiff::SignedDuration;
+    use kube::ResourceExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        plan::plan,
+        samples::{NOW, cluster, running, running_with, site},
+        validate::validate,
+    };
+
+    #[test]
+    fn no_part_of_a_refused_spec_is_planned_and_certificates_are_still_renewed() {
+        let mut observed = running(&cluster(json!({})));
+        observed.releases.clear();
+        let mut latest = cluster(json!({ "nodeSelector": { "disk": "fast" } }));
+        let annotations = [(ETCD_QUOTA, "4GB"), (HIBERNATE, "true")];
+        latest.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
+        assert!(validate(&latest, &observed, &site()).is_err());
+
+        let design = accepted_design(&latest, &observed, &site()).unwrap();
+        assert!(!design.cluster.is_hibernating());
+        let (old, today) = (observed.record().unwrap(), plan(&design, &observed, NOW).unwrap());
+        assert_eq!((today.rolling_out, &today.record), (None, old));
+
+        let later = plan(&design, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
+        assert_ne!(later.record.leaves.etcd_member, old.leaves.etcd_member);
+        assert_eq!(later.rolling_out, None);
+    }
+
+    #[test]
+    fn a_secret_is_followed_while_it_is_usable_and_remembered_when_it_is_not() {
+        let holding = |text: &str| {
+            let reference = Reference { kind: SourceKind::Secret, name: "pull".into() };
+            Contents::from([(reference, [(".dockerconfigjson".into(), text.into())].into())])
+        };
+        let cluster = cluster(json!({ "pullSecret": { "name": "pull" } }));
+        let mut observed = running_with(&cluster, holding(r#"{"first":1}"#));
+        for (contents, expected) in [
+            (Contents::new(), "first"),
+            (holding("not JSON"), "first"),
+            (holding(r#"{"second":1}"#), "second"),
+        ] {
+            observed.contents = contents;
+            let design = accepted_design(&cluster, &observed, &site()).unwrap();
+            assert!(design.inputs.node.pull_secret.unwrap().contains(expected));
+        }
+    }
+
+    #[test]
+    fn someone_elses_secret_is_not_overwritten_for_the_accepted_spec_either() {
+        let cluster = cluster(json!({}));
+        let taken_secrets = vec!["one-admin-kubeconfig".into()];
+        let observed = Observed { taken_secrets, ..running(&cluster) };
+        assert!(accepted_design(&cluster, &observed, &site()).is_none());
+    }
+}
