@@ -32,7 +32,7 @@ nodepoolController:
 # How the controllers reach tenants' clouds.
 clouds:
   # A Secret in Hangar's namespace whose keys become its environment, such as HTTPS_PROXY,
-  # HTTP_PROXY and NO_PROXY.
+  # HTTP_PROXY and NO_PROXY. Backups and restores take only those three from it.
   environmentSecret: ""
   # A cloud or backup storage may not be loopback or link-local, unless it is in one of these CIDRs.
   exemptNetworks: []

@@ -103,7 +103,7 @@ spec:
                 type: string
               phase:
                 default: Pending
-                description: "`Completed` and `Failed` are final."
+                description: "`Completed` and `Failed` are final. A Backup that cannot start fails within an hour."
                 enum:
                 - Pending
                 - Running

@@ -110,7 +110,9 @@ spec:
             description: What Hangar last saw.
             properties:
               conditions:
-                description: "`Ready` is false if the schedule is invalid or stopped, or its last backup failed."
+                description: |-
+                  `Ready` is false if the schedule is invalid or stopped, its last backup failed, or its newest
+                  completed one is two periods old.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -2,28 +2,67 @@
 
 use std::{
     fs::{self, File},
-    net::Ipv4Addr,
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
+    net::{IpAddr, Ipv4Addr},
+    process::Child,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result};
+use aws_credential_types::Credentials;
+use aws_sigv4::{
+    http_request::{
+        PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+        sign,
+    },
+    sign::v4::SigningParams,
+};
 use hangar_backup::{Key, Repository, Service};
-use hangar_egress::Guard;
+use hangar_crds::backup::SCHEDULE;
+use hangar_egress::Egress;
 use hangar_lab::{
     free_ports,
-    process::{TETHER, wait_until},
+    process::{tethered, wait_until},
     tools,
 };
 use hangar_pki::{Authority, Identity};
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::{cluster::PATIENCE, manifests::secret};
+use crate::{
+    cluster::PATIENCE,
+    manifests::{object, secret},
+};
 
 pub const KEY: &str = "thirty-two bytes that are the key";
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The keys of a Secret with a storage's credentials.
+pub type Settings = [(&'static str, String); 4];
+
+pub fn settings(endpoint: &str, authority: &str, secret_key: &str) -> Settings {
+    [
+        ("AWS_ENDPOINT_URL", endpoint.into()),
+        ("AWS_ACCESS_KEY_ID", "tenant".into()),
+        ("AWS_SECRET_ACCESS_KEY", secret_key.into()),
+        ("ca.crt", authority.into()),
+    ]
+}
+
+/// Hangar's client under [`KEY`]. Of the reserved addresses, it may reach only `exempt`.
+pub fn repository(settings: Settings, exempt: IpAddr) -> Result<Repository> {
+    repository_with_key(settings, exempt, KEY.as_bytes())
+}
+
+pub fn repository_with_key(settings: Settings, exempt: IpAddr, key: &[u8]) -> Result<Repository> {
+    let keys = settings.map(|(key, value)| (key.into(), value.into_bytes()));
+    let service = Service::from_secret("s3", &keys.into())?;
+    let egress = Egress { exempt: vec![exempt.into()], ..Egress::default() };
+    Ok(Repository::new(service, Key::new(key).context("the key is too short")?, &egress)?)
+}
 
 /// It has the buckets `backups` and `public`, and anyone may read the second. It stops when dropped.
 pub struct S3 {
@@ -46,8 +85,8 @@ impl S3 {
             { "name": "tenant", "credentials": credentials, "actions": ["Admin"] },
             { "name": "anonymous", "actions": ["Read:public"] },
         ] });
-        let mut command = Command::new("sh");
-        command.args(["-c", TETHER]).arg(weed).arg("server").current_dir(&directory);
+        let mut command = tethered(weed);
+        command.arg("server").current_dir(&directory);
         for (flag, text) in [
             ("s3.config", &*identities.to_string()),
             ("s3.cert.file", &serving.certificate),
@@ -67,8 +106,6 @@ impl S3 {
             .args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"])
             .args(["-s3.port.iceberg=0", "-master.telemetry=false", "-master.peers=none"])
             .args(["-master.volumeSizeLimitMB=1024", "-volume.max=30"])
-            .process_group(0)
-            .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;
@@ -92,13 +129,8 @@ impl S3 {
         Ok(s3)
     }
 
-    fn settings(&self, secret_key: &str) -> [(&'static str, String); 4] {
-        [
-            ("AWS_ENDPOINT_URL", self.endpoint.clone()),
-            ("AWS_ACCESS_KEY_ID", "tenant".into()),
-            ("AWS_SECRET_ACCESS_KEY", secret_key.into()),
-            ("ca.crt", self.authority.clone()),
-        ]
+    fn settings(&self, secret_key: &str) -> Settings {
+        settings(&self.endpoint, &self.authority, secret_key)
     }
 
     /// The Secrets `s3` and `key`.
@@ -109,29 +141,43 @@ impl S3 {
 
     /// As a client with this secret key sees it. The right one is `secret`.
     pub fn repository(&self, secret_key: &str) -> Result<Repository> {
-        let keys = self.settings(secret_key).map(|(key, value)| (key.into(), value.into_bytes()));
-        let service = Service::from_secret("s3", &keys.into())?;
-        let guard = Guard::new(&[std::net::IpAddr::from(self.address).into()]);
-        Ok(Repository::new(service, Key::new(KEY.as_bytes()).context("no key")?, &guard)?)
+        repository(self.settings(secret_key), self.address.into())
     }
 
+    /// Makes an object or a bucket, with a client that shares no code with Hangar's.
     pub fn put(&self, url: &str, bytes: Vec<u8>) -> Result<()> {
-        Ok(self.runtime.block_on(self.repository("secret")?.store.put(&url.parse()?, bytes))?)
+        let identity = Credentials::new("tenant", "secret", None, None, "test").into();
+        let (link, mut settings) = (self.link(url), SigningSettings::default());
+        settings.percent_encoding_mode = PercentEncodingMode::Single;
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+        let scope = SigningParams::builder().identity(&identity).region("us-east-1").name("s3");
+        let parameters = scope.time(SystemTime::now()).settings(settings).build()?;
+        let call =
+            SignableRequest::new("PUT", &link, std::iter::empty(), SignableBody::Bytes(&bytes))?;
+        let (additions, _) = sign(call, &parameters.into())?.into_parts();
+        let request = self.client()?.put(link).header("content-length", bytes.len()).body(bytes);
+        let request =
+            additions.headers().fold(request, |all, (name, value)| all.header(name, value));
+        self.runtime.block_on(async { request.send().await?.error_for_status() })?;
+        Ok(())
     }
 
     /// An object of the bucket `public`, as someone with no credentials gets it.
     pub fn get_public(&self, url: &str) -> Result<Vec<u8>> {
-        let roots = reqwest::Certificate::from_pem_bundle(self.authority.as_bytes())?;
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only(roots).build()?;
         self.runtime.block_on(async {
-            let response = client.get(self.link(url)).send().await?.error_for_status()?;
+            let response = self.client()?.get(self.link(url)).send().await?.error_for_status()?;
             Ok(response.bytes().await?.into())
         })
     }
 
+    fn client(&self) -> Result<reqwest::Client> {
+        let roots = reqwest::Certificate::from_pem_bundle(self.authority.as_bytes())?;
+        Ok(reqwest::Client::builder().no_proxy().tls_certs_only(roots).build()?)
+    }
+
     /// The HTTPS form of an `s3://` URL.
     pub fn link(&self, url: &str) -> String {
-        url.replacen("s3:/", &self.endpoint, 1)
+        format!("{}{}", self.endpoint, utf8_percent_encode(url.trim_start_matches("s3:/"), ESCAPED))
     }
 
     /// The snapshot in a stored backup.
@@ -157,4 +203,24 @@ impl Drop for S3 {
         // `wait` closes its input first.
         self.server.wait().ok();
     }
+}
+
+/// A BackupSchedule for the cluster `one` that keeps one backup, under the Secret `key`.
+pub fn backup_schedule(name: &str, cron: &str, url: &str, credentials: &str) -> Value {
+    let storage = json!({ "url": url, "credentialsSecret": { "name": credentials }, "keySecret": { "name": "key" } });
+    let spec =
+        json!({ "clusterName": "one", "schedule": cron, "retention": 1, "storage": storage });
+    object("hangar.dev/v1alpha1", "BackupSchedule", name, json!({ "spec": spec }))
+}
+
+/// A Backup as `schedule` would have made it.
+pub fn scheduled_backup(name: &str, schedule: &Value) -> Value {
+    let labels = json!({ SCHEDULE: schedule.pointer("/metadata/name") });
+    let spec = json!({ "clusterName": "one", "storage": schedule.pointer("/spec/storage") });
+    object(
+        "hangar.dev/v1alpha1",
+        "Backup",
+        name,
+        json!({ "metadata": { "labels": labels }, "spec": spec }),
+    )
 }

@@ -100,7 +100,7 @@ subjects:
   verbs: [list, watch]
 {{- end }}
 
-{{/* Also takes "values", the role's own, and optionally "image", "args", "ports", "envFrom", a Secret, and "files", sources to project. */}}
+{{/* Also takes "values", the role's own, and optionally "image", "args", "ports", "envFrom" or "proxyFrom", a Secret, and "files", sources to project. */}}
 {{- define "hangar.deployment" -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -150,6 +150,13 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            {{- with $secret := .proxyFrom }}
+            {{- range list "HTTP_PROXY" "HTTPS_PROXY" "NO_PROXY" }}
+            - name: {{ . }}
+              valueFrom:
+                secretKeyRef: { name: {{ $secret | quote }}, key: {{ . }}, optional: true }
+            {{- end }}
+            {{- end }}
           {{- with .envFrom }}
           envFrom:
             - secretRef: { name: {{ . | quote }} }

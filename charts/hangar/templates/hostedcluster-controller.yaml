@@ -1,5 +1,5 @@
 {{- if .Values.hostedclusterController.enabled }}
-{{- $role := dict "root" $ "role" "hostedcluster-controller" "values" .Values.hostedclusterController }}
+{{- $role := dict "root" $ "role" "hostedcluster-controller" "values" .Values.hostedclusterController "proxyFrom" .Values.clouds.environmentSecret }}
 {{- $args := list (printf "--agent-image=%s" (include "hangar.image" .)) }}
 {{- with (.Values.imageRegistry).image }}{{ $args = append $args (printf "--registry-image=%s" .) }}{{ end }}
 {{- with .Values.publishing.domain }}{{ $args = append $args (printf "--route-domain=%s" .) }}{{ end }}

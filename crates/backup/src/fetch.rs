@@ -4,22 +4,18 @@ use std::{
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use bytes::Bytes;
-use hangar_egress::Guard;
-use ipnet::IpNet;
-use reqwest::Method;
+use futures::TryStreamExt;
+use hangar_egress::Egress;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{
-    Address, Error, Key, Repository, Service, Store,
-    s3::{Wire, next_piece},
-    snapshot::SnapshotCheck,
-};
+use crate::{Address, Error, Key, Repository, Service, Store, s3::Wire, snapshot::SnapshotCheck};
 
 const ATTEMPTS: usize = 3;
+const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
@@ -40,9 +36,9 @@ pub struct Options {
 /// It holds credentials, and travels in a Secret.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
-    pub source: Source,
-    /// Reserved networks that the admin lets tenants reach.
-    pub exempt: Vec<IpNet>,
+    source: Source,
+    #[serde(flatten)]
+    egress: Egress,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,13 +61,29 @@ pub enum Source {
     },
 }
 
+impl Order {
+    /// The Job learns of no proxy, and so of no proxy's password, unless it needs one.
+    pub fn new(source: Source, egress: &Egress) -> Result<Self, Error> {
+        let egress = match egress.proxy_for(&source.url()?) {
+            Some(_) => egress.clone(),
+            None => Egress { exempt: egress.exempt.clone(), ..Egress::default() },
+        };
+        Ok(Self { source, egress })
+    }
+
+    /// What the Job must be able to reach: the proxy, or else the storage.
+    pub fn first_hop(&self) -> Result<Url, Error> {
+        let url = self.source.url()?;
+        Ok(self.egress.proxy_for(&url).unwrap_or(url))
+    }
+}
+
 impl Source {
     pub fn backup(repository: Repository, address: Address) -> Self {
         Self::Backup { service: repository.service, address, key: repository.key }
     }
 
-    /// What the Job must be able to reach.
-    pub fn url(&self) -> Result<Url, Error> {
+    fn url(&self) -> Result<Url, Error> {
         match self {
             Self::Backup { service, address, .. } | Self::Object { service, address } => {
                 service.url(address)
@@ -82,20 +94,19 @@ impl Source {
         }
     }
 
-    async fn fetch(&self, guard: &Guard, mut out: File) -> Result<(), Error> {
-        let mut response = match self {
+    async fn fetch(&self, egress: &Egress, mut out: File) -> Result<(), Error> {
+        let mut pieces = match self {
             Self::Backup { service, address, key } => {
-                let repository = Repository::new(service.clone(), key.clone(), guard)?;
+                let repository = Repository::new(service.clone(), key.clone(), egress)?;
                 return repository.load(address, out).await.map(drop);
             }
-            Self::Object { service, address } => Store::new(service, guard)?.get(address).await?,
+            Self::Object { service, address } => Store::new(service, egress)?.get(address).await?,
             Self::Link { authorities, .. } => {
-                let wire = Wire::new(guard, authorities.as_deref())?;
-                wire.send(Method::GET, &self.url()?, &[], Bytes::new()).await?
+                Wire::new(egress, authorities.as_deref())?.get(self.url()?).await?
             }
         };
         let mut check = SnapshotCheck::new();
-        while let Some(piece) = next_piece(&mut response).await? {
+        while let Some(piece) = pieces.try_next().await? {
             check.push(&piece)?;
             out.write_all(&piece)?;
         }
@@ -116,12 +127,13 @@ async fn prepare(options: &Options) -> Result<(), Error> {
     let order = fs::read(&options.order).ok().and_then(|text| serde_json::from_slice(&text).ok());
     let unreadable =
         || Error::Invalid("the order cannot be read: ask for the restore again".into());
-    let Order { source, exempt } = order.ok_or_else(unreadable)?;
-    let guard = Guard::new(&exempt);
+    let Order { source, egress } = order.ok_or_else(unreadable)?;
     for attempt in 1.. {
-        match source.fetch(&guard, File::create(&options.out)?).await {
+        match source.fetch(&egress, File::create(&options.out)?).await {
             Ok(()) => break,
-            Err(error) if error.is_transient() && attempt < ATTEMPTS => {}
+            Err(error) if error.is_transient() && attempt < ATTEMPTS => {
+                tokio::time::sleep(PAUSE).await
+            }
             Err(error) => return Err(error),
         }
     }
@@ -142,6 +154,24 @@ fn remove_all_but(live: &Path) -> std::io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_is_led_to_the_proxy_and_told_of_it_only_if_it_needs_it() {
+        let egress = Egress {
+            https_proxy: Some("http://user:hush@proxy.test:3128".into()),
+            no_proxy: Some("near.test".into()),
+            ..Egress::default()
+        };
+        for (url, hop) in [
+            ("https://far.test/a", "http://proxy.test:3128/"),
+            ("https://near.test/a", "https://near.test/a"),
+        ] {
+            let source = Source::Link { url: url.into(), authorities: None };
+            let order = Order::new(source, &egress).unwrap();
+            assert_eq!(order.first_hop().unwrap().as_str(), hop);
+            assert_eq!(serde_json::to_string(&order).unwrap().contains("hush"), hop != url);
+        }
+    }
 
     #[test]
     fn only_data_directories_that_are_not_in_use_are_removed() {

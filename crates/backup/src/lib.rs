@@ -16,6 +16,8 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+use std::{io, sync::Arc};
+
 pub use crate::{
     cipher::Key,
     format::{Head, Reader, Summary, Writer},
@@ -24,7 +26,7 @@ pub use crate::{
 };
 
 /// No variant holds a credential, a key or any of a backup's content.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("the stored object is not a backup of Hangar's: check its URL")]
     NotABackup,
@@ -43,13 +45,25 @@ pub enum Error {
     Invalid(String),
     #[error("{place} answered {status} {code}: {remedy}")]
     Refused { place: String, status: u16, code: String, remedy: &'static str },
+    #[error("the storage's answer is blank or not S3's: check AWS_ENDPOINT_URL, and any proxy")]
+    Garbled,
+    #[error(
+        "the storage accepted {sent} bytes, but shows {stored} at {address}: check the storage"
+    )]
+    Incomplete { address: Address, sent: u64, stored: u64 },
     /// Trying again may help.
     #[error("{0}")]
     Unavailable(String),
     #[error("cannot write the snapshot: {0}")]
-    Io(#[from] std::io::Error),
+    Io(Arc<io::Error>),
     #[error("the cipher failed")]
     Cipher,
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error.into())
+    }
 }
 
 impl Error {

@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeMap, io::Write};
 
-use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{iter, try_unfold},
+};
 use hangar_blueprint::inputs::{Contents, Reference};
 use hangar_crds::{backup::BackupStorage, common::LocalRef, hosted_cluster::SourceKind};
-use hangar_egress::Guard;
+use hangar_egress::Egress;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
     Address, Error, Head, Key, Reader, Service, Store, Writer,
-    s3::{Upload, next_piece},
+    s3::{Pieces, Seen},
 };
 
 pub struct Repository {
@@ -34,8 +36,8 @@ fn secret(name: &LocalRef) -> Reference {
 }
 
 impl Repository {
-    pub fn new(service: Service, key: Key, guard: &Guard) -> Result<Self, Error> {
-        Ok(Self { store: Store::new(&service, guard)?, service, key })
+    pub fn new(service: Service, key: Key, egress: &Egress) -> Result<Self, Error> {
+        Ok(Self { store: Store::new(&service, egress)?, service, key })
     }
 
     /// What [`Repository::open`] needs to have been read.
@@ -44,7 +46,7 @@ impl Repository {
     }
 
     /// A Secret that is missing may be later in the same repository, so that is transient.
-    pub fn open(storage: &BackupStorage, found: &Contents, guard: &Guard) -> Result<Self, Error> {
+    pub fn open(storage: &BackupStorage, found: &Contents, egress: &Egress) -> Result<Self, Error> {
         let keys = |name: &LocalRef| -> Result<&BTreeMap<_, _>, Error> {
             let missing =
                 || Error::Unavailable(format!("the {} is missing: create it", secret(name)));
@@ -57,41 +59,27 @@ impl Repository {
             let remedy = format!("the Secret {name} needs a `key` of at least 32 random bytes");
             return Err(Error::Invalid(remedy));
         };
-        Self::new(service, key, guard)
+        Self::new(service, key, egress)
     }
 
-    /// Stores a backup if its snapshot turns out whole, and gives its size.
+    /// Stores a backup if its snapshot turns out whole, and gives the size that the storage shows.
     pub async fn save(
         &self,
         address: &Address,
         head: Head,
-        mut snapshot: BoxStream<'static, Result<Bytes, Error>>,
+        snapshot: Pieces,
     ) -> Result<u64, Error> {
-        let mut sealed = Vec::new();
-        let mut writer = Writer::new(&self.key, &head, &mut sealed)?;
+        let mut start = Vec::new();
+        let writer = Writer::new(&self.key, &head, &mut start)?;
         drop(head);
-        let mut upload = Upload::start(&self.store, address).await?;
-        let saved = async {
-            while let Some(piece) = snapshot.next().await {
-                writer.push(&piece?, &mut sealed)?;
-                upload.write(&sealed).await?;
-                sealed.clear();
-            }
-            writer.finish(&mut sealed)?;
-            upload.write(&sealed).await?;
-            upload.finish().await
-        }
-        .await;
-        if saved.is_err() {
-            upload.abort().await;
-        }
-        saved
+        let rest = try_unfold(Some((writer, snapshot)), seal_next);
+        self.store.upload(address, iter([Ok(start)]).chain(rest)).await
     }
 
     /// Reads no more than it takes, and so says nothing of the snapshot.
     pub async fn head(&self, address: &Address) -> Result<Head, Error> {
-        let (mut response, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
-        while let Some(piece) = next_piece(&mut response).await? {
+        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        while let Some(piece) = pieces.try_next().await? {
             reader.push(&piece)?;
             if let Some(head) = reader.head() {
                 return Ok(head.clone());
@@ -106,9 +94,9 @@ impl Repository {
         address: &Address,
         mut snapshot: impl Write,
     ) -> Result<(Head, u64), Error> {
-        let (mut response, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
         let mut size = 0;
-        while let Some(piece) = next_piece(&mut response).await? {
+        while let Some(piece) = pieces.try_next().await? {
             size += piece.len() as u64;
             snapshot.write_all(&reader.push(&piece)?)?;
         }
@@ -120,20 +108,45 @@ impl Repository {
     /// Of the cluster with this mark, by the note beside `backup`.
     pub async fn owner(&self, backup: &Address, mark: &str) -> Result<Option<Owner>, Error> {
         let address = note(backup, mark);
-        let garbled = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
-        let text = self.store.get_small(&address).await?;
-        text.map(|text| serde_json::from_slice(&text).map_err(garbled)).transpose()
+        self.store.get_small(&address).await?.map(|seen| owner_in(&seen, &address)).transpose()
     }
 
+    /// Writes the note only over one of an earlier epoch, so that no two restores win the same.
     pub async fn set_owner(
         &self,
         backup: &Address,
         mark: &str,
         owner: &Owner,
     ) -> Result<(), Error> {
-        let text = json!(owner).to_string();
-        self.store.put(&note(backup, mark), text.into()).await
+        let address = note(backup, mark);
+        let seen = self.store.get_small(&address).await?;
+        let last = seen.as_ref().map(|seen| owner_in(seen, &address)).transpose()?;
+        let text = json!(owner).to_string().into();
+        let is_written = match last {
+            Some(last) if last.epoch >= owner.epoch => last == *owner,
+            _ => self.store.replace(&address, seen, text).await?,
+        };
+        let lost = || Error::Unavailable(format!("another restore has just written {address}"));
+        is_written.then_some(()).ok_or_else(lost)
     }
+}
+
+/// A backup that is being written, until its last chunk has been given out.
+type Unfinished = Option<(Writer, Pieces)>;
+
+async fn seal_next(state: Unfinished) -> Result<Option<(Vec<u8>, Unfinished)>, Error> {
+    let Some((mut writer, mut snapshot)) = state else { return Ok(None) };
+    let mut sealed = Vec::new();
+    let Some(piece) = snapshot.try_next().await? else {
+        return writer.finish(&mut sealed).map(|()| Some((sealed, None)));
+    };
+    writer.push(&piece, &mut sealed)?;
+    Ok(Some((sealed, Some((writer, snapshot)))))
+}
+
+fn owner_in(note: &Seen, address: &Address) -> Result<Owner, Error> {
+    let garbled = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
+    serde_json::from_slice(&note.bytes).map_err(garbled)
 }
 
 fn note(backup: &Address, mark: &str) -> Address {

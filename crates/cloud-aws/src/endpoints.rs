@@ -2,19 +2,8 @@
 
 use hangar_cloud::Error;
 use hangar_crds::platform::aws::Cluster;
-use hangar_platforms::check_aws_region;
+use hangar_platforms::{aws::Partition, check_aws_region};
 use url::Url;
-
-/// The start of a region's name, its partition, and that partition's domain.
-const PARTITIONS: [(&str, &str, &str); 7] = [
-    ("cn-", "aws-cn", "amazonaws.com.cn"),
-    ("eu-isoe-", "aws-iso-e", "cloud.adc-e.uk"),
-    ("eusc-", "aws-eusc", "amazonaws.eu"),
-    ("us-gov-", "aws-us-gov", "amazonaws.com"),
-    ("us-iso-", "aws-iso", "c2s.ic.gov"),
-    ("us-isob-", "aws-iso-b", "sc2s.sgov.gov"),
-    ("us-isof-", "aws-iso-f", "csp.hci.ic.gov"),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Service {
@@ -54,7 +43,7 @@ impl Endpoints {
         check_aws_region(region)
             .map_err(|flaw| Error::invalid(format!("spec.platform.aws.region: {flaw}")))?;
         let locate = |service: Service| {
-            let (name, (_, domain)) = (service.name(), partition(region));
+            let (name, domain) = (service.name(), Partition::of(region).domain);
             let url = match chosen(service) {
                 Some(url) => url.replace("{region}", region),
                 None => format!("https://{name}.{region}.{domain}"),
@@ -83,13 +72,8 @@ impl Endpoints {
     }
 
     pub(crate) fn partition(&self) -> &'static str {
-        partition(&self.region).0
+        Partition::of(&self.region).name
     }
-}
-
-fn partition(region: &str) -> (&'static str, &'static str) {
-    let special = PARTITIONS.iter().find(|(start, ..)| region.starts_with(start));
-    special.map_or(("aws", "amazonaws.com"), |&(_, name, domain)| (name, domain))
 }
 
 #[cfg(test)]

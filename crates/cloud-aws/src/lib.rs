@@ -11,7 +11,6 @@ mod delegation;
 mod endpoints;
 mod fault;
 pub mod infra;
-mod keys;
 mod launch;
 mod model;
 mod plan;
@@ -27,15 +26,13 @@ use std::sync::Arc;
 
 use hangar_cloud::{Account, Cloud, DriverLogin, DriverSetup, Egress, Error, Provider, Sessions};
 use hangar_crds::platform::aws;
+pub use hangar_platforms::aws::Keys;
 
+pub use crate::delegation::{AllowedRole, Delegation, Identity};
 use crate::{
     cloud::Ec2,
     endpoints::Endpoints,
     session::{Login, Principal, Session},
-};
-pub use crate::{
-    delegation::{AllowedRole, Delegation, Identity},
-    keys::Keys,
 };
 
 pub struct Aws {
@@ -55,7 +52,9 @@ impl Provider for Aws {
         let settings = settings(account)?;
         let login = match account.platform.credentials_secret() {
             Some(name) => Login {
-                principal: Principal::Keys(Keys::from_secret(name, &account.secret)?),
+                principal: Principal::Keys(
+                    Keys::from_secret(name, &account.secret).map_err(Error::invalid)?,
+                ),
                 endpoints: Endpoints::of_tenant(settings)?,
                 authorities: account.trust_bundle.clone(),
             },

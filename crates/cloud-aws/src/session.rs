@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_cloud::{Class, Egress, Error, RateLimit, Tls};
+use hangar_cloud::{Class, Egress, Error, Http, RateLimit, Tls};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use tokio::{sync::Mutex, time::Instant};
@@ -48,7 +48,7 @@ impl Session {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let tls = Tls { authorities: login.authorities.as_deref(), identity: None };
         Ok(Self {
-            wire: Wire { http: egress.connect(tls)?, endpoints: login.endpoints.clone() },
+            wire: Wire { http: Http::new(egress, tls)?, endpoints: login.endpoints.clone() },
             principal: login.principal.clone(),
             lease: Mutex::default(),
             // The buckets that EC2 gives an account by default.

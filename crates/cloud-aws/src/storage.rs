@@ -6,7 +6,7 @@ use hangar_crds::platform::aws::Cluster;
 use crate::{Keys, endpoints::Service};
 
 pub(crate) fn setup(cluster: &Cluster, login: &DriverLogin) -> Result<DriverSetup, Error> {
-    let keys = Keys::from_secret(&login.name, &login.keys)?;
+    let keys = Keys::from_secret(&login.name, &login.keys).map_err(Error::invalid)?;
     if keys.session_token.is_some() {
         return Err(Error::invalid(format!(
             "the Secret {} has a session token, which the driver does not read: give a user's key",

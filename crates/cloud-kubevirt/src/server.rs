@@ -80,7 +80,7 @@ impl Session {
     pub(crate) fn new(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let Login { server, authorities, token, identity } = login;
         let tls = Tls { authorities: authorities.as_deref(), identity: identity.as_deref() };
-        let (http, limit) = (egress.connect(tls)?, RateLimit::new(CALLS_PER_SECOND, BURST));
+        let (http, limit) = (Http::new(egress, tls)?, RateLimit::new(CALLS_PER_SECOND, BURST));
         Ok(Self { http, limit, server: server.clone(), token: token.clone() })
     }
 

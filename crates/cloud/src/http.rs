@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use hangar_egress::{Failure, Guard, origin, root_cause};
-use ipnet::IpNet;
+use hangar_egress::{Egress, Failure, Guard, origin, root_cause};
 use leaky_bucket::RateLimiter;
 use reqwest::{
-    Certificate, Client, Identity, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode,
+    Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode,
     header::{CONTENT_TYPE, HeaderMap, LOCATION},
 };
 use serde::de::DeserializeOwned;
@@ -22,16 +21,6 @@ const GIVE_A_BUNDLE: &str =
     "give the CA bundle that signed its certificate, and use a name that the certificate holds";
 const USE_A_PUBLIC_CA: &str =
     "serve the file under a public CA and a name that its certificate holds, or over http";
-
-/// The admin's rules for the way out to clouds.
-#[derive(Clone, Debug, Default)]
-pub struct Egress {
-    pub http_proxy: Option<String>,
-    pub https_proxy: Option<String>,
-    pub no_proxy: Option<String>,
-    /// Loopback and link-local networks that may be reached all the same.
-    pub exempt: Vec<IpNet>,
-}
 
 /// Whom to trust, and who to be. Each is PEM.
 #[derive(Clone, Copy, Default)]
@@ -63,17 +52,9 @@ pub struct Answer {
 /// A token bucket. Callers wait their turn, in order.
 pub struct RateLimit(RateLimiter);
 
-impl Egress {
-    pub fn connect(&self, tls: Tls) -> Result<Http, Error> {
-        let guard = Guard::new(&self.exempt);
-        let mut builder = guard.client();
-        let http = self.http_proxy.iter().map(Proxy::http);
-        for proxy in http.chain(self.https_proxy.iter().map(Proxy::https)) {
-            let proxy =
-                proxy.map_err(|_| Error::invalid("Hangar's proxy is not a URL: correct it"))?;
-            let exceptions = self.no_proxy.as_deref().and_then(NoProxy::from_string);
-            builder = builder.proxy(proxy.no_proxy(exceptions));
-        }
+impl Http {
+    pub fn new(egress: &Egress, tls: Tls) -> Result<Self, Error> {
+        let mut builder = egress.client().map_err(|error| Error::invalid(error.to_string()))?;
         if let Some(pem) = tls.authorities {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             if roots.is_empty() {
@@ -86,16 +67,18 @@ impl Egress {
             builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unreadable)?);
         }
         let unusable = |error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error)));
-        Ok(Http { client: builder.build().map_err(unusable)?, guard, remedy: GIVE_A_BUNDLE })
+        Ok(Self {
+            client: builder.build().map_err(unusable)?,
+            guard: egress.guard(),
+            remedy: GIVE_A_BUNDLE,
+        })
     }
 
     /// For files on servers whose CA the user has no way to name.
-    pub fn connect_public(&self) -> Result<Http, Error> {
-        Ok(Http { remedy: USE_A_PUBLIC_CA, ..self.connect(Tls::default())? })
+    pub fn public(egress: &Egress) -> Result<Self, Error> {
+        Ok(Self { remedy: USE_A_PUBLIC_CA, ..Self::new(egress, Tls::default())? })
     }
-}
 
-impl Http {
     /// Starts a request for [`Http::send`] or [`Http::stream`].
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
         self.client.request(method, url)

@@ -20,13 +20,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use hangar_crds::{Machine, names::label, platform::ClusterPlatform, release::UserDataFormat};
+pub use hangar_egress::Egress;
 use hangar_platforms::Network;
 
 pub use crate::{
     account::{Account, Sessions},
     error::{Class, Error},
     fleet::{Fleet, Presence},
-    http::{Answer, Egress, Http, RateLimit, Tls},
+    http::{Answer, Http, RateLimit, Tls},
     instance::{Addresses, FailureDomain, Instance, Offer, Shape, State, Topology},
     workloads::{Balancer, DriverConfig, DriverLogin, DriverSetup, Exposure, Ingress, Port},
 };

@@ -30,7 +30,7 @@ pub const RESTORE_REFUSED: &str = "RestoreRefused";
 pub const RESTORE_STARTING: &str = "Starting";
 /// The reason of a cluster's `Available` and a schedule's `Ready` under [`OWNED_ELSEWHERE`].
 pub const STOPPED: &str = "OwnedElsewhere";
-/// A BackupSchedule's condition: it is valid, and its last backup did not fail.
+/// A BackupSchedule's condition: it is valid, and its backups are neither failing nor overdue.
 pub const SCHEDULE_READY: &str = "Ready";
 
 /// What to back up, and where. It cannot be changed.
@@ -81,7 +81,7 @@ pub struct BackupStorage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackupStatus {
-    /// `Completed` and `Failed` are final.
+    /// `Completed` and `Failed` are final. A Backup that cannot start fails within an hour.
     pub phase: BackupPhase,
     /// What it waits for, or why it failed.
     pub message: Option<String>,
@@ -151,7 +151,8 @@ fn default_retention() -> i32 {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackupScheduleStatus {
-    /// `Ready` is false if the schedule is invalid or stopped, or its last backup failed.
+    /// `Ready` is false if the schedule is invalid or stopped, its last backup failed, or its newest
+    /// completed one is two periods old.
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,
     /// When it last made a Backup.

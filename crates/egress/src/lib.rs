@@ -1,5 +1,7 @@
 //! Keeps connections that tenants ask for away from loopback, link-local and metadata addresses.
 
+mod proxy;
+
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
 use hangar_platforms::{guard_address, guard_url};
@@ -10,6 +12,8 @@ use reqwest::{
     redirect::Policy,
 };
 use url::{Host, Url};
+
+pub use crate::proxy::{BadProxy, Egress};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 

@@ -12,7 +12,6 @@ use hangar_cloud_powervc::PowerVc;
 use hangar_crds::platform::PlatformType;
 use hangar_nodepool_controller::Options;
 use hangar_platforms::{parse_duration, parse_thousandths};
-use ipnet::IpNet;
 use kube::Client;
 
 use crate::aws::AwsFlags;
@@ -25,18 +24,8 @@ pub(crate) struct Clouds {
     /// How many Services of one cluster get a load balancer, on a platform where Hangar makes them.
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
     load_balancers_per_cluster: usize,
-    /// The proxy for clouds' plain HTTP URLs.
-    #[arg(long, value_name = "URL", env = "HTTP_PROXY", hide_env_values = true)]
-    http_proxy: Option<String>,
-    /// The proxy for clouds' HTTPS URLs.
-    #[arg(long, value_name = "URL", env = "HTTPS_PROXY", hide_env_values = true)]
-    https_proxy: Option<String>,
-    /// Names and networks to reach without a proxy, separated by commas.
-    #[arg(long, value_name = "LIST", env = "NO_PROXY")]
-    no_proxy: Option<String>,
-    /// A loopback or link-local network in which tenants' cloud endpoints may be all the same.
-    #[arg(long = "exempt-network", value_name = "CIDR")]
-    exempt_networks: Vec<IpNet>,
+    #[command(flatten)]
+    egress: Egress,
     /// The fewest cores that a BareMetalHost must have to join a pool.
     #[arg(long, value_name = "COUNT", default_value_t = 2)]
     host_min_cores: u32,
@@ -52,13 +41,7 @@ pub(crate) struct Clouds {
 
 impl Clouds {
     pub(crate) fn options(self, client: Client) -> Options {
-        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let egress = Egress {
-            http_proxy: given(self.http_proxy),
-            https_proxy: given(self.https_proxy),
-            no_proxy: self.no_proxy,
-            exempt: self.exempt_networks,
-        };
+        let egress = self.egress;
         let minimums = Minimums {
             cores: self.host_min_cores,
             memory_bytes: self.host_min_memory,

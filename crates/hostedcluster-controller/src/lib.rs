@@ -92,8 +92,8 @@ pub async fn run(
 
     let controller = async {
         let (queue, waker) = Queue::new();
-        let storage = Storage { context: context.clone(), exempt: network.exempt_networks };
-        let backups = backups::run(storage.clone(), waker.clone());
+        let storage = Storage { context: context.clone(), egress: network.egress };
+        let backups = backups::run(process, storage.clone(), waker.clone());
         let controller = Controller::new(context.clone(), site, storage, waker);
         process.collect(controller.metrics.clone());
         let synced =

@@ -20,6 +20,8 @@ use prometheus_client::{
 
 use crate::etcd::{Figures, Ward};
 
+/// Prometheus gives `namespace` to the pod that it scrapes, and often `cluster` too.
+pub(crate) const CLUSTER_LABEL: &str = "hosted_cluster";
 const CONDITIONS: [&str; 4] = [AVAILABLE, DEGRADED, ETCD_AVAILABLE, HIBERNATING];
 
 /// A name, its help, and its value where a cluster has one.
@@ -97,17 +99,25 @@ impl fmt::Debug for Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let clusters = self.clusters.lock();
-        for (name, help, read) in GAUGES {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (id, noted) in clusters.iter() {
+        GAUGES.into_iter().try_for_each(|(name, help, read)| {
+            let series = clusters.iter().filter_map(|(id, noted)| {
                 let etcd = self.ward.report(id).and_then(|report| report.figures);
-                if let Some(value) = read(noted, etcd) {
-                    // Prometheus gives `namespace` to the pod that it scrapes, and often `cluster` too.
-                    let labels = [("hosted_cluster", id.to_string())];
-                    ConstGauge::new(value).encode(family.encode_family(&labels)?)?;
-                }
-            }
-        }
-        Ok(())
+                Some(([(CLUSTER_LABEL, id.to_string())], read(noted, etcd)?))
+            });
+            encode_gauge(&mut encoder, name, help, series)
+        })
     }
+}
+
+/// Writes a gauge from the labels and the value of each of its series.
+pub(crate) fn encode_gauge<const N: usize>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    mut series: impl Iterator<Item = ([(&'static str, String); N], i64)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    series.try_for_each(|(labels, value)| {
+        ConstGauge::new(value).encode(family.encode_family(&labels)?)
+    })
 }

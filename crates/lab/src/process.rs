@@ -1,6 +1,7 @@
 //! Running other programs, and waiting for what they bring about.
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,6 +10,13 @@ use anyhow::{Context, Result, ensure};
 
 /// A shell script that runs its arguments, and kills their process group when its input closes.
 pub const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$0" "$@""#;
+
+/// A command for `program` under [`TETHER`]: it ends when its `Child` is waited for or dropped.
+pub fn tethered(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", TETHER]).arg(program).process_group(0).stdin(Stdio::piped());
+    command
+}
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 

@@ -7,6 +7,7 @@
 
 mod address;
 mod amounts;
+pub mod aws;
 pub mod bare_metal;
 mod catalog;
 mod features;

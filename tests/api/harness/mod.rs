@@ -1,5 +1,6 @@
 //! The servers that tests share. Each starts when it is first needed.
 
+mod etcd;
 mod hosted;
 mod hosts;
 mod webhook;

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -10,7 +11,7 @@ use crate::Error;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub(super) bucket: String,
-    pub(super) path: Vec<String>,
+    path: Vec<String>,
 }
 
 impl Address {
@@ -24,6 +25,12 @@ impl Address {
         let mut parent = self.clone();
         parent.path.pop();
         parent
+    }
+
+    /// `Path::from` would escape some characters, and so name another object than the URL does.
+    pub(super) fn key(&self) -> Result<Path, Error> {
+        let key = Path::parse(self.path.join("/")).ok().filter(|_| !self.path.is_empty());
+        key.ok_or_else(|| Error::Invalid(format!("{self} names no object: give its whole URL")))
     }
 }
 

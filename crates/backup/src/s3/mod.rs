@@ -1,194 +1,156 @@
-//! The few calls of S3 that backups need.
+//! Objects in S3, through `object_store`.
+//!
+//! ```text
+//! Store ── object_store ── Transport (checksum, signature) ── Wire (guard, proxy) ── S3
+//! ```
 
 mod address;
 mod service;
-mod upload;
+mod transport;
+mod wire;
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use hangar_egress::{Failure, Guard, origin};
-use reqwest::{Certificate, Client, Method, Response};
-use serde::Deserialize;
-use url::Url;
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use hangar_egress::Egress;
+use object_store::{
+    BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+    WriteMultipart,
+    aws::{AmazonS3, AmazonS3Builder},
+};
 
-pub(crate) use self::upload::Upload;
+use self::transport::Transport;
+pub(crate) use self::wire::Wire;
 pub use self::{address::Address, service::Service};
 use crate::Error;
 
-/// The longest silence of a transfer.
-const STALL: Duration = Duration::from_secs(60);
-const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
-const MAX_ANSWER: usize = 64 << 10;
+/// Parts of 5 MiB that an upload holds: one that it fills, and the rest on their way.
+const PARTS_HELD: usize = 3;
+const RETRIES: RetryConfig = RetryConfig {
+    backoff: BackoffConfig {
+        init_backoff: Duration::from_millis(500),
+        max_backoff: Duration::from_secs(2),
+        base: 2.0,
+    },
+    max_retries: 3,
+    retry_timeout: Duration::from_secs(150),
+};
 
-/// An HTTP client for endpoints that a tenant names.
-#[derive(Clone)]
-pub(crate) struct Wire {
-    client: Client,
-    guard: Guard,
-}
+/// An object's bytes, as they come.
+pub(crate) type Pieces = BoxStream<'static, Result<Bytes, Error>>;
 
 #[derive(Clone)]
 pub struct Store {
-    wire: Wire,
     service: Service,
+    transport: Transport,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Fault {
-    code: String,
-}
-
-impl Wire {
-    pub(crate) fn new(guard: &Guard, authorities: Option<&str>) -> Result<Self, Error> {
-        let unusable = |_| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
-        let mut builder = guard.client().read_timeout(STALL);
-        if let Some(pem) = authorities {
-            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
-            builder = builder.tls_certs_merge(certificates);
-        }
-        Ok(Self { client: builder.build().map_err(unusable)?, guard: guard.clone() })
-    }
-
-    /// Gives only an answer of success, and tries again where that may help.
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        url: &Url,
-        headers: &[[String; 2]],
-        body: Bytes,
-    ) -> Result<Response, Error> {
-        self.guard.check_url(url).map_err(|reserved| Error::Invalid(reserved.0))?;
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            let mut request = self.client.request(method.clone(), url.clone());
-            if method == Method::PUT || method == Method::POST {
-                request = request.header("content-length", body.len()).body(body.clone());
-            }
-            for [name, value] in headers {
-                request = request.header(name, value);
-            }
-            let error = match request.send().await {
-                Ok(response) if response.status().is_success() => return Ok(response),
-                Ok(response) => {
-                    let status = response.status().as_u16();
-                    refusal(origin(url), status, &start_of(response).await.unwrap_or_default())
-                }
-                Err(error) => unanswered(url, &error),
-            };
-            match pauses.next() {
-                Some(pause) if error.is_transient() => tokio::time::sleep(pause).await,
-                _ => return Err(error),
-            }
-        }
-    }
+/// A small object as it was read.
+#[derive(PartialEq)]
+pub(crate) struct Seen {
+    pub(crate) bytes: Vec<u8>,
+    e_tag: Option<String>,
 }
 
 impl Store {
-    pub fn new(service: &Service, guard: &Guard) -> Result<Self, Error> {
-        let wire = Wire::new(guard, service.authorities.as_deref())?;
-        Ok(Self { wire, service: service.clone() })
+    pub fn new(service: &Service, egress: &Egress) -> Result<Self, Error> {
+        Ok(Self { transport: Transport::new(service, egress)?, service: service.clone() })
     }
 
-    pub(crate) async fn get(&self, address: &Address) -> Result<Response, Error> {
-        self.call(Method::GET, address, None, Bytes::new()).await
+    fn bucket(&self, address: &Address) -> Result<AmazonS3, Error> {
+        let builder = AmazonS3Builder::new()
+            .with_http_connector(self.transport.clone())
+            .with_bucket_name(&address.bucket)
+            // The URL holds the bucket already, in its host or in its path.
+            .with_endpoint(self.service.url(address)?.as_str().trim_end_matches('/'))
+            .with_virtual_hosted_style_request(true)
+            // With no credentials, the builder would turn to the instance's metadata.
+            .with_credentials(self.transport.credentials())
+            .with_skip_signature(true)
+            // Not every service has that call.
+            .with_disable_bulk_delete(true)
+            .with_retry(RETRIES);
+        Ok(builder.build()?)
     }
 
-    /// The start of an object, if there is one.
-    pub(crate) async fn get_small(&self, address: &Address) -> Result<Option<Vec<u8>>, Error> {
-        match self.get(address).await {
-            Err(Error::Refused { status: 404, .. }) => Ok(None),
-            found => start_of(found?).await.map(Some),
+    pub(crate) async fn get(&self, address: &Address) -> Result<Pieces, Error> {
+        let object = self.bucket(address)?.get(&address.key()?).await?;
+        Ok(object.into_stream().err_into().boxed())
+    }
+
+    /// None if there is no such object.
+    pub(crate) async fn get_small(&self, address: &Address) -> Result<Option<Seen>, Error> {
+        let found = self.bucket(address)?.get(&address.key()?).await;
+        let Some(object) = unless_missing(found)? else { return Ok(None) };
+        let e_tag = object.meta.e_tag.clone();
+        Ok(Some(Seen { bytes: wire::start_of(object.into_stream().err_into()).await?, e_tag }))
+    }
+
+    /// Writes a small object only if it is still as it was `seen`, and says whether it did.
+    pub(crate) async fn replace(
+        &self,
+        address: &Address,
+        seen: Option<Seen>,
+        bytes: Bytes,
+    ) -> Result<bool, Error> {
+        let (bucket, key) = (self.bucket(address)?, address.key()?);
+        let mode = seen.as_ref().map_or(PutMode::Create, |seen| {
+            PutMode::Update(UpdateVersion { e_tag: seen.e_tag.clone(), version: None })
+        });
+        let refusal = match bucket.put_opts(&key, bytes.clone().into(), mode.into()).await {
+            Ok(_) => return Ok(true),
+            Err(error) => Error::from(error),
+        };
+        if !matches!(refusal, Error::Refused { status: 400 | 404 | 409 | 412 | 501, .. }) {
+            return Err(refusal);
         }
+        if self.get_small(address).await? != seen {
+            return Ok(false);
+        }
+        // The condition held, so this service takes none. That must not prevent a restore.
+        bucket.put(&key, bytes.into()).await?;
+        Ok(true)
     }
 
-    pub async fn put(&self, address: &Address, body: Vec<u8>) -> Result<(), Error> {
-        self.call(Method::PUT, address, None, body.into()).await.map(drop)
+    /// Stores `pieces` as one object unless one of them is an error. Gives the object's size, once
+    /// the storage has shown it at that size.
+    pub(crate) async fn upload(
+        &self,
+        address: &Address,
+        pieces: impl Stream<Item = Result<Vec<u8>, Error>>,
+    ) -> Result<u64, Error> {
+        let (bucket, key, mut pieces) = (self.bucket(address)?, address.key()?, Box::pin(pieces));
+        let (mut upload, mut size) = (WriteMultipart::new(bucket.put_multipart(&key).await?), 0);
+        let sending = async {
+            while let Some(piece) = pieces.try_next().await? {
+                size += piece.len() as u64;
+                upload.write(&piece);
+                upload.wait_for_capacity(PARTS_HELD).await?;
+            }
+            Ok(upload.wait_for_capacity(0).await?)
+        };
+        if let Err(error) = sending.await {
+            // A bucket's lifecycle rule has to catch what this cannot.
+            upload.abort().await.ok();
+            return Err(error);
+        }
+        upload.finish().await?;
+        match unless_missing(bucket.head(&key).await)?.map_or(0, |object| object.size) {
+            stored if stored == size => Ok(size),
+            stored => Err(Error::Incomplete { address: address.clone(), stored, sent: size }),
+        }
     }
 
     /// Succeeds also if there is no such object.
     pub async fn delete(&self, address: &Address) -> Result<(), Error> {
-        match self.call(Method::DELETE, address, None, Bytes::new()).await {
-            Err(Error::Refused { status: 404, .. }) => Ok(()),
-            result => result.map(drop),
-        }
-    }
-
-    async fn call(
-        &self,
-        method: Method,
-        address: &Address,
-        query: Option<&str>,
-        body: Bytes,
-    ) -> Result<Response, Error> {
-        let mut url = self.service.url(address)?;
-        url.set_query(query);
-        let unusable =
-            || Error::Invalid("the credentials cannot sign a call: copy them again".into());
-        let headers = self.service.sign(method.as_str(), &url, &body).ok_or_else(unusable)?;
-        self.wire.send(method, &url, &headers, body).await
+        unless_missing(self.bucket(address)?.delete(&address.key()?).await).map(drop)
     }
 }
 
-pub(crate) async fn next_piece(response: &mut Response) -> Result<Option<Bytes>, Error> {
-    let piece = response.chunk().await;
-    piece.map_err(|error| unanswered(response.url(), &error))
-}
-
-async fn start_of(mut response: Response) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    while bytes.len() < MAX_ANSWER
-        && let Some(piece) = next_piece(&mut response).await?
-    {
-        bytes.extend_from_slice(&piece);
-    }
-    Ok(bytes)
-}
-
-fn parse<T: serde::de::DeserializeOwned>(xml: &[u8]) -> Option<T> {
-    quick_xml::de::from_str(str::from_utf8(xml).ok()?).ok()
-}
-
-/// Only the code is repeated, so that a tenant cannot read other servers' pages in a status.
-fn refusal(place: String, status: u16, body: &[u8]) -> Error {
-    let code = parse::<Fault>(body).map(|fault| fault.code).unwrap_or_default();
-    let code: String = code.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
-    let remedy = match (status, &*code) {
-        (408 | 429 | 500.., _) | (_, "RequestTimeout") => {
-            return Error::Unavailable(format!("{place} answered {status} {code}"));
-        }
-        (_, "NoSuchBucket") => "create the bucket, or correct the URL",
-        (404, _) => "there is no such object: check the URL",
-        (401 | 403, _) => "check the credentials, and their rights to the bucket",
-        _ => "check AWS_REGION and AWS_ENDPOINT_URL",
-    };
-    Error::Refused { place, status, code, remedy }
-}
-
-fn unanswered(url: &Url, error: &reqwest::Error) -> Error {
-    let place = origin(url);
-    match Failure::from(error) {
-        Failure::Reserved(reserved) => Error::Invalid(reserved.0),
-        Failure::Certificate(cause) => {
-            Error::Invalid(format!("cannot verify {place} ({cause}): supply its authority"))
-        }
-        Failure::Timeout => Error::Unavailable(format!("{place} did not answer in time")),
-        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {place}: {cause}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
-        let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
-        hangar_fuzz::bytes(sample, 4 << 20, |body| {
-            let said = refusal("https://s3.test".into(), 404, body).to_string();
-            assert!(said.len() < 200 && !said.contains("private page"), "{said}");
-            said.contains("create the bucket")
-        });
+fn unless_missing<T>(outcome: object_store::Result<T>) -> Result<Option<T>, Error> {
+    match outcome.map_err(Error::from) {
+        Err(Error::Refused { status: 404, .. }) => Ok(None),
+        other => other.map(Some),
     }
 }

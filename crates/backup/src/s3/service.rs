@@ -1,24 +1,14 @@
-//! Where an S3 service is, and how to sign for it.
+//! Where an S3 service is, and the tenant's keys to it.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
 
-use aws_credential_types::Credentials;
-use aws_lc_rs::digest::{SHA256, digest};
-use aws_sigv4::{
-    http_request::{
-        PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
-        UriPathNormalizationMode, sign,
-    },
-    sign::v4::SigningParams,
-};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use hangar_blueprint::yaml::text;
+use hangar_platforms::aws::{Keys, Partition, setting};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Address;
 use crate::Error;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// It has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,27 +16,19 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct Service {
     /// None for Amazon's own.
     endpoint: Option<String>,
-    region: String,
-    key_id: String,
-    secret_key: String,
-    session_token: Option<String>,
+    pub(super) region: String,
+    pub(super) key_id: String,
+    pub(super) secret_key: String,
+    pub(super) session_token: Option<String>,
     pub(super) authorities: Option<String>,
 }
 
-pub(super) fn encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
 impl Service {
-    /// From the keys of the Secret `name`.
-    pub fn from_secret(name: &str, keys: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
-        let text = |key: &str| {
-            let text = String::from_utf8_lossy(keys.get(key)?).trim().to_owned();
-            Some(text).filter(|text| !text.is_empty())
-        };
+    /// From the keys of the Secret `name`, and from nowhere else.
+    pub fn from_secret(name: &str, data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
+        let data = data.iter().map(|(key, value)| (key.clone(), text(value))).collect();
         let invalid = |fault: &str| Error::Invalid(format!("in the Secret {name}, {fault}"));
-        let required = |key| text(key).ok_or_else(|| invalid(&format!("{key} is missing: add it")));
-        let region = text("AWS_REGION").unwrap_or_else(|| "us-east-1".into());
+        let region = setting(&data, "AWS_REGION").unwrap_or("us-east-1");
         if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Err(invalid("AWS_REGION is no region: write one such as eu-west-1"));
         }
@@ -55,58 +37,39 @@ impl Service {
                 && !url.authority().contains('@')
                 && url.query().or(url.fragment()).is_none()
         };
-        let endpoint = text("AWS_ENDPOINT_URL");
-        if endpoint.as_ref().is_some_and(|url| !Url::parse(url).is_ok_and(is_plain)) {
+        let endpoint = setting(&data, "AWS_ENDPOINT_URL");
+        if endpoint.is_some_and(|url| !Url::parse(url).is_ok_and(is_plain)) {
             return Err(invalid("AWS_ENDPOINT_URL is malformed: write https://HOST[:PORT]"));
         }
+        let keys = Keys::from_secret(name, &data).map_err(Error::Invalid)?;
         Ok(Self {
-            endpoint,
-            region,
-            key_id: required("AWS_ACCESS_KEY_ID")?,
-            secret_key: required("AWS_SECRET_ACCESS_KEY")?,
-            session_token: text("AWS_SESSION_TOKEN"),
-            authorities: text("ca.crt"),
+            endpoint: endpoint.map(String::from),
+            region: region.into(),
+            key_id: keys.id,
+            secret_key: keys.secret,
+            session_token: keys.session_token,
+            authorities: setting(&data, "ca.crt").map(String::from),
         })
     }
 
+    /// Of the bucket that `address` is in.
     pub fn url(&self, address: &Address) -> Result<Url, Error> {
-        let (Address { bucket, path }, region) = (address, &self.region);
-        let root = match &self.endpoint {
+        let (bucket, region) = (&address.bucket, &self.region);
+        let host = format!("s3.{region}.{}", Partition::of(region).domain);
+        let url = match &self.endpoint {
             Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
             // Amazon's certificate covers one label of a bucket's name.
-            None if bucket.contains('.') => format!("https://s3.{region}.amazonaws.com/{bucket}"),
-            None => format!("https://{bucket}.s3.{region}.amazonaws.com"),
+            None if bucket.contains('.') => format!("https://{host}/{bucket}"),
+            None => format!("https://{bucket}.{host}"),
         };
-        let url = path.iter().fold(root, |url, segment| format!("{url}/{}", encoded(segment)));
         Url::parse(&url).map_err(|_| Error::Invalid(format!("{address} makes no URL: correct it")))
-    }
-
-    /// The headers that Signature Version 4 adds. With them the service checks the body too.
-    pub(super) fn sign(&self, method: &str, url: &Url, body: &[u8]) -> Option<Vec<[String; 2]>> {
-        let token = self.session_token.clone();
-        let identity =
-            Credentials::new(&self.key_id, &self.secret_key, token, None, "hangar").into();
-        let mut settings = SigningSettings::default();
-        settings.percent_encoding_mode = PercentEncodingMode::Single;
-        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
-        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
-        let parameters = SigningParams::builder()
-            .identity(&identity)
-            .region(&self.region)
-            .name("s3")
-            .time(SystemTime::now())
-            .settings(settings)
-            .build()
-            .ok()?;
-        let body = SignableBody::Precomputed(hex::encode(digest(&SHA256, body)));
-        let request = SignableRequest::new(method, url.as_str(), std::iter::empty(), body).ok()?;
-        let (additions, _) = sign(request, &parameters.into()).ok()?.into_parts();
-        Some(additions.headers().map(|(name, value)| [name.into(), value.into()]).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn url(key: &str, value: &str, address: &str) -> Result<String, String> {
@@ -120,9 +83,12 @@ mod tests {
     fn a_secret_leads_to_one_url_or_is_refused_by_its_key() {
         let (region, endpoint) = ("AWS_REGION", "AWS_ENDPOINT_URL");
         for (key, value, address, expected) in [
-            (region, "eu-west-1\n", "s3://b/c", "https://b.s3.eu-west-1.amazonaws.com/c"),
-            (region, "", "s3://a.b/c", "https://s3.us-east-1.amazonaws.com/a.b/c"),
-            (endpoint, "http://s3.test:9/", "s3://b/1:2?x", "http://s3.test:9/b/1%3A2%3Fx"),
+            (region, "eu-west-1\n", "s3://b/c", "https://b.s3.eu-west-1.amazonaws.com/"),
+            (region, "", "s3://a.b/c", "https://s3.us-east-1.amazonaws.com/a.b"),
+            (region, "cn-north-1", "s3://b", "https://b.s3.cn-north-1.amazonaws.com.cn/"),
+            (region, "eusc-de-east-1", "s3://b", "https://b.s3.eusc-de-east-1.amazonaws.eu/"),
+            (region, "us-iso-east-1", "s3://a.b", "https://s3.us-iso-east-1.c2s.ic.gov/a.b"),
+            (endpoint, "http://s3.test:9/", "s3://b/c", "http://s3.test:9/b"),
         ] {
             assert_eq!(url(key, value, address).as_deref(), Ok(expected));
         }
@@ -132,7 +98,30 @@ mod tests {
             (endpoint, "https://user:word@s3.test"),
             ("AWS_SECRET_ACCESS_KEY", " "),
         ] {
-            assert!(url(key, value, "s3://b").unwrap_err().contains(key), "{value}");
+            assert!(url(key, value, "s3://b").unwrap_err().to_uppercase().contains(key), "{value}");
         }
+    }
+
+    #[test]
+    fn a_secret_reads_the_same_however_its_values_were_saved() {
+        let read = |save: fn(&str) -> Vec<u8>| {
+            let settings = [
+                ("AWS_ACCESS_KEY_ID", "id"),
+                ("AWS_SECRET_ACCESS_KEY", "two words"),
+                ("AWS_SESSION_TOKEN", "token=="),
+                ("AWS_REGION", "eu-west-1"),
+                ("AWS_ENDPOINT_URL", "https://s3.test"),
+            ];
+            let data = settings.map(|(key, value)| (key.into(), save(value))).into();
+            json!(Service::from_secret("s3", &data).map_err(|error| error.to_string()).unwrap())
+        };
+        let plain = read(|value| value.into());
+        assert_eq!(plain["secretKey"], "two words");
+        assert_eq!(read(|value| format!("\u{feff}{value}\r\n").into()), plain);
+        assert_eq!(read(|value| format!("\"{value}\" ").into()), plain);
+        let utf16 = |value: &str| {
+            format!("\u{feff}{value}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        };
+        assert_eq!(read(utf16), plain);
     }
 }

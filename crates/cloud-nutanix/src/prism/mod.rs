@@ -102,7 +102,7 @@ impl Operation {
 impl Prism {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let tls = Tls { authorities: login.trust_bundle.as_deref(), identity: None };
-        let (http, (cookies, limits)) = (egress.connect(tls)?, Default::default());
+        let (http, (cookies, limits)) = (Http::new(egress, tls)?, Default::default());
         Ok(Self { http, login: login.clone(), cookies, limits })
     }
 

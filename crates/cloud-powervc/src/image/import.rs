@@ -13,7 +13,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures::stream;
-use hangar_cloud::{Class, Egress, Error};
+use hangar_cloud::{Class, Egress, Error, Http};
 use reqwest::Body;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -87,7 +87,7 @@ impl Import {
     async fn download(&self, pieces: mpsc::Sender<Bytes>) -> Result<(), Error> {
         // The rest of the URL may hold a signature.
         let origin = self.source.url.origin().ascii_serialization();
-        let http = self.egress.connect_public()?;
+        let http = Http::public(&self.egress)?;
         let mut response = http.download(self.source.url.clone()).await?;
         let status = response.status();
         if !status.is_success() {

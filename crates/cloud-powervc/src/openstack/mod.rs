@@ -84,7 +84,7 @@ impl Client {
     pub(crate) fn new(config: Config, egress: &Egress) -> Result<Self, Error> {
         let (authorities, identity) = (config.authorities.as_deref(), config.identity.as_deref());
         Ok(Self {
-            http: egress.connect(Tls { authorities, identity })?,
+            http: Http::new(egress, Tls { authorities, identity })?,
             limit: RateLimit::new(CALLS_PER_SECOND, BURST),
             token: Mutex::default(),
             nova_has_tags: OnceCell::new(),

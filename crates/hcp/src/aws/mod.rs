@@ -136,7 +136,7 @@ fn session_in_file(path: &Path) -> Result<Keys> {
 async fn keys_in_secret(management: &Management, namespace: &str, name: &str) -> Result<Keys> {
     let data = management.existing::<Secret>(namespace, name).await?.data.unwrap_or_default();
     let texts = data.into_iter().map(|(key, bytes)| (key, hangar_blueprint::yaml::text(&bytes.0)));
-    Ok(Keys::from_secret(name, &BTreeMap::from_iter(texts))?)
+    Keys::from_secret(name, &BTreeMap::from_iter(texts)).map_err(anyhow::Error::msg)
 }
 
 fn keys_in_environment() -> Result<Keys> {

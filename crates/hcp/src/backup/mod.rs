@@ -15,7 +15,6 @@ use hangar_crds::{
     common::LocalRef,
     names::ClusterId,
 };
-use hangar_egress::Guard;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::PostParams};
@@ -194,5 +193,5 @@ async fn open(management: &Management, id: &ClusterId, at: &BackupStorage) -> Re
         let keys = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0));
         found.insert(reference, keys.collect());
     }
-    Ok(Repository::open(at, &found, &Guard::new(&egress::from_environment().exempt))?)
+    Ok(Repository::open(at, &found, &egress::from_environment())?)
 }

@@ -68,7 +68,7 @@ enum Break {
 impl Web {
     pub fn new(egress: &Egress, pause: Duration) -> anyhow::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, http: egress.connect_public()?, pause })
+        Ok(Self { runtime, http: Http::public(egress)?, pause })
     }
 
     pub(super) fn text(&self, url: &Url, progress: &Progress) -> Result<String, Error> {

@@ -3,27 +3,31 @@
 //! A transfer outlasts any reconcile, so each has a task, whose end wakes its Backup.
 
 mod cron;
+mod deadline;
+mod metrics;
 mod owner;
+mod plan;
 mod schedule;
 mod transfer;
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use hangar_backup::{Address, Repository};
-use hangar_controller_kit::{Action, Cache, Context, Key, Queue, Reconciler, Waker, write_status};
+use hangar_controller_kit::{
+    Action, Cache, Context, Key, Process, Queue, Reconciler, Waker, write_status,
+};
 use hangar_crds::{
     Backup, HostedCluster,
     backup::{BackupPhase, BackupStatus, BackupStorage, SCHEDULE},
 };
-use hangar_egress::Guard;
-use ipnet::IpNet;
+use hangar_egress::Egress;
 use jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{schedule::Schedules, transfer::Transfer};
+use self::{metrics::Metrics, schedule::Schedules, transfer::Transfer};
 use crate::Error;
 
 /// Each holds up to 15 MiB.
@@ -31,13 +35,12 @@ const TRANSFERS: usize = 4;
 /// Up to this many, a namespace that has none under way need not wait for others' slow storage.
 const FIRST_TRANSFERS: usize = 16;
 const TRANSFERS_PER_NAMESPACE: usize = 2;
-const TRANSFER_DEADLINE: Duration = Duration::from_secs(3600);
 
 /// The way to tenants' storage.
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) context: Context,
-    pub(crate) exempt: Vec<IpNet>,
+    pub(crate) egress: Egress,
 }
 
 impl Storage {
@@ -47,7 +50,7 @@ impl Storage {
         storage: &BackupStorage,
     ) -> Result<Repository, Error> {
         let found = self.context.read(namespace, Repository::secrets(storage)).await?;
-        Ok(Repository::open(storage, &found, &Guard::new(&self.exempt))?)
+        Ok(Repository::open(storage, &found, &self.egress)?)
     }
 }
 
@@ -89,8 +92,14 @@ struct Task {
     _handle: AbortOnDropHandle<()>,
 }
 
+impl Task {
+    fn is_running(&self) -> bool {
+        self.status.borrow().phase == BackupPhase::Running
+    }
+}
+
 /// Runs until shutdown. A change of a Backup wakes its cluster, which may be waiting for it.
-pub(crate) async fn run(storage: Storage, clusters: Waker<HostedCluster>) {
+pub(crate) async fn run(process: &Process, storage: Storage, clusters: Waker<HostedCluster>) {
     let ((queue, waker), (schedules, on_change)) = (Queue::new(), Queue::new());
     let (context, siblings) = (storage.context.clone(), waker.clone());
     let all = Cache::watch(
@@ -106,7 +115,10 @@ pub(crate) async fn run(storage: Storage, clusters: Waker<HostedCluster>) {
     );
     if context.shutdown.run_until_cancelled(all.synced()).await.is_some() {
         let backups = Backups { storage: storage.clone(), waker, all, tasks: Mutex::default() };
-        let schedules = schedules.run("backupschedule", Schedules(storage), context.clone());
+        let metrics = Metrics::default();
+        process.collect(metrics.clone());
+        let schedules =
+            schedules.run("backupschedule", Schedules { storage, metrics }, context.clone());
         futures::join!(queue.run("backup", backups, context), schedules);
     }
 }
@@ -127,13 +139,24 @@ impl Reconciler for Backups {
             self.forget(&key);
             return self.watch_owner(backup).await;
         }
-        let (status, next) = match self.advance(backup).await {
+        let now = Timestamp::now();
+        let (mut status, mut next) = match self.advance(backup, now).await {
             Ok(status) => (status, Ok(Action::await_change())),
             Err(Error::Backup(error)) if !error.is_transient() => {
                 (saying(BackupPhase::Failed, error), Ok(Action::await_change()))
             }
             Err(error) => (saying(BackupPhase::Pending, &error), Err(error)),
         };
+        if status.phase == BackupPhase::Pending {
+            (status, next) =
+                match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
+                    Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
+                    Err(why) => {
+                        let message = format!("{why}: {}", status.message.unwrap_or_default());
+                        (saying(BackupPhase::Failed, message), Ok(Action::await_change()))
+                    }
+                };
+        }
         let (context, object) = (&self.storage.context, backup.object_ref(&()));
         if write_status(&context.api(&key.namespace), backup, backup.status.as_ref(), &status)
             .await?
@@ -149,15 +172,31 @@ impl Reconciler for Backups {
     }
 
     fn forget(&self, key: &Key) {
-        let ended = self.tasks.lock().remove(key);
-        if ended.is_some() {
-            self.waker.wake_where(|backup| backup.phase() == BackupPhase::Pending);
+        let removed = self.tasks.lock().remove(key);
+        if removed.is_some_and(|task| task.is_running()) {
+            wake_pending(&self.waker);
         }
     }
 }
 
+fn wake_pending(waker: &Waker<Backup>) {
+    waker.wake_where(|backup| backup.phase() == BackupPhase::Pending);
+}
+
+/// Only transfers under way count, and not those whose outcome has yet to be written.
+fn has_room(tasks: &HashMap<Key, Task>, namespace: &str) -> bool {
+    let running = || tasks.iter().filter(|(_, task)| task.is_running());
+    let neighbours = running().filter(|(other, _)| other.namespace == namespace).count();
+    let limit = if neighbours == 0 { FIRST_TRANSFERS } else { TRANSFERS };
+    running().count() < limit && neighbours < TRANSFERS_PER_NAMESPACE
+}
+
+fn queued() -> BackupStatus {
+    saying(BackupPhase::Pending, "waiting for other backups to finish")
+}
+
 impl Backups {
-    async fn advance(&self, backup: &Backup) -> Result<BackupStatus, Error> {
+    async fn advance(&self, backup: &Backup, now: Timestamp) -> Result<BackupStatus, Error> {
         let key = Key::of(backup);
         let known = self.tasks.lock().get(&key).map(|t| (t.uid.clone(), t.status.borrow().clone()));
         match known {
@@ -166,27 +205,46 @@ impl Backups {
             }
             _ => self.forget(&key),
         }
+        if !deadline::may_start(backup, now) {
+            let message = "it was interrupted, and is too old to start again: create another";
+            return Ok(saying(BackupPhase::Failed, message));
+        }
+        if !has_room(&self.tasks.lock(), &key.namespace) {
+            return Ok(queued());
+        }
         let transfer = Transfer::prepare(&self.storage, backup).await?;
         Ok(self.start(backup, transfer))
     }
 
+    /// The name of a later Backup that the same schedule made.
+    fn successor(&self, backup: &Backup) -> Option<String> {
+        let (own, key) = (Listed::of(backup), Key::of(backup));
+        own.schedule.as_ref()?;
+        let mut all = self.all.within(&key.namespace).into_iter();
+        let next = all.find(|(_, other)| {
+            (&other.cluster, &other.schedule) == (&own.cluster, &own.schedule)
+                && other.created > own.created
+        });
+        next.map(|(name, _)| name)
+    }
+
     fn start(&self, backup: &Backup, transfer: Transfer) -> BackupStatus {
         let (key, mut tasks) = (Key::of(backup), self.tasks.lock());
-        let neighbours = tasks.keys().filter(|other| other.namespace == key.namespace).count();
-        let limit = if neighbours == 0 { FIRST_TRANSFERS } else { TRANSFERS };
-        if tasks.len() >= limit || neighbours >= TRANSFERS_PER_NAMESPACE {
-            return saying(BackupPhase::Pending, "waiting for other backups to finish");
+        // Another may have started while this one was prepared.
+        if !has_room(&tasks, &key.namespace) {
+            return queued();
         }
         let running = BackupStatus { phase: BackupPhase::Running, ..BackupStatus::default() };
         let (report, status) = watch::channel(running.clone());
         let (waker, woken) = (self.waker.clone(), key.clone());
         let _handle = AbortOnDropHandle::new(tokio::spawn(async move {
-            report.send_replace(match timeout(TRANSFER_DEADLINE, transfer.run()).await {
+            report.send_replace(match timeout(deadline::LIMIT, transfer.run()).await {
                 Ok(Ok(status)) => status,
                 Ok(Err(error)) => saying(BackupPhase::Failed, error),
                 Err(_) => saying(BackupPhase::Failed, "it took more than an hour"),
             });
             waker.wake(&woken.namespace, &woken.name);
+            wake_pending(&waker);
         }));
         tasks.insert(key, Task { uid: backup.uid(), status, _handle });
         running

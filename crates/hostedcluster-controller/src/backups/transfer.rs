@@ -20,6 +20,7 @@ use super::{Storage, saying};
 use crate::{
     Error,
     etcd::{Charge, Leader},
+    validate::Blocked,
     workloads::{PodState, Workloads},
 };
 
@@ -41,6 +42,19 @@ struct Subject {
 
 fn waiting(what: impl std::fmt::Display) -> Error {
     Error::Unfinished(format!("waiting for {what}"))
+}
+
+/// Waiting helps only a cluster that has yet to be given its record.
+fn without_record(cluster: &HostedCluster) -> Error {
+    let lost = Blocked::LostRecord(cluster.id().control_plane_namespace());
+    let mut conditions = cluster.status.iter().flat_map(|status| &status.conditions);
+    if cluster.metadata.deletion_timestamp.is_some() {
+        Invalid("the cluster is being deleted, and its data is gone".into()).into()
+    } else if conditions.any(|condition| condition.reason == lost.reason()) {
+        Invalid(lost.to_string()).into()
+    } else {
+        waiting("the cluster to start")
+    }
 }
 
 /// The record's Secret, unless another cluster holds the namespace that this one's name gives.
@@ -103,14 +117,17 @@ impl Transfer {
 impl Subject {
     async fn find(context: &Context, id: &ClusterId) -> Result<Self, Error> {
         let cluster = context.api::<HostedCluster>(&id.namespace).get_opt(&id.name).await?;
-        let cluster = cluster.ok_or_else(|| waiting(format!("the HostedCluster {}", id.name)))?;
+        let absent = || waiting(format!("the HostedCluster {}, which does not exist", id.name));
+        let cluster = cluster.ok_or_else(absent)?;
         if cluster.spec.etcd.managed.is_none() {
             let remedy = "the cluster's etcd is unmanaged: back it up yourself, with the Secret";
             return Err(Invalid(format!("{remedy} {}", record::SECRET)).into());
         }
-        let secret =
-            record_of(context, id).await?.ok_or_else(|| waiting("the cluster to start"))?;
+        let secret = record_of(context, id).await?.ok_or_else(|| without_record(&cluster))?;
         let record = Record::from_secret(&secret)?;
+        if record.upkeep.is_asleep {
+            return Err(waiting("the cluster to wake from its hibernation"));
+        }
         if record.upkeep.recovery.is_some() {
             return Err(waiting("etcd to finish its recovery"));
         }
@@ -135,5 +152,28 @@ fn completed(summary: Summary, address: &Address, size: u64) -> BackupStatus {
         version: Some(summary.version.to_string()),
         mark: Some(summary.mark),
         revision: Some(summary.revision),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::cluster;
+
+    #[test]
+    fn a_backup_waits_for_a_record_only_if_one_may_come() {
+        let is_final = |cluster: &HostedCluster, words: &str| {
+            let error = without_record(cluster);
+            assert!(error.to_string().contains(words), "{error}");
+            matches!(error, Error::Backup(error) if !error.is_transient())
+        };
+        let mut cluster = cluster(json!({}));
+        assert!(!is_final(&cluster, "waiting for the cluster to start"));
+        let lost =
+            json!({ "type": "Degraded", "status": "True", "reason": "RecordLost", "message": "" });
+        cluster.status = serde_json::from_value(json!({ "conditions": [lost] })).unwrap();
+        assert!(is_final(&cluster, "cluster-record is gone"));
+        cluster.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        assert!(is_final(&cluster, "being deleted"));
     }
 }

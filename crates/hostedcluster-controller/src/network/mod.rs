@@ -8,6 +8,7 @@ use hangar_blueprint::{
     publishing::{self, HostnamePattern, route_resource},
 };
 use hangar_crds::names::ClusterId;
+use hangar_egress::Egress;
 use ipnet::IpNet;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Service},
@@ -45,9 +46,8 @@ pub struct NetworkOptions {
     #[arg(long = "denied-cidr", value_name = "CIDR")]
     denied_cidrs: Vec<IpNet>,
 
-    /// A loopback or link-local network in which tenants' backup storage may be all the same
-    #[arg(long = "exempt-network", value_name = "CIDR")]
-    pub(crate) exempt_networks: Vec<IpNet>,
+    #[command(flatten)]
+    pub(crate) egress: Egress,
 }
 
 impl NetworkOptions {

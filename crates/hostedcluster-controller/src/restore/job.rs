@@ -120,10 +120,11 @@ impl Controller {
             return Err(Error::Unfinished("waiting for the management API's addresses".into()));
         }
         let (first, replicas) = (EtcdMember::new(id, 0).name, Etcd.replicas(&design.cluster));
+        let order = Order::new(source, &self.storage.egress)?;
         let load = Load {
             request,
-            url: source.url()?,
-            order: json!(Order { source, exempt: self.storage.exempt.clone() }).to_string(),
+            url: order.first_hop()?,
+            order: json!(order).to_string(),
             revision,
             has_record: observed.record.is_some(),
             is_member_running: seen.ready(Etcd) >= quorum(Etcd, replicas)

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use hangar_cloud::Error;
-
 const ID: &str = "aws_access_key_id";
 const SECRET: &str = "aws_secret_access_key";
 const TOKEN: &str = "aws_session_token";
@@ -36,32 +34,49 @@ impl Keys {
         Self::from_settings(&profile(text)?)
     }
 
-    pub fn from_secret(name: &str, data: &BTreeMap<String, String>) -> Result<Self, Error> {
-        let own: Settings = data.iter().map(|(k, v)| (k.to_lowercase(), v.trim())).collect();
-        let keys = match own.get(FILE) {
+    /// The error is a sentence that names the Secret, and quotes none of it.
+    pub fn from_secret(name: &str, data: &BTreeMap<String, String>) -> Result<Self, String> {
+        let own: Settings = data.iter().map(|(k, v)| (k.to_lowercase(), bare(v))).collect();
+        match own.get(FILE) {
             Some(file) if !own.contains_key(ID) => Self::from_file(file)
                 .map_err(|flaw| format!("the file {FILE} in the Secret {name} {flaw}")),
             _ => Self::from_settings(&own).map_err(|flaw| format!("the Secret {name} {flaw}")),
-        };
-        keys.map_err(Error::invalid)
+        }
     }
 
     fn from_settings(settings: &Settings) -> Result<Self, String> {
         if let Some(name) = INDIRECTIONS.iter().find(|&&name| settings.contains_key(name)) {
             return Err(format!(
-                "sets {name}, which Hangar does not follow: give only an access key, or remove \
-                 credentialsSecret to use rolesRef.nodePoolManagementARN"
+                "sets {name}, which Hangar does not follow: give only an access key or, for a \
+                 cluster's machines, remove credentialsSecret to use rolesRef.nodePoolManagementARN"
             ));
         }
+        // Services other than Amazon's take any password as the secret key.
+        let suits = |name: &str, c: char| {
+            c.is_ascii_graphic() || (name == SECRET && (c == ' ' || c.is_alphanumeric()))
+        };
         let optional = |name: &str| match settings.get(name).copied().unwrap_or_default() {
             "" => Ok(None),
-            value if value.bytes().all(|b| b.is_ascii_graphic()) => Ok(Some(value.to_owned())),
+            value if value.chars().all(|c| suits(name, c)) => Ok(Some(value.to_owned())),
             _ => Err(format!("has a space or a stray character in {name}: copy it again")),
         };
         let required =
             |name| optional(name)?.ok_or_else(|| format!("has no {name}: give {ID} and {SECRET}"));
         Ok(Self { id: required(ID)?, secret: required(SECRET)?, session_token: optional(TOKEN)? })
     }
+}
+
+/// The value of a Secret's key, in upper or lower case, unless it is empty.
+pub fn setting<'a>(data: &'a BTreeMap<String, String>, name: &str) -> Option<&'a str> {
+    let (_, value) = data.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(bare(value)).filter(|value| !value.is_empty())
+}
+
+/// `kubectl create secret --from-env-file` keeps the quotes that a shell would remove.
+fn bare(value: &str) -> &str {
+    let value = value.trim();
+    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or(within('\'')).unwrap_or(value)
 }
 
 /// The `default` profile of a shared credentials file, or its only one. No flaw quotes the file.
@@ -102,7 +117,7 @@ mod tests {
 
     fn read(data: &[(&str, &str)]) -> Result<(String, String, Option<String>), String> {
         let data = data.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let keys = Keys::from_secret("aws", &data).map_err(|error| error.to_string())?;
+        let keys = Keys::from_secret("aws", &data)?;
         Ok((keys.id, keys.secret, keys.session_token))
     }
 

@@ -1,0 +1,159 @@
+//! HTTP to storage that a tenant names, and what its failures mean.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use hangar_egress::{Egress, Failure, Guard, origin};
+use reqwest::{Certificate, Client, Method, Request, Response};
+use serde::Deserialize;
+use url::Url;
+
+use super::Pieces;
+use crate::Error;
+
+/// The longest silence of a transfer.
+const STALL: Duration = Duration::from_secs(60);
+const MAX_ANSWER: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Wire {
+    client: Client,
+    guard: Guard,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Fault {
+    code: String,
+}
+
+impl Wire {
+    pub(crate) fn new(egress: &Egress, authorities: Option<&str>) -> Result<Self, Error> {
+        let unusable = |_| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
+        let builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
+        let mut builder = builder.read_timeout(STALL);
+        if let Some(pem) = authorities {
+            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
+            builder = builder.tls_certs_merge(certificates);
+        }
+        Ok(Self { client: builder.build().map_err(unusable)?, guard: egress.guard() })
+    }
+
+    /// With no credentials but those in the URL.
+    pub(crate) async fn get(&self, url: Url) -> Result<Pieces, Error> {
+        self.send(Request::new(Method::GET, url)).await.map(pieces)
+    }
+
+    /// Gives only an answer of success.
+    pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
+        self.guard.check_url(request.url()).map_err(|reserved| Error::Invalid(reserved.0))?;
+        let place = origin(request.url());
+        let response = self.client.execute(request).await;
+        let response = response.map_err(|error| unanswered(&place, &error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = start_of(pieces(response)).await.unwrap_or_default();
+        Err(refusal(place, status.as_u16(), code_in(&body).unwrap_or_default()))
+    }
+}
+
+pub(super) fn pieces(response: Response) -> Pieces {
+    let place = origin(response.url());
+    response.bytes_stream().map_err(move |error| unanswered(&place, &error)).boxed()
+}
+
+pub(super) async fn start_of(
+    mut pieces: impl Stream<Item = Result<Bytes, Error>> + Unpin,
+) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_ANSWER
+        && let Some(piece) = pieces.try_next().await?
+    {
+        bytes.extend_from_slice(&piece);
+    }
+    Ok(bytes)
+}
+
+/// Only an error's code is repeated, so that a tenant cannot read other servers' pages in a status.
+pub(super) fn code_in(body: &[u8]) -> Option<String> {
+    let Fault { code } = quick_xml::de::from_str(str::from_utf8(body).ok()?).ok()?;
+    Some(code.chars().filter(char::is_ascii_alphanumeric).take(40).collect())
+}
+
+pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
+    let remedy = match (status, &*code) {
+        (501, _) | (_, "NotImplemented") => "the storage lacks a call that backups need",
+        (408 | 429 | 500.., _)
+        | (
+            _,
+            "InternalError" | "RequestTimeout" | "ServiceUnavailable" | "SlowDown" | "BadDigest",
+        ) => {
+            return Error::Unavailable(format!("{place} answered {status} {code}"));
+        }
+        (_, "NoSuchBucket") => "create the bucket, or correct the URL",
+        (_, "NoSuchUpload") => "the upload was ended early: check the bucket's lifecycle rules",
+        (_, "ExpiredToken" | "InvalidToken" | "TokenRefreshRequired") => {
+            "renew AWS_SESSION_TOKEN and its keys, or give keys that do not expire"
+        }
+        (_, "RequestTimeTooSkewed") => "correct the clock of the storage or of Hangar's node",
+        (_, "InvalidObjectState") => "the object is archived: bring it back in the storage first",
+        (404, _) => "there is no such object: check the URL",
+        (401 | 403, _) => "check the credentials, and their rights to the bucket",
+        (407, _) => "check the password in the URL of Hangar's proxy",
+        (300..400, _) | (400, "") | (_, "AuthorizationHeaderMalformed") => {
+            "check AWS_REGION and AWS_ENDPOINT_URL"
+        }
+        _ => "look the code up in the storage's manual",
+    };
+    Error::Refused { place, status, code, remedy }
+}
+
+pub(super) fn unanswered(place: &str, error: &reqwest::Error) -> Error {
+    match Failure::from(error) {
+        Failure::Reserved(reserved) => Error::Invalid(reserved.0),
+        Failure::Certificate(cause) => {
+            Error::Invalid(format!("cannot verify {place} ({cause}): supply its authority"))
+        }
+        Failure::Timeout => Error::Unavailable(format!("{place} did not answer in time")),
+        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {place}: {cause}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused(status: u16, body: &[u8]) -> Error {
+        refusal("https://s3.test".into(), status, code_in(body).unwrap_or_default())
+    }
+
+    #[test]
+    fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
+        let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
+        hangar_fuzz::bytes(sample, 4 << 20, |body| {
+            let said = refused(404, body).to_string();
+            assert!(said.len() < 200 && !said.contains("private page"), "{said}");
+            said.contains("create the bucket")
+        });
+    }
+
+    #[test]
+    fn the_remedy_follows_the_code() {
+        for (status, code, is_transient, words) in [
+            (400, "ExpiredToken", false, "renew AWS_SESSION_TOKEN"),
+            (400, "AuthorizationHeaderMalformed", false, "AWS_REGION"),
+            (301, "PermanentRedirect", false, "AWS_REGION"),
+            (400, "EntityTooSmall", false, "the storage's manual"),
+            (403, "RequestTimeTooSkewed", false, "clock"),
+            (200, "InternalError", true, "200 InternalError"),
+            (503, "SlowDown", true, "503 SlowDown"),
+        ] {
+            let error = refused(status, format!("<Error><Code>{code}</Code></Error>").as_bytes());
+            assert_eq!(error.is_transient(), is_transient, "{error}");
+            assert!(error.to_string().contains(words), "{error}");
+        }
+    }
+}
