@@ -1,13 +1,44 @@
 # A Prometheus rule file. docs/operations.md has a runbook for each alert.
+# The chart leaves out the rule whose `role` is turned off; without the chart, delete that rule.
 groups:
   - name: hangar
     rules:
       - alert: HangarNotReconciling
-        expr: absent(hangar_objects{kind="HostedCluster"}) or absent(hangar_objects{kind="NodePool"})
+        expr: absent(hangar_objects{controller="hostedcluster",kind="HostedCluster"})
         for: 10m
-        labels: { severity: critical }
+        labels: { severity: critical, role: hostedcluster-controller }
         annotations:
           summary: "No controller reconciles {{ $labels.kind }}s"
+      - alert: HangarNotReconciling
+        expr: absent(hangar_objects{controller="nodepool",kind="NodePool"})
+        for: 10m
+        labels: { severity: critical, role: nodepool-controller }
+        annotations:
+          summary: "No controller reconciles {{ $labels.kind }}s"
+      - alert: HangarRoleDown
+        expr: absent(hangar_role_active{role="router"})
+        for: 10m
+        labels: { severity: critical, role: router }
+        annotations:
+          summary: "Hangar's {{ $labels.role }} is not running"
+      - alert: HangarRoleDown
+        expr: absent(hangar_role_active{role="admission"})
+        for: 10m
+        labels: { severity: warning, role: admission }
+        annotations:
+          summary: "Hangar's {{ $labels.role }} is not running"
+      - alert: HangarRoleDown
+        expr: absent(hangar_role_active{role="baremetal-operator"})
+        for: 10m
+        labels: { severity: warning, role: baremetal-operator }
+        annotations:
+          summary: "Hangar's {{ $labels.role }} is not running"
+      - alert: HangarRoleDown
+        expr: max by (role) (hangar_role_wanted{role="host-controller"}) == 1 unless on (role) hangar_role_active
+        for: 10m
+        labels: { severity: critical, role: host-controller }
+        annotations:
+          summary: "Hangar's {{ $labels.role }} is not running"
       - alert: HangarClusterUnavailable
         expr: hangar_cluster_available == 0 unless hangar_cluster_hibernating == 1
         for: 10m
@@ -51,3 +82,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An authority of {{ $labels.hosted_cluster }} expires in {{ $value | humanizeDuration }}"
+      - alert: HangarBackupOverdue
+        expr: time() > hangar_backup_schedule_overdue_timestamp_seconds
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "The schedule {{ $labels.backup_schedule }} has completed no backup for two periods"
+      - alert: HangarBackupScheduleNotReady
+        expr: hangar_backup_schedule_ready == 0 unless hangar_backup_schedule_stopped == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The schedule {{ $labels.backup_schedule }} is invalid, or its backups fail"

@@ -65,8 +65,8 @@ panels:
     fieldConfig: { defaults: { unit: ops } }
     targets:
       - refId: A
-        expr: sum by (kind, result) (rate(hangar_reconciles_total[5m]))
-        legendFormat: "{{kind}} {{result}}"
+        expr: sum by (controller, result) (rate(hangar_reconciles_total[5m]))
+        legendFormat: "{{controller}} {{result}}"
   - title: Reconcile time, 99th percentile
     type: timeseries
     datasource: { type: prometheus, uid: $source }
@@ -74,5 +74,32 @@ panels:
     fieldConfig: { defaults: { unit: s } }
     targets:
       - refId: A
-        expr: histogram_quantile(0.99, sum by (kind, le) (rate(hangar_reconcile_duration_seconds_bucket[5m])))
-        legendFormat: "{{kind}}"
+        expr: histogram_quantile(0.99, sum by (controller, le) (rate(hangar_reconcile_duration_seconds_bucket[5m])))
+        legendFormat: "{{controller}}"
+  - title: Active processes
+    type: timeseries
+    datasource: { type: prometheus, uid: $source }
+    gridPos: { x: 12, "y": 24, w: 12, h: 8 }
+    fieldConfig: { defaults: { unit: short } }
+    targets:
+      - refId: A
+        expr: sum by (role) (hangar_role_active)
+        legendFormat: "{{role}}"
+  - title: Age of the last backup, oldest first
+    type: timeseries
+    datasource: { type: prometheus, uid: $source }
+    gridPos: { x: 0, "y": 32, w: 12, h: 8 }
+    fieldConfig: { defaults: { unit: s } }
+    targets:
+      - refId: A
+        expr: topk(10, time() - hangar_backup_schedule_last_success_timestamp_seconds)
+        legendFormat: "{{backup_schedule}}"
+  - title: Backup schedules that are not Ready
+    type: timeseries
+    datasource: { type: prometheus, uid: $source }
+    gridPos: { x: 12, "y": 32, w: 12, h: 8 }
+    fieldConfig: { defaults: { unit: short } }
+    targets:
+      - refId: A
+        expr: 1 - hangar_backup_schedule_ready > 0 unless hangar_backup_schedule_stopped == 1
+        legendFormat: "{{backup_schedule}}"

@@ -18,8 +18,17 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ toYaml $metadata }}
+{{- $roles := dict "hostedcluster-controller" .Values.hostedclusterController "nodepool-controller" .Values.nodepoolController "baremetal-operator" .Values.bareMetal.operator "admission" .Values.admission "router" .Values.router }}
+{{- $file := .Files.Get "files/alerts.yaml" | fromYaml }}
+{{- range $group := $file.groups }}
+{{- $kept := list }}
+{{- range $group.rules }}
+{{- if dig (.labels.role | default "") "enabled" true $roles }}{{ $kept = append $kept . }}{{ end }}
+{{- end }}
+{{- $_ := set $group "rules" $kept }}
+{{- end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- toYaml $file | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{- $_ := set $metadata.metadata.labels "grafana_dashboard" "1" }}

@@ -34,6 +34,7 @@ pub(crate) async fn lead(context: &Context, work: impl Future<Output = ()>) -> R
     if elected.is_some_and(|elected| elected.is_ok()) {
         tracing::info!("elected leader");
         context.metrics.leader.set(1);
+        context.note_active();
         tokio::select! {
             () = work => {}
             _ = is_leader.wait_for(|&leads| !leads) => return Err(Error::LeaseLost),

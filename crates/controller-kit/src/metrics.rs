@@ -21,6 +21,8 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub(crate) struct Metrics {
     pub(crate) registry: Mutex<Registry>,
     pub(crate) leader: Gauge,
+    active: Family<Labels<1>, Gauge>,
+    wanted: Family<Labels<1>, Gauge>,
     objects: Family<Labels<2>, Gauge>,
     reconciles: Family<Labels<3>, Counter>,
     durations: Family<Labels<2>, Histogram, fn() -> Histogram>,
@@ -32,13 +34,22 @@ impl Metrics {
         let mut metrics = Self {
             registry: Mutex::new(Registry::with_prefix("hangar")),
             leader: Gauge::default(),
+            active: Family::default(),
+            wanted: Family::default(),
             objects: Family::default(),
             reconciles: Family::default(),
             durations: Family::new_with_constructor(buckets),
         };
-        let Self { registry, leader, objects, reconciles, durations } = &mut metrics;
+        let Self { registry, leader, active, wanted, objects, reconciles, durations } =
+            &mut metrics;
         let registry = registry.get_mut();
         registry.register("leader", "Whether this process holds its lease", leader.clone());
+        registry.register("role_active", "The role whose work this process does", active.clone());
+        registry.register(
+            "role_wanted",
+            "Whether a role that it deploys should run",
+            wanted.clone(),
+        );
         registry.register("objects", "Objects that this process reconciles", objects.clone());
         registry.register("reconciles", "Reconciles, by their result", reconciles.clone());
         let help = "The time that reconciles take";
@@ -55,6 +66,16 @@ pub struct Meter {
 }
 
 impl Context {
+    /// The series exists only from then on, so that an alert can tell by its absence.
+    pub(crate) fn note_active(&self) {
+        self.metrics.active.get_or_create(&[("role", self.role.into())]).set(1);
+    }
+
+    /// For a role that this one deploys, and whose absence is otherwise no fault.
+    pub fn note_wanted(&self, role: &str, is_wanted: bool) {
+        self.metrics.wanted.get_or_create(&[("role", role.into())]).set(is_wanted.into());
+    }
+
     /// `controller` is a name that no other reconciler in any of Hangar's processes has. A
     /// [`Queue`](crate::Queue) makes its own meter.
     pub fn meter<K: Resource<DynamicType = ()>>(&self, controller: &'static str) -> Meter {

@@ -101,7 +101,13 @@ impl Process {
         self.context.metrics.registry.lock().register_collector(Box::new(collector));
     }
 
-    pub fn set_ready(&self) {
+    /// For a role whose every replica works. One with a leader is active once it leads.
+    pub fn set_active(&self) {
+        self.context.note_active();
+        self.set_ready();
+    }
+
+    fn set_ready(&self) {
         self.is_ready.store(true, Ordering::Relaxed);
     }
 

@@ -169,7 +169,7 @@ async fn run(role: Role) -> Result<()> {
             let process = pod.start("admission", shutdown.clone()).await?;
             if process.stand_aside(&hosting_definitions()).await? {
                 let client = process.context().client;
-                hangar_admission::run(client, options, || process.set_ready(), shutdown).await?;
+                hangar_admission::run(client, options, || process.set_active(), shutdown).await?;
             }
         }
         Role::Router { pod, options } => {

@@ -101,6 +101,7 @@ impl Operator {
         }
 
         let hub = hub_platform(client, self.options.hub_platform.as_deref()).await?;
+        self.context.note_wanted(NAME, provisioning.is_some() && hub.is_supported());
         let outcome = self.converge(provisioning.as_ref(), hub, now).await;
         let mut state = outcome.as_ref().map_or_else(State::from, State::clone);
 

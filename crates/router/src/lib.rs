@@ -50,7 +50,7 @@ pub async fn run(process: &Process, options: Options) -> Result<(), ListenError>
         return Ok(());
     }
     claims.values().iter().for_each(|claim| server.table.set(&claim.hostname, route(claim)));
-    process.set_ready();
+    process.set_active();
     tracing::info!(routes = server.table.routes(), "routing");
 
     let follow = async {

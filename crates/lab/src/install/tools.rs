@@ -92,6 +92,11 @@ pub fn etcd() -> Result<PathBuf> {
     Ok(debian::unpacked("etcd", "trixie", &["etcd-server", "etcd-client"])?.join("usr/bin/etcd"))
 }
 
+/// promtool, which tests alert rules. conda-forge's is years older.
+pub fn promtool() -> Result<PathBuf> {
+    Ok(debian::unpacked("promtool", "trixie", &["promtool"])?.join("usr/bin/promtool"))
+}
+
 /// One of Kubernetes' own programs, such as `kube-apiserver`, at a version such as `1.34.3`.
 pub fn kubernetes(version: &str, program: &str) -> Result<PathBuf> {
     let entry = cached(&paths::user_cache()?, &format!("kubernetes-{version}"), |entry| {
