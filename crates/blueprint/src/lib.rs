@@ -22,7 +22,7 @@ pub mod user_data;
 mod workload;
 pub mod yaml;
 
-pub use manifest::{DIGEST, Manifest, digest};
+pub use manifest::{DIGEST, Files, Manifest, digest, files_in};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

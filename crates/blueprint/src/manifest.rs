@@ -15,6 +15,8 @@ use sha2::{Digest, Sha256};
 /// The annotation that says which manifest an object was last applied from.
 pub const DIGEST: &str = "hangar.dev/digest";
 
+const TEMPLATE: &str = "/spec/template";
+
 /// A short fingerprint of `value`.
 pub fn digest(value: &impl Serialize) -> String {
     hex::encode(Sha256::digest(json!(value).to_string()).first_chunk::<8>().unwrap_or(&[0; 8]))
@@ -55,6 +57,23 @@ impl Manifest {
         let (namespace, name) = (meta.namespace.clone(), meta.name.clone().unwrap_or_default());
         Self { resource, namespace, name, digest, body: json!(object) }
     }
+
+    /// A workload's pod template.
+    pub fn template(&self) -> &Value {
+        self.body.pointer(TEMPLATE).unwrap_or(&Value::Null)
+    }
+
+    /// This workload, with other pods.
+    pub fn with_template(&self, template: Value) -> Self {
+        let (mut body, digest) = (self.body.clone(), digest(&(&self.digest, &template)));
+        let stamp = format!("/metadata/annotations/{}", DIGEST.replace('/', "~1"));
+        for (pointer, value) in [(TEMPLATE, template), (&stamp, json!(digest))] {
+            if let Some(field) = body.pointer_mut(pointer) {
+                *field = value;
+            }
+        }
+        Self { body, digest, ..self.clone() }
+    }
 }
 
 pub(crate) fn named(namespace: &str, name: &str) -> ObjectMeta {
@@ -66,11 +85,17 @@ pub(crate) fn cluster_wide(name: &str) -> ObjectMeta {
 }
 
 /// File names and their text.
-pub(crate) type Files = BTreeMap<String, String>;
+pub type Files = BTreeMap<String, String>;
 
 pub(crate) fn secret(metadata: ObjectMeta, files: Files) -> Secret {
     let data = files.into_iter().map(|(name, text)| (name, ByteString(text.into()))).collect();
     Secret { metadata, data: Some(data), ..Secret::default() }
+}
+
+/// The files in a Secret that Hangar made, which are all text.
+pub fn files_in(secret: Secret) -> Files {
+    let text = |(name, ByteString(bytes))| Some((name, String::from_utf8(bytes).ok()?));
+    secret.data.into_iter().flatten().filter_map(text).collect()
 }
 
 /// The value under `key` in a Secret.

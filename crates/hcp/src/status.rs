@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use anyhow::Result;
 use clap::Args;
 use console::{Color, style};
-use hangar_crds::machine::MachinePhase;
+use hangar_crds::{conditions::UPDATE_PENDING, machine::MachinePhase};
 
 use crate::{
     cli::Named,
@@ -28,7 +28,9 @@ struct Branch(Vec<String>, Vec<Vec<String>>);
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let detail = detail(&target.connect().await?, &options.cluster.id(target)).await?;
-    options.output.show(&detail, |detail| lead(&detail.summary.causes) + &tree(detail))
+    options.output.show(&detail, |detail| {
+        lead(&detail.summary.causes) + &tree(detail) + &pending_updates(detail)
+    })
 }
 
 fn lead(causes: &[Cause]) -> String {
@@ -36,6 +38,16 @@ fn lead(causes: &[Cause]) -> String {
         format!("{}: {}: {}\n", state(cause.state), cause.subject, plain(&cause.message))
     };
     causes.iter().map(line).chain(causes.first().map(|_| "\n".into())).collect()
+}
+
+fn pending_updates(Detail { summary, pools, .. }: &Detail) -> String {
+    let own = ("HostedCluster", &summary.name, &summary.update_pending);
+    let of_pools = pools.iter().map(|pool| ("NodePool", &pool.name, &pool.update_pending));
+    let lines = [own].into_iter().chain(of_pools).filter_map(|(kind, name, message)| {
+        let condition = style(UPDATE_PENDING).fg(Color::Cyan);
+        Some(format!("\n{condition}: {kind} {name}: {}\n", plain(message.as_ref()?)))
+    });
+    lines.collect()
 }
 
 fn tree(Detail { summary, components, pools, .. }: &Detail) -> String {

@@ -26,6 +26,7 @@ mod rotation;
 mod samples;
 mod status;
 mod teardown;
+mod updates;
 mod upkeep;
 mod validate;
 mod watches;
@@ -155,7 +156,7 @@ impl Controller {
     async fn act(
         &self,
         design: Design,
-        observed: Observed,
+        mut observed: Observed,
         now: Timestamp,
     ) -> Result<Outcome, Error> {
         let design = Design { upkeep: upkeep::advance(&design, &observed, now), ..design };
@@ -165,7 +166,14 @@ impl Controller {
             }
             other => other,
         };
-        let plan = plan::plan(&design, &observed, now)?;
+        let mut plan = plan::plan(&design, &observed, now)?;
+        if !plan.updates.unread.is_empty() {
+            for &component in &plan.updates.unread {
+                let live = Box::pin(self.live(&design.id, component)).await?;
+                observed.live.insert(component, live);
+            }
+            plan = plan::plan(&design, &observed, now)?;
+        }
         self.apply(&design, &observed, &plan).await?;
         let guest = self.serve_guest(&design, &observed, &plan).await;
         let rotation = self.rotate(&design, &observed, &plan, &guest, now).await;

@@ -1,10 +1,10 @@
 //! Reads everything that a cluster's next step depends on.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use futures::TryFutureExt;
 use hangar_blueprint::{
-    control_plane::Design,
+    control_plane::{Component, Design},
     inputs::{Contents, references},
     isolation::Management,
     publishing::{Endpoints, Published},
@@ -15,7 +15,8 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, api::ApiResource};
 
 use crate::{
-    Controller, Error, namespace::NamespaceState, watches::PoolState, workloads::Workloads,
+    Controller, Error, namespace::NamespaceState, updates::Live, watches::PoolState,
+    workloads::Workloads,
 };
 
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub(crate) struct Observed {
     /// Secrets of someone else's that have the names of this cluster's kubeconfigs.
     pub(crate) taken_secrets: Vec<String>,
     pub(crate) workloads: Workloads,
+    /// Only those that a plan has asked for.
+    pub(crate) live: BTreeMap<Component, Live>,
     pub(crate) published: Published,
     /// The address of each machine that has one.
     pub(crate) workers: Vec<IpAddr>,
@@ -78,6 +81,7 @@ impl Controller {
             releases: self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect(),
             taken_secrets: self.taken_secrets(cluster).await?,
             workloads,
+            live: BTreeMap::new(),
             published: self.network.published(cluster),
             workers: self.watches.workers(&id),
             management: self.network.management(),

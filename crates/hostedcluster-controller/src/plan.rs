@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use crate::{
     health,
     observe::Observed,
+    updates::{self, Updates},
     workloads::{Phase, Workloads, quorum},
 };
 
@@ -34,6 +35,7 @@ pub(crate) struct Plan {
     pub(crate) rolling_out: Option<Component>,
     /// Some pod still runs an earlier release, so the add-ons must wait.
     pub(crate) is_upgrading: bool,
+    pub(crate) updates: Updates,
 }
 
 pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Result<Plan, Error> {
@@ -44,7 +46,9 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
         Some(stored) => stored.record.advanced(design, &progress, now)?,
         None => Record::new(design, now)?.advanced(design, &progress, now)?,
     };
-    let ControlPlane { mut supporting, workloads } = ControlPlane::new(design, &record)?;
+    let mut plane = ControlPlane::new(design, &record)?;
+    let (renderings, updates) = updates::hold(&mut plane, design, &record, observed);
+    let ControlPlane { mut supporting, workloads } = plane;
     supporting.extend(network_policies(design, &record, &observed.management));
     let published = &observed.published;
     let (claims, listings) =
@@ -76,7 +80,8 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
         record.releases_run = design.release_names();
     }
     Ok(Plan {
-        record,
+        record: record.rendered_as(renderings),
+        updates,
         endpoints,
         names: health::names(design, &listings, published, &observed.workers),
         load_balancer: frontends(design, published, &observed.workers),
@@ -123,7 +128,7 @@ fn runs_other_image(seen: &Workloads, component: Component, workload: &Manifest)
 }
 
 fn image_of(workload: &Manifest) -> Option<&str> {
-    workload.body.pointer("/spec/template/spec/containers/0/image")?.as_str()
+    updates::image(workload.template())
 }
 
 fn etcd_is_running(design: &Design, seen: &Workloads) -> bool {

@@ -81,6 +81,8 @@ pub(crate) fn running_with(cluster: &HostedCluster, contents: Contents) -> Obser
         observed.workloads.rollouts.insert(component, rollout);
     }
     observed.namespace = Some(NamespaceState::of(&namespace::manifest(&design.id).metadata));
+    let renderings = record.rendered.take().unwrap().components;
+    let record = record.rendered_as(renderings);
     observed.record = Some(StoredRecord { record, resource_version: None });
     observed
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use hangar_crds::{
     HostedCluster, NodePool,
     conditions::{
-        RECONCILIATION_ACTIVE,
+        RECONCILIATION_ACTIVE, UPDATE_PENDING,
         cluster::{AVAILABLE, DEGRADED, HIBERNATING, PROGRESSING},
     },
     platform::PlatformType,
@@ -24,6 +24,8 @@ pub struct Summary {
     /// The one to act on comes first.
     pub causes: Vec<Cause>,
     pub control_plane: State,
+    /// What of the control plane waits for a restart. It is Ready all the same.
+    pub update_pending: Option<String>,
     pub platform: PlatformType,
     pub release: String,
     /// The one that runs.
@@ -70,6 +72,9 @@ impl Summary {
             state: causes.first().map_or(State::Ready, as_part),
             control_plane,
             causes,
+            update_pending: Conditions::of_cluster(cluster)
+                .saying(UPDATE_PENDING, true)
+                .map(String::from),
             platform: cluster.spec.platform.kind,
             release: cluster.spec.release.image.clone(),
             version: cluster.completed_version().map(String::from),

@@ -1,7 +1,7 @@
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
-        RECONCILIATION_ACTIVE,
+        RECONCILIATION_ACTIVE, UPDATE_PENDING,
         cluster::HIBERNATING,
         pool::{READY, UPDATING_CONFIG, UPDATING_VERSION},
     },
@@ -20,6 +20,8 @@ pub struct PoolView {
     pub name: String,
     pub state: State,
     pub cause: Option<Cause>,
+    /// What waits for its next rollout. It is Ready all the same.
+    pub update_pending: Option<String>,
     pub release: String,
     /// That of its oldest kubelet.
     pub version: Option<String>,
@@ -64,6 +66,9 @@ impl PoolView {
             updated: status.updated_replicas,
             outdated: status.old_replicas,
             auto_scaling: spec.auto_scaling,
+            update_pending: Conditions::of_pool(pool)
+                .saying(UPDATE_PENDING, true)
+                .map(String::from),
             name,
             cause,
         }

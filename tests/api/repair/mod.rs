@@ -1,5 +1,6 @@
 //! What the controller puts back, and what it must never write.
 
+mod held_updates;
 mod refused_edits;
 
 use anyhow::{Result, ensure};
@@ -20,7 +21,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_lost_record_is_awaited_and_never_replaced,
         specs_are_never_written,
     ];
-    [refused_edits::trials(), own].into_iter().flatten().collect()
+    [refused_edits::trials(), held_updates::trials(), own].into_iter().flatten().collect()
 }
 
 fn an_edited_child_is_restored() -> Result<()> {

@@ -23,6 +23,7 @@ use hangar_crds::{
 };
 use hangar_platforms::{Network, Problems};
 use k8s_openapi::api::core::v1::Secret;
+use serde::Deserialize;
 
 pub use self::{
     api_server::{LOADED_KEYS, VERSION},
@@ -37,7 +38,7 @@ use crate::{
     access::Access,
     inputs::Inputs,
     isolation,
-    manifest::{named, secret, strings},
+    manifest::{Files, files_in, named, secret, strings},
     publishing::{self, Publishing},
     record::{Record, Upkeep},
     release::Pinned,
@@ -115,6 +116,7 @@ pub struct Site {
 }
 
 /// A valid spec, with everything that it names looked up.
+#[derive(Clone)]
 pub struct Design {
     pub id: ClusterId,
     pub cluster: HostedCluster,
@@ -151,6 +153,35 @@ impl ControlPlane {
         }
         Ok(plane)
     }
+
+    pub fn workload(&self, component: Component) -> Option<&Manifest> {
+        self.workloads.iter().find(|(own, _)| *own == component).map(|(_, workload)| workload)
+    }
+
+    pub fn replace_workload(&mut self, component: Component, workload: Manifest) {
+        if let Some((_, old)) = self.workloads.iter_mut().find(|(own, _)| *own == component) {
+            *old = workload;
+        }
+    }
+
+    /// What the component's pods have mounted.
+    pub fn files(&self, component: Component) -> Files {
+        let found = self.supporting.iter().find(|manifest| holds_files_of(component, manifest));
+        let secret = found.and_then(|manifest| Secret::deserialize(&manifest.body).ok());
+        secret.map(files_in).unwrap_or_default()
+    }
+
+    /// Adds to those, or replaces them.
+    pub fn add_files(&mut self, design: &Design, component: Component, more: Files) {
+        let files = self.files(component).into_iter().chain(more).collect();
+        if let Some(old) = self.supporting.iter_mut().find(|old| holds_files_of(component, old)) {
+            *old = Manifest::new(&design.id, secret(design.named(component.name()), files));
+        }
+    }
+}
+
+fn holds_files_of(component: Component, manifest: &Manifest) -> bool {
+    manifest.resource.kind == "Secret" && manifest.name == component.name()
 }
 
 fn pull_secret(design: &Design) -> Option<Manifest> {

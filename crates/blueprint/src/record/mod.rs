@@ -6,6 +6,7 @@
 mod accepted;
 mod certificates;
 mod keyring;
+mod rendered;
 mod restored;
 mod rotation;
 mod token_keys;
@@ -23,12 +24,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::{
     accepted::Accepted,
     certificates::{Authorities, Leaves},
     keyring::{EncryptionKey, Keyring},
+    rendered::{Held, KeptFile, Rendered, Rendering},
     restored::Restored,
     rotation::{Pass, Request, Rotation, Rotations, Stage, Subject},
     token_keys::TokenKeys,
@@ -88,6 +90,9 @@ pub struct Record {
     /// What the Secrets and ConfigMaps of that spec held.
     #[serde(default, skip_serializing_if = "Snapshot::is_empty")]
     pub accepted_inputs: Snapshot,
+    /// None in a record from before renderings were recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendered: Option<Rendered>,
 }
 
 /// What has been seen of the running control plane.
@@ -131,6 +136,7 @@ impl Record {
             upkeep: Upkeep::default(),
             accepted: None,
             accepted_inputs: Snapshot::default(),
+            rendered: None,
         })
     }
 
@@ -186,10 +192,15 @@ impl Record {
     }
 
     pub fn from_secret(secret: &Secret) -> Result<Self, Error> {
-        secret_value(secret, KEY)
-            .and_then(|bytes| serde_json::from_slice::<Self>(bytes).ok())
-            .filter(|record| record.format == FORMAT)
-            .ok_or(Error::Unreadable(SECRET))
+        let read = || {
+            let stored: Value = serde_json::from_slice(secret_value(secret, KEY)?).ok()?;
+            let mut record = Self::deserialize(&stored).ok()?;
+            if let Some(rendered) = &mut record.rendered {
+                rendered.verify(stored);
+            }
+            Some(record)
+        };
+        read().filter(|record| record.format == FORMAT).ok_or(Error::Unreadable(SECRET))
     }
 
     pub fn to_secret(&self, cluster: &ClusterId) -> Secret {

@@ -4,7 +4,9 @@ use hangar_blueprint::control_plane::Component;
 use hangar_controller_kit::{Conditions, Verdict};
 use hangar_crds::{
     HostedCluster,
-    conditions::{ALL_FIELDS_HONORED, Truth, VALID_RELEASE_IMAGE, cluster::*, reason},
+    conditions::{
+        ALL_FIELDS_HONORED, Truth, UPDATE_PENDING, VALID_RELEASE_IMAGE, cluster::*, reason,
+    },
     hosted_cluster::NetworkType,
 };
 use hangar_platforms::ignored_in_cluster;
@@ -160,10 +162,17 @@ pub(super) fn describe_parts(
     }
 
     let Outcome::Applied(applied) = outcome else {
-        return [INFRASTRUCTURE_READY, NAMES_PUBLISHED, ADD_ONS_APPLIED, CUSTOM_MANIFESTS_APPLIED]
-            .iter()
-            .for_each(|kind| conditions.keep(kind));
+        return [
+            INFRASTRUCTURE_READY,
+            NAMES_PUBLISHED,
+            ADD_ONS_APPLIED,
+            CUSTOM_MANIFESTS_APPLIED,
+            UPDATE_PENDING,
+        ]
+        .iter()
+        .for_each(|kind| conditions.keep(kind));
     };
+    conditions.set(UPDATE_PENDING, applied.update_pending.clone());
     conditions.set(INFRASTRUCTURE_READY, health::infrastructure(&applied.endpoints));
     if let Some(names) = applied.names.clone() {
         conditions.set(NAMES_PUBLISHED, names);

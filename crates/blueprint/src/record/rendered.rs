@@ -1,0 +1,110 @@
+//! How each component was last rendered, and what runs in its place until its next restart.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Leaves, Record};
+use crate::digest;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rendered {
+    /// The digest of the rest of the record. It is dropped on reading a record that has changed
+    /// since, as it does at each stage of a rotation.
+    of: Option<String>,
+    pub components: BTreeMap<String, Rendering>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendering {
+    /// The digest of the pod template that was rendered.
+    pub template: String,
+    /// The digest of the workload that was planned, with the held template if there is one.
+    pub workload: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
+    /// What pods of an earlier template read, where it is not rendered so any more.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, KeptFile>,
+}
+
+/// A pod template that stays in force, since only Hangar's version or settings would change it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Held {
+    /// As the API server stores it, with its defaults.
+    pub template: Value,
+    /// Its digest without those defaults, if that was recorded.
+    pub rendered_as: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeptFile {
+    text: String,
+    /// For a certificate or its key, its JSON pointer among the leaves, where it is renewed.
+    leaf: Option<String>,
+}
+
+impl KeptFile {
+    pub fn new(text: &str, leaves: &Leaves) -> Self {
+        let leaves = json!(leaves);
+        let names = leaves.as_object().into_iter().flat_map(|leaves| leaves.keys());
+        let mut parts =
+            names.flat_map(|name| ["certificate", "key"].map(|p| format!("/{name}/{p}")));
+        let leaf = parts.find(|part| leaves.pointer(part).is_some_and(|found| found == text));
+        Self { text: text.into(), leaf }
+    }
+
+    pub fn text(&self, leaves: &Leaves) -> String {
+        let renewed = |part: &String| Some(json!(leaves).pointer(part)?.as_str()?.into());
+        self.leaf.as_ref().and_then(renewed).unwrap_or_else(|| self.text.clone())
+    }
+}
+
+/// Without the text, which may be a key.
+impl fmt::Debug for KeptFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeptFile").field("leaf", &self.leaf).finish_non_exhaustive()
+    }
+}
+
+impl Rendered {
+    /// Whether it was rendered from the record that holds it, as that is now.
+    pub fn is_of_this_record(&self) -> bool {
+        self.of.is_some()
+    }
+
+    /// Compares with the JSON as `stored`, to which a later Hangar has added none of its defaults.
+    pub(super) fn verify(&mut self, mut stored: Value) {
+        stored.as_object_mut().map(|fields| fields.remove("rendered"));
+        self.of.take_if(|of| *of != digest(&stored));
+    }
+}
+
+impl Record {
+    /// This record, with what was rendered from it.
+    pub fn rendered_as(mut self, components: BTreeMap<String, Rendering>) -> Self {
+        self.rendered = None;
+        self.rendered = Some(Rendered { of: Some(digest(&self)), components });
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::{design, settled};
+
+    #[test]
+    fn a_change_of_the_record_since_it_was_rendered_is_noticed() {
+        let design = design(json!({}));
+        let record = settled(&design).rendered_as(BTreeMap::new());
+        let changed = Record { owner_epoch: 2, ..record.clone() };
+        let is_current = [record, changed].map(|record| {
+            let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
+            stored.rendered.unwrap().is_of_this_record()
+        });
+        assert_eq!(is_current, [true, false]);
+    }
+}

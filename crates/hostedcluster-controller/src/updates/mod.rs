@@ -1,0 +1,182 @@
+//! Leaves a component running as it is when only Hangar's version or settings would restart it.
+//!
+//! When a pod template renders differently than the record says it last did, the recorded spec is
+//! rendered too. If that gives the same new template, nothing that was asked for has a part in the
+//! change. The running template then goes into the record, and is applied in place of the new one
+//! until the component has another reason to restart.
+
+mod live;
+#[cfg(test)]
+mod tests;
+mod unrecorded;
+
+use std::{cell::LazyCell, collections::BTreeMap};
+
+use hangar_blueprint::{
+    Manifest,
+    control_plane::{Component, ControlPlane, Design},
+    digest,
+    record::{Held, KeptFile, Record, Rendering},
+};
+use hangar_controller_kit::{Verdict, contains};
+use hangar_crds::names::annotation::RESTART_DATE;
+use serde_json::Value;
+
+pub(crate) use self::live::Live;
+use crate::{
+    observe::Observed,
+    workloads::{Phase, Workloads},
+};
+
+#[derive(Default)]
+pub(crate) struct Updates {
+    /// Each component that is held, and the image that it runs if the update would change that.
+    pending: Vec<(Component, Option<String>)>,
+    /// These could be held once their workloads have been read into [`Observed::live`].
+    pub(crate) unread: Vec<Component>,
+}
+
+impl Updates {
+    pub(crate) fn verdict(&self) -> Verdict {
+        if self.pending.is_empty() {
+            return Verdict::as_expected(false, "");
+        }
+        let named = self.pending.iter().map(|(component, image)| match image {
+            Some(image) => format!("{component} (now {image})"),
+            None => component.to_string(),
+        });
+        let message = format!(
+            "a change of Hangar's version or settings reaches {} at the next restart: to take it \
+             now, give the annotation {RESTART_DATE} a new value",
+            Vec::from_iter(named).join(", ")
+        );
+        Verdict::new(true, "RestartNeeded", message)
+    }
+}
+
+/// Puts the held templates and their files into `plane`, which was rendered from `design` and
+/// `record`. It gives what to record of each component.
+pub(crate) fn hold(
+    plane: &mut ControlPlane,
+    design: &Design,
+    record: &Record,
+    observed: &Observed,
+) -> (BTreeMap<String, Rendering>, Updates) {
+    let as_recorded = LazyCell::new(|| render_as_recorded(design, observed));
+    let (mut renderings, mut updates) = (BTreeMap::new(), Updates::default());
+    for component in Component::ALL.into_iter().filter(|component| component.is_upstream()) {
+        let Some(mut workload) = plane.workload(component).cloned() else { continue };
+        let (template, last) = (workload.template(), last_rendering(observed, component));
+        let (rendered_as, mut files) =
+            (digest(template), last.map(|last| last.files.clone()).unwrap_or_default());
+        let is_hangars_doing = || {
+            let recorded = as_recorded.as_ref().and_then(|plane| plane.workload(component));
+            recorded.is_some_and(|recorded| recorded.template() == template)
+        };
+        let live = observed.live.get(&component);
+        let held = match (last, live) {
+            (Some(last), _) if last.template == rendered_as => last.held.clone(),
+            _ if !is_hangars_doing() => None,
+            (_, Some(live)) => running(live, design, observed, component, template),
+            (_, None) => {
+                updates.unread.push(component);
+                None
+            }
+        };
+        let held = held.filter(|held| {
+            !is_rendered(held, template) && can_run(&workload, &observed.workloads, component)
+        });
+
+        if let Some(held) = &held {
+            if let Some((live, stored)) = live.zip(observed.record()) {
+                for (name, text) in live.files_unlike(&plane.files(component)) {
+                    files.entry(name.clone()).or_insert(KeptFile::new(text, &stored.leaves));
+                }
+            }
+            let other_image = image(&held.template).filter(|&old| Some(old) != image(template));
+            updates.pending.push((component, other_image.map(String::from)));
+            workload = workload.with_template(held.template.clone());
+        } else if observed.workloads.runs(component, &workload.digest) {
+            files.clear();
+        } else {
+            // The old pods may have to start again before their turn comes.
+            files.retain(|name, _| !plane.files(component).contains_key(name));
+        }
+        if !files.is_empty() {
+            let texts = files.iter().map(|(name, file)| (name.clone(), file.text(&record.leaves)));
+            plane.add_files(design, component, texts.collect());
+        }
+        let next =
+            Rendering { template: rendered_as, workload: workload.digest.clone(), held, files };
+        renderings.insert(component.name().into(), next);
+        plane.replace_workload(component, workload);
+    }
+    (renderings, updates)
+}
+
+pub(crate) fn image(template: &Value) -> Option<&str> {
+    template.pointer("/spec/containers/0/image")?.as_str()
+}
+
+fn last_rendering(observed: &Observed, component: Component) -> Option<&Rendering> {
+    observed.record()?.rendered.as_ref()?.components.get(component.name())
+}
+
+/// What this Hangar makes of the stored record. None if that has changed since it was last rendered.
+fn render_as_recorded(design: &Design, observed: &Observed) -> Option<ControlPlane> {
+    let record = observed.record()?;
+    if record.rendered.as_ref().is_some_and(|rendered| !rendered.is_of_this_record()) {
+        return None;
+    }
+    let recorded = match record.accepted {
+        Some(_) => {
+            let contents = record.accepted_inputs.contents();
+            record.accepted_design(&design.cluster, &contents, &design.site, &observed.published)?
+        }
+        None => Design {
+            control_plane_release: record.control_plane_release.clone(),
+            upkeep: record.upkeep.clone(),
+            ..design.clone()
+        },
+    };
+    ControlPlane::new(&recorded, record).ok()
+}
+
+/// The template in force, unless it lags behind what was asked for: a controller manager may still
+/// be waiting for its turn in an upgrade.
+fn running(
+    live: &Live,
+    design: &Design,
+    observed: &Observed,
+    component: Component,
+    rendered: &Value,
+) -> Option<Held> {
+    let last = last_rendering(observed, component);
+    if let Some(held) = last.and_then(|last| last.held.clone()) {
+        return Some(held);
+    }
+    let (applied, template) = live.workload.as_ref()?;
+    let is_as_asked = match (&observed.record()?.rendered, last) {
+        (_, Some(last)) => *applied == last.workload,
+        (Some(_), None) => false,
+        (None, None) => unrecorded::is_as_asked(design, observed, component, template, rendered),
+    };
+    let rendered_as = last.map(|last| last.template.clone());
+    is_as_asked.then(|| Held { template: template.clone(), rendered_as })
+}
+
+/// Whether applying `template` would leave the pods as they are, as after a rollback of Hangar.
+fn is_rendered(held: &Held, template: &Value) -> bool {
+    match &held.rendered_as {
+        Some(rendered_as) => *rendered_as == digest(template),
+        None => contains(&held.template, template),
+    }
+}
+
+/// A component that is being stopped, or whose image is gone, has nothing to lose by an update.
+fn can_run(workload: &Manifest, seen: &Workloads, component: Component) -> bool {
+    let phases = || seen.pods_of(component).map(|(_, pod)| &pod.phase);
+    let lacks_image = phases().any(|phase| matches!(phase, Phase::CannotPull(_)))
+        && phases().all(|phase| *phase != Phase::Running);
+    !lacks_image && workload.body.pointer("/spec/replicas").is_some_and(|replicas| replicas != 0)
+}
