@@ -505,6 +505,10 @@ rules:
     resources: [leases]
     resourceNames: [hangar-host-controller]
     verbs: [get, patch]
+  # Each server's last tenant.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, patch]
 ---
 # Source: hangar/templates/hostedcluster-controller.yaml
 apiVersion: rbac.authorization.k8s.io/v1

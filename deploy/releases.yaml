@@ -214,4 +214,3 @@ spec:
     platform: KubeVirt
     userData: CloudInit
   version: 1.34.3
-

@@ -737,6 +737,10 @@ spec:
               operation:
                 description: The boot of the host agent that is under way.
                 properties:
+                  erasedBytes:
+                    description: How much of the disks the agent has erased, while it does that.
+                    format: int64
+                    type: integer
                   fetchedBytes:
                     description: How much of the image the agent has fetched.
                     format: int64
@@ -757,7 +761,7 @@ spec:
                     format: date-time
                     type: string
                   totalBytes:
-                    description: The size of the image, if its server says.
+                    description: The size of the disks that are being erased, or of the image if its server says.
                     format: int64
                     type: integer
                 required:
@@ -1079,6 +1083,9 @@ spec:
                 type: object
               system:
                 description: The Redfish System that the BMC's address led to. No other host may have it.
+                type: string
+              tenant:
+                description: The namespace whose data may be on the disks. Without one, that is not known.
                 type: string
               triedCredentials:
                 description: The credentials that were last sent to it.

@@ -49,6 +49,7 @@ fn a_hub_follows_its_provisioning() -> Result<()> {
         the_webhook_refuses_and_warns(admin)?;
         the_load_balancers_name_is_awaited(admin)?;
         settled_objects_are_not_written(admin, &operator)?;
+        operator.until_reconciled("Provisioning")?;
         edits_reach_the_pod_and_its_certificate(admin)?;
         drift_is_undone_unless_paused(admin)?;
         openshift_names_the_platform_and_gets_a_report(&management)?;

@@ -23,6 +23,8 @@ use serde_json::{Value, json};
 /// The other clouds' examples take turns in theirs, and this one would keep them waiting.
 const NAMESPACE: &str = "baremetal";
 const HOST: &str = "baremetalhost/server-0";
+/// Places on the disk that neither cleaning nor the image reaches.
+const OLD_DATA: [u64; 2] = [(6 << 30) + 12_345, (7 << 30) + (100 << 20)];
 /// The server's processor is emulated.
 const PATIENCE: Duration = Duration::from_secs(900);
 
@@ -36,8 +38,11 @@ pub(crate) fn a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves() -
     has_the_servers_inventory(&until_in(&hub, "available")?)?;
     ensure!(partitions()?.is_empty(), "the disk is not blank");
 
+    let file = File::options().read(true).write(true).open(disk())?;
+    OLD_DATA.iter().try_for_each(|offset| file.write_all_at(b"left", *offset))?;
     hub.run("scale nodepool/hcp01 --replicas=1")?;
     let host = until_in(&hub, "provisioned")?;
+    was_erased_and_pinned(&host, &file)?;
     ensure!(host.text("/spec/consumerRef/kind") == "Machine", "{}", host.at("/spec"));
     let written = partitions()?;
     let labels: Vec<String> =
@@ -127,6 +132,22 @@ fn has_the_servers_inventory(host: &Object) -> Result<()> {
         let found = host.at(&format!("/status/hardware/{pointer}"));
         ensure!(*found == expected, "{pointer} is {found}, not {expected}");
     }
+    Ok(())
+}
+
+/// Nobody knows who had the server before it was enrolled.
+fn was_erased_and_pinned(host: &Object, disk: &File) -> Result<()> {
+    for offset in OLD_DATA {
+        let mut found = [1; 4];
+        disk.read_exact_at(&mut found, offset)?;
+        ensure!(found == [0; 4], "the disk still has {found:?} at {offset}");
+    }
+    // Overwriting would add minutes.
+    let boot = agent_boots()?.pop().unwrap_or_default();
+    ensure!(boot.contains("erased /dev/sda by discarding"), "the agent said:\n{boot}");
+    let pin = host.text("/metadata/annotations/hangar.dev~1root-disk");
+    ensure!(pin.contains(server::DISK_WWN), "the root disk is {pin:?}");
+    ensure!(host.text("/status/tenant") == NAMESPACE, "{}", host.at("/status"));
     Ok(())
 }
 

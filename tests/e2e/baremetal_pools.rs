@@ -56,6 +56,10 @@ pub(crate) fn hosts_are_offered_named_counted_rolled_and_taken_back() -> Result<
         left.at("/spec/consumerRef").is_null() && left.is("AvailableForProvisioning"),
         "{left:?}"
     );
+    ensure!(left.text("/status/tenant") == "racked", "{left:?}");
+    let tasks = rack.agents.history(1).tasks;
+    let erasures = tasks.iter().filter(|task| matches!(task, Task::Erase(_))).count();
+    ensure!(erasures == 1, "one tenant's server was erased {erasures} times");
     ensure!(
         running().is_empty() && hosts.names("secrets")? == ["secret/server-0", "secret/server-1"]
     );
@@ -95,7 +99,7 @@ fn a_deleted_host_is_drained_before_it_is_wiped(
 
     guest.delete("poddisruptionbudget/guarded")?;
     hosts.until_gone("baremetalhost/server-0")?;
-    ensure!(!rack.bmc.server(0).is_on && matches!(last_task(rack, 0), Some(Task::Clean { .. })));
+    ensure!(!rack.bmc.server(0).is_on && matches!(last_task(rack, 0), Some(Task::Clean(_))));
     guest.until_gone("node/db-0.rack")
 }
 

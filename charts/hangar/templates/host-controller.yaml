@@ -7,6 +7,10 @@ kind: Role
 {{ include "hangar.metadata" $role }}
 rules:
   {{- include "hangar.leaseRules" $role | nindent 2 }}
+  # Each server's last tenant.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

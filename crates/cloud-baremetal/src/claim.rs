@@ -7,7 +7,7 @@
 use hangar_cloud::{Addresses, Instance, State, Topology, marks};
 use hangar_crds::{
     BareMetalHost, Machine,
-    bare_metal_host::{self, CLAIM_FINALIZER},
+    bare_metal_host::{self, CLAIM_FINALIZER, annotation::CLAIMED_FOR},
     names::label,
 };
 use k8s_openapi::api::core::v1::Secret;
@@ -24,6 +24,7 @@ pub(crate) fn holder(host: &BareMetalHost) -> Option<&str> {
 
 pub(crate) fn claim(host: &BareMetalHost, machine: &Machine) -> Value {
     let finalizers = [&other_finalizers(host)[..], &[CLAIM_FINALIZER]].concat();
+    let tenant = json!({ CLAIMED_FOR: machine.spec.cluster.namespace });
     let consumer = json!({
         "apiVersion": Machine::api_version(&()),
         "kind": Machine::kind(&()),
@@ -31,7 +32,7 @@ pub(crate) fn claim(host: &BareMetalHost, machine: &Machine) -> Value {
         "name": machine.name_any(),
     });
     json!({
-        "metadata": { "labels": marks(machine), "finalizers": finalizers },
+        "metadata": { "labels": marks(machine), "annotations": tenant, "finalizers": finalizers },
         "spec": { "consumerRef": consumer },
     })
 }
@@ -61,7 +62,10 @@ pub(crate) fn vacate(host: &BareMetalHost) -> Value {
 pub(crate) fn unclaim(host: &BareMetalHost) -> Value {
     let labels = json!({ label::MARK: null, label::MACHINE_KEY: null });
     let spec = if holder(host).is_some() { json!({ "consumerRef": null }) } else { json!({}) };
-    json!({ "metadata": { "labels": labels, "finalizers": other_finalizers(host) }, "spec": spec })
+    let (annotations, finalizers) = (json!({ CLAIMED_FOR: null }), other_finalizers(host));
+    let metadata =
+        json!({ "labels": labels, "annotations": annotations, "finalizers": finalizers });
+    json!({ "metadata": metadata, "spec": spec })
 }
 
 /// Whether a vacated host is still to be wiped while its claim stands. One that is detached is never

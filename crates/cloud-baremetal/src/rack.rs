@@ -84,6 +84,7 @@ impl Rack {
         Ok(Request {
             selector: selector.unwrap_or_default(),
             arch: template.arch,
+            tenant: self.cluster.namespace.clone(),
             minimums: self.minimums,
         })
     }

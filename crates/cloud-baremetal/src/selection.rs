@@ -12,7 +12,7 @@ use hangar_crds::{
     common::Arch,
     names::{annotation::NODE_NAME, label},
 };
-use hangar_host_protocol::root_disk;
+use hangar_host_protocol::{disks::Sharing, pin, root_disk};
 use hangar_platforms::is_host_name;
 use kube::{
     ResourceExt,
@@ -38,6 +38,8 @@ pub struct Minimums {
 pub(crate) struct Request {
     pub(crate) selector: Selector,
     pub(crate) arch: Arch,
+    /// The cluster's namespace.
+    pub(crate) tenant: String,
     pub(crate) minimums: Minimums,
 }
 
@@ -61,7 +63,8 @@ pub(crate) struct Shortage {
 }
 
 impl Request {
-    /// A host in the zone where the cluster with this `mark` has the fewest.
+    /// A host in the zone where the cluster with this `mark` has the fewest, and among those, one
+    /// that need not be erased first.
     pub(crate) fn choose<'a>(
         &self,
         hosts: &'a [BareMetalHost],
@@ -84,7 +87,11 @@ impl Request {
         let lot = |host: &BareMetalHost| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one((key, host.name_any()))
         };
-        free.into_iter().min_by_key(|host| (held.get(&zone(host)), lot(host))).ok_or(shortage)
+        let is_anothers = |host: &BareMetalHost| {
+            host.status.as_ref().and_then(|status| status.tenant.as_ref()) != Some(&self.tenant)
+        };
+        let rank = |host: &&'a BareMetalHost| (held.get(&zone(host)), is_anothers(host), lot(host));
+        free.into_iter().min_by_key(rank).ok_or(shortage)
     }
 
     /// What any of the pool's hosts has at least.
@@ -188,9 +195,11 @@ fn measure(hardware: &Hardware) -> Size {
 
 /// The size of the disk that the agent will write, if it will find one.
 fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u64>, String> {
-    let hints = root_disk::hints(&host.spec).map_err(|why| format!("has an error: {why:.200}"))?;
-    let disks = Vec::from_iter(&hardware.storage);
-    let disk = match root_disk::choose(&disks, hints.as_ref()) {
+    let hints = host.status.as_ref().map_or(Ok(None), |status| pin::hints(host, status));
+    let hints = hints.map_err(|why| format!("has an error: {:.300}", why.to_string()))?;
+    let sharing = Sharing::of(host);
+    let disks = Vec::from_iter(hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)));
+    let disk = match root_disk::choose(&disks, hints.as_ref(), false) {
         Ok(index) => disks.get(index),
         // A BMC lists too little to follow most hints.
         Err(_) if host.spec.inspection_mode == Some(InspectionMode::Fast) => {
@@ -235,6 +244,7 @@ mod tests {
             "status": {
                 "provisioning": { "state": "available", "ID": "" },
                 "errorMessage": "",
+                "tenant": null,
                 "hardware": hardware,
             },
         });
@@ -251,7 +261,12 @@ mod tests {
 
     fn request() -> Request {
         let minimums = Minimums { cores: 2, memory_bytes: 8192 * MIB, disk_bytes: 100 * GB };
-        Request { selector: Selector::default(), arch: Arch::Amd64, minimums }
+        Request {
+            selector: Selector::default(),
+            arch: Arch::Amd64,
+            tenant: "ours".into(),
+            minimums,
+        }
     }
 
     #[test]
@@ -283,6 +298,13 @@ mod tests {
             (spec(json!({ "rootDeviceHints": { "wwn": "small" } })), "a root disk of 1 GB"),
             (spec(json!({ "hardwareProfile": "dell" })), "no disk to write its image on"),
             (spec(json!({ "hardwareProfile": "mine" })), "is not known"),
+            (
+                json!({
+                    "/metadata/annotations": { annotation::ROOT_DISK: r#"{"disk":{"wwn":"gone"}}"# },
+                    "/status/hardware/storage/0": { "name": "/dev/sda", "sizeBytes": 200 * GB },
+                }),
+                "was not found at the last inspection",
+            ),
         ] {
             let hosts = [host("a", changes), host("b", json!({ "/spec/consumerRef": {} }))];
             let message = request().choose(&hosts, "mark", "key").unwrap_err().explain("rack");
@@ -308,6 +330,15 @@ mod tests {
         for key in ["1", "2", "3", "4"] {
             assert_eq!(request().choose(&hosts, "m", key).unwrap().name_any(), "b");
             assert_eq!(request().choose(&hosts, "n", key).unwrap().name_any(), "a");
+        }
+    }
+
+    #[test]
+    fn a_host_that_need_not_be_erased_is_taken_first() {
+        let hosts = [json!(null), json!("ours"), json!("theirs")]
+            .map(|tenant| host(&tenant.to_string(), json!({ "/status/tenant": tenant })));
+        for key in ["1", "2", "3", "4"] {
+            assert_eq!(request().choose(&hosts, "m", key).unwrap(), &hosts[1]);
         }
     }
 

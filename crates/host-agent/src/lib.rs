@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! init ── keeps alive ──▶ work ──┬─ a thread: drivers and addresses, as devices appear
-//!                                └─ ask the hub ─▶ inspect, clean or write ─▶ report
+//!                                └─ ask the hub ─▶ inspect, clean, erase or write ─▶ report
 //! ```
 //!
 //! Only [`system`] acts on the machine that it runs on. The rest takes paths, so tests give it files.
 
 mod checks;
+mod clean;
 mod error;
 mod hardware;
 mod network_data;

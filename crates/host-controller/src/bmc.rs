@@ -40,6 +40,18 @@ pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, String> {
     Ok(Credentials { username: text("username")?, password: text("password")? })
 }
 
+impl Target {
+    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, String> {
+        let url = support::address(host)?.url().unwrap_or_default();
+        let verification =
+            match support::bmc(host).and_then(|it| it.disable_certificate_verification) {
+                Some(true) => Verification::Disabled,
+                _ => Verification::Required,
+            };
+        Ok(Self { url, verification, credentials })
+    }
+}
+
 impl Link {
     pub(crate) fn new(target: Target) -> Self {
         Self { target, bmc: None, contact: None }
@@ -57,7 +69,8 @@ impl Link {
                 }
             };
             let bmc = self.bmc.insert(bmc);
-            let system = System { url: bmc.system_url(), uuid: bmc.uuid().map(String::from) };
+            let (uuid, peer) = (bmc.uuid().map(String::from), bmc.peer().cloned());
+            let system = System { url: bmc.system_url(), uuid, peer };
             Ok::<_, Error>((system, bmc.read().await?))
         };
         let (system, reading) = reading.await.map_err(|error| self.hang_up(error.to_string()))?;

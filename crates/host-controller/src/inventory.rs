@@ -1,8 +1,8 @@
 //! What inspection found.
 
-use hangar_crds::bare_metal_host::{Hardware, Nic};
+use hangar_crds::bare_metal_host::{DiskHints, Hardware, Nic};
+use hangar_host_protocol::disks::MAX_TEXT;
 
-pub(crate) const MAX_TEXT: usize = 128;
 const MAX_DEVICES: usize = 128;
 const MAX_NAMES: usize = 8;
 const MAX_FLAGS: usize = 400;
@@ -34,6 +34,12 @@ pub(crate) fn bounded(mut hardware: Hardware) -> Hardware {
         cut_list(&mut disk.alternate_names, MAX_NAMES);
     }
     hardware
+}
+
+/// Whether hints that an agent sent are short enough for a status, and valid there.
+pub(crate) fn is_bounded(hints: &DiskHints) -> bool {
+    serde_json::json!(hints).to_string().len() <= 8 * MAX_TEXT
+        && hints.min_size_gigabytes.is_none_or(|size| size >= 0)
 }
 
 fn bound_nic(nic: &mut Nic) {

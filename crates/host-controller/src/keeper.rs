@@ -7,25 +7,25 @@ use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{Credentials, NamespacedRef, OperationalStatus},
 };
-use hangar_redfish::Verification;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use crate::{
     Controller,
     bmc::{self, Link, Target},
-    fleet::{Seat, Summary, Visit},
-    life::{self, Act, Failure, Next, Outcome, Poll, Seen, Switch, agent, support},
+    fleet::{Seat, Summary, System, Visit},
+    last_tenant,
+    life::{self, Act, Failure, Next, Outcome, Poll, Seen, Switch, agent, handover, support},
     secrets,
     store::{is_held, is_superseded},
 };
 
 /// For the reads and writes between two acts.
-const API_DEADLINE: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+pub(crate) const API_DEADLINE: Duration = Duration::from_secs(60);
+/// An agent's report or an edit explains this many in a row. A webhook can answer so for ever.
+pub(crate) const CONFLICTS: usize = 2;
 /// A host whose BMC takes longer goes on without its turn, so that it delays no other.
 const SLOW: Duration = Duration::from_millis(500);
 const SLOW_POLL: Duration = Duration::from_secs(60);
@@ -41,12 +41,30 @@ pub(crate) struct Keeper {
     asked_off: Option<Timestamp>,
     outcome: Option<Outcome>,
     was_paused: bool,
+    /// The tenant that is known to be on record for the link's server.
+    recorded: Option<String>,
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    calls: impl Future<Output = T>,
+) -> Result<T, String> {
+    timeout(limit, calls).await.map_err(|_| format!("the API did not answer in {limit:?}"))
 }
 
 impl Keeper {
     pub(crate) fn new(controller: Arc<Controller>, seat: Arc<Seat>) -> Self {
         let (secret, link, asked_off, outcome) = (None, None, None, None);
-        Self { controller, seat, secret, link, asked_off, outcome, was_paused: false }
+        Self {
+            controller,
+            seat,
+            secret,
+            link,
+            asked_off,
+            outcome,
+            was_paused: false,
+            recorded: None,
+        }
     }
 
     /// Until the host is gone, or the process stops.
@@ -54,6 +72,7 @@ impl Keeper {
         let shutdown = self.controller.context.shutdown.clone();
         if shutdown.run_until_cancelled(self.keep()).await.is_some() {
             self.controller.fleet.remove(&self.seat);
+            self.controller.count_hosts();
         }
         if let Some(link) = self.link.take() {
             Box::pin(timeout(CLOSE_DEADLINE, link.close())).await.ok();
@@ -62,19 +81,22 @@ impl Keeper {
 
     /// Large futures are boxed, and made only in turn, so that a waiting host takes little memory.
     async fn keep(&mut self) {
-        let (controller, mut retry) = (Arc::clone(&self.controller), FIRST_RETRY);
+        let controller = Arc::clone(&self.controller);
+        let mut retries = controller.context.retries();
         loop {
             let (turn, span) = (controller.turns.acquire().await.ok(), self.seat.span());
-            match Box::pin(self.pass(turn).instrument(span)).await {
+            let started = Instant::now();
+            let outcome = Box::pin(self.pass(turn).instrument(span)).await;
+            controller.meter.reconciled(outcome.is_ok(), started.elapsed());
+            match outcome {
                 Ok(None) => return,
                 Ok(Some((until, poll))) => {
-                    retry = FIRST_RETRY;
+                    retries = controller.context.retries();
                     self.rest(until, poll).await;
                 }
                 Err(error) => {
                     tracing::warn!(parent: self.seat.span(), error, "will retry");
-                    sleep(retry).await;
-                    retry = LONGEST_RETRY.min(retry * 2);
+                    retries.pause().await;
                 }
             }
         }
@@ -85,14 +107,24 @@ impl Keeper {
         &mut self,
         mut turn: Option<impl Sized>,
     ) -> Result<Option<(Option<Timestamp>, Poll)>, String> {
+        let mut conflicts = 0;
         loop {
-            let (host, next) = match timeout(API_DEADLINE, self.decide()).await {
-                Ok(Ok(Some(decided))) => decided,
-                Ok(Ok(None)) => return Ok(None),
-                Ok(Err(error)) if is_superseded(&error) => continue,
-                Ok(Err(error)) => return Err(explain(&error)),
-                Err(_) => return Err(format!("the API did not answer in {API_DEADLINE:?}")),
+            let rivals =
+                self.system().map(|it| self.controller.fleet.untried_rivals(&self.seat, it));
+            if let Some(rivals) = rivals.filter(|rivals| !rivals.is_empty()) {
+                turn.take();
+                self.controller.try_rivals(&rivals).await?;
+            }
+            let (host, next) = match within(API_DEADLINE, self.decide()).await? {
+                Ok(Some(decided)) => decided,
+                Ok(None) => return Ok(None),
+                Err(error) if is_superseded(&error) && conflicts < CONFLICTS => {
+                    conflicts += 1;
+                    continue;
+                }
+                Err(error) => return Err(explain(&error)),
             };
+            conflicts = 0;
             let act = match next {
                 Next::Act(act) => act,
                 Next::Rest(until, poll) => return Ok(Some((until, poll))),
@@ -126,10 +158,14 @@ impl Keeper {
         for note in &plan.given_up {
             controller.context.warning(&host.object_ref(&()), "DeletionIncomplete", note).await;
         }
-        let host = controller.write_metadata(host, plan.disks, &plan.spent).await?;
+        let host = controller.write_metadata(host, plan.disks, plan.root_disk, &plan.spent).await?;
         self.outcome = None;
         self.follow_operation(&host);
         self.link.take_if(|_| is_detached);
+        match seen.twin {
+            None => self.record_tenant(&host).await?,
+            Some(_) => self.recorded = None,
+        }
         if plan.next == Next::Release {
             controller.release(&host).await?;
         }
@@ -146,8 +182,26 @@ impl Keeper {
         let system = contact.as_ref().map(|contact| &contact.system);
         let twin = self.controller.fleet.claim(&Summary::of(host), system).err();
         self.asked_off.take_if(|_| contact.as_ref().is_some_and(|contact| !contact.is_on));
+        let last_tenant = match system.filter(|_| handover::needs_last_tenant(host)) {
+            Some(system) => last_tenant::read(&self.controller.context, system).await?,
+            None => None,
+        };
         let (agent, outcome) = (self.seat.visit.lock().heard, self.outcome.clone());
-        Ok(Seen { login, contact, twin, agent, asked_off: self.asked_off, outcome })
+        Ok(Seen { login, contact, twin, last_tenant, agent, asked_off: self.asked_off, outcome })
+    }
+
+    fn system(&self) -> Option<&System> {
+        Some(&self.link.as_ref()?.contact.as_ref()?.system)
+    }
+
+    async fn record_tenant(&mut self, host: &BareMetalHost) -> kube::Result<()> {
+        if let Some((tenant, system)) = handover::occupant(host).zip(self.system())
+            && self.recorded.as_deref() != Some(tenant)
+        {
+            last_tenant::write(&self.controller.context, system, &self.seat.uid, tenant).await?;
+            self.recorded = Some(tenant.into());
+        }
+        Ok(())
     }
 
     async fn read_secret(&mut self, host: &BareMetalHost) -> kube::Result<()> {
@@ -189,21 +243,17 @@ impl Keeper {
 
     /// Points the link at the BMC that the spec names, and says with which Secret.
     fn aim(&mut self, host: &BareMetalHost) -> Result<Credentials, String> {
-        let url = support::address(host)?.url().unwrap_or_default();
+        support::address(host)?;
         let bmc = support::bmc(host);
         let (version, credentials) = self.secret.clone().ok_or_else(|| {
             let name = bmc.map_or("", |bmc| &bmc.credentials_name);
             format!("the Secret {name:?} in spec.bmc.credentialsName does not exist: create it")
         })?;
-        let verification = match bmc.and_then(|bmc| bmc.disable_certificate_verification) {
-            Some(true) => Verification::Disabled,
-            _ => Verification::Required,
-        };
-        let target = Target { url, verification, credentials: credentials? };
+        let target = Target::of(host, credentials?)?;
         if self.link.as_ref().is_none_or(|link| link.target != target) {
             // What the old login came to says nothing about the new one.
             self.outcome.take_if(|outcome| matches!(outcome.result, Err(Failure::Login(_))));
-            self.link = Some(Box::new(Link::new(target)));
+            (self.link, self.recorded) = (Some(Box::new(Link::new(target))), None);
         }
         Ok(version)
     }

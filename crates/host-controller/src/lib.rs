@@ -9,8 +9,10 @@ mod data;
 mod fleet;
 mod inventory;
 mod keeper;
+mod last_tenant;
 mod life;
 mod metrics;
+mod rivals;
 mod secrets;
 mod server;
 mod store;
@@ -18,7 +20,7 @@ mod store;
 use std::{io, path::PathBuf, sync::Arc};
 
 use futures::future::join_all;
-use hangar_controller_kit::{Cache, Context, Process};
+use hangar_controller_kit::{Cache, Context, Meter, Process};
 use hangar_crds::{BareMetalHost, definition};
 use hangar_redfish::Connector;
 use ipnet::IpNet;
@@ -78,6 +80,7 @@ struct Controller {
     server: Server,
     connector: Connector,
     turns: Semaphore,
+    meter: Meter,
 }
 
 pub async fn run(process: &Process, mut options: Options) -> Result<(), Error> {
@@ -104,7 +107,9 @@ async fn lead(
     let hosts: Vec<_> = apis(&context, &namespaces).map(|api| watch_hosts(api, &fleet)).collect();
     let secrets = Secrets::watch(apis(&context, &namespaces), &fleet);
     let (shutdown, turns) = (context.shutdown.clone(), Semaphore::new(CONCURRENCY));
-    let controller = Controller { context, policy, fleet, secrets, server, connector, turns };
+    let meter = context.meter::<BareMetalHost>("baremetalhost");
+    let controller =
+        Controller { context, policy, fleet, secrets, server, connector, turns, meter };
     let (controller, keepers) = (Arc::new(controller), TaskTracker::new());
 
     let work = async {
@@ -119,7 +124,9 @@ async fn lead(
             .for_each(|host| controller.fleet.admit(&host));
         let serving = Server::listen(&controller).await?;
         let welcoming = async {
+            controller.count_hosts();
             while let Some(seat) = arrived.recv().await {
+                controller.count_hosts();
                 keepers.spawn(Keeper::new(Arc::clone(&controller), seat).run());
             }
         };
@@ -132,6 +139,12 @@ async fn lead(
         keepers.wait().await;
     }
     outcome.unwrap_or(Ok(()))
+}
+
+impl Controller {
+    fn count_hosts(&self) {
+        self.meter.set_objects(self.fleet.size());
+    }
 }
 
 fn connector(options: &Options) -> Result<Connector, Error> {

@@ -1,6 +1,6 @@
 //! Watching Secrets without their data, and holding those that a host's deletion needs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use hangar_blueprint::inputs::Reference;
 use hangar_controller_kit::{Cache, Context, Key};
@@ -14,7 +14,6 @@ use crate::{Controller, fleet::Fleet, life::support, store::patch_metadata};
 
 /// Metal3's, so that a Secret that was moved from there is let go too.
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
-const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Sighting {
@@ -87,15 +86,18 @@ pub(crate) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secr
 
 /// Lets go of each Secret in `loose` that no host needs.
 pub(crate) async fn release(controller: &Controller, mut loose: mpsc::UnboundedReceiver<Key>) {
+    let mut failing = HashMap::new();
     while let Some(key) = loose.recv().await {
+        let mut retries = failing.remove(&key).unwrap_or_else(|| controller.context.retries());
         if controller.fleet.holds(&key) {
             continue;
         }
         if let Err(error) = let_go(&controller.context, &key).await {
             tracing::warn!(key.namespace, key.name, %error, "cannot let go of a Secret");
-            let again = controller.fleet.loose_secrets.clone();
+            let (pause, again) = (retries.pause(), controller.fleet.loose_secrets.clone());
+            failing.insert(key.clone(), retries);
             tokio::spawn(async move {
-                tokio::time::sleep(RETRY).await;
+                pause.await;
                 again.send(key).ok();
             });
         }

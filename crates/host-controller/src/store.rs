@@ -8,6 +8,7 @@ use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{BareMetalHostStatus, FINALIZER, annotation},
 };
+use hangar_host_protocol::disks::Sharing;
 use jiff::Timestamp;
 use kube::{
     Api, Resource, ResourceExt,
@@ -33,7 +34,7 @@ impl Controller {
         let namespace = host.namespace().unwrap_or_default();
         let version = |name| self.secrets.get(&namespace, name)?.version;
         let versions: Vec<_> = data::names(host).map(version).collect();
-        let inputs = digest(&(host.metadata.generation, versions));
+        let inputs = digest(&(host.metadata.generation, versions, Sharing::of(host)));
         Moment { now: Timestamp::now(), policy: &self.policy, inputs }
     }
 
@@ -61,17 +62,21 @@ impl Controller {
         Ok(written)
     }
 
-    /// Puts on the finalizer and the record of the disks, and takes off the `spent` annotations.
+    /// Puts on the finalizer and the records of the disks, and takes off the `spent` annotations.
     pub(crate) async fn write_metadata(
         &self,
         host: BareMetalHost,
         disks: Disks,
+        root_disk: Option<String>,
         spent: &[&str],
     ) -> kube::Result<BareMetalHost> {
         let spent = spent.iter().filter(|&&key| host.annotations().contains_key(key));
         let mut annotations: Map<_, _> = spent.map(|&key| (key.into(), Value::Null)).collect();
         if Disks::of(&host) != Some(disks) {
             annotations.insert(annotation::DISKS.into(), disks.as_str().into());
+        }
+        if host.annotations().get(annotation::ROOT_DISK) != root_disk.as_ref() {
+            annotations.insert(annotation::ROOT_DISK.into(), root_disk.into());
         }
         let lacks_finalizer = !is_held(&host) && host.metadata.deletion_timestamp.is_none();
         if annotations.is_empty() && !lacks_finalizer {

@@ -16,12 +16,15 @@
 //! | any other | try again later |
 
 mod boot;
+pub mod disks;
+pub mod pin;
 pub mod root_disk;
 
 use hangar_crds::bare_metal_host::{Disk, DiskHints, Hardware, Image};
 use serde::{Deserialize, Serialize};
 
 pub use crate::boot::{BootConfig, SLOT_MARKER, SLOT_SIZE, SlotError};
+use crate::disks::Sharing;
 
 /// The name in the host controller's certificate that agents verify, whatever its address.
 pub const SERVER_NAME: &str = "host-controller.hangar.internal";
@@ -34,11 +37,18 @@ pub enum Task {
     /// List the hardware, and write nothing.
     Inspect,
     /// Wipe the partition tables and file system signatures of every disk.
-    Clean {
-        /// The task fails if one of these is not found, or if no disk is.
-        inspected: Vec<Disk>,
-    },
+    Clean(Cleaning),
+    /// Leave nothing that was on any disk to be read.
+    Erase(Cleaning),
     Write(Box<Installation>),
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cleaning {
+    /// The task fails if one of these is not found, or if no disk is.
+    pub inspected: Vec<Disk>,
+    pub sharing: Sharing,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +57,11 @@ pub struct Installation {
     pub image: Image,
     /// Without hints, the root disk is the smallest of 4 GiB or more.
     pub hints: Option<DiskHints>,
+    /// The other disks were not cleaned, so the task fails if more than one could be meant.
+    #[serde(default)]
+    pub keeps_data: bool,
+    #[serde(default)]
+    pub sharing: Sharing,
     pub config_drive: ConfigDrive,
 }
 
@@ -66,14 +81,35 @@ pub struct ConfigDrive {
 pub enum Report {
     Inspected(Box<Hardware>),
     Cleaned,
+    /// Bytes of the disks erased so far, sent every few seconds.
+    Erasing {
+        erased: u64,
+        total: u64,
+    },
+    Erased,
     /// Bytes of the image fetched so far, sent every few seconds.
     Writing {
         fetched: u64,
         total: Option<u64>,
     },
-    Written,
+    Written {
+        /// Hints that find the disk again, if it has a name that lasts.
+        disk: Option<DiskHints>,
+    },
     /// The message is for the host's status.
     Failed {
         message: String,
     },
+}
+
+impl Report {
+    /// How far the task is, if this does not end it.
+    pub fn progress(&self) -> Option<u64> {
+        match self {
+            Self::Erasing { erased: bytes, .. } | Self::Writing { fetched: bytes, .. } => {
+                Some(*bytes)
+            }
+            _ => None,
+        }
+    }
 }

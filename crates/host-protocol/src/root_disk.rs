@@ -1,14 +1,20 @@
-//! Which disk the image goes on. The agent decides, and the hub foresees it from the inventory.
+//! Which disk a host's hints lead to.
 
 use hangar_crds::bare_metal_host::{BareMetalHostSpec, Disk, DiskHints};
+
+use crate::disks::by_path;
 
 const GIB: i64 = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
-#[error("no disk {wanted}. The server has {found}")]
-pub struct NoDisk {
-    wanted: &'static str,
-    found: String,
+pub enum NoDisk {
+    #[error("no disk {wanted}. The server has {found}")]
+    NoMatch { wanted: &'static str, found: String },
+    #[error(
+        "more than one disk {wanted}, and with cleaning disabled any may hold data: give the root \
+         disk's serialNumber or wwn in rootDeviceHints. The server has {found}"
+    )]
+    Several { wanted: &'static str, found: String },
 }
 
 /// A host's own hints, or else those of its profile.
@@ -28,29 +34,38 @@ pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, String> {
 }
 
 /// The index of the first disk that matches every hint. With no hints, of the smallest that has
-/// 4 GiB or more.
-pub fn choose(disks: &[&Disk], hints: Option<&DiskHints>) -> Result<usize, NoDisk> {
+/// 4 GiB or more. With `must_be_only`, no other disk may qualify.
+pub fn choose(
+    disks: &[&Disk],
+    hints: Option<&DiskHints>,
+    must_be_only: bool,
+) -> Result<usize, NoDisk> {
     let hints = hints.filter(|hints| !matches(&Disk::default(), hints));
-    let mut candidates = Vec::from_iter(disks.iter().copied().enumerate());
-    candidates.sort_by_key(|&(_, disk)| place(disk));
-    let mut candidates = candidates.into_iter();
-    let found = match hints {
-        Some(hints) => candidates.find(|(_, disk)| matches(disk, hints)),
-        None => candidates
-            .filter(|(_, disk)| disk.size_bytes >= Some(4 * GIB))
-            .min_by_key(|(_, disk)| disk.size_bytes),
+    let qualifies = |(_, disk): &(usize, &Disk)| match hints {
+        Some(hints) => matches(disk, hints),
+        None => disk.size_bytes >= Some(4 * GIB),
     };
-    found.map(|(index, _)| index).ok_or_else(|| {
-        let wanted = if hints.is_some() { "matches rootDeviceHints" } else { "has 4 GiB or more" };
-        let list: Vec<String> = disks.iter().map(|disk| summary(disk)).collect();
-        NoDisk { wanted, found: if list.is_empty() { "none".into() } else { list.join("; ") } }
-    })
+    let mut candidates = Vec::from_iter(disks.iter().copied().enumerate().filter(qualifies));
+    candidates.sort_by_key(|&(_, disk)| (disk.size_bytes.filter(|_| hints.is_none()), place(disk)));
+
+    let wanted = if hints.is_some() { "matches rootDeviceHints" } else { "has 4 GiB or more" };
+    let list = || Vec::from_iter(disks.iter().map(|disk| summary(disk))).join("; ");
+    match candidates[..] {
+        [] if disks.is_empty() => Err(NoDisk::NoMatch { wanted, found: "none".into() }),
+        [] => Err(NoDisk::NoMatch { wanted, found: list() }),
+        [_, _, ..] if must_be_only => Err(NoDisk::Several { wanted, found: list() }),
+        [(index, _), ..] => Ok(index),
+    }
 }
 
 /// An order that is the same at each boot, as that of the kernel's names is not.
 fn place(disk: &Disk) -> [Option<&String>; 4] {
-    let path = disk.alternate_names.iter().find(|name| name.starts_with("/dev/disk/by-path/"));
-    [path, disk.wwn.as_ref(), disk.wwn_with_extension.as_ref(), disk.serial_number.as_ref()]
+    [
+        by_path(disk),
+        disk.wwn.as_ref(),
+        disk.wwn_with_extension.as_ref(),
+        disk.serial_number.as_ref(),
+    ]
 }
 
 pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
@@ -81,7 +96,7 @@ pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
         && disk.size_bytes.unwrap_or(0) / GIB >= hints.min_size_gigabytes.unwrap_or(0)
 }
 
-fn summary(disk: &Disk) -> String {
+pub fn summary(disk: &Disk) -> String {
     let mut facts = vec![format!("{} GiB", disk.size_bytes.unwrap_or(0) / GIB)];
     for (label, fact) in [
         ("model", &disk.model),
@@ -112,7 +127,7 @@ mod tests {
         ]
         .map(|disk| from_value::<Disk>(disk).unwrap());
         let hints: Option<DiskHints> = from_value(hints).unwrap();
-        choose(&disks.each_ref(), hints.as_ref()).map_err(|error| error.to_string())
+        choose(&disks.each_ref(), hints.as_ref(), false).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -146,8 +161,10 @@ mod tests {
             let [first, second] = values
                 .map(|it| from_value::<Disk>(json!({ key: it, "sizeBytes": 9 * GIB })).unwrap());
             for hints in [None, Some(&roomy)] {
-                assert_eq!(choose(&[&first, &second], hints).unwrap(), 0, "{key}");
-                assert_eq!(choose(&[&second, &first], hints).unwrap(), 1, "{key}");
+                assert_eq!(choose(&[&first, &second], hints, false).unwrap(), 0, "{key}");
+                assert_eq!(choose(&[&second, &first], hints, false).unwrap(), 1, "{key}");
+                let careful = choose(&[&first, &second], hints, true);
+                assert!(matches!(careful, Err(NoDisk::Several { .. })), "{key}");
             }
         }
     }
@@ -160,7 +177,7 @@ mod tests {
         hangar_fuzz::json(&sample, 1 << 20, |report| {
             let Ok(Report::Inspected(hardware)) = from_value(report) else { return false };
             let disks = Vec::from_iter(&hardware.storage);
-            [None, Some(&hints)].map(|hints| choose(&disks, hints).is_ok()) == [true; 2]
+            [None, Some(&hints)].map(|hints| choose(&disks, hints, false).is_ok()) == [true; 2]
         });
     }
 

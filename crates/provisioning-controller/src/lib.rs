@@ -16,12 +16,12 @@ mod watches;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hangar_controller_kit::{Context, Process, explain, hub_platform, write_status};
+use hangar_controller_kit::{Context, Meter, Process, explain, hub_platform, write_status};
 use hangar_crds::{Provisioning, bare_metal_definitions, provisioning};
 use hangar_platforms::bare_metal::{HubPlatform, validate_provisioning};
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{status::State, watches::Watches};
 
@@ -30,7 +30,6 @@ const NAME: &str = "host-controller";
 /// The PodTemplate that the chart installs.
 const TEMPLATE: &str = "hangar-host-controller";
 const DEADLINE: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(5);
 /// For what no watch reports: the hub's platform, the ClusterOperator, and the passing of time.
 const RECHECK: Duration = Duration::from_secs(120);
 /// Bounds the rate of writes while someone else keeps undoing them.
@@ -66,11 +65,14 @@ enum Error {
 struct Operator {
     context: Context,
     options: Options,
+    meter: Meter,
 }
 
 /// Installs Metal3's definitions, and runs until shutdown.
 pub async fn run(process: &Process, options: Options) -> Result<(), hangar_controller_kit::Error> {
-    let operator = Operator { context: process.context(), options };
+    let context = process.context();
+    let operator =
+        Operator { meter: context.meter::<Provisioning>("provisioning"), context, options };
     let controller = async {
         operator.context.shutdown.run_until_cancelled(operator.run()).await;
     };
@@ -80,12 +82,20 @@ pub async fn run(process: &Process, options: Options) -> Result<(), hangar_contr
 impl Operator {
     async fn run(&self) {
         let watches = Watches::start(&self.context.client).await;
+        let mut retries = self.context.retries();
         loop {
+            let started = Instant::now();
             let outcome = timeout(DEADLINE, self.reconcile()).await.unwrap_or(Err(Error::Deadline));
-            let outcome = outcome.inspect_err(|error| tracing::warn!(%error, "will retry"));
+            self.meter.reconciled(outcome.is_ok(), started.elapsed());
+            if let Err(error) = outcome {
+                tracing::warn!(%error, "will retry");
+                // No watch ends this, since reporting the error is itself a change.
+                retries.pause().await;
+                continue;
+            }
+            retries = self.context.retries();
             sleep(REST).await;
-            let _changed_or_due =
-                timeout(outcome.map_or(RETRY, |()| RECHECK), watches.changed()).await;
+            let _changed_or_due = timeout(RECHECK, watches.changed()).await;
         }
     }
 
@@ -93,6 +103,7 @@ impl Operator {
         let (client, now) = (&self.context.client, Timestamp::now());
         let api = Api::<Provisioning>::all(client.clone());
         let provisioning = api.get_opt(provisioning::NAME).await?;
+        self.meter.set_objects(provisioning.iter().len());
         let provisioning = provisioning.filter(|it| it.metadata.deletion_timestamp.is_none());
         if let Some(paused) = provisioning.as_ref().filter(|it| is_paused(it)) {
             write_status(&api, paused, paused.status.as_ref(), &status::paused(paused, now))

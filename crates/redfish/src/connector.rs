@@ -104,7 +104,7 @@ impl Connector {
 
 fn build(builder: ClientBuilder, patience: Patience) -> Result<Client, Error> {
     // A BMC's small processor can take many seconds over a TLS handshake.
-    let builder = builder.connect_timeout(patience.request);
+    let builder = builder.connect_timeout(patience.request).tls_info(true);
     // Some BMCs look headers up by their usual spelling.
     let client = builder.pool_idle_timeout(IDLE).http1_title_case_headers().build();
     client.map_err(|error| Error::Tls(format!("cannot set up TLS: {}", root_cause(&error))))

@@ -54,7 +54,7 @@ async fn disks(service: &Service, system: &Resource) -> Result<Vec<Disk>, Error>
     for controller in members(service, system, "/SimpleStorage").await? {
         let Some(controller) = if_served(service.get(&controller).await)? else { continue };
         let devices = controller.items("/Devices").take(MAX_DISKS - disks.len()).cloned();
-        let devices = devices.map(|body| Resource { path: String::new(), etag: None, body });
+        let devices = devices.map(|body| Resource { body, ..Resource::default() });
         disks.extend(devices.filter(is_present).filter_map(|device| disk(&device)));
     }
     Ok(disks)
@@ -164,7 +164,7 @@ mod tests {
             "Drives": [{ "@odata.id": "/drive" }],
         });
         hangar_fuzz::json(&sample, 1 << 20, |body| {
-            let part = Resource { path: String::new(), etag: None, body };
+            let part = Resource { body, ..Resource::default() };
             let found = [socket(&part).is_some(), nic(&part).is_some(), disk(&part).is_some()];
             (part.links("/Drives").len(), part.own_path().is_empty(), found)
                 == (1, false, [true; 3])

@@ -29,6 +29,7 @@ pub use crate::{
     error::{Error, Refusal},
     power::{Health, Power, PowerState, Reading},
     session::Credentials,
+    wire::Peer,
 };
 
 const ROOT: &str = "/redfish/v1/";
@@ -39,6 +40,7 @@ pub struct Bmc {
     service: Service,
     system: String,
     uuid: Option<String>,
+    peer: Option<Peer>,
     /// Set while the server is to boot from media, on a BMC that forgets this after each boot.
     boot_again: Mutex<Option<BootMode>>,
 }
@@ -64,8 +66,8 @@ impl Bmc {
         let (service, root) = Service::open(wire, credentials).await?;
         match service.in_time(find_system(&service, &root, &path)).await {
             Ok(system) => {
-                let (system, uuid) = (system.own_path(), uuid::of(&system));
-                Ok(Self { service, system, uuid, boot_again: Mutex::default() })
+                let (system, uuid, peer) = (system.own_path(), uuid::of(&system), system.peer);
+                Ok(Self { service, system, uuid, peer, boot_again: Mutex::default() })
             }
             Err(error) => {
                 service.close().await;
@@ -82,6 +84,11 @@ impl Bmc {
     /// The System's UUID in lower case, unless it has none or a known placeholder.
     pub fn uuid(&self) -> Option<&str> {
         self.uuid.as_deref()
+    }
+
+    /// Who showed the System to this login.
+    pub fn peer(&self) -> Option<&Peer> {
+        self.peer.as_ref()
     }
 
     /// Power and health, in one request.

@@ -3,13 +3,17 @@
 
 use serde_json::Value;
 
+use crate::Peer;
+
 const MAX_TEXT: usize = 512;
 
+#[derive(Default)]
 pub(crate) struct Resource {
     /// Where it was read, after redirects.
     pub path: String,
     pub etag: Option<String>,
     pub body: Value,
+    pub peer: Option<Peer>,
 }
 
 impl Resource {

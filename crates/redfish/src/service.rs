@@ -183,7 +183,7 @@ fn resource(answer: Answer) -> Result<Resource, Error> {
         return Err(Error::Garbled(format!("the answer for {:.200} is not Redfish", answer.path)));
     }
     let etag = answer.header(ETAG.as_str()).map(String::from);
-    let mut resource = Resource { path: answer.path, etag, body: answer.body };
+    let mut resource = Resource { path: answer.path, etag, body: answer.body, peer: answer.peer };
     if resource.etag.is_none() {
         resource.etag = resource.text("/@odata.etag").map(Into::into);
     }

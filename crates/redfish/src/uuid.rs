@@ -26,9 +26,8 @@ mod tests {
 
     #[test]
     fn only_a_uuid_that_could_be_the_servers_own_counts() {
-        let read = |uuid: &str| {
-            of(&Resource { path: String::new(), etag: None, body: json!({ "UUID": uuid }) })
-        };
+        let read =
+            |uuid: &str| of(&Resource { body: json!({ "UUID": uuid }), ..Resource::default() });
         let own = "00000000-0000-0000-0000-7CC25550A8FF";
         assert_eq!(read(own), Some(own.to_lowercase()));
         for uuid in ["", "N/A", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", PLACEHOLDERS[0]] {

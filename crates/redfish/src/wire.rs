@@ -1,12 +1,15 @@
 //! One HTTP exchange with a BMC: bounded in time and size, and never with another origin.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use hangar_egress::{Failure, origin};
 use reqwest::{
-    Client, Method, RequestBuilder, StatusCode,
+    Client, Method, RequestBuilder, Response, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, IF_MATCH, LOCATION},
+    tls::TlsInfo,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
@@ -48,6 +51,26 @@ pub(crate) struct Answer {
     pub headers: HeaderMap,
     /// Null, unless it is JSON.
     pub body: Value,
+    pub peer: Option<Peer>,
+}
+
+/// Who answered. Unlike what is in an answer, no other BMC can claim this for itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The SHA-256 digest of its certificate, if it speaks TLS.
+    pub certificate: Option<String>,
+}
+
+impl Peer {
+    fn of(response: &Response) -> Option<Self> {
+        let (address, tls) = (response.remote_addr()?, response.extensions().get::<TlsInfo>());
+        let certificate = tls.and_then(TlsInfo::peer_certificate);
+        Some(Self {
+            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            certificate: certificate.map(|der| hex::encode(digest(&SHA256, der))),
+        })
+    }
 }
 
 impl<'a> Request<'a> {
@@ -120,6 +143,7 @@ impl Wire {
             method,
             path: response.url().path().into(),
             status: response.status(),
+            peer: Peer::of(&response),
             headers: std::mem::take(response.headers_mut()),
             // Firmware passes on whatever bytes are in a part's name.
             body: serde_json::from_str(&String::from_utf8_lossy(&body)).unwrap_or_default(),

@@ -39,6 +39,16 @@ struct Shared {
     histories: Mutex<HashMap<usize, History>>,
     write_failure: Mutex<Option<String>>,
     is_stalled: watch::Sender<bool>,
+    is_erasing_slow: watch::Sender<bool>,
+}
+
+pub fn task_name(task: &Task) -> &'static str {
+    match task {
+        Task::Inspect => "inspect",
+        Task::Clean(_) => "clean",
+        Task::Erase(_) => "erase",
+        Task::Write(_) => "write",
+    }
 }
 
 /// What the host controller is given in place of the real ISO.
@@ -84,6 +94,7 @@ impl Agents {
             histories: Mutex::default(),
             write_failure: Mutex::default(),
             is_stalled: watch::Sender::new(false),
+            is_erasing_slow: watch::Sender::new(false),
         });
         let (mut events, played) = (bmc.events(), Arc::clone(&shared));
         let task = tokio::spawn(async move {
@@ -110,9 +121,14 @@ impl Agents {
         *self.shared.write_failure.lock() = message.map(String::from);
     }
 
-    /// While they are stalled, agents stop halfway through each task.
+    /// While they are stalled, agents stop halfway through each task but an erasure.
     pub fn stall(&self, is_stalled: bool) {
         self.shared.is_stalled.send_replace(is_stalled);
+    }
+
+    /// Likewise, for erasures.
+    pub fn stall_erasures(&self, is_stalled: bool) {
+        self.shared.is_erasing_slow.send_replace(is_stalled);
     }
 }
 
@@ -170,12 +186,18 @@ impl Shared {
             if matches!(task, Task::Write(_)) {
                 send(Report::Writing { fetched: 512 << 20, total: Some(1024 << 20) }).await;
             }
-            self.is_stalled.subscribe().wait_for(|is_stalled| !is_stalled).await.map(drop)?;
+            let mut stall = &self.is_stalled;
+            if matches!(task, Task::Erase(_)) {
+                send(Report::Erasing { erased: 2 << 40, total: 4 << 40 }).await;
+                stall = &self.is_erasing_slow;
+            }
+            stall.subscribe().wait_for(|is_stalled| !is_stalled).await.map(drop)?;
             let failure = self.write_failure.lock().clone();
             send(match (task, failure) {
                 (Task::Inspect, _) => Report::Inspected(serde_json::from_value(hardware(system))?),
-                (Task::Clean { .. }, _) => Report::Cleaned,
-                (Task::Write(_), None) => Report::Written,
+                (Task::Clean(_), _) => Report::Cleaned,
+                (Task::Erase(_), _) => Report::Erased,
+                (Task::Write(_), None) => Report::Written { disk: None },
                 (Task::Write(_), Some(message)) => Report::Failed { message },
             })
             .await;

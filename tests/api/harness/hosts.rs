@@ -1,4 +1,4 @@
-//! A host controller, for the hosts of one namespace.
+//! A host controller, for the hosts of two namespaces.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -16,6 +16,7 @@ use super::{Management, Role, with_platform_apis};
 pub(crate) struct Site {
     /// Each test keeps to hosts and a BMC of its own.
     pub(crate) hosts: Cluster,
+    pub(crate) others: Cluster,
     pub(crate) runtime: Runtime,
     controller: RwLock<Role>,
     hub: Hub,
@@ -31,7 +32,9 @@ impl Site {
         let (hosts, hub) = (management.admin.namespace("enrolled")?, Hub::new(tls, Some(plain))?);
         // No test outlasts the first, so whatever is tried again was woken by a change.
         let limits = ["--first-retry=1h", "--shutdown-timeout=1s"].map(String::from);
-        let arguments = [hub.arguments(&hosts.namespace), limits.into()].concat();
+        let others = management.admin.namespace("enrolled-apart")?;
+        let also = vec![format!("--namespace={}", others.namespace)];
+        let arguments = [hub.arguments(&hosts.namespace), also, limits.into()].concat();
         let role = Role::start_as(
             &management,
             "hangar-host-controller",
@@ -42,6 +45,7 @@ impl Site {
         let (runtime, controller) = (Runtime::new()?, role.into());
         Ok(Self {
             hosts,
+            others,
             runtime,
             controller,
             hub,

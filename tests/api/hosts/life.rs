@@ -63,9 +63,9 @@ fn a_host_is_inspected_installed_wiped_and_deleted() -> Result<()> {
     hosts.delete("bmh/whole")?;
     hosts.until_gone("secret/whole")?;
     hosts.until_gone("secret/links")?;
-    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "write", "clean", "write", "clean"]);
+    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "erase", "write", "clean", "write", "clean"]);
     let last = rack.agents.history(0).tasks.pop();
-    assert!(matches!(last, Some(Task::Clean { inspected }) if inspected.len() == 4));
+    assert!(matches!(last, Some(Task::Clean(job)) if job.inspected.len() == 4));
     assert!(!rack.bmc.server(0).is_on);
     wait_until("the session to close", PATIENCE, || Ok(rack.bmc.open_sessions() == 0))?;
     assert_eq!(rack.bmc.logins(), 1);
@@ -199,7 +199,7 @@ fn neither_a_restart_nor_a_lost_status_wipes_a_host() -> Result<()> {
 
     for (system, name) in names.into_iter().enumerate() {
         until_settled(hosts, name, "provisioned")?;
-        assert_eq!(tasks(&rack, system), ["inspect", "clean", "write"], "{name}");
+        assert_eq!(tasks(&rack, system), ["inspect", "clean", "erase", "write"], "{name}");
         assert_eq!(rack.bmc.server(system).boots, 3, "{name}");
     }
     assert!(hosts.get("bmh/restored")?.says("Provisioned", "True", "adopted"));

@@ -1,16 +1,21 @@
 //! BareMetalHosts, behind a simulated BMC and with played agents.
 
+mod conflicts;
 mod life;
+mod tenants;
 mod troubles;
 
 use anyhow::Result;
-use hangar_host_protocol::Task;
+use hangar_stand_ins::host_agent::task_name;
 use hangar_tests::{Cluster, Object, rack::Rack};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    life::trials().into_iter().chain(troubles::trials()).collect()
+    [life::trials, troubles::trials, tenants::trials, conflicts::trials]
+        .iter()
+        .flat_map(|of| of())
+        .collect()
 }
 
 fn installed() -> Value {
@@ -41,10 +46,5 @@ fn until_error(hosts: &Cluster, name: &str, kind: &str, words: &str) -> Result<O
 
 /// What agents were told to do on the server.
 fn tasks(rack: &Rack, system: usize) -> Vec<&'static str> {
-    let name = |task: &Task| match task {
-        Task::Inspect => "inspect",
-        Task::Clean { .. } => "clean",
-        Task::Write(_) => "write",
-    };
-    rack.agents.history(system).tasks.iter().map(name).collect()
+    rack.agents.history(system).tasks.iter().map(task_name).collect()
 }

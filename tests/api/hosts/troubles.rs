@@ -64,7 +64,7 @@ fn two_hosts_never_share_a_server() -> Result<()> {
     hosts.apply(rack.host(1, "namesake", json!({ "bootMACAddress": "02:00:00:00:00:AA" })))?;
     until_error(hosts, "namesake", REGISTRATION, "enrolled/owner has the same boot MAC")?;
     hosts.delete("bmh/namesake")?;
-    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "write"]);
+    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "erase", "write"]);
 
     hosts.delete("bmh/owner")?;
     until_settled(hosts, "twin", "available").map(drop)
@@ -88,7 +88,7 @@ fn a_failed_write_is_shown_until_the_image_is_corrected() -> Result<()> {
     rack.agents.fail_writes(None);
     edit(hosts, "corrupt", json!({ "image": { "checksum": "11" } }))?;
     assert!(until_settled(hosts, "corrupt", "provisioned")?.is("Ready"));
-    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "write", "write"]);
+    assert_eq!(tasks(&rack, 0), ["inspect", "clean", "erase", "write", "write"]);
     assert!(rack.bmc.server(0).secure_boot);
     Ok(())
 }

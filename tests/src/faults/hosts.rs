@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use hangar_crds::BareMetalHost;
-use hangar_host_protocol::Task;
 use hangar_lab::free_ports;
-use hangar_stand_ins::bmc::mac;
+use hangar_stand_ins::{bmc::mac, host_agent::task_name};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -127,6 +126,8 @@ impl Story for Hosts {
                 "/status/operationalStatus",
                 "/status/errorType",
                 "/status/poweredOn",
+                "/status/tenant",
+                "/metadata/annotations/hangar.dev~1root-disk",
                 "/status/hardware/cpu/count",
             ];
             lines.push(json!(facts.map(|fact| object.at(fact))).to_string());
@@ -135,13 +136,9 @@ impl Story for Hosts {
         lines.push(format!("it is on: {}, with the CD {:?}", server.is_on, server.media()));
 
         // A task whose end was not recorded is done again, which leaves the same on the disk.
-        let name = |task: &Task| match task {
-            Task::Inspect => "inspect",
-            Task::Clean { .. } => "clean",
-            Task::Write(_) => "write",
-        };
         let history = self.rack.agents.history(0);
-        let mut tasks = Vec::from_iter(history.tasks.iter().skip(self.earlier_tasks).map(name));
+        let mut tasks =
+            Vec::from_iter(history.tasks.iter().skip(self.earlier_tasks).map(task_name));
         tasks.dedup();
         lines.extend([
             format!("its last task was {:?}", tasks.last()),

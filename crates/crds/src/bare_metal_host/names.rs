@@ -27,6 +27,16 @@ pub mod annotation {
     pub const STATUS: &str = "baremetalhost.metal3.io/status";
     /// `to-clean`, `free` or `in-use`. The controller writes it, since it outlives a lost status.
     pub const DISKS: &str = "hangar.dev/disks";
+    /// The disk that images are written to, in JSON. The controller writes it.
+    pub const ROOT_DISK: &str = "hangar.dev/root-disk";
+    /// A list of disks that other servers use too, and that are never written.
+    pub const SHARED_DISKS: &str = "hangar.dev/shared-disks";
+    /// A list of disks that look shared, and are the server's own.
+    pub const OWN_DISKS: &str = "hangar.dev/own-disks";
+    /// The namespace of the cluster whose pool has claimed the host.
+    pub const CLAIMED_FOR: &str = "hangar.dev/claimed-for";
+    /// A tenant whose data the next tenant may have. Empty, it stands for one that is not known.
+    pub const SKIP_ERASE_AFTER: &str = "hangar.dev/skip-erase-after";
 }
 
 pub mod condition {

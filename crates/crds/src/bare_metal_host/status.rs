@@ -39,6 +39,8 @@ pub struct BareMetalHostStatus {
     pub operation_history: Option<OperationHistory>,
     /// The Redfish System that the BMC's address led to. No other host may have it.
     pub system: Option<String>,
+    /// The namespace whose data may be on the disks. Without one, that is not known.
+    pub tenant: Option<String>,
     /// The boot of the host agent that is under way.
     pub operation: Option<Operation>,
     /// When the step that failed is tried again.
@@ -144,7 +146,9 @@ pub struct Operation {
     pub stage: Stage,
     /// How much of the image the agent has fetched.
     pub fetched_bytes: Option<i64>,
-    /// The size of the image, if its server says.
+    /// How much of the disks the agent has erased, while it does that.
+    pub erased_bytes: Option<i64>,
+    /// The size of the disks that are being erased, or of the image if its server says.
     pub total_bytes: Option<i64>,
 }
 

@@ -1,8 +1,9 @@
 //! The server's own disks, under the names that udev would give them.
 
-use std::{io, ops::Range, path::Path};
+use std::{fs, io, ops::Range, os::unix::fs::FileExt, path::PathBuf};
 
 use hangar_crds::bare_metal_host::{Disk, DiskType};
+use hangar_host_protocol::disks::merge_path;
 
 use super::Node;
 use crate::Target;
@@ -11,10 +12,15 @@ use crate::Target;
 const UNIT: u64 = 512;
 /// BMCs attach their media through USB, and SCSI calls optical drives type 5.
 const OPTICAL: &str = "5";
+/// In byte 5 of a SCSI INQUIRY: an array controller (SCCS), and target port groups (TPGS).
+const ARRAY_FLAGS: u8 = 0b1011_0000;
 
 pub(crate) struct Drive {
     pub disk: Disk,
-    node: Node,
+    /// One for each path to the disk.
+    nodes: Vec<Node>,
+    /// Where the device files are.
+    devices: PathBuf,
 }
 
 /// Loop, RAM, RAID and mapped devices have no `device`.
@@ -26,9 +32,32 @@ pub(crate) fn drives(root: &Node) -> Vec<Drive> {
             && node.text("device/type").as_deref() != Some(OPTICAL)
             && !["fd", "pmem"].iter().any(|prefix| node.name().starts_with(prefix))
             && !node.lineage().iter().any(|parent| numbered(parent, "usb").is_some())
+            && !is_on_a_fabric(node)
     };
-    let nodes = root.children("sys/block").into_iter().filter(is_own);
-    nodes.map(|node| Drive { disk: describe(&node), node }).collect()
+    let mut drives: Vec<Drive> = Vec::new();
+    for node in root.children("sys/block").into_iter().filter(is_own) {
+        let disk = describe(&node);
+        let known = drives.iter_mut().find_map(|it| merge_path(&mut it.disk, &disk).then_some(it));
+        match known {
+            Some(drive) => drive.nodes.push(node),
+            None => drives.push(Drive { disk, nodes: vec![node], devices: root.at("dev").0 }),
+        }
+    }
+    drives
+}
+
+/// Fibre Channel, iSCSI and NVMe over fabrics lead to volumes that are not in the server.
+fn is_on_a_fabric(node: &Node) -> bool {
+    is_behind(node, "rport-")
+        || is_behind(node, "session")
+        || node.text("device/transport").is_some_and(|transport| transport != "pcie")
+}
+
+fn is_behind(node: &Node, kind: &str) -> bool {
+    let is_that = |name: &str| {
+        name.strip_prefix(kind).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    node.lineage().iter().any(|part| is_that(&part.name()))
 }
 
 impl Drive {
@@ -36,19 +65,42 @@ impl Drive {
         self.disk.name.as_deref().unwrap_or_default()
     }
 
+    /// Through the first path that can be read, since an array may keep one on standby.
     pub(crate) fn open(&self) -> io::Result<Target> {
-        let sector_size = self.node.number("queue/logical_block_size").unwrap_or(UNIT);
-        Target::open(Path::new(self.path()), sector_size, self.partitions())
+        let open = |node: &Node| {
+            let sector_size = node.number("queue/logical_block_size").unwrap_or(UNIT);
+            let path = self.devices.join(node.name());
+            let target = Target::open(&path, sector_size, partitions(node))?;
+            target.file().read_exact_at(&mut [0], 0).map(|()| target)
+        };
+        let none = Err(io::ErrorKind::NotFound.into());
+        self.nodes.iter().fold(none, |opened, node| opened.or_else(|_| open(node)))
     }
 
-    /// In bytes, as the kernel last read them.
-    pub(super) fn partitions(&self) -> Vec<Range<u64>> {
-        let extent = |part: &Node| {
-            let (start, size): (u64, u64) = (part.number("start")?, part.number("size")?);
-            Some(start * UNIT..(start + size) * UNIT)
-        };
-        self.node.children("").iter().filter_map(extent).collect()
+    /// Whether it is a volume of an array at the end of a SAS cable, where other servers may be too.
+    pub(crate) fn is_on_an_array(&self) -> bool {
+        self.nodes.iter().any(|node| {
+            let inquiry = fs::read(node.at("device/inquiry").0).unwrap_or_default();
+            is_behind(node, "end_device-") && inquiry.get(5).is_some_and(|it| it & ARRAY_FLAGS != 0)
+        })
     }
+
+    /// Whether it is the only namespace of an NVMe controller.
+    pub(crate) fn is_whole_nvme_drive(&self) -> bool {
+        let is_namespace = |node: &&Node| node.has("nsid");
+        let is_alone =
+            |node: &Node| node.children("device").iter().filter(is_namespace).count() == 1;
+        matches!(&self.nodes[..], [node] if is_alone(node))
+    }
+}
+
+/// In bytes, as the kernel last read them.
+pub(super) fn partitions(node: &Node) -> Vec<Range<u64>> {
+    let extent = |part: &Node| {
+        let (start, size): (u64, u64) = (part.number("start")?, part.number("size")?);
+        Some(start * UNIT..(start + size) * UNIT)
+    };
+    node.children("").iter().filter_map(extent).collect()
 }
 
 fn describe(node: &Node) -> Disk {
@@ -70,8 +122,10 @@ fn describe(node: &Node) -> Disk {
         hctl,
         model: node.text("device/model"),
         vendor: node.text("device/vendor"),
+        // As a host's status will have it.
         serial_number: (node.text("serial").or_else(|| node.text("device/serial")))
-            .or_else(|| node.text_from("device/vpd_pg80", 4)),
+            .or_else(|| node.text_from("device/vpd_pg80", 4))
+            .map(|serial| serial.replace(char::is_control, "")),
         wwn_with_extension: wwn.clone().map(|wwn| wwn + extension.as_deref().unwrap_or_default()),
         wwn_vendor_extension: extension.map(|extension| format!("0x{extension}")),
         wwn,
@@ -87,15 +141,12 @@ fn world_wide_name(node: &Node) -> Option<(String, Option<String>)> {
     Some((format!("0x{name}"), (!extension.is_empty()).then(|| extension.into())))
 }
 
-/// None behind SAS, FC or iSCSI, whose paths are made of ports and addresses.
+/// None behind SAS, whose paths are made of ports and addresses.
 fn by_path(node: &Node, hctl: Option<&str>) -> Option<String> {
     let lineage = node.lineage();
     let find = |prefix| lineage.iter().find_map(|part| Some((part, numbered(part, prefix)?)));
-    let is_fabric = |part: &Node| {
-        ["end_device-", "rport-", "session"].iter().any(|kind| part.name().starts_with(kind))
-    };
     let tail = match (hctl, find("ata")) {
-        _ if lineage.iter().any(is_fabric) => return None,
+        _ if is_behind(node, "end_device-") => return None,
         (Some(hctl), Some((port, _))) => {
             let number = port.text(&format!("ata_port/{}/port_no", port.name()))?;
             format!("-ata-{number}.{}", hctl.split(':').nth(2)?)

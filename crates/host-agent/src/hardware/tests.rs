@@ -9,7 +9,7 @@ use super::*;
 const PCI: &str = "sys/devices/pci0000:00";
 
 /// `files` are `NAME=VALUE`, relative to the block device.
-fn add_disk(root: &Path, name: &str, device: &str, files: &[&str]) {
+pub(crate) fn add_disk(root: &Path, name: &str, device: &str, files: &[&str]) {
     let (block, device) = (root.join("sys/block").join(name), root.join(PCI).join(device));
     fs::create_dir_all(&block).unwrap();
     fs::create_dir_all(&device).unwrap();
@@ -39,6 +39,9 @@ fn disks_get_udevs_names_and_media_that_are_not_the_servers_own_are_left_out() {
     add("sdd", "0000:00:03.0/host7/target7:0:0/7:0:0:0", &["ro=1"]);
     add("sde", "0000:00:03.0/host7/target7:0:1/7:0:1:0", &["size=0"]);
     add("sr0", "0000:00:03.0/host7/target7:0:2/7:0:2:0", &["device/type=5"]);
+    add("sdf", "0000:00:04.0/host8/rport-8:0-0/target8:0:0/8:0:0:0", &[]);
+    add("sdg", "0000:00:05.0/host9/session1/target9:0:0/9:0:0:0", &[]);
+    add("nvme1n1", "0000:00:06.0/nvme/nvme1", &["device/transport=fc"]);
     fs::create_dir_all(root.path().join("sys/block/ram0")).unwrap();
     fs::write(root.path().join("sys/block/ram0/size"), "8192").unwrap();
 
@@ -63,7 +66,8 @@ fn disks_get_udevs_names_and_media_that_are_not_the_servers_own_are_left_out() {
         ]
     );
     assert_eq!(found[0].disk.wwn_vendor_extension.as_deref(), Some("0x2a1b2c3d4e5f6071"));
-    assert_eq!(found[0].partitions(), vec![1 << 20..3 << 20; 1]);
+    let partitions = disks::partitions(&Node::new(root.path().join("sys/block/sda")));
+    assert_eq!(partitions, vec![1 << 20..3 << 20; 1]);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use hangar_cloud::Egress;
-use hangar_crds::bare_metal_host::Disk;
-use hangar_host_protocol::{Installation, Report, Task, root_disk};
+use hangar_crds::bare_metal_host::DiskHints;
+use hangar_host_protocol::{Cleaning, Installation, Report, Task};
 
 use super::{
     busybox, complain,
@@ -20,8 +20,9 @@ use super::{
     root, say, uefi,
 };
 use crate::{
-    Progress, Target, Web,
-    checks::{Expected, check_disks},
+    Progress, Web,
+    checks::Expected,
+    clean::{self, Erasure},
     hardware::{self, Drive},
     install,
 };
@@ -68,8 +69,14 @@ impl Server {
     }
 
     fn perform(&self, task: &Task) -> Result<Report> {
-        let inspected = if let Task::Clean { inspected } = task { &inspected[..] } else { &[] };
-        let has_its_disks = || check_found(inspected, &hardware::drives(&root())).is_ok();
+        let has_its_disks = || {
+            let drives = hardware::drives(&root());
+            match task {
+                Task::Inspect => !drives.is_empty(),
+                Task::Clean(job) | Task::Erase(job) => clean::check_found(&drives, job).is_ok(),
+                Task::Write(job) => clean::root_drive(&drives, job).is_ok(),
+            }
+        };
         self.devices.settle(|| self.check_ports().is_ok() && has_its_disks());
         self.check_ports()?;
         match task {
@@ -78,8 +85,9 @@ impl Server {
                 let addresses = busybox("ip -o address")?;
                 Ok(Report::Inspected(Box::new(hardware::inventory(&root(), &addresses))))
             }
-            Task::Clean { inspected } => clean(inspected).map(|()| Report::Cleaned),
-            Task::Write(installation) => self.write(installation).map(|()| Report::Written),
+            Task::Clean(job) => clean::wipe(&fresh_drives(), job, say).map(|()| Report::Cleaned),
+            Task::Erase(job) => self.erase(job).map(|()| Report::Erased),
+            Task::Write(job) => self.write(job).map(|disk| Report::Written { disk }),
         }
     }
 
@@ -88,61 +96,64 @@ impl Server {
         self.expected.check_ports(&macs)
     }
 
-    fn write(&self, installation: &Installation) -> Result<()> {
-        let Installation { image, hints, config_drive } = installation;
-        let drives = hardware::drives(&root());
-        let disks: Vec<_> = drives.iter().map(|drive| &drive.disk).collect();
-        let drive = drives.get(root_disk::choose(&disks, hints.as_ref())?).context("no disk")?;
+    fn erase(&self, job: &Cleaning) -> Result<()> {
+        let erasure = Erasure::open(&fresh_drives(), job)?;
+        let report = || {
+            let (erased, total) = erasure.progress();
+            Report::Erasing { erased, total }
+        };
+        self.reporting(report, || erasure.stop(), || erasure.run(say))
+    }
+
+    /// Gives hints that find the disk again.
+    fn write(&self, job: &Installation) -> Result<Option<DiskHints>> {
+        let (drives, progress) = (fresh_drives(), Progress::default());
+        let (drive, hints) = clean::root_drive(&drives, job)?;
+        let mut target = clean::open_own(drive, &job.sharing)?;
         say(&format!("writing {}", drive.path()));
         let web = Web::new(&Egress::default(), Duration::from_secs(1))?;
-        let mut target = open(drive)?;
+        let report = || {
+            let (fetched, total) = progress.fetched();
+            Report::Writing { fetched, total }
+        };
+        let work = || install(&web, &job.image, &job.config_drive, &mut target, &progress);
         let boot = self
-            .reporting(|progress| install(&web, image, config_drive, &mut target, progress))
+            .reporting(report, || progress.stop(), work)
             .with_context(|| format!("writing {}", drive.path()))?;
         // Most firmware finds the loader without being told.
         uefi::boot_first(&boot).context("cannot add a UEFI boot entry").unwrap_or_else(complain);
         say("written");
-        Ok(())
+        Ok(hints)
     }
 
-    fn reporting<T>(&self, work: impl FnOnce(&Progress) -> T) -> T {
-        let progress = &Progress::default();
+    /// Sends a `report` every few seconds of `work`, and calls `stop` if the operation is over.
+    fn reporting<T>(
+        &self,
+        report: impl Fn() -> Report + Send,
+        stop: impl Fn() + Send,
+        work: impl FnOnce() -> T,
+    ) -> T {
         thread::scope(|scope| {
             let (_working, ended) = mpsc::channel::<Infallible>();
             scope.spawn(move || {
                 while ended.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    let (fetched, total) = progress.fetched();
-                    if self.hub.offer(&Report::Writing { fetched, total }).is_err() {
-                        progress.stop();
+                    if self.hub.offer(&report()).is_err() {
+                        stop();
                     }
                 }
             });
-            work(progress)
+            work()
         })
     }
 }
 
-/// One disk that fails, or is missing, spares no other.
-fn clean(inspected: &[Disk]) -> Result<()> {
-    let wipe = |drive: &Drive| {
-        say(&format!("cleaning {}", drive.path()));
-        let wiped = open(drive).and_then(|mut target| Ok(target.wipe()?));
-        wiped.err().map(|error| format!("cannot clean {}: {error:#}", drive.path()))
-    };
+/// An earlier task may have changed the partitions.
+fn fresh_drives() -> Vec<Drive> {
     let drives = hardware::drives(&root());
-    let mut failures: Vec<String> = drives.iter().filter_map(wipe).collect();
-    failures.extend(check_found(inspected, &drives).err().map(|error| error.to_string()));
-    if failures.is_empty() { Ok(()) } else { bail!("{}", failures.join("; ")) }
-}
-
-fn check_found(inspected: &[Disk], drives: &[Drive]) -> Result<()> {
-    check_disks(inspected, drives.iter().map(|drive| drive.disk.clone()).collect())
-}
-
-fn open(drive: &Drive) -> Result<Target> {
-    // An earlier task may have changed the partitions.
-    busybox(&format!("blockdev --rereadpt {}", drive.path())).map_or_else(complain, drop);
-    drive.open().with_context(|| format!("cannot open {}", drive.path()))
+    for drive in &drives {
+        busybox(&format!("blockdev --rereadpt {}", drive.path())).map_or_else(complain, drop);
+    }
+    drives
 }
 
 fn failure(error: anyhow::Error) -> Report {

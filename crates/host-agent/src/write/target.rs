@@ -16,6 +16,9 @@ use crate::Error;
 pub(super) const MIB: u64 = 1 << 20;
 /// The innermost signature is LUKS2's second header, which starts up to 4 MiB in.
 const SIGNATURES: u64 = 5 * MIB;
+/// Where Ceph keeps copies of an OSD's label. Each begins a stretch of [`SIGNATURES`] bytes, which
+/// also takes in the copy of an OSD on a logical volume that starts a MiB in.
+const LABEL_COPIES: [u64; 4] = [1 << 30, 10 << 30, 100 << 30, 1000 << 30];
 const WRITEBACK: usize = 8 << 20;
 /// Small enough to stay in the processor's cache between two copies.
 const BLOCK: usize = 256 << 10;
@@ -42,16 +45,24 @@ impl Target {
         Ok(Self { file, size, sector_size, partitions, head, gap: 0..0, dirty: 0, position: 0 })
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub(crate) fn partitions(&self) -> &[Range<u64>] {
+        &self.partitions
+    }
+
+    pub(crate) fn size(&self) -> u64 {
         self.size
     }
 
-    pub(super) fn sector_size(&self) -> u64 {
+    pub(crate) fn sector_size(&self) -> u64 {
         self.sector_size
     }
 
-    /// Zeroes both ends of each partition, and then of the disk. In that order, a wipe that is cut
-    /// short leaves the table that the next one needs.
+    /// Zeroes the places of signatures in each partition, and then in the disk. In that order, a
+    /// wipe that is cut short leaves the table that the next one needs.
     pub fn wipe(&mut self) -> io::Result<()> {
         self.head.fill(0);
         self.gap = 0..0;
@@ -61,6 +72,9 @@ impl Target {
                 let end = range.end.min(self.size);
                 let reach = end.saturating_sub(range.start).min(SIGNATURES);
                 // Really written, since some controllers take a discard for a mere hint.
+                for start in LABEL_COPIES.map(|offset| range.start.saturating_add(offset)) {
+                    self.write_zeros(start..end.min(start.saturating_add(SIGNATURES)))?;
+                }
                 self.write_zeros(end - reach..end)?;
                 self.write_zeros(range.start..range.start + reach)?;
             }
@@ -120,12 +134,22 @@ impl Target {
         let within = start.min(held) as usize..end.min(held) as usize;
         self.head.get_mut(within).unwrap_or_default().fill(0);
         let start = start.max(held);
-        // On a block device this succeeds only if the device promises zeros.
-        let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        if start < end && fallocate(&self.file, hole, start as i64, (end - start) as i64).is_err() {
+        if start < end && self.discard(start..end).is_err() {
             self.write_zeros(start..end)?;
         }
         Ok(())
+    }
+
+    /// On a block device this succeeds only if the device promises that `range` then reads as zeros.
+    pub(crate) fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.file, hole, range.start as i64, (range.end - range.start) as i64)?)
+    }
+
+    /// Has the disk store all that was written, and makes the next reads come from the disk.
+    pub(crate) fn flush_cache(&self) -> io::Result<()> {
+        self.file.sync_all()?;
+        Ok(posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?)
     }
 
     /// Writes the first MiB once all else is on the disk, and its first sector last.
@@ -138,7 +162,7 @@ impl Target {
         self.file.sync_all()
     }
 
-    fn write_zeros(&self, range: Range<u64>) -> io::Result<()> {
+    pub(crate) fn write_zeros(&self, range: Range<u64>) -> io::Result<()> {
         range.clone().step_by(BLOCK).try_for_each(|offset| {
             let zeros = ZEROS.get(..(range.end - offset) as usize).unwrap_or(&ZEROS);
             self.file.write_all_at(zeros, offset)

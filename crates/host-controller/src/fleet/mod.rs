@@ -45,7 +45,7 @@ pub(crate) struct Seat {
 pub(crate) struct Visit {
     pub operation: Option<String>,
     pub heard: Heard,
-    pub fetched: u64,
+    pub bytes_done: u64,
     pub progress_recorded: Option<Timestamp>,
     /// A BMC reads an ISO in thousands of pieces, which must all be of one ISO.
     pub boot: Option<Arc<BootConfig>>,
@@ -57,6 +57,8 @@ struct Member {
     /// The System that is this host's, even if the cache does not show that yet.
     system: Option<System>,
     is_refused: bool,
+    /// Whether its login has been tried on another host's behalf, since it or its Secret changed.
+    was_tried: bool,
 }
 
 pub(crate) struct Fleet {
@@ -97,7 +99,7 @@ impl Seat {
 impl Visit {
     pub(crate) fn new(operation: Option<String>) -> Self {
         let heard = Heard { quiet_since: Timestamp::now(), has_called: false };
-        Self { operation, heard, fetched: 0, progress_recorded: None, boot: None }
+        Self { operation, heard, bytes_done: 0, progress_recorded: None, boot: None }
     }
 
     pub(crate) fn is_of(&self, operation: &str) -> bool {
@@ -130,6 +132,7 @@ impl Fleet {
             return self.add(&mut members, summary);
         };
         let old = std::mem::replace(&mut member.summary, Arc::clone(summary));
+        member.was_tried = false;
         member.seat.wake.notify_one();
         if old.held != summary.held {
             self.loosen(&old);
@@ -151,7 +154,13 @@ impl Fleet {
         let seat = Arc::new(Seat { key, uid, wake: Notify::new(), visit: Visit::new(None).into() });
         self.arrivals.send(Arc::clone(&seat)).ok();
         let system = summary.system.clone();
-        let member = Member { seat, summary: Arc::clone(summary), system, is_refused: false };
+        let member = Member {
+            seat,
+            summary: Arc::clone(summary),
+            system,
+            is_refused: false,
+            was_tried: false,
+        };
         members.insert(summary.uid.clone(), member);
     }
 
@@ -174,10 +183,11 @@ impl Fleet {
     }
 
     pub(crate) fn wake_users_of(&self, secret: &Key) {
-        for Member { seat, summary, .. } in self.members.lock().values() {
+        for Member { seat, summary, was_tried, .. } in self.members.lock().values_mut() {
             let is_data =
                 summary.data.contains(&secret.name) && seat.key.namespace == secret.namespace;
             if is_data || summary.holds(secret) {
+                *was_tried = false;
                 seat.wake.notify_one();
             }
         }
@@ -196,7 +206,7 @@ impl Fleet {
         let others = || members.values().filter(|other| other.seat.key != host.key);
         let refusal = others().find_map(|other| {
             let Key { namespace, name } = &other.seat.key;
-            let objection = other.party().objection(claimant, is_held)?;
+            let objection = other.party().objection(claimant, held.as_ref())?;
             Some(format!("the host {namespace}/{name} {objection}"))
         });
         if refusal.is_none() && found.is_some() && !is_held && host.stake.is_guarded() {
@@ -213,6 +223,26 @@ impl Fleet {
             };
         }
         refusal.map_or(Ok(()), Err)
+    }
+
+    /// The hosts of other namespaces that may have the System that was `found`, and have yet to show
+    /// that. There are none once the System is the host's.
+    pub(crate) fn untried_rivals(&self, seat: &Seat, found: &System) -> Vec<Arc<Seat>> {
+        let members = self.members.lock();
+        let claimant = members.get(&seat.uid);
+        let claimant = claimant.filter(|it| !it.system.as_ref().is_some_and(|it| it.is(found)));
+        let Some(claimant) = claimant else { return Vec::new() };
+        let claimant = Party { stake: &claimant.summary.stake, system: Some(found) };
+        let rivals = members.values().filter(|it| !it.was_tried && it.party().is_rival(claimant));
+        rivals.map(|rival| Arc::clone(&rival.seat)).collect()
+    }
+
+    pub(crate) fn note_trial(&self, seat: &Seat) {
+        self.members.lock().entry(seat.uid.clone()).and_modify(|member| member.was_tried = true);
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.members.lock().len()
     }
 
     pub(crate) fn count(&self, state: State) -> usize {

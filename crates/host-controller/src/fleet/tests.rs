@@ -1,4 +1,5 @@
 use hangar_crds::bare_metal_host::annotation;
+use hangar_redfish::Peer;
 use serde_json::{Value, json};
 
 use super::*;
@@ -133,5 +134,56 @@ fn a_uuid_shows_one_server_under_two_names_unless_something_tells_them_apart() {
         let refusal = claim(&fleet(&[&first, &second]), &second, system);
         assert_eq!(!refusal.is_empty(), is_twin, "{system} {boot_mac}");
         assert_eq!(System::parse(system).to_string(), system);
+    }
+}
+
+fn foreign() -> Change {
+    ("metadata", json!({ "namespace": "other" }))
+}
+
+/// A System as a login shows it.
+fn shown(system: &str, address: &str, certificate: &str) -> System {
+    let certificate = Some(certificate.to_owned()).filter(|digest| !digest.is_empty());
+    let peer = Peer { address: format!("{address}:443").parse().unwrap(), certificate };
+    System { peer: Some(peer), ..System::parse(&format!("https://{system}")) }
+}
+
+#[test]
+fn what_another_namespace_only_says_keeps_no_host_from_its_server() {
+    let found = shown("bmc/1#u", "10.0.0.1", "c");
+    for (address, mark) in [("bmc/1", in_use()), ("bmc", detached()), ("far/1", in_use())] {
+        let theirs = host("theirs", address, &[foreign(), mac("aa"), mark]);
+        let ours = host("ours", "bmc/1", &[mac("aa")]);
+        let fleet = fleet(&[&theirs, &ours]);
+        let rivals = || fleet.untried_rivals(&fleet.seat("ours").unwrap(), &found);
+        assert_eq!(rivals().len(), 1, "{address}");
+        fleet.note_trial(&rivals()[0]);
+        assert!(rivals().is_empty());
+        assert_eq!(fleet.claim(&ours, Some(&found)), Ok(()), "{address}");
+
+        // Nor does a BMC of their own that reports the same UUID take it away.
+        assert_eq!(fleet.claim(&theirs, Some(&shown("far/1#u", "10.0.0.2", "d"))), Ok(()));
+        assert_eq!(fleet.claim(&ours, Some(&found)), Ok(()), "{address}");
+    }
+}
+
+#[test]
+fn between_namespaces_two_logins_to_one_bmc_show_one_server() {
+    for (first_system, boot_mac, second_system, is_twin) in [
+        ("bmc/1", "", shown("bmc/1", "10.0.0.2", "d"), true),
+        ("bmc/1", "", shown("alias/1", "10.0.0.1", ""), true),
+        ("bmc/1#u", "aa", shown("alias/1#u", "10.0.0.2", "c"), true),
+        ("bmc/1#u", "bb", shown("alias/1#u", "10.0.0.2", "c"), false),
+        ("bmc/1", "aa", shown("alias/1", "10.0.0.2", "c"), false),
+        ("bmc/1#u", "", shown("alias/1#v", "10.0.0.1", "c"), false),
+        ("bmc/1#u", "", shown("bmc/2#u", "10.0.0.1", "c"), false),
+    ] {
+        let stored = registered(&format!("https://{first_system}"));
+        let first = host("first", "bmc/1", &[mac("aa"), stored]);
+        let second = host("second", "alias/1", &[foreign(), mac(boot_mac)]);
+        let (fleet, found) = (fleet(&[&first, &second]), shown(first_system, "10.0.0.1", "c"));
+        assert_eq!(fleet.claim(&first, Some(&found)), Ok(()));
+        assert_eq!(fleet.claim(&second, Some(&second_system)).is_err(), is_twin, "{second_system}");
+        assert_eq!(fleet.claim(&first, Some(&found)), Ok(()));
     }
 }

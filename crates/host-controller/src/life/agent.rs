@@ -2,17 +2,16 @@
 
 use hangar_crds::{
     BareMetalHost,
-    bare_metal_host::{
-        BareMetalHostStatus, Disk, DiskHints, Image, Operation, Provisioned, Stage, State,
-    },
+    bare_metal_host::{BareMetalHostStatus, Disk, DiskHints, Image, Operation, Stage, State},
 };
-use hangar_host_protocol::Report;
+use hangar_host_protocol::{Report, disks, pin};
 
 use super::{
     Moment,
     annotations::{self, Detachment},
     draft::Draft,
-    hints, support,
+    handover::{self, Handover},
+    support,
 };
 use crate::inventory;
 
@@ -20,6 +19,7 @@ use crate::inventory;
 pub(crate) enum Duty<'a> {
     Inspect,
     Clean,
+    Erase,
     Write(&'a Image, Option<&'a DiskHints>),
 }
 
@@ -38,7 +38,8 @@ pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
         && !support::is_external(host)
         && !detachment.as_ref().is_some_and(|detachment| detachment.force);
     let is_leaving = support::is_leaving(host);
-    let provisioned = host.status.as_ref()?.provisioning.as_ref()?;
+    let status = host.status.as_ref()?;
+    let provisioned = status.provisioning.as_ref()?;
     match host.state() {
         _ if !is_ready => None,
         State::Inspecting => Some(Duty::Inspect),
@@ -46,25 +47,33 @@ pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
         state @ (State::Preparing | State::Deprovisioning) => {
             (detachment.is_none() && support::is_cleaned(host, state)).then_some(Duty::Clean)
         }
-        State::Provisioning if !is_leaving && is_as_asked(host, provisioned) => {
-            Some(Duty::Write(provisioned.image.as_ref()?, provisioned.root_device_hints.as_ref()))
+        State::Provisioning if !is_leaving && is_as_asked(host, status) => {
+            if !handover::is_done(host, status) {
+                return (Handover::of(host, status, None) == Handover::Erase)
+                    .then_some(Duty::Erase);
+            }
+            let image = provisioned.image.as_ref().filter(|image| !support::is_live(image))?;
+            Some(Duty::Write(image, provisioned.root_device_hints.as_ref()))
         }
         _ => None,
     }
 }
 
 /// Whether the spec still asks for the image and the disk that the attempt began with.
-pub(super) fn is_as_asked(host: &BareMetalHost, attempt: &Provisioned) -> bool {
-    attempt.image.as_ref() == support::image(host) && attempt.root_device_hints == hints::of(host)
+pub(super) fn is_as_asked(host: &BareMetalHost, status: &BareMetalHostStatus) -> bool {
+    status.provisioning.as_ref().is_some_and(|attempt| {
+        let image = attempt.image.as_ref();
+        let has_same_disk =
+            pin::hints(host, status).is_ok_and(|it| it == attempt.root_device_hints);
+        image == support::image(host) && (has_same_disk || image.is_some_and(support::is_live))
+    })
 }
 
-/// The disks that cleaning must find. A BMC's list does not count, since it has the drives behind a
-/// RAID volume, nor does a list that no new inspection could correct.
+/// The disks that cleaning must find. A list that no new inspection could correct does not count.
 pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
     let hardware = host.status.as_ref().and_then(|status| status.hardware.as_ref());
-    let disks = hardware.filter(|_| annotations::is_inspected(host)).map(|it| &it.storage);
-    let is_device = |disk: &&Disk| disk.name.as_ref().is_some_and(|name| name.starts_with("/dev/"));
-    disks.into_iter().flatten().filter(is_device).cloned().collect()
+    let hardware = hardware.filter(|_| annotations::is_inspected(host));
+    hardware.map(|it| disks::distinct(&it.storage)).unwrap_or_default()
 }
 
 /// The status with `report` in it. A report of another task than the present one is a repeat.
@@ -85,8 +94,23 @@ pub(crate) fn record(
             operation.fetched_bytes = count(fetched);
             operation.total_bytes = total.and_then(count);
         }
-        (State::Preparing | State::Deprovisioning, Report::Cleaned)
-        | (State::Provisioning, Report::Written) => operation.stage = Stage::Succeeded,
+        (State::Provisioning, Report::Erasing { erased, total }) => {
+            (operation.erased_bytes, operation.total_bytes) = (count(erased), count(total));
+        }
+        // Blank disks will do for whoever the tenant is by now.
+        (State::Provisioning, Report::Erased) => {
+            (operation.erased_bytes, operation.total_bytes) = (None, None);
+            draft.status.tenant = Some(handover::tenant(host).into());
+        }
+        (State::Provisioning, Report::Written { disk }) => {
+            operation.stage = Stage::Succeeded;
+            if let Some(disk) = disk.filter(inventory::is_bounded) {
+                draft.provisioned().root_device_hints = Some(disk);
+            }
+        }
+        (State::Preparing | State::Deprovisioning, Report::Cleaned) => {
+            operation.stage = Stage::Succeeded;
+        }
         (_, Report::Failed { message }) => draft.abandon(message),
         _ => return None,
     }

@@ -110,6 +110,9 @@ fn progressing(host: &BareMetalHost, draft: &Draft) -> Verdict {
 fn stage(operation: &Operation) -> String {
     match (operation.stage, operation.fetched_bytes, operation.total_bytes) {
         (Stage::Booting, ..) => "booting the agent".into(),
+        (Stage::Working, _, Some(total)) if let Some(erased) = operation.erased_bytes => {
+            format!("erasing the disks first, {} of {} GiB done", erased >> 30, total >> 30)
+        }
         (Stage::Working, None, _) => "waiting for the agent".into(),
         (Stage::Working, Some(fetched), None) => format!("{} MiB fetched", fetched >> 20),
         (Stage::Working, Some(fetched), Some(total)) => {

@@ -14,7 +14,7 @@ use hangar_crds::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Moment, conditions, spread};
+use super::{Moment, conditions, handover, spread};
 
 /// Messages quote BMCs and agents, which know no limit.
 const MAX_MESSAGE: usize = 2000;
@@ -55,8 +55,9 @@ impl<'a> Draft<'a> {
     /// Only one write can succeed against this version of the host, so the id is never reused.
     pub(super) fn start_operation(&mut self, stage: Stage) {
         let id = digest(&(&self.host.metadata.uid, &self.host.metadata.resource_version));
-        let (start, fetched_bytes, total_bytes) = (self.time(), None, None);
-        self.status.operation = Some(Operation { id, start, stage, fetched_bytes, total_bytes });
+        let (start, fetched_bytes, erased_bytes, total_bytes) = (self.time(), None, None, None);
+        self.status.operation =
+            Some(Operation { id, start, stage, fetched_bytes, erased_bytes, total_bytes });
     }
 
     /// Moves on, and leaves the errors of the old state behind.
@@ -122,7 +123,8 @@ impl<'a> Draft<'a> {
     /// The agent failed, or fell silent.
     pub(super) fn abandon(&mut self, mut message: String) {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE / 2));
-        if self.state() == State::Provisioning {
+        // An erasure is no fault of the image's, and is tried again like a cleaning.
+        if self.state() == State::Provisioning && handover::is_done(self.host, &self.status) {
             let failures = self.status.provisioning_fail_count.saturating_add(1);
             self.status.provisioning_fail_count = failures;
             message.extend(self.exhausted().map(|remedy| format!("; {remedy}")));

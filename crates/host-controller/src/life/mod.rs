@@ -8,7 +8,7 @@ mod annotations;
 mod conditions;
 mod detachment;
 mod draft;
-mod hints;
+pub(crate) mod handover;
 mod operation;
 mod origin;
 mod power;
@@ -23,9 +23,11 @@ use std::{ops::ControlFlow, time::Duration};
 use hangar_controller_kit::Verdict;
 use hangar_crds::{
     BareMetalHost,
-    bare_metal_host::{BareMetalHostStatus, Credentials, Hardware, State},
+    bare_metal_host::{BareMetalHostStatus, Credentials, Hardware, State, annotation},
 };
+use hangar_host_protocol::pin::Pin;
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use self::draft::Draft;
 pub(crate) use self::origin::{Disks, is_in_use};
@@ -56,7 +58,7 @@ pub struct Policy {
 pub(crate) struct Moment<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
-    /// A digest of the spec's generation and of the versions of its data Secrets.
+    /// A digest of the spec's generation the versions of its data Secrets, and its shared disks.
     pub inputs: String,
 }
 
@@ -69,6 +71,8 @@ pub(crate) struct Seen {
     pub contact: Option<Contact>,
     /// Says which other host has this one's server.
     pub twin: Option<String>,
+    /// Who last had the server under any host, if that matters and is on record.
+    pub last_tenant: Option<String>,
     pub agent: Heard,
     /// When the system was asked to shut down.
     pub asked_off: Option<Timestamp>,
@@ -155,6 +159,8 @@ pub(crate) enum Poll {
 pub(crate) struct Plan {
     pub status: BareMetalHostStatus,
     pub disks: Disks,
+    /// The annotation that pins the root disk.
+    pub root_disk: Option<String>,
     /// Annotations whose request has been met.
     pub spent: Vec<&'static str>,
     /// What a deletion leaves undone.
@@ -171,13 +177,16 @@ struct Life<'a> {
     draft: Draft<'a>,
     /// The record of the disks, with what this plan has learnt.
     disks: Option<Disks>,
+    /// The host has come to another server, which does not have its root disk.
+    is_unpinned: bool,
     spent: Vec<&'static str>,
     given_up: Vec<String>,
 }
 
 pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
     let (draft, disks) = (Draft::new(host, moment), Disks::of(host));
-    let mut life = Life { host, seen, draft, disks, spent: Vec::new(), given_up: Vec::new() };
+    let (spent, given_up) = (Vec::new(), Vec::new());
+    let mut life = Life { host, seen, draft, disks, is_unpinned: false, spent, given_up };
     life.begin();
     life.take_hardware_details();
     let standing = life.draft.take_standing_fault();
@@ -193,10 +202,14 @@ pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
     if let (Next::Act(Act::Contact), Some((kind, message))) = (&next, standing) {
         life.draft.note_fault(kind, message);
     }
-    let Life { draft, disks, spent, given_up, .. } = life;
+    life.doubt_tenant();
+    let Life { draft, disks, is_unpinned, spent, given_up, .. } = life;
+    let pinned = Pin::of(host, &draft.status).map(|pin| pin.to_annotation());
+    let stored = || host.annotations().get(annotation::ROOT_DISK).cloned();
+    let root_disk = pinned.or_else(stored).filter(|_| !is_unpinned);
     let disks = Disks::after(disks, host, draft.state());
     let status = draft.finish(seen.contact.as_ref().map(|contact| contact.health.clone()));
-    Plan { status, disks, spent, given_up, next }
+    Plan { status, disks, root_disk, spent, given_up, next }
 }
 
 /// A number that differs from host to host, to keep them from acting all at once.

@@ -48,11 +48,11 @@ impl Life<'_> {
             self.spent.push(annotation::STATUS);
             self.restore(status);
         }
-        // A status that was made for another object vouches for no agent and no server.
+        // A status that was made for another object vouches for no agent, server or tenant.
         let uid = self.host.uid().unwrap_or_default();
         if self.draft.provisioned().id != uid {
             self.draft.provisioned().id = uid;
-            (self.draft.status.operation, self.draft.status.system) = (None, None);
+            self.distrust_status();
         }
         match self.draft.state() {
             State::None if self.host.metadata.deletion_timestamp.is_some() => {
@@ -71,9 +71,16 @@ impl Life<'_> {
             (State::None, Some(_)) => self.draft.status.hardware = status.hardware,
             (State::None, None) => {
                 self.draft.status = BareMetalHostStatus { conditions: Vec::new(), ..status };
+                self.distrust_status();
             }
             _ => {}
         }
+    }
+
+    /// Forgets what holds only if this controller saw it, under this object.
+    fn distrust_status(&mut self) {
+        let status = &mut self.draft.status;
+        (status.operation, status.system, status.tenant) = (None, None, None);
     }
 
     /// Takes the server to run what its spec says.

@@ -1,6 +1,7 @@
 //! Logging in to the BMC, and making sure which server is behind it.
 
 use hangar_crds::bare_metal_host::{ErrorType, State, annotation};
+use hangar_host_protocol::pin;
 
 use super::{Act, Contact, Disks, Flow, Life, Next, Poll, annotations, origin, support};
 use crate::fleet::System;
@@ -35,6 +36,8 @@ impl<'a> Life<'a> {
         status.powered_on = contact.is_on;
         if status.system.as_deref().is_some_and(|old| System::parse(old).url != contact.system.url)
         {
+            // It may be the same server at a new address, so disks that are kept stay protected.
+            self.is_unpinned = !pin::keeps_data(self.host) && self.disks != Some(Disks::InUse);
             self.forget_server()?;
         }
         self.draft.status.system = Some(contact.system.to_string());
@@ -43,7 +46,7 @@ impl<'a> Life<'a> {
 
     /// Another host has the server. One in use keeps its hold on the server that it had.
     fn yield_server(&mut self) -> Flow {
-        self.draft.status.operation = None;
+        (self.draft.status.operation, self.draft.status.tenant) = (None, None);
         if self.draft.status.system.is_some() && self.disks != Some(Disks::InUse) {
             self.forget_server()?;
             self.draft.status.system = None;
@@ -54,7 +57,7 @@ impl<'a> Life<'a> {
     /// What was learnt and begun may have been about another server.
     fn forget_server(&mut self) -> Flow {
         use State::{Available, Inspecting, Preparing, Registering};
-        self.draft.status.operation = None;
+        (self.draft.status.operation, self.draft.status.tenant) = (None, None);
         if !matches!(self.draft.state(), Registering | Inspecting | Preparing | Available) {
             return Flow::Continue(());
         }

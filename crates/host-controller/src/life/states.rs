@@ -1,9 +1,13 @@
 //! The way from state to state.
 
 use hangar_crds::bare_metal_host::{ErrorType, InspectionMode, Stage, State, annotation};
+use hangar_host_protocol::pin;
 
 use super::{
-    Act, Contact, Flow, Life, Next, Poll, agent, annotations, draft::after, hints, support,
+    Act, Contact, Flow, Life, Next, Poll, agent, annotations,
+    draft::after,
+    handover::{self, Handover},
+    support,
 };
 
 /// A deletion skips a step that has failed more often than this,
@@ -123,7 +127,7 @@ impl Life<'_> {
         if annotations::asks_for_inspection(self.host) {
             return self.enter(State::Inspecting);
         }
-        match (support::cannot_install(self.host), support::image(self.host)) {
+        match (self.cannot_install(), support::image(self.host)) {
             (Some(fault), _) => self.draft.note_fault(ErrorType::Provisioning, fault),
             (None, Some(image)) if self.host.spec.online => {
                 self.draft.provisioned().image = Some(image.clone());
@@ -136,13 +140,12 @@ impl Life<'_> {
 
     fn provision(&mut self) -> Flow {
         if let Some(stage) = self.draft.stage() {
-            if stage != Stage::Succeeded && !agent::is_as_asked(self.host, self.draft.provisioned())
-            {
+            if stage != Stage::Succeeded && !self.has_work_for_agent() {
                 self.draft.set_stage(Stage::Abandoned);
             }
             return self.run_agent();
         }
-        if let Some(fault) = support::cannot_install(self.host) {
+        if let Some(fault) = self.cannot_install() {
             return self.stall(ErrorType::Provisioning, &fault);
         }
         self.record_attempt();
@@ -150,15 +153,29 @@ impl Life<'_> {
             self.draft.note_fault(ErrorType::Provisioning, remedy);
             return Flow::Break(Next::Rest(None, Poll::Never));
         }
-        match self.live_image() {
+        if self.handover() == Handover::Keep {
+            self.draft.status.tenant = Some(handover::tenant(self.host).into());
+        }
+        match self.live_image().filter(|_| handover::is_done(self.host, &self.draft.status)) {
             Some(url) => self.attempt(Act::BootLive(url)),
             None => self.run_agent(),
         }
     }
 
+    /// Whether the erasure or the writing that an agent was booted for is still wanted.
+    fn has_work_for_agent(&self) -> bool {
+        let status = &self.draft.status;
+        agent::is_as_asked(self.host, status)
+            && match handover::is_done(self.host, status) {
+                true => self.live_image().is_none(),
+                false => self.handover() == Handover::Erase,
+            }
+    }
+
     /// Fixes what the next operation writes, and where.
     fn record_attempt(&mut self) {
-        let (image, hints) = (support::image(self.host).cloned(), hints::of(self.host));
+        let image = support::image(self.host).cloned();
+        let hints = pin::hints(self.host, &self.draft.status).ok().flatten();
         let provisioned = self.draft.provisioned();
         let has_same_hints = provisioned.root_device_hints == hints;
         (provisioned.image, provisioned.root_device_hints) = (image.clone(), hints);

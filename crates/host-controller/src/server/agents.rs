@@ -15,7 +15,9 @@ use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{Operation, Stage},
 };
-use hangar_host_protocol::{Installation, REPORT_PATH, Report, TASK_PATH, Task};
+use hangar_host_protocol::{
+    Cleaning, Installation, REPORT_PATH, Report, TASK_PATH, Task, disks::Sharing, pin,
+};
 use jiff::{SignedDuration, Timestamp};
 use tracing::Instrument;
 
@@ -23,6 +25,7 @@ use super::{Door, Ticket, unavailable};
 use crate::{
     Controller, data,
     fleet::Seat,
+    keeper::CONFLICTS,
     life::agent::{self, Duty},
     store::is_superseded,
 };
@@ -53,14 +56,18 @@ async fn task(
     if agent::operation(&host).is_some_and(has_ended) {
         return Err(OVER);
     }
+    let cleaning =
+        || Cleaning { inspected: agent::inspected_disks(&host), sharing: Sharing::of(&host) };
     let task = match agent::duty(&host).ok_or(StatusCode::NO_CONTENT)? {
         Duty::Inspect => Task::Inspect,
-        Duty::Clean => Task::Clean { inspected: agent::inspected_disks(&host) },
+        Duty::Clean => Task::Clean(cleaning()),
+        Duty::Erase => Task::Erase(cleaning()),
         Duty::Write(image, hints) => {
             let config_drive = data::config_drive(&controller.context, &host).await;
             let config_drive = config_drive.map_err(unavailable)?;
             let (image, hints) = (image.clone(), hints.cloned());
-            Task::Write(Box::new(Installation { image, hints, config_drive }))
+            let (keeps_data, sharing) = (pin::keeps_data(&host), Sharing::of(&host));
+            Task::Write(Box::new(Installation { image, hints, keeps_data, sharing, config_drive }))
         }
     };
     // An agent that asks over and over makes no progress.
@@ -82,35 +89,41 @@ async fn report(
         Report::Failed { message } => {
             Report::Failed { message: controller.server.tickets.scrub(ticket, message) }
         }
-        Report::Writing { fetched, .. } if !is_news(&seat, ticket, fetched) => return Ok(()),
         report => report,
     };
-    loop {
+    if report.progress().is_some_and(|bytes| !is_news(&seat, ticket, bytes)) {
+        return Ok(());
+    }
+    let is_final = report.progress().is_none();
+    for _ in 0..=CONFLICTS {
         let host = controller.current(&seat, ticket).await?;
         if host.is_paused() {
-            let can_wait = !matches!(report, Report::Writing { .. });
-            return if can_wait { Err(StatusCode::SERVICE_UNAVAILABLE) } else { Ok(()) };
+            return if is_final { Err(StatusCode::SERVICE_UNAVAILABLE) } else { Ok(()) };
         }
         let Some(status) = agent::record(&host, report.clone(), &controller.moment(&host)) else {
             return Ok(());
         };
-        if !matches!(report, Report::Writing { .. }) {
-            seat.visit.lock().hear();
+        if is_final {
+            let mut visit = seat.visit.lock();
+            visit.hear();
+            // The next task's first progress is news.
+            visit.progress_recorded = None;
         }
         match controller.write_status(host, status).instrument(seat.span()).await {
             Err(error) if is_superseded(&error) => {}
             written => return written.map(drop).map_err(unavailable),
         }
     }
+    Err(unavailable("each write of a host's status is answered with a conflict"))
 }
 
 /// Notes progress, and says whether it is time to look at the host again.
-fn is_news(seat: &Seat, ticket: Ticket, fetched: u64) -> bool {
+fn is_news(seat: &Seat, ticket: Ticket, bytes: u64) -> bool {
     let (mut visit, now) = (seat.visit.lock(), Timestamp::now());
     if !visit.is_of(ticket.operation) {
         return true;
     }
-    if std::mem::replace(&mut visit.fetched, fetched) != fetched {
+    if std::mem::replace(&mut visit.bytes_done, bytes) != bytes {
         visit.hear();
     }
     let is_due = visit.progress_recorded.is_none_or(|at| now.duration_since(at) >= PROGRESS_EVERY);

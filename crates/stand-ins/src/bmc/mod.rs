@@ -79,7 +79,8 @@ impl Simulator {
     }
 
     pub async fn generic_at(address: SocketAddr, systems: usize) -> Result<Self> {
-        Self::serve(address, Tree::Generic { systems }, Vec::new(), systems).await
+        let tree = Tree::Generic { systems, serial: fastrand::u32(..) };
+        Self::serve(address, tree, Vec::new(), systems).await
     }
 
     /// `vendor`'s capture from the folder of conformance files. Its one server has the number 0.

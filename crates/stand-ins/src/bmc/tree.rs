@@ -13,6 +13,8 @@ pub(super) enum Tree {
     /// Made up as it is read. Below a System its paths are unusual, so that none can be guessed.
     Generic {
         systems: usize,
+        /// Makes its Systems' UUIDs differ from another BMC's.
+        serial: u32,
     },
 }
 
@@ -41,15 +43,19 @@ impl Tree {
     }
 
     pub(super) fn document(&self, path: &str) -> Option<Value> {
-        let systems = match self {
+        let (systems, serial) = match self {
             Self::Captured(documents) => return documents.get(path).cloned(),
-            Self::Generic { systems } => *systems,
+            Self::Generic { systems, serial } => (*systems, serial),
         };
         let mut document = match path {
             ROOT => json!({ "Systems": link(SYSTEMS), "Links": { "Sessions": link(SESSIONS) } }),
             SYSTEMS => collection((0..systems).map(|system| self.system_path(system))),
             _ => split(path).filter(|&(system, _)| system < systems).and_then(below_system)?,
         };
+        if let Some((system, "")) = split(path) {
+            let uuid = format!("{serial:08x}-0000-4000-8000-{system:012x}");
+            document.as_object_mut()?.insert("UUID".into(), uuid.into());
+        }
         document.as_object_mut()?.insert("@odata.id".into(), path.into());
         Some(document)
     }

@@ -1,7 +1,7 @@
 //! qemu-img and the usual compressors make the images. sfdisk, blkid and mtools read the disks.
 
 mod qcow2;
-mod rig;
+pub(crate) mod rig;
 
 use std::fs;
 

@@ -90,14 +90,7 @@ impl Rig {
     }
 
     pub(super) fn run(&self, script: &str) -> String {
-        let [tools, path] = ["HANGAR_DISK_TOOLS", "PATH"].map(|v| env::var(v).unwrap_or_default());
-        let mut shell = Command::new("sh");
-        shell.env("PATH", format!("{tools}:{path}:/usr/sbin")).current_dir(&self.directory);
-        let output = shell.args(["-ec", script]).output().unwrap();
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let hint = "`cargo xtask test` brings the tools that these tests need";
-        assert!(output.status.success(), "`{script}` failed ({hint}): {complaint}");
-        String::from_utf8_lossy(&output.stdout).into_owned()
+        run_in(self.directory.path(), script)
     }
 
     /// Installs the file `name`, with its true checksum unless `fields` has another.
@@ -128,6 +121,17 @@ impl Rig {
         assert!(message.contains(words), "{name}: {message}");
         assert_eq!(self.run("blkid --probe disk || [ $? = 2 ]"), "", "after: {message}");
     }
+}
+
+pub(crate) fn run_in(directory: &Path, script: &str) -> String {
+    let [tools, path] = ["HANGAR_DISK_TOOLS", "PATH"].map(|v| env::var(v).unwrap_or_default());
+    let mut shell = Command::new("sh");
+    shell.env("PATH", format!("{tools}:{path}:/usr/sbin")).current_dir(directory);
+    let output = shell.args(["-ec", script]).output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let hint = "`cargo xtask test` brings the tools that these tests need";
+    assert!(output.status.success(), "`{script}` failed ({hint}): {complaint}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 fn serve(listener: &TcpListener, root: &Path, habits: &Mutex<Habits>) {

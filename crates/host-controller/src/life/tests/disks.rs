@@ -3,18 +3,17 @@
 use hangar_crds::bare_metal_host::{BareMetalHostSpec, OperationalStatus};
 
 use super::*;
-use crate::life::agent;
 
 #[test]
 fn a_restart_at_any_step_repeats_no_task() {
-    for steps in 0..20 {
+    for steps in 0..22 {
         let mut rig = Rig::new(with_image());
         (0..steps).for_each(|_| drop(rig.step()));
         rig.restart();
         let done = rig.settle();
         let tasks: Vec<_> =
             done.split(' ').filter(|it| it.starts_with(char::is_lowercase)).collect();
-        assert_eq!(tasks, ["inspect", "clean", "write"], "after {steps} steps");
+        assert_eq!(tasks, ["inspect", "clean", "erase", "write"], "after {steps} steps");
         assert_eq!((rig.host.state(), rig.is_on), (State::Provisioned, true));
     }
 }
@@ -39,9 +38,10 @@ fn an_edit_withdraws_a_task_before_the_status_follows() {
 
 #[test]
 fn a_detached_host_finishes_its_installation_unless_forced() {
-    for (value, done, state) in
-        [("", "write Leave On", State::Provisioned), (r#"{"force":true}"#, "", State::Provisioning)]
-    {
+    for (value, done, state) in [
+        ("", "erase write Leave On", State::Provisioned),
+        (r#"{"force":true}"#, "", State::Provisioning),
+    ] {
         let mut rig = Rig::settled(json!({}));
         rig.is_agent_silent = true;
         rig.edit(with_image()).settle();
@@ -84,35 +84,12 @@ fn a_correction_reaches_an_installation_that_has_begun() {
     {
         let mut rig = Rig::settled(json!({}));
         rig.is_agent_silent = true;
-        rig.edit(with_image()).settle();
+        rig.edit(json!({ "status": { "tenant": "rack" } })).edit(with_image()).settle();
         assert_eq!(agent::duty(&rig.edit(spec(correction)).host), None);
         assert_eq!(rig.settle(), "Leave BootAgent");
         let BareMetalHostSpec { image, root_device_hints: hints, .. } = &rig.host.spec;
         let write = agent::Duty::Write(image.as_ref().unwrap(), hints.as_ref());
         assert_eq!((agent::duty(&rig.host), rig.error()), (Some(write), ""));
-    }
-}
-
-#[test]
-fn a_kernels_name_for_a_disk_is_pinned_to_the_disk_that_was_inspected() {
-    let storage = json!([
-        { "name": "/dev/sda", "wwn": "0x1", "wwnWithExtension": "0x1a", "serialNumber": "RAID" },
-        { "name": "/dev/sdb", "wwn": "0x1", "serialNumber": "RAID" },
-        { "name": "/dev/sdc", "wwn": "w".repeat(200), "serialNumber": "S" },
-        { "name": "/dev/sdd", "serialNumber": "T", "alternateNames": ["/dev/disk/by-path/d"] },
-    ]);
-    for (name, expected) in [
-        ("/dev/sda", Some(json!({ "wwnWithExtension": "0x1a" }))),
-        ("/dev/sdb", None),
-        ("/dev/sdc", Some(json!({ "serialNumber": "S" }))),
-        ("/dev/disk/by-path/d", None),
-        ("/dev/sde", None),
-    ] {
-        let (mut rig, hints) = (Rig::new(with_image()), json!({ "deviceName": name }));
-        rig.hardware.storage = serde_json::from_value(storage.clone()).unwrap();
-        rig.edit(spec(json!({ "rootDeviceHints": hints }))).settle();
-        let recorded = rig.status().provisioning.clone().unwrap().root_device_hints;
-        assert_eq!(recorded, serde_json::from_value(expected.unwrap_or(hints)).unwrap(), "{name}");
     }
 }
 

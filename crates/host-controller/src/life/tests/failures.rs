@@ -74,7 +74,7 @@ fn an_agent_that_never_calls_is_given_up_on() {
 fn a_written_image_is_not_written_again_because_its_cd_would_not_eject() {
     let mut rig = Rig::settled(json!({}));
     rig.broken = "Leave";
-    assert_eq!(rig.edit(with_image()).settle(), "BootAgent write Leave");
+    assert_eq!(rig.edit(with_image()).settle(), "BootAgent erase write Leave");
     rig.broken = "nothing";
     assert_eq!(rig.run(DAY), "Leave On");
 }

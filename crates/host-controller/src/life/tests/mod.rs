@@ -2,6 +2,8 @@ mod disks;
 mod failures;
 mod origins;
 mod rig;
+mod root_disks;
+mod tenants;
 
 use std::time::Duration;
 
@@ -10,9 +12,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::rig::Rig;
+use crate::life::agent;
 
 const ENROL: &str = "BootAgent inspect clean Leave";
 const INSTALL: &str = "BootAgent write Leave On";
+const FIRST_INSTALL: &str = "BootAgent erase write Leave On";
 const WIPE: &str = "BootAgent clean Leave";
 const DAY: Duration = Duration::from_hours(24);
 
@@ -32,8 +36,12 @@ fn a_new_host_goes_where_its_spec_says() {
     for (patch, done, state) in [
         (json!({}), ENROL, Available),
         (spec(json!({ "online": true })), &*format!("{ENROL} On"), Available),
-        (with_image(), &format!("{ENROL} {INSTALL}"), Provisioned),
-        (spec(json!({ "online": true, "image": live })), &format!("{ENROL} BootLive"), Provisioned),
+        (with_image(), &format!("{ENROL} {FIRST_INSTALL}"), Provisioned),
+        (
+            spec(json!({ "online": true, "image": live })),
+            &format!("{ENROL} BootAgent erase Leave BootLive"),
+            Provisioned,
+        ),
         (spec(json!({ "image": { "url": "https://a/b", "checksum": "c" } })), ENROL, Available),
         (spec(json!({ "bmc": null })), "", Unmanaged),
         (spec(json!({ "inspectionMode": "disabled" })), WIPE, Available),
@@ -104,7 +112,7 @@ fn a_system_that_does_not_shut_down_loses_its_power() {
 fn a_host_that_may_not_be_powered_off_is_restarted() {
     let mut rig = Rig::new(with_image());
     let done = rig.edit(spec(json!({ "disablePowerOff": true }))).settle();
-    assert_eq!(done, format!("{ENROL} BootAgent write Leave Restart"));
+    assert_eq!(done, format!("{ENROL} BootAgent erase write Leave Restart"));
     assert_eq!(rig.annotate(annotation::REBOOT, "").settle(), "RestartSoftly");
     assert_eq!(rig.delete().settle(), WIPE);
     assert!(rig.is_on && rig.is_released());

@@ -110,6 +110,16 @@ fn a_status_annotation_need_not_name_the_image() {
 }
 
 #[test]
+fn a_status_annotation_claims_no_server() {
+    let status =
+        json!({ "provisioning": { "state": "available", "ID": "uid" }, "system": "theirs" });
+    let mut rig = Rig::new(json!({}));
+    rig.broken = "Contact";
+    rig.annotate(annotation::STATUS, status.to_string()).settle();
+    assert_eq!((rig.host.state(), &rig.status().system), (State::Available, &None));
+}
+
+#[test]
 fn a_host_that_is_pointed_at_another_server_starts_afresh() {
     for broken in ["nothing", "clean"] {
         let mut rig = Rig::new(json!({}));

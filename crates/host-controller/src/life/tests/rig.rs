@@ -5,7 +5,9 @@ use std::time::Duration;
 use hangar_controller_kit::Verdict;
 use hangar_crds::{
     BareMetalHost,
-    bare_metal_host::{BareMetalHostStatus, Credentials, FINALIZER, Hardware, annotation},
+    bare_metal_host::{
+        BareMetalHostStatus, Credentials, DiskHints, FINALIZER, Hardware, annotation,
+    },
 };
 use hangar_host_protocol::Report;
 use jiff::Timestamp;
@@ -25,6 +27,9 @@ pub(super) struct Rig {
     pub system: &'static str,
     /// What the agent finds.
     pub hardware: Hardware,
+    /// The hints that the agent was last given to write by, and the disk that it reports.
+    pub given: Option<Value>,
+    pub written: Option<DiskHints>,
     /// Acts and duties whose name starts with this go wrong.
     pub broken: &'static str,
     pub is_agent_silent: bool,
@@ -42,7 +47,10 @@ impl Rig {
     pub(super) fn new(patch: Value) -> Self {
         let bmc = json!({ "address": "redfish-virtualmedia://bmc", "credentialsName": "login" });
         let host = json!({
-            "metadata": { "name": "one", "uid": "uid", "generation": 0, "resourceVersion": "0" },
+            "metadata": {
+                "namespace": "rack", "name": "one", "uid": "uid",
+                "generation": 0, "resourceVersion": "0",
+            },
             "spec": { "online": false, "bmc": bmc },
         });
         let now = Timestamp::constant(1_000_000, 0);
@@ -52,6 +60,7 @@ impl Rig {
                 login: Ok(login("1")),
                 contact: None,
                 twin: None,
+                last_tenant: None,
                 agent: Heard { quiet_since: now, has_called: false },
                 asked_off: None,
                 outcome: None,
@@ -60,6 +69,8 @@ impl Rig {
             is_on: false,
             system: "system",
             hardware: Hardware::default(),
+            given: None,
+            written: None,
             broken: "nothing",
             is_agent_silent: false,
             ignores_shutdown: false,
@@ -142,6 +153,8 @@ impl Rig {
         let annotations = self.host.annotations_mut();
         annotations.retain(|key, _| !plan.spent.contains(&key.as_str()));
         annotations.insert(annotation::DISKS.into(), plan.disks.as_str().into());
+        annotations.remove(annotation::ROOT_DISK);
+        annotations.extend(plan.root_disk.map(|pin| (annotation::ROOT_DISK.into(), pin)));
         self.host.finalizers_mut().retain(|name| name != FINALIZER);
         self.host.finalizers_mut().extend((plan.next != Next::Release).then(|| FINALIZER.into()));
         match plan.next {
@@ -189,7 +202,11 @@ impl Rig {
         let (name, report) = match agent::duty(&self.host).filter(|_| !self.is_agent_silent) {
             Some(Duty::Inspect) => ("inspect", Report::Inspected(self.hardware.clone().into())),
             Some(Duty::Clean) => ("clean", Report::Cleaned),
-            Some(Duty::Write(..)) => ("write", Report::Written),
+            Some(Duty::Erase) => ("erase", Report::Erased),
+            Some(Duty::Write(_, hints)) => {
+                self.given = Some(json!(hints));
+                ("write", Report::Written { disk: self.written.clone() })
+            }
             None => return false,
         };
         let failure = || Report::Failed { message: format!("cannot {name}") };

@@ -1,0 +1,81 @@
+//! Which disks a task may write, and wiping them.
+
+mod erase;
+mod nvme;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Context, Result, bail, ensure};
+use hangar_crds::bare_metal_host::{DiskHints, annotation};
+use hangar_host_protocol::{
+    Cleaning, Installation,
+    disks::{Sharing, lasting_names},
+    pin, root_disk,
+};
+
+pub(crate) use self::erase::Erasure;
+use crate::{Target, checks::check_disks, hardware::Drive};
+
+/// Removes partition tables and signatures. One disk that fails, or is missing, spares no other.
+pub(crate) fn wipe(drives: &[Drive], job: &Cleaning, say: impl Fn(&str)) -> Result<()> {
+    let wipe = |drive: &Drive| {
+        let mut target = open_own(drive, &job.sharing)?;
+        say(&format!("cleaning {}", drive.path()));
+        target.wipe().with_context(|| format!("cannot clean {}", drive.path()))
+    };
+    all_of(unshared(drives, &job.sharing).map(wipe).chain([check_found(drives, job)]))
+}
+
+/// Whether every disk that the job expects is there.
+pub(crate) fn check_found(drives: &[Drive], job: &Cleaning) -> Result<()> {
+    let expected = job.inspected.iter().filter(|disk| !job.sharing.is_shared(disk)).cloned();
+    let found = unshared(drives, &job.sharing).map(|drive| drive.disk.clone());
+    check_disks(&Vec::from_iter(expected), found.collect())
+}
+
+/// The disk for the image, and hints that find it again.
+pub(crate) fn root_drive<'a>(
+    drives: &'a [Drive],
+    job: &Installation,
+) -> Result<(&'a Drive, Option<DiskHints>)> {
+    let own = Vec::from_iter(unshared(drives, &job.sharing));
+    let disks = Vec::from_iter(own.iter().map(|drive| &drive.disk));
+    let index = root_disk::choose(&disks, job.hints.as_ref(), job.keeps_data)?;
+    let drive = *own.get(index).context("no disk")?;
+    let all = Vec::from_iter(drives.iter().map(|drive| drive.disk.clone()));
+    Ok((drive, pin::identify(&drive.disk, &all)))
+}
+
+/// Refuses a disk that other servers may be using. Passing over it in silence would leave its data
+/// to the next tenant if they are not.
+pub(crate) fn open_own(drive: &Drive, sharing: &Sharing) -> Result<Target> {
+    let unreadable = || format!("cannot read {}", drive.path());
+    let target = drive.open().with_context(unreadable)?;
+    let sign = match drive.is_on_an_array() {
+        _ if sharing.is_own(&drive.disk) => None,
+        true => Some("a volume of an external SAS array"),
+        false => shared::cluster_format(&target).with_context(unreadable)?,
+    };
+    let Some(sign) = sign else { return Ok(target) };
+    bail!(
+        "{} is left alone, since it is {sign} and other servers may be using it: list {} in the \
+         host's annotation {} if they are, or else in {}",
+        root_disk::summary(&drive.disk),
+        lasting_names(&drive.disk).next().map_or("its serial number", String::as_str),
+        annotation::SHARED_DISKS,
+        annotation::OWN_DISKS,
+    )
+}
+
+fn unshared<'a>(drives: &'a [Drive], sharing: &Sharing) -> impl Iterator<Item = &'a Drive> {
+    drives.iter().filter(|drive| !sharing.is_shared(&drive.disk))
+}
+
+/// Goes through all the outcomes, and names every failure.
+fn all_of(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let failures = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
+    let failures = Vec::from_iter(failures);
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}

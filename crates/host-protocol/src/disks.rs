@@ -1,0 +1,103 @@
+//! Which of a server's disks are one, and which of them are not its own.
+
+use hangar_crds::{
+    BareMetalHost,
+    bare_metal_host::{Disk, annotation},
+};
+use serde::{Deserialize, Serialize};
+
+/// A host's status keeps only this many bytes of a name.
+pub const MAX_TEXT: usize = 128;
+
+/// What a host's annotations say of its disks, each by its WWN, serial number or `by-path` name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sharing {
+    /// Other servers use these, so they are never written.
+    pub shared: Vec<String>,
+    /// These are the server's own, even if they look shared.
+    pub own: Vec<String>,
+}
+
+impl Sharing {
+    pub fn of(host: &BareMetalHost) -> Self {
+        let list = |key: &str| {
+            let text = host.metadata.annotations.as_ref().and_then(|all| all.get(key));
+            let names = text.into_iter().flat_map(|text| text.split(',')).map(str::trim);
+            names.filter(|name| !name.is_empty()).map(String::from).collect()
+        };
+        Self { shared: list(annotation::SHARED_DISKS), own: list(annotation::OWN_DISKS) }
+    }
+
+    pub fn is_shared(&self, disk: &Disk) -> bool {
+        is_listed(disk, &self.shared)
+    }
+
+    pub fn is_own(&self, disk: &Disk) -> bool {
+        is_listed(disk, &self.own)
+    }
+}
+
+fn is_listed(disk: &Disk, list: &[String]) -> bool {
+    lasting_names(disk).any(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
+}
+
+/// The names that a disk has at every boot, which `/dev/sda` is not. The surest is first.
+pub fn lasting_names(disk: &Disk) -> impl Iterator<Item = &String> {
+    let names = [&disk.wwn_with_extension, &disk.wwn, &disk.serial_number].into_iter().flatten();
+    names.chain(by_path(disk)).filter(|name| !name.is_empty())
+}
+
+pub(crate) fn by_path(disk: &Disk) -> Option<&String> {
+    disk.alternate_names.iter().find(|name| name.starts_with("/dev/disk/by-path/"))
+}
+
+/// Makes `other` a further name of `disk` if they are two paths to one disk, and says whether they
+/// are. A WWN alone does not show that, since some makers give all their drives the same.
+pub fn merge_path(disk: &mut Disk, other: &Disk) -> bool {
+    let wwn = disk.wwn_with_extension.as_ref().filter(|wwn| !wwn.is_empty());
+    let is_same = wwn.is_some()
+        && wwn == other.wwn_with_extension.as_ref()
+        && (&disk.serial_number, disk.size_bytes) == (&other.serial_number, other.size_bytes);
+    if is_same {
+        disk.alternate_names.extend(other.name.iter().chain(&other.alternate_names).cloned());
+    }
+    is_same
+}
+
+/// The disks that Linux listed, each once. A BMC's list does not count, since it has the drives
+/// behind a RAID volume and not the volume.
+pub fn distinct(listed: &[Disk]) -> Vec<Disk> {
+    let is_device = |disk: &&Disk| disk.name.as_ref().is_some_and(|name| name.starts_with("/dev/"));
+    let mut disks: Vec<Disk> = Vec::new();
+    for path in listed.iter().filter(is_device) {
+        if !disks.iter_mut().any(|disk| merge_path(disk, path)) {
+            disks.push(path.clone());
+        }
+    }
+    disks
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn paths_to_one_disk_count_as_one_and_lookalikes_do_not() {
+        let disk = |name, wwn, serial| json!({ "name": name, "wwnWithExtension": wwn, "serialNumber": serial });
+        let listed: Vec<Disk> = from_value(json!([
+            disk("/dev/sda", "0x1", "A"),
+            disk("/dev/sdb", "0x1", "B"),
+            disk("/dev/sdc", "0x1", "A"),
+            disk("/dev/vda", "", "V"),
+            disk("/dev/vdb", "", "V"),
+            disk("Disk.Bay.0", "0x2", "C"),
+        ]))
+        .unwrap();
+        let disks = distinct(&listed);
+        let names = Vec::from_iter(disks.iter().filter_map(|disk| disk.name.as_deref()));
+        assert_eq!(names, ["/dev/sda", "/dev/sdb", "/dev/vda", "/dev/vdb"]);
+        assert_eq!(disks[0].alternate_names, ["/dev/sdc"]);
+    }
+}
