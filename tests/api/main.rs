@@ -20,6 +20,7 @@ mod clouds;
 mod console;
 mod definitions;
 mod deletion;
+mod guests;
 mod harness;
 mod hcp;
 mod hosts;
@@ -34,6 +35,7 @@ mod provisioning;
 mod publishing;
 mod redfish;
 mod repair;
+mod retries;
 mod templates;
 mod tenants;
 mod validation;
@@ -51,6 +53,8 @@ fn main() -> ExitCode {
     // The slowest come first.
     let areas = [
         api_faults::trials(),
+        retries::trials(),
+        guests::trials(),
         clouds::trials(),
         console::trials(),
         backups::trials(),

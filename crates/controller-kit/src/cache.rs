@@ -16,15 +16,19 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Key, Source,
+    Key, Lease, Source,
     key::{pack, packed, split},
     source::{Event, Failure, Sink},
 };
 
 type Entries<V> = BTreeMap<Box<str>, V>;
 type IsSame<V> = fn(&V, &V) -> bool;
+type Weigh<V> = fn(&V) -> usize;
 /// A packed key, and its summary before and after.
 type Change<V> = (Box<str>, Option<V>, Option<V>);
+
+/// The most that the allocator adds to a key.
+const KEY_OVERHEAD: usize = 32;
 
 /// A summary `V` of each watched object. The watch ends when the cache is dropped.
 ///
@@ -60,6 +64,18 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
         changed: impl Fn(&Key, &V) + Send + 'static,
     ) -> Self {
         Store::default().fill(source, summarize, changed)
+    }
+
+    /// The same, for a hosted cluster. `weigh` gives the bytes that a summary owns, which count
+    /// against the cluster's budget as `what`. Past that, the cache holds nothing and says why.
+    pub fn within_budget<K: Resource + DeserializeOwned + 'static>(
+        source: Source<K>,
+        what: &'static str,
+        summarize: impl Fn(K) -> Option<V> + Send + 'static,
+        weigh: Weigh<V>,
+        changed: impl Fn(&Key, &V) + Send + 'static,
+    ) -> Self {
+        Store::default().fill_by(source.called(what), V::eq, weigh, summarize, latest(changed))
     }
 }
 
@@ -122,75 +138,98 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     where
         V: PartialEq,
     {
-        self.fill_by(source.into(), V::eq, summarize, changed)
+        self.fill_by(source.into(), V::eq, |_| 0, summarize, changed)
     }
 
     pub(crate) fn fill_by<K: Resource + DeserializeOwned + 'static>(
         &self,
         source: Source<K>,
         is_same: IsSame<V>,
+        weigh: Weigh<V>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
     ) -> Cache<V> {
-        let sink = self.clone().sink(source.limit, is_same, summarize, changed);
+        let sink = self.clone().sink(source.lease(), is_same, weigh, summarize, changed);
         let task = tokio::spawn(source.follow(sink));
         Cache { store: self.clone(), _watch: AbortOnDropHandle::new(task) }
     }
 
     fn sink<K: Resource>(
         self,
-        limit: usize,
+        lease: Lease,
         is_same: IsSame<V>,
+        weigh: Weigh<V>,
         summarize: impl Fn(K) -> Option<V> + Send,
         changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send,
     ) -> impl Sink<K> {
-        let mut listed = Entries::new();
+        let (mut listed, mut listing) = (Entries::new(), lease.another(true));
+        let (mut kept, mut excess) = (lease.another(true), None);
+        // A map's nodes may be half empty.
+        let size = move |key: &str, summary: &V| {
+            2 * size_of::<(Box<str>, V)>() + key.len() + KEY_OVERHEAD + weigh(summary)
+        };
         move |event: Event<K>| {
             let changed = |(key, old, new): Change<V>| {
                 changed(&Key::unpack(&key), old.as_ref(), new.as_ref())
             };
             let entry = |object: K| (packed(object.meta()).into_boxed_str(), summarize(object));
-            match event {
-                Event::Listing => listed.clear(),
+            let (key, new) = match event {
+                Event::Changed(object) => entry(object),
+                Event::Gone(object) => (packed(object).into(), None),
+                Event::Listing => {
+                    listed.clear();
+                    // A second list stands beside the first only until it replaces it.
+                    listing = lease.another(!self.is_synced());
+                    return Ok(());
+                }
                 Event::Item(object) => {
                     if let (key, Some(summary)) = entry(object) {
+                        listing.resize(listing.bytes() + size(&key, &summary))?;
                         listed.insert(key, summary);
                     }
+                    return Ok(());
                 }
                 Event::Listed => {
-                    self.replace_all(std::mem::take(&mut listed), is_same)
-                        .into_iter()
-                        .for_each(changed);
+                    let bytes = listing.bytes();
+                    listing.release();
+                    kept.resize(bytes)?;
+                    let changes = self.replace_all(std::mem::take(&mut listed), is_same);
+                    changes.into_iter().for_each(changed);
                     self.enter(State::Synced);
-                }
-                Event::Changed(object) => {
-                    self.replace(entry(object), is_same).into_iter().for_each(changed)
-                }
-                Event::Gone(object) => {
-                    self.replace((packed(object).into(), None), is_same)
-                        .into_iter()
-                        .for_each(changed);
+                    excess.take();
+                    return Ok(());
                 }
                 // What was last seen is better than nothing, unless it is what is too much.
                 Event::Failed(failure) => {
                     listed.clear();
-                    if !self.is_synced() || matches!(failure, Failure::TooMany(_)) {
+                    listing.release();
+                    if !self.is_synced() || matches!(failure, Failure::OverBudget(_)) {
                         self.enter(State::Failed(failure.to_string().into()));
                         self.replace_all(Entries::new(), is_same).into_iter().for_each(changed);
+                        kept.release();
                     }
+                    if let Failure::OverBudget(over) = failure {
+                        excess = lease.budget().map(|budget| budget.note_excess(*over));
+                    }
+                    return Ok(());
                 }
-            }
-            if listed.len().max(self.len()) > limit { Err(Failure::TooMany(limit)) } else { Ok(()) }
+            };
+            let before = self.0.0.read().entries.get(&key).map_or(0, |old| size(&key, old));
+            let after = new.as_ref().map_or(0, |new| size(&key, new));
+            kept.resize((kept.bytes() + after).saturating_sub(before))?;
+            self.replace((key, new), is_same).into_iter().for_each(changed);
+            Ok(())
         }
     }
 
     /// Stores `new`, and gives the change if that was one.
     fn replace(&self, (key, new): (Box<str>, Option<V>), is_same: IsSame<V>) -> Option<Change<V>> {
         let entries = &mut self.0.0.write().entries;
-        let old = match &new {
-            Some(new) => entries.insert(key.clone(), new.clone()),
+        let old = match new {
+            Some(new) => entries.insert(key.clone(), new),
             None => entries.remove(&key),
         };
+        let new = entries.get(&key).cloned();
         match (old, new) {
             (Some(old), Some(new)) if is_same(&old, &new) => None,
             (None, None) => None,
@@ -212,7 +251,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
 }
 
 /// Gives `changed` the new summary, or the last one of an object that is gone.
-fn latest<V>(changed: impl Fn(&Key, &V)) -> impl Fn(&Key, Option<&V>, Option<&V>) {
+pub(crate) fn latest<V>(changed: impl Fn(&Key, &V)) -> impl Fn(&Key, Option<&V>, Option<&V>) {
     move |key, old, new| new.or(old).into_iter().for_each(|summary| changed(key, summary))
 }
 
@@ -330,6 +369,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
+    use crate::Budget;
 
     fn object(namespace: &str, name: &str, generation: i64) -> ConfigMap {
         let (namespace, name) = (Some(namespace.into()), Some(name.into()));
@@ -362,7 +402,13 @@ mod tests {
             move |key: &Key, seen: &i64| sender.send(format!("{} {seen}", key.name)).unwrap();
         events
             .into_iter()
-            .try_for_each(store.clone().sink(9, i64::eq, generation, latest(report)))
+            .try_for_each(store.clone().sink(
+                Lease::new(None, ""),
+                i64::eq,
+                |_| 0,
+                generation,
+                latest(report),
+            ))
             .unwrap();
 
         let reported = Vec::from_iter(reported);
@@ -371,18 +417,32 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn past_its_limit_a_cache_holds_nothing_and_says_why() {
+    async fn past_its_budget_a_cache_holds_nothing_and_says_why_until_a_list_fits() {
         let ((sender, reported), store) = (mpsc::channel(), Store::default());
         let report = move |key: &Key, _: &i64| sender.send(key.name.clone()).unwrap();
-        let mut sink = store.clone().sink(1, i64::eq, generation, latest(report));
-        let events = [Event::Listing, Event::Item(object("a", "one", 1)), Event::Listed];
-        events.into_iter().try_for_each(&mut sink).unwrap();
-        assert_eq!(store.listed().await, Ok(()));
+        let (budget, mebibytes) = (Budget::new(|| {}), |size: &i64| (*size as usize) << 20);
+        let mut sink = store.clone().sink(
+            budget.lease("maps"),
+            i64::eq,
+            mebibytes,
+            generation,
+            latest(report),
+        );
+        let list = || [Event::Listing, Event::Item(object("a", "one", 40)), Event::Listed];
+        // Neither a second list nor a change counts an object twice.
+        list().into_iter().chain(list()).try_for_each(&mut sink).unwrap();
+        sink(Event::Changed(object("a", "one", 41))).unwrap();
+        assert_eq!((store.listed().await, budget.cached() >> 20), (Ok(()), 41));
 
-        let failure = sink(Event::Changed(object("a", "two", 1))).unwrap_err();
+        let failure = sink(Event::Changed(object("a", "two", 23))).unwrap_err();
         sink(Event::Failed(&failure)).unwrap();
-        assert!(store.listed().await.unwrap_err().starts_with("there are more than 1,"));
-        assert_eq!(store.len(), 0);
-        assert_eq!(Vec::from_iter(reported.try_iter()), ["one", "two", "one", "two"]);
+        assert!(store.listed().await.unwrap_err().contains("its maps take the most"));
+        assert_eq!((store.len(), budget.cached(), budget.excess().is_some()), (0, 0, true));
+        assert_eq!(Vec::from_iter(reported.try_iter()), ["one"; 3]);
+
+        list().into_iter().try_for_each(&mut sink).unwrap();
+        assert_eq!((store.listed().await, budget.excess()), (Ok(()), None));
+        sink(Event::Gone(&object("a", "one", 40).metadata)).unwrap();
+        assert_eq!(budget.cached(), 0);
     }
 }

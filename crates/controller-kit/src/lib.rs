@@ -5,11 +5,14 @@
 //! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
 
 mod agenda;
+mod answers;
 mod backoff;
+mod budget;
 mod cache;
 mod client;
 mod conditions;
 mod deadline;
+mod decoded;
 mod definitions;
 mod events;
 mod hub;
@@ -29,6 +32,7 @@ mod throttle;
 
 pub use crate::{
     backoff::Cause,
+    budget::{Budget, Excess, Lease, OverBudget},
     cache::{Cache, Store, Tap},
     conditions::{Conditions, PATIENCE, Verdict},
     deadline::TimedOut,
@@ -41,7 +45,7 @@ pub use crate::{
     metrics::Meter,
     object::{add_finalizer, delete, explain, remove_finalizer, write_condition, write_status},
     process::{Context, Error, Process},
-    queue::{Action, Queue, Reconciler, Waker, making_way},
+    queue::{Action, Queue, Reconciler, Waker},
     sharing::{Interner, fingerprint, owner_of},
     source::{Server, Source},
 };

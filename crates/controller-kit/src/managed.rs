@@ -11,12 +11,16 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
-use crate::{Cache, Key, Server, Source, Store, delete, explain, fingerprint, owner_of};
+use crate::{
+    Cache, Key, Server, Source, Store, cache::latest, delete, explain, fingerprint, owner_of,
+};
 
 /// A connection keeps room for as many calls as it has ever carried at once.
 const AT_ONCE: usize = 4;
+/// In a hosted cluster anyone can give an object Hangar's labels, and another owner to each.
+const OWNER_SIZE: usize = 320;
 const FIELD_MANAGER: &str = "hangar";
 /// A definition that was just applied takes a moment to be served.
 const LIST_PATIENCE: Duration = Duration::from_secs(5);
@@ -46,11 +50,13 @@ impl ApplyError {
 /// changed since it was last found right, and written only when it is wrong.
 pub struct Managed {
     server: Server,
-    limit: usize,
     /// By the fingerprint of their resource.
-    kinds: Mutex<HashMap<u64, Arc<Cache<Seen>>>>,
+    kinds: Mutex<HashMap<u64, Watch>>,
     shared: Arc<Shared>,
 }
+
+/// With when it started.
+type Watch = (Arc<Cache<Seen>>, Instant);
 
 /// What the watches of all kinds report to.
 struct Shared {
@@ -76,12 +82,7 @@ impl Managed {
     /// `changed` is told whose object was changed or deleted.
     pub fn new(server: Server, changed: impl Fn(&ClusterId) + Send + Sync + 'static) -> Self {
         let shared = Shared { verified: Mutex::default(), changed: Box::new(changed) };
-        Self { server, limit: usize::MAX, kinds: Mutex::default(), shared: shared.into() }
-    }
-
-    /// For a tenant's server, where anyone can give objects Hangar's labels: see [`Source::at_most`].
-    pub fn at_most(self, limit: usize) -> Self {
-        Self { limit, ..self }
+        Self { server, kinds: Mutex::default(), shared: shared.into() }
     }
 
     /// Applies several at once. One that fails holds back no other.
@@ -111,22 +112,29 @@ impl Managed {
         }
         // The cache may lack what was applied a moment ago.
         let live = Box::pin(self.converge(manifest, seen.or(last).is_some())).await;
-        let version = fingerprint(&live.map_err(failed)?.metadata.resource_version);
+        let version = fingerprint(&live.map_err(failed)?);
         self.shared.verified.lock().insert(place, verified(version));
         Ok(())
     }
 
-    async fn converge(&self, manifest: &Manifest, may_exist: bool) -> kube::Result<DynamicObject> {
+    /// Gives the version at which the object is right.
+    async fn converge(&self, manifest: &Manifest, may_exist: bool) -> kube::Result<Option<String>> {
         let api = self.api(&manifest.resource, manifest.namespace.as_deref());
-        if may_exist
-            && let Some(live) = api.get_opt(&manifest.name).await?
-            && contains(&json!(live), &manifest.body)
-        {
-            return Ok(live);
+        if may_exist && let Some(mut live) = api.get_opt(&manifest.name).await? {
+            // The rest is moved and not copied, since its size is a hosted cluster's to choose.
+            let mut whole = std::mem::replace(&mut live.data, json!({}));
+            live.metadata.managed_fields = None;
+            if let (Some(whole), Value::Object(head)) = (whole.as_object_mut(), json!(live)) {
+                whole.extend(head);
+            }
+            if contains(&whole, &manifest.body) {
+                return Ok(live.metadata.resource_version);
+            }
         }
         tracing::debug!(kind = manifest.resource.kind, name = manifest.name, "applying");
         let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
-        api.patch(&manifest.name, &params, &Patch::Apply(&manifest.body)).await
+        let applied = api.patch(&manifest.name, &params, &Patch::Apply(&manifest.body)).await?;
+        Ok(applied.metadata.resource_version)
     }
 
     /// Deletes what was applied for `owner` as `resource` in `namespace`, and is not in `wanted`.
@@ -167,9 +175,10 @@ impl Managed {
 
     /// Waits until `resource` is being watched, so that no later change to an object goes unseen.
     async fn kind(&self, resource: &ApiResource) -> kube::Result<Arc<Cache<Seen>>> {
-        let watch = || Arc::new(self.watch(resource));
-        let kind = Arc::clone(self.kinds.lock().entry(fingerprint(resource)).or_insert_with(watch));
-        timeout(LIST_PATIENCE, kind.synced()).await.ok();
+        let watch = || (Arc::new(self.watch(resource)), Instant::now());
+        let (kind, start) =
+            self.kinds.lock().entry(fingerprint(resource)).or_insert_with(watch).clone();
+        timeout_at(start + LIST_PATIENCE, kind.synced()).await.ok();
         let unlisted = |cause| format!("its kind cannot be listed: {cause}").into();
         kind.listed().await.map(|()| kind).map_err(|cause| kube::Error::Service(unlisted(cause)))
     }
@@ -193,7 +202,8 @@ impl Managed {
             }
         };
         let source = Source::all_with(&self.server, resource).labelled(label::MANAGED);
-        store.fill(source.at_most(self.limit), summarize, changed)
+        let source = source.called("objects with Hangar's labels");
+        store.fill_by(source, Seen::eq, |_| OWNER_SIZE, summarize, latest(changed))
     }
 }
 

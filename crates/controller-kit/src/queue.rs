@@ -35,7 +35,7 @@ tokio::task_local! {
 
 /// Awaits a `call` to a tenant's server. Unless that is prompt, the reconcile which made the call
 /// stops counting against [`Reconciler::AT_ONCE`].
-pub async fn making_way<T>(call: impl Future<Output = T>) -> T {
+pub(crate) async fn making_way<T>(call: impl Future<Output = T>) -> T {
     let mut call = pin!(call);
     if let Ok(answer) = timeout(PROMPT, &mut call).await {
         return answer;
@@ -221,7 +221,7 @@ where
                 on_change.because(cause).wake(&key.namespace, &key.name);
             };
             let is_same = |a: &Arc<K>, b: &Arc<K>| a.resource_version() == b.resource_version();
-            waker.objects.fill_by(source, is_same, Cache::whole, wake)
+            waker.objects.fill_by(source, is_same, |_| 0, Cache::whole, wake)
         });
         if context.shutdown.run_until_cancelled(waker.objects.synced()).await.is_none() {
             return;

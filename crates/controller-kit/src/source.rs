@@ -5,19 +5,30 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use http::{Request, StatusCode, header::ACCEPT};
-use http_body_util::{BodyExt, Limited};
+use axum::body::HttpBody;
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header::ACCEPT};
+use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{Api, Client, Resource, api::ObjectMeta, client::Body, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
+use tower::BoxError;
 use url::form_urlencoded;
 
-use crate::{backoff::jittered, explain};
+use crate::{
+    Budget, Lease, OverBudget,
+    answers::{self, Streamed},
+    backoff::jittered,
+    decoded::decoded_size,
+    explain,
+};
 
 const PAGE: u32 = 100;
 const MAX_PAGE_BYTES: usize = 64 << 20;
+/// Of a page that could be smaller. A hosted cluster's budget has to hold several lists at once.
+const MAX_HOSTED_PAGE_BYTES: usize = 16 << 20;
 /// etcd stores at most 1.5 MiB, and JSON is wordier.
 const MAX_OBJECT_BYTES: usize = 8 << 20;
 const CALL_DEADLINE: Duration = Duration::from_secs(60);
@@ -31,14 +42,27 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Server {
     client: Arc<dyn Fn() -> Client + Send + Sync>,
-    is_pinged: bool,
+    /// Only a hosted cluster has one.
+    budget: Option<Arc<Budget>>,
 }
 
 impl Server {
-    /// For clients whose connection finds out by itself that it is dead. Their watches need no
-    /// bookmarks, which would be most of what a thousand idle clusters send.
-    pub fn pinged(client: impl Fn() -> Client + Send + Sync + 'static) -> Self {
-        Self { client: Arc::new(client), is_pinged: true }
+    /// A hosted cluster, whose calls `send` makes over a connection that finds out by itself that it
+    /// is dead. Its watches need no bookmarks, which would be most of what idle clusters send.
+    pub fn hosted<F, B>(
+        budget: Arc<Budget>,
+        send: impl Fn(Request<Body>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Response<B>, BoxError>> + Send + 'static,
+        B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let own = Arc::clone(&budget);
+        Self { client: Arc::new(move || answers::client(&own, send.clone())), budget: Some(budget) }
+    }
+
+    fn is_hosted(&self) -> bool {
+        self.budget.is_some()
     }
 
     pub fn client(&self) -> Client {
@@ -48,7 +72,7 @@ impl Server {
 
 impl From<Client> for Server {
     fn from(client: Client) -> Self {
-        Self { client: Arc::new(move || client.clone()), is_pinged: false }
+        Self { client: Arc::new(move || client.clone()), budget: None }
     }
 }
 
@@ -57,7 +81,7 @@ pub struct Source<K> {
     server: Server,
     /// With a query, which may be empty.
     url: String,
-    pub(crate) limit: usize,
+    what: &'static str,
     pub(crate) skips_the_list: bool,
     kind: PhantomData<fn() -> K>,
 }
@@ -81,8 +105,8 @@ pub(crate) enum Failure {
     Silent(#[from] tokio::time::error::Elapsed),
     #[error("the answer is not an API server's, or is too large")]
     Garbled,
-    #[error("there are more than {0}, which is the most that Hangar follows: delete some")]
-    TooMany(usize),
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
     #[error("the watch has expired")]
     Expired,
 }
@@ -129,7 +153,7 @@ impl<K: Resource> Source<K> {
 
     fn at(server: &Server, path: &str) -> Self {
         let (server, url) = (server.clone(), format!("{path}?"));
-        Self { server, url, limit: usize::MAX, skips_the_list: false, kind: PhantomData }
+        Self { server, url, what: "objects", skips_the_list: false, kind: PhantomData }
     }
 
     pub fn labelled(self, selector: &str) -> Self {
@@ -140,9 +164,31 @@ impl<K: Resource> Source<K> {
         Self { url: self.url_with([("fieldSelector", &*format!("metadata.name={name}"))]), ..self }
     }
 
-    /// For objects that a tenant makes. Past `limit`, a cache holds none and says why.
-    pub fn at_most(self, limit: usize) -> Self {
-        Self { limit, ..self }
+    /// `what` names the objects when they are past a budget, as in `pods`.
+    pub(crate) fn called(self, what: &'static str) -> Self {
+        Self { what, ..self }
+    }
+
+    pub(crate) fn lease(&self) -> Lease {
+        Lease::new(self.server.budget.as_ref(), self.what)
+    }
+
+    /// Room to decode `json` in, and for the copies that summarizing it makes.
+    fn room_for(&self, json: &[u8]) -> Result<Lease, OverBudget> {
+        let mut lease = self.lease();
+        if self.server.is_hosted() {
+            lease.resize(decoded_size(json).saturating_mul(3))?;
+        }
+        Ok(lease)
+    }
+
+    /// Keeps a hosted cluster whose objects never stop changing to its share of the processor.
+    async fn pause_after_decoding(&self, start: Instant) {
+        let budget = self.server.budget.as_ref();
+        let pause = budget.map(|budget| budget.pause_after_decoding(start.into_std()));
+        if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
+            sleep(pause).await;
+        }
     }
 
     fn url_with<'a>(&self, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
@@ -186,7 +232,8 @@ impl<K: Resource + DeserializeOwned> Source<K> {
                     listing.clamp(FIRST_RETRY, LONGEST_RETRY)
                 }
                 Err(failure) => {
-                    version.take_if(|_| matches!(failure, Failure::TooMany(_) | Failure::Garbled));
+                    version
+                        .take_if(|_| matches!(failure, Failure::OverBudget(_) | Failure::Garbled));
                     tracing::warn!(resource = self.url, error = %failure, "watch failed");
                     sink(Event::Failed(&failure)).ok();
                     (pause * 2).min(LONGEST_RETRY)
@@ -205,7 +252,10 @@ impl<K: Resource + DeserializeOwned> Source<K> {
             let query =
                 [("limit", &*limit)].into_iter().chain(next.iter().map(|n| ("continue", &**n)));
             let body = self.get(self.url_with(query), "PartialObjectMetadataList").await?;
-            let bytes = match timeout(CALL_DEADLINE, whole(body)).await {
+            let is_shared = size > 1 && self.server.is_hosted();
+            let most = if is_shared { MAX_HOSTED_PAGE_BYTES } else { MAX_PAGE_BYTES };
+            let mut lease = self.lease();
+            let bytes = match timeout(CALL_DEADLINE, whole(body, most, &mut lease)).await {
                 // One tenant's large objects must not keep everyone's from being listed.
                 Err(_) | Ok(Err(_)) if size > 1 => {
                     size /= 10;
@@ -213,28 +263,40 @@ impl<K: Resource + DeserializeOwned> Source<K> {
                 }
                 outcome => outcome??,
             };
-            let page: Page = serde_json::from_slice(&bytes).map_err(|_| Failure::Garbled)?;
-            for object in page.items.into_iter().flatten().filter_map(|item| read(item).ok()) {
-                sink(Event::Item(object))?;
-            }
-            next = page.metadata.continue_.filter(|next| !next.is_empty() && !self.skips_the_list);
+            let start = Instant::now();
+            let metadata = self.take_page(&bytes, sink);
+            drop((bytes, lease));
+            self.pause_after_decoding(start).await;
+            let metadata = metadata?;
+            next = metadata.continue_.filter(|next| !next.is_empty() && !self.skips_the_list);
             if next.is_none() {
-                let version = page.metadata.resource_version.ok_or(Failure::Garbled)?;
+                let version = metadata.resource_version.ok_or(Failure::Garbled)?;
                 return sink(Event::Listed).map(|()| version);
             }
         }
     }
 
+    fn take_page(&self, page: &[u8], sink: &mut impl Sink<K>) -> Result<ListMeta, Failure> {
+        let page: Page = serde_json::from_slice(page).map_err(|_| Failure::Garbled)?;
+        for item in page.items.into_iter().flatten() {
+            let _room = self.room_for(item.get().as_bytes())?;
+            if let Ok(object) = read(item) {
+                sink(Event::Item(object))?;
+            }
+        }
+        Ok(page.metadata)
+    }
+
     async fn watch(&self, version: &mut String, sink: &mut impl Sink<K>) -> Result<(), Failure> {
         let url = self.url_with([
             ("watch", "true"),
-            ("allowWatchBookmarks", if self.server.is_pinged { "false" } else { "true" }),
+            ("allowWatchBookmarks", if self.server.is_hosted() { "false" } else { "true" }),
             ("timeoutSeconds", &fastrand::u32(WATCH_SECONDS).to_string()),
             ("resourceVersion", version),
         ]);
         let mut body = Box::pin(self.get(url, "PartialObjectMetadata")).await?;
-        let mut lines = Lines::default();
-        let patience = if self.server.is_pinged {
+        let (mut lines, mut lease) = (Lines::default(), self.lease());
+        let patience = if self.server.is_hosted() {
             Duration::from_secs(WATCH_SECONDS.end.into())
         } else {
             LONGEST_SILENCE
@@ -242,7 +304,15 @@ impl<K: Resource + DeserializeOwned> Source<K> {
         // A stream that breaks or falls silent goes on from the last version, like one that ends.
         while let Ok(Some(Ok(frame))) = timeout(patience, body.frame()).await {
             if let Some(bytes) = frame.data_ref() {
-                lines.feed(bytes, |line| take(line, version, sink))?;
+                let start = Instant::now();
+                let fed = lines.feed(bytes, |line| {
+                    let _room = self.room_for(line)?;
+                    take(line, version, sink)
+                });
+                // The line is copied once more when it is complete.
+                lease.resize(lines.0.capacity() + lines.0.len())?;
+                Box::pin(self.pause_after_decoding(start)).await;
+                fed?;
             }
         }
         Ok(())
@@ -253,21 +323,28 @@ impl<K: Resource + DeserializeOwned> Source<K> {
             true => format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1"),
             false => "application/json".into(),
         };
-        let request = Request::get(url).header(ACCEPT, form).body(Body::empty());
+        let request =
+            Request::get(url).header(ACCEPT, form).extension(Streamed).body(Body::empty());
         let (request, client) = (request.map_err(kube::Error::HttpError)?, self.server.client());
         let (head, body) = timeout(CALL_DEADLINE, client.send(request)).await??.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
-        let said = serde_json::from_slice(&timeout(CALL_DEADLINE, whole(body)).await??);
+        let said =
+            timeout(CALL_DEADLINE, whole(body, MAX_OBJECT_BYTES, &mut self.lease())).await??;
+        let said = serde_json::from_slice(&said);
         let bare = || Status::failure(&head.status.to_string(), "").with_code(head.status.as_u16());
         Err(refusal(said.unwrap_or_else(|_| bare())))
     }
 }
 
-async fn whole(body: Body) -> Result<bytes::Bytes, Failure> {
-    let collected = Limited::new(body, MAX_PAGE_BYTES).collect().await;
-    Ok(collected.map_err(kube::Error::Service)?.to_bytes())
+async fn whole(body: Body, most: usize, lease: &mut Lease) -> Result<Vec<u8>, Failure> {
+    match answers::read(body, most, lease).await.map_err(|error| error.downcast::<OverBudget>()) {
+        Ok(bytes) if bytes.len() > most => Err(Failure::Garbled),
+        Ok(bytes) => Ok(bytes),
+        Err(Ok(over)) => Err((*over).into()),
+        Err(Err(other)) => Err(kube::Error::Service(other).into()),
+    }
 }
 
 fn refusal(status: Status) -> Failure {

@@ -1,7 +1,8 @@
 //! Connections to hosted clusters, and their watches.
 //!
 //! A hosted cluster belongs to its tenant, and may be slow, dead or hostile. Every call to one has
-//! a deadline, and its watches run in tasks of their own, so that it delays no other cluster.
+//! a deadline, and its watches run in tasks of their own, and all that is held of it counts against one
+//! [`Budget`], so that it delays no other cluster.
 
 mod link;
 
@@ -13,7 +14,7 @@ use std::{
 };
 
 use hangar_blueprint::{access::Access, control_plane::internal_host};
-use hangar_controller_kit::{Server, Store, fingerprint, making_way};
+use hangar_controller_kit::{Budget, Server, Store, fingerprint};
 use hangar_crds::names::ClusterId;
 use kube::Client;
 use parking_lot::Mutex;
@@ -21,12 +22,6 @@ use parking_lot::Mutex;
 use crate::link::Link;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-
-/// The most objects of one kind that are followed in a hosted cluster. It is twice the Nodes, and
-/// as many Services, as Kubernetes itself is tested with.
-pub const MAX_OBJECTS: usize = 10_000;
-/// As many as Kubernetes itself is tested with.
-pub const MAX_PODS: usize = 150_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -51,6 +46,7 @@ pub async fn listed<V>(kind: &'static str, cache: &Store<V>) -> Result<(), Error
 /// A hosted cluster's API, and the watches `W` that a controller keeps on it.
 pub struct Guest<W> {
     server: Server,
+    budget: Arc<Budget>,
     watches: W,
     /// Of the port and the certificates that the connection was made with.
     terms: u64,
@@ -59,6 +55,10 @@ pub struct Guest<W> {
 impl<W> Guest<W> {
     pub fn server(&self) -> &Server {
         &self.server
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
     }
 
     pub fn client(&self) -> Client {
@@ -79,18 +79,50 @@ pub struct Guests<W> {
     guests: Mutex<HashMap<ClusterId, Arc<Guest<W>>>>,
     /// By the fingerprint of their cluster and terms.
     links: Arc<Mutex<HashMap<u64, Weak<Link>>>>,
+    budgets: Arc<Budgets>,
+}
+
+struct Budgets {
+    /// By the fingerprint of their cluster.
+    known: Mutex<HashMap<u64, Weak<Budget>>>,
+    changed: Box<dyn Fn(&ClusterId) + Send + Sync>,
 }
 
 impl<W> Default for Guests<W> {
     fn default() -> Self {
-        Self { guests: Mutex::default(), links: Arc::default() }
+        Self::new(|_| {})
     }
 }
 
 impl<W> Guests<W> {
-    /// Other watches, over the same connections.
+    /// `on_budget` is told whose budget is new, or may have been exceeded or ceased to be.
+    pub fn new(on_budget: impl Fn(&ClusterId) + Send + Sync + 'static) -> Self {
+        let budgets = Budgets { known: Mutex::default(), changed: Box::new(on_budget) }.into();
+        Self { guests: Mutex::default(), links: Arc::default(), budgets }
+    }
+
+    /// Other watches, over the same connections and within the same budgets.
     pub fn beside<T>(other: &Guests<T>) -> Self {
-        Self { guests: Mutex::default(), links: Arc::clone(&other.links) }
+        let (links, budgets) = (Arc::clone(&other.links), Arc::clone(&other.budgets));
+        Self { guests: Mutex::default(), links, budgets }
+    }
+
+    /// None while nothing is held of `cluster`.
+    pub fn budget(&self, cluster: &ClusterId) -> Option<Arc<Budget>> {
+        self.budgets.known.lock().get(&fingerprint(cluster))?.upgrade()
+    }
+
+    fn budget_or_new(&self, cluster: &ClusterId) -> Arc<Budget> {
+        let mut known = self.budgets.known.lock();
+        if let Some(budget) = known.get(&fingerprint(cluster)).and_then(Weak::upgrade) {
+            return budget;
+        }
+        let (budgets, id) = (Arc::clone(&self.budgets), cluster.clone());
+        let budget = Budget::new(move || (budgets.changed)(&id));
+        known.retain(|_, budget| budget.strong_count() > 0);
+        known.insert(fingerprint(cluster), Arc::downgrade(&budget));
+        (self.budgets.changed)(cluster);
+        budget
     }
 
     /// The connection to `cluster`, made anew with `watch` if there is none for these credentials.
@@ -108,12 +140,9 @@ impl<W> Guests<W> {
         }
         let link = self.link(terms, cluster, port, access)?;
         // It retries nothing: an eviction that a disruption budget refuses is a 429.
-        let server = Server::pinged(move || {
-            let link = Arc::clone(&link);
-            let send = move |call| making_way(Box::pin(Arc::clone(&link).send(call)));
-            Client::new(tower::service_fn(send), "default")
-        });
-        let guest = Arc::new(Guest { watches: watch(&server), server, terms });
+        let budget = self.budget_or_new(cluster);
+        let server = Server::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
+        let guest = Arc::new(Guest { watches: watch(&server), server, budget, terms });
         guests.insert(cluster.clone(), Arc::clone(&guest));
         Ok(guest)
     }

@@ -39,8 +39,6 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(150);
 const DOUBT_AFTER: Duration = Duration::from_secs(2);
 const PING_DEADLINE: Duration = Duration::from_secs(8);
-/// Of any answer but a watch's.
-const MAX_ANSWER: usize = 64 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const MAX_HEADERS: u32 = 64 << 10;
 
@@ -88,7 +86,6 @@ impl Link {
         request: Request<Body>,
     ) -> Result<Response<StreamBody<impl Stream<Item = Chunk> + use<>>>, BoxError> {
         let (mut head, body) = request.into_parts();
-        let is_watch = head.uri.query().is_some_and(|q| q.split('&').any(|p| p == "watch=true"));
         head.uri = format!("https://{}:{}{}", self.host, self.port, head.uri).parse()?;
         head.headers.insert(USER_AGENT, HeaderValue::from_static("hangar"));
         let body = body.collect_bytes().await?;
@@ -107,8 +104,7 @@ impl Link {
                 answer.await?
             }
         };
-        let limit = if is_watch { usize::MAX } else { MAX_ANSWER };
-        Ok(answer.map(|body| StreamBody::new(chunks(body, limit))))
+        Ok(answer.map(|body| StreamBody::new(chunks(body))))
     }
 
     async fn open(&self) -> Result<Open, BoxError> {
@@ -169,14 +165,12 @@ async fn drive(mut connection: Box<Connection<TlsStream<TcpStream>>>, doubt: Arc
 
 type Chunk = Result<Frame<Bytes>, BoxError>;
 
-fn chunks(mut body: RecvStream, mut room: usize) -> impl Stream<Item = Chunk> {
+fn chunks(mut body: RecvStream) -> impl Stream<Item = Chunk> {
     stream::poll_fn(move |context| {
         body.poll_data(context).map(|chunk| {
             chunk.map(|chunk| {
                 let bytes = chunk?;
                 body.flow_control().release_capacity(bytes.len())?;
-                let too_long = || format!("its answer is over {} MiB", MAX_ANSWER >> 20);
-                room = room.checked_sub(bytes.len()).ok_or_else(too_long)?;
                 Ok(Frame::data(bytes))
             })
         })

@@ -9,7 +9,7 @@ use hangar_blueprint::{
 };
 use hangar_controller_kit::{Managed, delete};
 use hangar_crds::{names::ClusterId, release::Version};
-use hangar_guest::{Guest, MAX_OBJECTS, with_deadline};
+use hangar_guest::{Guest, with_deadline};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, api::ApiResource};
 use tokio::time::{Instant, sleep};
@@ -84,11 +84,13 @@ impl Controller {
         port: u16,
         access: &Access,
     ) -> Result<Arc<Guest<Managed>>, Error> {
-        Ok(self.guests.connect(id, port, access, |server| {
+        let guest = self.guests.connect(id, port, access, |server| {
             // Whatever a guest's labels say, its changes wake only its own cluster.
             let (waker, id) = (self.waker.clone(), id.clone());
-            Managed::new(server.clone(), move |_| waker.wake_cluster(&id)).at_most(MAX_OBJECTS)
-        })?)
+            Managed::new(server.clone(), move |_| waker.wake_cluster(&id))
+        })?;
+        guest.budget().allow_for(self.watches.machine_count(id));
+        Ok(guest)
     }
 }
 

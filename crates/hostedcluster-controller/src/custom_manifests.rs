@@ -135,7 +135,9 @@ async fn converge(
     faults.extend(apply_each(guest, wanted).await);
     for entry in removed {
         if let Err(error) = prune(guest, cluster, &entry).await {
-            let message = format!("cannot delete {} {}: {error}", entry.kind, entry.name);
+            // The inventory is the cluster's to edit, so there may be thousands of these.
+            let cause = error.to_string();
+            let message = format!("cannot delete {} {}: {cause:.512}", entry.kind, entry.name);
             faults.push(Fault { source: entry.source.clone(), message });
             kept.push(entry);
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hangar_controller_kit::{Cache, Server, Source, Waker, fingerprint, lean_metadata};
 use hangar_crds::{Machine, names::ClusterId, node_pool::Taint};
-use hangar_guest::MAX_OBJECTS;
 use hangar_pki::SigningRequest;
+use hangar_planner::{demand::HeapSize, heap_size};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
@@ -85,6 +85,11 @@ pub(crate) struct NodeState {
     pub(crate) has_volumes: bool,
 }
 
+heap_size!(
+    NodeState: uid, labels, labels_digest, taints, own_taints, provider_id, complaint, kubelet_version;
+    is_cordoned, is_cordoned_by_hangar, evicted_since, silent_since, has_volumes
+);
+
 /// An undecided request for a certificate in some node's name.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PendingRequest {
@@ -95,7 +100,11 @@ pub(crate) struct PendingRequest {
     pub(crate) signer: String,
     pub(crate) usages: Vec<String>,
     pub(crate) request: SigningRequest,
+    /// The most memory that `request` takes.
+    pub(crate) request_size: usize,
 }
+
+heap_size!(PendingRequest: name, resource_version, node, requester, signer, usages; request, request_size);
 
 impl GuestWatches {
     /// A change wakes the Machine that was given the Node's name: a Node belongs to no other.
@@ -109,14 +118,18 @@ impl GuestWatches {
         };
         let on_request = on_node.clone();
         Self {
-            nodes: Cache::watch(
-                Source::all(server).at_most(MAX_OBJECTS),
+            nodes: Cache::within_budget(
+                Source::all(server),
+                "Nodes",
                 NodeState::of,
+                HeapSize::heap_size,
                 move |key, _| on_node(&key.name),
             ),
-            requests: Cache::watch(
-                Source::all(server).at_most(MAX_OBJECTS),
+            requests: Cache::within_budget(
+                Source::all(server),
+                "pending certificate requests",
                 PendingRequest::of,
+                |pending| pending.heap_size() + pending.request_size,
                 move |_, request| on_request(&request.node),
             ),
         }
@@ -167,6 +180,7 @@ impl NodeState {
 /// A kubelet's words end up on the management cluster, so their length is not its to choose.
 fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(256));
+    text.shrink_to_fit();
     text
 }
 
@@ -188,6 +202,8 @@ impl PendingRequest {
             signer: csr.spec.signer_name,
             usages: csr.spec.usages?,
             request,
+            // Four bytes of PEM can hold a name, which takes 96 in a list.
+            request_size: csr.spec.request.0.len() * 24,
         }))
     }
 }

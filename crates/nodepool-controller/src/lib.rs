@@ -3,10 +3,12 @@
 //! The reconcilers share one process and meet in Kubernetes objects: [`account`] opens each
 //! cluster's cloud, [`autoscaler`] sizes its pools, [`pool`] decides which machines should exist,
 //! [`machine`] takes each from nothing to a Ready Node and back, and [`workloads`] gives the cluster
-//! its load balancers and its storage driver's settings.
+//! its load balancers and its storage driver's settings. [`budgets`] reports a cluster whose objects
+//! take too much memory.
 
 mod account;
 mod autoscaler;
+mod budgets;
 mod guest;
 mod machine;
 mod pool;
@@ -28,6 +30,7 @@ use hangar_guest::Guests;
 use crate::{
     account::{Accounts, Keeper, Steward},
     autoscaler::Autoscaler,
+    budgets::Budgets,
     guest::GuestWatches,
     machine::Machines,
     pool::Pools,
@@ -65,6 +68,8 @@ enum Error {
     Cloud(#[from] hangar_cloud::Error),
     #[error(transparent)]
     Config(#[from] hangar_blueprint::inputs::InputError),
+    #[error(transparent)]
+    OverBudget(#[from] hangar_controller_kit::OverBudget),
     #[error("planning was cut short")]
     Planning(#[from] tokio::task::JoinError),
     #[error(transparent)]
@@ -99,7 +104,9 @@ async fn lead(context: Context, options: Options) {
     let (machines, machine_waker) = Queue::over(&all_machines);
     let [(keepers, keeper_waker), (autoscalers, autoscaler_waker), (workloads, workload_waker)] =
         std::array::from_fn(|_| Queue::over(&all_clusters));
+    let (budgets, budget_waker) = Queue::over(&all_clusters);
     let wakers = Wakers {
+        budgets: budget_waker.clone(),
         autoscalers: autoscaler_waker,
         pools: pool_waker,
         machines: machine_waker,
@@ -115,7 +122,7 @@ async fn lead(context: Context, options: Options) {
         wakers,
         accounts: Accounts::default(),
         sizes: Sizes::default(),
-        guests: Guests::default(),
+        guests: Guests::new(move |cluster| budget_waker.wake_cluster(cluster)),
         recent: Recent::default(),
         assigning: tokio::sync::Mutex::default(),
     });
@@ -129,6 +136,7 @@ async fn lead(context: Context, options: Options) {
         keepers.run("cloud-account", Keeper(Arc::clone(&shared)), context.clone()),
         stewards.run("cloud-resources", Steward(Arc::clone(&shared)), context.clone()),
         autoscalers.run("autoscaler", Autoscaler::new(Arc::clone(&shared)), context.clone()),
+        budgets.run("memory-budget", Budgets(Arc::clone(&shared)), context.clone()),
         pools.run("nodepool", Pools::new(Arc::clone(&shared)), context.clone()),
         machines.throttled_to(THROTTLED_MACHINE).run(
             "machine",

@@ -29,6 +29,7 @@ pub(crate) struct Wakers {
     pub(crate) pools: Waker<NodePool>,
     pub(crate) machines: Waker<Machine>,
     pub(crate) autoscalers: Waker<HostedCluster>,
+    pub(crate) budgets: Waker<HostedCluster>,
     pub(crate) keepers: Waker<HostedCluster>,
     pub(crate) stewards: Waker<PartialObjectMeta<Secret>>,
     pub(crate) workloads: Waker<HostedCluster>,
@@ -40,6 +41,7 @@ impl Wakers {
             pools: self.pools.because(cause),
             machines: self.machines.because(cause),
             autoscalers: self.autoscalers.because(cause),
+            budgets: self.budgets.because(cause),
             keepers: self.keepers.because(cause),
             stewards: self.stewards.because(cause),
             workloads: self.workloads.because(cause),
@@ -78,6 +80,7 @@ impl Wakers {
 
     fn on_cluster(&self, old: Option<&HostedCluster>, new: Option<&HostedCluster>) {
         let Some(id) = new.or(old).map(HostedCluster::id) else { return };
+        self.budgets.wake_cluster(&id);
         match Cause::between(old.map(Resource::meta), new.map(Resource::meta)) {
             Cause::Edit => self.because(Cause::Edit).all_of(&id),
             // Nothing here reads a message. Whoever writes one may have lost a write to this one.
@@ -108,6 +111,9 @@ impl Wakers {
         }
         self.autoscalers.wake_cluster(&spec.cluster);
         self.steward_of(&spec.cluster);
+        if old.is_none() || new.is_none() {
+            self.budgets.wake_cluster(&spec.cluster);
+        }
     }
 
     fn on_secret(&self, Key { namespace, name }: &Key) {

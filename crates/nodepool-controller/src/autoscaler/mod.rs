@@ -15,10 +15,10 @@ use hangar_crds::{
     conditions::cluster::{AUTOSCALER_ACTIVE, KUBE_API_SERVER_AVAILABLE},
     names::{ClusterId, annotation},
 };
-use hangar_guest::{Guests, with_deadline};
+use hangar_guest::{Guest, Guests, with_deadline};
 use hangar_planner::{
     Member,
-    demand::{self, Change, Decision, Memory, Pool, Resources, Settings, Snapshot},
+    demand::{self, Change, Decision, Memory, Pool, Resources, Settings, Snapshot, planning_size},
     pool::Goal,
 };
 use hangar_platforms::Tuning;
@@ -30,9 +30,9 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{task::spawn_blocking, time::Instant};
+use tokio::{sync::OwnedMutexGuard, task::spawn_blocking, time::Instant};
 
-use self::workloads::Workloads;
+use self::workloads::{Planner, Workloads};
 use crate::{Error, Shared, sizes::bounds};
 
 /// A busy cluster's pods change all the time, and are planned for in batches.
@@ -46,7 +46,6 @@ pub(crate) struct Autoscaler {
 
 #[derive(Clone)]
 struct Notes {
-    next_plan: Instant,
     memory: Memory,
     /// By revision: what a real Node had room for. It outlasts a pool's last Node.
     allocatable: HashMap<String, Resources>,
@@ -57,13 +56,8 @@ impl Reconciler for Autoscaler {
     type Error = Error;
 
     async fn reconcile(&self, cluster: &HostedCluster) -> Result<Action, Error> {
-        let (shared, key, now) = (&self.shared, Key::of(cluster), Timestamp::now());
-        let (id, earlier) = (ClusterId::new(&key.namespace, &key.name), self.notes_of(&key));
-        if let Some(early) =
-            earlier.as_ref().and_then(|n| n.next_plan.checked_duration_since(Instant::now()))
-        {
-            return Ok(Action::requeue(early));
-        }
+        let (shared, key) = (&self.shared, Key::of(cluster));
+        let id = ClusterId::new(&key.namespace, &key.name);
         let pools = shared.pools_of(&id);
         let is_needed = pools.iter().any(|pool| pool.spec.auto_scaling.is_some());
         let target = if is_needed { shared.target(&id).await? } else { None };
@@ -75,21 +69,13 @@ impl Reconciler for Autoscaler {
         let (waker, woken) = (shared.wakers.autoscalers.clone(), id.clone());
         let watch = |server: &_| Workloads::start(server, move || waker.wake_cluster(&woken));
         let guest = self.guests.connect(&id, target.network.api_port, &target.access, watch)?;
-        let snapshot = guest.snapshot().await?;
-
-        let (memory, allocatable) =
-            earlier.map_or((Memory::new(now), HashMap::new()), |n| (n.memory, n.allocatable));
-        let mut notes = Notes { next_plan: Instant::now(), memory, allocatable };
-        let views = self.views(&target.cluster, &pools, &snapshot, &mut notes, now);
-        let settings = Settings::from(&target.cluster.spec.autoscaling.clone().unwrap_or_default());
-        // Its cost is the tenant's to decide, so it takes no thread of the others, and a fifth of the time.
-        let planning = spawn_blocking(move || {
-            let started = Instant::now();
-            let decision = demand::plan(&snapshot, &views, &settings, &mut notes.memory, now);
-            notes.next_plan = Instant::now() + LEAST_INTERVAL.max(started.elapsed() * 4);
-            (decision, notes)
-        });
-        let (Decision { changes, look_again }, notes) = planning.await?;
+        let planner = Arc::clone(&guest.planner).lock_owned().await;
+        if let Some(early) = planner.rests_until.checked_duration_since(Instant::now()) {
+            return Ok(Action::requeue(early));
+        }
+        let (Decision { changes, look_again }, notes) =
+            (self.plan(&target.cluster, &pools, &guest, planner).await)
+                .inspect_err(|_| self.lose_sight(&id))?;
         if !changes.is_empty() {
             // The caches of a cluster that cannot be reached go stale, and say nothing of it.
             let nodes = Api::<Node>::all(guest.client());
@@ -103,7 +89,7 @@ impl Reconciler for Autoscaler {
         }
         self.report(cluster, None).await?;
         Ok(look_again.map_or(Action::await_change(), |at| {
-            Action::requeue(at.duration_since(now).unsigned_abs())
+            Action::requeue(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
         }))
     }
 
@@ -131,8 +117,41 @@ impl Autoscaler {
         Ok(())
     }
 
-    fn notes_of(&self, key: &Key) -> Option<Notes> {
-        self.notes.lock().get(&ClusterId::new(&key.namespace, &key.name)).cloned()
+    /// Its cost is the tenant's to decide, so it takes no thread of the others, a fifth of the time,
+    /// and its memory from the cluster's budget.
+    async fn plan(
+        &self,
+        cluster: &HostedCluster,
+        pools: &[Arc<NodePool>],
+        guest: &Guest<Workloads>,
+        mut planner: OwnedMutexGuard<Planner>,
+    ) -> Result<(Decision, Notes), Error> {
+        let (snapshot, now, started) = (guest.snapshot().await?, Timestamp::now(), Instant::now());
+        let earlier = self.notes.lock().get(&cluster.id()).cloned();
+        let mut notes =
+            earlier.unwrap_or(Notes { memory: Memory::new(now), allocatable: HashMap::new() });
+        let views = self.views(cluster, pools, &snapshot, &mut notes, now);
+        let settings = Settings::from(&cluster.spec.autoscaling.clone().unwrap_or_default());
+
+        let budget = guest.budget();
+        let mut lease = budget.lease("pods, DaemonSets and Nodes, while the autoscaler plans,");
+        // The snapshot keeps its objects when the caches replace them.
+        let fits = lease.resize(budget.cached() + planning_size(&snapshot, &views));
+        planner.excess = fits.err().map(|over| budget.note_excess(over));
+        fits?;
+        let planning = spawn_blocking(move || {
+            let decision = demand::plan(&snapshot, &views, &settings, &mut notes.memory, now);
+            drop((snapshot, views, lease));
+            planner.rests_until = Instant::now() + LEAST_INTERVAL.max(started.elapsed() * 4);
+            (decision, notes)
+        });
+        Ok(planning.await?)
+    }
+
+    fn lose_sight(&self, id: &ClusterId) {
+        if let Some(notes) = self.notes.lock().get_mut(id) {
+            notes.memory.lose_sight();
+        }
     }
 
     fn views(

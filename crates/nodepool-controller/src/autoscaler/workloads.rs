@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use hangar_controller_kit::{Cache, Server, Source};
+use hangar_controller_kit::{Cache, Excess, Server, Source};
 use hangar_crds::names::label;
-use hangar_guest::{MAX_OBJECTS, MAX_PODS, listed};
-use hangar_planner::demand::{Budget, Node, Pod, Snapshot};
+use hangar_guest::listed;
+use hangar_planner::demand::{Budget, HeapSize, Node, Pod, Snapshot};
 use k8s_openapi::{
     api::core::v1::{NodeSelector, PersistentVolume},
     serde::de::DeserializeOwned,
 };
 use kube::Resource;
+use tokio::{sync::Mutex, time::Instant};
 
 /// A claim's namespace and name, and the nodes that can reach its volume.
 type Reach = ((String, String), Arc<NodeSelector>);
@@ -21,47 +22,64 @@ pub(super) struct Workloads {
     daemons: Cache<Arc<Pod>>,
     budgets: Cache<Arc<Budget>>,
     volumes: Cache<Reach>,
+    /// Held while a plan is made, which may outlast a reconcile that times out.
+    pub(super) planner: Arc<Mutex<Planner>>,
+}
+
+pub(super) struct Planner {
+    pub(super) rests_until: Instant,
+    /// While there is no room to plan in.
+    pub(super) excess: Option<Excess>,
 }
 
 impl Workloads {
     pub(super) fn start(server: &Server, changed: impl Fn() + Clone + Send + 'static) -> Self {
         fn watch<K, V>(
             server: &Server,
-            limit: usize,
+            what: &'static str,
             summarize: fn(K) -> Option<V>,
             changed: impl Fn() + Send + 'static,
         ) -> Cache<V>
         where
             K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
-            V: Clone + PartialEq + Send + Sync + 'static,
+            V: HeapSize + Clone + PartialEq + Send + Sync + 'static,
         {
-            Cache::watch(Source::all(server).at_most(limit), summarize, move |_, _| changed())
+            Cache::within_budget(Source::all(server), what, summarize, V::heap_size, move |_, _| {
+                changed()
+            })
         }
         Self {
-            nodes: watch(server, MAX_OBJECTS, Node::of, changed.clone()),
-            pods: watch(server, MAX_PODS, Pod::of, changed.clone()),
-            daemons: watch(server, MAX_OBJECTS, Pod::of_daemon_set, changed.clone()),
-            budgets: watch(server, MAX_OBJECTS, Budget::of, changed.clone()),
-            volumes: watch(server, MAX_PODS, reach, changed),
+            nodes: watch(server, "Nodes", Node::of, changed.clone()),
+            pods: watch(server, "pods", Pod::of, changed.clone()),
+            daemons: watch(server, "DaemonSets", Pod::of_daemon_set, changed.clone()),
+            budgets: watch(server, "PodDisruptionBudgets", Budget::of, changed.clone()),
+            volumes: watch(server, "PersistentVolumes", reach, changed),
+            planner: Arc::new(Planner { rests_until: Instant::now(), excess: None }.into()),
         }
     }
 
     pub(super) async fn snapshot(&self) -> Result<Snapshot, hangar_guest::Error> {
-        let Self { nodes, pods, daemons, budgets, volumes } = self;
+        self.listed().await?;
+        let snapshot = Snapshot {
+            nodes: self.nodes.values(),
+            pods: self.pods.values(),
+            daemons: self.daemons.values(),
+            budgets: self.budgets.values(),
+            volumes: self.volumes.values().into_iter().collect(),
+        };
+        // One may have been emptied meanwhile, and a node whose pods are missing looks unneeded.
+        self.listed().await.map(|()| snapshot)
+    }
+
+    async fn listed(&self) -> Result<(), hangar_guest::Error> {
         futures::try_join!(
-            listed("Nodes", nodes),
-            listed("pods", pods),
-            listed("DaemonSets", daemons),
-            listed("PodDisruptionBudgets", budgets),
-            listed("PersistentVolumes", volumes),
-        )?;
-        Ok(Snapshot {
-            nodes: nodes.values(),
-            pods: pods.values(),
-            daemons: daemons.values(),
-            budgets: budgets.values(),
-            volumes: volumes.values().into_iter().collect(),
-        })
+            listed("Nodes", &self.nodes),
+            listed("pods", &self.pods),
+            listed("DaemonSets", &self.daemons),
+            listed("PodDisruptionBudgets", &self.budgets),
+            listed("PersistentVolumes", &self.volumes),
+        )
+        .map(drop)
     }
 }
 
@@ -76,4 +94,64 @@ fn reach(volume: PersistentVolume) -> Option<Reach> {
         }
     }
     Some(((claim.namespace?, claim.name?), nodes.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_planner::demand::planning_size;
+    use serde_json::{Map, Value, json};
+
+    use super::*;
+
+    /// What a cache adds to a summary whose key is a long name.
+    const ENTRY: usize = 256;
+
+    fn parse<T: DeserializeOwned>(value: Value) -> T {
+        serde_json::from_str(&value.to_string()).unwrap()
+    }
+
+    #[test]
+    fn the_largest_clusters_that_kubernetes_supports_fit() {
+        let labels = |count| -> Map<_, _> {
+            (0..count)
+                .map(|n| (format!("app.kubernetes.io/{n}"), json!("a-typical-value")))
+                .collect()
+        };
+        let metadata = json!({ "name": "database-0", "namespace": "team", "labels": labels(8) });
+        let toleration = json!({ "key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute" });
+        let apart = json!({ "labelSelector": { "matchLabels": labels(2) }, "topologyKey": label::HOSTNAME });
+        let spec = json!({
+            "nodeName": "workers-abcde", "tolerations": [toleration, toleration],
+            "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "data-database-0" } }],
+            "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [apart] } },
+        });
+        let pod =
+            Pod::of(parse(json!({ "metadata": metadata, "spec": spec, "status": {} }))).unwrap();
+        let node =
+            Node::of(parse(json!({ "metadata": { "name": "a", "labels": labels(40) } }))).unwrap();
+        let zone = json!([{ "key": label::ZONE, "operator": "In", "values": ["us-east-1a"] }]);
+        let volume = reach(parse(json!({ "spec": {
+            "claimRef": { "namespace": "team", "name": "data-database-0" },
+            "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": zone }] } },
+        } })))
+        .unwrap();
+
+        for (machines, pods) in [(5000, 150_000), (1364, 150_000), (100, 11_000), (0, 10_000)] {
+            let claim = |n| ((volume.0.0.clone(), format!("data-{n}")), Arc::clone(&volume.1));
+            let snapshot = Snapshot {
+                nodes: vec![Arc::clone(&node); machines],
+                pods: vec![Arc::clone(&pod); pods],
+                volumes: (0..pods).map(claim).collect(),
+                ..Snapshot::default()
+            };
+            // Nodes are cached twice, here and for their Machines.
+            let cached = pods * (pod.heap_size() + volume.heap_size() + 2 * ENTRY)
+                + machines * 2 * (node.heap_size() + ENTRY);
+            let budget = hangar_controller_kit::Budget::new(|| {});
+            budget.allow_for(machines);
+            let total = 2 * cached + planning_size(&snapshot, &[]);
+            let fits = budget.lease("pods").resize(total);
+            assert_eq!(fits, Ok(()), "{machines} machines and {pods} pods take {total}");
+        }
+    }
 }

@@ -190,6 +190,7 @@ mod tests {
             requester: requester.into(),
             signer: signer.into(),
             usages: vec!["digital signature".into(), purpose.into()],
+            request_size: 0,
             request: SigningRequest::new(
                 KUBELET,
                 "system:nodes",

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use hangar_cloud::{Class, Exposure, Ingress};
 use hangar_controller_kit::{Action, Cache, Source, Verdict};
 use hangar_crds::{HostedCluster, conditions::cluster::LOAD_BALANCERS_READY, names::ClusterId};
-use hangar_guest::{Guest, MAX_OBJECTS, listed, with_deadline};
+use hangar_guest::{Guest, listed, with_deadline};
+use hangar_planner::demand::HeapSize;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::Service,
@@ -51,8 +52,10 @@ impl Workloads {
         }
         let (id, waker) = (cluster.id(), self.shared.wakers.workloads.clone());
         let services = guest.services.get_or_init(|| {
-            let (all, id) = (Source::all(guest.server()).at_most(MAX_OBJECTS), id.clone());
-            Cache::watch(all, Request::of, move |_, _| waker.wake_cluster(&id))
+            let (all, id) = (Source::all(guest.server()), id.clone());
+            Cache::within_budget(all, "Services", Request::of, HeapSize::heap_size, move |_, _| {
+                waker.wake_cluster(&id)
+            })
         });
         listed("Services", services).await?;
         let (mut wanted, decisions) = decide(services.values(), self.limit(cluster));

@@ -20,7 +20,7 @@ use hangar_crds::{
     },
     names::ClusterId,
 };
-use hangar_guest::{Guest, Guests, MAX_OBJECTS};
+use hangar_guest::{Guest, Guests};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -118,8 +118,7 @@ impl Workloads {
         let (waker, woken) = (self.shared.wakers.workloads.clone(), id.clone());
         Ok(self.guests.connect(&id, target.network.api_port, &target.access, |server| Watches {
             services: OnceLock::new(),
-            managed: Managed::new(server.clone(), move |_| waker.wake_cluster(&woken))
-                .at_most(MAX_OBJECTS),
+            managed: Managed::new(server.clone(), move |_| waker.wake_cluster(&woken)),
         })?)
     }
 

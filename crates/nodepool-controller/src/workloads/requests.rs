@@ -6,6 +6,7 @@ use hangar_blueprint::digest;
 use hangar_cloud::{Balancer, Exposure, Ingress, Port};
 use hangar_controller_kit::Key;
 use hangar_crds::names::label;
+use hangar_planner::demand::HeapSize;
 use ipnet::IpNet;
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort, ServiceSpec},
@@ -35,6 +36,24 @@ pub(super) struct Request {
     pub(super) addresses: Vec<Ingress>,
     /// What Hangar last said of it.
     pub(super) condition: Option<Condition>,
+}
+
+impl HeapSize for Request {
+    fn heap_size(&self) -> usize {
+        let Self { service, created: _, balancer, ingress: _, addresses, condition } = self;
+        let of_balancer = |it: &Balancer| {
+            it.service.heap_size()
+                + it.ports.capacity() * size_of::<Port>()
+                + it.allowed_clients.capacity() * size_of::<IpNet>()
+        };
+        let texts = (addresses.iter().flat_map(|at| at.ip.iter().chain(&at.hostname)))
+            .chain(condition.iter().flat_map(|it| [&it.type_, &it.status, &it.reason, &it.message]))
+            .chain(balancer.iter().filter_map(|it| it.as_ref().err()))
+            .chain([&service.namespace, &service.name]);
+        texts.map(String::heap_size).sum::<usize>()
+            + balancer.iter().flatten().map(of_balancer).sum::<usize>()
+            + addresses.capacity() * size_of::<Ingress>()
+    }
 }
 
 impl Request {

@@ -7,6 +7,7 @@ mod resources;
 mod rules;
 mod settings;
 mod shrink;
+mod size;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ pub use self::{
     objects::{Budget, Node, Pod, Snapshot},
     resources::Resources,
     settings::Settings,
+    size::{HeapSize, planning_size},
 };
 use crate::Member;
 
@@ -74,6 +76,11 @@ impl Memory {
     pub fn new(now: Timestamp) -> Self {
         let (unneeded_since, passed_over_until) = Default::default();
         Self { last_add: now, last_delete: None, unneeded_since, passed_over_until }
+    }
+
+    /// A node has been unneeded only for as long as it was seen to be.
+    pub fn lose_sight(&mut self) {
+        self.unneeded_since.clear();
     }
 }
 

@@ -74,6 +74,8 @@ pub struct Budget {
     selector: Selector,
 }
 
+crate::heap_size!(Budget: namespace, selector);
+
 impl Node {
     pub fn of(node: core::Node) -> Option<Arc<Self>> {
         let is_pinned = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|v| v == "true");

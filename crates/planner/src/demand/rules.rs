@@ -37,6 +37,9 @@ pub(super) struct Term {
     pub(super) topology: String,
 }
 
+crate::heap_size!(Rules: node_labels, node_affinity, tolerations, host_ports, affinity, anti_affinity, spread);
+crate::heap_size!(Term: selector, namespaces, anchor, topology);
+
 impl Rules {
     pub(super) fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> Self {
         let affinity = spec.affinity.clone().unwrap_or_default();

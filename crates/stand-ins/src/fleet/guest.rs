@@ -1,16 +1,23 @@
 //! A hosted cluster's API and etcd, under the certificates that Hangar made for them.
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{
+    net::Ipv4Addr,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::Result;
 use axum::{
     Json, Router,
-    routing::{get, post},
+    body::Body,
+    extract::{Request, State},
+    http::{Response, StatusCode},
+    routing::{any, get, post},
 };
 use hangar_blueprint::{
     control_plane::{API_PORT, EtcdMember},
     record::Record,
 };
+use kube::Client;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -28,19 +35,26 @@ pub struct Guest {
     pub(super) address: Ipv4Addr,
     silence: CancellationToken,
     version: Arc<Mutex<String>>,
+    real: OnceLock<Client>,
     api: Mutex<Option<AbortOnDropHandle<()>>>,
     etcd: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 impl Guest {
     pub(super) fn new(address: Ipv4Addr) -> Arc<Self> {
-        let (objects, silence, version, api, etcd) = Default::default();
-        Arc::new(Self { objects, address, silence, version, api, etcd })
+        let (objects, silence, version, real, api, etcd) = Default::default();
+        Arc::new(Self { objects, address, silence, version, real, api, etcd })
     }
 
     /// From now on nothing that is sent to it is answered.
     pub fn cut_off(&self) {
         self.silence.cancel();
+    }
+
+    /// Has a real API server answer in place of the simulated one, which must not have started.
+    /// No kubelet joins it.
+    pub fn relay_to(&self, server: Client) {
+        self.real.get_or_init(|| server);
     }
 
     pub(super) async fn run_api(&self, record: &Record, version: &str) -> Result<()> {
@@ -50,8 +64,11 @@ impl Guest {
         }
         let version = Arc::clone(&self.version);
         let version = async move || Json(json!({ "gitVersion": *version.lock() }));
-        let routes = Router::new().route("/version", get(version)).fallback(api::answer);
-        let routes = routes.with_state(Arc::clone(&self.objects));
+        let routes = Router::new().route("/version", get(version));
+        let routes = match self.real.get() {
+            Some(server) => routes.fallback_service(any(relay).with_state(server.clone())),
+            None => routes.fallback_service(any(api::answer).with_state(Arc::clone(&self.objects))),
+        };
         let tls = tls(&record.leaves.api_server, Some(&record.trusted(|all| &all.client)))?;
         let listener = TcpListener::bind((self.address, API_PORT)).await?;
         *self.api.lock() = Some(serve(listener, tls, routes, self.silence.clone()));
@@ -84,4 +101,13 @@ impl Guest {
         [&self.api, &self.etcd].iter().for_each(|server| drop(server.lock().take()));
         self.objects.clear();
     }
+}
+
+async fn relay(State(server): State<Client>, call: Request) -> Result<Response<Body>, StatusCode> {
+    let (head, body) = call.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.or(Err(StatusCode::BAD_REQUEST))?;
+    let mut call = Request::new(body.into());
+    *call.uri_mut() = head.uri.path_and_query().cloned().ok_or(StatusCode::BAD_REQUEST)?.into();
+    (*call.method_mut(), *call.headers_mut()) = (head.method, head.headers);
+    Ok(server.send(call).await.or(Err(StatusCode::BAD_GATEWAY))?.map(Body::new))
 }

@@ -65,6 +65,15 @@ impl Objects {
         self.0.lock().objects.keys().cloned().collect()
     }
 
+    /// Stores an object as a user of the cluster would, or with none deletes it.
+    pub fn put(&self, plural: &str, namespace: &str, name: &str, object: Option<Value>) {
+        let place = place(plural, namespace, name);
+        match object {
+            Some(object) => drop(self.merge(&place, object)),
+            None => drop(self.remove(&place)),
+        }
+    }
+
     pub fn writes(&self) -> u64 {
         self.0.lock().writes
     }

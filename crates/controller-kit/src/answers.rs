@@ -1,0 +1,135 @@
+//! Holds a hosted cluster's answers to its budget, before kube decodes them.
+
+use std::{pin::pin, sync::Arc};
+
+use axum::body::HttpBody;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Either, Full};
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+use tower::BoxError;
+
+use crate::{Budget, Lease, decoded::decoded_size, queue::making_way};
+
+/// An error's words are a webhook's to choose, and are copied into logs and conditions.
+const MAX_ERROR: usize = 16 << 10;
+const WHAT: &str = "answers to single calls, such as the list of a Node's pods,";
+
+/// On a request whose caller reads the answer in pieces, and takes leases for them.
+#[derive(Clone)]
+pub(crate) struct Streamed;
+
+/// A client that makes its calls with `send`. Nothing tells when a decoded answer is dropped, so the
+/// largest one counts for as long as the client lives.
+pub(crate) fn client<F, B>(
+    budget: &Arc<Budget>,
+    send: impl Fn(Request<Body>) -> F + Send + 'static,
+) -> Client
+where
+    F: Future<Output = Result<Response<B>, BoxError>> + Send + 'static,
+    B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let largest = Arc::new(Mutex::new(budget.lease(WHAT)));
+    let call = move |request: Request<Body>| {
+        let is_streamed = request.extensions().get::<Streamed>().is_some();
+        let (answer, largest) = (send(request), Arc::clone(&largest));
+        making_way(Box::pin(async move {
+            let (head, body) = answer.await?.into_parts();
+            if is_streamed && head.status.is_success() {
+                return Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body)));
+            }
+            let mut lease = largest.lock().another(false);
+            let most = if head.status.is_success() { usize::MAX } else { MAX_ERROR };
+            let mut bytes = read(body, most, &mut lease).await?;
+            if bytes.len() > most {
+                bytes.truncate(most);
+                bytes = String::from_utf8_lossy(&bytes).into_owned().into();
+            }
+            // kube makes one more copy before it decodes.
+            lease.resize(bytes.capacity() + bytes.len() + decoded_size(&bytes))?;
+            let mut largest = largest.lock();
+            if lease.bytes() > largest.bytes() {
+                *largest = lease;
+            }
+            Ok(Response::from_parts(head, Either::Right(Full::new(Bytes::from(bytes)))))
+        }))
+    };
+    Client::new(tower::service_fn(call), "default")
+}
+
+/// Reads to the end, or until there is more than `most`.
+pub(crate) async fn read(
+    body: impl HttpBody<Data = Bytes, Error: Into<BoxError>>,
+    most: usize,
+    lease: &mut Lease,
+) -> Result<Vec<u8>, BoxError> {
+    let (mut body, mut bytes) = (pin!(body), Vec::new());
+    while bytes.len() <= most {
+        let Some(frame) = body.frame().await else { break };
+        let chunk = frame.map_err(Into::into)?.into_data().unwrap_or_default();
+        let needed = bytes.len() + chunk.len();
+        if needed > bytes.capacity() {
+            let capacity = needed.max(bytes.capacity() * 3 / 2);
+            lease.resize(capacity)?;
+            bytes.reserve_exact(capacity - bytes.len());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::Api;
+    use serde_json::json;
+
+    use super::*;
+    use crate::explain;
+
+    /// Answers every call with `text`, as many times over as `times` says.
+    fn pods(budget: &Arc<Budget>, code: u16, text: String, times: usize) -> Api<Pod> {
+        let chunk = Bytes::from(text);
+        Api::default_namespaced(client(budget, move |_| {
+            let chunks = std::iter::repeat_n(chunk.clone(), times).map(Ok::<_, BoxError>);
+            let body = axum::body::Body::from_stream(stream::iter(chunks));
+            std::future::ready(Ok(Response::builder().status(code).body(body).unwrap()))
+        }))
+    }
+
+    fn pod(containers: usize) -> String {
+        json!({ "spec": { "containers": vec![json!({}); containers] } }).to_string()
+    }
+
+    #[tokio::test]
+    async fn an_answer_is_refused_for_its_length_or_for_what_it_decodes_to() {
+        let budget = Budget::new(|| {});
+        for (text, times) in [(" ".repeat(1 << 20), usize::MAX), (pod(100_000), 1)] {
+            let error = pods(&budget, 200, text, times).get("a").await.unwrap_err();
+            assert!(explain(&error).contains("memory budget of 128 MiB"), "{error}");
+        }
+        pods(&budget, 200, pod(1), 1).get("a").await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn answers_count_together_while_their_clients_live() {
+        let budget = Budget::new(|| {});
+        let [first, second] = [(); 2].map(|()| pods(&budget, 200, pod(10_000), 1));
+        first.get("a").await.unwrap();
+        second.get("a").await.unwrap_err();
+        drop(first);
+        // The client's task has to end.
+        tokio::task::yield_now().await;
+        second.get("a").await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn an_endless_error_is_cut_and_keeps_its_code() {
+        let api = pods(&Budget::new(|| {}), 429, "€".repeat(1000), usize::MAX);
+        let Err(kube::Error::Api(status)) = api.get("a").await else { panic!("not a refusal") };
+        assert_eq!(status.code, 429);
+        assert!((MAX_ERROR..MAX_ERROR + 4).contains(&status.message.len()));
+    }
+}
