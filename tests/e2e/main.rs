@@ -85,6 +85,7 @@ fn main() -> ExitCode {
         full shared rotation::authorities_and_keys_are_replaced_under_a_writer_and_no_machine_is,
         full shared upgrades::each_method_reaches_the_next_minor_within_a_disruption_budget,
         full shared survival::a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_request,
+        full shared survival::a_member_that_does_not_vote_is_replaced_and_an_outage_is_told,
         full shared survival::an_upgrade_goes_in_order_or_is_refused_and_fails_no_request,
         full shared survival::a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized,
         full shared survival::a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed,

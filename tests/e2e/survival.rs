@@ -18,6 +18,9 @@ use serde_json::{Value, json};
 const CLUSTER: &str = "hostedcluster/one";
 const PATIENCE: Duration = Duration::from_secs(240);
 const RECOVER: &str = "hangar.dev/recover-etcd";
+const ETCDCTL: &str = "exec etcd-0 -- etcdctl --endpoints=https://localhost:2379 \
+                       --cacert=/etc/kubernetes/ca.crt --cert=/etc/kubernetes/member.crt \
+                       --key=/etc/kubernetes/member.key";
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 fn replicated(spec: Value) -> Value {
@@ -47,9 +50,7 @@ fn until_event(clusters: &Cluster, reason: &str, words: &str) -> Result<()> {
 
 /// Waits until etcdctl lists three voters and the lock, and gives their ids in the order of their names.
 fn until_whole(plane: &Cluster) -> Result<Vec<String>> {
-    let list = "exec etcd-2 -- etcdctl --endpoints=https://localhost:2379 \
-                --cacert=/etc/kubernetes/ca.crt --cert=/etc/kubernetes/member.crt \
-                --key=/etc/kubernetes/member.key member list --write-out=json";
+    let list = &format!("{ETCDCTL} member list --write-out=json");
     let mut members = Vec::new();
     wait_until("three voters and a locked list", PATIENCE, || {
         let Ok(text) = plane.run(list) else { return Ok(false) };
@@ -74,7 +75,8 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     let clusters = fresh_namespace("lost-volumes")?;
     let plane = clusters.control_plane("one");
     clusters.apply([replicated(json!({}))])?;
-    let writer = Writer::start(&clusters.guest("one")?)?;
+    let guest = clusters.guest("one")?;
+    let writer = Writer::start(&guest)?;
     let first = until_whole(&plane)?;
     until_settled(&clusters)?;
     annotate(&clusters, RECOVER, Some("etcd-0/needless"))?;
@@ -85,9 +87,16 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     let second = until_whole(&plane)?;
     let is_same: Vec<_> = first.iter().zip(&second).map(|(old, new)| old == new).collect();
     assert_eq!(is_same, [true, false, true]);
+    clusters.ensure_any_member_can_stop("one", &guest)?;
     writer.ensure_nothing_lost()?;
 
-    // With the survivor up, the empty ones are refused. With it down, they find nobody to join.
+    // The survivor misses a write, which a watcher sees.
+    let owed = writer.acknowledged();
+    plane.stop_etcd("pod/etcd-2")?;
+    wait_until("a write", PATIENCE, || Ok(guest.apply([config_map("lost", json!({}))]).is_ok()))?;
+    let ahead = guest.get("configmap/lost")?.text("/metadata/resourceVersion").to_owned();
+
+    // With the survivor down, the empty ones find nobody to join.
     let until_both_say = |words: &str| {
         ["pod/etcd-0", "pod/etcd-1"].iter().try_for_each(|pod| {
             let exit = "/status/containerStatuses/0/lastState/terminated/message";
@@ -97,11 +106,6 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     plane.delete("pvc/data-etcd-0 pvc/data-etcd-1 pod/etcd-0 pod/etcd-1 --wait=false")?;
     let lost = clusters.until_says(CLUSTER, "Degraded", "True", &format!("{RECOVER}=etcd-2/"))?;
     assert_eq!(lost.condition("Degraded").text("/reason"), "EtcdQuorumLost");
-    plane.run("set image pod/etcd-2 etcd=lab.test/no-such-etcd:1")?;
-    plane.until("pod/etcd-2", "its container to stop", |pod| {
-        pod.at("/status/containerStatuses/0/state/running").is_null()
-    })?;
-    plane.delete("pod/etcd-0 pod/etcd-1")?;
     until_both_say("cannot fetch cluster info")?;
     clusters.until_says(CLUSTER, "Available", "False", "etcd-0 and etcd-1 have no data")?;
 
@@ -110,10 +114,76 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     until_event(&clusters, "EtcdRecoveryStarted", "etcd-2/first-try")?;
     until_event(&clusters, "EtcdMemberPromoted", "etcd-0")?;
     ensure!(!until_settled(&clusters)?.is("Degraded"));
-    assert_eq!(until_whole(&plane)?.last(), first.last());
+    until_whole(&plane)?;
+    writer.forget_all_but(owed);
     writer.ensure_nothing_lost()?;
+    assert_eq!(guest.names("configmap/lost")?, [""; 0]);
+    let watch = format!("/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={ahead}");
+    ensure!(guest.run(&format!("get --raw={watch}"))?.contains("Expired"), "a watch went on");
+    // Only caches that follow the recovered data notice these.
+    let system = guest.within("kube-system");
+    system.delete("deployment/coredns")?;
+    system.until(
+        "deployment/coredns",
+        "Hangar to put it back, and its controller to see it",
+        |it| !it.at("/status/observedGeneration").is_null(),
+    )?;
+    clusters.ensure_any_member_can_stop("one", &guest)?;
     clusters.delete(CLUSTER)?;
     clusters.ensure_nothing_left("one")
+}
+
+pub(crate) fn a_member_that_does_not_vote_is_replaced_and_an_outage_is_told() -> Result<()> {
+    let clusters = fresh_namespace("not-voting")?;
+    let plane = clusters.control_plane("one");
+    clusters.apply([replicated(json!({}))])?;
+    let guest = clusters.guest("one")?;
+    let writer = Writer::start(&guest)?;
+    until_whole(&plane)?;
+    until_settled(&clusters)?;
+
+    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": "true" } }))?;
+    clusters.until_says(CLUSTER, "ReconciliationActive", "False", "")?;
+    take_vote_from_etcd_1(&plane)?;
+    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": null } }))?;
+    until_event(&clusters, "EtcdMemberNotVoting", "no vote of etcd-1")?;
+    plane.until("poddisruptionbudget/etcd", "no eviction", |it| {
+        *it.at("/spec/maxUnavailable") == 0
+    })?;
+    until_event(&clusters, "EtcdMemberPromoted", "etcd-1")?;
+    clusters.ensure_any_member_can_stop("one", &guest)?;
+    assert_eq!(*plane.get("poddisruptionbudget/etcd")?.at("/spec/maxUnavailable"), 1);
+
+    ["pod/etcd-0", "pod/etcd-1"].iter().try_for_each(|pod| plane.stop_etcd(pod).map(drop))?;
+    let within_a_minute = clusters.clone().waiting(Duration::from_secs(60));
+    within_a_minute.until_says(CLUSTER, "Degraded", "True", "etcd has no quorum")?;
+    plane.delete("pod/etcd-0 pod/etcd-1")?;
+    clusters.until_says(CLUSTER, "Degraded", "False", "")?;
+    writer.ensure_nothing_lost()?;
+    clusters.delete(CLUSTER)
+}
+
+/// Replaces it by hand, and updates it while it is a learner.
+fn take_vote_from_etcd_1(plane: &Cluster) -> Result<()> {
+    // etcd refuses a change until its members have been connected for a while.
+    let change = |words: String| {
+        wait_until(&words, PATIENCE, || Ok(plane.run(&format!("{ETCDCTL} member {words}")).is_ok()))
+    };
+    let url = |name: &str| format!("https://{name}.etcd.{}.svc:2380", plane.namespace);
+    let id = |name: &str| -> Result<String> {
+        let list = plane.run(&format!("{ETCDCTL} member list"))?;
+        let line = list.lines().find(|line| line.contains(&url(name))).context("not listed")?;
+        Ok(line.split(',').take(1).collect())
+    };
+    let update = |name| change(format!("update {} --peer-urls={}", id(name)?, url(name)));
+    ["etcd-0", "etcd-2"].into_iter().try_for_each(update)?;
+    change(format!("remove {}", id("etcd-1")?))?;
+    change(format!("add etcd-1 --learner --peer-urls={}", url("etcd-1")))?;
+    plane.delete("pvc/data-etcd-1 pod/etcd-1 --wait=false")?;
+    wait_until("the learner to start", PATIENCE, || {
+        Ok(plane.run(&format!("{ETCDCTL} member list"))?.contains("started, etcd-1,"))
+    })?;
+    update("etcd-1")
 }
 
 pub(crate) fn a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed() -> Result<()> {
@@ -128,9 +198,7 @@ pub(crate) fn a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed
         guest.command("create --validate=false --filename=-").feed(&ballast.to_string())
     };
     (0..27).try_for_each(|number| fill(number).map(drop))?;
-    let size = "exec etcd-0 -- etcdctl --endpoints=https://localhost:2379 \
-                --cacert=/etc/kubernetes/ca.crt --cert=/etc/kubernetes/member.crt \
-                --key=/etc/kubernetes/member.key endpoint status --write-out=json";
+    let size = &format!("{ETCDCTL} endpoint status --write-out=json");
     let status = Object(serde_json::from_str(&clusters.control_plane("one").run(size)?)?);
     let size = status.at("/0/Status/dbSizeInUse").as_u64().context("no size")?;
     let quota = (size * 100 / 82).max(16 << 20).to_string();

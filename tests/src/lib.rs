@@ -17,6 +17,7 @@ mod role;
 pub mod s3;
 mod server;
 mod usage;
+mod voters;
 mod writer;
 
 use std::{

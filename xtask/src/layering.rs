@@ -61,6 +61,8 @@ fn imports_run_one_way() {
             let imported = name(dependency);
             let is_allowed = match dependency.get("path") {
                 Some(_) if imported == "fuzz" => dependency["kind"] == "dev",
+                // Unit tests may run the real programs that it installs.
+                Some(_) if imported == "lab" && dependency["kind"] == "dev" => true,
                 Some(_) => may_import(&importer, &imported),
                 None => imported != "tokio" || !WITHOUT_IO.contains(&&*importer),
             };

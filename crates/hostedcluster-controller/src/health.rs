@@ -22,15 +22,16 @@ pub(crate) fn component(
     let (ready, replicas) = (seen.ready(component), component.replicas(cluster));
     match (component, ready >= quorum(component, replicas)) {
         (Component::Etcd, _) if replicas == 0 => Verdict::as_expected(true, "etcd is unmanaged"),
-        (Component::Etcd, true) => Verdict::new(
-            true,
-            "QuorumAvailable",
-            format!("{ready} of {replicas} members are ready"),
-        ),
-        (Component::Etcd, false) => verdicts::loss(cluster, seen).unwrap_or_else(|| {
-            let cause = obstacle(cluster, seen, component) + &verdicts::remedy(cluster, seen);
-            Verdict::new(false, "EtcdWaitingForQuorum", cause)
-        }),
+        (Component::Etcd, true) => {
+            Verdict::new(true, "QuorumAvailable", verdicts::readiness(seen, replicas))
+        }
+        (Component::Etcd, false) => {
+            let lasting = verdicts::loss(cluster, seen).or_else(|| verdicts::corruption(seen));
+            lasting.unwrap_or_else(|| {
+                let cause = obstacle(cluster, seen, component) + &verdicts::remedy(cluster, seen);
+                Verdict::new(false, "EtcdWaitingForQuorum", cause)
+            })
+        }
         (_, true) => {
             Verdict::as_expected(true, format!("{ready} of {replicas} replicas are ready"))
         }

@@ -15,6 +15,7 @@ use crate::{
     health,
     observe::Observed,
     updates::{self, Updates},
+    upkeep::holds_etcd,
     workloads::{Phase, Workloads, quorum},
 };
 
@@ -63,6 +64,7 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
     };
     let has_started = |component| seen.rollouts.get(&component).is_some_and(|r| !r.is_stopped);
     let is_due = |component| match (component, has_started(component)) {
+        (Component::Etcd, true) => !holds_etcd(design, seen),
         _ if design.is_stopped() => true,
         // An API server that finds no etcd exits, and would then sit out the kubelet's back-off.
         (Component::ApiServer, false) => etcd_is_running(design, seen),

@@ -1,7 +1,7 @@
 //! Decides what a cluster's spec does not: its size, its sleep, and each stage of a recovery.
 
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, Design},
+    control_plane::{Component::Etcd, Design, EtcdMember},
     record::{Recovery, Size, Upkeep},
     release::version_in_tag,
 };
@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use crate::{
     observe::Observed,
-    workloads::{Phase, quorum},
+    workloads::{Phase, Workloads, quorum},
 };
 
 /// A change of class restarts the control plane, so a cluster shrinks only once it has stayed well
@@ -24,7 +24,11 @@ pub(crate) fn advance(design: &Design, observed: &Observed, now: Timestamp) -> U
     let running = observed.workloads.pods_of(Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
     let newest = running.filter_map(|(_, pod)| version_in_tag(pod.image.as_ref()?)).max();
     upkeep.newest_etcd_run = upkeep.newest_etcd_run.max(newest);
-    recover(&mut upkeep, design, observed);
+    if let Some(report) = observed.workloads.etcd.as_ref().filter(|report| report.has_quorum()) {
+        upkeep.etcd_membership.clone_from(&report.membership);
+    }
+    finish_stage(&mut upkeep, design, &observed.workloads);
+    take_request(&mut upkeep, design, observed, now);
 
     // Machines need the API in order to leave.
     let is_hibernating = design.cluster.is_hibernating();
@@ -46,6 +50,10 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
         new.recovery_request.as_ref().filter(|&r| old.recovery_request.as_ref() != Some(r));
     let recovery = request.map(|request| match new.recoveries > old.recoveries {
         true => ("EtcdRecoveryStarted", format!("recovering etcd, as {request} asks")),
+        false if new.is_joining(request.split('/').next().unwrap_or_default()) => (
+            "EtcdRecoveryDeclined",
+            format!("{request} is declined: that member had yet to catch up, so name another"),
+        ),
         false => ("EtcdRecoveryDeclined", format!("{request} is declined: no quorum is lost")),
     });
     let size = new.size.filter(|&size| size != old.size.unwrap_or_default());
@@ -53,29 +61,58 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
     recovery.into_iter().chain(size).collect()
 }
 
-/// A request is used up even when it is declined, so that none lies in wait for a later outage.
-fn recover(upkeep: &mut Upkeep, design: &Design, observed: &Observed) {
-    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&design.cluster));
-    if let Some(stage) = upkeep.recovery
-        && seen.etcd.as_ref().is_some_and(|r| r.completed == Some((upkeep.recoveries, stage)))
-    {
-        let next = Recovery { members: stage.members + 1, ..stage };
-        upkeep.recovery = (stage.members < replicas).then_some(next);
-    }
+/// Whether a change to etcd's pods must wait. A StatefulSet takes a member that does not vote for a
+/// ready one, and would stop a voter that the quorum needs.
+pub(crate) fn holds_etcd(design: &Design, seen: &Workloads) -> bool {
+    let (upkeep, replicas) = (&design.upkeep, Etcd.replicas(&design.cluster));
+    // The change may be what lets such a pod start.
+    let is_stuck = seen.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
+        Phase::Unschedulable(cause) => !cause.to_lowercase().contains("volumeclaim"),
+        phase => matches!(phase, Phase::CannotPull(_)),
+    });
+    let may_lack_voter = match &seen.etcd {
+        Some(report) => report.has_quorum() && upkeep.lacks_voter(replicas),
+        // Its first report is a moment away.
+        None => seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
+    };
+    may_lack_voter && upkeep.recovery.is_none() && !upkeep.is_asleep && !is_stuck
+}
 
+fn finish_stage(upkeep: &mut Upkeep, design: &Design, seen: &Workloads) {
+    let Some(stage) = upkeep.recovery else { return };
+    if stage.is_copying() {
+        // A ready pod shows that etcd starts on the copy.
+        let ready = seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
+        let mut copies = ready.filter_map(|(_, pod)| pod.member.as_ref()?.copy.as_ref());
+        let prefix = upkeep.copy_prefix();
+        let Some(copy) = copies.find(|copy| copy.starts_with(&prefix)) else { return };
+        upkeep.recovered_directory = Some(copy.clone());
+    } else if seen.etcd.as_ref().is_none_or(|r| r.completed != Some((upkeep.recoveries, stage))) {
+        return;
+    }
+    let next = Recovery { members: stage.members + 1, ..stage };
+    upkeep.recovery = (stage.members < Etcd.replicas(&design.cluster)).then_some(next);
+}
+
+/// A request is used up even when it is declined, so that none lies in wait for a later outage.
+fn take_request(upkeep: &mut Upkeep, design: &Design, observed: &Observed, now: Timestamp) {
+    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&design.cluster));
     let request = design.cluster.annotations().get(RECOVER_ETCD);
     let is_new = request != upkeep.recovery_request.as_ref();
     let Some(survivor) = design.inputs.orders.survivor.filter(|_| is_new) else { return };
-    let is_needless = upkeep.is_asleep
+    let is_declined = upkeep.is_asleep
+        || upkeep.is_joining(&EtcdMember::new(&design.id, survivor).name)
+        || seen.etcd.as_ref().is_some_and(|report| report.is_corrupt)
         || !observed.record().is_some_and(|record| record.etcd_bootstrapped)
         || seen.ready(Etcd) >= quorum(Etcd, replicas);
     match &seen.etcd {
-        _ if is_needless => {}
+        _ if is_declined => {}
         // The members' own word is awaited, whichever it is: pods are slow to tell.
         None => return,
         Some(report) if report.has_quorum() => return,
         Some(_) => {
-            upkeep.recovery = Some(Recovery { survivor, members: 1 });
+            upkeep.recovery = Some(Recovery { survivor, members: 0 });
+            upkeep.recovery_began = Some(now);
             upkeep.recoveries = upkeep.recoveries.saturating_add(1);
         }
     }
@@ -107,13 +144,15 @@ fn resize(
 
 #[cfg(test)]
 mod tests {
+    use hangar_blueprint::record::Joined;
     use hangar_crds::{HostedCluster, names::annotation::HIBERNATE};
     use serde_json::json;
 
     use super::*;
     use crate::{
-        etcd::{Report, Space},
-        samples::{NOW, cluster, running, site},
+        etcd::{MemberPod, Report, Space},
+        plan::plan,
+        samples::{NOW, cluster, pod, running, site},
         validate::validate,
     };
 
@@ -131,6 +170,60 @@ mod tests {
         upkeep
     }
 
+    fn copying(directory: &str, is_ready: bool) -> (String, crate::workloads::PodState) {
+        let (name, mut state) = pod(Etcd, if is_ready { Phase::Running } else { Phase::Starting });
+        state.member.insert(MemberPod::default()).copy = Some(directory.into());
+        (name, state)
+    }
+
+    /// A quorum, with these members listed as voters, and whether each votes.
+    fn with_members(votes: &[bool]) -> Option<Report> {
+        let joined = |(n, &votes)| (format!("etcd-{n}"), Joined { id: String::new(), votes });
+        let membership = votes.iter().enumerate().map(joined).collect();
+        Some(Report { membership, space: Some(Space::Enough), ..Report::default() })
+    }
+
+    #[test]
+    fn a_recovery_starts_neither_from_a_member_that_was_joining_nor_from_an_earlier_copy() {
+        let (mut cluster, mut observed) = replicated();
+        observed.workloads.etcd = with_members(&[true, false]);
+        let before = step(&mut cluster, &mut observed, (HIBERNATE, "false"));
+        observed.workloads.rollouts.get_mut(&Etcd).unwrap().ready = 0;
+        observed.workloads.etcd = Some(Report::default());
+        let declined = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-2/a"));
+        assert_eq!(declined.recovery, None);
+        assert!(news(&before, &declined)[0].1.contains("had yet to catch up"));
+
+        observed.workloads.pods = vec![copying("data-1-uid", true)];
+        for _ in 0..2 {
+            let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-1/a"));
+            assert!(upkeep.recovery.unwrap().is_copying() && upkeep.etcd_directory() == "data");
+        }
+    }
+
+    #[test]
+    fn no_voter_is_evicted_or_rolled_while_a_member_does_not_vote() {
+        let unschedulable = |cause: &str| Phase::Unschedulable(cause.into());
+        for (votes, third_pod, evictions, rolls) in [
+            (&[true, true, true][..], Phase::Running, 1, true),
+            (&[true, true, false], Phase::Running, 0, false),
+            (&[true, true], Phase::Running, 0, false),
+            (&[true, true], unschedulable("unbound immediate PersistentVolumeClaims"), 0, false),
+            (&[true, true], unschedulable("didn't match Pod's node affinity"), 0, true),
+        ] {
+            let (mut cluster, mut observed) = replicated();
+            observed.workloads.etcd = with_members(votes);
+            observed.workloads.pods = vec![pod(Etcd, third_pod)];
+            step(&mut cluster, &mut observed, (HIBERNATE, "false"));
+            let design = validate(&cluster, &observed, &site()).unwrap();
+            let plan = plan(&design, &observed, NOW).unwrap();
+            let mut budgets = plan.supporting.iter().filter(|it| it.name == "etcd");
+            let budget = budgets.find_map(|it| it.body.pointer("/spec/maxUnavailable"));
+            assert_eq!(budget, Some(&json!(evictions)), "{votes:?}");
+            assert_eq!(plan.workloads.iter().any(|it| it.name == "etcd"), rolls, "{votes:?}");
+        }
+    }
+
     #[test]
     fn a_recovery_takes_a_new_request_and_a_lost_quorum_and_then_goes_stage_by_stage() {
         let (mut cluster, mut observed) = replicated();
@@ -144,7 +237,9 @@ mod tests {
             ("etcd-1/a", 0, lost.clone(), None),
             ("etcd-1/b", 0, None, None),
             ("etcd-1/b", 0, done(0, 1), None),
-            ("etcd-1/b", 0, lost.clone(), Some(1)),
+            ("etcd-1/b", 0, lost.clone(), Some(0)),
+            ("etcd-1/b", 0, done(1, 0), Some(0)),
+            ("etcd-1/b", 1, lost.clone(), Some(1)),
             ("etcd-1/b", 1, done(0, 1), Some(1)),
             ("etcd-1/b", 1, done(1, 1), Some(2)),
             ("etcd-1/b", 1, done(1, 1), Some(2)),
@@ -157,6 +252,8 @@ mod tests {
         {
             observed.workloads.rollouts.get_mut(&Etcd).unwrap().ready = ready;
             observed.workloads.etcd = report;
+            observed.workloads.pods =
+                vec![copying(&format!("data-{}-uid", NOW.as_second()), ready > 0)];
             let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, request));
             assert_eq!(upkeep.recovery.map(|stage| stage.members), members, "row {row}");
         }

@@ -185,7 +185,7 @@ impl Phase {
         match reason.as_deref() {
             _ if state.running.is_some() => Self::Running,
             _ if state.terminated.is_some() => Self::Failing("CrashLoopBackOff".into()),
-            None | Some("ContainerCreating") => Self::Starting,
+            None | Some("ContainerCreating" | "PodInitializing") => Self::Starting,
             Some(reason) if reason.contains("Image") => Self::CannotPull(container.image),
             Some(reason) => Self::Failing(reason.into()),
         }

@@ -97,13 +97,13 @@ pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
 /// A process that is killed when a pipe from this one closes.
 ///
 /// The kernel's parent-death signal would not do: it fires when the starting *thread* ends.
-struct Tethered {
+pub struct Tethered {
     child: Child,
     log: PathBuf,
 }
 
 impl Tethered {
-    fn start(program: &Path, arguments: &[String], log: PathBuf) -> Result<Self> {
+    pub fn start(program: &Path, arguments: &[String], log: PathBuf) -> Result<Self> {
         let output = File::create(&log)?;
         let child = Command::new("sh")
             .args(["-c", TETHER])
@@ -117,7 +117,8 @@ impl Tethered {
         Ok(Self { child, log })
     }
 
-    fn check(&mut self) -> Result<()> {
+    /// Fails if it has exited.
+    pub fn check(&mut self) -> Result<()> {
         ensure!(self.child.try_wait()?.is_none(), "a process exited; {}", tail(&self.log));
         Ok(())
     }

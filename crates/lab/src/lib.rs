@@ -40,7 +40,7 @@ pub mod releases;
 pub mod server;
 mod supervisor;
 
-pub use api_server::{ApiServer, free_ports};
+pub use api_server::{ApiServer, Tethered, free_ports};
 pub use install::{host, tools};
 pub use kubectl::Kubectl;
 pub use lifecycle::{Programs, command, down, is_up, up};

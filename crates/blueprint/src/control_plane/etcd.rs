@@ -14,11 +14,13 @@ use super::{
     Component::Etcd,
     ControlPlane, Design,
     pod::{Probes, Program, selector},
+    recovery,
 };
 use crate::{
     Manifest,
     manifest::{cluster_wide, commas, map, strings},
     record::{Record, Recovery},
+    release::version_in_tag,
     workload::{env_from_field, http_probe, mount, selecting, service_port},
 };
 
@@ -30,9 +32,6 @@ const BOOTSTRAP: &str = "etcd-bootstrap";
 const MEMBERS: &str = "hangar.dev/etcd-members";
 const DATA_VOLUME: &str = "data";
 pub(super) const DATA_DIR: &str = "/var/lib/etcd";
-
-/// Makes a member forget its peers, each time that it starts.
-pub const FORCE_NEW_CLUSTER: &str = "--force-new-cluster=true";
 
 /// The names of one member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +68,12 @@ impl Design {
         (0..Etcd.replicas(&self.cluster)).map(|ordinal| EtcdMember::new(&self.id, ordinal))
     }
 
+    /// Whether its etcd is 3.6 or later. One with no version in its tag is taken for 3.5.
+    pub(super) fn has_etcd_3_6(&self) -> bool {
+        let version = version_in_tag(&self.control_plane_release.spec.images.etcd);
+        version.is_some_and(|version| (version.major, version.minor) >= (3, 6))
+    }
+
     pub(super) fn etcd_client_urls(&self) -> String {
         commas(self.etcd_members().map(|member| member.client_url()))
     }
@@ -88,13 +93,14 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) {
         live: http_probe("HTTP", HEALTH_PORT, "/livez"),
         ready: http_probe("HTTP", HEALTH_PORT, "/readyz"),
     };
-    let template = program(design, record).into_pod(plane, probes, |container| {
+    let mut template = program(design, record).into_pod(plane, probes, |container| {
         let bootstrap = ConfigMapEnvSource { name: BOOTSTRAP.into(), optional: None };
         container.env.get_or_insert_default().push(env_from_field("POD_NAME", "metadata.name"));
         container.env_from =
             Some(vec![EnvFromSource { config_map_ref: Some(bootstrap), ..Default::default() }]);
         container.volume_mounts.get_or_insert_default().push(mount(DATA_VOLUME, DATA_DIR));
     });
+    recovery::add_copy(&mut template, design);
     let upkeep = &design.upkeep;
     let ordinals = upkeep.etcd_members(Etcd.replicas(&design.cluster));
     let members = StatefulSet {
@@ -122,14 +128,19 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
     let peers = peers.map(|peer| format!("{}={}", peer.name, peer.peer_url()));
     let own = EtcdMember::named(&design.id, "$(POD_NAME)".into());
     let (ca, member) = (&record.trusted(|all| &all.etcd), &record.leaves.etcd_member);
+    // What a copy took from clients would be lost if its pod were replaced before it is recorded.
+    let (directory, clients) = match design.upkeep.recovery.is_some_and(Recovery::is_copying) {
+        true => (recovery::directory(&design.upkeep), "127.0.0.1"),
+        false => (design.upkeep.data_directory().into(), "0.0.0.0"),
+    };
     let mut etcd = Program::new(design, Etcd);
     etcd.expanded_flag("name", &own.name)
         .expanded_flag("advertise-client-urls", &own.client_url())
         .expanded_flag("initial-advertise-peer-urls", &own.peer_url())
         .flag("initial-cluster", commas(peers))
         .flag("initial-cluster-token", &record.mark)
-        .flag("data-dir", format!("{DATA_DIR}/{}", design.upkeep.etcd_directory()))
-        .flag("listen-client-urls", format!("https://0.0.0.0:{CLIENT_PORT}"))
+        .expanded_flag("data-dir", &format!("{DATA_DIR}/{directory}"))
+        .flag("listen-client-urls", format!("https://{clients}:{CLIENT_PORT}"))
         .flag("listen-peer-urls", format!("https://0.0.0.0:{PEER_PORT}"))
         .flag("listen-metrics-urls", format!("http://0.0.0.0:{HEALTH_PORT}"))
         .flag("snapshot-count", 10_000)
@@ -143,8 +154,12 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
     if let Some(bytes) = design.inputs.orders.etcd_quota {
         etcd.flag("quota-backend-bytes", bytes);
     }
-    if design.upkeep.recovery.is_some_and(Recovery::is_forcing) {
-        etcd.flag("force-new-cluster", true);
+    // Members compare their data at each start, and after each compaction by the API server.
+    if design.has_etcd_3_6() {
+        etcd.flag("feature-gates", "InitialCorruptCheck=true,CompactHashCheck=true");
+    } else {
+        etcd.flag("experimental-initial-corrupt-check", true)
+            .flag("experimental-compact-hash-check-enabled", true);
     }
     etcd
 }

@@ -7,6 +7,7 @@ mod etcd;
 mod kubeconfigs;
 mod oidc;
 mod pod;
+pub mod recovery;
 pub mod restore;
 mod sizes;
 #[cfg(test)]
@@ -27,7 +28,7 @@ use serde::Deserialize;
 
 pub use self::{
     api_server::{LOADED_KEYS, VERSION},
-    etcd::{EtcdMember, FORCE_NEW_CLUSTER},
+    etcd::EtcdMember,
 };
 pub(crate) use self::{
     tls::TlsSettings,

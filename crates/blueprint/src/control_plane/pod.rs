@@ -249,17 +249,20 @@ fn spread(component: Component) -> Affinity {
 
 /// A single replica has no budget: one would protect nothing, and could block a drain for ever.
 fn disruption_budget(design: &Design, component: Component) -> Option<Manifest> {
+    let replicas = component.replicas(&design.cluster);
+    // A member of etcd that does not vote is ready all the same.
+    let can_spare_one = component != Component::Etcd || !design.upkeep.lacks_voter(replicas);
     let budget = PodDisruptionBudget {
         metadata: design.named(component.name()),
         spec: Some(PodDisruptionBudgetSpec {
             selector: Some(selecting(selector(component))),
-            max_unavailable: Some(IntOrString::Int(1)),
+            max_unavailable: Some(IntOrString::Int(can_spare_one.into())),
             unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
             ..PodDisruptionBudgetSpec::default()
         }),
         status: None,
     };
-    (component.replicas(&design.cluster) > 1).then(|| Manifest::new(&design.id, budget))
+    (replicas > 1).then(|| Manifest::new(&design.id, budget))
 }
 
 pub(super) fn deployment(

@@ -57,11 +57,23 @@ fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() 
         let set = kinds(&design, "StatefulSet").remove(0)["spec"].take();
         let args = set["template"]["spec"]["containers"][0]["args"].to_string();
         let peers = ["etcd-0=", "etcd-1=", "etcd-2="].map(|peer| args.contains(peer));
-        json!([set["ordinals"]["start"], set["replicas"], peers, args.contains(FORCE_NEW_CLUSTER)])
+        json!([set["ordinals"]["start"], set["replicas"], peers, args.contains("0.0.0.0:2379")])
     };
+    assert_eq!(stage(0), json!([2, 1, [false, false, true], false]));
     assert_eq!(stage(1), json!([2, 1, [false, false, true], true]));
-    assert_eq!(stage(2), json!([1, 2, [false, true, true], false]));
-    assert_eq!(stage(3), json!([null, 3, [true, true, true], false]));
+    assert_eq!(stage(2), json!([1, 2, [false, true, true], true]));
+    assert_eq!(stage(3), json!([null, 3, [true, true, true], true]));
+}
+
+#[test]
+fn etcd_checks_for_corruption_with_the_flags_of_its_version() {
+    let mut design = design(json!({}));
+    for (tag, is_experimental) in [("3.5.16-0", true), ("3.6.4-0", false), ("v3.7.1", false)] {
+        design.control_plane_release.spec.images.etcd = format!("registry.k8s.io/etcd:{tag}");
+        let set = kinds(&design, "StatefulSet").remove(0).to_string();
+        let flags = ["--experimental-initial-corrupt-check", "--feature-gates=InitialCorruptCheck"];
+        assert_eq!(flags.map(|flag| set.contains(flag)), [is_experimental, !is_experimental]);
+    }
 }
 
 #[test]

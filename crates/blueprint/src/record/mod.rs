@@ -34,7 +34,7 @@ pub use self::{
     restored::Restored,
     rotation::{Pass, Request, Rotation, Rotations, Stage, Subject},
     token_keys::TokenKeys,
-    upkeep::{Recovery, Size, Upkeep},
+    upkeep::{Joined, Membership, Recovery, Size, Upkeep},
 };
 use crate::{
     Error,

@@ -1,6 +1,6 @@
 //! What running a cluster has decided about it, beyond its spec.
 
-use std::{fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 use hangar_crds::release::Version;
 use jiff::Timestamp;
@@ -16,6 +16,15 @@ pub struct Upkeep {
     pub recovery: Option<Recovery>,
     /// How many recoveries have begun.
     pub recoveries: u32,
+    /// When the last one that was asked for began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery_began: Option<Timestamp>,
+    /// etcd's data directory, if a recovery has made one since the last restore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered_directory: Option<String>,
+    /// As last seen under a quorum. Empty until then.
+    #[serde(skip_serializing_if = "Membership::is_empty")]
+    pub etcd_membership: Membership,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<super::Restored>,
     /// Whether the control plane has no replicas.
@@ -34,10 +43,41 @@ impl Upkeep {
     /// The ordinals of the etcd members that there should be now.
     pub fn etcd_members(&self, replicas: i32) -> Range<i32> {
         self.recovery.map_or(0..replicas, |Recovery { survivor, members }| {
-            let first = survivor.min(replicas - members);
-            first..first + members
+            let pods = members.max(1);
+            let first = survivor.min(replicas - pods);
+            first..first + pods
         })
     }
+
+    /// Whether etcd is known to have fewer voters than `replicas`, running or not.
+    pub fn lacks_voter(&self, replicas: i32) -> bool {
+        let voters = self.etcd_membership.values().filter(|member| member.votes).count();
+        !self.etcd_membership.is_empty() && usize::try_from(replicas).is_ok_and(|all| voters < all)
+    }
+
+    /// Whether this member is known to have joined only in part, so that it may hold no data.
+    pub fn is_joining(&self, member: &str) -> bool {
+        !self.etcd_membership.is_empty() && !self.etcd_membership.contains_key(member)
+    }
+
+    pub fn data_directory(&self) -> &str {
+        self.recovered_directory.as_deref().unwrap_or(self.etcd_directory())
+    }
+
+    /// How the name starts of each copy that the last recovery makes.
+    pub fn copy_prefix(&self) -> String {
+        format!("data-{}-", self.recovery_began.unwrap_or_default().as_second())
+    }
+}
+
+/// The members that etcd lists as voters, by their names.
+pub type Membership = BTreeMap<String, Joined>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    pub id: String,
+    /// Whether raft agrees with the list.
+    pub votes: bool,
 }
 
 /// An etcd that is growing back from one member.
@@ -50,9 +90,9 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Whether the survivor is to forget its peers.
-    pub fn is_forcing(self) -> bool {
-        self.members == 1
+    /// Whether no member serves yet, since the survivor's data is being copied.
+    pub fn is_copying(self) -> bool {
+        self.members == 0
     }
 }
 
@@ -82,13 +122,13 @@ mod tests {
     #[test]
     fn every_stage_of_a_recovery_holds_the_survivor() {
         let stages = |survivor| {
-            [1, 2, 3].map(|members| {
+            [0, 1, 2, 3].map(|members| {
                 let recovery = Some(Recovery { survivor, members });
                 Upkeep { recovery, ..Upkeep::default() }.etcd_members(3)
             })
         };
-        assert_eq!(stages(0), [0..1, 0..2, 0..3]);
-        assert_eq!(stages(1), [1..2, 1..3, 0..3]);
-        assert_eq!(stages(2), [2..3, 1..3, 0..3]);
+        assert_eq!(stages(0), [0..1, 0..1, 0..2, 0..3]);
+        assert_eq!(stages(1), [1..2, 1..2, 1..3, 0..3]);
+        assert_eq!(stages(2), [2..3, 2..3, 1..3, 0..3]);
     }
 }

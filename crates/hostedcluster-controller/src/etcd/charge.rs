@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, EtcdMember, FORCE_NEW_CLUSTER},
+    control_plane::{Component::Etcd, EtcdMember, recovery},
     inputs::Orders,
-    record::{Record, Recovery},
+    record::{Membership, Record, Recovery},
 };
 use hangar_crds::{HostedCluster, names::ClusterId};
 use hangar_pki::Credential;
@@ -21,6 +21,8 @@ const WORDS_OF_THE_EMPTY: [&str; 3] = [
     "member count is unequal",
     "cannot fetch cluster info from peer urls",
 ];
+/// What it says when its check at start finds that another member holds other data.
+const WORDS_OF_THE_DIVERGED: &str = "found data inconsistency with peers";
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Charge {
@@ -37,6 +39,8 @@ pub(super) struct Known {
     pub(super) seats: Vec<Seat>,
     /// With its number.
     pub(super) recovery: Option<(u32, Recovery)>,
+    /// As last recorded.
+    pub(super) membership: Membership,
     pub(super) quota: u64,
     /// Every pod is current and ready.
     pub(super) is_settled: bool,
@@ -56,8 +60,14 @@ pub(super) struct Seat {
 pub(crate) struct MemberPod {
     pub(super) uid: Option<String>,
     pub(super) address: Option<IpAddr>,
-    /// It would forget its peers if it restarted.
-    pub(super) is_forced: bool,
+    /// The data directory that it copies a survivor's data into, if it is a recovery's first pod.
+    pub(crate) copy: Option<String>,
+    /// It could not make that copy.
+    pub(super) has_failed_to_copy: bool,
+    /// It last exited since its data differs from a peer's, and has not been ready since.
+    pub(super) has_diverged: bool,
+    /// It was ready, and has since failed its probes or lost its node.
+    pub(super) has_turned_unready: bool,
     /// It last exited for want of data, and has not been ready since.
     pub(crate) is_empty: bool,
     /// It keeps exiting, and the kubelet waits ever longer to start it.
@@ -85,6 +95,7 @@ impl Charge {
         let etcd = Known {
             seats: (0..replicas).map(seat).collect(),
             recovery: upkeep.recovery.map(|recovery| (upkeep.recoveries, recovery)),
+            membership: upkeep.etcd_membership.clone(),
             quota: Orders::of(cluster).ok()?.etcd_quota(),
             is_settled: seen.rollouts.get(&Etcd).is_some_and(|rollout| rollout.is_complete),
         };
@@ -101,20 +112,25 @@ impl Charge {
 impl MemberPod {
     pub(crate) fn of(pod: &Pod) -> Self {
         let status = pod.status.as_ref();
-        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let mut arguments = containers.flat_map(|container| container.args.iter().flatten());
+        let mut copying = status.iter().flat_map(|s| s.init_container_statuses.iter().flatten());
+        let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
         let mut found = Self {
             uid: pod.metadata.uid.clone(),
             address: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
-            is_forced: arguments.any(|argument| argument == FORCE_NEW_CLUSTER),
+            copy: recovery::directory_of(pod),
+            has_failed_to_copy: copying.any(|copy| copy.restart_count > 0 && !copy.ready),
             ..Self::default()
         };
         if let Some(container) = status.and_then(|s| s.container_statuses.as_ref()?.first()) {
             let mut states = container.state.iter().chain(&container.last_state);
             let exit = states.find_map(|state| state.terminated.as_ref());
             let last_words = exit.and_then(|exit| exit.message.as_deref()).unwrap_or_default();
-            found.is_empty = container.started != Some(true)
-                && WORDS_OF_THE_EMPTY.iter().any(|words| last_words.contains(words));
+            let has_started = container.started == Some(true);
+            let has_said = |words: &str| !has_started && last_words.contains(words);
+            found.is_empty = WORDS_OF_THE_EMPTY.into_iter().any(has_said);
+            found.has_diverged = has_said(WORDS_OF_THE_DIVERGED);
+            found.has_turned_unready =
+                has_started && conditions.any(|c| c.type_ == "Ready" && c.status == "False");
             found.is_backing_off = container.restart_count >= 2
                 && container.state.as_ref().is_some_and(|state| state.running.is_none());
         }

@@ -3,8 +3,16 @@
 //! An empty member whose flags match the list of members would take its predecessor's id, and vote
 //! with no memory of what that one had promised. So the list is kept **locked**, by giving one
 //! member its peer URL twice, except while a new member is awaited.
+//!
+//! That member is never a learner. Before 3.5.31 and 3.6.12, updating one lists it as a voter while
+//! raft keeps it a learner, and then only replacing it helps.
 
-use hangar_blueprint::control_plane::EtcdMember;
+use std::time::Duration;
+
+use hangar_blueprint::{
+    control_plane::EtcdMember,
+    record::{Joined, Membership},
+};
 
 use super::{
     Figures, Report, Space,
@@ -18,6 +26,10 @@ const WRITABLE_AGAIN: u64 = 90;
 const WORTH_FREEING: u64 = 5;
 /// The share of a database that must be free for it to be defragmented, unless it is filling.
 const FRAGMENTED: u64 = 45;
+/// How long etcd may be without a quorum: while members start, and once the kubelet has spent half
+/// a minute on finding one unready.
+const TIME_TO_START: Duration = Duration::from_secs(45);
+const TIME_TO_ELECT: Duration = Duration::from_secs(5);
 
 pub(super) enum Step<'a> {
     Lock(&'a Member),
@@ -49,6 +61,8 @@ pub(super) struct Memory {
 #[derive(Clone, Copy)]
 enum State<'a> {
     Voting,
+    /// It runs and is listed as a voter, but raft does not count it.
+    Voteless(&'a Member),
     /// It may come back with its data, so it is left alone.
     Down,
     Emptied(&'a Member),
@@ -71,28 +85,32 @@ pub(super) fn decide<'a>(
 
     let repair = match known.recovery {
         _ if has_strangers => None,
-        Some((_, recovery)) if recovery.is_forcing() => {
+        Some((_, recovery)) if recovery.is_copying() => None,
+        Some((_, recovery)) if recovery.members == 1 => {
             let mut others = known.seats.iter().filter(|seat| !seat.is_wanted && is_whole);
             others.find(|seat| seat.claim.is_some()).map(Step::Discard)
         }
-        _ => unforce(known).or_else(|| door(known, sight, &unwell)).or_else(|| replace(&unwell)),
+        _ => door(known, sight, &unwell).or_else(|| replace(&unwell)),
     };
     let size = sight.statuses.values().map(|status| status.db_size).max().unwrap_or(0);
-    let space = match sight.statuses.values().any(Status::is_out_of_space) {
+    let space = match sight.is_out_of_space() {
         true => Space::Full,
         false if size >= share(known.quota, FILLING) => Space::Filling,
         false => Space::Enough,
     };
-    let replacing = unwell.iter().find(|(_, state)| match state {
+    let replacing = unwell.iter().filter(|(_, state)| match state {
         State::Awaited(member) => member.is_learner,
         other => !matches!(other, State::Down),
     });
+    let replacing = replacing.min_by_key(|(_, state)| state.is_voteless());
     let report = Report {
         space: Some(space),
+        is_corrupt: sight.is_corrupt(),
+        membership: membership(known, sight).unwrap_or_else(|| known.membership.clone()),
         replacing: replacing.map(|(seat, _)| seat.member.name.clone()),
         completed: known.recovery.filter(|_| is_whole && repair.is_none()),
-        failure: None,
         figures: Some(Figures { size, quota: known.quota, unwell_members: unwell.len() }),
+        ..Report::default()
     };
     let step = repair.or_else(|| match space {
         Space::Full => make_room(known, sight, size, memory),
@@ -100,6 +118,29 @@ pub(super) fn decide<'a>(
         _ => None,
     });
     (step, report)
+}
+
+/// Whether an etcd that has had no quorum for `silence` is in an outage.
+pub(super) fn is_overdue(known: &Known, silence: Duration) -> bool {
+    let mut pods = known.seats.iter().filter_map(|seat| seat.pod.as_ref());
+    let is_noticed_late = known.recovery.is_none() && pods.any(|pod| pod.has_turned_unready);
+    silence >= if is_noticed_late { TIME_TO_ELECT } else { TIME_TO_START }
+}
+
+/// None while some member's vote is unchecked.
+fn membership(known: &Known, sight: &Sight) -> Option<Membership> {
+    let joined = known.seats.iter().filter_map(|seat| {
+        let member = sight.members.iter().find(|m| is_at(m, seat) && !m.is_learner)?;
+        let joined = |&votes| (seat.member.name.clone(), Joined { id: member.id.clone(), votes });
+        Some(sight.votes.get(&member.id).map(joined))
+    });
+    joined.collect()
+}
+
+impl State<'_> {
+    fn is_voteless(&self) -> bool {
+        matches!(self, Self::Voteless(_))
+    }
 }
 
 fn is_at(member: &Member, seat: &Seat) -> bool {
@@ -114,6 +155,7 @@ fn state<'a>(seat: &Seat, sight: &'a Sight) -> State<'a> {
     match sight.statuses.get(&member.id) {
         _ if member.client_urls.is_empty() => State::Awaited(member),
         Some(_) if member.is_learner => State::Learning(member),
+        Some(_) if sight.lacks_vote(member) => State::Voteless(member),
         Some(status) if status.leader.is_some() => State::Voting,
         None if is_emptied => State::Emptied(member),
         _ => State::Down,
@@ -124,29 +166,27 @@ fn has_lost_claim(seat: &Seat) -> bool {
     seat.claim.as_ref().is_some_and(|claim| claim.is_lost)
 }
 
-/// A survivor gets no new peer while a restart would make it forget that peer.
-fn unforce(known: &Known) -> Option<Step<'_>> {
-    let is_forced = |seat: &&Seat| seat.pod.as_ref().is_some_and(|pod| pod.is_forced);
-    known.seats.iter().find(is_forced).map(Step::Restart)
-}
-
 fn door<'a>(known: &Known, sight: &'a Sight, unwell: &[(&Seat, State)]) -> Option<Step<'a>> {
     let lock = sight.members.iter().find(|member| member.peer_urls.len() > 1);
     let awaited = unwell.iter().find(|(_, state)| matches!(state, State::Awaited(_)));
     match (awaited, lock) {
         (Some((seat, _)), Some(lock)) => seat.pod.as_ref()?.address.map(|_| Step::Unlock(lock)),
         // A lone member has nobody to learn the list from.
-        (None, None) if known.seats.len() > 1 => sight.members.first().map(Step::Lock),
+        (None, None) if known.seats.len() > 1 => {
+            sight.members.iter().find(|member| !member.is_learner).map(Step::Lock)
+        }
         _ => None,
     }
 }
 
-/// One member at a time, and only while every other one is voting.
+/// One member at a time, and only while every other one runs. Those without a vote come last: they
+/// hold copies of the data, and the quorum does not depend on them.
 fn replace<'a>(unwell: &[(&'a Seat, State<'a>)]) -> Option<Step<'a>> {
-    let [(seat, state)] = *unwell else { return None };
+    let mut others = unwell.iter().filter(|(_, state)| !state.is_voteless());
+    let (seat, state) = *others.next().or(unwell.first()).filter(|_| others.next().is_none())?;
     let stuck = seat.pod.as_ref().filter(|pod| pod.is_backing_off);
     match state {
-        State::Emptied(member) => Some(Step::Remove(seat, member)),
+        State::Emptied(member) | State::Voteless(member) => Some(Step::Remove(seat, member)),
         State::Vacant => Some(Step::AddLearner(seat)),
         State::Learning(member) => Some(Step::Promote(seat, member)),
         State::Awaited(_) if stuck.is_some_and(|pod| pod.is_empty) => Some(Step::Restart(seat)),

@@ -16,6 +16,7 @@ const LONG_DEADLINE: Duration = Duration::from_mins(5);
 /// A tenant's mirror can put any program in etcd's place.
 const MAX_ANSWER: usize = 16 << 10;
 const NO_SPACE: &str = "NOSPACE";
+const CORRUPT: &str = "CORRUPT";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -34,6 +35,8 @@ pub(super) struct Sight {
     pub(super) members: Vec<Member>,
     /// Of the members that answered, by their ids.
     pub(super) statuses: BTreeMap<String, Status>,
+    /// Whether raft counts a listed voter, by its id, where that has been checked.
+    pub(super) votes: BTreeMap<String, bool>,
 }
 
 /// The gateway leaves out whatever is zero, and writes 64-bit numbers as text.
@@ -74,9 +77,27 @@ fn number<'de, D: Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
     String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
 }
 
-impl Status {
+impl Sight {
     pub(super) fn is_out_of_space(&self) -> bool {
-        self.errors.iter().any(|error| error.contains(NO_SPACE))
+        self.has_alarm(NO_SPACE)
+    }
+
+    pub(super) fn is_corrupt(&self) -> bool {
+        self.has_alarm(CORRUPT)
+    }
+
+    fn has_alarm(&self, alarm: &str) -> bool {
+        self.statuses.values().flat_map(|status| &status.errors).any(|error| error.contains(alarm))
+    }
+
+    pub(super) fn leader_id(&self) -> Option<&str> {
+        let url = self.leader.peer_url();
+        Some(&self.members.iter().find(|member| member.peer_urls.contains(&url))?.id)
+    }
+
+    /// Whether it is listed as a voter while raft holds it as a learner. It cannot be promoted.
+    pub(super) fn lacks_vote(&self, member: &Member) -> bool {
+        self.votes.get(&member.id) == Some(&false)
     }
 }
 
@@ -120,7 +141,7 @@ impl Gateway {
             self.call(&leader, "cluster/member/list", question, DEADLINE).await.ok()?;
         let members = serde_json::from_value(list.get_mut("members")?.take()).ok()?;
         let statuses = answers.into_iter().map(|(_, s)| (s.header.member_id.clone(), s)).collect();
-        Some(Sight { leader, members, statuses })
+        Some(Sight { leader, members, statuses, votes: BTreeMap::new() })
     }
 
     /// Asks the leader to `add`, `remove`, `update` or `promote` a member.

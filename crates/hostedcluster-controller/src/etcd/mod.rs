@@ -11,14 +11,18 @@ mod charge;
 mod decide;
 mod gateway;
 mod nurse;
+#[cfg(test)]
+mod on_loopback;
+mod round;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 pub(crate) mod verdicts;
+mod voters;
 
 use std::{collections::HashMap, sync::Arc};
 
-use hangar_blueprint::record::Recovery;
+use hangar_blueprint::record::{Membership, Recovery};
 use hangar_controller_kit::{Context, Waker};
 use hangar_crds::{HostedCluster, names::ClusterId};
 use parking_lot::Mutex;
@@ -34,6 +38,14 @@ pub(crate) use self::snapshot::Leader;
 pub(crate) struct Report {
     /// None if no leader with a quorum answered.
     pub(crate) space: Option<Space>,
+    /// There has been no quorum for longer than a restart or an election takes.
+    pub(crate) is_overdue: bool,
+    /// etcd has raised its `CORRUPT` alarm.
+    pub(crate) is_corrupt: bool,
+    /// Without a quorum, or while votes cannot be checked, it is as last recorded.
+    pub(crate) membership: Membership,
+    /// Why it cannot be checked which members vote.
+    pub(crate) unverified: Option<String>,
     /// The member that is being replaced.
     pub(crate) replacing: Option<String>,
     /// The number of the recovery under way, and its stage, once that stage is complete.

@@ -19,7 +19,10 @@ use tokio::{io::BufReader, net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Charge, gateway::Gateway};
+use super::{
+    Charge,
+    gateway::{Gateway, Sight},
+};
 
 const STALL: Duration = Duration::from_secs(60);
 const WINDOW: u32 = 1 << 20;
@@ -49,9 +52,13 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Leader {
-    /// None without a quorum.
+    /// None without a quorum, or if etcd has found its data corrupt.
     pub(crate) async fn find(charge: Charge) -> Option<Self> {
         let sight = Gateway::new(&charge).ok()?.look().await?;
+        Self::of(charge, &sight).filter(|_| !sight.is_corrupt())
+    }
+
+    pub(super) fn of(charge: Charge, sight: &Sight) -> Option<Self> {
         let seat = charge.etcd.seats.iter().find(|seat| seat.member == sight.leader)?;
         let address = seat.pod.as_ref()?.address?;
         let revision = sight.statuses.values().map(|status| status.header.revision).max()?;

@@ -2,24 +2,44 @@
 //!
 //! A row has a word for each seat: how etcd lists it, and then what else is true of it.
 
-use hangar_blueprint::control_plane::EtcdMember;
+use std::time::Duration;
+
+use hangar_blueprint::{access::Access, control_plane::EtcdMember};
+use hangar_guest::Guests;
 use serde_json::json;
 
 use super::{
     charge::{Known, Seat},
-    decide::{Memory, Step, decide},
+    decide::{Memory, Step, decide, is_overdue},
     gateway::{Header, Member, Sight, Status},
     *,
 };
-use crate::workloads::Claim;
+use crate::{
+    samples::{cluster, running},
+    workloads::Claim,
+};
 
 const QUOTA: u64 = 1000;
+/// The place of each seat's member in a list that is sorted by id, as etcd's is.
+pub(super) const ORDERS: [[u64; 3]; 6] =
+    [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
 
 /// The first seat leads, and holds the lock unless the row says `open`.
 fn etcd(row: &str) -> (Known, Sight) {
     let id = ClusterId::new("clusters", "one");
-    let mut known = Known { seats: vec![], recovery: None, quota: QUOTA, is_settled: true };
-    let mut sight = Sight { leader: EtcdMember::new(&id, 0), members: vec![], statuses: [].into() };
+    let mut known = Known {
+        seats: vec![],
+        recovery: None,
+        membership: [].into(),
+        quota: QUOTA,
+        is_settled: true,
+    };
+    let mut sight = Sight {
+        leader: EtcdMember::new(&id, 0),
+        members: vec![],
+        statuses: [].into(),
+        votes: [].into(),
+    };
     for (ordinal, word) in row.split_whitespace().enumerate() {
         let is = |fact| word.split(',').any(|said| said == fact);
         let (member, id) = (EtcdMember::new(&id, ordinal), ordinal.to_string());
@@ -31,6 +51,9 @@ fn etcd(row: &str) -> (Known, Sight) {
                 client_urls: Vec::from_iter((!is("new")).then(|| member.client_url())),
                 is_learner: is("learner"),
             });
+        }
+        if !["vacant", "learner", "unchecked"].into_iter().any(is) {
+            sight.votes.insert(id.clone(), !is("voteless"));
         }
         if !["vacant", "new", "silent"].into_iter().any(is) {
             let sizes = word.split(',').find_map(|fact| fact.split_once('/')).unwrap_or(("9", "9"));
@@ -44,11 +67,11 @@ fn etcd(row: &str) -> (Known, Sight) {
             sight.statuses.insert(id, status);
         }
         let pod = MemberPod {
-            uid: None,
             address: (!is("pending")).then(|| [10, 0, 0, 1].into()),
-            is_forced: is("forced"),
+            has_turned_unready: is("unready"),
             is_empty: is("empty"),
             is_backing_off: is("stuck"),
+            ..MemberPod::default()
         };
         let claim = (!is("bare")).then(|| Claim { is_lost: is("lost"), ..Claim::default() });
         known.seats.push(Seat { member, is_wanted: !is("later"), pod: Some(pod), claim });
@@ -59,6 +82,7 @@ fn etcd(row: &str) -> (Known, Sight) {
 fn said(step: Option<Step>) -> String {
     match step {
         None => "nothing".into(),
+        Some(Step::Lock(member)) if member.is_learner => "lock a learner".into(),
         Some(Step::Lock(_)) => "lock".into(),
         Some(Step::Unlock(member)) => format!("unlock {}", member.id),
         Some(Step::Remove(_, member)) => format!("remove {}", member.id),
@@ -75,12 +99,16 @@ fn said(step: Option<Step>) -> String {
     }
 }
 
+/// Each row must hold in every order of ids.
 fn check(change: impl Fn(&mut Known, &mut Memory), table: &str) {
     for row in table.lines().skip(1) {
         let (seats, expected) = row.split_once("=> ").unwrap();
-        let ((mut known, sight), mut memory) = (etcd(seats), Memory::default());
+        let ((mut known, mut sight), mut memory) = (etcd(seats), Memory::default());
         change(&mut known, &mut memory);
-        assert_eq!(said(decide(&known, &sight, memory).0), expected, "{seats}");
+        for order in ORDERS {
+            sight.members.sort_by_key(|member| order[member.id.parse::<usize>().unwrap()]);
+            assert_eq!(said(decide(&known, &sight, memory).0), expected, "{seats} {order:?}");
+        }
     }
 }
 
@@ -98,6 +126,7 @@ fn an_emptied_member_is_removed_added_as_a_learner_and_promoted() {
         voter,open  voter  learner,new,stuck        => discard etcd-2
         voter,open  voter  learner,new,lost         => discard etcd-2
         voter,open  voter  learner                  => lock
+        voter,open  learner  vacant,later           => lock
         voter       voter  learner,empty            => promote 2
         voter       voter  learner,silent,empty     => remove 2
         voter,open                                  => nothing";
@@ -120,19 +149,59 @@ fn nothing_is_done_to_a_member_that_may_have_data_or_beside_another_that_is_unwe
 }
 
 #[test]
+fn members_without_a_vote_are_replaced_one_at_a_time_and_only_while_all_others_run() {
+    let table = "
+        voter  voter            voteless               => remove 2
+        voter  voteless         voteless               => remove 1
+        voter  vacant           voteless               => add etcd-1
+        voter  voteless         learner                => promote 2
+        voter  voteless         learner,new            => unlock 0
+        voter  voteless         silent,empty           => remove 2
+        voter  voter            voteless,silent,empty  => remove 2
+        voter  voter            voteless,silent        => nothing
+        voter  voteless,silent  voteless               => nothing
+        voter  silent           voteless               => nothing
+        voter  unchecked        unchecked              => nothing";
+    check(|_, _| (), table);
+}
+
+#[test]
+fn only_members_that_raft_counts_are_reported_as_voters() {
+    let votes = |row| {
+        let (known, sight) = etcd(row);
+        let report = decide(&known, &sight, Memory::default()).1;
+        Vec::from_iter(report.membership.values().map(|member| member.votes))
+    };
+    assert_eq!(votes("voter silent voteless"), [true, true, false]);
+    assert_eq!(votes("voter voter learner"), [true, true]);
+    assert_eq!(votes("voter voter unchecked"), [true; 0]);
+}
+
+#[test]
+fn a_missing_quorum_is_an_outage_within_a_minute_of_its_loss_and_a_restart_is_none() {
+    for (row, seconds, expected) in [
+        ("silent", 30, false),
+        ("silent", 45, true),
+        ("unready silent silent", 2, false),
+        // The kubelet has taken half a minute to tell.
+        ("unready silent silent", 5, true),
+    ] {
+        assert_eq!(is_overdue(&etcd(row).0, Duration::from_secs(seconds)), expected, "{row}");
+    }
+}
+
+#[test]
 fn a_recovery_discards_volumes_only_once_the_survivor_leads_alone() {
     let stage = |members| Some((1, Recovery { survivor: 0, members }));
     let table = "
         voter         later              later              => nothing
         silent        vacant,later       vacant,later       => nothing
-        voter,forced  vacant,later       vacant,later       => discard etcd-1
-        voter,forced  vacant,later,bare  vacant,later       => discard etcd-2
-        voter,forced  vacant,later,bare  vacant,later,bare  => nothing";
+        voter         vacant,later       vacant,later       => discard etcd-1
+        voter         vacant,later,bare  vacant,later       => discard etcd-2
+        voter         vacant,later,bare  vacant,later,bare  => nothing";
     check(|known, _| known.recovery = stage(1), table);
-    let table = "
-        voter,forced  vacant  vacant,later,bare  => restart etcd-0
-        voter         vacant  vacant,later,bare  => add etcd-1";
-    check(|known, _| known.recovery = stage(2), table);
+    check(|known, _| known.recovery = stage(0), "\nvoter vacant,later vacant,later => nothing");
+    check(|known, _| known.recovery = stage(2), "\nvoter vacant vacant,later,bare => add etcd-1");
 
     for (row, members, is_complete) in [
         ("voter later later", 1, false),
@@ -216,4 +285,17 @@ fn a_spoilt_answer_does_no_harm() {
             decide(&known, &sight, memory).1.space == Some(Space::Full)
         })
     });
+}
+
+#[tokio::test]
+async fn hangar_watches_a_guest_afresh_once_its_data_has_been_replaced() {
+    let mut record = running(&cluster(json!({}))).record.unwrap().record;
+    let (guests, mut starts) = (Guests::default(), 0);
+    let counts = [0, 0, 1, 1].map(|recoveries| {
+        record.upkeep.recoveries = recoveries;
+        let access = Access::new(&record, &Default::default()).unwrap();
+        guests.connect(&ClusterId::new("clusters", "one"), 6443, &access, |_| starts += 1).unwrap();
+        starts
+    });
+    assert_eq!(counts, [1, 1, 2, 2]);
 }

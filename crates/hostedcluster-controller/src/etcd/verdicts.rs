@@ -4,29 +4,47 @@ use hangar_blueprint::{control_plane::Component::Etcd, record::Recovery};
 use hangar_controller_kit::Verdict;
 use hangar_crds::{
     HostedCluster,
+    conditions::{Truth, cluster::DEGRADED},
     names::annotation::{ETCD_QUOTA, RECOVER_ETCD},
 };
 
-use super::{Report, Space};
+use super::{MemberPod, Report, Space};
 use crate::workloads::{Workloads, quorum};
+
+const NO_QUORUM: &str = "EtcdNoQuorum";
+
+/// The members whose pods pass `test`.
+fn members(seen: &Workloads, test: fn(&MemberPod) -> bool) -> Vec<&str> {
+    let pods = seen.pods.iter().filter(|(_, pod)| pod.member.as_ref().is_some_and(test));
+    pods.map(|(name, _)| name.as_str()).collect()
+}
+
+/// The members that have joined, and that raft counts or does not count as voters.
+fn joined(seen: &Workloads, votes: bool) -> Vec<&str> {
+    let all = seen.etcd.iter().flat_map(|report| &report.membership);
+    all.filter(|(_, member)| member.votes == votes).map(|(name, _)| name.as_str()).collect()
+}
 
 /// Why etcd cannot regain its quorum by itself, if it cannot.
 pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
-    let replicas = Etcd.replicas(cluster);
-    let empty = seen.pods.iter().filter(|(_, pod)| pod.member.as_ref().is_some_and(|m| m.is_empty));
-    let empty: Vec<_> = empty.map(|(name, _)| name.as_str()).collect();
-    let names = (0..replicas).map(|ordinal| format!("{Etcd}-{ordinal}"));
-    let others: Vec<_> = names.filter(|name| !empty.contains(&name.as_str())).collect();
-    if others.iter().map(|_| 1).sum::<i32>() >= quorum(Etcd, replicas) {
+    let all = Vec::from_iter((0..Etcd.replicas(cluster)).map(|n| format!("{Etcd}-{n}")));
+    let (mut voters, empty) = (joined(seen, true), members(seen, |pod| pod.is_empty));
+    if voters.is_empty() {
+        voters.extend(all.iter().map(String::as_str));
+    }
+    let mut others = Vec::from_iter(voters.iter().copied().filter(|name| !empty.contains(name)));
+    let has_quorum = seen.etcd.as_ref().is_some_and(Report::has_quorum);
+    if has_quorum || voters.is_empty() || others.len() > voters.len() / 2 {
         return None;
     }
-    let empty = empty.join(" and ");
+    others.extend(joined(seen, false).into_iter().filter(|name| !empty.contains(name)));
+    let (have, empty) = (if empty.len() == 1 { "has" } else { "have" }, empty.join(" and "));
     Some(match others.first() {
         Some(survivor) => Verdict::new(
             false,
             "EtcdQuorumLost",
             format!(
-                "etcd has lost its quorum, since {empty} have no data. To go on from what \
+                "etcd has lost its quorum, since {empty} {have} no data. To go on from what \
                  {survivor} holds, annotate the HostedCluster with {RECOVER_ETCD}={survivor}/TEXT, \
                  where TEXT is anything new"
             ),
@@ -54,11 +72,77 @@ pub(crate) fn remedy(cluster: &HostedCluster, seen: &Workloads) -> String {
     }
 }
 
-pub(crate) fn recovery_active(recovery: Option<Recovery>, report: &Report) -> Verdict {
+/// Whether etcd has been without a quorum for too long, by its members' word and by their pods'.
+pub(crate) fn outage(
+    cluster: &HostedCluster,
+    seen: &Workloads,
+    cause: impl FnOnce() -> String,
+) -> Option<Verdict> {
+    // A controller that has just started has yet to time it again.
+    let said = cluster.condition(DEGRADED).filter(|said| said.status == Truth::True);
+    let goes_on = said.is_some_and(|said| said.reason == NO_QUORUM) && !cluster.is_hibernating();
+    let is_out = seen.etcd.as_ref().map_or(goes_on, |r| r.is_overdue || goes_on && !r.has_quorum());
+    (is_out && seen.ready(Etcd) < quorum(Etcd, Etcd.replicas(cluster)))
+        .then(|| Verdict::new(false, NO_QUORUM, format!("the API is down: {}", cause())))
+}
+
+/// Hangar does not choose between members that differ: the majority need not be right.
+pub(crate) fn corruption(seen: &Workloads) -> Option<Verdict> {
+    let remedy = "restore a Backup, or find the member that differs with `etcdctl endpoint hashkv \
+                  --cluster` and delete its volume claim and pod";
+    let message = match members(seen, |pod| pod.has_diverged).first() {
+        _ if seen.etcd.as_ref().is_some_and(|report| report.is_corrupt) => format!(
+            "etcd has raised its CORRUPT alarm, and takes no writes: {remedy}, then run `etcdctl \
+             alarm disarm`"
+        ),
+        Some(member) => {
+            format!("{member} refuses to start, since its data differs from a peer's: {remedy}")
+        }
+        None => return None,
+    };
+    Some(Verdict::new(false, "EtcdCorrupt", message))
+}
+
+/// Names the members that etcd lists as voters, and that are none.
+pub(crate) fn missing_votes(seen: &Workloads) -> Option<Verdict> {
+    let voteless = Some(joined(seen, false).join(" or ")).filter(|names| !names.is_empty())?;
+    let message = format!(
+        "etcd counts no vote of {voteless}, whatever its member list says, so stopping another \
+         member takes the API down. Hangar replaces such members one at a time, while all run"
+    );
+    Some(Verdict::new(false, "EtcdMemberNotVoting", message))
+}
+
+/// How many members are ready. A pod is ready whether or not its member votes, so those are left out.
+pub(crate) fn readiness(seen: &Workloads, replicas: i32) -> String {
+    let (voters, mut ready, mut notes) = (joined(seen, true), seen.ready(Etcd), String::new());
+    for (name, _) in seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready) {
+        if !voters.is_empty() && !voters.contains(&name.as_str()) {
+            ready -= 1;
+            notes += &format!("; {name} does not vote");
+        }
+    }
+    if let Some(cause) = seen.etcd.as_ref().and_then(|report| report.unverified.as_ref()) {
+        notes += &format!("; Hangar cannot check that all vote: {cause}");
+    }
+    format!("{ready} of {replicas} members are ready{notes}")
+}
+
+pub(crate) fn recovery_active(
+    recovery: Option<Recovery>,
+    report: &Report,
+    seen: &Workloads,
+) -> Verdict {
     let failure = failure(report);
     match (recovery, &report.replacing) {
         (Some(Recovery { survivor, members }), _) => {
             let stage = match members {
+                0 if !self::members(seen, |pod| pod.has_failed_to_copy).is_empty() => {
+                    "its data cannot be copied, and nothing was deleted: name another member, or \
+                     free space on its volume and delete its pod to try again"
+                        .into()
+                }
+                0 => "copying its data".into(),
                 1 => "starting it alone, then deleting the other members' volumes".into(),
                 _ => format!("growing to {members} members"),
             };

@@ -1,5 +1,6 @@
 //! The conditions about etcd's care, hibernation, size and rotation.
 
+use hangar_blueprint::control_plane::Component::Etcd;
 use hangar_controller_kit::{Conditions, Verdict};
 use hangar_crds::{
     HostedCluster,
@@ -16,6 +17,7 @@ use hangar_crds::{
 use super::Outcome;
 use crate::{
     etcd::{Space, verdicts},
+    health,
     workloads::Workloads,
 };
 
@@ -35,10 +37,16 @@ pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Verdict
     }
 }
 
-/// What waiting will not mend.
+/// What makes a cluster degraded without the usual ten minutes' wait.
 pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
     let full = seen.etcd.as_ref().filter(|report| report.space == Some(Space::Full));
-    verdicts::loss(cluster, seen).or(full.map(verdicts::has_space))
+    verdicts::loss(cluster, seen)
+        .or_else(|| verdicts::corruption(seen))
+        .or_else(|| {
+            verdicts::outage(cluster, seen, || health::component(cluster, seen, Etcd).message)
+        })
+        .or(full.map(verdicts::has_space))
+        .or_else(|| verdicts::missing_votes(seen))
 }
 
 pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Workloads) {
@@ -53,7 +61,7 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Wo
             format!("a class would restart the control plane: set {SIZE_OVERRIDE} when it may"),
         ),
     });
-    let recovery = upkeep.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r));
+    let recovery = upkeep.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
     for (kind, verdict) in [
         (CLUSTER_SIZE_COMPUTED, size),
         (ETCD_RECOVERY_ACTIVE, recovery),
@@ -64,5 +72,46 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Wo
             Some(verdict) => drop(conditions.set(kind, verdict)),
             None => conditions.keep(kind),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_blueprint::record::Joined;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        etcd::Report,
+        samples::{cluster, running},
+    };
+
+    #[test]
+    fn an_outage_a_corruption_and_a_missing_vote_are_told_at_once() {
+        let mut cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        let mut seen = running(&cluster).workloads;
+        let mut reason = |cluster: &HostedCluster, ready, report: Option<Report>| {
+            (seen.rollouts.get_mut(&Etcd).unwrap().ready, seen.etcd) = (ready, report);
+            emergency(cluster, &seen).map_or("", |verdict| verdict.reason)
+        };
+        let (silent, sound) =
+            (Report::default(), Report { space: Some(Space::Enough), ..Report::default() });
+        let overdue = Report { is_overdue: true, ..Report::default() };
+        let membership = [("etcd-1".into(), Joined { id: "1".into(), votes: false })].into();
+        for (ready, report, expected) in [
+            (1, silent.clone(), ""),
+            (1, overdue.clone(), "EtcdNoQuorum"),
+            // It is only Hangar that cannot reach etcd.
+            (3, overdue, ""),
+            (0, Report { is_corrupt: true, ..sound.clone() }, "EtcdCorrupt"),
+            (3, Report { membership, ..sound.clone() }, "EtcdMemberNotVoting"),
+        ] {
+            assert_eq!(reason(&cluster, ready, Some(report)), expected);
+        }
+
+        let said = json!({ "type": "Degraded", "status": "True", "reason": "EtcdNoQuorum" });
+        cluster.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+        let after_a_restart = [None, Some(silent), Some(sound)].map(|it| reason(&cluster, 1, it));
+        assert_eq!(after_a_restart, ["EtcdNoQuorum", "EtcdNoQuorum", ""]);
     }
 }
