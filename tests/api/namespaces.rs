@@ -1,9 +1,9 @@
 //! Who gets a control plane namespace, and what deletion leaves of it.
 
 use anyhow::{Result, ensure};
-use hangar_tests::manifests::secret;
+use hangar_tests::manifests::{object, secret};
 use libtest_mimic::Trial;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{CLUSTER, Hosted, hangar, mentions, versions};
 
@@ -15,6 +15,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         the_printed_annotation_lets_a_cluster_use_the_namespace,
         a_provided_namespace_outlives_its_cluster_without_hangars_objects,
         deletion_waits_for_hangars_own_namespace_and_says_so,
+        a_namespace_that_holds_a_guests_volume_outlives_its_cluster,
     ]
 }
 
@@ -88,9 +89,32 @@ fn a_provided_namespace_outlives_its_cluster_without_hangars_objects() -> Result
 fn deletion_waits_for_hangars_own_namespace_and_says_so() -> Result<()> {
     let hosted = Hosted::new("owned")?;
     hosted.publish(json!({}))?;
+    hosted.plane.apply([claim("root-disk", "hangar.dev/mark")])?;
     hosted.home.run("delete hostedcluster/one --wait=false")?;
     let cluster = hosted.until_says("Available", "False", "waiting for the namespace owned-one")?;
     ensure!(!cluster.reads_as_failed());
     assert_eq!(hosted.home.get("namespace/owned-one")?.text("/status/phase"), "Terminating");
     Ok(())
+}
+
+/// As CDI makes one for a DataVolume with this label.
+fn claim(name: &str, label: &str) -> Value {
+    let spec =
+        json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": 1 } } });
+    let body = json!({ "metadata": { "labels": { label: "mark" } }, "spec": spec });
+    object("v1", "PersistentVolumeClaim", name, body)
+}
+
+fn a_namespace_that_holds_a_guests_volume_outlives_its_cluster() -> Result<()> {
+    let hosted = Hosted::new("retained")?;
+    hosted.publish(json!({}))?;
+    hosted.plane.apply([claim("pvc-1", "hangar.dev/volume-of")])?;
+    hosted.home.delete(CLUSTER)?;
+
+    assert_eq!(hosted.home.get("namespace/retained-one")?.text("/status/phase"), "Active");
+    ensure!(hosted.plane.get("pvc/pvc-1")?.at("/metadata/deletionTimestamp").is_null());
+    assert_eq!(versions(&hosted.plane)?, Default::default());
+    let told = hosted.home.run("get events --field-selector=reason=VolumesRetained")?;
+    mentions(&told, &["retained-one stays", "pvc-1"])?;
+    hosted.home.run("delete namespace/retained-one --wait=false").map(drop)
 }

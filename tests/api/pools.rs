@@ -5,7 +5,7 @@ use hangar_tests::manifests::node_pool;
 use libtest_mimic::Trial;
 use serde_json::json;
 
-use crate::harness::{Hosted, mentions};
+use crate::harness::{CLUSTER, Hosted, mentions};
 
 const POOL: &str = "nodepool/workers";
 
@@ -15,6 +15,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         an_invalid_pool_says_why_until_it_is_corrected,
         a_pool_is_checked_against_its_cluster_once_that_exists,
         a_pool_with_no_cluster_can_be_deleted,
+        a_cluster_takes_its_own_pools_with_it,
     ]
 }
 
@@ -64,5 +65,18 @@ fn a_pool_with_no_cluster_can_be_deleted() -> Result<()> {
     assert_eq!(pool.at("/metadata/finalizers"), &json!(["hypershift.openshift.io/finalizer"]));
     home.delete(POOL)?;
     assert_eq!(home.names("nodepools")?, [""; 0]);
+    Ok(())
+}
+
+fn a_cluster_takes_its_own_pools_with_it() -> Result<()> {
+    let hosted = Hosted::new("cascade")?;
+    hosted.provide_namespace()?;
+    hosted
+        .home
+        .apply([node_pool("workers", "one", json!({})), node_pool("other", "two", json!({}))])?;
+    hosted.publish(json!({}))?;
+    hosted.home.until_says(POOL, "Ready", "False", "to be available")?;
+    hosted.home.delete(CLUSTER)?;
+    assert_eq!(hosted.home.names("nodepools")?, ["nodepool.hypershift.openshift.io/other"]);
     Ok(())
 }

@@ -60,8 +60,7 @@ pub(crate) fn main_job(
     wait_until("the cloud's machines to go", PATIENCE, || {
         Ok(hypervisor::machines(cloud)?.is_empty())
     })?;
-    clusters.ensure_nothing_left("hcp01")?;
-    clusters.delete("nodepool/hcp01")
+    clusters.ensure_nothing_left("hcp01")
 }
 
 /// The platform's example, as a pool that looks after itself.

@@ -84,7 +84,7 @@ pub(crate) fn a_repository_converges_in_any_order_without_drift() -> Result<()> 
 
     custom_manifests_are_kept_and_pruned(fleet)?;
 
-    for object in ["secret/staging-pull-secret", SOURCE, CLUSTER, POOL] {
+    for object in ["secret/staging-pull-secret", SOURCE, CLUSTER] {
         fleet.delete(object)?;
     }
     fleet.ensure_nothing_left("staging-cluster")

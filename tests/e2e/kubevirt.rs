@@ -129,8 +129,7 @@ pub(crate) fn an_evicted_vm_is_drained_first_and_only_hangars_own_cordon_is_lift
     clusters.delete("secret/infra")?;
     clusters.delete(CLUSTER)?;
     infra.ensure_empty()?;
-    clusters.ensure_nothing_left("one")?;
-    clusters.delete(POOL)
+    clusters.ensure_nothing_left("one")
 }
 
 pub(crate) fn start_guarded_pod(guest: &Cluster) -> Result<()> {
@@ -194,8 +193,7 @@ pub(crate) fn machines_outlast_bad_credentials_a_crash_and_a_stripped_finalizer(
     log_in(vms, "mended")?;
     clusters.until_gone(CLUSTER)?;
     infra.ensure_empty()?;
-    clusters.ensure_nothing_left("one")?;
-    clusters.delete(POOL)
+    clusters.ensure_nothing_left("one")
 }
 
 fn an_abandoned_instance_is_swept(clusters: &Cluster, vms: &Cluster) -> Result<()> {

@@ -32,8 +32,7 @@ pub(crate) fn a_cluster_comes_up_serves_shrinks_and_leaves_nothing() -> Result<(
     assert_eq!((guest.names("nodes")?.len(), plane.names("virtualmachines")?.len()), (1, 1));
 
     clusters.delete("hostedcluster/hcp01")?;
-    clusters.ensure_nothing_left("hcp01")?;
-    clusters.delete("nodepool/hcp01")
+    clusters.ensure_nothing_left("hcp01")
 }
 
 fn reports_what_argo_cd_and_acm_read(clusters: &Cluster) -> Result<()> {

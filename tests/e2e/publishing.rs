@@ -80,7 +80,7 @@ pub(crate) fn a_load_balancer_with_only_a_name_that_drops_idle_connections_works
     assert_eq!(guest.run("logs quiet --follow")?.trim(), "outlasted");
 
     clusters.delete(CLUSTER)?;
-    clusters.delete("nodepool/one namespace/proxied-one")
+    clusters.delete("namespace/proxied-one")
 }
 
 pub(crate) fn two_load_balancers_publish_a_cluster_to_its_allowed_clients() -> Result<()> {

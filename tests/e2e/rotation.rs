@@ -27,7 +27,7 @@ const KUBELET_CERTIFICATES: [&str; 2] = [
 ];
 
 /// A copy of the admin kubeconfig as it is now.
-fn admin(clusters: &Cluster, copy: &str) -> Result<Cluster> {
+pub(crate) fn admin(clusters: &Cluster, copy: &str) -> Result<Cluster> {
     clusters.with_kubeconfig(copy, &clusters.secret(KUBECONFIG, "kubeconfig")?)
 }
 
@@ -44,7 +44,7 @@ fn serve(guest: &Cluster, name: &str) -> Result<()> {
 }
 
 /// Waits until kubectl prints `words`, and otherwise fails with what it last said.
-fn until_prints(guest: &Cluster, arguments: &str, words: &str) -> Result<()> {
+pub(crate) fn until_prints(guest: &Cluster, arguments: &str, words: &str) -> Result<()> {
     let mut last = String::new();
     let waited = wait_until(arguments, PATIENCE, || {
         last = guest.run(arguments).unwrap_or_else(|error| format!("{error:#}"));
@@ -71,7 +71,7 @@ fn identities(cluster: &Cluster, kind: &str) -> Result<BTreeSet<String>> {
     Ok(cluster.list(kind)?.iter().map(identity).collect())
 }
 
-fn accepts_token(guest: &Cluster, token: &str) -> Result<bool> {
+pub(crate) fn accepts_token(guest: &Cluster, token: &str) -> Result<bool> {
     let review = json!({ "spec": { "token": token.trim() } });
     let review = object("authentication.k8s.io/v1", "TokenReview", "review", review);
     let answer = guest
@@ -84,7 +84,7 @@ fn refusal(outcome: Result<String>) -> String {
     outcome.err().map(|error| format!("{error:#}")).unwrap_or_default()
 }
 
-fn stored_token() -> Value {
+pub(crate) fn stored_token() -> Value {
     let annotations = json!({ "kubernetes.io/service-account.name": "default" });
     let body = json!({ "type": "kubernetes.io/service-account-token", "metadata": { "annotations": annotations } });
     object("v1", "Secret", "stored-token", body)

@@ -60,6 +60,9 @@ impl Cluster {
         let mut left = self.names(&format!("namespace/{namespace}"))?;
         left.extend(self.names("secrets --selector=app.kubernetes.io/managed-by=hangar")?);
         left.extend(self.control_plane(name).names("virtualmachines,machines,secrets")?);
+        let pools = self.list("nodepools")?;
+        let pools = pools.iter().filter(|pool| pool.text("/spec/clusterName") == name);
+        left.extend(pools.map(|pool| format!("nodepool/{}", pool.name())));
         let on_host = fs::read_dir(paths::logs().with_file_name("machines"))?.flatten();
         let on_host = on_host.map(|entry| entry.file_name().to_string_lossy().into_owned());
         left.extend(on_host.filter(|machine| machine.ends_with(&namespace)));

@@ -4,7 +4,8 @@ use hangar_cloud::{Account, DriverConfig, DriverLogin, DriverSetup, Error};
 
 /// On a Node: where the driver looks for the VM that the provider ID names.
 pub(crate) const VM_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
-/// Not the label of the cluster's own resources, all of which are deleted with it.
+/// Not the label of the cluster's own resources, all of which are deleted with it. A control plane
+/// namespace that still holds volumes outlives its cluster.
 const VOLUME_OF: &str = "hangar.dev/volume-of";
 
 pub(crate) fn setup(account: &Account, login: &DriverLogin) -> Result<DriverSetup, Error> {

@@ -13,20 +13,30 @@ struct Lean {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
 }
 
-/// For `deserialize_with`: an object's identity, version, deletion, labels and annotations alone.
+/// For `deserialize_with`: an object's identity, version, times, labels and annotations alone.
 pub fn lean_metadata<'de, D: Deserializer<'de>>(metadata: D) -> Result<ObjectMeta, D::Error> {
-    let Lean { name, namespace, uid, resource_version, deletion_timestamp, labels, annotations } =
-        Lean::deserialize(metadata)?;
+    let Lean {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        creation_timestamp,
+        deletion_timestamp,
+        labels,
+        annotations,
+    } = Lean::deserialize(metadata)?;
     Ok(ObjectMeta {
         name,
         namespace,
         uid,
         resource_version,
+        creation_timestamp,
         deletion_timestamp,
         labels,
         annotations,

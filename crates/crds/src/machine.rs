@@ -166,6 +166,18 @@ pub struct MachineStatus {
     pub instance_gone: bool,
     /// When its last pod left, once it is being deleted.
     pub drained_at: Option<Time>,
+    /// Its Node as last seen, which a restore creates again if the backup lacks it.
+    pub node: Option<KnownNode>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct KnownNode {
+    /// The Node's UID.
+    pub uid: String,
+    /// The ranges that its pods' addresses come from.
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

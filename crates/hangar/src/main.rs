@@ -96,6 +96,8 @@ enum Role {
     UpgradeNode(hangar_node_upgrade::Options),
     /// Gives the worker that it runs on a rotation's authorities and certificates.
     RenewNode(hangar_node_upgrade::trust::Options),
+    /// Restarts the kubelet of the worker that it runs on, after a restore.
+    RestartKubelet(hangar_node_upgrade::restart::Options),
     /// Downloads and checks the snapshot that a restore starts from.
     FetchSnapshot(hangar_backup::fetch::Options),
     /// Writes the CustomResourceDefinitions.
@@ -183,6 +185,7 @@ async fn run(role: Role) -> Result<()> {
         Role::Tunnel(options) => hangar_tunnel_server::run(options, shutdown).await?,
         Role::UpgradeNode(options) => hangar_node_upgrade::run(options).await?,
         Role::RenewNode(options) => hangar_node_upgrade::trust::run(options).await?,
+        Role::RestartKubelet(options) => hangar_node_upgrade::restart::run(options).await?,
         Role::FetchSnapshot(options) => hangar_backup::fetch::run(options).await?,
         Role::Crds { out_dir } => write_definitions(&out_dir)?,
         Role::Compatibility => print!("{}", hangar_platforms::compatibility_page()),

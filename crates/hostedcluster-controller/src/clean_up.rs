@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
+use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{access::Access, inputs::NodeInputs};
 use hangar_controller_kit::{Verdict, delete};
 use hangar_crds::{
@@ -25,7 +26,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Controller, Error};
+use crate::{Controller, Error, paging::paged};
 
 /// A cluster that is about to go is not worth four more watches.
 pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
@@ -33,7 +34,6 @@ const UNREACHABLE: &str = "ClusterUnreachable";
 const UNSEEN: &str = "any load balancers and volumes that its workloads made";
 const GATE: &str = "hangar-cluster-is-being-deleted";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const PAGE: u32 = 200;
 /// How many objects a message names.
 const NAMED: usize = 12;
 
@@ -99,7 +99,7 @@ pub(crate) fn describe(verdict: &Verdict) -> String {
     }
 }
 
-fn shortened(mut left: Vec<String>) -> String {
+pub(crate) fn shortened(mut left: Vec<String>) -> String {
     if left.len() > NAMED {
         let others = left.split_off(NAMED).len();
         left.push(format!("and {others} more"));
@@ -174,7 +174,10 @@ where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
         + Debug
-        + DeserializeOwned,
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
 {
     let mut found = Vec::new();
     for object in select(client, is_doomed).await? {
@@ -193,7 +196,7 @@ where
 }
 
 /// One of the cluster's webhooks may refuse one call, which must not keep the others from being made.
-fn refusal<T>(outcome: kube::Result<T>) -> kube::Result<Option<String>> {
+pub(crate) fn refusal<T>(outcome: kube::Result<T>) -> kube::Result<Option<String>> {
     match outcome {
         Ok(_) => Ok(None),
         Err(kube::Error::Api(status)) => Ok(Some(status.message)),
@@ -201,25 +204,18 @@ fn refusal<T>(outcome: kube::Result<T>) -> kube::Result<Option<String>> {
     }
 }
 
-/// A page at a time, since a tenant decides how many there are.
 async fn select<K>(client: &Client, is_wanted: fn(&K) -> bool) -> kube::Result<Vec<ObjectMeta>>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let (mut params, mut found) = (ListParams::default().limit(PAGE), Vec::new());
-    loop {
-        let page = Api::<K>::all(client.clone()).list(&params).await?;
-        found.extend(page.iter().filter(|&object| is_wanted(object)).map(|object| ObjectMeta {
-            namespace: object.namespace(),
-            name: Some(object.name_any()),
-            deletion_timestamp: object.meta().deletion_timestamp.clone(),
-            ..ObjectMeta::default()
-        }));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(found);
-        }
-    }
+    let identity = |object: K| ObjectMeta {
+        namespace: object.namespace(),
+        name: Some(object.name_any()),
+        deletion_timestamp: object.meta().deletion_timestamp.clone(),
+        ..ObjectMeta::default()
+    };
+    let all = paged(Api::<K>::all(client.clone()), ListParams::default());
+    all.try_filter(|object| ready(is_wanted(object))).map_ok(identity).try_collect().await
 }
 
 #[cfg(test)]

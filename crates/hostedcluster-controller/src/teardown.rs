@@ -1,17 +1,18 @@
-//! Deletes a cluster: if asked what its workloads made, then its machines, what it has in its cloud,
-//! its control plane, and its record last.
+//! Deletes a cluster: if asked what its workloads made, then its machines, its pools, what it has in
+//! its cloud, its control plane, and its record last.
 
 use std::time::Duration;
 
+use futures::{TryStreamExt, future::ready};
 use hangar_controller_kit::{Action, Conditions, Verdict, delete, remove_finalizer};
 use hangar_crds::{
-    HostedCluster, Machine,
+    HostedCluster, Machine, NodePool,
     conditions::{
         cluster::{AVAILABLE, CLOUD_RESOURCES_DESTROYED, DEGRADED, PROGRESSING},
         reason,
     },
     hosted_cluster::HostedClusterStatus,
-    names::{CLOUD_ACCOUNT, ClusterId, annotation::WAITING_FOR},
+    names::{CLOUD_ACCOUNT, ClusterId, annotation::WAITING_FOR, label},
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -21,11 +22,11 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, ListParams},
+    Api, Resource, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Preconditions},
 };
 
-use crate::{Controller, Error, clean_up, namespace::NamespaceState};
+use crate::{Controller, Error, clean_up, namespace::NamespaceState, paging::paged};
 
 /// What takes long to go is watched. This covers the rest, whose kinds a process that started
 /// during the deletion has never applied.
@@ -46,7 +47,7 @@ impl Controller {
             return Ok(Action::requeue(clean_up::INTERVAL));
         }
         self.guests.disconnect(&id);
-        let remaining = self.delete_next(&id).await;
+        let remaining = self.delete_next(cluster).await;
         let message = match &remaining {
             Ok(None) => {
                 remove_finalizer(&self.context.api(&id.namespace), cluster).await?;
@@ -60,12 +61,13 @@ impl Controller {
     }
 
     /// Takes the next step, and names what is left. Every read here is fresh.
-    async fn delete_next(&self, id: &ClusterId) -> Result<Option<String>, Error> {
+    async fn delete_next(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
+        let id = &cluster.id();
         let (namespaces, name) =
             (Api::<Namespace>::all(self.context.client.clone()), id.control_plane_namespace());
         // Such a name can be neither a namespace's nor a label's value, so nothing was ever made.
         if name.len() > 63 {
-            return Ok(None);
+            return self.delete_pools(cluster).await;
         }
 
         if let Some(left) =
@@ -76,15 +78,21 @@ impl Controller {
             let why = machines.list(&some).await?.into_iter().find_map(|m| m.status?.message);
             return Ok(Some(why.map(|why| format!("{left} ({why})")).unwrap_or(left)));
         }
+        let pools = self.delete_pools(cluster).await?;
         if let Some(left) = self.close_account(id, &name).await? {
             return Ok(Some(left));
         }
         let found = namespaces.get_metadata_opt(&name).await?;
         let namespace = found.map(|found| NamespaceState::of(&found.metadata));
         let owned = namespace.filter(|namespace| namespace.is_for(id) && namespace.is_hangars);
+        let mut retained = Vec::new();
         if owned.as_ref().is_some_and(|namespace| !namespace.is_terminating) {
-            delete(&namespaces, &name).await?;
+            retained = self.retained_claims(id, &name).await?;
+            if retained.is_empty() {
+                delete(&namespaces, &name).await?;
+            }
         }
+        let owned = owned.filter(|_| retained.is_empty());
         // Also when the namespace is going: its own controller is slow to start, and to look again.
         let contents = self.empty_namespace(id, &name).await?;
         if let Some(left) = contents.or(owned.map(|_| format!("the namespace {name}"))) {
@@ -93,7 +101,49 @@ impl Controller {
         let (hangar, secrets) =
             (&self.site.publishing.namespace, ApiResource::erase::<Secret>(&()));
         let claims = self.delete_all(id, hangar, &self.kinds_beside_router()).await?;
-        Ok(self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims))
+        let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
+        if left.is_none() && !retained.is_empty() {
+            let note = format!(
+                "the namespace {name} stays, since it holds the volume claims {:.800}: delete it \
+                 once their data is no longer needed",
+                clean_up::shortened(retained)
+            );
+            self.context.warning(&cluster.object_ref(&()), "VolumesRetained", &note).await;
+        }
+        Ok(left)
+    }
+
+    /// Pools that stayed would fill again under the next cluster of this name. One that was made
+    /// after the deletion began is meant for that cluster, or is put back by GitOps each time.
+    async fn delete_pools(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
+        let (id, mut left) = (cluster.id(), Vec::new());
+        let api = self.managed.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
+        let is_own = |pool: &DynamicObject| {
+            pool.data.pointer("/spec/clusterName").is_some_and(|name| *name == *id.name)
+                && pool.metadata.creation_timestamp <= cluster.metadata.deletion_timestamp
+        };
+        let mut pools = paged(api.clone(), ListParams::default());
+        while let Some(pool) = pools.try_next().await? {
+            if !is_own(&pool) {
+                continue;
+            }
+            if pool.metadata.deletion_timestamp.is_none() {
+                let same = Preconditions { uid: pool.uid(), resource_version: None };
+                api.delete_opt(&pool.name_any(), &DeleteParams::default().preconditions(same))
+                    .await?;
+            }
+            left.push(format!("NodePool {}", pool.name_any()));
+        }
+        Ok((!left.is_empty()).then(|| clean_up::shortened(left)))
+    }
+
+    /// The volume claims that deleting the namespace would destroy, and that are not Hangar's.
+    async fn retained_claims(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
+        paged(self.context.api::<PersistentVolumeClaim>(namespace), ListParams::default())
+            .try_filter(|claim| ready(is_retained(&claim.metadata, id)))
+            .map_ok(|claim| claim.name_any())
+            .try_collect()
+            .await
     }
 
     /// nodepool-controller holds the Secret until nothing is left in the cloud, and says why.
@@ -156,6 +206,19 @@ impl Controller {
         }
         Ok((!found.is_empty()).then(|| found.join(", ")))
     }
+}
+
+/// A storage driver may keep the cluster's volumes in its control plane's namespace. Those that are
+/// still there were to be retained, or nobody asked for them to be cleaned up.
+fn is_retained(claim: &ObjectMeta, id: &ClusterId) -> bool {
+    let is_a_machines = claim.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
+    // An import's scratch space goes with its pod, or with the claim that it fills.
+    let mut owners = claim.owner_references.iter().flatten();
+    let is_scratch = owners.any(|owner| ["Pod", "PersistentVolumeClaim"].contains(&&*owner.kind));
+    claim.deletion_timestamp.is_none()
+        && ClusterId::owner_of(claim).as_ref() != Some(id)
+        && !is_a_machines
+        && !is_scratch
 }
 
 fn deleting(

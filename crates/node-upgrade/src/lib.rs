@@ -4,9 +4,11 @@
 //! The node judges the upgrade itself, since a kubelet that cannot reach its API could not be told
 //! to roll back. The verdict is the pod's termination message.
 //!
-//! [`trust`] changes a kubelet's authorities and certificates in the same way, with no drain.
+//! [`trust`] changes a kubelet's authorities and certificates in the same way, with no drain, and
+//! [`restart`] only restarts it.
 
 mod health;
+pub mod restart;
 mod services;
 mod ssh;
 mod transaction;

@@ -67,6 +67,8 @@ struct ReportedSoftware {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeState {
     pub(crate) uid: Option<String>,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) pod_cidrs: Vec<String>,
     /// The fingerprint of each key and value.
     pub(crate) labels: Box<[u64]>,
     pub(crate) labels_digest: Option<String>,
@@ -151,6 +153,9 @@ impl NodeState {
         let ready = status.conditions.into_iter().flatten().find(|c| c.kind == "Ready");
         Some(Arc::new(Self {
             uid: node.metadata.uid,
+            created: node.metadata.creation_timestamp.map(|time| time.0),
+            // One for each address family.
+            pod_cidrs: spec.pod_cidrs.into_iter().flatten().take(2).map(shortened).collect(),
             labels: node
                 .metadata
                 .labels

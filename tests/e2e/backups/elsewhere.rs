@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use hangar_lab::process::Run;
-use hangar_tests::{Cluster, Writer, elsewhere::Movable};
+use hangar_tests::{Cluster, Object, Writer, elsewhere::Movable};
 
 use super::{CLUSTER, SECRETS, back_up, ensure_refused, restore, start, until_a_new_pod_runs};
 
@@ -24,6 +24,18 @@ fn ensure_serves(clusters: &Cluster, movable: &Movable, writer: &Writer) -> Resu
     clusters.until_pool_has("workers", 1)?;
     assert_eq!(clusters.control_plane("one").names("machines.hangar.dev")?.len(), 1);
     Ok(())
+}
+
+/// Machines from a backup may be out of date, so none goes until a person has looked.
+fn ensure_machines_are_held(clusters: &Cluster) -> Result<()> {
+    clusters.run("scale nodepool/workers --replicas=0")?;
+    clusters.until("nodepool/workers", "the new size to be seen", |pool| {
+        pool.at("/status/observedGeneration") == pool.at("/metadata/generation")
+    })?;
+    let machines = clusters.control_plane("one").list("machines.hangar.dev")?;
+    let stays = |machine: &Object| machine.at("/metadata/deletionTimestamp").is_null();
+    ensure!(machines.iter().any(stays), "a machine was scaled away");
+    clusters.run("scale nodepool/workers --replicas=1").map(drop)
 }
 
 /// The last owner's deletion is the one that takes the VM.
@@ -48,9 +60,11 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
     ensure_serves(&movable.there, &movable, &writer)?;
 
     here.until_says(CLUSTER, "Available", "False", "restored elsewhere")?;
-    here.delete(BOTH)?;
+    here.delete(CLUSTER)?;
+    assert_eq!(here.names("nodepool/workers")?, [""; 0]);
     assert_eq!(workers(&movable)?, original);
     writer.ensure_nothing_lost()?;
+    ensure_machines_are_held(&movable.there)?;
     movable.there.hcp("restore one --release")?.read()?;
     clear(&here, &movable)
 }

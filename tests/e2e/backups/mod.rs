@@ -1,6 +1,7 @@
 //! Backups in SeaweedFS, and restores from them, under a steady writer.
 
 mod elsewhere;
+mod workers;
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use hangar_tests::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub(crate) use self::elsewhere::*;
+pub(crate) use self::{elsewhere::*, workers::*};
 
 const CLUSTER: &str = "hostedcluster/one";
 const RESTORED: &str = "HostedClusterRestoredFromBackup";
@@ -61,10 +62,12 @@ pub(crate) fn a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing() ->
     let guest = clusters.guest("one")?;
     let writer = Writer::start(&guest)?;
     clusters.until_pool_has("workers", 1)?;
+    let application = Application::start(&guest)?;
     guest.apply([secret("before", json!({ "word": "kept" }))])?;
     let before = writer.acknowledged();
     let backup = back_up(&clusters, "public")?;
     guest.apply([config_map("after", json!({}))])?;
+    let old_machine = begin_roll(&clusters)?;
 
     let (url, pods) = (backup.text("/status/url"), "pods --selector=!job-name");
     let (whole, running) = (s3.get_public(url)?, plane.uids(pods)?);
@@ -78,8 +81,9 @@ pub(crate) fn a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing() ->
     assert_eq!(writer.failures(), [""; 0]);
 
     s3.put(url, whole)?;
-    let (last, machines) = (revision(&guest)?, plane.uids("virtualmachines")?);
-    restore(&clusters, backup.name())?;
+    finish_roll(&clusters, &old_machine)?;
+    let last = revision(&guest)?;
+    application.ensure_restored(&clusters, &backup)?;
     writer.forget_all_but(before);
     writer.ensure_nothing_lost()?;
     assert_eq!(guest.names("configmap/after")?, [""; 0]);
@@ -89,21 +93,14 @@ pub(crate) fn a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing() ->
     ensure!(guest.run(&watch)?.contains("Expired"), "a client could keep its cache");
     let record = Object(serde_json::from_str(&plane.secret("cluster-record", "record.json")?)?);
     ensure!(record.at("/ownerEpoch").as_u64() > Some(1));
-    until_a_new_pod_runs(&guest)?;
 
+    // The request is still there, and holds nothing any more.
     clusters.patch("nodepool/workers", json!({ "spec": { "replicas": 0 } }))?;
-    clusters.until("nodepool/workers", "the new size to be seen", |pool| {
-        !pool.condition("Ready").0.is_null()
-    })?;
-    ensure!(plane.list("machines.hangar.dev")?.iter().all(|m| m.text("/status/phase") == "Ready"));
-    ensure!(plane.get("machines.hangar.dev")?.at("/items/0/metadata/deletionTimestamp").is_null());
-    assert_eq!(plane.uids("virtualmachines")?, machines);
-    clusters.hcp("restore one --release")?.read()?;
     wait_until("the worker and the Job to go", PATIENCE, || {
         Ok(plane.names("machines.hangar.dev,jobs")?.is_empty())
     })?;
     assert_eq!(plane.names("secret/restore-etcd")?, [""; 0]);
-    clusters.delete("hostedcluster/one nodepool/workers")?;
+    clusters.delete(CLUSTER)?;
     clusters.ensure_nothing_left("one")
 }
 

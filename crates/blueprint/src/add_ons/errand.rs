@@ -1,9 +1,42 @@
 //! A pod that does one thing as root on a node, whose files it finds under `/host`.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext, Volume};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, SecurityContext, Toleration, Volume};
+use kube::{ResourceExt, api::ObjectMeta};
 
-use super::host_volume;
-use crate::workload::{flag, mount};
+use super::{NAMESPACE, host_volume, restart, trust, upgrade};
+use crate::{
+    Manifest,
+    control_plane::Design,
+    manifest::{map, named},
+    workload::{flag, mount},
+};
+
+/// Whether `pod` is one that Hangar sent to change its node.
+pub fn is_errand(pod: &Pod) -> bool {
+    let name = pod.name_any();
+    let kinds = [restart::NAME, trust::NAME, upgrade::NAME];
+    pod.namespace().as_deref() == Some(NAMESPACE)
+        && kinds.iter().any(|kind| name.starts_with(&format!("{kind}-")))
+}
+
+/// The pod `<app>-<suffix>`, which runs under any taint.
+pub(super) fn pod(
+    design: &Design,
+    app: &str,
+    suffix: &str,
+    node: String,
+    container: Container,
+) -> Manifest {
+    let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
+    let spec = PodSpec {
+        priority_class_name: Some("system-node-critical".into()),
+        tolerations: Some(vec![any_taint]),
+        ..on(node, container, None)
+    };
+    let labels = Some(map([("k8s-app", app)]));
+    let metadata = ObjectMeta { labels, ..named(NAMESPACE, &format!("{app}-{suffix}")) };
+    Manifest::new(&design.id, Pod { metadata, spec: Some(spec), status: None })
+}
 
 pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) -> PodSpec {
     container.args.get_or_insert_default().push(flag("host", "/host"));

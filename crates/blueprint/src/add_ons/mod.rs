@@ -7,6 +7,7 @@ mod kube_proxy;
 mod node_agent;
 mod rbac;
 mod registry;
+pub mod restart;
 #[cfg(test)]
 mod tests;
 pub mod trust;
@@ -22,6 +23,7 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ObjectMeta};
 
+pub use self::errand::is_errand;
 use crate::{
     Error, Manifest,
     access::Access,

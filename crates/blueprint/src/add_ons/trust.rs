@@ -1,23 +1,22 @@
 //! How a rotation reaches workers: a pod for each node, and a restart of some add-ons.
 
 use hangar_crds::names::annotation::TRUST;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodTemplateSpec, Toleration};
-use kube::{ResourceExt, api::ObjectMeta};
+use k8s_openapi::api::core::v1::{Container, PodTemplateSpec};
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{NAMESPACE, coredns, errand, image, kube_proxy};
+use super::{coredns, errand, image, kube_proxy};
 use crate::{
     Manifest,
     access::Access,
     control_plane::Design,
     digest,
-    manifest::{map, named},
     record::{Record, Stage, Subject},
     workload::flag,
 };
 
-const NAME: &str = "hangar-trust";
+pub(super) const NAME: &str = "hangar-trust";
 
 /// Selects the pods that [`Trust::pod`] makes.
 pub fn visitors() -> String {
@@ -77,16 +76,7 @@ impl Trust {
             ]),
             ..Container::default()
         };
-        let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
-        let spec = PodSpec {
-            priority_class_name: Some("system-node-critical".into()),
-            tolerations: Some(vec![any_taint]),
-            ..errand::on(node.name_any(), container, None)
-        };
         // So that a pod's success says nothing for another stage, or a later Node of the same name.
-        let name = format!("{NAME}-{}", digest(&(self, node.uid())));
-        let metadata =
-            ObjectMeta { labels: Some(map([("k8s-app", NAME)])), ..named(NAMESPACE, &name) };
-        Manifest::new(&design.id, Pod { metadata, spec: Some(spec), status: None })
+        errand::pod(design, NAME, &digest(&(self, node.uid())), node.name_any(), container)
     }
 }

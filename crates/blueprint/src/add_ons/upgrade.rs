@@ -16,8 +16,10 @@ use crate::{
     workload::{flag, mount},
 };
 
+pub(super) const NAME: &str = "hangar-upgrade";
+
 pub fn name(machine: &Machine) -> String {
-    format!("hangar-upgrade-{}", machine.name_any())
+    format!("{NAME}-{}", machine.name_any())
 }
 
 pub fn secret(machine: &Machine, upgrade: &Upgrade) -> Secret {

@@ -39,6 +39,10 @@ fn client<'a>(
         .flag("leader-elect", true)
         .flag("leader-elect-lease-duration", "30s")
         .flag("leader-elect-renew-deadline", "25s");
+    if let Some(restored) = &design.upkeep.restored {
+        // They remember more than they list: the pod ranges in use, and which owners are gone.
+        program.restart_on(&restored.directory);
+    }
     Ok(program)
 }
 

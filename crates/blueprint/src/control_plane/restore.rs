@@ -125,7 +125,11 @@ impl Loader {
 /// What a Job restores.
 pub fn purpose(job: &ObjectMeta) -> Option<Restored> {
     let annotation = |key| job.annotations.as_ref()?.get(key).cloned();
-    Some(Restored { request: annotation(REQUEST)?, directory: annotation(DIRECTORY)? })
+    Some(Restored {
+        request: annotation(REQUEST)?,
+        directory: annotation(DIRECTORY)?,
+        ..Restored::default()
+    })
 }
 
 fn container(design: &Design, name: &str, image: &str, args: Vec<String>) -> Container {

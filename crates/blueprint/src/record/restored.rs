@@ -1,19 +1,89 @@
 //! What a restore does to a record.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Recovery, Upkeep};
+use super::{Pass, Record, Recovery, Upkeep};
+use crate::control_plane::Design;
 
 /// The restore that etcd's data last came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restored {
     pub request: String,
     /// On each member's volume. Storing its name is the one step that switches to the new data.
     pub directory: String,
+    /// Whether every instance is known to have its Machine, or a person has said so. Machines that
+    /// were taken over from a backup may be out of date.
+    #[serde(default)]
+    pub is_released: bool,
+    /// None once the restore is complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejoin: Option<Rejoin>,
+}
+
+/// What is left to put right inside a cluster, once its API serves the restored data.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rejoin {
+    /// When the data was switched. Objects that are older come from the backup.
+    pub since: Timestamp,
+    pub serving_since: Option<Timestamp>,
+    /// The Nodes of machines that have gone since the backup.
+    pub former_nodes: BTreeSet<String>,
+    pub root_ca: RootCa,
+    /// Some while tokens that are kept in Secrets have the signature of a key that is gone.
+    pub resigning: Option<Pass>,
+}
+
+/// The authorities that the restored cluster hands to its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RootCa {
+    Current,
+    Outdated,
+    UpdatedAt(Timestamp),
+}
+
+impl Rejoin {
+    /// For data that has today's credentials.
+    pub fn new(since: Timestamp) -> Self {
+        Self {
+            since,
+            serving_since: None,
+            former_nodes: BTreeSet::new(),
+            root_ca: RootCa::Current,
+            resigning: None,
+        }
+    }
+
+    /// For the data of `backup`, in a cluster that goes on with `record`.
+    pub fn of_backup(backup: &Record, record: &Record, since: Timestamp) -> Self {
+        let trusted = |record: &Record| record.trusted(|all| &all.serving);
+        let root_ca =
+            if trusted(backup) == trusted(record) { RootCa::Current } else { RootCa::Outdated };
+        // Until a rotation is complete, its Secrets keep tokens of the key before it.
+        let (signers, verifiers) = (backup.verifying_keys(), record.verifying_keys());
+        let is_signed = backup.token_keys.current() == record.token_keys.current()
+            && (backup.rotations.current.is_none() || verifiers.contains(&signers));
+        Self { root_ca, resigning: (!is_signed).then(Pass::default), ..Self::new(since) }
+    }
+
+    /// For another cluster's data. Only a key that the spec names can have signed its tokens.
+    pub fn of_snapshot(design: &Design, since: Timestamp) -> Self {
+        let resigning = design.inputs.service_account_key.is_none().then(Pass::default);
+        Self { root_ca: RootCa::Outdated, resigning, ..Self::new(since) }
+    }
 }
 
 impl Upkeep {
+    /// None unless a restore has switched the data and is not complete.
+    pub fn rejoin(&self) -> Option<&Rejoin> {
+        self.restored.as_ref()?.rejoin.as_ref()
+    }
+
     pub fn etcd_directory(&self) -> &str {
         self.restored.as_ref().map_or("data", |restored| &restored.directory)
     }
@@ -54,7 +124,7 @@ mod tests {
     #[test]
     fn a_restore_in_place_keeps_the_authorities_and_can_read_the_backups_secrets() {
         let [current, backup] = [(); 2].map(|()| settled(&design(json!({}))));
-        let restored = Restored { request: "a".into(), directory: "data-1".into() };
+        let restored = Restored { directory: "data-1".into(), ..Restored::default() };
         let after = current.clone().reading(&backup).restored(restored, 3);
         assert_eq!(after.authorities, current.authorities);
         assert!(after.keyring.keys().eq(current.keyring.keys().chain(backup.keyring.keys())));
@@ -62,11 +132,42 @@ mod tests {
     }
 
     #[test]
+    fn what_a_rotation_replaced_since_the_backup_is_replaced_in_its_data() {
+        let design = design(json!({}));
+        let backup = settled(&design);
+        for (subject, root_ca, is_resigned) in [
+            ("encryption-key", RootCa::Current, false),
+            ("authorities", RootCa::Outdated, false),
+            ("service-account-key", RootCa::Current, true),
+        ] {
+            let request = Request::parse(&format!("{subject}/a")).unwrap();
+            let mut record = backup.rotating(&request, &design, NOW).unwrap();
+            while record.rotations.current.is_some() {
+                record =
+                    record.in_next_stage(NOW).advanced(&design, &Default::default(), NOW).unwrap();
+            }
+            let rejoin = Rejoin::of_backup(&backup, &record, NOW);
+            assert_eq!(
+                (rejoin.root_ca, rejoin.resigning.is_some()),
+                (root_ca, is_resigned),
+                "{subject}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_restore_that_was_recorded_without_its_progress_is_complete_and_keeps_its_hold() {
+        let stored = json!({ "request": "a", "directory": "data-1" });
+        let restored: Restored = serde_json::from_value(stored).unwrap();
+        assert_eq!((restored.rejoin, restored.is_released), (None, false));
+    }
+
+    #[test]
     fn a_rotation_rewrites_the_restored_secrets_before_it_drops_a_key() {
         let (design, request) = (design(json!({})), Request::parse("encryption-key/a").unwrap());
         let mut record = settled(&design).rotating(&request, &design, NOW).unwrap();
         record.rotations.current.as_mut().unwrap().rewriting.is_done = true;
-        let after = record.restored(Restored { request: "a".into(), directory: "b".into() }, 1);
+        let after = record.restored(Restored::default(), 1);
         assert!(!after.rotations.current.unwrap().rewriting.is_done);
     }
 }

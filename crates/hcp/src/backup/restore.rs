@@ -7,7 +7,9 @@ use clap::{ArgGroup, Args};
 use hangar_backup::objects::{of_kind, user_kinds};
 use hangar_crds::{
     Backup, HostedCluster,
-    backup::{BackupPhase, RESTORE_FROM, RESTORE_REFUSED, RESTORE_STARTING, RESTORED},
+    backup::{
+        BackupPhase, RESTORE_FROM, RESTORE_REFUSED, RESTORE_REJOINING, RESTORE_STARTING, RESTORED,
+    },
     conditions::{Condition, Truth},
     names::ClusterId,
 };
@@ -33,7 +35,8 @@ pub(crate) struct Options {
     /// A Backup, or the s3:// URL of a stored one, from which a cluster that is not here is created.
     #[arg(long, value_name = "BACKUP")]
     from: Option<String>,
-    /// Lets machines be swept, repaired and scaled away again, or cancels a restore yet to load.
+    /// Lets machines be swept, repaired and scaled away after a restore from elsewhere, or cancels
+    /// a restore yet to load.
     #[arg(long)]
     release: bool,
     #[command(flatten)]
@@ -64,7 +67,8 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let request = format!("{name}/{}", stamp());
 
     let clusters = management.api::<HostedCluster>(&id.namespace);
-    if let Some(cluster) = call(clusters.get_opt(&id.name)).await? {
+    let existing = call(clusters.get_opt(&id.name)).await?;
+    if let Some(cluster) = &existing {
         let remedy = "restore it there, or delete it here first";
         ensure!(!cluster.is_owned_elsewhere(), "another management cluster has {id}: {remedy}");
         options
@@ -85,12 +89,18 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
         create_all(&management, &id, &head.objects, &user_kinds(), &request).await?;
     }
     if options.patience.wait {
-        until_restore_is(Stage::Serving, &management, &id, &request, options.patience.timeout)
-            .await?;
+        // A cluster's workers reach its new home only once someone has moved its address.
+        let stage = if existing.is_some() { Stage::Complete } else { Stage::Serving };
+        until_restore_is(stage, &management, &id, &request, options.patience.timeout).await?;
         output::progress(format!("{id} is restored"));
+        if !management.cluster(&id).await?.holds_machines() {
+            return Ok(());
+        }
+    } else if existing.is_some_and(|cluster| !cluster.holds_machines()) {
+        return Ok(());
     }
     output::progress(format!(
-        "once its Nodes and Machines agree, run: hcp restore {} --namespace {} --release",
+        "once you have checked its Machines, run: hcp restore {} --namespace {} --release",
         id.name, id.namespace
     ));
     Ok(())
@@ -129,12 +139,15 @@ pub(super) async fn create_all(
 pub(super) enum Stage {
     Loaded,
     Serving,
+    /// Its workers are back.
+    Complete,
 }
 
 impl Stage {
     pub(super) fn of(cluster: &HostedCluster, request: &str) -> Option<Self> {
         match answer(cluster, request)?.0 {
-            said if said.status == Truth::True => Some(Self::Serving),
+            said if said.status == Truth::True => Some(Self::Complete),
+            said if said.reason == RESTORE_REJOINING => Some(Self::Serving),
             said => (said.reason == RESTORE_STARTING).then_some(Self::Loaded),
         }
     }

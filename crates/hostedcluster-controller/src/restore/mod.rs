@@ -1,15 +1,20 @@
 //! Restores a cluster from a Backup, or starts one from a snapshot.
 //!
 //! ```text
-//! request → a Job writes a new data directory → commit: owner, Machines, record
+//! request → a Job writes a new data directory → commit: owner, Machines, record → rejoin
 //! ```
 //!
 //! Until the record is written, the Job is all that there is of a restore, and the cluster runs on
-//! as it was. From then on the usual plan starts etcd on the new data.
+//! as it was. From then on the usual plan starts etcd on the new data, and [`rejoin`] brings the
+//! workers back.
 
 mod commit;
 mod job;
+mod machines;
+mod rejoin;
 mod request;
+#[cfg(test)]
+mod samples;
 
 use hangar_backup::{Service, fetch::Source};
 use hangar_blueprint::{
@@ -28,7 +33,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
 use self::job::State;
-pub(crate) use self::{job::RestoreWatches, request::Request};
+pub(crate) use self::{job::RestoreWatches, rejoin::Rejoining, request::Request};
 use crate::{Controller, Error, observe::Observed};
 
 /// How an open request stands.

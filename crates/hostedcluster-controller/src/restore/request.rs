@@ -2,7 +2,7 @@
 
 use hangar_crds::{
     HostedCluster,
-    backup::{RESTORE_FROM, RESTORE_STARTING, RESTORED},
+    backup::{RESTORE_FROM, RESTORE_REJOINING, RESTORE_STARTING, RESTORED},
     conditions::reason,
 };
 use kube::ResourceExt;
@@ -36,7 +36,7 @@ impl<'a> Request<'a> {
             Some(record) => record.upkeep.restored.iter().any(|done| done.request == request.text),
             // Losing the record must not bring an old request back to life.
             None => cluster.condition(RESTORED).is_some_and(|said| {
-                [RESTORE_STARTING, reason::AS_EXPECTED].contains(&&*said.reason)
+                [RESTORE_STARTING, RESTORE_REJOINING, reason::AS_EXPECTED].contains(&&*said.reason)
                     && said.message.starts_with(&format!("{}: ", request.text))
             }),
         };
@@ -58,7 +58,7 @@ mod tests {
         let mut restored = running(&cluster);
         let lost = Observed { record: None, ..running(&cluster) };
         restored.record.as_mut().unwrap().record.upkeep.restored =
-            Some(Restored { request: "a".into(), directory: "data-1".into() });
+            Some(Restored { request: "a".into(), ..Restored::default() });
         let said =
             json!({ "type": RESTORED, "status": "True", "reason": "AsExpected", "message": "a: " });
         cluster.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();

@@ -48,6 +48,7 @@ pub(super) fn unsettled(
 ) -> Option<String> {
     match (plan.rolling_out, guest) {
         _ if design.upkeep.is_asleep => Some("waiting for the cluster to wake".into()),
+        _ if design.upkeep.rejoin().is_some() => Some("waiting for the restore to end".into()),
         (Some(component), _) => {
             Some(health::obstacle(&design.cluster, &observed.workloads, component))
         }

@@ -15,19 +15,21 @@ mod secrets;
 use hangar_blueprint::{
     access::Access,
     control_plane::Design,
-    record::{self, Record, Rotation},
+    record::{Record, Rotation},
 };
 use hangar_controller_kit::{Managed, Verdict};
 use hangar_crds::{Machine, names::label};
 use hangar_guest::{Guest, with_deadline};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::{
-    Resource, ResourceExt,
-    api::{ListParams, PostParams},
-};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Resource, ResourceExt, api::ListParams};
 
 use self::decide::Course;
+pub(crate) use self::{
+    nodes::is_ready,
+    published::{EXTENSION_AUTHENTICATION, ROOT_CA, publishes},
+    secrets::sign_tokens_again,
+};
 use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Plan};
 
 pub(crate) struct Report {
@@ -114,11 +116,7 @@ impl Controller {
         old: &Record,
         new: &Record,
     ) -> kube::Result<()> {
-        let mut secret = new.to_secret(&design.id);
-        secret.metadata.resource_version =
-            observed.record.as_ref().and_then(|stored| stored.resource_version.clone());
-        let secrets = self.context.api::<Secret>(&design.id.control_plane_namespace());
-        secrets.replace(record::SECRET, &PostParams::default(), &secret).await?;
+        self.store_record(&design.id, observed, new).await?;
         let stage = |record: &Record| record.rotations.current.as_ref().map(|r| r.stage);
         if stage(old) != stage(new)
             && let Some(news) = decide::verdict(&design.inputs.orders, &new.rotations, None)

@@ -98,6 +98,11 @@ fn has_old_user_data(rotation: &Rotation, made: Option<Timestamp>) -> bool {
         && made.is_none_or(|made| made.duration_since(rotation.since) < HANDOVER)
 }
 
+pub(crate) fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
 fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }

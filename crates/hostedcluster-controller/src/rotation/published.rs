@@ -1,21 +1,29 @@
 //! The authorities that a cluster hands to its own pods.
 
+use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{
     add_ons::{NAMESPACE, trust},
     digest,
     record::{Authorities, Stage},
 };
 use hangar_crds::names::annotation::TRUST;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
     Api, ResourceExt,
     api::{ListParams, PostParams},
 };
 
-use super::{InGuest, Step};
+use super::{InGuest, Step, is_ready};
+use crate::paging::paged;
 
-const ROOT_CA: &str = "kube-root-ca.crt";
-const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";
+pub(crate) const ROOT_CA: &str = "kube-root-ca.crt";
+pub(crate) const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";
+
+/// Whether a namespace's copy of [`ROOT_CA`] holds exactly the authorities in `trusted`.
+pub(crate) fn publishes(copy: &ConfigMap, trusted: &str) -> bool {
+    let published = copy.data.as_ref().and_then(|data| data.get("ca.crt"));
+    published.is_some_and(|text| text.trim() == trusted.trim())
+}
 
 impl InGuest<'_> {
     pub(super) async fn publish_authorities(&self) -> kube::Result<Option<Step>> {
@@ -24,8 +32,7 @@ impl InGuest<'_> {
         let stamp = digest(&trusted);
         // An add-on that restarted any earlier would read the old file again.
         if self.record.rotations.pods_trust.as_ref() != Some(&stamp) {
-            let published = self.config_maps().get(ROOT_CA).await?.data.unwrap_or_default();
-            if published.get("ca.crt").map(|text| text.trim()) != Some(trusted.trim()) {
+            if !publishes(&self.config_maps().get(ROOT_CA).await?, &trusted) {
                 let wait = format!("waiting for kube-controller-manager to update {ROOT_CA}");
                 return Ok(Some(Step::Wait(wait)));
             }
@@ -43,14 +50,27 @@ impl InGuest<'_> {
                 && pod.annotations().get(TRUST) != Some(&stamp)
         });
         if let Some(name) = stale.map(ResourceExt::name_any) {
+            // A DaemonSet replaces no healthy pod while one of its others is down.
+            let cause = self.first_unready_node().await?.map(|node| {
+                format!(
+                    ", which the Node {node} may hold up, as it is not Ready: mend or delete it"
+                )
+            });
             return Ok(Some(Step::Wait(format!(
-                "waiting for the pod {NAMESPACE}/{name} to be replaced"
+                "waiting for the pod {NAMESPACE}/{name} to be replaced{}",
+                cause.unwrap_or_default()
             ))));
         }
         if self.rotation.stage == Stage::Dropping {
             self.withdraw_from_aggregated_apis(other).await?;
         }
         Ok(None)
+    }
+
+    async fn first_unready_node(&self) -> kube::Result<Option<String>> {
+        let nodes = paged(Api::<Node>::all(self.guest.client()), ListParams::default());
+        let unready = nodes.try_filter(|node| ready(!is_ready(node))).try_next().await?;
+        Ok(unready.map(|node| node.name_any()))
     }
 
     /// API servers add their authorities to this ConfigMap, and take out only those that expire.

@@ -3,7 +3,7 @@
 use hangar_controller_kit::{Conditions, Verdict};
 use hangar_crds::{
     HostedCluster,
-    backup::{OWNED_ELSEWHERE, RESTORE_FROM, RESTORE_STARTING, RESTORED, STOPPED},
+    backup::{MACHINES_HELD, OWNED_ELSEWHERE, RESTORE_FROM, RESTORE_STARTING, RESTORED, STOPPED},
     conditions::Truth,
 };
 use kube::ResourceExt;
@@ -19,7 +19,14 @@ pub(super) fn owned_elsewhere(cluster: &HostedCluster) -> Option<Verdict> {
     Some(Verdict::new(false, STOPPED, message))
 }
 
+/// Why a cluster whose control plane has settled is not yet ready.
+pub(super) fn progressing(outcome: &Outcome) -> Option<Verdict> {
+    let Outcome::Applied(applied) = outcome else { return None };
+    Some(applied.rejoining.as_ref()?.as_truth(true))
+}
+
 pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, outcome: &Outcome) {
+    describe_hold(conditions, cluster, outcome);
     let applied = match (outcome.restoring(), outcome) {
         (Some(open), _) => {
             conditions.set(RESTORED, open.verdict.clone());
@@ -29,20 +36,46 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
         (None, _) => return conditions.keep(RESTORED),
     };
     let Some(restored) = &applied.upkeep.restored else { return };
+    if let Some(verdict) = &applied.rejoining {
+        conditions.set(RESTORED, verdict.clone());
+        return;
+    }
     let start = format!("{}: ", restored.request);
     let said = cluster.condition(RESTORED).filter(|said| said.message.starts_with(&start));
     let serves = applied.rolling_out.is_none()
         && applied.upkeep.recovery.is_none()
         && matches!(applied.guest, GuestReport::Reached { .. });
-    let hold = match cluster.annotations().contains_key(RESTORE_FROM) {
-        true => format!(". No machine is swept, repaired or scaled away until {RESTORE_FROM} goes"),
-        false => String::new(),
-    };
-    let verdict = match serves || said.is_some_and(|said| said.status == Truth::True) {
-        true => Verdict::as_expected(true, format!("{start}restored{hold}")),
+    let is_complete = restored.rejoin.is_none()
+        && (serves || said.is_some_and(|said| said.status == Truth::True));
+    let verdict = match is_complete {
+        true => Verdict::as_expected(true, format!("{start}restored")),
         false => {
             Verdict::new(false, RESTORE_STARTING, format!("{start}starting on the restored data"))
         }
     };
     conditions.set(RESTORED, verdict);
+}
+
+/// Whether the request to restore, if there is one, keeps every machine.
+fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: &Outcome) {
+    let Some(request) = cluster.annotations().get(RESTORE_FROM) else { return };
+    let upkeep = match (outcome, outcome.restoring()) {
+        (Outcome::Applied(applied), None) => Some(&applied.upkeep),
+        (Outcome::Applied(applied), Some(open)) if open.is_refused() => Some(&applied.upkeep),
+        (_, Some(_)) => None,
+        (_, None) => return conditions.keep(MACHINES_HELD),
+    };
+    let held = |reason, until| {
+        let words =
+            format!("{request}: no machine is swept, repaired or scaled away until {until}");
+        Verdict::new(true, reason, words)
+    };
+    let verdict = match upkeep.filter(|upkeep| upkeep.rejoin().is_none()) {
+        None => held("Restoring", "the restore ends"),
+        Some(upkeep) if upkeep.restored.as_ref().is_some_and(|last| !last.is_released) => {
+            held("NotReleased", "you have checked the Machines, and run `hcp restore --release`")
+        }
+        Some(_) => Verdict::as_expected(false, format!("{request}: no machine is held")),
+    };
+    conditions.set(MACHINES_HELD, verdict);
 }

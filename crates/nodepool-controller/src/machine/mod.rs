@@ -33,7 +33,7 @@ use kube::{Api, Resource, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::drain::fresh_node;
-use self::status::{Detour, phase, running, with_detour};
+use self::status::{Detour, during_restore, phase, running, with_detour};
 use crate::{Error, Shared};
 
 /// Keeps a waiting machine's token alive, and makes up for any hint that a cloud did not give.
@@ -153,6 +153,8 @@ impl Machines {
             is_listed("certificate requests", &guest.requests).await?;
         }
         let (node, fleet) = (guest.nodes.get("", &machine.node_name()), &account.fleet);
+        let is_rejoining = target.cluster.is_rejoining();
+        let node = node.filter(|node| !(is_rejoining && node::is_predecessor(node, machine)));
 
         let launching = match node {
             None if !machine.spec.registered => {
@@ -176,6 +178,7 @@ impl Machines {
             if let Some(node) = node {
                 with_deadline(self.adopt(machine, instance, node, &target, &guest, fleet.cloud()))
                     .await??;
+                with_deadline(upgrade::lift_stale_cordon(machine, node, &guest)).await??;
             }
             detour =
                 match self.follow_eviction(machine, instance, node, &guest, fleet.cloud()).await? {
@@ -190,7 +193,10 @@ impl Machines {
         }
         let is_unseen = presence == Presence::Expected && !machine.spec.registered;
         let detour = detour.or(launching.map(Detour::Launch));
-        let status = running(machine, &presence, node, refusal, now);
+        let mut status = running(machine, &presence, node, refusal, now);
+        if is_rejoining {
+            status = during_restore(machine, status);
+        }
         let is_settled = status.phase == MachinePhase::Ready
             && matches!(presence, Presence::Listed(_))
             && self.pool(machine).is_none_or(|pool| self.0.pause(&pool, now).is_none());

@@ -24,6 +24,13 @@ use crate::{
     target::Target,
 };
 
+/// A restore can bring back the Node of a host's earlier machine. Taking that for this machine's
+/// would revoke a token that its kubelet has yet to use.
+pub(super) fn is_predecessor(node: &NodeState, machine: &Machine) -> bool {
+    let made = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
+    !machine.spec.registered && machine.spec.node_name.is_some() && node.created < made
+}
+
 impl Machines {
     /// A machine that took a name which is in use could act as that Node, and would delete it.
     pub(super) async fn name_node(

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hangar_cloud::{Addresses, Presence, State};
 use hangar_crds::{
     Machine,
-    machine::{MachinePhase, MachineStatus},
+    machine::{KnownNode, MachinePhase, MachineStatus},
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -109,5 +109,52 @@ pub(super) fn running(
         addresses,
         kubelet_version: node.and_then(|node| node.kubelet_version.clone()),
         drained_at: None,
+        node: node.and_then(identity).or_else(|| machine.status.as_ref()?.node.clone()),
+    }
+}
+
+fn identity(node: &NodeState) -> Option<KnownNode> {
+    Some(KnownNode { uid: node.uid.clone()?, pod_cidrs: node.pod_cidrs.clone() })
+}
+
+/// `status`, for a cluster whose Nodes may still be those of a backup. They prove nothing about a
+/// machine, and must not displace what was known of its own.
+pub(super) fn during_restore(machine: &Machine, status: MachineStatus) -> MachineStatus {
+    let known = machine.status.as_ref().and_then(|last| last.node.clone());
+    let status = MachineStatus { node: known.or(status.node), ..status };
+    match status.phase {
+        MachinePhase::Ready | MachinePhase::NotReady => MachineStatus {
+            phase: MachinePhase::Unknown,
+            message: Some("waiting for its cluster's restore to end".into()),
+            not_ready_since: None,
+            ..status
+        },
+        _ => status,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restored_node_neither_makes_a_machine_ready_nor_displaces_its_own() {
+        let node = |uid: &str| NodeState {
+            uid: Some(uid.into()),
+            pod_cidrs: vec![format!("range of {uid}")],
+            ..NodeState::default()
+        };
+        let report = |machine: &Machine, node: Option<&NodeState>| {
+            running(machine, &Presence::Expected, node, None, Timestamp::UNIX_EPOCH)
+        };
+        let mut machine = crate::samples::machine("one");
+        machine.spec.registered = true;
+        machine.status = Some(report(&machine, Some(&node("own"))));
+        assert_eq!(machine.phase(), MachinePhase::Ready);
+        for restored in [None, Some(&node("restored"))] {
+            let status = during_restore(&machine, report(&machine, restored));
+            assert_eq!((status.phase, status.not_ready_since), (MachinePhase::Unknown, None));
+            assert_eq!(status.node, identity(&node("own")));
+        }
     }
 }

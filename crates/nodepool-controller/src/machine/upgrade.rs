@@ -33,7 +33,11 @@ use super::{
     Machines,
     drain::{self, Drain},
 };
-use crate::{Error, guest::GuestWatches, target::Target};
+use crate::{
+    Error,
+    guest::{GuestWatches, NodeState},
+    target::Target,
+};
 
 /// Until its pod has started, a node is untouched and its upgrade can be given up.
 const START_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
@@ -127,6 +131,24 @@ impl Machines {
         remove_job(machine, guest).await?;
         Ok(self.record(machine, json!({ "upgrade": null })).await?)
     }
+}
+
+/// A restore can bring back the cordon of an upgrade that has ended since.
+pub(super) async fn lift_stale_cordon(
+    machine: &Machine,
+    cached: &NodeState,
+    guest: &Guest<GuestWatches>,
+) -> kube::Result<()> {
+    let (client, name) = (guest.client(), machine.node_name());
+    let is_stale = |node: &NodeState| node.is_cordoned_by_hangar && node.evicted_since.is_none();
+    if machine.spec.upgrade.is_none()
+        && is_stale(cached)
+        && drain::fresh_node(&client, &name).await?.is_some_and(|node| is_stale(&node))
+    {
+        remove_job(machine, guest).await?;
+        drain::set_own_cordon(&client, &name, false).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn remove_job(machine: &Machine, guest: &Guest<GuestWatches>) -> kube::Result<()> {

@@ -40,6 +40,7 @@ pub(super) async fn can_leave(source: &Side, cluster: &HostedCluster) -> Result<
         conditions.saying(AVAILABLE, true).is_some(),
         "{id} is not available: see `hcp status`"
     );
+    ensure!(!cluster.is_rejoining(), "{id} is being restored: wait until its workers are back");
     ensure!(!cluster.holds_machines(), "{id} has been restored: run `hcp restore --release` first");
     machines_are_settled(source).await
 }
@@ -70,7 +71,17 @@ pub(super) async fn can_arrive(
         "the destination has a {id} already: check --to"
     );
     let releases = releases::installed(management).await?;
-    resolve(&cluster.spec.release.image, [], &releases).context("at the destination")?;
+    for named in cluster.spec.control_plane_release.iter().chain([&cluster.spec.release]) {
+        resolve(&named.image, [], &releases).context("at the destination")?;
+    }
+    // The restore would wait for these, with the API already stopped.
+    let histories = cluster.status.iter().flat_map(|s| [&s.version, &s.control_plane_version]);
+    for version in histories.flatten().map(|history| &history.desired.version) {
+        ensure!(
+            releases.iter().any(|release| release.version.to_string() == *version),
+            "{id} runs Kubernetes {version}: add a Release with that version at the destination"
+        );
+    }
     let trial = PostParams { dry_run: true, ..PostParams::default() };
     for kind in user_kinds() {
         let api =

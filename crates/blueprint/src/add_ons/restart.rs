@@ -1,0 +1,24 @@
+//! The pod that restarts one node's kubelet after a restore.
+
+use k8s_openapi::api::core::v1::Container;
+
+use super::{errand, image};
+use crate::{Manifest, control_plane::Design, digest, workload::flag};
+
+pub(super) const NAME: &str = "hangar-restart";
+
+/// Selects the pods that [`pod`] makes.
+pub fn selector() -> String {
+    format!("k8s-app={NAME}")
+}
+
+/// It succeeds once the new kubelet reports to the API. That says nothing for another `restore`.
+pub fn pod(design: &Design, node: &str, restore: &str) -> Manifest {
+    let container = Container {
+        name: "restart".into(),
+        image: image(design, &design.site.agent_image),
+        args: Some(vec!["restart-kubelet".into(), flag("node", node)]),
+        ..Container::default()
+    };
+    errand::pod(design, NAME, &digest(&(node, restore)), node.into(), container)
+}

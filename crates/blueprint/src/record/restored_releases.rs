@@ -1,0 +1,97 @@
+//! The releases of a record that comes from a backup.
+//!
+//! A tenant has the key to its backups, and so can pin any image in one.
+
+use hangar_crds::release::{ReleaseSpec, Version};
+
+use super::Record;
+use crate::{control_plane::Design, release::Pinned};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the backup ran {reference:?} as Kubernetes {version}, and no Release here has that version: \
+     add a Release with spec.version {version}, or name another release in the HostedCluster"
+)]
+pub struct MissingRelease {
+    reference: String,
+    version: Version,
+}
+
+impl Record {
+    /// This record, with nothing to run that is not from `design` or one of `releases`. It keeps
+    /// its versions, since a restore is no upgrade.
+    pub fn pinned_to(
+        self,
+        design: &Design,
+        releases: &[ReleaseSpec],
+    ) -> Result<Self, MissingRelease> {
+        let replace = |saved: &Pinned, named: &Pinned| {
+            let Pinned { reference, spec: saved } = saved;
+            if *reference != named.reference || !self.releases_run.contains(reference) {
+                return Ok(named.clone());
+            }
+            let candidates = std::iter::once(&named.spec).chain(releases);
+            let closest = candidates
+                .filter(|release| release.version == saved.version)
+                .min_by_key(|release| release.images != saved.images);
+            let reference = reference.clone();
+            match closest {
+                Some(spec) => Ok(Pinned { reference, spec: spec.clone() }),
+                None => Err(MissingRelease { reference, version: saved.version }),
+            }
+        };
+        Ok(Self {
+            release: replace(&self.release, &design.release)?,
+            control_plane_release: replace(
+                &self.control_plane_release,
+                &design.control_plane_release,
+            )?,
+            ..self
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{design, releases, settled};
+
+    /// The record of a cluster that has run its release as `edit` leaves it.
+    fn backup(design: &Design, edit: impl Fn(&mut ReleaseSpec)) -> Record {
+        let mut record = Record { releases_run: design.release_names(), ..settled(design) };
+        edit(&mut record.release.spec);
+        edit(&mut record.control_plane_release.spec);
+        record
+    }
+
+    #[test]
+    fn nothing_that_only_the_backup_names_is_left() {
+        let design = design(json!({}));
+        let mut forged = backup(&design, |spec| {
+            spec.images.etcd = "tenant.test/etcd".into();
+            spec.kubelet[0].url = "https://tenant.test/kubelet".into();
+            spec.node_images[0].image = "tenant.test/node".into();
+        });
+        for reference in [&*design.release.reference, "another"] {
+            forged.release.reference = reference.into();
+            let record = forged.clone().pinned_to(&design, &releases()).unwrap();
+            assert_eq!([&record.release, &record.control_plane_release], [&design.release; 2]);
+        }
+    }
+
+    #[test]
+    fn an_earlier_patch_waits_for_its_release_and_is_then_kept() {
+        let design = design(json!({}));
+        let saved = backup(&design, |spec| spec.version.patch -= 1);
+        let refusal = saved.clone().pinned_to(&design, &releases()).unwrap_err().to_string();
+        assert!(refusal.contains("add a Release with spec.version 1.34.2"), "{refusal}");
+
+        let mut mirrored = saved.release.spec.clone();
+        mirrored.images.etcd = "mirror.test/etcd".into();
+        let added = [mirrored.clone(), saved.release.spec.clone()];
+        assert_eq!(saved.clone().pinned_to(&design, &added).unwrap(), saved);
+        assert_eq!(saved.pinned_to(&design, &added[..1]).unwrap().release.spec, mirrored);
+    }
+}

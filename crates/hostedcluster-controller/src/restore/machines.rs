@@ -1,0 +1,74 @@
+//! The Machines in a backup.
+
+use std::collections::BTreeSet;
+
+use hangar_backup::{Head, objects};
+use hangar_crds::{
+    Machine,
+    machine::{MachineSpec, MachineTemplate},
+    names::{ClusterId, FINALIZER, label},
+};
+use kube::ResourceExt;
+
+use super::commit::is_token;
+
+pub(super) fn saved(head: &Head) -> Vec<Machine> {
+    let saved = objects::of_kind(&head.objects, "Machine");
+    saved.filter_map(|object| object.try_parse().ok()).collect()
+}
+
+/// The Machine to take a saved one's instance over with, if it had joined. Any other would lack
+/// its user data.
+pub(super) fn adopted(saved: &Machine, id: &ClusterId, mark: &str) -> Option<Machine> {
+    let spec = saved.spec.clone();
+    if !(spec.registered && spec.provider_id.is_some() && is_token(&spec.key)) {
+        return None;
+    }
+    // No instance is made from it again, and the tenant could have written these.
+    let template =
+        MachineTemplate { image: String::new(), kubelet: None, ..(*spec.template).clone() };
+    let (cluster, mark, template) = (id.clone(), mark.into(), template.into());
+    let spec = MachineSpec { cluster, mark, template, upgrade: None, ..spec };
+    let mut machine = Machine::new(&saved.name_any(), spec);
+    let mut labels = id.labels();
+    labels.insert(label::NODE_POOL.into(), machine.spec.pool.clone());
+    machine.metadata.labels = Some(labels);
+    machine.metadata.finalizers = Some(vec![FINALIZER.into()]);
+    Some(machine)
+}
+
+/// The Nodes of saved machines that have gone since. Keys tell, since a host keeps its Node's name.
+pub(super) fn former_nodes(saved: &[Machine], current: &[Machine]) -> BTreeSet<String> {
+    let keys = BTreeSet::from_iter(current.iter().map(|machine| &machine.spec.key));
+    let gone = saved.iter().filter(|machine| !keys.contains(&machine.spec.key));
+    gone.map(Machine::node_name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::restore::samples::machine;
+
+    #[test]
+    fn an_adopted_machine_names_nothing_to_run() {
+        let (mut saved, id) = (machine("a", &[]), ClusterId::new("clusters", "one"));
+        assert!(json!(saved).to_string().contains("tenant.test"));
+        assert!(!json!(adopted(&saved, &id, "mark").unwrap()).to_string().contains("tenant.test"));
+        saved.spec.registered = false;
+        assert_eq!(adopted(&saved, &id, "mark"), None);
+    }
+
+    #[test]
+    fn a_node_is_former_also_where_a_new_machine_has_its_name() {
+        let on_host = |name| {
+            let mut machine = machine(name, &[]);
+            machine.spec.node_name = Some("server-0".into());
+            machine
+        };
+        let saved = [machine("kept", &[]), machine("gone", &[]), on_host("old")];
+        let former = former_nodes(&saved, &[machine("kept", &[]), on_host("new")]);
+        assert!(former.iter().eq(["gone", "server-0"]), "{former:?}");
+    }
+}

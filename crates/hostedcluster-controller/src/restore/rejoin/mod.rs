@@ -1,0 +1,150 @@
+//! Brings restored data up to date with the cluster around it, which has not gone back in time.
+//!
+//! ```text
+//! Nodes → leader leases → authorities → tokens → pods → kubelets
+//! ```
+//!
+//! Each pass takes every step again from what it reads, until none has anything to wait for.
+
+mod credentials;
+mod kubelets;
+mod leaders;
+mod nodes;
+mod pods;
+
+use hangar_blueprint::{
+    access::Access,
+    control_plane::{Component, Design},
+    record::{Record, Rejoin, Restored},
+};
+use hangar_controller_kit::{Managed, Verdict};
+use hangar_crds::{
+    Machine,
+    backup::{RESTORE_FROM, RESTORE_REJOINING},
+};
+use hangar_guest::{Guest, with_deadline};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Resource, ResourceExt, api::ListParams};
+
+use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Plan};
+
+/// A worker that is still silent by then is left to its pool, like any other that is NotReady.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const SOONEST: SignedDuration = SignedDuration::from_secs(1);
+const LATEST: SignedDuration = SignedDuration::from_secs(30);
+
+/// How a restore stands whose data is served, and which is not complete.
+pub(crate) struct Rejoining {
+    pub(crate) verdict: Verdict,
+    /// Nothing that a pass waits for is watched.
+    pub(crate) look_again: Timestamp,
+}
+
+/// What a step still waits for.
+type Awaited = Option<String>;
+
+impl Controller {
+    /// None unless the API serves the data of a restore that is not complete.
+    pub(crate) async fn rejoin(
+        &self,
+        design: &Design,
+        observed: &Observed,
+        plan: &Plan,
+        guest: &GuestReport,
+        now: Timestamp,
+    ) -> Result<Option<Rejoining>, Error> {
+        let Some(before) = &plan.record.upkeep.restored else { return Ok(None) };
+        let (mut restored, mut rejoining, mut abandoned) = (before.clone(), None, None);
+        restored.is_released |= !design.cluster.annotations().contains_key(RESTORE_FROM);
+        if let Some(rejoin) = &mut restored.rejoin
+            && serves_restored_data(plan, guest)
+        {
+            let age = now.duration_since(*rejoin.serving_since.get_or_insert(now));
+            let words = match self.pass(design, &plan.record, before, rejoin, now).await {
+                Ok(None) if plan.rolling_out.is_none() && design.upkeep.recovery.is_none() => {
+                    restored.rejoin = None;
+                    "finishing".into()
+                }
+                Ok(None) => "waiting for the control plane to restart".into(),
+                Ok(Some(awaited)) if age >= PATIENCE => {
+                    restored.rejoin = None;
+                    abandoned.insert(format!("gave up after {PATIENCE:#}: {awaited}")).clone()
+                }
+                Ok(Some(awaited)) => awaited,
+                // There is no giving up here, since a machine without a Node would be replaced.
+                Err(error) => format!("cannot bring its Nodes up to date: {error}"),
+            };
+            let message = format!("{}: {words:.1000}", before.request);
+            rejoining = Some(Rejoining {
+                verdict: Verdict::new(false, RESTORE_REJOINING, message),
+                look_again: now + (age / 60).clamp(SOONEST, LATEST),
+            });
+        }
+        // A record that this reconcile has written already brings another.
+        if restored != *before && observed.record() == Some(&plan.record) {
+            let mut record = plan.record.clone();
+            record.upkeep.restored = Some(restored);
+            self.store_record(&design.id, observed, &record).await?;
+            if let Some(note) = abandoned {
+                let cluster = design.cluster.object_ref(&());
+                self.context.warning(&cluster, "RestoreIncomplete", &format!("{note:.1000}")).await;
+            }
+        }
+        Ok(rejoining)
+    }
+
+    /// Fails only if the Nodes cannot be put right. Any other failure is something to wait for.
+    async fn pass(
+        &self,
+        design: &Design,
+        record: &Record,
+        restored: &Restored,
+        rejoin: &mut Rejoin,
+        now: Timestamp,
+    ) -> Result<Awaited, Error> {
+        let access = Access::new(record, &design.inputs.node);
+        let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
+        let guest = self.connect(&design.id, design.network.api_port, &access)?;
+        let (namespace, own) = (
+            design.id.control_plane_namespace(),
+            ListParams::default().labels(&design.id.selector()),
+        );
+        let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
+        let (guest, machines, directory) = (&*guest, &*machines, &*restored.directory);
+        let pass = Pass { design, guest, machines, directory };
+
+        let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
+        let control_plane = self.context.api::<Pod>(&namespace);
+        let awaited = [
+            attempt(pass.hand_over_leases(&control_plane)).await,
+            attempt(pass.await_authorities(record, rejoin, now)).await,
+            attempt(pass.sign_tokens_again(rejoin)).await,
+            attempt(pass.delete_pods(&nodes, rejoin)).await,
+            attempt(pass.await_kubelets(&nodes, rejoin)).await,
+        ];
+        let awaited = Vec::from_iter(awaited.into_iter().rev().flatten());
+        Ok((!awaited.is_empty()).then(|| awaited.join("; ")))
+    }
+}
+
+/// One pass through a restored cluster.
+struct Pass<'a> {
+    design: &'a Design,
+    guest: &'a Guest<Managed>,
+    machines: &'a [Machine],
+    /// etcd's data directory, which tells this restore from every other.
+    directory: &'a str,
+}
+
+async fn attempt(step: impl Future<Output = Result<Awaited, Error>>) -> Awaited {
+    let outcome = with_deadline(Box::pin(step)).await.unwrap_or_else(|late| Err(late.into()));
+    outcome.unwrap_or_else(|error| Some(error.to_string()))
+}
+
+/// Until etcd's first member has restarted, the API still answers from the old data.
+fn serves_restored_data(plan: &Plan, guest: &GuestReport) -> bool {
+    let is_growing = plan.record.upkeep.recovery.is_some_and(|recovery| recovery.members > 1);
+    matches!(guest, GuestReport::Reached { .. })
+        && (plan.rolling_out != Some(Component::Etcd) || is_growing)
+}
