@@ -1,20 +1,25 @@
-//! The warnings that `kubectl apply` shows, and the feature API.
+//! What `kubectl apply` refuses and warns of, and the feature API.
 
 use anyhow::Result;
+use hangar_lab::process::{Run, wait_until};
 use hangar_tests::{
     Object,
-    manifests::{hosted_cluster, node_pool},
+    manifests::{hosted_cluster, merged, node_pool},
 };
 use libtest_mimic::Trial;
 use serde_json::json;
 
-use crate::harness::{Admission, get, hangar, idle, mentions, warnings};
+use crate::harness::{
+    Admission, CLUSTER, Hosted, PATIENCE, get, hangar, idle, mentions, refused, warnings,
+};
 
 pub(crate) fn trials() -> Vec<Trial> {
     trials![
         minimal_manifests_are_quiet,
         an_openshift_release_is_warned_of,
-        what_stops_a_cluster_is_warned_of_before_what_is_ignored,
+        a_name_that_is_too_long_is_refused,
+        what_may_arrive_later_is_admitted,
+        a_flawed_object_that_is_stored_can_be_edited_planned_and_deleted,
         writes_succeed_while_the_webhook_is_down,
         the_feature_api_answers_by_version_platform_and_architecture,
         the_feature_api_names_a_bad_parameter,
@@ -41,24 +46,48 @@ fn an_openshift_release_is_warned_of() -> Result<()> {
     Ok(())
 }
 
-fn what_stops_a_cluster_is_warned_of_before_what_is_ignored() -> Result<()> {
-    let flawed = hosted_cluster(
-        "one",
-        json!({ "dns": { "baseDomain": "a.example", "publicZoneID": "Z1" }, "fips": true }),
-    );
-    let expected = [
-        "will not start: spec.fips: the components are not built for FIPS: remove this",
-        "ignored: spec.dns.publicZoneID: Hangar writes to no zone: it publishes names for external-dns",
-    ];
-    assert_eq!(warnings(&hangar()?.management.admin, &flawed)?, expected);
+fn a_name_that_is_too_long_is_refused() -> Result<()> {
+    let home = Hosted::new("long-names")?.home;
+    refused(home.apply([hosted_cluster(&"a".repeat(54), json!({}))]), &["shorten the name by 2"])?;
+    refused(home.apply([node_pool(&"a".repeat(64), "one", json!({}))]), &["at most 63 characters"])
+}
+
+fn what_may_arrive_later_is_admitted() -> Result<()> {
+    let admin = &hangar()?.management.admin;
+    let late = json!({ "release": { "image": "kubernetes:1.33" } });
+    let cluster = merged(late.clone(), json!({ "pullSecret": { "name": "late" } }));
+    let pool = merged(late, json!({ "config": [{ "name": "late" }] }));
+    for manifest in [hosted_cluster("one", cluster), node_pool("one", "absent", pool)] {
+        let said = warnings(admin, &manifest)?;
+        assert_eq!(said.len(), 1, "{said:?}");
+        mentions(&said.concat(), &["will wait: spec.release.image: no Release answers"])?;
+    }
     Ok(())
+}
+
+fn a_flawed_object_that_is_stored_can_be_edited_planned_and_deleted() -> Result<()> {
+    let home = Hosted::unchecked("stored-flaws")?.home;
+    let stray = json!({ "metadata": { "annotations": { "hangar.dev/team": "a" } } });
+    let cluster =
+        |spec| merged(hosted_cluster("one", merged(json!({ "fips": true }), spec)), stray.clone());
+    let pool = |spec| merged(node_pool("one", "absent", spec), stray.clone());
+    home.apply([cluster(json!({})), pool(json!({}))])?;
+    home.run(&format!("label namespace/stored-flaws {}-", Admission::UNCHECKED))?;
+    let worse = cluster(json!({ "nodeSelector": { "disk": "-" } }));
+    wait_until("the webhook to be asked", PATIENCE, || Ok(warnings(&home, &worse).is_err()))?;
+
+    let edited = cluster(json!({ "nodeSelector": { "disk": "fast" } }));
+    mentions(&home.hcp("plan -f -")?.feed(&edited.to_string())?, &["stays blocked"])?;
+    home.apply([edited, pool(json!({ "replicas": 2 }))])?;
+    home.run(&format!("annotate {CLUSTER} hangar.dev/team-"))?;
+    home.delete("hostedcluster/one nodepool/one")
 }
 
 fn writes_succeed_while_the_webhook_is_down() -> Result<()> {
     let management = idle()?;
     let (admin, mut admission) = (&management.admin, Admission::start(&management)?);
     let flawed = hosted_cluster("one", json!({ "fips": true }));
-    assert_eq!(warnings(admin, &flawed)?.len(), 1);
+    refused(admin.apply([flawed.clone()]), &["spec.fips", "not built for FIPS: remove this"])?;
 
     assert_eq!(admission.role.terminate()?.code(), Some(0));
     assert_eq!(warnings(admin, &flawed)?, [""; 0]);

@@ -24,6 +24,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         upstreams_own_cases_get_upstreams_verdicts,
         public_manifests_get_upstreams_verdicts,
         every_field_of_upstreams_schemas_has_a_place,
+        no_bound_is_wider_than_upstreams,
     ];
     let own = trials![
         kubectl_get_knows_the_short_names_and_columns,
@@ -43,7 +44,8 @@ pub(crate) fn trials() -> Vec<Trial> {
 /// A namespace with a cluster and a pool.
 fn populated(namespace: &str) -> Result<Cluster> {
     let home = idle()?.admin.namespace(namespace)?;
-    let cluster = hosted_cluster("one", json!({ "fips": false }));
+    let dns = json!({ "baseDomain": "example.com" });
+    let cluster = hosted_cluster("one", json!({ "fips": false, "dns": dns }));
     home.apply([cluster, node_pool("one", "one", json!({}))])?;
     Ok(home)
 }
@@ -73,24 +75,69 @@ fn replay(file: &str) -> Result<()> {
 }
 
 fn every_field_of_upstreams_schemas_has_a_place() -> Result<()> {
-    let read = |path: PathBuf| -> Result<Object> {
-        Ok(Object(serde_saphyr::from_str(&fs::read_to_string(path)?)?))
-    };
-    let folder = conformance_dir().context("set HANGAR_CONFORMANCE_DIR")?;
     for (group, kind, known_field) in [
         ("hypershift.openshift.io", "hostedcluster", "release"),
         ("hypershift.openshift.io", "nodepool", "release"),
         ("metal3.io", "baremetalhost", "online"),
         ("metal3.io", "provisioning", "provisioningNetwork"),
     ] {
-        let theirs = read(folder.join(format!("schemas/{kind}.yaml")))?;
-        let ours = read(checkout(&format!("deploy/crds/{group}_{kind}s.yaml")))?;
-        let (theirs, ours) =
-            (theirs.at("/schema"), ours.at("/spec/versions/0/schema/openAPIV3Schema"));
+        let [theirs, ours] = schemas(group, kind)?;
         ensure!(theirs.pointer(&format!("/properties/spec/properties/{known_field}")).is_some());
-        assert_eq!(homeless(theirs, ours, kind), [""; 0]);
+        assert_eq!(homeless(&theirs, &ours, kind), [""; 0]);
     }
     Ok(())
+}
+
+/// Upstream's schema of a kind, and ours.
+fn schemas(group: &str, kind: &str) -> Result<[Value; 2]> {
+    let read = |path: PathBuf, pointer| -> Result<Value> {
+        Ok(Object(serde_saphyr::from_str(&fs::read_to_string(path)?)?).at(pointer).clone())
+    };
+    let folder = conformance_dir().context("set HANGAR_CONFORMANCE_DIR")?;
+    let ours = checkout(&format!("deploy/crds/{group}_{kind}s.yaml"));
+    Ok([
+        read(folder.join(format!("schemas/{kind}.yaml")), "/schema")?,
+        read(ours, "/spec/versions/0/schema/openAPIV3Schema")?,
+    ])
+}
+
+fn no_bound_is_wider_than_upstreams() -> Result<()> {
+    // Several providers can be used, and an empty list is the same as none.
+    let providers = "spec.configuration.authentication.oidcProviders";
+    let wider =
+        [format!("{providers} maxItems"), format!("{providers}.userValidationRules minItems")];
+    for (kind, expected) in [("hostedcluster", &wider[..]), ("nodepool", &[])] {
+        let [theirs, ours] = schemas("hypershift.openshift.io", kind)?.map(Object);
+        let spec = "/properties/spec";
+        assert_eq!(wider_bounds(theirs.at(spec), ours.at(spec), "spec"), expected);
+    }
+    Ok(())
+}
+
+/// Where `ours` admits longer, shorter, larger or smaller values than `theirs`.
+fn wider_bounds(theirs: &Value, ours: &Value, path: &str) -> Vec<String> {
+    if ours.get("x-kubernetes-preserve-unknown-fields").or(ours.get("enum")).is_some() {
+        return Vec::new();
+    }
+    let bounds = "minLength maxLength minItems maxItems minimum maximum maxProperties".split(' ');
+    let wider = bounds.filter(|&bound| {
+        match [theirs, ours].map(|schema| schema.get(bound).and_then(Value::as_f64)) {
+            [Some(theirs), Some(ours)] if bound.starts_with("min") => ours < theirs,
+            [Some(theirs), Some(ours)] => ours > theirs,
+            [theirs, _] => theirs.is_some(),
+        }
+    });
+    let mut found = Vec::from_iter(wider.map(|bound| format!("{path} {bound}")));
+    if let Some((theirs, ours)) = theirs.get("items").zip(ours.get("items")) {
+        found.extend(wider_bounds(theirs, ours, path));
+    }
+    for (name, theirs) in theirs.get("properties").and_then(Value::as_object).into_iter().flatten()
+    {
+        if let Some(ours) = ours.pointer(&format!("/properties/{name}")) {
+            found.extend(wider_bounds(theirs, ours, &format!("{path}.{name}")));
+        }
+    }
+    found
 }
 
 /// The fields of the schema `theirs` that the schema `ours` would refuse.
@@ -211,6 +258,7 @@ fn immutable_fields_cannot_change() -> Result<()> {
         (CLUSTER, "spec.networking.serviceNetwork", services),
         (CLUSTER, "spec.controllerAvailabilityPolicy", policy),
         (CLUSTER, "spec.fips", json!({ "fips": true })),
+        (CLUSTER, "spec.dns.baseDomain", json!({ "dns": { "baseDomain": "example.org" } })),
         (POOL, "spec.clusterName", json!({ "clusterName": "other" })),
         (POOL, "spec.arch", json!({ "arch": "arm64" })),
     ] {

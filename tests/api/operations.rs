@@ -144,7 +144,7 @@ fn every_role_serves_health_and_metrics() -> Result<()> {
 }
 
 fn logs_are_json_and_name_the_object() -> Result<()> {
-    let hosted = Hosted::new("logged")?;
+    let hosted = Hosted::unchecked("logged")?;
     hosted.apply(json!({ "fips": true }))?;
     // The line is logged before its Event is published.
     hosted.home.until("events", "a warning", |event| event.text("/type") == "Warning")?;

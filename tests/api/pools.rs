@@ -35,7 +35,7 @@ fn a_pool_applied_before_its_cluster_waits_for_it() -> Result<()> {
 }
 
 fn an_invalid_pool_says_why_until_it_is_corrected() -> Result<()> {
-    let home = Hosted::new("invalid-pool")?.home;
+    let home = Hosted::unchecked("invalid-pool")?.home;
     let taint = json!({ "key": "gpu", "effect": "NoSchedule" });
     let flaws = json!({ "taints": [taint, taint], "nodeLabels": { "a b": "c" } });
     home.apply([node_pool("workers", "one", flaws)])?;

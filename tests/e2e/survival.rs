@@ -286,14 +286,13 @@ pub(crate) fn an_upgrade_goes_in_order_or_is_refused_and_fails_no_request() -> R
     };
 
     let refused = |release, words| -> Result<()> {
-        ask_for(release)?;
-        ensure!(clusters.until_says(CLUSTER, "ValidReleaseImage", "False", words)?.is("Available"));
+        let said = format!("{:#}", ask_for(release).err().context("the edit was admitted")?);
+        ensure!(said.contains(words), "{said}");
         Ok(())
     };
     refused("far-ahead", "cannot skip")?;
     refused("kubernetes:v1.32", "cannot go back")?;
     refused("kubernetes:v1.34", "the NodePool old is at 1.30")?;
-    ask_for("etcd-jump")?;
     clusters.delete("nodepool/old")?;
     refused("etcd-jump", "cannot go to 3.7.0")?;
     assert_eq!(upgraded()?, [false; 3]);

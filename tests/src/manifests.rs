@@ -1,6 +1,7 @@
 //! Minimal manifests, to be changed by each test.
 
 use anyhow::Result;
+use hangar_crds::names::ClusterId;
 pub use hangar_lab::clouds::merged;
 use serde_json::{Value, json};
 
@@ -33,6 +34,31 @@ pub fn node_pool(name: &str, cluster: &str, spec: Value) -> Value {
         "management": { "upgradeType": "Replace" },
     });
     hypershift("NodePool", name, merged(minimal, spec))
+}
+
+/// A joined Machine of the pool `workers` and the cluster `one` in `home`, for tests where no
+/// cluster becomes available. It stays once deleted.
+pub fn machine(home: &str) -> Value {
+    let cluster = ClusterId::new(home, "one");
+    let template = json!({
+        "revision": "r",
+        "version": "1.34.3",
+        "arch": "amd64",
+        "image": "node",
+        "userData": "CloudInit",
+        "platform": { "type": "KubeVirt" },
+    });
+    let spec = json!({
+        "cluster": cluster,
+        "pool": "workers",
+        "mark": "m",
+        "key": "k",
+        "template": template,
+        "registered": true,
+    });
+    let metadata = json!({ "labels": cluster.labels(), "finalizers": ["example.com/hold"] });
+    let body = json!({ "metadata": metadata, "spec": spec });
+    object("hangar.dev/v1alpha1", "Machine", "workers-a", body)
 }
 
 fn hypershift(kind: &str, name: &str, spec: Value) -> Value {

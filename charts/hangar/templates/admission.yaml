@@ -35,6 +35,16 @@ kind: ClusterRole
 rules:
   {{- include "hangar.definitionRules" "get, list, watch" | nindent 2 }}
   {{- include "hangar.hubRules" "get" | nindent 2 }}
+  # An edit is checked against the Releases, a cluster's pools and machines, and a pool's cluster.
+  - apiGroups: [hangar.dev]
+    resources: [releases, machines]
+    verbs: [list]
+  - apiGroups: [hypershift.openshift.io]
+    resources: [nodepools]
+    verbs: [list]
+  - apiGroups: [hypershift.openshift.io]
+    resources: [hostedclusters]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [hangar-admission]
@@ -44,12 +54,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 {{ include "hangar.clusterMetadata" $role }}
 webhooks:
-  - name: warnings.hangar.dev
+  - name: clusters.hangar.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # It only warns, so no write should fail or wait long for it.
+    # The controllers make the same checks, so no write should fail or wait long for these pods.
     failurePolicy: Ignore
-    timeoutSeconds: 3
+    timeoutSeconds: 5
     # The pods write the caBundle.
     clientConfig:
       service:

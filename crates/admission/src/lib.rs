@@ -1,10 +1,11 @@
 //! The webhooks that check manifests, and the feature API.
 //!
-//! Clusters and pools are only warned about, and Metal3's kinds are refused as upstream refuses
-//! them. The controllers repeat the checks and report them in status, so the webhooks fail open.
+//! A write is refused for what it newly makes wrong in a cluster, a pool or one of Metal3's kinds.
+//! The controllers repeat the checks and report them in status, so the webhooks fail open.
 
 mod bare_metal;
 mod feature_api;
+mod hosting;
 mod keeper;
 mod keys;
 mod tls;

@@ -1,15 +1,18 @@
-//! The validating webhooks: one that only warns, and one that refuses.
+//! The validating webhooks: one for clusters and pools, and one for Metal3's kinds.
 
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
     routing::post,
 };
+use hangar_platforms::Problems;
+use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
     bare_metal::{Judge, Ruling},
+    hosting::{self, Verdict},
     warnings,
 };
 
@@ -34,28 +37,32 @@ struct Request {
 
 pub(crate) fn routes(judge: Judge) -> Router {
     Router::new()
-        .route("/validate", post(warn))
+        .route("/validate", post(review).with_state(judge.client.clone()))
         .route("/validate-bare-metal", post(rule).with_state(judge))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }
 
-async fn warn(Json(Review { request }): Json<Review>) -> Json<Value> {
-    let warnings = warnings::for_write(&request.object, &request.old_object);
-    answer(json!({ "uid": request.uid, "allowed": true, "warnings": warnings }))
+async fn review(
+    State(client): State<Client>,
+    Json(Review { request }): Json<Review>,
+) -> Json<Value> {
+    let Verdict { refused, awaited, ignored } =
+        hosting::review(&client, &request.object, &request.old_object).await;
+    answer(&request.uid, &refused, &warnings::of(&awaited, &ignored))
 }
 
 async fn rule(State(judge): State<Judge>, Json(Review { request }): Json<Review>) -> Json<Value> {
     let Ruling { refused, ignored } = judge.rule(&request.object, &request.old_object).await;
-    answer(if refused.is_empty() {
-        let warnings: Vec<_> = ignored.iter().map(ToString::to_string).collect();
-        json!({ "uid": request.uid, "allowed": true, "warnings": warnings })
-    } else {
-        let status = json!({ "code": 403, "message": refused.to_string() });
-        json!({ "uid": request.uid, "allowed": false, "status": status })
-    })
+    answer(&request.uid, &refused, &Vec::from_iter(ignored.iter().map(ToString::to_string)))
 }
 
-fn answer(response: Value) -> Json<Value> {
+fn answer(uid: &str, refused: &Problems, warnings: &[String]) -> Json<Value> {
+    let response = if refused.is_empty() {
+        json!({ "uid": uid, "allowed": true, "warnings": warnings })
+    } else {
+        let status = json!({ "code": 403, "message": refused.to_string() });
+        json!({ "uid": uid, "allowed": false, "status": status })
+    };
     Json(
         json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }),
     )

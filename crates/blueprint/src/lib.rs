@@ -19,6 +19,7 @@ pub mod release;
 #[cfg(test)]
 mod samples;
 pub mod user_data;
+pub mod validation;
 mod workload;
 pub mod yaml;
 

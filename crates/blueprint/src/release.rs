@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 /// How many minor versions a kubelet may be behind its API server.
 const MAX_SKEW: i64 = 3;
+/// The oldest patch of each minor that etcd supports an upgrade from. Earlier ones can leave the
+/// member list in a state that the next minor does not start with.
+const ETCD_UPGRADES_FROM: [Version; 2] =
+    [Version { major: 3, minor: 5, patch: 32 }, Version { major: 3, minor: 6, patch: 11 }];
 
 /// A Release as it stood when a spec first named it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,9 +25,16 @@ pub enum ReleaseError {
          one that exists ({known})"
     )]
     Unknown { reference: String, known: String },
-    #[error("the control plane runs {from} and cannot go back to {to}: name the earlier release")]
+    #[error(
+        "the control plane runs {from} and cannot go back to {to}: name a release of {}.{} again",
+        from.major, from.minor
+    )]
     Downgrade { from: Version, to: Version },
-    #[error("the control plane runs {from} and cannot skip to {to}: go one minor at a time")]
+    #[error(
+        "the control plane runs {from} and cannot skip to {to}: go one minor at a time, to {}.{} \
+         first",
+        from.major, from.minor.saturating_add(1)
+    )]
     Skip { from: Version, to: Version },
     #[error(
         "workers of {workers} cannot join a control plane of {control_plane}: name a release \
@@ -36,10 +47,22 @@ pub enum ReleaseError {
     )]
     Etcd { from: Version, to: Version },
     #[error(
+        "etcd runs {from} and cannot go to {to} from there: first name a release whose etcd is \
+         {least} or a later patch"
+    )]
+    EtcdPatch { from: Version, to: Version, least: Version },
+    #[error(
         "the NodePool {pool} is at {workers}, which is more than three minors behind \
          {control_plane}: upgrade it first"
     )]
     PoolBehind { pool: String, workers: Version, control_plane: Version },
+}
+
+impl ReleaseError {
+    /// Whether workers would be newer than the control plane, which its own upgrade would mend.
+    pub fn is_ahead(&self) -> bool {
+        matches!(self, Self::Skew { workers, control_plane } if workers > control_plane)
+    }
 }
 
 /// What `reference` stands for. One that is already pinned is not looked up again, so editing a
@@ -75,7 +98,7 @@ fn exactness(entry: &str, reference: &str) -> Option<usize> {
 }
 
 /// Kubernetes migrates stored objects one minor at a time, and only forwards.
-pub fn check_upgrade(from: Version, to: Version) -> Result<(), ReleaseError> {
+pub(crate) fn check_upgrade(from: Version, to: Version) -> Result<(), ReleaseError> {
     match to.minors_ahead_of(from) {
         ..0 => Err(ReleaseError::Downgrade { from, to }),
         0 | 1 => Ok(()),
@@ -90,20 +113,24 @@ pub fn version_in_tag(image: &str) -> Option<Version> {
 }
 
 /// etcd converts its files likewise. An image whose tag is no version is the admin's to vouch for.
-pub fn check_etcd_upgrade(from: Version, image: &str) -> Result<(), ReleaseError> {
-    match version_in_tag(image) {
-        Some(to) if check_upgrade(from, to).is_err() => Err(ReleaseError::Etcd { from, to }),
+pub(crate) fn check_etcd_upgrade(from: Version, image: &str) -> Result<(), ReleaseError> {
+    let Some(to) = version_in_tag(image) else { return Ok(()) };
+    check_upgrade(from, to).map_err(|_| ReleaseError::Etcd { from, to })?;
+    let is_leaving = to.minors_ahead_of(from) > 0;
+    let is_unmet = |least: &Version| least.minors_ahead_of(from) == 0 && from < *least;
+    match ETCD_UPGRADES_FROM.into_iter().find(is_unmet) {
+        Some(least) if is_leaving => Err(ReleaseError::EtcdPatch { from, to, least }),
         _ => Ok(()),
     }
 }
 
 /// A pool that is ahead only waits, but one that is left behind would break.
-pub fn check_pool(pool: &str, workers: Version, to: Version) -> Result<(), ReleaseError> {
+pub(crate) fn check_pool(pool: &str, workers: Version, to: Version) -> Result<(), ReleaseError> {
     let behind = || ReleaseError::PoolBehind { pool: pool.into(), workers, control_plane: to };
     (to.minors_ahead_of(workers) <= MAX_SKEW).then_some(()).ok_or_else(behind)
 }
 
-pub fn check_skew(workers: Version, control_plane: Version) -> Result<(), ReleaseError> {
+pub(crate) fn check_skew(workers: Version, control_plane: Version) -> Result<(), ReleaseError> {
     let is_supported = (0..=MAX_SKEW).contains(&control_plane.minors_ahead_of(workers));
     is_supported.then_some(()).ok_or(ReleaseError::Skew { workers, control_plane })
 }
@@ -160,8 +187,25 @@ mod tests {
             ("mirror:5000/etcd@sha256:00", true),
             ("etcd:latest", true),
         ] {
-            let checked = check_etcd_upgrade("3.5.16".parse().unwrap(), image);
+            let checked = check_etcd_upgrade("3.5.32".parse().unwrap(), image);
             assert_eq!(checked.is_ok(), is_allowed, "{image}");
+        }
+    }
+
+    #[test]
+    fn etcd_leaves_a_minor_only_from_a_late_patch() {
+        for (from, to, least) in [
+            ("3.5.16", "3.5.33", None),
+            ("3.5.31", "3.6.14", Some("3.5.32")),
+            ("3.5.32", "3.6.14", None),
+            ("3.6.10", "3.7.0", Some("3.6.11")),
+            ("3.6.11", "3.7.0", None),
+        ] {
+            let asked = match check_etcd_upgrade(from.parse().unwrap(), &format!("etcd:{to}-0")) {
+                Err(ReleaseError::EtcdPatch { least, .. }) => Some(least.to_string()),
+                other => other.map(|()| None).unwrap(),
+            };
+            assert_eq!(asked.as_deref(), least, "{from} to {to}");
         }
     }
 

@@ -71,7 +71,7 @@ impl fmt::Display for Arch {
     r"self in ['true', 'True', 'false', 'False'] || self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[+-][0-9]{2}:[0-9]{2})$')",
     "must be \"true\", \"false\" or a time such as 2030-01-31T08:00:00Z",
 ))]
-pub struct PausedUntil(#[schemars(length(max = 35))] pub String);
+pub struct PausedUntil(#[schemars(length(min = 4, max = 35))] pub String);
 
 /// How long reconciliation stays suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

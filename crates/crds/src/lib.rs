@@ -26,7 +26,7 @@ pub use machine::Machine;
 pub use node_pool::NodePool;
 pub use provisioning::Provisioning;
 pub use release::Release;
-pub use schema::definition;
+pub use schema::{UNLESS_UNCHANGED, definition};
 
 /// The definitions that hosted clusters and their pools need.
 pub fn hosting_definitions() -> Vec<CustomResourceDefinition> {

@@ -106,6 +106,7 @@ pub struct MachineTemplate {
     /// The kubelet to install if the image has none of this minor version.
     pub kubelet: Option<KubeletDownload>,
     /// The pool's platform settings.
+    #[schemars(transform = crate::schema::unchecked)]
     pub platform: PoolPlatform,
 }
 

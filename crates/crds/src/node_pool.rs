@@ -219,6 +219,7 @@ pub struct Taint {
     pub key: String,
     /// A value, as for a label.
     #[schemars(pattern(r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"))]
+    #[schemars(length(max = 253))]
     pub value: Option<String>,
     /// What happens to pods that do not tolerate it.
     pub effect: TaintEffect,
@@ -255,6 +256,8 @@ pub struct NodePoolStatus {
     pub old_replicas: i32,
     /// The version of the pool's oldest kubelet.
     pub version: Option<String>,
+    /// Unknown `hangar.dev/` annotations that the pool had before Hangar refused them. They may stay.
+    pub tolerated_annotations: Option<Vec<String>>,
     /// `Ready` says whether the pool has the workers asked for, and if not, why.
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,

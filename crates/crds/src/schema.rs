@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use kube::{CustomResourceExt, ResourceExt};
-use schemars::Schema;
+use schemars::{Schema, transform::transform_subschemas};
 use serde_json::{Value, json};
 
 use crate::names::label;
@@ -15,6 +15,8 @@ pub(crate) const DNS_NAME_OR_EMPTY: &str =
     r"^([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*)?$";
 pub(crate) const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
 const QUANTITY: &str = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
+/// Begins each rule that lets a stored value stay.
+pub const UNLESS_UNCHANGED: &str = "oldSelf.hasValue() && oldSelf.value() == self || ";
 const FIXED: &str = "cannot be added or removed after creation";
 
 /// The definition of `K` as Hangar installs it.
@@ -86,6 +88,47 @@ fn add_rule(schema: &mut Schema, rule: Value) {
 /// A CEL rule on this value.
 pub(crate) fn rule(rule: &'static str, message: &'static str) -> impl FnMut(&mut Schema) {
     move |schema| add_rule(schema, json!({ "rule": rule, "message": message }))
+}
+
+/// A CEL rule that an object stored before the rule existed may break. Until Kubernetes 1.33, the
+/// API server would otherwise refuse every write to the status of such an object.
+pub(crate) fn rule_for_edits(rule: &str, message: &str) -> impl FnMut(&mut Schema) + use<> {
+    let rule = format!("{UNLESS_UNCHANGED}({rule})");
+    let rule = json!({ "rule": rule, "message": message, "optionalOldSelf": true });
+    move |schema| add_rule(schema, rule.clone())
+}
+
+/// This quantity is at least so many `mebibytes`. The usual mistake is to leave the unit out.
+pub(crate) fn at_least(mebibytes: u64, purpose: &str) -> impl FnMut(&mut Schema) + use<> {
+    let bytes = mebibytes << 20;
+    rule_for_edits(
+        &format!(
+            "type(self) == int ? self >= {bytes} : \
+             !isQuantity(self) || !quantity(self).isLessThan(quantity('{mebibytes}Mi'))"
+        ),
+        &format!(
+            "is too small {purpose}, and a number with no unit is bytes: write at least \
+             {mebibytes}Mi, with a unit as in 16Gi"
+        ),
+    )
+}
+
+/// This DNS name is empty, a single label, or ends in a top-level domain.
+pub(crate) fn domain(schema: &mut Schema) {
+    rule_for_edits(
+        "self.matches('^[^.]*$|[.][a-zA-Z]{2,}$')",
+        "must be a DNS name that ends in two or more letters, such as example.com",
+    )(schema);
+}
+
+/// For a copy of a value that was checked where the user wrote it, under the rules of that time.
+pub(crate) fn unchecked(schema: &mut Schema) {
+    const CHECKS: &str =
+        "x-kubernetes-validations pattern minLength maxLength minimum maximum minItems maxItems";
+    for check in CHECKS.split(' ') {
+        schema.remove(check);
+    }
+    transform_subschemas(&mut unchecked, schema);
 }
 
 /// This value may be set late, but not changed.

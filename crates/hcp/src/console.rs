@@ -1,6 +1,6 @@
 //! `hcp console`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use clap::Args;
 use hangar_console::{Actions, Console, Failure, Order, Plan, Rendering, Session, Size, Upgrade};
@@ -9,10 +9,11 @@ use serde_json::json;
 
 use crate::{
     create::order,
+    json::merged,
     kubeconfig::admin_kubeconfig,
     management::{Management, Target},
     output::{self, Format},
-    plan::consequences,
+    plan::{consequences, forecasts},
     releases,
     upgrade::{self, Reach},
 };
@@ -43,6 +44,17 @@ fn failure(error: anyhow::Error) -> Failure {
     Failure::Refused(format!("{error:#}"))
 }
 
+async fn scale(management: &Management, namespace: &str, name: &str, size: Size) -> Result<()> {
+    let patch = json!({ "spec": size });
+    let scaled =
+        merged(json!(management.existing::<NodePool>(namespace, name).await?), patch.clone());
+    let releases = releases::installed(management).await?;
+    for forecast in forecasts(management, namespace, &[scaled], &releases).await? {
+        ensure!(!forecast.is_blocked(), "{}", consequences(&forecast).join("; "));
+    }
+    management.patch::<NodePool>(namespace, name, &patch).await
+}
+
 #[async_trait]
 impl Actions for Management {
     async fn releases(&self) -> Result<Vec<ReleaseSpec>, Failure> {
@@ -58,7 +70,7 @@ impl Actions for Management {
     }
 
     async fn scale(&self, namespace: &str, pool: &str, size: Size) -> Result<(), Failure> {
-        self.patch::<NodePool>(namespace, pool, &json!({ "spec": size })).await.map_err(failure)
+        scale(self, namespace, pool, size).await.map_err(failure)
     }
 
     async fn upgrade(&self, id: &ClusterId, asked: &Upgrade) -> Result<Plan, Failure> {
@@ -66,11 +78,12 @@ impl Actions for Management {
         let reach = Reach { control_plane_only: asked.control_plane_only, nodepool };
         let planned = upgrade::Upgrade::plan(self, id, &asked.release, &reach).await;
         let upgrade = planned.map_err(failure)?;
+        let lines = Vec::from_iter(upgrade.forecasts.iter().flat_map(consequences));
         if !asked.dry_run {
-            upgrade.check().map_err(failure)?;
+            let why = lines.join("; ");
+            upgrade.check().map_err(|error| Failure::Refused(format!("{error}: {why}")))?;
             upgrade.perform(self).await.map_err(failure)?;
         }
-        let lines = upgrade.forecasts.iter().flat_map(consequences).collect();
         Ok(Plan { lines, is_blocked: upgrade.check().is_err() })
     }
 

@@ -1,16 +1,20 @@
 //! `hcp upgrade`
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hangar_crds::{HostedCluster, NodePool, names::ClusterId};
-use kube::ResourceExt;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
 use serde_json::{Value, json};
 
 use crate::{
     check::suggestion,
     cli::Named,
     json::merged,
-    management::{Management, Target},
+    management::{Kind, Management, Target, call},
     output::{Consent, Output},
     plan::{Forecast, describe, forecasts},
     releases,
@@ -91,7 +95,23 @@ impl Upgrade {
         let releases = releases::installed(management).await?;
         let forecasts = forecasts(management, &id.namespace, &changed, &releases).await?;
         let pools = pools.iter().map(NodePool::name_any).collect();
-        Ok(Self { forecasts, id: id.clone(), for_cluster, for_pools, pools })
+        let upgrade = Self { forecasts, id: id.clone(), for_cluster, for_pools, pools };
+        if upgrade.check().is_ok() {
+            upgrade.dry_run(management).await?;
+        }
+        Ok(upgrade)
+    }
+
+    /// Rights, policies and webhooks may refuse any one patch, which would leave the upgrade half done.
+    async fn dry_run(&self, management: &Management) -> Result<()> {
+        let ClusterId { namespace, name } = &self.id;
+        if let Some(patch) = &self.for_cluster {
+            try_patch::<HostedCluster>(management, namespace, name, patch).await?;
+        }
+        for name in &self.pools {
+            try_patch::<NodePool>(management, namespace, name, &self.for_pools).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -111,6 +131,22 @@ impl Upgrade {
         }
         Ok(())
     }
+}
+
+async fn try_patch<K>(
+    management: &Management,
+    namespace: &str,
+    name: &str,
+    patch: &Value,
+) -> Result<()>
+where
+    K: Kind<Scope = NamespaceResourceScope>,
+{
+    let (api, parameters) = (management.api::<K>(namespace), PatchParams::default().dry_run());
+    let tried = call(api.patch(name, &parameters, &Patch::Merge(patch))).await;
+    tried.map(drop).with_context(|| {
+        format!("nothing was changed, as the {} {name} failed a dry run", K::kind(&()))
+    })
 }
 
 impl Reach {

@@ -9,14 +9,14 @@ use hangar_blueprint::{
     isolation::Management,
     publishing::{Endpoints, Published},
     record::{self, Record},
+    validation::PoolVersions,
 };
 use hangar_crds::{HostedCluster, names::ClusterId, release::ReleaseSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, api::ApiResource};
 
 use crate::{
-    Controller, Error, namespace::NamespaceState, updates::Live, watches::PoolState,
-    workloads::Workloads,
+    Controller, Error, namespace::NamespaceState, updates::Live, workloads::Workloads,
 };
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(crate) struct Observed {
     pub(crate) namespace: Option<NamespaceState>,
     pub(crate) record: Option<StoredRecord>,
     pub(crate) contents: Contents,
-    pub(crate) pools: Vec<(String, PoolState)>,
+    pub(crate) pools: Vec<PoolVersions>,
     /// How many machines it has, those that are leaving included.
     pub(crate) machines: usize,
     pub(crate) releases: Vec<ReleaseSpec>,

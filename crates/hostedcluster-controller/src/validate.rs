@@ -2,15 +2,14 @@
 
 use hangar_blueprint::{
     control_plane::{Design, Site},
-    inputs::{InputError, Inputs},
+    inputs::InputError,
     publishing::Publishing,
     record,
-    release::{
-        Pinned, ReleaseError, check_etcd_upgrade, check_pool, check_skew, check_upgrade, resolve,
-    },
+    release::ReleaseError,
+    validation::{ClusterFacts, Finding, ValidCluster, running, validate_cluster},
 };
-use hangar_crds::{HostedCluster, conditions::reason, release::Version};
-use hangar_platforms::{Problems, validate_cluster};
+use hangar_crds::{HostedCluster, conditions::reason};
+use hangar_platforms::Problems;
 
 use crate::{
     observe::Observed,
@@ -64,35 +63,45 @@ impl Blocked {
     }
 }
 
+impl From<Finding> for Blocked {
+    fn from(finding: Finding) -> Self {
+        match finding {
+            Finding::Release(_, error) => Self::Release(error),
+            Finding::Inputs(InputError::Missing(problems)) => Self::MissingInput(problems),
+            other => Self::Invalid(other.problems()),
+        }
+    }
+}
+
 pub(crate) fn validate(
     cluster: &HostedCluster,
     observed: &Observed,
     site: &Site,
 ) -> Result<Design, Blocked> {
-    let id = cluster.id();
-    let releases = releases(cluster, observed);
-    let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
-    let (mut invalid, mut missing) = (Problems::default(), Problems::default());
-    let network = validate_cluster(cluster, version).map_err(|problems| invalid.append(problems));
-    let inputs = Inputs::read(cluster, &observed.contents).map_err(|error| match error {
-        InputError::Invalid(problems) => invalid.append(problems),
-        InputError::Missing(problems) => missing.append(problems),
-    });
-
-    // What only the user can mend is reported before what may mend itself.
-    let (Ok(network), true) = (network, invalid.is_empty()) else {
-        return Err(Blocked::Invalid(invalid));
+    let record = observed.record();
+    let earlier = record.map(|record| record.in_force(cluster));
+    let facts = ClusterFacts {
+        earlier: earlier.as_ref(),
+        running: record.map(running).unwrap_or_default(),
+        record,
+        releases: &observed.releases,
+        contents: Some(&observed.contents),
+        pools: &observed.pools,
+        has_machines: observed.machines > 0,
     };
-    let chosen = observed.record().and_then(|record| record.api_strategy.as_ref());
+    let valid = match validate_cluster(cluster, &facts).map_err(|found| found.first.into()) {
+        Err(invalid @ Blocked::Invalid(_)) => return Err(invalid),
+        other => other,
+    };
+    check_namespace(cluster, observed)?;
+    let ValidCluster { network, inputs, release, control_plane_release } = valid?;
+    let chosen = record.and_then(|record| record.api_strategy.as_ref());
     let publishing =
         Publishing::choose(cluster, &network, &site.publishing, &observed.published, chosen)
             .map_err(Blocked::Invalid)?;
-    check_namespace(cluster, observed)?;
-    let [release, control_plane_release] = releases.map_err(Blocked::Release)?;
-    let inputs = inputs.map_err(|()| Blocked::MissingInput(missing))?;
 
     let design = Design {
-        id,
+        id: cluster.id(),
         cluster: cluster.clone(),
         network,
         publishing,
@@ -100,7 +109,7 @@ pub(crate) fn validate(
         release,
         control_plane_release,
         site: site.clone(),
-        upkeep: observed.record().map(|record| record.upkeep.clone()).unwrap_or_default(),
+        upkeep: record.map(|record| record.upkeep.clone()).unwrap_or_default(),
     };
     check_names(&design, observed).map_err(Blocked::Invalid)?;
     Ok(design)
@@ -125,44 +134,6 @@ fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), B
     }
 }
 
-/// The cluster's release, and its control plane's.
-fn releases(cluster: &HostedCluster, observed: &Observed) -> Result<[Pinned; 2], ReleaseError> {
-    let record = observed.record();
-    let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
-    // Until a release has run, its Release may need mending, so the pin is only a fallback.
-    let has_run =
-        |reference: &str| record.is_some_and(|record| record.releases_run.contains(reference));
-    let lookup = |reference: &str| match resolve(reference, [], &observed.releases) {
-        Ok(live) if !has_run(reference) => Ok(live),
-        _ => resolve(reference, pinned.clone(), &observed.releases),
-    };
-
-    let spec = &cluster.spec;
-    let release = lookup(&spec.release.image)?;
-    let control_plane =
-        lookup(&spec.control_plane_release.as_ref().unwrap_or(&spec.release).image)?;
-    check_skew(release.spec.version, control_plane.spec.version)?;
-    if let Some(newest) = record.and_then(|record| record.newest_version_run) {
-        check_upgrade(newest, control_plane.spec.version)?;
-        // Once the new minor has run there is no way back, and holding the rest up would help nobody.
-        if control_plane.spec.version.minors_ahead_of(newest) > 0 {
-            check_pools(observed, control_plane.spec.version)?;
-        }
-    }
-    if let Some(newest) = record.and_then(|record| record.upkeep.newest_etcd_run) {
-        check_etcd_upgrade(newest, &control_plane.spec.images.etcd)?;
-    }
-    Ok([release, control_plane])
-}
-
-fn check_pools(observed: &Observed, control_plane: Version) -> Result<(), ReleaseError> {
-    observed.pools.iter().try_for_each(|(name, pool)| {
-        let asked = resolve(&pool.release, [], &observed.releases).map(|r| r.spec.version);
-        let oldest = asked.into_iter().chain(pool.oldest_kubelet).min();
-        oldest.map_or(Ok(()), |workers| check_pool(name, workers, control_plane))
-    })
-}
-
 fn check_names(design: &Design, observed: &Observed) -> Result<(), Problems> {
     let published = observed.endpoints(design).api.ok();
     let mut problems =
@@ -179,6 +150,8 @@ fn check_names(design: &Design, observed: &Observed) -> Result<(), Problems> {
 
 #[cfg(test)]
 mod tests {
+    use hangar_blueprint::validation::PoolVersions;
+    use kube::ResourceExt;
     use serde_json::json;
 
     use super::*;
@@ -186,7 +159,6 @@ mod tests {
         observe::StoredRecord,
         plan::plan,
         samples::{NOW, cluster, running, site},
-        watches::PoolState,
     };
 
     #[test]
@@ -229,8 +201,7 @@ mod tests {
             let mut observed =
                 running(&cluster(json!({ "release": { "image": "kubernetes:v1.33" } })));
             let (release, oldest_kubelet) = (format!("kubernetes:{release}"), kubelet.parse().ok());
-            let pool = PoolState { cluster: "one".into(), release, oldest_kubelet };
-            observed.pools.push(("old".into(), pool));
+            observed.pools.push(PoolVersions { name: "old".into(), release, oldest_kubelet });
             observed.record.as_mut().unwrap().record.upkeep.newest_etcd_run = etcd.parse().ok();
             let blocked = validate(&cluster(json!({})), &observed, &site()).err();
             blocked.map(|blocked| blocked.to_string()).unwrap_or_default()
@@ -239,6 +210,20 @@ mod tests {
         assert!(refusal("v1.30", "", "3.5.0").contains("the NodePool old is at 1.30.3"));
         assert!(refusal("v1.33", "1.30.1", "3.5.0").contains("the NodePool old is at 1.30.1"));
         assert!(refusal("v1.33", "", "3.6.0").contains("etcd runs 3.6.0 and cannot go to 3.5.16"));
+    }
+
+    #[test]
+    fn a_stray_annotation_stays_on_a_cluster_from_before_specs_were_recorded() {
+        let mut cluster = cluster(json!({}));
+        let mut observed = running(&cluster);
+        cluster.annotations_mut().insert("hangar.dev/team".into(), "a".into());
+        assert!(matches!(validate(&cluster, &observed, &site()), Err(Blocked::Invalid(_))));
+
+        observed.record.as_mut().unwrap().record.accepted = None;
+        let design = validate(&cluster, &observed, &site()).unwrap();
+        let record = plan(&design, &observed, NOW).unwrap().record;
+        observed.record = Some(StoredRecord { record, resource_version: None });
+        assert!(validate(&cluster, &observed, &site()).is_ok());
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use futures::future::join_all;
+use hangar_blueprint::validation::PoolVersions;
 use hangar_blueprint::{
     control_plane::Component,
     inputs::{Reference, references},
@@ -15,7 +16,7 @@ use hangar_crds::{
     hosted_cluster::SourceKind,
     machine::MachineStatus,
     names::{ClusterId, label},
-    release::{ReleaseSpec, Version},
+    release::ReleaseSpec,
 };
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -51,22 +52,15 @@ pub(crate) struct Watches {
     machines: Cache<Owned<Option<IpAddr>>>,
 }
 
-/// What an upgrade must not leave behind.
 #[derive(Clone, PartialEq)]
-pub(crate) struct PoolState {
-    pub(crate) cluster: String,
-    pub(crate) release: String,
-    pub(crate) oldest_kubelet: Option<Version>,
+struct PoolState {
+    cluster: String,
+    versions: PoolVersions,
 }
 
 impl PoolState {
     fn of(pool: NodePool) -> Option<Self> {
-        let oldest_kubelet = pool.status.and_then(|status| status.version?.parse().ok());
-        Some(Self {
-            cluster: pool.spec.cluster_name,
-            release: pool.spec.release.image,
-            oldest_kubelet,
-        })
+        Some(Self { versions: (&pool).into(), cluster: pool.spec.cluster_name })
     }
 }
 
@@ -144,9 +138,12 @@ impl Watches {
         }
     }
 
-    pub(crate) fn pools(&self, cluster: &ClusterId) -> Vec<(String, PoolState)> {
+    pub(crate) fn pools(&self, cluster: &ClusterId) -> Vec<PoolVersions> {
         let pools = self.pools.within(&cluster.namespace).into_iter();
-        pools.filter(|(_, pool)| pool.cluster == cluster.name).collect()
+        pools
+            .filter(|(_, pool)| pool.cluster == cluster.name)
+            .map(|(_, pool)| pool.versions)
+            .collect()
     }
 
     pub(crate) fn machine_count(&self, cluster: &ClusterId) -> usize {

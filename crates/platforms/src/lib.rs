@@ -20,6 +20,7 @@ mod network;
 mod page;
 mod platforms;
 mod problem;
+mod spelling;
 mod syntax;
 mod tuning;
 mod validate;
@@ -35,12 +36,15 @@ pub use crate::{
     network::{ALLOWED_CLIENTS, Network, PodRange},
     platforms::CATALOG,
     problem::{Problem, Problems},
+    spelling::{nearest, suggestion},
     syntax::{check_labels, is_host_name, parse_duration},
     tuning::Tuning,
     validate::{
         aws::check_aws_region,
+        edits::new_mistakes,
         moving::validate_move,
         nutanix::CLUSTER_CATEGORY as NUTANIX_CLUSTER_CATEGORY,
+        pool::tolerated_annotations,
         workloads::{cleanup_timeout, vip_path},
     },
 };

@@ -20,7 +20,7 @@ Each field of their specs is treated in one of three ways.
 |---|---|---|
 | honoured | Hangar acts on it. | |
 | ignored | It is stored, and the rest of the manifest proceeds. | A warning from `kubectl apply`, and `AllFieldsHonored=False` |
-| refused | Ignoring it would weaken security, lose data or deliver nothing, so the object is not started. | A warning, and `ValidConfiguration=False` on a cluster or `ValidPlatformConfig=False` on a pool |
+| refused | Ignoring it would weaken security, lose data or deliver nothing, so [the write is refused](gitops.md#what-an-apply-refuses). | An error from `kubectl apply`; if the webhook was down, `ValidConfiguration=False` on a cluster or `ValidPlatformConfig=False` on a pool |
 
 A value that is empty, false or only HyperShift's default is never reported. A misspelt field is an
 error, except inside the subtrees that only OpenShift reads, which are stored unchanged.
@@ -116,6 +116,10 @@ fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
         let notes = entry.instead.unwrap_or_default();
         writeln!(f, "| {any_other}`{}` | {treatment} | {notes} |", entry.key)?;
     }
+    writeln!(
+        f,
+        "| any other `hangar.dev/*` | refused | one that an older Hangar admitted is ignored |"
+    )?;
     writeln!(f)
 }
 

@@ -39,6 +39,29 @@ impl Problems {
         self.0.iter()
     }
 
+    /// These, less the `known` ones. An item that has only moved within its list is still known.
+    pub fn without(mut self, known: &Self) -> Self {
+        let place = |problem: &Problem| problem.path.replace(|c: char| c.is_ascii_digit(), "");
+        for old in known.iter() {
+            let has_moved = |new: &Problem| {
+                !old.path.starts_with("metadata.")
+                    && new.message == old.message
+                    && place(new) == place(old)
+            };
+            let same = self.iter().position(|new| new == old);
+            if let Some(index) = same.or_else(|| self.iter().position(has_moved)) {
+                self.0.remove(index);
+            }
+        }
+        self
+    }
+
+    /// These, less those at a path where there is one of the `graver`.
+    pub fn apart_from(mut self, graver: &Self) -> Self {
+        self.0.retain(|problem| graver.iter().all(|other| other.path != problem.path));
+        self
+    }
+
     /// `value`, unless anything was found.
     pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.is_empty() { Ok(value) } else { Err(self) }
@@ -66,5 +89,26 @@ impl Problems {
     pub(crate) fn assert_only(&self, expected: &str) {
         let matches = self.0.len() == 1 && self.to_string().contains(expected);
         assert!(matches, "expected only {expected:?}, found {:#?}", self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_problem_excuses_one_problem_wherever_its_item_has_moved() {
+        let at = |paths: &[&str]| {
+            let problem = |&path: &&str| Problem { path: path.into(), message: "wrong".into() };
+            Problems(paths.iter().map(problem).collect())
+        };
+        let known = at(&["spec.taints[1]", "metadata.annotations[a1]"]);
+        assert_eq!(at(&["spec.taints[0]"]).without(&known), at(&[]));
+        assert_eq!(
+            at(&["spec.taints[0]", "spec.taints[1]"]).without(&known),
+            at(&["spec.taints[0]"])
+        );
+        let others = at(&["spec.tolerations[1]", "metadata.annotations[a2]"]);
+        assert_eq!(others.clone().without(&known), others);
     }
 }

@@ -1,11 +1,11 @@
 //! The annotations that tune repair and autoscaling.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use hangar_crds::{HostedCluster, NodePool, names::annotation, platform::PlatformType};
 use kube::ResourceExt;
 
-use crate::{Amount, Problems, parse_duration};
+use crate::{Amount, Problems, fields::annotation_path, parse_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
@@ -18,8 +18,23 @@ pub struct Tuning {
 impl Tuning {
     /// A pool's annotation comes before its cluster's, and that before upstream's default.
     pub fn of(pool: &NodePool, cluster: Option<&HostedCluster>) -> Result<Self, Problems> {
-        let mut reader = Reader { pool, cluster, problems: Problems::default() };
-        let is_metal = matches!(pool.spec.platform.kind, PlatformType::Agent | PlatformType::None);
+        Self::read(pool.annotations(), cluster, pool.spec.platform.kind)
+    }
+
+    /// What is wrong with the annotations that a cluster's pools would inherit.
+    pub(crate) fn check_defaults(cluster: &HostedCluster) -> Problems {
+        Self::read(cluster.annotations(), None, cluster.spec.platform.kind)
+            .err()
+            .unwrap_or_default()
+    }
+
+    fn read(
+        own: &BTreeMap<String, String>,
+        cluster: Option<&HostedCluster>,
+        platform: PlatformType,
+    ) -> Result<Self, Problems> {
+        let mut reader = Reader { own, cluster, problems: Problems::default() };
+        let is_metal = matches!(platform, PlatformType::Agent | PlatformType::None);
         let priority =
             |text: &str| text.parse().map_err(|_| format!("{text:?} is not a whole number"));
         let tuning = Self {
@@ -37,18 +52,18 @@ impl Tuning {
 }
 
 struct Reader<'a> {
-    pool: &'a NodePool,
+    own: &'a BTreeMap<String, String>,
     cluster: Option<&'a HostedCluster>,
     problems: Problems,
 }
 
 impl Reader<'_> {
     fn read<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let (owner, text) = match self.pool.annotations().get(key) {
+        let (owner, text) = match self.own.get(key) {
             Some(text) => ("", text),
             None => ("the HostedCluster's ", self.cluster?.annotations().get(key)?),
         };
-        self.problems.note(format!("{owner}metadata.annotations[{key}]"), parse(text))
+        self.problems.note(format!("{owner}{}", annotation_path(key)), parse(text))
     }
 }
 

@@ -10,11 +10,12 @@ use hangar_tests::{
 };
 use serde_json::{Value, json};
 
-use super::hangar;
+use super::{Admission, hangar};
 
 /// The cluster of [`Hosted::new`], to kubectl.
 pub(crate) const CLUSTER: &str = "hostedcluster/one";
 pub(crate) const ETCD: &str = "statefulset/etcd";
+const API_SERVER: &str = "deployment/kube-apiserver";
 const CHILDREN: &str =
     "secrets,configmaps,services,deployments,statefulsets,poddisruptionbudgets,networkpolicies";
 
@@ -30,6 +31,16 @@ impl Hosted {
     /// Makes the namespace `home` in the shared installation, for a cluster called `one`.
     pub(crate) fn new(home: &str) -> Result<Self> {
         Self::named(&hangar()?.management.admin, home, "one")
+    }
+
+    /// The same, where the webhook is not asked, so that a flawed spec reaches the controllers.
+    pub(crate) fn unchecked(home: &str) -> Result<Self> {
+        let admin = &hangar()?.management.admin;
+        admin.apply([merged(
+            namespace(home),
+            json!({ "metadata": { "labels": { (Admission::UNCHECKED): "" } } }),
+        )])?;
+        Ok(Self::within(admin.within(home), "one"))
     }
 
     pub(crate) fn named(admin: &Cluster, home: &str, name: &str) -> Result<Self> {
@@ -110,17 +121,31 @@ impl Hosted {
 
     /// Reports a running etcd pod, as a kubelet would. The API server's Deployment waits for one.
     pub(crate) fn run_etcd(&self) -> Result<()> {
-        let labels = self.plane.get(ETCD)?.at("/spec/template/metadata/labels").clone();
-        let pod = json!({
-            "metadata": { "labels": labels },
-            "spec": { "containers": [{ "name": "etcd", "image": "etcd" }] },
-        });
         self.plane.run("create serviceaccount default")?;
-        self.plane.apply([object("v1", "Pod", "etcd-0", pod)])?;
-        let container = json!({ "name": "etcd", "state": { "running": {} } });
+        self.run_pod(ETCD, "etcd-0")?;
+        self.plane.until(API_SERVER, "the API server", |_| true).map(drop)
+    }
+
+    /// Reports a running API server too, and waits until both versions are recorded as having run.
+    pub(crate) fn run_control_plane(&self) -> Result<()> {
+        self.run_etcd()?;
+        self.run_pod(API_SERVER, "kube-apiserver-0")?;
+        let versions = ["/status/running/kubernetesVersion", "/status/running/etcdVersion"];
+        let has_both = |cluster: &Object| versions.iter().all(|v| cluster.at(v).is_string());
+        self.home.until(&self.object(), "the versions that run", has_both).map(drop)
+    }
+
+    fn run_pod(&self, workload: &str, name: &str) -> Result<()> {
+        let workload = self.plane.get(workload)?;
+        let image = workload.at("/spec/template/spec/containers/0/image");
+        let pod = json!({
+            "metadata": workload.at("/spec/template/metadata"),
+            "spec": { "containers": [{ "name": workload.name(), "image": image }] },
+        });
+        self.plane.apply([object("v1", "Pod", name, pod)])?;
+        let container = json!({ "name": workload.name(), "state": { "running": {} } });
         let status = json!({ "status": { "containerStatuses": [container] } });
-        self.plane.patch("pod/etcd-0 --subresource=status", status)?;
-        self.plane.until("deployment/kube-apiserver", "the API server", |_| true).map(drop)
+        self.plane.patch(&format!("pod/{name} --subresource=status"), status)
     }
 
     /// What `kubectl get` prints under MESSAGE.

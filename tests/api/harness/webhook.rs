@@ -22,7 +22,10 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Returns once `kubectl apply` shows its warnings.
+    /// The label of a namespace where writes go through as they do while the webhook is down.
+    pub(crate) const UNCHECKED: &str = "lab.test/unchecked";
+
+    /// Returns once `kubectl apply` gets its verdicts.
     pub(crate) fn start(management: &Management) -> Result<Self> {
         let [webhook_port, feature_port] = free_ports()?;
         install(&management.admin, webhook_port)?;
@@ -36,8 +39,9 @@ impl Admission {
         role.until_ready()?;
         // The API server does not say when it has taken up the caBundle.
         let flawed = hosted_cluster("probe", json!({ "fips": true }));
-        let warns = || Ok(!warnings(&management.admin, &flawed)?.is_empty());
-        wait_until("the webhook's first warning", PATIENCE, warns)?;
+        let verdict = || warnings(&management.admin, &flawed).err().map(|said| said.to_string());
+        let refuses = || Ok(verdict().is_some_and(|said| said.contains("spec.fips")));
+        wait_until("the webhook's first refusal", PATIENCE, refuses)?;
         Ok(Self { role, feature_port })
     }
 }
@@ -52,9 +56,12 @@ fn install(admin: &Cluster, port: u16) -> Result<()> {
     for webhook in lists.flatten() {
         let path = webhook.pointer("/clientConfig/service/path").and_then(Value::as_str);
         let url = format!("https://127.0.0.1:{port}{}", path.unwrap_or_default());
-        // On a busy machine, the chart's short timeout would drop warnings.
-        let local =
-            json!({ "clientConfig": { "service": null, "url": url }, "timeoutSeconds": 30 });
+        // On a busy machine, the chart's short timeout would let writes through.
+        let local = json!({
+            "clientConfig": { "service": null, "url": url },
+            "timeoutSeconds": 30,
+            "namespaceSelector": { "matchExpressions": [{ "key": Admission::UNCHECKED, "operator": "DoesNotExist" }] },
+        });
         *webhook = merged(webhook.take(), local);
     }
     admin.apply(objects)

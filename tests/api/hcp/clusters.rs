@@ -76,7 +76,7 @@ fn a_creation_that_would_fail_makes_nothing() -> Result<()> {
 }
 
 fn status_leads_with_the_cause_and_needs_only_a_tenants_rights() -> Result<()> {
-    let hosted = Hosted::new("hcp-status")?;
+    let hosted = Hosted::unchecked("hcp-status")?;
     let home = &hosted.home;
     hosted.publish(json!({}))?;
     home.apply([node_pool("bad", "one", json!({ "nodeLabels": { "a b": "c" } }))])?;

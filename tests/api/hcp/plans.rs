@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use hangar_lab::process::Run;
+use hangar_lab::process::{Run, wait_until};
 use hangar_tests::{
     Object,
     manifests::{hosted_cluster, merged, node_pool, secret},
@@ -11,12 +11,13 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, Hosted, mentions, node_port, refused};
+use crate::harness::{CLUSTER, Hosted, PATIENCE, hangar, mentions, node_port, refused};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
         exactly_the_predicted_components_restart,
-        an_upgrade_is_checked_before_anything_is_changed
+        an_upgrade_is_checked_before_anything_is_changed,
+        an_upgrade_that_cannot_patch_a_pool_changes_nothing,
     ]
 }
 
@@ -104,6 +105,33 @@ fn an_upgrade_is_checked_before_anything_is_changed() -> Result<()> {
     {
         upgrade(&format!("v1.34 {words}"))?;
         assert_eq!(minors()?, expected);
+    }
+    Ok(())
+}
+
+fn an_upgrade_that_cannot_patch_a_pool_changes_nothing() -> Result<()> {
+    let hosted = Hosted::new("hcp-half")?;
+    let (home, old) = (&hosted.home, json!({ "release": { "image": "kubernetes:v1.33" } }));
+    hosted.publish(old.clone())?;
+    home.apply([node_pool("a", "one", old.clone()), node_pool("b", "one", old)])?;
+    let management = &hangar()?.management;
+    management.admin.run("create serviceaccount hcp-half")?;
+    for (role, rights) in
+        [("patch", "--verb=patch --resource-name=one,a"), ("read", "--verb=get,list")]
+    {
+        home.run(&format!("create role {role} {rights} --resource=hostedclusters,nodepools"))?;
+        home.run(&format!(
+            "create rolebinding {role} --role={role} --serviceaccount=hangar-system:hcp-half"
+        ))?;
+    }
+    let tenant = management.kubeconfig_of("hcp-half")?;
+    let as_tenant = |words| home.hcp(words)?.env("KUBECONFIG", tenant.path()).read();
+    wait_until("the roles to take effect", PATIENCE, || Ok(as_tenant("list").is_ok()))?;
+
+    let outcome = as_tenant("upgrade one --release-image kubernetes:v1.34");
+    refused(outcome, &["nothing was changed", "NodePool b", "forbidden"])?;
+    for object in home.list("hostedclusters,nodepools")? {
+        assert_eq!(object.text("/spec/release/image"), "kubernetes:v1.33", "{}", object.name());
     }
     Ok(())
 }

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use hangar_tests::{
     Object,
-    manifests::{merged, node_pool, object, secret},
+    manifests::{machine, merged, node_pool, secret},
 };
 use libtest_mimic::Trial;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{CLUSTER, ETCD, Hosted, Management, mentions, versions};
 
@@ -30,29 +30,6 @@ pub(super) fn is_put_back(hosted: &Hosted, child: &str, part: &str) -> Result<()
     Ok(())
 }
 
-/// One that has joined. No pool makes any here, since no cluster becomes available.
-fn machine(hosted: &Hosted) -> Value {
-    let template = json!({
-        "revision": "r",
-        "version": "1.34.3",
-        "arch": "amd64",
-        "image": "node",
-        "userData": "CloudInit",
-        "platform": { "type": "KubeVirt" },
-    });
-    let spec = json!({
-        "cluster": { "namespace": hosted.home.namespace, "name": "one" },
-        "pool": "workers",
-        "mark": "m",
-        "key": "k",
-        "template": template,
-        "registered": true,
-    });
-    let metadata = json!({ "finalizers": ["example.com/hold"] });
-    let body = json!({ "metadata": metadata, "spec": spec });
-    object("hangar.dev/v1alpha1", "Machine", "workers-a", body)
-}
-
 /// On a server of its own, which has no webhook to stop the edit.
 fn a_refused_hibernation_deletes_no_worker() -> Result<()> {
     let management = Management::with_chart()?;
@@ -60,7 +37,7 @@ fn a_refused_hibernation_deletes_no_worker() -> Result<()> {
     let hosted = Hosted::named(&management.admin, "typo", "one")?;
     hosted.publish(json!({}))?;
     hosted.home.apply([node_pool("workers", "one", json!({}))])?;
-    hosted.plane.apply([machine(&hosted)])?;
+    hosted.plane.apply([machine(&hosted.home.namespace)])?;
     let is_leaving = |machine: &Object| machine.at("/metadata/deletionTimestamp").is_string();
     let annotate = |changes: &str| hosted.home.run(&format!("annotate {CLUSTER} {changes}"));
 

@@ -122,11 +122,8 @@ impl<'a> Reader<'a> {
         self.references
     }
 
-    pub(super) fn finish<T>(mut self, value: T) -> Result<T, InputError> {
-        if self.invalid.is_empty() {
-            return self.missing.or(value).map_err(InputError::Missing);
-        }
-        self.invalid.append(self.missing);
-        Err(InputError::Invalid(self.invalid))
+    pub(super) fn finish<T>(self, value: T) -> Result<T, InputError> {
+        self.invalid.or(()).map_err(InputError::Invalid)?;
+        self.missing.or(value).map_err(InputError::Missing)
     }
 }

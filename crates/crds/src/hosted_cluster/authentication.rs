@@ -1,9 +1,9 @@
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     common::{LocalRef, Opaque},
-    schema::{keyed_by, rule},
+    schema::{keyed_by, rule, rule_for_edits},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -13,7 +13,7 @@ pub struct Authentication {
     #[serde(rename = "type")]
     pub kind: Option<AuthenticationType>,
     /// OpenID Connect providers. They need Kubernetes 1.30 or later.
-    #[schemars(length(max = 8))]
+    #[schemars(length(max = 8), transform = providers_are_consistent)]
     pub oidc_providers: Vec<OidcProvider>,
     /// OpenShift's OAuth metadata. Stored, not acted on.
     pub oauth_metadata: Option<LocalRef>,
@@ -38,6 +38,7 @@ pub enum AuthenticationType {
 #[serde(rename_all = "camelCase")]
 pub struct OidcProvider {
     /// A name for people.
+    #[schemars(length(min = 1))]
     pub name: String,
     /// Who issues the tokens.
     pub issuer: OidcIssuer,
@@ -49,9 +50,11 @@ pub struct OidcProvider {
     pub claim_validation_rules: Vec<ClaimRule>,
     /// What the resulting user must satisfy.
     #[serde(default)]
+    #[schemars(length(max = 64))]
     pub user_validation_rules: Vec<CelRule>,
     /// Clients of OpenShift's console and CLI. Stored, not acted on.
     #[serde(default)]
+    #[schemars(length(max = 20))]
     pub oidc_clients: Vec<Opaque>,
 }
 
@@ -61,13 +64,15 @@ pub struct OidcIssuer {
     /// The tokens' `iss`.
     #[serde(rename = "issuerURL")]
     #[schemars(pattern(r"^https://[^\s?#@]+$"))]
+    #[schemars(length(min = 1, max = 512))]
     pub issuer_url: String,
     /// Where the discovery document is, if not under the issuer.
     #[serde(rename = "discoveryURL")]
     #[schemars(pattern(r"^https://[^\s?#@]+$"))]
+    #[schemars(length(min = 1, max = 2048))]
     pub discovery_url: Option<String>,
     /// A token must be for one of these.
-    #[schemars(length(min = 1), extend("x-kubernetes-list-type" = "set"))]
+    #[schemars(length(min = 1, max = 10), inner(length(min = 1)), extend("x-kubernetes-list-type" = "set"))]
     pub audiences: Vec<String>,
     /// A ConfigMap whose `ca-bundle.crt` verifies the issuer. Without one, the system's roots.
     pub issuer_certificate_authority: Option<LocalRef>,
@@ -84,6 +89,7 @@ pub struct ClaimMappings {
     /// Further attributes.
     #[serde(default)]
     #[schemars(transform = keyed_by("key"))]
+    #[schemars(length(max = 32))]
     pub extra: Vec<ExtraMapping>,
 }
 
@@ -98,8 +104,10 @@ pub struct ClaimMappings {
 )]
 pub struct UsernameMapping {
     /// The claim that holds it.
+    #[schemars(length(min = 1, max = 256))]
     pub claim: Option<String>,
     /// A CEL expression over `claims` that gives it.
+    #[schemars(length(min = 1, max = 1024))]
     pub expression: Option<String>,
     /// Without a policy, every claim but `email` is prefixed with the issuer and `#`.
     pub prefix_policy: Option<PrefixPolicy>,
@@ -119,14 +127,17 @@ pub enum PrefixPolicy {
 #[serde(rename_all = "camelCase")]
 pub struct UsernamePrefix {
     /// What goes before the claim's value.
+    #[schemars(length(min = 1))]
     pub prefix_string: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupsMapping {
     /// The claim that holds them.
+    #[schemars(length(max = 256))]
     pub claim: Option<String>,
     /// A CEL expression over `claims` that gives them.
+    #[schemars(length(min = 1, max = 1024))]
     pub expression: Option<String>,
     /// What goes before each of the claim's values.
     pub prefix: Option<String>,
@@ -136,8 +147,10 @@ pub struct GroupsMapping {
 #[schemars(transform = rule("has(self.claim) != has(self.expression)", "set either claim or expression"))]
 pub struct UidMapping {
     /// The claim that holds it.
+    #[schemars(length(min = 1, max = 256))]
     pub claim: Option<String>,
     /// A CEL expression over `claims` that gives it.
+    #[schemars(length(min = 1, max = 1024))]
     pub expression: Option<String>,
 }
 
@@ -145,8 +158,10 @@ pub struct UidMapping {
 #[serde(rename_all = "camelCase")]
 pub struct ExtraMapping {
     /// The attribute, such as `example.com/team`.
+    #[schemars(length(min = 1, max = 510))]
     pub key: String,
     /// A CEL expression over `claims` that gives its value.
+    #[schemars(length(min = 1, max = 1024))]
     pub value_expression: String,
 }
 
@@ -177,15 +192,70 @@ pub enum ClaimRuleType {
 #[serde(rename_all = "camelCase")]
 pub struct RequiredClaim {
     /// The claim.
+    #[schemars(length(min = 1))]
     pub claim: String,
     /// The value that it must have.
+    #[schemars(length(min = 1))]
     pub required_value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CelRule {
     /// A CEL expression that must be true.
+    #[schemars(length(min = 1, max = 1024))]
     pub expression: String,
     /// What is logged when it is not.
+    #[schemars(length(min = 1, max = 256))]
     pub message: String,
+}
+
+/// On the list of providers, since a rule cannot see the old value of one of its items.
+fn providers_are_consistent(providers: &mut Schema) {
+    let mut each = |rule: &str, message: &str| {
+        rule_for_edits(&format!("self.all(p, {rule})"), message)(providers);
+    };
+    let (issuer, discovery) = ("p.issuer.issuerURL", "p.issuer.discoveryURL");
+    each(
+        &format!(
+            "!has({discovery}) || {discovery} != {issuer} && {discovery} != {issuer} + '/' && \
+             {discovery} + '/' != {issuer}"
+        ),
+        "issuer.discoveryURL is the issuerURL: give the discovery document's own URL, or remove it",
+    );
+
+    let [username, groups, extra] =
+        ["username", "groups", "extra"].map(|field| format!("p.claimMappings.{field}"));
+    each(
+        &format!("!has({username}.expression) || !has({username}.prefix)"),
+        "claimMappings.username.expression takes no prefix: put the prefix in the expression",
+    );
+    for field in ["claim", "prefix"] {
+        each(
+            &format!(
+                "!has({groups}) || !has({groups}.expression) || !has({groups}.{field}) || \
+                 {groups}.{field} == ''"
+            ),
+            &format!("claimMappings.groups.expression takes no {field}: remove one of them"),
+        );
+    }
+    let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+    each(
+        &format!(
+            "!has({extra}) || {extra}.all(e, e.key.matches('^{label}([.]{label})*/') && \
+             e.key.matches('^[^/]{{1,253}}/[!-~]{{1,256}}$'))"
+        ),
+        "a key in claimMappings.extra must be a lower-case domain and a path, such as example.com/team",
+    );
+    each(
+        &format!(
+            "!has({extra}) || \
+             {extra}.all(e, !e.key.matches('^([^/]*[.])?(kubernetes|k8s|openshift)[.]io/'))"
+        ),
+        "kubernetes.io, k8s.io and openshift.io are reserved: use your own domain in claimMappings.extra",
+    );
+    each(
+        "!has(p.claimValidationRules) || \
+         p.claimValidationRules.all(r, !has(r.cel) || !has(r.requiredClaim))",
+        "one of the claimValidationRules has both cel and requiredClaim: make it two rules",
+    );
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::LocalRef,
-    schema::{fixed_at_creation, immutable, quantity, rule},
+    schema::{at_least, fixed_at_creation, immutable, quantity, rule},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,7 +77,7 @@ pub enum EtcdStorageType {
 #[schemars(transform = fixed_at_creation("storageClassName"))]
 pub struct EtcdVolume {
     /// The volume's size.
-    #[schemars(transform = quantity, transform = immutable)]
+    #[schemars(transform = quantity, transform = at_least(256, "for etcd"), transform = immutable)]
     pub size: Quantity,
     /// The volume's StorageClass. Without one, the management cluster's default.
     #[schemars(length(max = 255), transform = immutable)]

@@ -23,7 +23,7 @@ pub use self::{
 use crate::{
     common::{LocalRef, Opaque, Pause, PausedUntil, ReleaseRef},
     platform::ClusterPlatform,
-    schema::{DNS_NAME_OR_EMPTY, fixed_at_creation, immutable, keeps, rule},
+    schema::{DNS_NAME_OR_EMPTY, domain, fixed_at_creation, immutable, keeps, rule},
 };
 
 pub const DEFAULT_ISSUER_URL: &str = "https://kubernetes.default.svc";
@@ -113,7 +113,7 @@ pub struct HostedClusterSpec {
     /// How the control plane is published. Without an entry, Hangar picks what works on this
     /// management cluster for the API, and the tunnel goes the same way.
     #[serde(default)]
-    #[schemars(length(max = 6), transform = immutable)]
+    #[schemars(length(max = 6), transform = immutable, transform = services::hosts_are_qualified)]
     pub services: Vec<ServicePublishing>,
     /// Where the cluster's state is stored.
     #[serde(default)]
@@ -154,7 +154,7 @@ pub struct HostedClusterSpec {
     /// A further name for the API. It goes into the serving certificate and into the kubeconfig
     /// `<name>-custom-admin-kubeconfig`; the DNS record is yours to make.
     #[serde(rename = "kubeAPIServerDNSName")]
-    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY))]
+    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = domain)]
     pub kube_api_server_dns_name: Option<String>,
     /// Mirrors to pull the cluster's images from.
     #[serde(default)]
@@ -188,7 +188,7 @@ pub struct HostedClusterSpec {
     /// A UUID for OpenShift's telemetry.
     #[serde(rename = "clusterID")]
     #[schemars(
-        length(max = 36),
+        length(min = 36, max = 36),
         pattern(r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"),
         transform = immutable,
     )]
@@ -200,6 +200,7 @@ pub struct HostedClusterSpec {
     #[schemars(transform = immutable)]
     pub capabilities: Option<Opaque>,
     /// OpenShift's update channel. Stored, not acted on.
+    #[schemars(length(min = 1, max = 100))]
     pub channel: Option<String>,
     /// OpenShift's update service. Stored, not acted on.
     pub update_service: Option<String>,
@@ -311,16 +312,23 @@ pub enum SourceKind {
 #[serde(rename_all = "camelCase")]
 pub struct Dns {
     /// The domain under which the cluster's names are made.
-    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY))]
+    #[schemars(
+        length(max = 253),
+        pattern(DNS_NAME_OR_EMPTY),
+        transform = domain,
+        transform = rule("oldSelf == '' || self == oldSelf", "cannot be changed once set: restore the old value"),
+    )]
     pub base_domain: String,
     /// What goes before `baseDomain`. The default is the cluster's name.
-    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = immutable)]
+    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = domain, transform = immutable)]
     pub base_domain_prefix: Option<String>,
     /// The public DNS zone.
     #[serde(rename = "publicZoneID")]
+    #[schemars(length(min = 1, max = 258))]
     pub public_zone_id: Option<String>,
     /// The private DNS zone.
     #[serde(rename = "privateZoneID")]
+    #[schemars(length(min = 1, max = 265))]
     pub private_zone_id: Option<String>,
 }
 

@@ -3,6 +3,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::{immutable, rule};
 
+const CIDR: &str = r"^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(
@@ -30,7 +32,7 @@ use crate::schema::{immutable, rule};
 )]
 pub struct Networking {
     /// `Other` leaves the pod network to you. Every other value gets Hangar's own VXLAN network,
-    /// which does not enforce NetworkPolicy.
+    /// which does not enforce NetworkPolicy. Only a cluster with no machines can switch.
     pub network_type: NetworkType,
     /// The pods' addresses.
     #[schemars(length(min = 1, max = 2), transform = immutable)]
@@ -81,7 +83,7 @@ pub enum Switch {
 
 /// An address range as the user wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Cidr(#[schemars(length(max = 43), pattern(r"^[0-9a-fA-F:.]+/[0-9]{1,3}$"))] pub String);
+pub struct Cidr(#[schemars(length(max = 43), pattern(CIDR))] pub String);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Range {

@@ -1,8 +1,8 @@
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::HostedClusterSpec;
-use crate::schema::{DNS_NAME, rule};
+use crate::schema::{DNS_NAME, rule, rule_for_edits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,6 +67,25 @@ pub struct NodePort {
     /// The port. Without one, or with 0, the management cluster picks it.
     #[schemars(range(min = 0, max = 65535))]
     pub port: Option<i32>,
+}
+
+/// On the list of services, since a rule cannot see the old value of one of its items.
+pub(super) fn hosts_are_qualified(services: &mut Schema) {
+    const NAME: &str = "[.][a-zA-Z]{2,}$";
+    let name_or_address = format!("{NAME}|^localhost$|^[0-9]+([.][0-9]+){{3}}$|:");
+    for (block, field, pattern, otherwise) in [
+        ("loadBalancer", "hostname", NAME, ""),
+        ("route", "hostname", NAME, ""),
+        ("nodePort", "address", &name_or_address, ", or an IP address"),
+    ] {
+        let at = format!("s.servicePublishingStrategy.{block}");
+        rule_for_edits(
+            &format!(
+                "self.all(s, !has({at}) || !has({at}.{field}) || {at}.{field}.matches('{pattern}'))"
+            ),
+            &format!("{block}.{field} must be a full DNS name such as api.example.com{otherwise}"),
+        )(services);
+    }
 }
 
 impl PublishingStrategy {

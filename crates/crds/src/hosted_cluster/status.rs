@@ -2,7 +2,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HostedCluster, LoadBalancerStatus};
+use super::{HostedCluster, LoadBalancerStatus, NetworkType};
 use crate::{
     common::LocalRef,
     conditions::Condition,
@@ -34,6 +34,21 @@ pub struct HostedClusterStatus {
     pub version: Option<VersionStatus>,
     /// The control plane's Kubernetes version.
     pub control_plane_version: Option<VersionStatus>,
+    /// What an edit of the spec is checked against.
+    pub running: Option<Running>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Running {
+    /// The newest API server that has started. No older minor version can follow it.
+    #[schemars(with = "Option<String>")]
+    pub kubernetes_version: Option<Version>,
+    /// The newest etcd that has started, if its image's tag tells.
+    #[schemars(with = "Option<String>")]
+    pub etcd_version: Option<Version>,
+    /// The network type of the last spec that was accepted.
+    pub network_type: Option<NetworkType>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +119,15 @@ pub enum RolloutState {
 }
 
 impl HostedCluster {
+    /// What its status says. Until that has been written, the history and the spec stand in.
+    pub fn running(&self) -> Running {
+        self.status.as_ref().and_then(|status| status.running).unwrap_or_else(|| Running {
+            kubernetes_version: self.completed_version(),
+            etcd_version: None,
+            network_type: Some(self.spec.networking.network_type),
+        })
+    }
+
     /// The version that the control plane last finished rolling out, if it ever has.
     pub fn completed_version(&self) -> Option<Version> {
         let history = &self.status.as_ref()?.control_plane_version.as_ref()?.history;

@@ -10,7 +10,7 @@ use crate::{
     common::LocalRef,
     conditions::{Condition, cluster::CLOUD_RESOURCES_DESTROYED, reason},
     names::annotation::CLEANUP_CLOUD_RESOURCES,
-    schema::quantity,
+    schema::{at_least, quantity},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ pub struct StorageDriver {
 #[serde(default)]
 pub struct ImageRegistry {
     /// The size of its volume, which is of the cluster's default StorageClass.
-    #[schemars(transform = quantity)]
+    #[schemars(transform = quantity, transform = at_least(64, "for images"))]
     pub size: Quantity,
 }
 

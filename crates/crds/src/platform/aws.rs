@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::{LocalRef, Opaque},
-    schema::rule,
+    schema::{rule, rule_for_edits},
 };
+
+const TAG: &str = "^[-0-9A-Za-z_.:/=+@]+$";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +37,7 @@ pub struct Cluster {
     pub service_endpoints: Vec<ServiceEndpoint>,
     /// Principals that may use a private endpoint.
     #[serde(default)]
+    #[schemars(length(max = 25), inner(length(max = 255)))]
     pub additional_allowed_principals: Vec<String>,
     /// Whether pools of several architectures are expected.
     pub multi_arch: Option<bool>,
@@ -43,6 +46,7 @@ pub struct Cluster {
     pub shared_vpc: Option<Opaque>,
     /// The queue that announces spot interruptions.
     #[serde(rename = "terminationHandlerQueueURL")]
+    #[schemars(length(max = 512))]
     pub termination_handler_queue_url: Option<String>,
 }
 
@@ -50,34 +54,43 @@ pub struct Cluster {
 pub struct Roles {
     /// The role that makes and deletes instances.
     #[serde(rename = "nodePoolManagementARN")]
+    #[schemars(length(max = 2048))]
     pub node_pool_management: Option<String>,
     /// The role of a cloud controller manager.
     #[serde(rename = "kubeCloudControllerARN")]
+    #[schemars(length(max = 2048))]
     pub kube_cloud_controller: Option<String>,
     /// The role of OpenShift's control plane operator.
     #[serde(rename = "controlPlaneOperatorARN")]
+    #[schemars(length(max = 2048))]
     pub control_plane_operator: Option<String>,
     /// The role of OpenShift's image registry.
     #[serde(rename = "imageRegistryARN")]
+    #[schemars(length(max = 2048))]
     pub image_registry: Option<String>,
     /// The role of OpenShift's ingress operator.
     #[serde(rename = "ingressARN")]
+    #[schemars(length(max = 2048))]
     pub ingress: Option<String>,
     /// The role of OpenShift's network operator.
     #[serde(rename = "networkARN")]
+    #[schemars(length(max = 2048))]
     pub network: Option<String>,
     /// The role of a storage driver.
     #[serde(rename = "storageARN")]
+    #[schemars(length(max = 2048))]
     pub storage: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CloudProviderConfig {
     /// The VPC's id.
+    #[schemars(length(max = 255))]
     pub vpc: String,
     /// The subnet for load balancers.
     pub subnet: Option<ResourceRef>,
     /// That subnet's zone.
+    #[schemars(length(max = 255))]
     pub zone: Option<String>,
 }
 
@@ -92,11 +105,11 @@ pub enum EndpointAccess {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tag {
-    /// The tag's key.
-    #[schemars(length(min = 1, max = 128))]
+    /// The tag's key: letters, digits and `-_.:/=+@`.
+    #[schemars(length(min = 1, max = 128), pattern(TAG))]
     pub key: String,
-    /// The tag's value.
-    #[schemars(length(min = 1, max = 256))]
+    /// The tag's value, of the same characters.
+    #[schemars(length(min = 1, max = 256), pattern(TAG))]
     pub value: String,
     /// On a cluster's tag: whether a pool may give it another value.
     pub override_policy: Option<OverridePolicy>,
@@ -111,6 +124,7 @@ pub enum OverridePolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceEndpoint {
     /// The service, such as `ec2`.
+    #[schemars(length(max = 255))]
     pub name: String,
     /// Its URL.
     #[schemars(length(max = 2048), pattern(r"^https://"))]
@@ -126,6 +140,7 @@ pub struct ServiceEndpoint {
 ))]
 pub struct ResourceRef {
     /// The resource's id.
+    #[schemars(length(max = 255))]
     pub id: Option<String>,
     /// EC2 filters that find it.
     #[schemars(length(max = 50))]
@@ -135,9 +150,10 @@ pub struct ResourceRef {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {
     /// The filter, such as `tag:Name`.
+    #[schemars(length(max = 255))]
     pub name: String,
     /// Any of these matches.
-    #[schemars(length(max = 50))]
+    #[schemars(length(max = 50), inner(length(max = 255)))]
     pub values: Vec<String>,
 }
 
@@ -145,14 +161,21 @@ pub struct Filter {
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
     /// The instance type, such as `m6a.large`.
+    #[schemars(length(max = 255))]
     pub instance_type: String,
     /// The instances' subnet.
+    #[schemars(transform = rule_for_edits(
+        "has(self.id) && self.id.startsWith('subnet-') || has(self.filters) && size(self.filters) > 0",
+        "names no subnet: set an id such as subnet-0123456789abcdef0, or filters",
+    ))]
     pub subnet: ResourceRef,
     /// The node image. Without one, the release's.
+    #[schemars(length(max = 255))]
     pub ami: Option<String>,
     /// The node image's operating system.
     pub image_type: Option<ImageType>,
     /// The instances' IAM instance profile.
+    #[schemars(length(max = 255))]
     pub instance_profile: Option<String>,
     /// The instances' security groups.
     #[serde(default)]
@@ -182,12 +205,14 @@ pub struct Volume {
     pub size: i64,
     /// The volume type, such as `gp3`.
     #[serde(rename = "type")]
+    #[schemars(length(max = 255))]
     pub kind: String,
     /// Provisioned operations per second.
     pub iops: Option<i64>,
     /// Whether it is encrypted.
     pub encrypted: Option<bool>,
     /// The KMS key that encrypts it.
+    #[schemars(length(max = 2048))]
     pub encryption_key: Option<String>,
 }
 
@@ -239,7 +264,7 @@ pub enum MarketType {
 #[serde(rename_all = "camelCase")]
 pub struct Spot {
     /// The most to pay, in dollars an hour. Without one, the on-demand price.
-    #[schemars(length(max = 20), pattern(r"^[0-9]+(\.[0-9]+)?$"))]
+    #[schemars(length(min = 1, max = 20), pattern(r"^[0-9]+(\.[0-9]+)?$"))]
     pub max_price: Option<String>,
 }
 
@@ -251,7 +276,7 @@ pub struct Spot {
 ))]
 pub struct CapacityReservation {
     /// The reservation.
-    #[schemars(pattern(r"^cr-[0-9a-f]{17}$"))]
+    #[schemars(length(max = 20), pattern(r"^cr-[0-9a-f]{17}$"))]
     pub id: Option<String>,
     /// The older place for `placement.marketType`.
     pub market_type: Option<MarketType>,

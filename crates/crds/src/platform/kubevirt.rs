@@ -6,9 +6,10 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{MIN_DISK_GIB, MIN_MEMORY_MIB};
 use crate::{
     common::Opaque,
-    schema::{immutable, quantity},
+    schema::{at_least, immutable, quantity},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,7 +97,7 @@ pub struct Compute {
     #[schemars(range(min = 1))]
     pub cores: i32,
     /// Memory, as the guest sees it.
-    #[schemars(transform = quantity)]
+    #[schemars(transform = quantity, transform = at_least(MIN_MEMORY_MIB, "to boot"))]
     pub memory: Quantity,
     /// `Guaranteed` reserves all of both on the host.
     pub qos_class: QosClass,
@@ -138,7 +139,7 @@ pub enum RootVolumeType {
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolume {
     /// The volume's size.
-    #[schemars(transform = quantity)]
+    #[schemars(transform = quantity, transform = at_least(MIN_DISK_GIB * 1024, "to boot"))]
     pub size: Quantity,
     /// The volume's StorageClass. Without one, the infrastructure cluster's default.
     #[schemars(length(max = 255))]

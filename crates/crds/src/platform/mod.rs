@@ -16,6 +16,10 @@ use serde::{Deserialize, Serialize};
 use self::vips::{LoadBalancerType, Vips};
 use crate::{common::LocalRef, schema::immutable};
 
+/// No node image boots with less.
+const MIN_MEMORY_MIB: u64 = 512;
+const MIN_DISK_GIB: u64 = 2;
+
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]

@@ -1,10 +1,16 @@
 //! Nutanix, through Prism Central.
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::vips::{LoadBalancer, Vips};
-use crate::{common::LocalRef, schema::rule};
+use super::{
+    MIN_DISK_GIB, MIN_MEMORY_MIB,
+    vips::{LoadBalancer, Vips},
+};
+use crate::{
+    common::LocalRef,
+    schema::{rule, rule_for_edits},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -80,9 +86,10 @@ pub struct Pool {
     pub cores_per_socket: Option<i32>,
     /// Memory in MiB.
     #[serde(rename = "memoryMiB")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1), transform = enough_memory)]
     pub memory_mib: i32,
     /// The disk that the image is copied to.
+    #[schemars(transform = enough_disk)]
     pub os_disk: Disk,
     /// Further, empty disks.
     #[serde(default)]
@@ -104,6 +111,17 @@ pub struct Pool {
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub failure_domains: Vec<String>,
+}
+
+fn enough_memory(schema: &mut Schema) {
+    let remedy =
+        format!("is too small to boot: write at least {MIN_MEMORY_MIB}, or 16384 for 16 GiB");
+    rule_for_edits(&format!("self >= {MIN_MEMORY_MIB}"), &remedy)(schema);
+}
+
+fn enough_disk(schema: &mut Schema) {
+    let remedy = format!("is too small to boot: set diskSizeGiB to at least {MIN_DISK_GIB}");
+    rule_for_edits(&format!("self.diskSizeGiB >= {MIN_DISK_GIB}"), &remedy)(schema);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

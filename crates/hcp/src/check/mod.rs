@@ -2,39 +2,35 @@
 
 mod object;
 mod schema;
-mod spelling;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use anyhow::Result;
 use hangar_blueprint::{
-    inputs::{self, Contents, InputError, Inputs, NodeInputs},
-    machine::template,
+    inputs::Contents,
     machine_config::MachineConfig,
-    release::{check_skew, resolve},
+    validation::{self, ClusterFacts, Findings, PoolFacts, validate_cluster, validate_pool},
 };
 use hangar_crds::{
     Backup, BackupSchedule, BareMetalHost, HostedCluster, NodePool, Provisioning, Release,
-    release::{ReleaseSpec, Version},
+    release::ReleaseSpec,
 };
 use hangar_platforms::{
     Problem, Problems,
     bare_metal::{HubPlatform, ignored_in_provisioning, validate_host, validate_provisioning},
-    ignored_in_cluster, ignored_in_pool, validate_cluster, validate_pool,
+    ignored_in_cluster, ignored_in_pool,
 };
+pub(crate) use hangar_platforms::{nearest, suggestion};
 use kube::{Resource, api::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{from_value, json};
 
+pub(crate) use self::object::{check_name, contents_of, namespace_of};
 use self::{
     object::{check_envelope, is_meant_as},
     schema::Schema,
-};
-pub(crate) use self::{
-    object::{check_name, contents_of, namespace_of},
-    spelling::{nearest, suggestion},
 };
 use crate::{
     files::{Document, Syntax},
@@ -97,6 +93,7 @@ pub(crate) fn review<'a>(
     let clusters = review.clusters.iter().map(|(d, cluster)| (*d, review.check_cluster(cluster)));
     let pools = review.pools.iter().map(|(d, pool)| (*d, review.check_pool(pool, d)));
     for (document, [errors, warnings]) in Vec::from_iter(clusters.chain(pools)) {
+        let warnings = warnings.apart_from(&errors);
         review.report(document, Severity::Error, errors);
         review.report(document, Severity::Warning, warnings);
     }
@@ -155,76 +152,27 @@ impl<'a> Review<'a> {
         self.report(document, Severity::Error, problems);
     }
 
-    /// Gives errors and warnings. What a spec names may well be kept elsewhere.
+    /// Gives errors and warnings.
     fn check_cluster(&self, cluster: &HostedCluster) -> [Problems; 2] {
-        let (mut errors, mut warnings) = (Problems::default(), ignored_in_cluster(cluster));
-        let version =
-            self.version("spec.release.image", &cluster.spec.release.image, &mut warnings);
-        let control_plane = (cluster.spec.control_plane_release.as_ref()).map_or(version, |own| {
-            self.version("spec.controlPlaneRelease.image", &own.image, &mut warnings)
-        });
-        errors.append(validate_cluster(cluster, control_plane).err().unwrap_or_default());
-        check_versions(version, control_plane, &mut errors);
         let contents = self.contents_beside(cluster.meta());
-        if let Err(InputError::Invalid(problems)) = Inputs::read(cluster, &contents) {
-            let absent =
-                inputs::references(cluster).into_iter().filter(|r| !contents.contains_key(r));
-            let waits = Vec::from_iter(absent.map(|source| format!("waiting for the {source}:")));
-            for Problem { path, message } in problems.iter() {
-                if !waits.iter().any(|wait| message.starts_with(wait)) {
-                    errors.add(path, message);
-                }
-            }
-        }
-        [errors, warnings]
+        let facts = ClusterFacts { releases: &self.releases, contents, ..ClusterFacts::default() };
+        sort(validate_cluster(cluster, &facts).err(), ignored_in_cluster(cluster), false)
     }
 
     fn check_pool(&self, pool: &NodePool, document: &Document) -> [Problems; 2] {
-        let (mut errors, mut warnings) = (Problems::default(), ignored_in_pool(pool));
         // A repository may hold one cluster for each of several sites, all of one name.
         let namesakes =
             self.clusters.iter().filter(|(_, cluster)| cluster.id() == pool.cluster_id());
         let cluster = namesakes.max_by_key(|(other, _)| closeness(document, other)).map(|(_, c)| c);
-        let version = self.version("spec.release.image", &pool.spec.release.image, &mut warnings);
-        errors.append(validate_pool(pool, cluster, version).err().unwrap_or_default());
-        let asked =
-            cluster.map(|c| c.spec.control_plane_release.as_ref().unwrap_or(&c.spec.release));
-        let control_plane =
-            asked.and_then(|r| self.version("", &r.image, &mut Problems::default()));
-        check_versions(version, control_plane, &mut errors);
-
-        let config = match MachineConfig::read(pool, &self.contents_beside(pool.meta())) {
-            Ok(config) => config,
-            Err(InputError::Missing(_)) => MachineConfig::default(),
-            Err(InputError::Invalid(problems)) => {
-                errors.append(problems);
-                MachineConfig::default()
-            }
-        };
-        let is_empty = pool.spec.replicas.unwrap_or(0) == 0 && pool.spec.auto_scaling.is_none();
-        if let Ok(release) = resolve(&pool.spec.release.image, [], &self.releases) {
-            match template(pool, &NodeInputs::default(), &config, &release.spec) {
-                Ok(template) => match config.check_for(pool, template.user_data) {
-                    Err(InputError::Invalid(found) | InputError::Missing(found)) => {
-                        errors.append(found)
-                    }
-                    Ok(()) => {}
-                },
-                Err(_) if is_empty || !errors.is_empty() => {}
-                Err(no_image) => warnings.add("spec.platform", no_image.to_string()),
-            }
-        }
-        [errors, warnings]
+        let facts = PoolFacts::asked_by(cluster, &self.releases);
+        let contents = self.contents_beside(pool.meta());
+        let config = MachineConfig::read(pool, contents.unwrap_or(&Contents::new()));
+        let needs_image = pool.spec.replicas.unwrap_or(0) > 0 || pool.spec.auto_scaling.is_some();
+        sort(validate_pool(pool, config, &facts).err(), ignored_in_pool(pool), needs_image)
     }
 
-    fn version(&self, field: &str, name: &str, warnings: &mut Problems) -> Option<Version> {
-        let release = resolve(name, [], &self.releases).map_err(|error| error.to_string());
-        warnings.note(field, release).map(|release| release.spec.version)
-    }
-
-    fn contents_beside(&self, object: &ObjectMeta) -> Cow<'_, Contents> {
-        let found = object.namespace.as_ref().and_then(|namespace| self.contents.get(namespace));
-        found.map(Cow::Borrowed).unwrap_or_default()
+    fn contents_beside(&self, object: &ObjectMeta) -> Option<&Contents> {
+        self.contents.get(object.namespace.as_ref()?)
     }
 
     fn report(&mut self, document: &Document, severity: Severity, problems: Problems) {
@@ -246,10 +194,17 @@ fn closeness(one: &Document, other: &Document) -> usize {
     one.zip(other).take_while(|(a, b)| a == b).count()
 }
 
-fn check_versions(workers: Option<Version>, control_plane: Option<Version>, into: &mut Problems) {
-    if let Some(Err(skew)) = workers.zip(control_plane).map(|(w, c)| check_skew(w, c)) {
-        into.add("spec.release.image", skew.to_string());
-    }
+/// Into errors and warnings. The Secrets and ConfigMaps that a spec names may well be kept elsewhere.
+fn sort(findings: Option<Findings>, mut warnings: Problems, needs_image: bool) -> [Problems; 2] {
+    use validation::Finding as Found;
+    let Some(findings) = findings else { return [Problems::default(), warnings] };
+    let errors = findings.problems(Found::is_refusal);
+    warnings.append(findings.problems(|found| match found {
+        Found::Release(..) => !found.is_refusal(),
+        Found::Image(_) => needs_image && errors.is_empty(),
+        Found::Invalid(_) | Found::Inputs(_) => false,
+    }));
+    [errors, warnings]
 }
 
 impl From<Syntax> for Finding {

@@ -3,8 +3,9 @@
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use anyhow::{Context as _, Result, anyhow};
-use cel::{Context, Env, Program};
-use hangar_platforms::Problems;
+use cel::{Context, Env, Program, extractors::This};
+use hangar_crds::UNLESS_UNCHANGED;
+use hangar_platforms::{Problems, parse_thousandths};
 use kube::CustomResourceExt;
 use regex::Regex;
 use serde_json::{Map, Value, json};
@@ -28,6 +29,11 @@ impl Schema {
         let language = Arc::new(Env::stdlib());
         let mut context = Context::with_env(language.clone());
         context.add_function("isURL", |text: Arc<String>| url::Url::parse(&text).is_ok())?;
+        context
+            .add_function("isQuantity", |text: Arc<String>| parse_thousandths(&text).is_some())?;
+        context
+            .add_function("quantity", |text: Arc<String>| parse_thousandths(&text).unwrap_or(0))?;
+        context.add_function("isLessThan", |This(this): This<i64>, other: i64| this < other)?;
         let (rules, patterns) = Default::default();
         Ok(Self { root: json!(root), language, context, rules, patterns })
     }
@@ -157,9 +163,11 @@ impl Schema {
         path: &str,
         into: &mut Problems,
     ) -> Result<()> {
-        let rules = items(schema, "/x-kubernetes-validations");
-        for rule in rules.filter(|rule| !text(rule, "/rule").contains("oldSelf")) {
-            let source = text(rule, "/rule");
+        for rule in items(schema, "/x-kubernetes-validations") {
+            let source = text(rule, "/rule").trim_start_matches(UNLESS_UNCHANGED);
+            if source.contains("oldSelf") {
+                continue;
+            }
             let broken = || format!("cannot evaluate the rule {source}");
             if !self.holds(source, value).with_context(broken)? {
                 into.add(format!("{path}{}", text(rule, "/fieldPath")), text(rule, "/message"));

@@ -89,6 +89,18 @@ fn each_mistake_is_one_finding_at_its_line() {
             format!("{POOL}  arch: arm64"),
             "Error file:9: NodePool one: spec.arch: arm64 is not available",
         ),
+        (
+            POOL.replace("type: KubeVirt", "type: KubeVirt, kubevirt: { compute: { memory: 16 } }"),
+            "compute.memory: is too small to boot",
+        ),
+        (
+            format!("{CLUSTER}  imageRegistry: {{ size: 20m }}"),
+            "spec.imageRegistry.size: is too small",
+        ),
+        (
+            CLUSTER.replace("{ name", "{ annotations: { hangar.dev/hibernated: 'true' }, name"),
+            "Error file:3: HostedCluster one: metadata.annotations[hangar.dev/hibernated]: Hangar",
+        ),
         (POOL.replace("clusterName", "clustername"), "did you mean clusterName?"),
         (POOL.replace("KubeVirt", "kubevirt"), "did you mean KubeVirt?"),
         (POOL.replace("NodePool", "Nodepool"), "file:2: Nodepool one: kind: must be NodePool"),

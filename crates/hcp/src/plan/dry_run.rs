@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use hangar_crds::HostedCluster;
 use kube::{
     Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
@@ -17,10 +17,24 @@ use crate::{
 
 /// Whether a controller could read it.
 pub(super) fn matters(document: &Document) -> bool {
-    match (text(&document.value, "/apiVersion"), document.kind()) {
-        (version, "HostedCluster" | "NodePool") => version == HostedCluster::api_version(&()),
-        (version, kind) => version == "v1" && ["Secret", "ConfigMap"].contains(&kind),
-    }
+    is_cluster_or_pool(document)
+        || text(&document.value, "/apiVersion") == "v1"
+            && ["Secret", "ConfigMap"].contains(&document.kind())
+}
+
+pub(super) fn is_cluster_or_pool(document: &Document) -> bool {
+    text(&document.value, "/apiVersion") == HostedCluster::api_version(&())
+        && ["HostedCluster", "NodePool"].contains(&document.kind())
+}
+
+/// The object that applying `document` would change.
+pub(super) async fn stored(
+    management: &Management,
+    document: &Document,
+    namespace: &str,
+) -> Result<Option<DynamicObject>> {
+    let (api, _) = management.dynamic(document.value.clone(), namespace)?;
+    call(api.get_opt(document.name())).await
 }
 
 /// On the server's side if there is a `manager`, and otherwise as plain `kubectl apply` does it.

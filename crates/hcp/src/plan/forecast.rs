@@ -1,6 +1,7 @@
 //! What a change does to a cluster, and which of its edits does it.
 
 use anyhow::Result;
+use hangar_blueprint::validation::{Finding, Findings};
 use hangar_crds::{NodePool, common::PausedUntil, machine::MachineTemplate};
 use hangar_planner::{
     Member,
@@ -13,7 +14,7 @@ use serde::Serialize;
 use super::{
     changes::{self, Change},
     scene::Scene,
-    world::{Ground, World},
+    world::World,
 };
 
 #[derive(Serialize)]
@@ -76,7 +77,7 @@ impl Forecast {
 
 impl Scene<'_> {
     pub(super) fn forecast(self, now: Timestamp) -> Forecast {
-        let mut ground = Ground { releases: self.releases, record: self.record.clone(), now };
+        let mut ground = self.ground(now);
         ground.assume_record(&self.before);
         let trials = changes::between(&self.before, &self.after, &[]).into_iter().map(|change| {
             let (alone, without) = (change.applied_to(&self.before), change.undone_in(&self.after));
@@ -98,8 +99,8 @@ impl Scene<'_> {
                 .values()
                 .map(|(pool, made)| self.pool(&comparison, pool, made, now))
                 .collect(),
-            namespace: self.id.namespace,
-            name: self.id.name,
+            namespace: self.id.namespace.clone(),
+            name: self.id.name.clone(),
         }
     }
 
@@ -133,7 +134,7 @@ impl Scene<'_> {
         PoolForecast {
             is_paused: is_paused(&pool.spec.paused_until, now),
             obstacle: obstacle(old_template, template)
-                .filter(|_| comparison.after.pods.is_ok() && size > 0),
+                .filter(|_| comparison.after.pods.is_ok() && (size > 0 || is_refusal(template))),
             replaced: if goal.pace.is_some() { going } else { 0 },
             replaced_on_delete: if goal.pace.is_some() { 0 } else { going },
             upgraded_in_place: outdated.len() - going,
@@ -199,6 +200,12 @@ fn obstacle<T>(before: Option<&Result<T>>, after: &Result<T>) -> Option<Obstacle
     let words = |outcome: &Result<T>| outcome.as_ref().err().map(ToString::to_string);
     let message = words(after)?;
     Some(Obstacle { is_new: before.and_then(words).as_ref() != Some(&message), message })
+}
+
+/// Whether the spec is at fault, and not only waiting for something.
+fn is_refusal<T>(outcome: &Result<T>) -> bool {
+    let findings = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Findings>());
+    findings.is_some_and(|findings| findings.iter().any(Finding::is_refusal))
 }
 
 fn is_paused(until: &Option<PausedUntil>, now: Timestamp) -> bool {

@@ -21,9 +21,9 @@ use serde_json::json;
 use self::forecast::{Obstacle, PoolForecast};
 pub(crate) use self::{forecast::Forecast, scene::forecasts, world::control_plane_of};
 use crate::{
-    check::{Finding, namespace_of, review},
-    files::Manifests,
-    management::Target,
+    check::{Finding, Review, Severity, namespace_of, review},
+    files::{Document, Manifests},
+    management::{Management, Target},
     output::{self, Output, count, plain},
     releases,
     validate::enforce,
@@ -49,7 +49,9 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let management = target.connect().await?;
     // Where `kubectl apply` would put an object that names no namespace.
     let namespace = target.namespace.as_deref().unwrap_or(management.client.default_namespace());
-    let review = review(&documents, namespace, &releases::installed(&management).await?)?;
+    let releases = releases::installed(&management).await?;
+    let mut review = review(&documents, namespace, &releases)?;
+    excuse_stored(&management, &documents, namespace, &mut review).await?;
     enforce(&review.findings)?;
 
     let manager = options.server_side.then_some(&*options.field_manager);
@@ -68,6 +70,35 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
         output::progress("these manifests touch no cluster");
     }
     ensure!(!all.iter().any(Forecast::is_blocked), "Hangar would not act on this change");
+    Ok(())
+}
+
+/// Offline, every object counts as new. An error that the stored object has too stops no apply.
+async fn excuse_stored(
+    management: &Management,
+    documents: &[Document],
+    namespace: &str,
+    found: &mut Review<'_>,
+) -> Result<()> {
+    if found.findings.iter().all(|finding| finding.severity != Severity::Error) {
+        return Ok(());
+    }
+    let mut stored = Vec::new();
+    for document in documents.iter().filter(|document| dry_run::is_cluster_or_pool(document)) {
+        let live = dry_run::stored(management, document, namespace_of(document, namespace)).await;
+        // An object that cannot even be looked up keeps its errors.
+        stored.extend(live.ok().flatten().map(|live| Document::made(json!(live))));
+    }
+    let known = review(&stored, namespace, &found.releases)?.findings;
+    for finding in &mut found.findings {
+        let is_same = |old: &Finding| {
+            [&old.object, &old.field, &old.message]
+                == [&finding.object, &finding.field, &finding.message]
+        };
+        if known.iter().any(is_same) {
+            finding.severity = Severity::Warning;
+        }
+    }
     Ok(())
 }
 

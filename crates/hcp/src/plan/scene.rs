@@ -7,15 +7,17 @@ use hangar_blueprint::{
     inputs::{self, Reference},
     machine_config,
     record::{self, Record},
+    validation::running,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, hosted_cluster::SourceKind, names::ClusterId,
     release::ReleaseSpec,
 };
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::{Value, from_value, json};
 
-use super::forecast::Forecast;
+use super::{forecast::Forecast, world::Ground};
 use crate::{
     create::LAST_APPLIED,
     json::{at, merged, overlaid, text},
@@ -28,11 +30,35 @@ pub(super) struct Scene<'a> {
     /// The cluster, its pools and what they name, each under `Kind/name`.
     pub(super) before: Value,
     pub(super) after: Value,
+    /// These two are as they are stored, with their status.
+    pub(super) cluster: Option<HostedCluster>,
     pub(super) pools: Vec<NodePool>,
     pub(super) releases: &'a [ReleaseSpec],
     /// None if there is none yet, or the user may not read it. Likewise the machines.
     pub(super) record: Option<Record>,
     pub(super) machines: Option<Vec<Machine>>,
+}
+
+impl Scene<'_> {
+    /// Statuses stand in for a record and machines that the user may not read.
+    pub(super) fn ground(&self, now: Timestamp) -> Ground<'_> {
+        let (stored, record) = (self.cluster.as_ref(), self.record.as_ref());
+        let has_machines = |pool: &NodePool| {
+            pool.status.as_ref().is_some_and(|s| s.updated_replicas > 0 || s.old_replicas > 0)
+        };
+        Ground {
+            releases: self.releases,
+            record: self.record.clone(),
+            earlier: stored.map(|it| record.map_or_else(|| it.clone(), |r| r.in_force(it))),
+            running: record.map(running).or(stored.map(HostedCluster::running)).unwrap_or_default(),
+            pools: &self.pools,
+            has_machines: match &self.machines {
+                Some(machines) => !machines.is_empty(),
+                None => self.pools.iter().any(has_machines),
+            },
+            now,
+        }
+    }
 }
 
 type Objects = BTreeMap<String, Value>;
@@ -75,13 +101,14 @@ pub(crate) async fn forecasts(
         let scene = Scene {
             after: before.clone().into_iter().chain(after).collect(),
             before: before.into_iter().collect(),
+            cluster: clusters.iter().find(|cluster| cluster.id() == id).cloned(),
             pools: pools.iter().filter(|pool| pool.cluster_id() == id).cloned().collect(),
             record: record.and_then(|secret| Record::from_secret(&secret).ok()),
             machines: optional(management.parts(&id).await)?,
             releases,
             id,
         };
-        forecasts.push(scene.forecast(jiff::Timestamp::now()));
+        forecasts.push(scene.forecast(Timestamp::now()));
     }
     Ok(forecasts)
 }

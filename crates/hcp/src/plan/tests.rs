@@ -33,10 +33,13 @@ fn told(start: Value, change: Value) -> String {
     let after = merged(before.clone(), change);
     let state =
         |objects: &Value| Value::from_iter(objects.as_object().unwrap().values().map(entry));
+    let status = json!({ "running": { "kubernetesVersion": "1.33.4" } });
     let scene = Scene {
         id: ClusterId::new("clusters", "one"),
         before: state(&before),
         after: state(&after),
+        cluster: from_value(merged(before["HostedCluster"].clone(), json!({ "status": status })))
+            .ok(),
         pools: vec![from_value(before["NodePool"].clone()).unwrap()],
         releases: &releases::shipped().unwrap(),
         record: None,

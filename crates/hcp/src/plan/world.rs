@@ -6,18 +6,20 @@ use anyhow::{Context, Result};
 use hangar_blueprint::{
     control_plane::{ControlPlane, Design, Site},
     digest,
-    inputs::{Contents, Inputs},
-    machine::template,
+    inputs::Contents,
     machine_config::MachineConfig,
     publishing::{Publishing, Strategy},
     record::{Progress, Record},
-    release::{Pinned, check_skew, check_upgrade, resolve},
+    validation::{
+        ClusterFacts, PoolFacts, PoolVersions, ValidCluster, validate_cluster, validate_pool,
+    },
 };
 use hangar_crds::{
-    HostedCluster, NodePool, hosted_cluster::Endpoint, machine::MachineTemplate,
+    HostedCluster, NodePool,
+    hosted_cluster::{Endpoint, Running},
+    machine::MachineTemplate,
     release::ReleaseSpec,
 };
-use hangar_platforms::{validate_cluster, validate_pool};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, from_value};
@@ -28,9 +30,16 @@ use crate::{
 };
 
 /// What stays the same whatever the objects say.
+#[derive(Default)]
 pub(super) struct Ground<'a> {
     pub(super) releases: &'a [ReleaseSpec],
     pub(super) record: Option<Record>,
+    /// The cluster as it was last accepted, as far as that can be seen.
+    pub(super) earlier: Option<HostedCluster>,
+    pub(super) running: Running,
+    /// As they are stored, with their status.
+    pub(super) pools: &'a [NodePool],
+    pub(super) has_machines: bool,
     pub(super) now: Timestamp,
 }
 
@@ -46,19 +55,19 @@ impl Ground<'_> {
     pub(super) fn assume_record(&mut self, state: &Value) {
         let made = || {
             let (cluster, _, contents) = decode(state);
-            let design = self.design(&cluster?, &contents).ok()?;
-            let version = design.control_plane_release.spec.version;
-            let mut record = Record::new(&design, self.now).ok()?;
-            record.newest_version_run = Some(version);
-            Some(record)
+            Record::new(&self.design(&cluster?, &[], &contents).ok()?, self.now).ok()
         };
         self.record = self.record.clone().or_else(made);
     }
 
     pub(super) fn world(&self, state: &Value) -> World {
-        let (cluster, pools, contents) = decode(state);
+        let (cluster, mut pools, contents) = decode(state);
+        for pool in &mut pools {
+            let stored = self.pools.iter().find(|stored| stored.name_any() == pool.name_any());
+            pool.status = stored.and_then(|stored| stored.status.clone());
+        }
         let design = cluster.as_ref().context("there is no such HostedCluster: create it");
-        let design = design.and_then(|cluster| self.design(cluster, &contents));
+        let design = design.and_then(|cluster| self.design(cluster, &pools, &contents));
         let pools = pools.into_iter().map(|pool| {
             let design = design.as_ref().ok().context("it waits for its cluster");
             let template = design.and_then(|design| self.template(&pool, design, &contents));
@@ -71,24 +80,25 @@ impl Ground<'_> {
         }
     }
 
-    fn release(&self, name: &str) -> Result<Pinned> {
-        let pinned = self.record.iter().flat_map(|r| [&r.release, &r.control_plane_release]);
-        Ok(resolve(name, pinned, self.releases)?)
-    }
-
-    fn design(&self, cluster: &HostedCluster, contents: &Contents) -> Result<Design> {
-        let spec = &cluster.spec;
-        let release = self.release(&spec.release.image)?;
-        let control_plane_release =
-            self.release(&spec.control_plane_release.as_ref().unwrap_or(&spec.release).image)?;
-        let version = control_plane_release.spec.version;
-        check_skew(release.spec.version, version)?;
-        let newest = self.record.as_ref().and_then(|record| record.newest_version_run);
-        newest.map(|newest| check_upgrade(newest, version)).transpose()?;
+    fn design(
+        &self,
+        cluster: &HostedCluster,
+        pools: &[NodePool],
+        contents: &Contents,
+    ) -> Result<Design> {
+        let facts = ClusterFacts {
+            earlier: self.earlier.as_ref(),
+            running: self.running,
+            record: self.record.as_ref(),
+            releases: self.releases,
+            contents: Some(contents),
+            pools: &Vec::from_iter(pools.iter().map(PoolVersions::from)),
+            has_machines: self.has_machines,
+        };
+        let ValidCluster { network, inputs, release, control_plane_release } =
+            validate_cluster(cluster, &facts)?;
         let api = self.record.as_ref().and_then(|record| record.api_strategy.clone());
         let api = api.unwrap_or(Strategy::LoadBalancer { hostname: None });
-        let network = validate_cluster(cluster, Some(version))?;
-        let inputs = Inputs::read(cluster, contents)?;
         let mut upkeep = self.record.as_ref().map(|r| r.upkeep.clone()).unwrap_or_default();
         upkeep.size = inputs.orders.size.or(upkeep.size);
         Ok(Design {
@@ -129,16 +139,14 @@ impl Ground<'_> {
         design: &Design,
         contents: &Contents,
     ) -> Result<MachineTemplate> {
-        let release = self.release(&pool.spec.release.image)?.spec;
-        validate_pool(pool, Some(&design.cluster), Some(release.version))?;
-        check_skew(release.version, design.control_plane_release.spec.version)?;
-        let config = MachineConfig::read(pool, contents)?;
-        // Node images follow the Release, as they do for the controller.
-        let live = resolve(&pool.spec.release.image, [], self.releases).ok().map(|live| live.spec);
-        let release = live.filter(|live| live.version == release.version).unwrap_or(release);
-        let template = template(pool, &design.inputs.node, &config, &release)?;
-        config.check_for(pool, template.user_data)?;
-        Ok(template)
+        let facts = PoolFacts {
+            cluster: Some(&design.cluster),
+            control_plane: Some(design.control_plane_release.spec.version),
+            pinned: &[&design.release, &design.control_plane_release],
+            releases: self.releases,
+            node: Some(&design.inputs.node),
+        };
+        Ok(validate_pool(pool, MachineConfig::read(pool, contents), &facts)?)
     }
 }
 
@@ -147,8 +155,8 @@ pub(crate) fn control_plane_of(
     cluster: &HostedCluster,
     releases: &[ReleaseSpec],
 ) -> Result<ControlPlane> {
-    let ground = Ground { releases, record: None, now: Timestamp::now() };
-    ground.control_plane(&ground.design(cluster, &Contents::new())?)
+    let ground = Ground { releases, now: Timestamp::now(), ..Ground::default() };
+    ground.control_plane(&ground.design(cluster, &[], &Contents::new())?)
 }
 
 fn decode(state: &Value) -> (Option<HostedCluster>, Vec<NodePool>, Contents) {

@@ -18,14 +18,14 @@ use hangar_crds::{
         cluster::{AVAILABLE, DEGRADED, HIBERNATING, OF_THE_CLOUD, PROGRESSING},
         is_true,
     },
-    hosted_cluster::HostedClusterStatus,
+    hosted_cluster::{HostedClusterStatus, Running},
 };
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 
 use self::conditions::{available, describe_parts, describe_spec, progressing, succeeded};
 pub(crate) use self::outcome::{Applied, Outcome};
-use crate::{Controller, Error, add_ons::GuestReport, history, workloads::Workloads};
+use crate::{Controller, Error, add_ons::GuestReport, history, validate::Blocked, workloads::Workloads};
 
 /// Some things come due without any event.
 const RESYNC: SignedDuration = SignedDuration::from_hours(1);
@@ -135,6 +135,7 @@ fn status(
     let mut status = HostedClusterStatus { observed_generation: generation, ..old.clone() };
     if let Outcome::Applied(applied) = outcome {
         describe_access(&mut status, cluster, applied);
+        status.running = Some(applied.running);
         if let Some(deadline) = applied.reconsider_at {
             look_again = look_again.min(deadline.duration_since(now));
         }
@@ -163,6 +164,10 @@ fn status(
             generation,
             &now,
         ));
+    }
+    if let Outcome::Blocked(Blocked::LostRecord(_)) = outcome {
+        // What ran went with the record, and the Backup that brings one back may be of an older release.
+        status.running = Some(Running::default());
     }
     status.conditions = conditions.finish();
     (status, look_again.unsigned_abs())

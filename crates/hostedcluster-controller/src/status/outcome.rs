@@ -5,12 +5,13 @@ use hangar_blueprint::{
     publishing::Endpoints,
     record::Upkeep,
     release::Pinned,
+    validation::running,
 };
 use hangar_controller_kit::Verdict;
 use hangar_crds::{
     HostedCluster,
     common::Pause,
-    hosted_cluster::{Endpoint, LoadBalancerStatus},
+    hosted_cluster::{Endpoint, LoadBalancerStatus, Running},
 };
 use jiff::Timestamp;
 
@@ -27,6 +28,7 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) struct Applied {
+    pub(super) running: Running,
     pub(super) release: Pinned,
     pub(super) control_plane_release: Pinned,
     pub(super) endpoint: Option<Endpoint>,
@@ -49,6 +51,7 @@ pub(crate) struct Applied {
 impl Applied {
     pub(crate) fn new(design: &Design, plan: Plan, guest: GuestReport) -> Self {
         Self {
+            running: running(&plan.record),
             release: plan.record.release,
             control_plane_release: plan.record.control_plane_release,
             endpoint: plan.record.endpoint,

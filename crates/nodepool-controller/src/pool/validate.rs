@@ -2,15 +2,16 @@
 
 use hangar_blueprint::{
     inputs::InputError,
-    machine::{NoImage, template},
+    machine::NoImage,
     machine_config::MachineConfig,
-    release::{ReleaseError, check_skew, resolve},
+    release::ReleaseError,
+    validation::{Finding, PoolFacts, validate_pool},
 };
 use hangar_crds::{
     HostedCluster, NodePool, conditions::cluster::AVAILABLE, machine::MachineTemplate,
     release::ReleaseSpec,
 };
-use hangar_platforms::{Problems, validate_pool};
+use hangar_platforms::Problems;
 
 use crate::target::Target;
 
@@ -37,6 +38,17 @@ pub(super) enum Blocked {
     Cloud(#[from] hangar_cloud::Error),
 }
 
+impl From<Finding> for Blocked {
+    fn from(finding: Finding) -> Self {
+        match finding {
+            Finding::Invalid(problems) => problems.into(),
+            Finding::Inputs(error) => error.into(),
+            Finding::Release(_, error) => error.into(),
+            Finding::Image(error) => error.into(),
+        }
+    }
+}
+
 pub(super) fn validate<'a>(
     pool: &NodePool,
     cluster: Option<&HostedCluster>,
@@ -44,33 +56,37 @@ pub(super) fn validate<'a>(
     releases: &[ReleaseSpec],
     config: Result<MachineConfig, InputError>,
 ) -> Result<(MachineTemplate, &'a Target), Blocked> {
-    let pinned =
-        target.into_iter().flat_map(|t| [&t.access.release, &t.access.control_plane_release]);
-    let release = resolve(&pool.spec.release.image, pinned, releases);
-    validate_pool(pool, cluster, release.as_ref().ok().map(|release| release.spec.version))?;
-    let config = config?;
+    let access = target.map(|target| &target.access);
+    let pinned = access.into_iter().flat_map(|a| [&a.release, &a.control_plane_release]);
+    let facts = PoolFacts {
+        cluster,
+        control_plane: access.map(|access| access.control_plane_release.spec.version),
+        pinned: &Vec::from_iter(pinned),
+        releases,
+        node: access.map(|access| &access.node),
+    };
+    let made = match validate_pool(pool, config, &facts).map_err(|found| found.first.into()) {
+        Err(own @ (Blocked::Invalid(_) | Blocked::Config(_))) => return Err(own),
+        other => other,
+    };
 
     let name = || pool.spec.cluster_name.clone();
     let cluster = cluster.ok_or_else(|| Blocked::NoCluster(name()))?;
     let target =
         target.filter(|target| target.is(AVAILABLE)).ok_or_else(|| Blocked::Unavailable(name()))?;
-    // A pin holds the version. Node images and downloads matter only to new machines, so they follow
-    // the Release, where an admin can mend them.
-    let pinned = release?.spec;
-    let live = resolve(&pool.spec.release.image, [], releases).ok().map(|live| live.spec);
-    let release = live.filter(|live| live.version == pinned.version).unwrap_or(pinned);
     // One commit often upgrades a cluster and its pools, and the control plane has to go first.
-    let control_plane = &target.access.control_plane_release;
     let asked = cluster.spec.control_plane_release.as_ref().unwrap_or(&cluster.spec.release);
-    let is_ahead_of = |version| release.version.minors_ahead_of(version) > 0;
-    if asked.image != control_plane.reference && is_ahead_of(control_plane.spec.version) {
+    let must_wait = match &made {
+        Ok(made) => {
+            cluster.completed_version().is_some_and(|done| made.version.minors_ahead_of(done) > 0)
+        }
+        Err(Blocked::Release(error)) => {
+            error.is_ahead() && asked.image != target.access.control_plane_release.reference
+        }
+        Err(_) => false,
+    };
+    if must_wait {
         return Err(Blocked::Upgrading(name()));
     }
-    check_skew(release.version, control_plane.spec.version)?;
-    if cluster.completed_version().is_some_and(is_ahead_of) {
-        return Err(Blocked::Upgrading(name()));
-    }
-    let template = template(pool, &target.access.node, &config, &release)?;
-    config.check_for(pool, template.user_data)?;
-    Ok((template, target))
+    Ok((made?, target))
 }

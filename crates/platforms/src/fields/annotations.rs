@@ -1,10 +1,17 @@
 //! The annotations that ask for something. Those of other programs are none of Hangar's business.
 
+use std::collections::BTreeMap;
+
 use hangar_crds::backup;
 use hangar_crds::names::annotation::{
     self, AUTOSCALING_PRIORITY, CLEANUP_CLOUD_RESOURCES, CLEANUP_TIMEOUT, MAX_UNHEALTHY,
     NOT_READY_TIMEOUT, RESTART_DATE, STARTUP_TIMEOUT, USER_DATA_FORMAT,
 };
+
+use super::Table;
+use crate::{Problems, nearest};
+
+const OWN_PREFIX: &str = "hangar.dev/";
 
 pub(crate) struct Annotation {
     /// A trailing `*` matches any rest.
@@ -35,6 +42,7 @@ pub(super) const CLUSTER: &[Annotation] = &[
     honoured(NOT_READY_TIMEOUT),
     honoured(STARTUP_TIMEOUT),
     honoured(MAX_UNHEALTHY),
+    honoured(AUTOSCALING_PRIORITY),
     honoured(CLEANUP_CLOUD_RESOURCES),
     honoured(CLEANUP_TIMEOUT),
     honoured(backup::RESTORE_FROM),
@@ -61,6 +69,52 @@ pub(super) const POOL: &[Annotation] = &[
 impl Annotation {
     pub(super) fn matches(&self, key: &str) -> bool {
         self.key.strip_suffix('*').map_or(self.key == key, |start| key.starts_with(start))
+    }
+}
+
+pub(crate) fn annotation_path(key: &str) -> String {
+    format!("metadata.annotations[{key}]")
+}
+
+impl Table {
+    /// The keys in Hangar's own domain that it does not read on this kind.
+    pub(crate) fn unknown_keys<'a>(
+        &self,
+        annotations: &'a BTreeMap<String, String>,
+    ) -> impl Iterator<Item = &'a String> {
+        let is_own = |key: &&String| key.to_ascii_lowercase().starts_with(OWN_PREFIX);
+        annotations.keys().filter(is_own).filter(|key| !self.knows(key))
+    }
+
+    /// A finding for each of the unknown `keys`, with what was probably meant.
+    pub(crate) fn explain_unknown<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Problems {
+        let mut problems = Problems::default();
+        for key in keys {
+            let owner = [&super::CLUSTER, &super::POOL].into_iter().find(|table| table.knows(key));
+            let remedy = match (owner, self.nearest_key(key)) {
+                (Some(owner), _) => format!("move it to the {}", owner.kind),
+                (None, Some(meant)) => format!("did you mean {meant}?"),
+                (None, None) => "remove it, or give it a domain of your own".into(),
+            };
+            let message = format!("Hangar reads no such annotation on a {}; {remedy}", self.kind);
+            problems.add(annotation_path(key), message);
+        }
+        problems
+    }
+
+    fn knows(&self, key: &str) -> bool {
+        self.annotations.iter().any(|entry| entry.matches(key))
+    }
+
+    /// Domains are left out of the comparison, as a shared one would make any two keys alike.
+    fn nearest_key(&self, key: &str) -> Option<&'static str> {
+        fn name(key: &str) -> &str {
+            key.split_once('/').map_or(key, |(_, name)| name)
+        }
+        let honoured = self.annotations.iter().filter(|entry| entry.instead.is_none());
+        let mut keys = honoured.map(|entry| entry.key);
+        let meant = nearest(name(key), keys.clone().map(name))?;
+        keys.find(|key| name(key) == meant)
     }
 }
 

@@ -11,7 +11,7 @@ use kube::{ResourceExt, core::object::HasSpec};
 use serde::Serialize;
 
 use self::{annotations::Annotation, document::Document};
-pub(crate) use self::{cluster::CLUSTER, pool::POOL};
+pub(crate) use self::{annotations::annotation_path, cluster::CLUSTER, pool::POOL};
 use crate::{Feature, Limit, Platform, Problems, Support, Target};
 
 const KUBERNETES_INSTEAD: &str = "names OpenShift: the upstream Kubernetes that it is built on runs \
@@ -77,9 +77,10 @@ impl Table {
         for key in object.annotations().keys() {
             let entry = self.annotations.iter().find(|entry| entry.matches(key));
             if let Some(instead) = entry.and_then(|entry| entry.instead) {
-                review.ignored.add(format!("metadata.annotations[{key}]"), instead);
+                review.ignored.add(annotation_path(key), instead);
             }
         }
+        review.ignored.append(self.explain_unknown(self.unknown_keys(object.annotations())));
         review
     }
 }

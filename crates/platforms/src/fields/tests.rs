@@ -68,6 +68,31 @@ fn the_table_and_the_schemas_name_the_same_fields() {
     }
 }
 
+/// One that is left out of the table would be refused as unknown.
+#[test]
+fn every_annotation_that_is_declared_for_a_kind_is_in_its_table() {
+    let names = include_str!("../../../crds/src/names.rs");
+    let (_, declared) = names.split_once("pub mod annotation {").unwrap();
+    let (declared, _) = declared.split_once("\n}").unwrap();
+    let declared = [declared, include_str!("../../../crds/src/backup.rs")].concat();
+    let mut checked = 0;
+    for constant in declared.split(";\n").filter(|item| item.contains("= \"hangar.dev/")) {
+        let key = constant.rsplit('"').nth(1).unwrap();
+        let (_, comment) = constant.split_once("/// ").unwrap();
+        if comment.starts_with("The label") {
+            continue;
+        }
+        let (carriers, _) = comment.split_once(':').unwrap();
+        assert!(carriers.starts_with("On a"), "begin the comment of {key} with \"On a KIND:\"");
+        for table in [CLUSTER, POOL].iter().filter(|table| carriers.contains(table.kind)) {
+            let is_listed = table.annotations.iter().any(|entry| entry.key == key);
+            assert!(is_listed, "add {key} to the annotations of a {}", table.kind);
+            checked += 1;
+        }
+    }
+    assert!(checked > 10, "only {checked} annotations were found");
+}
+
 #[test]
 fn minimal_manifests_and_upstreams_defaults_are_quiet() {
     let defaults = json!({

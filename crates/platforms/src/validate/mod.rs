@@ -3,10 +3,11 @@
 pub(crate) mod agent;
 pub(crate) mod aws;
 mod cluster;
+pub(crate) mod edits;
 pub(crate) mod kubevirt;
 pub(crate) mod moving;
 pub(crate) mod nutanix;
-mod pool;
+pub(crate) mod pool;
 pub(crate) mod powervc;
 mod publishing;
 pub(crate) mod workloads;

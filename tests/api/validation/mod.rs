@@ -1,5 +1,8 @@
 //! What a cluster says when it waits, is refused, or gets less than it asked for.
 
+mod rules;
+mod same_verdicts;
+
 use anyhow::{Result, ensure};
 use hangar_tests::manifests::{merged, object, secret};
 use libtest_mimic::Trial;
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::{CLUSTER, ETCD, Hosted, hangar, mentions, node_port};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    trials![
+    let own = trials![
         an_unknown_release_is_awaited,
         a_missing_secret_is_awaited,
         a_missing_load_balancer_is_awaited,
@@ -18,7 +21,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         someone_elses_secret_is_not_overwritten_by_the_kubeconfig,
         ignored_fields_are_listed_for_as_long_as_they_are_set,
         the_default_pod_network_admits_what_it_lacks,
-    ]
+    ];
+    [same_verdicts::trials(), rules::trials(), own].into_iter().flatten().collect()
 }
 
 fn waits(hosted: &Hosted, words: &[&str]) -> Result<()> {
@@ -81,7 +85,7 @@ fn a_missing_load_balancer_is_awaited() -> Result<()> {
 }
 
 fn every_problem_is_reported_at_once_with_its_path() -> Result<()> {
-    let hosted = Hosted::new("problems")?;
+    let hosted = Hosted::unchecked("problems")?;
     hosted.apply(json!({
         "nodeSelector": { "disk": "-" },
         "tolerations": [{ "operator": "Exists" }, { "key": "a", "tolerationSeconds": 5 }],
@@ -105,7 +109,7 @@ fn what_would_weaken_security_if_ignored_is_refused() -> Result<()> {
         ("fips", json!({ "fips": true }), ["spec.fips:", "not built for FIPS"]),
         ("kms", kms, ["spec.secretEncryption.type:", "use aescbc"]),
     ] {
-        let hosted = Hosted::new(namespace)?;
+        let hosted = Hosted::unchecked(namespace)?;
         hosted.apply(spec)?;
         is_refused(&hosted, &words)?;
     }

@@ -1,6 +1,6 @@
 //! Guesses which name was meant.
 
-pub(crate) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.get(..word.floor_char_boundary(100))?.to_lowercase();
     let scored = known.map(|name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name));
     scored
@@ -10,6 +10,6 @@ pub(crate) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> O
 }
 
 /// The end of a message, or nothing.
-pub(crate) fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
     nearest(word, known).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }

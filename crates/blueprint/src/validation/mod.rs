@@ -1,0 +1,89 @@
+//! Whether a cluster or a pool can be acted on.
+//!
+//! The controllers, the webhook and hcp all decide this here. They differ only in how many of the
+//! facts they can see, and a fact that is not known refuses nothing.
+
+mod cluster;
+mod pool;
+
+use std::{fmt, iter};
+
+use hangar_platforms::Problems;
+
+pub use self::{
+    cluster::{ClusterFacts, PoolVersions, ValidCluster, running, validate_cluster},
+    pool::{PoolFacts, validate_pool},
+};
+use crate::{inputs::InputError, machine::NoImage, release::ReleaseError};
+
+const RELEASE: &str = "spec.release.image";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Finding {
+    #[error(transparent)]
+    Invalid(#[from] Problems),
+    #[error(transparent)]
+    Inputs(#[from] InputError),
+    /// With the path of the field that names the release.
+    #[error("{1}")]
+    Release(&'static str, ReleaseError),
+    #[error(transparent)]
+    Image(#[from] NoImage),
+}
+
+impl Finding {
+    /// Whether only an edit can mend it. Otherwise it waits for a Secret, a ConfigMap or a Release.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(
+            self,
+            Self::Inputs(InputError::Missing(_))
+                | Self::Release(_, ReleaseError::Unknown { .. })
+                | Self::Image(_)
+        )
+    }
+
+    pub fn problems(&self) -> Problems {
+        match self {
+            Self::Invalid(problems)
+            | Self::Inputs(InputError::Invalid(problems) | InputError::Missing(problems)) => {
+                problems.clone()
+            }
+            Self::Release(path, error) => Problems::one(*path, error.to_string()),
+            Self::Image(error) => Problems::one("spec.platform", error.to_string()),
+        }
+    }
+}
+
+/// At least one finding, in the order in which they are best mended.
+#[derive(Debug, PartialEq)]
+pub struct Findings {
+    pub first: Finding,
+    rest: Vec<Finding>,
+}
+
+impl Findings {
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        iter::once(&self.first).chain(&self.rest)
+    }
+
+    /// The problems of the findings that are `wanted`.
+    pub fn problems(&self, wanted: impl Fn(&Finding) -> bool) -> Problems {
+        let mut problems = Problems::default();
+        self.iter().filter(|&one| wanted(one)).for_each(|one| problems.append(one.problems()));
+        problems
+    }
+}
+
+impl From<Finding> for Findings {
+    fn from(first: Finding) -> Self {
+        Self { first, rest: Vec::new() }
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.iter().map(Finding::to_string)).join("; "))
+    }
+}
+
+impl std::error::Error for Findings {}

@@ -1,0 +1,69 @@
+//! A NodePool, against its cluster and what it names.
+
+use hangar_crds::{
+    HostedCluster, NodePool,
+    machine::MachineTemplate,
+    release::{ReleaseSpec, Version},
+};
+
+use super::{Finding, Findings, RELEASE};
+use crate::{
+    inputs::{InputError, NodeInputs},
+    machine::template,
+    machine_config::MachineConfig,
+    release::{Pinned, check_skew, resolve},
+};
+
+#[derive(Default)]
+pub struct PoolFacts<'a> {
+    pub cluster: Option<&'a HostedCluster>,
+    pub control_plane: Option<Version>,
+    /// The cluster's releases.
+    pub pinned: &'a [&'a Pinned],
+    pub releases: &'a [ReleaseSpec],
+    pub node: Option<&'a NodeInputs>,
+}
+
+impl<'a> PoolFacts<'a> {
+    /// With the control plane that the cluster's spec asks for, whether or not that runs yet.
+    pub fn asked_by(cluster: Option<&'a HostedCluster>, releases: &'a [ReleaseSpec]) -> Self {
+        let control_plane = cluster.and_then(|HostedCluster { spec, .. }| {
+            let asked = spec.control_plane_release.as_ref().unwrap_or(&spec.release);
+            Some(resolve(&asked.image, [], releases).ok()?.spec.version)
+        });
+        Self { cluster, control_plane, releases, ..Self::default() }
+    }
+}
+
+/// What the pool's new machines are made from. `config` is what its ConfigMaps were read as.
+pub fn validate_pool(
+    pool: &NodePool,
+    config: Result<MachineConfig, InputError>,
+    facts: &PoolFacts,
+) -> Result<MachineTemplate, Findings> {
+    let name = &pool.spec.release.image;
+    let release = resolve(name, facts.pinned.iter().copied(), facts.releases);
+    let version = release.as_ref().ok().map(|release| release.spec.version);
+    let invalid = hangar_platforms::validate_pool(pool, facts.cluster, version).err();
+    let mut found = Vec::from_iter(invalid.map(Finding::Invalid));
+    let config = config.map_err(|error| found.push(error.into())).unwrap_or_default();
+
+    let release = release.and_then(|Pinned { spec, .. }| {
+        facts.control_plane.map_or(Ok(()), |version| check_skew(spec.version, version))?;
+        // A pin holds the version. Node images and downloads matter only to new machines, so they
+        // follow the Release, where an admin can mend them.
+        let live = resolve(name, [], facts.releases).ok().map(|live| live.spec);
+        Ok(live.filter(|live| live.version == spec.version).unwrap_or(spec))
+    });
+    let made = release.map_err(|error| Finding::Release(RELEASE, error)).and_then(|release| {
+        let made = template(pool, facts.node.unwrap_or(&NodeInputs::default()), &config, &release)?;
+        config.check_for(pool, made.user_data)?;
+        Ok(made)
+    });
+
+    let mut found = found.into_iter();
+    match found.next() {
+        Some(first) => Err(Findings { first, rest: found.chain(made.err()).collect() }),
+        None => Ok(made?),
+    }
+}

@@ -1,0 +1,147 @@
+//! Mistakes that a cluster can run with.
+//!
+//! An edit that makes one is refused. A spec that is already in force stays so, whatever it has.
+
+use hangar_crds::{
+    HostedCluster,
+    backup::{RESTORE_FROM, SNAPSHOT_CREDENTIALS},
+    names::annotation::{CLEANUP_CLOUD_RESOURCES, DELETION_PROTECTION, ETCD_QUOTA},
+};
+use kube::ResourceExt;
+
+use super::repeats;
+use crate::{
+    ALLOWED_CLIENTS, Problems, Tuning,
+    fields::{self, annotation_path},
+    parse_thousandths, syntax,
+};
+
+/// The mistakes that `cluster` has and `earlier` does not.
+pub fn new_mistakes(cluster: &HostedCluster, earlier: Option<&HostedCluster>) -> Problems {
+    mistakes(cluster).without(&earlier.map(mistakes).unwrap_or_default())
+}
+
+fn mistakes(cluster: &HostedCluster) -> Problems {
+    let table = &fields::CLUSTER;
+    let mut problems = table.explain_unknown(table.unknown_keys(cluster.annotations()));
+    check_annotations(cluster, &mut problems);
+    problems.append(Tuning::check_defaults(cluster));
+    problems.note(annotation_path(ETCD_QUOTA), check_etcd_quota(cluster).map_or(Ok(()), Err));
+    check_repeats(cluster, &mut problems);
+    problems
+}
+
+/// Those whose readers take any value that they do not understand for a no, or for a name.
+fn check_annotations(cluster: &HostedCluster, problems: &mut Problems) {
+    for (key, value) in cluster.annotations() {
+        let remedy = match key.as_str() {
+            DELETION_PROTECTION | CLEANUP_CLOUD_RESOURCES if value.parse::<bool>().is_err() => {
+                r#"write "true" or "false""#
+            }
+            RESTORE_FROM if !cluster.backup_to_restore().is_some_and(syntax::is_subdomain) => {
+                "write a Backup's name, and to restore it again, a slash and any new text"
+            }
+            SNAPSHOT_CREDENTIALS if !syntax::is_subdomain(value) => "write a Secret's name",
+            _ => continue,
+        };
+        problems.add(annotation_path(key), format!("{value:?} is not valid: {remedy}"));
+    }
+}
+
+/// A full disk stops etcd. A full quota only stops its writes, and can be raised.
+fn check_etcd_quota(cluster: &HostedCluster) -> Option<String> {
+    let quota = cluster.annotations().get(ETCD_QUOTA)?;
+    let volume = &cluster.spec.etcd.managed.as_ref()?.storage.persistent_volume.size.0;
+    (parse_thousandths(quota)? > parse_thousandths(volume)?).then(|| {
+        format!("{quota} is more than etcd's volume holds: write a size of at most {volume}")
+    })
+}
+
+fn check_repeats(cluster: &HostedCluster, problems: &mut Problems) {
+    let mut report = |list: &str, indexes: Vec<usize>| {
+        for index in indexes {
+            problems.add(format!("{list}[{index}]"), "repeats an earlier entry: remove one");
+        }
+    };
+    let spec = &cluster.spec;
+    if let Some(api) = &spec.networking.api_server {
+        report(ALLOWED_CLIENTS, repeats(&api.allowed_cidr_blocks, |block| block));
+    }
+    for (index, source) in spec.image_content_sources.iter().enumerate() {
+        let list = format!("spec.imageContentSources[{index}].mirrors");
+        report(&list, repeats(&source.mirrors, |mirror| mirror));
+    }
+    let Some(configuration) = &spec.configuration else { return };
+    if let Some(audit) = configuration.api_server.as_ref().and_then(|api| api.audit.as_ref()) {
+        let list = "spec.configuration.apiServer.audit.customRules";
+        report(list, repeats(&audit.custom_rules, |rule| &rule.group));
+    }
+    if let Some(authentication) = &configuration.authentication {
+        let list = "spec.configuration.authentication.oidcProviders";
+        report(list, repeats(&authentication.oidc_providers, |provider| &provider.name));
+        for (index, provider) in authentication.oidc_providers.iter().enumerate() {
+            let rules = repeats(&provider.user_validation_rules, |rule| &rule.expression);
+            report(&format!("{list}[{index}].userValidationRules"), rules);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_crds::names::annotation::MAX_UNHEALTHY;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::cluster;
+
+    fn annotated(key: &str, value: &str) -> HostedCluster {
+        let storage = json!({ "type": "PersistentVolume", "persistentVolume": { "size": "4Gi" } });
+        let etcd = json!({ "managementType": "Managed", "managed": { "storage": storage } });
+        let mut cluster = cluster(json!({ "etcd": etcd }));
+        cluster.annotations_mut().insert(key.into(), value.into());
+        cluster
+    }
+
+    #[test]
+    fn a_mistake_is_refused_unless_the_earlier_spec_has_it() {
+        let rule = json!({ "group": "ops", "profile": "None" });
+        let audit = json!({ "apiServer": { "audit": { "customRules": [rule, rule] } } });
+        let mirrors = json!([{ "source": "a.test", "mirrors": ["b.test", "b.test"] }]);
+        let clients = json!({ "apiServer": { "allowedCIDRBlocks": ["10.0.0.0/8", "10.0.0.0/8"] } });
+        for (flawed, expected) in [
+            (annotated("hangar.dev/hibernated", "true"), "did you mean hangar.dev/hibernate?"),
+            (annotated("Hangar.dev/hibernate", "true"), "did you mean hangar.dev/hibernate?"),
+            (
+                annotated("hangar.dev/restart-date", "x"),
+                "mean hypershift.openshift.io/restart-date?",
+            ),
+            (annotated("hangar.dev/user-data-format", "Ignition"), "move it to the NodePool"),
+            (annotated("hangar.dev/team", "a"), "remove it, or give it a domain of your own"),
+            (annotated(DELETION_PROTECTION, "yes"), r#""yes" is not valid: write "true" or"#),
+            (annotated(CLEANUP_CLOUD_RESOURCES, "True"), r#"write "true" or "false""#),
+            (annotated(RESTORE_FROM, "/again"), "write a Backup's name"),
+            (annotated(SNAPSHOT_CREDENTIALS, "a/b"), "write a Secret's name"),
+            (annotated(MAX_UNHEALTHY, "half"), "\"half\" is not a percentage"),
+            (annotated(ETCD_QUOTA, "4097Mi"), "write a size of at most 4Gi"),
+            (cluster(json!({ "configuration": audit })), "customRules[1]: repeats"),
+            (cluster(json!({ "imageContentSources": mirrors })), "[0].mirrors[1]: repeats"),
+            (cluster(json!({ "networking": clients })), "allowedCIDRBlocks[1]: repeats"),
+        ] {
+            new_mistakes(&flawed, None).assert_only(expected);
+            new_mistakes(&flawed, Some(&cluster(json!({})))).assert_only(expected);
+            assert_eq!(new_mistakes(&flawed, Some(&flawed)), Problems::default());
+        }
+    }
+
+    #[test]
+    fn sound_annotations_and_other_domains_pass() {
+        for (key, value) in [
+            (DELETION_PROTECTION, "false"),
+            (RESTORE_FROM, "nightly-1/Second try"),
+            (ETCD_QUOTA, "4Gi"),
+            ("example.com/hibernated", "true"),
+        ] {
+            assert_eq!(new_mistakes(&annotated(key, value), None), Problems::default());
+        }
+    }
+}
