@@ -40,6 +40,9 @@ clouds:
   sweepAfter: 10m
   # How many Services of one KubeVirt cluster get a load balancer. 0 gives none.
   loadBalancersPerCluster: 10
+  # Where load balancers answer on the nodes' own addresses, as on k3s, the ports that those
+  # Services may take from every node, such as [8443, "9000-9099"].
+  allowedHostPorts: []
   # For its ServiceAccount, such as eks.amazonaws.com/role-arn.
   serviceAccountAnnotations: {}
   # For clusters that name an IAM role and no Secret. An access key of Hangar's own goes in
@@ -141,10 +144,10 @@ monitoring:
   # For all three, where Prometheus selects by label.
   labels: {}
 
-# In each control plane namespace.
+# In each control plane namespace, and beside the VMs on an external infrastructure cluster.
 networkPolicies:
   enabled: true
-  # More ranges that tenants' pods and VMs may not reach: the management API's load balancer, say.
+  # More ranges that tenants' pods and VMs here may not reach: the management API's load balancer, say.
   deniedCIDRs: []
 
 # What a cluster with spec.imageRegistry runs.

@@ -20,6 +20,7 @@ mod clouds;
 mod console;
 mod definitions;
 mod deletion;
+mod destinations;
 mod guests;
 mod harness;
 mod hcp;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         publishing::trials(),
         definitions::trials(),
         deletion::trials(),
+        destinations::trials(),
         namespaces::trials(),
         names::trials(),
         validation::trials(),

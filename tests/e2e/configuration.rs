@@ -11,8 +11,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hangar_lab::{
-    Machine,
+    Machine, free_ports,
     process::{Run, wait_until},
     registry::PROBE_IMAGE,
     tools,
@@ -198,9 +199,9 @@ fn audit_webhook(name: &'static str) -> Result<(String, mpsc::Receiver<Object>)>
     Ok((url, events))
 }
 
-struct Etcd(Child);
+struct Server(Child);
 
-impl Drop for Etcd {
+impl Drop for Server {
     fn drop(&mut self) {
         self.0.kill().and_then(|()| self.0.wait()).ok();
     }
@@ -217,7 +218,7 @@ pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result
          --trusted-ca-file=ca.crt --client-cert-auth"
     );
     let mut etcd = Command::new(tools::etcd()?);
-    let _etcd = Etcd(
+    let _etcd = Server(
         etcd.current_dir(keys.path(""))
             .args(flags.split_whitespace())
             .stderr(Stdio::null())
@@ -260,6 +261,67 @@ pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result
             .arg(keys.path("data"))
             .run()?;
     }
+    clusters.delete(CLUSTER)
+}
+
+pub(crate) fn keys_are_not_fetched_in_plain_http_and_a_dump_has_no_audit_record() -> Result<()> {
+    let clusters = fresh_namespace("guarded")?;
+    let (plane, keys, [port]) = (clusters.control_plane("one"), Keys::new()?, free_ports()?);
+    keys.issue("provider", "/CN=provider", Some(&format!("IP:{HERE}")))?;
+    let issuer = format!("https://{HERE}:{port}");
+    let discovery = json!({ "issuer": issuer, "jwks_uri": "http://keys.lab.test/" });
+    fs::write(keys.path("discovery"), discovery.to_string())?;
+    let serve =
+        format!("s_server -WWW -quiet -accept {HERE}:{port} -cert provider.crt -key provider.key");
+    let mut openssl = Command::new("openssl");
+    let _provider = Server(openssl.current_dir(keys.path("")).args(serve.split(' ')).spawn()?);
+
+    let provider = json!({
+        "name": "plain",
+        "issuer": {
+            "issuerURL": issuer,
+            "discoveryURL": format!("{issuer}/discovery"),
+            "audiences": ["guest"],
+            "issuerCertificateAuthority": { "name": "ca" },
+        },
+        "claimMappings": { "username": { "claim": "sub" } },
+    });
+    let configuration = json!({
+        "apiServer": { "audit": { "profile": "WriteRequestBodies" } },
+        "authentication": { "type": "OIDC", "oidcProviders": [provider] },
+    });
+    clusters.apply([
+        config_map("ca", json!({ "ca-bundle.crt": keys.read("ca.crt")? })),
+        hosted_cluster("one", json!({ "configuration": configuration })),
+    ])?;
+    let guest = clusters.guest("one")?;
+
+    // The keys are fetched before the signature is looked at.
+    let claims = json!({ "iss": issuer, "aud": "guest", "sub": "ann", "exp": u32::MAX });
+    let parts = [json!({ "alg": "RS256" }), claims, json!("unsigned")];
+    let token = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let admins = Object(serde_json::from_str(&guest.run("config view --output=json")?)?);
+    let (stranger, server) =
+        (clusters.with_kubeconfig("stranger", "{}")?, admins.text("/clusters/0/cluster/server"));
+    let log_in =
+        format!("get --raw=/api --insecure-skip-tls-verify --server={server} --token={token}");
+    wait_until("the API server to refuse plain HTTP", PATIENCE, || {
+        ensure!(stranger.run(&log_in).is_err(), "an unsigned token logs in");
+        Ok(plane.run("logs deployment/kube-apiserver")?.contains("plain-http-is-refused"))
+    })?;
+
+    guest.apply([config_map("written-in-the-guest", json!({ "key": "written-in-the-guest" }))])?;
+    let dump = |options: &str| {
+        let file = keys.path("dump.tar.gz");
+        clusters.hcp(&format!("dump one {options} --output-file"))?.arg(&file).read()?;
+        Command::new("tar").arg("-xzOf").arg(file).read()
+    };
+    ensure!(dump("--include-guest-data")?.contains("written-in-the-guest"));
+    let bundle = dump("")?;
+    let quoting =
+        Vec::from_iter(bundle.lines().filter(|line| line.contains("written-in-the-guest")));
+    ensure!(quoting.is_empty(), "the bundle holds {quoting:?}");
+    ensure!(bundle.contains("\"Caches are synced\""), "the bundle has nothing of the logs");
     clusters.delete(CLUSTER)
 }
 

@@ -110,6 +110,7 @@ fn main() -> ExitCode {
         full shared pools::a_pool_says_why_it_cannot_grow_and_then_does,
         always shared configuration::the_api_server_honours_its_settings,
         full shared configuration::unmanaged_etcd_holds_the_data_and_a_new_key_loses_none,
+        full shared configuration::keys_are_not_fetched_in_plain_http_and_a_dump_has_no_audit_record,
         full shared configuration::workers_get_trust_mirrors_a_proxy_and_no_pod_network,
         always shared publishing::a_routed_cluster_serves_its_pods_and_only_its_allowed_clients,
         full shared publishing::a_load_balancer_with_only_a_name_that_drops_idle_connections_works,

@@ -31,7 +31,8 @@ impl Cluster {
     /// Creates a namespace with the documented Role, and the ServiceAccount `hangar` that has it.
     pub fn namespace_for_vms(&self, name: &str) -> Result<Self> {
         let (vms, role) = (self.namespace(name)?, "deploy/kubevirt-infrastructure.yaml");
-        vms.command("apply --filename").arg(checkout(role)).read()?;
+        // Tests apply its cluster-wide objects at the same time, which only the server can order.
+        vms.command("apply --server-side --filename").arg(checkout(role)).read()?;
         vms.until_allowed("hangar", true)?;
         Ok(vms)
     }

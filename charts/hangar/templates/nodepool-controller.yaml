@@ -4,6 +4,12 @@
 {{- if hasKey .Values.clouds "loadBalancersPerCluster" }}
 {{- $args = append $args (printf "--load-balancers-per-cluster=%d" (int .Values.clouds.loadBalancersPerCluster)) }}
 {{- end }}
+{{- range .Values.clouds.allowedHostPorts }}
+{{- $args = append $args (printf "--allowed-host-port=%v" .) }}
+{{- end }}
+{{- if not .Values.networkPolicies.enabled }}
+{{- $args = append $args "--no-network-policies" }}
+{{- end }}
 {{- range .Values.clouds.exemptNetworks }}
 {{- $args = append $args (printf "--exempt-network=%s" .) }}
 {{- end }}

@@ -1,13 +1,15 @@
 //! The Kubernetes calls that Hangar makes in the namespace of a cluster's VMs.
 
+use std::collections::BTreeMap;
+
 use hangar_cloud::Error;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, ListMeta};
 use kube::{
     ResourceExt,
     api::{
-        DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams,
-        Preconditions,
+        DeleteParams, DynamicObject, GetParams, ListParams, ObjectMeta, Patch, PatchParams,
+        PostParams, Preconditions, TypeMeta,
     },
     core::{Request, request},
 };
@@ -26,6 +28,7 @@ pub(crate) const DATA_VOLUME: Kind =
     Kind::new("cdi.kubevirt.io/v1beta1", "DataVolume", "datavolumes");
 pub(crate) const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
 pub(crate) const SERVICE: Kind = Kind::new("v1", "Service", "services");
+pub(crate) const NODE: Kind = Kind::new("v1", "Node", "nodes");
 const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 
 const PAGE: u32 = 500;
@@ -60,6 +63,19 @@ impl Kind {
         Self { api_version, name, plural }
     }
 
+    pub(crate) fn object(
+        self,
+        name: String,
+        labels: BTreeMap<String, String>,
+        data: Value,
+    ) -> DynamicObject {
+        DynamicObject {
+            types: Some(TypeMeta { api_version: self.api_version.into(), kind: self.name.into() }),
+            metadata: ObjectMeta { name: Some(name), labels: Some(labels), ..Default::default() },
+            data,
+        }
+    }
+
     fn within(self, namespace: Option<&str>) -> Request {
         let root = if self.is_core() { "api" } else { "apis" };
         let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
@@ -88,14 +104,15 @@ impl Api {
         }
     }
 
-    pub(crate) async fn namespace_uid(&self) -> Result<String, Error> {
+    pub(crate) async fn own_namespace(&self) -> Result<DynamicObject, Error> {
         let name = &self.namespace;
         let reply = self.send(NAMESPACE.within(None).get(name, &GetParams::default())).await?;
         if reply.says("NotFound", name) {
             let server = self.server.name();
             return Err(Error::invalid(format!("{server} has no namespace {name}: create it")));
         }
-        reply.expect::<DynamicObject>(NAMESPACE.name)?.uid().ok_or_else(|| reply.error())
+        let namespace = reply.expect::<DynamicObject>(NAMESPACE.name)?;
+        if namespace.uid().is_some() { Ok(namespace) } else { Err(reply.error()) }
     }
 
     /// Only the server's own list of its APIs can say no.

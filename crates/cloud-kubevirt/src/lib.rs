@@ -5,10 +5,12 @@
 //! watched where another is polled.
 
 mod api;
+mod host_ports;
 mod json;
 mod kubeconfig;
 mod namespace;
 mod overlap;
+mod policies;
 mod preflight;
 mod report;
 mod server;
@@ -25,9 +27,12 @@ use futures::stream::BoxStream;
 use hangar_cloud::{Account, Cloud, DriverLogin, DriverSetup, Egress, Error, Provider, Sessions};
 use hangar_crds::platform::{ClusterPlatform, kubevirt::Credentials};
 use kube::Client;
+use tokio::time::Instant;
 
+pub use crate::host_ports::PortRange;
 use crate::{
     api::Api,
+    host_ports::Balancers,
     kubeconfig::Login,
     namespace::Namespace,
     server::{Server, Session},
@@ -40,13 +45,35 @@ pub struct KubeVirt {
     egress: Egress,
     sessions: Sessions<Login, Session>,
     load_balancers_per_cluster: usize,
+    /// The management cluster's.
+    balancers: Arc<Balancers>,
+    host_ports: Arc<[PortRange]>,
+    makes_network_policies: bool,
 }
 
 impl KubeVirt {
     pub fn new(management: Client, egress: &Egress) -> Self {
         let watches = Arc::new(Watches::new(management.clone()));
-        let (egress, sessions) = (egress.clone(), Sessions::default());
-        Self { management, watches, egress, sessions, load_balancers_per_cluster: 0 }
+        Self {
+            management,
+            watches,
+            egress: egress.clone(),
+            sessions: Sessions::default(),
+            load_balancers_per_cluster: 0,
+            balancers: Arc::default(),
+            host_ports: Arc::default(),
+            makes_network_policies: true,
+        }
+    }
+
+    /// Lets load balancers take these ports where they answer on the nodes' own addresses.
+    pub fn with_host_ports(self, allowed: &[PortRange]) -> Self {
+        Self { host_ports: allowed.into(), ..self }
+    }
+
+    /// Says whether VMs on an external cluster get NetworkPolicies. They do unless told.
+    pub fn with_network_policies(self, makes_network_policies: bool) -> Self {
+        Self { makes_network_policies, ..self }
     }
 
     /// Lets each cluster have this many load balancers. Without it, none has any.
@@ -78,7 +105,15 @@ impl Provider for KubeVirt {
                 (api, Some(Arc::clone(&self.watches)))
             }
         };
+        let balancers = match &api.server {
+            Server::Management(_) => &self.balancers,
+            Server::External(session) => &session.balancers,
+        };
         Ok(Arc::new(Namespace {
+            balancers: Arc::clone(balancers),
+            host_ports: Arc::clone(&self.host_ports),
+            makes_network_policies: self.makes_network_policies,
+            confined_at: Instant::now().into(),
             api,
             cluster: account.cluster.clone(),
             mark: account.mark.clone(),

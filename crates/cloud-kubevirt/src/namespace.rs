@@ -17,9 +17,12 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, PostParams},
 };
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     api::{Api, DATA_VOLUME, Kind, SECRET, VM, VMI},
+    host_ports::{Balancers, PortRange},
     preflight,
     report::{InstanceReport, VmReport},
     server::Server,
@@ -39,6 +42,11 @@ pub(crate) struct Namespace {
     /// Only on the management cluster.
     pub(crate) watches: Option<Arc<Watches>>,
     pub(crate) load_balancer_limit: usize,
+    pub(crate) balancers: Arc<Balancers>,
+    /// What a load balancer may take where it answers on the nodes' addresses.
+    pub(crate) host_ports: Arc<[PortRange]>,
+    pub(crate) makes_network_policies: bool,
+    pub(crate) confined_at: Mutex<Instant>,
 }
 
 impl Namespace {
@@ -114,7 +122,7 @@ impl Cloud for Namespace {
             Server::External(_) => {
                 format!(
                     "the namespace {namespace} with the UID {:.64}",
-                    self.api.namespace_uid().await?
+                    self.api.own_namespace().await?.uid().unwrap_or_default()
                 )
             }
         })
@@ -122,11 +130,14 @@ impl Cloud for Namespace {
 
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error> {
         preflight::check(&self.api, sample, network).await?;
+        // This reaches the VMs that run already.
+        self.confine().await?;
         Ok(Preparation::Ready(size::offer(&vm::virtual_machine(sample))))
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
         check_user_data_size(user_data.len(), MAX_SECRET, "a Kubernetes Secret")?;
+        self.confine().await?;
         self.ensure(SECRET, vm::user_data_secret(machine, user_data), machine).await?;
         self.ensure(VM, vm::virtual_machine(machine), machine).await?;
         Ok(Creation::Finished { provider_id: provider_id(&machine.name_any()) })
@@ -138,6 +149,9 @@ impl Cloud for Namespace {
         }
         let vms = self.api.list_as::<VmReport>(VM, &self.of_cluster()).await?;
         let running = self.api.list_as::<InstanceReport>(VMI, &self.of_cluster()).await?;
+        if !vms.is_empty() {
+            self.confine_if_due().await;
+        }
         let named =
             |mut vmi: InstanceReport| Some((vmi.metadata.name.take()?, RunningVm::summarize(vmi)?));
         let mut running: HashMap<_, _> = running.into_iter().filter_map(named).collect();
@@ -178,7 +192,7 @@ impl Cloud for Namespace {
     }
 
     async fn release(&self) -> Result<Deletion, Error> {
-        let services = match self.delete_services_but(&[]).await {
+        let services = match self.delete_services().await {
             // A Role may leave Services out. Credentials that are bad altogether fail below.
             Err(error) if error.class == Class::Auth => Vec::new(),
             deleted => deleted?,
@@ -186,7 +200,11 @@ impl Cloud for Namespace {
         if let Some(left) = services.first() {
             return Ok(Deletion::WaitingFor(format!("the Service {:.253}", left.name_any())));
         }
-        self.delete_labelled(&self.of_cluster()).await
+        let deletion = self.delete_labelled(&self.of_cluster()).await?;
+        if deletion == Deletion::Finished {
+            self.delete_policies(|_| true).await?;
+        }
+        Ok(deletion)
     }
 
     async fn expose(

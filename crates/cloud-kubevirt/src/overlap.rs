@@ -8,11 +8,10 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::{
-    api::{Api, Kind, SERVICE},
+    api::{Api, Kind, NODE, SERVICE},
     json::{items, text},
 };
 
-const NODE: Kind = Kind::new("v1", "Node", "nodes");
 const POD: Kind = Kind::new("v1", "Pod", "pods");
 /// Served from Kubernetes 1.33.
 const SERVICE_CIDR: Kind = Kind::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");

@@ -13,7 +13,7 @@ use kube::{Client, client::Body, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use crate::kubeconfig::Login;
+use crate::{host_ports::Balancers, kubeconfig::Login};
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 const CALLS_PER_SECOND: u32 = 50;
@@ -30,6 +30,7 @@ pub(crate) struct Session {
     limit: RateLimit,
     server: Url,
     token: Option<String>,
+    pub(crate) balancers: Arc<Balancers>,
 }
 
 pub(crate) struct Reply {
@@ -81,7 +82,13 @@ impl Session {
         let Login { server, authorities, token, identity } = login;
         let tls = Tls { authorities: authorities.as_deref(), identity: identity.as_deref() };
         let (http, limit) = (Http::new(egress, tls)?, RateLimit::new(CALLS_PER_SECOND, BURST));
-        Ok(Self { http, limit, server: server.clone(), token: token.clone() })
+        Ok(Self {
+            http,
+            limit,
+            server: server.clone(),
+            token: token.clone(),
+            balancers: Arc::default(),
+        })
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<hangar_cloud::Answer, Error> {

@@ -10,12 +10,13 @@ use hangar_crds::names::{INGRESS_SERVICE, label};
 use ipnet::IpNet;
 use kube::{
     ResourceExt,
-    api::{DynamicObject, ObjectMeta, PostParams, TypeMeta},
+    api::{DynamicObject, PostParams},
 };
 use serde_json::{Value, json};
 
 use crate::{
     api::SERVICE,
+    host_ports,
     json::{items, text},
     namespace::Namespace,
 };
@@ -30,6 +31,18 @@ impl Namespace {
         &self,
         wanted: &Exposure,
     ) -> Result<BTreeMap<String, Result<Vec<Ingress>, Error>>, Error> {
+        let existing = self.api.list(SERVICE, &self.of_cluster()).await?;
+        let (mut wanted, mut outcomes) = (wanted.clone(), BTreeMap::new());
+        if !wanted.balancers.is_empty() && self.balancers.are_on_nodes(&self.api, &existing).await?
+        {
+            wanted.balancers.retain(|key, asked| {
+                let Some(refusal) = host_ports::refusal(asked, &self.host_ports) else {
+                    return true;
+                };
+                outcomes.insert(key.clone(), Err(refusal));
+                false
+            });
+        }
         let ingress = wanted.ingress.map(|node_port| self.ingress(node_port));
         let balancers: Vec<_> = (wanted.balancers.iter())
             .map(|(key, asked)| {
@@ -44,7 +57,7 @@ impl Namespace {
             })
             .collect();
         let all = Vec::from_iter(balancers.iter().map(|(_, service)| service).chain(&ingress));
-        let existing = self.delete_services_but(&all).await?;
+        self.delete_services_but(&existing, &all).await?;
         let live = |service: &DynamicObject| {
             existing.iter().find(|e| e.metadata.name == service.metadata.name)
         };
@@ -54,8 +67,7 @@ impl Namespace {
         }
         // One that is being deleted still holds its address, and so still counts.
         let held = existing.iter().filter(|service| service.name_any() != INGRESS_SERVICE).count();
-        let (mut room, mut outcomes) =
-            (self.load_balancer_limit.saturating_sub(held), BTreeMap::new());
+        let mut room = self.load_balancer_limit.saturating_sub(held);
         for (key, service) in &balancers {
             let outcome = match live(service) {
                 None if room == 0 => Ok(Vec::new()),
@@ -68,21 +80,28 @@ impl Namespace {
             };
             outcomes.insert((*key).clone(), outcome);
         }
+        self.admit(&wanted).await?;
         Ok(outcomes)
     }
 
-    /// Gives those that were there, deleted or not.
-    pub(crate) async fn delete_services_but(
-        &self,
-        kept: &[&DynamicObject],
-    ) -> Result<Vec<DynamicObject>, Error> {
+    /// Gives those that were there.
+    pub(crate) async fn delete_services(&self) -> Result<Vec<DynamicObject>, Error> {
         let existing = self.api.list(SERVICE, &self.of_cluster()).await?;
-        for service in &existing {
+        self.delete_services_but(&existing, &[]).await?;
+        Ok(existing)
+    }
+
+    async fn delete_services_but(
+        &self,
+        existing: &[DynamicObject],
+        kept: &[&DynamicObject],
+    ) -> Result<(), Error> {
+        for service in existing {
             if kept.iter().all(|kept| kept.metadata.name != service.metadata.name) {
                 self.api.delete(SERVICE, service).await?;
             }
         }
-        Ok(existing)
+        Ok(())
     }
 
     async fn converge(
@@ -123,18 +142,7 @@ impl Namespace {
             "ports": ports,
             "loadBalancerSourceRanges": (!clients.is_empty()).then_some(clients),
         });
-        DynamicObject {
-            types: Some(TypeMeta {
-                api_version: SERVICE.api_version.into(),
-                kind: SERVICE.name.into(),
-            }),
-            metadata: ObjectMeta {
-                name: Some(name),
-                labels: Some(labels),
-                ..ObjectMeta::default()
-            },
-            data: json!({ "spec": spec }),
-        }
+        SERVICE.object(name, labels, json!({ "spec": spec }))
     }
 }
 
@@ -151,7 +159,7 @@ fn essence(service: &DynamicObject) -> Value {
     json!([ports, fields.map(|field| service.data.pointer(field))])
 }
 
-fn addresses(service: &DynamicObject) -> Vec<Ingress> {
+pub(crate) fn addresses(service: &DynamicObject) -> Vec<Ingress> {
     let entries = items(&service.data, "/status/loadBalancer/ingress").take(MAX_ADDRESSES);
     let ingress = |entry| {
         let [ip, hostname] = ["/ip", "/hostname"].map(|field| text(entry, field).map(String::from));

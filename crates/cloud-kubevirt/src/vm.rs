@@ -11,13 +11,10 @@ use hangar_crds::{
     names::label,
     platform::kubevirt::{AccessMode, Multiqueue, Pool, QosClass},
 };
-use kube::{
-    ResourceExt,
-    api::{DynamicObject, ObjectMeta, TypeMeta},
-};
+use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use crate::api::{Kind, SECRET, VM};
+use crate::api::{SECRET, VM};
 
 /// More than a VM has slots for. It bounds what a tenant's `count` can make Hangar allocate.
 const MAX_DEVICES: i32 = 1024;
@@ -33,7 +30,7 @@ fn secret_name(machine: &Machine) -> String {
 
 pub(crate) fn user_data_secret(machine: &Machine, user_data: &str) -> DynamicObject {
     let data = json!({ "immutable": true, "stringData": { "userdata": user_data } });
-    object(SECRET, secret_name(machine), machine, data)
+    SECRET.object(secret_name(machine), labels(machine), data)
 }
 
 pub(crate) fn virtual_machine(machine: &Machine) -> DynamicObject {
@@ -52,25 +49,13 @@ pub(crate) fn virtual_machine(machine: &Machine) -> DynamicObject {
             "spec": instance(machine, &pool, &root_volume),
         },
     });
-    object(VM, machine.name_any(), machine, json!({ "spec": spec }))
+    VM.object(machine.name_any(), labels(machine), json!({ "spec": spec }))
 }
 
 fn labels(machine: &Machine) -> BTreeMap<String, String> {
     let mut labels = marks(machine);
     labels.insert(label::NODE_POOL.into(), machine.spec.pool.clone());
     labels
-}
-
-fn object(kind: Kind, name: String, machine: &Machine, data: Value) -> DynamicObject {
-    DynamicObject {
-        types: Some(TypeMeta { api_version: kind.api_version.into(), kind: kind.name.into() }),
-        metadata: ObjectMeta {
-            name: Some(name),
-            labels: Some(labels(machine)),
-            ..ObjectMeta::default()
-        },
-        data,
-    }
 }
 
 // Here and below, the API server drops what is null.

@@ -6,7 +6,7 @@ use clap::Args;
 use hangar_cloud::{Egress, Provider};
 use hangar_cloud_aws::Aws;
 use hangar_cloud_baremetal::{BareMetal, Minimums, OwnServers};
-use hangar_cloud_kubevirt::KubeVirt;
+use hangar_cloud_kubevirt::{KubeVirt, PortRange};
 use hangar_cloud_nutanix::Nutanix;
 use hangar_cloud_powervc::PowerVc;
 use hangar_crds::platform::PlatformType;
@@ -24,6 +24,12 @@ pub(crate) struct Clouds {
     /// How many Services of one cluster get a load balancer, on a platform where Hangar makes them.
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
     load_balancers_per_cluster: usize,
+    /// A port or range that those may take where they answer on the nodes' own addresses.
+    #[arg(long = "allowed-host-port", value_name = "PORTS")]
+    allowed_host_ports: Vec<PortRange>,
+    /// Make no NetworkPolicies on external infrastructure clusters.
+    #[arg(long)]
+    no_network_policies: bool,
     #[command(flatten)]
     egress: Egress,
     /// The fewest cores that a BareMetalHost must have to join a pool.
@@ -50,8 +56,10 @@ impl Clouds {
         let mut providers = BTreeMap::<_, Box<dyn Provider>>::new();
         providers.insert(PlatformType::Agent, Box::new(BareMetal::new(client.clone(), minimums)));
         providers.insert(PlatformType::None, Box::new(OwnServers));
-        let kubevirt =
-            KubeVirt::new(client, &egress).with_load_balancers(self.load_balancers_per_cluster);
+        let kubevirt = KubeVirt::new(client, &egress)
+            .with_load_balancers(self.load_balancers_per_cluster)
+            .with_host_ports(&self.allowed_host_ports)
+            .with_network_policies(!self.no_network_policies);
         providers.insert(PlatformType::KubeVirt, Box::new(kubevirt));
         providers.insert(PlatformType::Nutanix, Box::new(Nutanix::new(&egress)));
         providers.insert(PlatformType::PowerVC, Box::new(PowerVc::new(&egress)));

@@ -141,7 +141,10 @@ impl Controller {
         }
         let observed = self.observe(cluster).await?;
         self.tend(cluster, &observed);
-        let (design, observed, cause) = match validate::validate(cluster, &observed, &self.site) {
+        let checked = async {
+            self.check_destinations(validate::validate(cluster, &observed, &self.site)?).await
+        };
+        let (design, observed, cause) = match Box::pin(checked).await {
             Ok(design) => (design, observed, None),
             Err(cause) => match Box::pin(self.fall_back(cluster, &observed)).await? {
                 Some((design, observed)) => (design, observed, Some(cause)),

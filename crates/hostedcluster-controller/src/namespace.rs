@@ -25,6 +25,10 @@ impl NamespaceState {
         }
     }
 
+    pub(crate) fn is_a_control_planes(&self) -> bool {
+        self.control_plane_of.is_some()
+    }
+
     /// Only those who may edit the namespace can say so, which a tenant may not.
     pub(crate) fn is_for(&self, cluster: &ClusterId) -> bool {
         self.control_plane_of == Some(cluster.to_string())

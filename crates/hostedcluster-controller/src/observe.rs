@@ -84,7 +84,7 @@ impl Controller {
             live: BTreeMap::new(),
             published: self.network.published(cluster),
             workers: self.watches.workers(&id),
-            management: self.network.management(),
+            management: self.management(),
         })
     }
 

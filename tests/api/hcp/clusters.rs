@@ -121,6 +121,10 @@ fn a_dump_holds_no_secret() -> Result<()> {
         json!({ "pullSecret": { "name": "pull" }, "configuration": { "proxy": proxy } }),
     )?;
     hosted.home.run(&format!("annotate {CLUSTER} note=registry-password"))?;
+    let about =
+        json!({ "apiVersion": "hangar.dev/v1alpha1", "name": "one", "namespace": "hcp-dump" });
+    let quoting = json!({ "involvedObject": about, "reason": "Quoted", "message": "guests-words" });
+    hosted.home.apply([object("v1", "Event", "quoting", quoting)])?;
 
     let directory = tempfile::tempdir()?;
     told_by(hosted.home.hcp("dump one")?.current_dir(&directory))?;
@@ -128,10 +132,16 @@ fn a_dump_holds_no_secret() -> Result<()> {
     let all = tar.args(["-xzOf", "hcp-dump-one-dump.tar.gz"]).current_dir(&directory).read()?;
     mentions(
         &all,
-        &["kind: StatefulSet", "name: cluster-record", "@proxy.example.com", "[removed]"],
+        &[
+            "kind: StatefulSet",
+            "name: cluster-record",
+            "@proxy.example.com",
+            "reason: Quoted",
+            "[removed]",
+        ],
     )?;
     let found = Vec::from_iter(
-        ["-password", "PRIVATE KEY", "LS0tLS1CRUdJTi"]
+        ["-password", "guests-words", "PRIVATE KEY", "LS0tLS1CRUdJTi"]
             .into_iter()
             .filter(|part| all.contains(part)),
     );

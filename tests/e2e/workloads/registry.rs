@@ -1,8 +1,8 @@
 //! Pushes to a cluster's image registry, as its documentation says to.
 
-use std::{fs, net::TcpListener, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hangar_lab::{process::Run, registry};
 use hangar_tests::{Cluster, Object, manifests::merged};
 use serde_json::{Value, json};
@@ -17,12 +17,24 @@ pub(super) fn push(system: &Cluster, base: &str) -> Result<String> {
     system.until_is("deployment/hangar-registry", "Available")?;
     // Forwarding a port takes the tunnel, as logs do.
     until_answers(&mut system.command("logs deployment/hangar-registry"), |log| !log.is_empty())?;
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let [pull, push] = hangar_lab::free_ports()?;
     let _forward = Background::start(
-        &system.command(&format!("port-forward service/hangar-registry {port}:5000")),
+        &system.command(&format!("port-forward service/hangar-registry {pull}:5000 {push}:5001")),
     )?;
-    let origin = format!("http://127.0.0.1:{port}");
+    let [user, password] =
+        ["username", "password"].map(|key| system.secret("hangar-registry", key));
+    let (user, password) = (user?, password?);
+    let origin = format!("http://{user}:{password}@127.0.0.1:{push}");
     until_answers(&mut curl(&format!("{origin}/v2/")), |_| true)?;
+    for (stranger, status) in [
+        (format!("127.0.0.1:{push}"), "401"),
+        (format!("{user}:wrong@127.0.0.1:{push}"), "401"),
+        (format!("127.0.0.1:{pull}"), "405"),
+    ] {
+        let mut begin = curl(&format!("http://{stranger}/v2/{REPOSITORY}/blobs/uploads/"));
+        let answer = begin.args(["--request", "POST", "--no-fail", "--include"]).read()?;
+        ensure!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{stranger} got {answer}");
+    }
 
     let read = |path| anyhow::Ok(Object(serde_json::from_slice(&fs::read(path)?)?));
     let manifest = read(registry::manifest(base))?;

@@ -67,7 +67,7 @@ pub struct Optional {
 }
 
 pub fn optional(design: &Design, record: &Record) -> [Optional; 2] {
-    [ingress::add_on(design, record), registry::add_on(design)]
+    [ingress::add_on(design, record), registry::add_on(design, record)]
 }
 
 /// Points the `kubernetes` Service at the address that the node agent serves on every worker.

@@ -1,6 +1,8 @@
 //! An image registry, which the node agent serves on each worker's loopback.
 //!
 //! Container runtimes pull from there without TLS, so no worker needs configuring or replacing.
+//! The registry cannot ask for a login on writes alone, so two run on the one volume: one that anyone
+//! may read, and one with a login that takes pushes.
 
 use std::{
     collections::BTreeMap,
@@ -12,23 +14,30 @@ use ipnet::IpAdd;
 use k8s_openapi::api::{
     apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy},
     core::v1::{
-        ConfigMap, Container, PersistentVolumeClaim, PersistentVolumeClaimSpec,
+        ConfigMap, Container, KeyToPath, PersistentVolumeClaim, PersistentVolumeClaimSpec,
         PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
-        Service, ServiceSpec, Volume, VolumeResourceRequirements,
+        Secret, SecretVolumeSource, Service, ServiceSpec, Volume, VolumeMount,
+        VolumeResourceRequirements,
     },
 };
 use kube::api::{ApiResource, ObjectMeta};
+use sha2::{Digest, Sha256};
 
 use super::{NAMESPACE, Optional, config_volume, image};
 use crate::{
     Manifest,
     control_plane::Design,
-    manifest::{map, named, strings},
+    manifest::{map, named, secret, strings},
+    record::Record,
     workload::{NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port},
 };
 
 const NAME: &str = "hangar-registry";
 const PORT: u16 = 5000;
+const PUSH_PORT: u16 = 5001;
+const USER: &str = "push";
+/// The least there is. A password of 128 random bits needs no stretching.
+const BCRYPT_COST: u32 = 4;
 
 /// Its Service's, next to DNS's. Kubernetes gives such low addresses out last.
 pub(super) fn address(design: &Design) -> SocketAddr {
@@ -39,24 +48,48 @@ pub(super) fn address(design: &Design) -> SocketAddr {
     SocketAddr::new(host, PORT)
 }
 
-pub(super) fn add_on(design: &Design) -> Optional {
+pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
     let id = &design.id;
     let manifests = design.cluster.spec.image_registry.as_ref().map(|asked| {
         let config = ConfigMap {
             metadata: named(NAMESPACE, NAME),
-            data: Some(map([("config.yml", include_str!("registry.yml"))])),
+            data: Some(map([
+                ("pull.yml", include_str!("registry-pull.yml")),
+                ("push.yml", include_str!("registry-push.yml")),
+            ])),
             ..ConfigMap::default()
         };
         vec![
             Manifest::new(id, config),
+            Manifest::new(id, login(design, record)),
             Manifest::new(id, claim(asked)),
             Manifest::new(id, service(design)),
             Manifest::new(id, deployment(design)),
         ]
     });
     // Not the claim: the images outlast a slip in the spec.
-    let kinds = vec![ApiResource::erase::<Deployment>(&()), ApiResource::erase::<Service>(&())];
+    let kinds = vec![
+        ApiResource::erase::<Deployment>(&()),
+        ApiResource::erase::<Service>(&()),
+        ApiResource::erase::<Secret>(&()),
+    ];
     Optional { name: NAME, kinds, manifests: manifests.unwrap_or_default() }
+}
+
+/// It follows from the key that signs tokens, so it is restored and rotated with that.
+fn login(design: &Design, record: &Record) -> Secret {
+    let key = record.token_keys.signing_key(design).pem();
+    let derive = |purpose: &str| {
+        let digest = Sha256::digest([NAME, purpose, &record.mark, key].join("\n"));
+        digest.first_chunk::<16>().copied().unwrap_or_default()
+    };
+    let password = hex::encode(derive("password"));
+    // Only a cost out of range fails, and an empty file would admit nobody.
+    let hash = bcrypt::hash_with_salt(&password, BCRYPT_COST, derive("salt"));
+    let htpasswd = hash.map(|hash| format!("{USER}:{hash}\n")).unwrap_or_default();
+    let files = map([("username", USER), ("password", &password), ("htpasswd", &htpasswd)]);
+    let type_ = Some("kubernetes.io/basic-auth".into());
+    Secret { type_, ..secret(named(NAMESPACE, NAME), files) }
 }
 
 fn labels() -> BTreeMap<String, String> {
@@ -78,7 +111,10 @@ fn service(design: &Design) -> Service {
     let spec = ServiceSpec {
         cluster_ip: Some(address(design).ip().to_string()),
         selector: Some(labels()),
-        ports: Some(vec![service_port("http", "TCP", PORT.into())]),
+        ports: Some(vec![
+            service_port("http", "TCP", PORT.into()),
+            service_port("push", "TCP", PUSH_PORT.into()),
+        ]),
         ..ServiceSpec::default()
     };
     Service { metadata: named(NAMESPACE, NAME), spec: Some(spec), status: None }
@@ -99,26 +135,42 @@ fn deployment(design: &Design) -> Deployment {
     Deployment { metadata: named(NAMESPACE, NAME), spec: Some(spec), status: None }
 }
 
-fn pod(design: &Design) -> PodSpec {
-    let container = Container {
-        name: "registry".into(),
+fn server(design: &Design, name: &str, port: u16, mut mounts: Vec<VolumeMount>) -> Container {
+    mounts.push(mount(NAME, "/etc/registry"));
+    Container {
+        name: name.into(),
         image: image(design, &design.site.registry_image),
-        command: Some(strings(["registry", "serve", "/etc/registry/config.yml"])),
+        command: Some(strings(["registry", "serve", &format!("/etc/registry/{name}.yml")])),
         resources: Some(requesting("10m", "32Mi")),
         security_context: Some(confined(&[])),
-        volume_mounts: Some(vec![mount(NAME, "/etc/registry"), mount("data", "/var/lib/registry")]),
+        volume_mounts: Some(mounts),
         readiness_probe: Some(Probe {
             period_seconds: Some(2),
-            ..http_probe("HTTP", PORT.into(), "/")
+            ..http_probe("HTTP", port.into(), "/")
         }),
         ..Container::default()
+    }
+}
+
+fn pod(design: &Design) -> PodSpec {
+    let images = mount("data", "/var/lib/registry");
+    let read_only = VolumeMount { read_only: Some(true), ..images.clone() };
+    let hash = KeyToPath { key: "htpasswd".into(), path: "htpasswd".into(), mode: None };
+    let login = SecretVolumeSource {
+        secret_name: Some(NAME.into()),
+        items: Some(vec![hash]),
+        ..SecretVolumeSource::default()
     };
+    let login = Volume { name: "login".into(), secret: Some(login), ..Volume::default() };
     let claim = PersistentVolumeClaimVolumeSource { claim_name: NAME.into(), read_only: None };
     let data =
         Volume { name: "data".into(), persistent_volume_claim: Some(claim), ..Volume::default() };
     PodSpec {
-        containers: vec![container],
-        volumes: Some(vec![config_volume(NAME), data]),
+        containers: vec![
+            server(design, "pull", PORT, vec![read_only]),
+            server(design, "push", PUSH_PORT, vec![images, mount("login", "/etc/login")]),
+        ],
+        volumes: Some(vec![config_volume(NAME), data, login]),
         security_context: Some(PodSecurityContext {
             run_as_non_root: Some(true),
             run_as_user: Some(NON_ROOT),
@@ -131,5 +183,27 @@ fn pod(design: &Design) -> PodSpec {
         enable_service_links: Some(false),
         node_selector: Some(map([("kubernetes.io/os", "linux")])),
         ..PodSpec::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{design, settled};
+
+    #[test]
+    fn each_cluster_has_a_lasting_login_of_its_own() {
+        let design = design(json!({}));
+        let (record, another) = (settled(&design), settled(&design));
+        let read = |record, key: &str| {
+            String::from_utf8(login(&design, record).data.unwrap()[key].0.clone()).unwrap()
+        };
+        let htpasswd = read(&record, "htpasswd");
+        let hash = htpasswd.trim().strip_prefix("push:").unwrap();
+        assert!(bcrypt::verify(read(&record, "password"), hash).unwrap());
+        assert!(!bcrypt::verify(read(&another, "password"), hash).unwrap());
+        assert_eq!(read(&record, "htpasswd"), htpasswd);
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Manifest,
-    manifest::commas,
+    manifest::{commas, listed},
     record::{EncryptionKey, Record},
     workload::http_probe,
 };
@@ -48,6 +48,8 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record, en
             ..ContainerPort::default()
         };
         container.ports = Some(vec![port]);
+        let env = container.env.take().into_iter().flatten();
+        container.env = listed(env.chain(oidc::environment(design)));
     });
     let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(VERSION.into(), design.control_plane_release.spec.version.to_string());

@@ -3,9 +3,16 @@
 use hangar_crds::hosted_cluster::{
     ClaimRule, ClaimRuleType, GroupsMapping, OidcProvider, PrefixPolicy,
 };
+use hangar_platforms::metadata_ranges;
+use ipnet::{IpNet, Ipv4Net};
+use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
 use super::{Design, pod::Program};
+use crate::manifest::commas;
+
+/// No such name can exist, and the API server's log repeats it.
+const NO_WAY_OUT: &str = "http://plain-http-is-refused.hangar.invalid.";
 
 pub(super) fn add(server: &mut Program, design: &Design) {
     let providers = design.inputs.oidc.iter();
@@ -18,6 +25,34 @@ pub(super) fn add(server: &mut Program, design: &Design) {
             "jwt": jwt,
         });
         server.config("authentication-config", "authentication.json", &configuration.to_string());
+    }
+}
+
+/// Keeps the API server from calling a name or a metadata service in plain HTTP, as a provider's
+/// `jwks_uri` or redirect could have it do. With TLS, a name that has come to lead to a reserved
+/// address finds no certificate for itself there. Pods are still proxied to, by their addresses.
+pub(super) fn environment(design: &Design) -> Vec<EnvVar> {
+    if design.inputs.oidc.is_empty() {
+        return Vec::new();
+    }
+    let direct = commas(unreserved_within(Ipv4Net::default().into()));
+    let variable = |(name, value): (&str, _)| EnvVar {
+        name: name.into(),
+        value: Some(value),
+        value_from: None,
+    };
+    [("HTTP_PROXY", NO_WAY_OUT.into()), ("NO_PROXY", direct)].map(variable).into()
+}
+
+/// The fewest ranges that hold all of `range` but the metadata services.
+fn unreserved_within(range: IpNet) -> Vec<IpNet> {
+    if metadata_ranges().any(|reserved| reserved.contains(&range)) {
+        Vec::new()
+    } else if metadata_ranges().any(|reserved| range.contains(&reserved)) {
+        let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
+        halves.flat_map(unreserved_within).collect()
+    } else {
+        vec![range]
     }
 }
 
@@ -69,5 +104,23 @@ fn claim_rule(rule: &ClaimRule) -> Value {
     match rule.kind {
         ClaimRuleType::RequiredClaim => json!(rule.required_claim),
         ClaimRuleType::CEL => json!(rule.cel),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use super::*;
+
+    #[test]
+    fn plain_http_reaches_every_address_but_those_of_metadata_services() {
+        let direct = unreserved_within(Ipv4Net::default().into());
+        let is_direct = |text: &str| {
+            direct.iter().any(|range| range.contains(&text.parse::<IpAddr>().unwrap()))
+        };
+        let open = ["10.132.0.7", "169.253.255.255", "169.255.0.0", "100.100.100.201"];
+        assert_eq!(open.map(is_direct), [true; 4]);
+        assert_eq!(["169.254.0.9", "100.100.100.200", "192.0.0.192"].map(is_direct), [false; 3]);
     }
 }

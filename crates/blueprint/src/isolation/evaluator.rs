@@ -10,6 +10,9 @@ use k8s_openapi::{
 
 type Labels = BTreeMap<String, String>;
 
+/// The one named port, which every pod has.
+const NAMED_PORT: (&str, i32) = ("https", 8443);
+
 /// One end of a connection, after any Service address has been rewritten.
 #[derive(Clone)]
 pub(super) struct Host {
@@ -92,11 +95,11 @@ fn selects(selector: Option<&LabelSelector>, labels: &Labels) -> bool {
 
 fn is_port(allowed: &NetworkPolicyPort, (protocol, number): (&str, i32)) -> bool {
     allowed.protocol.as_deref().unwrap_or("TCP") == protocol
-        && match allowed.port {
+        && match &allowed.port {
             None => true,
-            Some(IntOrString::Int(first)) => {
+            &Some(IntOrString::Int(first)) => {
                 (first..=allowed.end_port.unwrap_or(first)).contains(&number)
             }
-            Some(IntOrString::String(_)) => panic!("named ports are not evaluated"),
+            Some(IntOrString::String(name)) => (&**name, number) == NAMED_PORT,
         }
 }

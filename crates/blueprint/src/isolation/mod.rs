@@ -4,27 +4,32 @@
 //! is kept out by what may arrive, since some network plugins count pods as part of any address
 //! range and others never do.
 
+mod destinations;
 #[cfg(test)]
 mod evaluator;
+mod infrastructure;
 mod rules;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use hangar_crds::{names::label, platform::PlatformType};
 use ipnet::IpNet;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
-use url::Url;
 
 use self::rules::{Labels, Rule, dns, in_namespace, in_namespaces, outside, pods, policy};
 pub(crate) use self::storage::way_to_storage;
-pub use self::workloads::ways_to_workloads;
+pub use self::{
+    destinations::{Backend, Destination, destinations, named_service},
+    infrastructure::{around_external_vms, into_external_vms},
+    workloads::ways_to_workloads,
+};
 use crate::{
     Manifest,
-    control_plane::{API_PORT, Design, EGRESS_PORT},
+    control_plane::{API_PORT, Component, Design, EGRESS_PORT},
     manifest::map,
     publishing::AGENT_PORT,
     record::Record,
@@ -52,6 +57,8 @@ pub struct Management {
     pub api: Vec<SocketAddr>,
     /// Its nodes' pod ranges.
     pub pods: Vec<IpNet>,
+    /// The Services that a URL may open: none in Hangar's namespace or a control plane's.
+    pub services: Vec<Arc<Backend>>,
 }
 
 /// While the management API's addresses are unknown there is no telling what is safe to reach, so the policies
@@ -96,13 +103,17 @@ fn hangar(design: &Design, role: &str) -> NetworkPolicyPeer {
 fn routers(design: &Design) -> Vec<NetworkPolicyPeer> {
     let mut routers = vec![hangar(design, "router")];
     if design.site.publishing.has_openshift_routes {
-        // Its router may be on the host network, which OpenShift lets a namespace stand for.
-        routers.extend(["ingress", "host-network"].map(|group| {
-            let key = format!("policy-group.network.openshift.io/{group}");
-            in_namespaces(map([(&key, "")]), Labels::new())
-        }));
+        routers.extend(openshift_routers());
     }
     routers
+}
+
+/// They may be on the host network, which OpenShift lets a namespace stand for.
+fn openshift_routers() -> [NetworkPolicyPeer; 2] {
+    ["ingress", "host-network"].map(|group| {
+        let key = format!("policy-group.network.openshift.io/{group}");
+        in_namespaces(map([(&key, "")]), Labels::new())
+    })
 }
 
 /// Behind a load balancer or node port, a client can appear to come from anywhere.
@@ -191,26 +202,12 @@ fn ways_out(
 ) -> Vec<Manifest> {
     let denied = &design.site.isolation.denied;
     let world = outside(&management.api, denied);
-    let to_url = |url: &str| {
-        let Ok(url) = Url::parse(url.trim()) else { return Vec::new() };
-        match (url.domain().and_then(service_namespace), url.port_or_known_default()) {
-            // A policy sees a Service's target port, which the URL does not tell.
-            (Some(namespace), _) => vec![Rule::all([in_namespace(namespace, Labels::new())])],
-            (None, port) => world.only(port.as_slice()),
-        }
-    };
-    let mut ways = vec![
-        (
-            "kube-apiserver",
-            component("kube-apiserver"),
-            direct_urls(design).flat_map(to_url).collect(),
-        ),
-        (
-            "tunnel",
-            component("tunnel"),
-            audit_webhook_url(design).as_deref().map(to_url).unwrap_or_default(),
-        ),
-    ];
+    let called = destinations(design);
+    let mut ways = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
+        let own = called.iter().filter(|destination| destination.caller == caller);
+        let rules = own.flat_map(|own| destinations::way_to(&own.url, design, management));
+        (caller.name(), component(caller.name()), rules.collect())
+    }));
     if has_vms {
         let endpoints = record.endpoint.iter().chain(&record.tunnel_endpoint);
         let own_ports: Vec<_> = endpoints.flat_map(|at| u16::try_from(at.port)).collect();
@@ -223,29 +220,4 @@ fn ways_out(
     let ways = ways.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
     ways.map(|(name, pods, egress)| policy(design, &format!("{name}-out"), pods, vec![], egress))
         .collect()
-}
-
-/// What the API server dials itself: an unmanaged etcd, and OIDC issuers.
-fn direct_urls(design: &Design) -> impl Iterator<Item = &str> {
-    let etcd = design.inputs.unmanaged_etcd.iter().flat_map(|etcd| etcd.endpoint.split(','));
-    let issuers = design.inputs.oidc.iter().map(|(provider, _)| &provider.issuer);
-    etcd.chain(
-        issuers.flat_map(|at| [Some(&*at.issuer_url), at.discovery_url.as_deref()]).flatten(),
-    )
-}
-
-/// What the tunnel dials itself, on the API server's behalf.
-fn audit_webhook_url(design: &Design) -> Option<String> {
-    Some(format!("https://{}", design.inputs.audit_webhook.as_ref()?.authority))
-}
-
-/// The namespace in a name such as `audit.logging.svc.cluster.local`.
-fn service_namespace(host: &str) -> Option<&str> {
-    let labels: Vec<_> = host.trim_end_matches('.').split('.').collect();
-    match labels.as_slice() {
-        [.., _, namespace, "svc"] | [.., _, namespace, "svc", "cluster", "local"] => {
-            Some(namespace)
-        }
-        _ => None,
-    }
 }

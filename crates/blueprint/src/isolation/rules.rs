@@ -43,6 +43,12 @@ impl Rule {
         Self { peers: peers.into(), ports: ports.into_iter().map(|n| port("TCP", n)).collect() }
     }
 
+    /// `target` is a number, or the name of a port of the peer's.
+    pub(super) fn tcp_target(peer: NetworkPolicyPeer, target: IntOrString) -> Self {
+        let only = NetworkPolicyPort { port: Some(target), ..port("TCP", 0) };
+        Self { peers: vec![peer], ports: vec![only] }
+    }
+
     pub(super) fn tcp_with_anyone(ports: impl IntoIterator<Item = u16>) -> Self {
         Self::tcp([], ports)
     }
@@ -138,17 +144,21 @@ pub(super) fn policy(
     ingress: Vec<Rule>,
     egress: Vec<Rule>,
 ) -> Manifest {
+    let spec = Some(spec(pods, ingress, egress));
+    Manifest::new(&design.id, NetworkPolicy { metadata: design.named(name), spec })
+}
+
+pub(super) fn spec(pods: Labels, ingress: Vec<Rule>, egress: Vec<Rule>) -> NetworkPolicySpec {
     let from = |Rule { peers, ports }| NetworkPolicyIngressRule {
         from: listed(peers),
         ports: listed(ports),
     };
     let to =
         |Rule { peers, ports }| NetworkPolicyEgressRule { to: listed(peers), ports: listed(ports) };
-    let spec = NetworkPolicySpec {
+    NetworkPolicySpec {
         pod_selector: selector(pods),
         policy_types: Some(strings(["Ingress", "Egress"])),
         ingress: listed(ingress.into_iter().map(from)),
         egress: listed(egress.into_iter().map(to)),
-    };
-    Manifest::new(&design.id, NetworkPolicy { metadata: design.named(name), spec: Some(spec) })
+    }
 }

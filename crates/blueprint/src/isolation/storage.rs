@@ -4,8 +4,8 @@ use url::Url;
 
 use super::{
     Management, component,
-    rules::{Labels, Rule, dns, in_namespace, outside, policy},
-    service_namespace,
+    destinations::way_to,
+    rules::{dns, policy},
 };
 use crate::{Manifest, control_plane::Design};
 
@@ -16,13 +16,6 @@ pub(crate) fn way_to_storage(
     url: &Url,
     management: &Management,
 ) -> Option<Manifest> {
-    let isolation = &design.site.isolation;
-    let out = match url.domain().and_then(service_namespace) {
-        Some(namespace) => vec![Rule::all([in_namespace(namespace, Labels::new())])],
-        None => {
-            outside(&management.api, &isolation.denied).only(url.port_or_known_default().as_slice())
-        }
-    };
-    let egress = [out, dns()].concat();
-    isolation.is_enabled.then(|| policy(design, name, component(name), vec![], egress))
+    let egress = [way_to(url, design, management), dns()].concat();
+    design.site.isolation.is_enabled.then(|| policy(design, name, component(name), vec![], egress))
 }

@@ -109,6 +109,7 @@ fn host(name: &str) -> Host {
     let namespace = match place {
         "one" | "two" => format!("clusters-{place}"),
         "hangar" => "hangar-system".into(),
+        "red" | "blue" => "vms".into(),
         other => other.into(),
     };
     let mut namespace_labels = map([("kubernetes.io/metadata.name", &namespace)]);
@@ -116,8 +117,11 @@ fn host(name: &str) -> Host {
         namespace_labels.insert("policy-group.network.openshift.io/ingress".into(), String::new());
     }
     let labels = match (place, role) {
-        ("hangar", _) | (_, "router") => map([("app.kubernetes.io/component", role)]),
+        ("hangar", _) | (_, "router") => {
+            map([("app.kubernetes.io/name", place), ("app.kubernetes.io/component", role)])
+        }
         ("cdi", _) => map([("cdi.kubevirt.io", "cdi-deployment")]),
+        ("red" | "blue", _) => map([("kubevirt.io", "virt-launcher"), (label::MARK, place)]),
         (_, "vm") => map([("kubevirt.io", "virt-launcher")]),
         (_, "importer") => map([("cdi.kubevirt.io", "importer")]),
         _ => component(role),
@@ -125,10 +129,25 @@ fn host(name: &str) -> Host {
     Host { pod: Some(Pod { namespace, namespace_labels, labels }), ..outside("10.244.0.9") }
 }
 
+fn logging_services() -> Vec<Arc<Backend>> {
+    let ports = json!([
+        { "port": 443, "protocol": "UDP", "targetPort": 9001 },
+        { "port": 443, "targetPort": 9000 },
+        { "port": 444, "targetPort": "https" },
+    ]);
+    let services = [("audit", "10.96.0.9"), ("headless", "None")].map(|(name, address)| {
+        let spec = json!({ "clusterIP": address, "selector": component("server"), "ports": ports });
+        let service = json!({ "metadata": { "namespace": "logging", "name": name }, "spec": spec });
+        Arc::new(Backend::of(serde_json::from_value(service).unwrap()).unwrap())
+    });
+    services.into()
+}
+
 fn policies(design: &Design, record: &Record) -> Vec<NetworkPolicy> {
     let management = Management {
         api: MANAGEMENT_API.map(|at| at.parse().unwrap()).into(),
         pods: vec!["10.244.0.0/24".parse().unwrap()],
+        services: logging_services(),
     };
     let manifests = network_policies(design, record, &management);
     manifests.into_iter().map(|manifest| serde_json::from_value(manifest.body).unwrap()).collect()
@@ -147,14 +166,17 @@ fn check(change: impl Fn(&mut Design, &mut Record), table: &str) {
     let never = sources.split(' ').map(|source| {
         format!("one/{source} x management-api 6443\none/{source} x management-api6 6443\n")
     });
-    let rows = [ALWAYS, &never.collect::<String>(), table].concat();
+    hold(&policies, &[ALWAYS, &never.collect::<String>(), table].concat());
+}
+
+fn hold(policies: &[NetworkPolicy], rows: &str) {
     for row in rows.lines().filter(|row| !row.trim().is_empty()) {
         let [from, verdict, to, port] = *row.split_whitespace().collect::<Vec<_>>() else {
             panic!("malformed: {row}");
         };
         let (number, protocol) = port.split_once('/').unwrap_or((port, "TCP"));
         for blocks_match_pods in [false, true] {
-            let plugin = Plugin { policies: &policies, blocks_match_pods };
+            let plugin = Plugin { policies, blocks_match_pods };
             let passes = plugin.passes(&host(from), &host(to), (protocol, number.parse().unwrap()));
             assert_eq!(passes, verdict == ">", "{row} (blocks match pods: {blocks_match_pods})");
         }
@@ -238,6 +260,65 @@ fn what_the_spec_names_is_reached_by_the_pod_that_dials_it() {
         design.inputs.oidc = vec![(serde_json::from_value(provider).unwrap(), None)];
     };
     check(change, table);
+}
+
+#[test]
+fn a_services_name_opens_one_port_of_its_pods() {
+    for (authority, open) in [
+        ("audit.logging.svc:443", Some(9000)),
+        ("audit.logging.svc.cluster.local.:444", Some(8443)),
+        ("pod-0.headless.logging.svc:443", Some(443)),
+        ("audit.logging.svc:9000", None),
+        ("missing.logging.svc:443", None),
+    ] {
+        let rows = [443, 444, 8443, 9000, 9001].map(|port| {
+            let verdict = if open == Some(port) { ">" } else { "x" };
+            format!(
+                "one/tunnel {verdict} logging {port}
+                 one/tunnel x logging/database {port}
+                 one/tunnel x internet {port}\n"
+            )
+        });
+        let change = |design: &mut Design, _: &mut Record| {
+            let (kubeconfig, authority) = (String::new(), authority.into());
+            design.inputs.audit_webhook = Some(AuditWebhook { kubeconfig, authority });
+        };
+        check(change, &rows.concat());
+    }
+}
+
+/// The clusters `red` and `blue` share a namespace. The control plane of `red` is `one`.
+#[test]
+fn vms_on_an_infrastructure_cluster_are_kept_apart() {
+    let closed = ["10.244.0.0/24", "10.9.0.0/16"].map(|range| range.parse().unwrap());
+    let specs = [
+        around_external_vms(&ClusterId::new("clusters", "one"), "red", &closed),
+        into_external_vms("red", &[("UDP", 30001)]),
+        // The ranges of pods are not always known.
+        around_external_vms(&ClusterId::new("clusters", "two"), "blue", &[]),
+    ];
+    let policies = specs.map(|spec| NetworkPolicy {
+        metadata: crate::manifest::named("vms", "policy"),
+        spec: Some(spec),
+    });
+    let table = "
+        red      > red 8472/UDP
+        red      > dns 53/UDP
+        red      > internet 6443
+        red      > one/kube-apiserver 6443
+        red      > one/tunnel 8091
+        red      > hangar/router 8443
+        internet > red 30001/UDP
+        internet x red 30001
+        internet x blue 30001/UDP
+        blue     x red 8472/UDP
+        red      x blue 10250
+        other    x red 22
+        red      x other 80
+        red      x two/kube-apiserver 6443
+        red      x storage 3260
+        blue     x metadata 80";
+    hold(&policies, table);
 }
 
 #[test]

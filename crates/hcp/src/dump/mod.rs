@@ -1,5 +1,6 @@
 //! `hcp dump`
 
+mod guest;
 mod redact;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -22,7 +23,7 @@ use kube::{ResourceExt, api::LogParams};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::redact::Redactor;
+use self::{guest::GuestFilter, redact::Redactor};
 use crate::{
     cli::Named,
     management::{Kind, Management, Target, call, list},
@@ -43,11 +44,16 @@ pub(crate) struct Options {
     /// Where Hangar runs. Only the lines of its logs that name the cluster are taken.
     #[arg(long, default_value = "hangar-system", value_name = "NAMESPACE")]
     hangar_namespace: String,
+    /// Keeps whole logs and messages, which can quote whatever was written in the hosted cluster.
+    #[arg(long)]
+    include_guest_data: bool,
 }
 
 struct Bundle<'a> {
     management: &'a Management,
     redactor: Redactor,
+    /// None if the user wants the hosted cluster's data in the bundle.
+    guest_filter: Option<GuestFilter>,
     files: BTreeMap<String, String>,
     /// What could not be read.
     gaps: Vec<String>,
@@ -59,6 +65,7 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let mut bundle = Bundle {
         management: &management,
         redactor: Redactor::new()?,
+        guest_filter: (!options.include_guest_data).then(GuestFilter::new).transpose()?,
         files: BTreeMap::new(),
         gaps: Vec::new(),
     };
@@ -160,8 +167,12 @@ impl Bundle<'_> {
                     let run = if previous { ".previous" } else { "" };
                     let file = format!("{directory}/logs/{name}.{}{run}.log", container.name);
                     if let Some(log) = self.note(&file, call(api.logs(&name, &parameters)).await) {
-                        let kept =
-                            String::from_iter(log.split_inclusive('\n').filter(|line| keep(line)));
+                        let lines = log.lines().filter(|line| keep(line));
+                        let lines = lines.filter_map(|line| match &self.guest_filter {
+                            Some(filter) => filter.line(line),
+                            None => Some(line.into()),
+                        });
+                        let kept = String::from_iter(lines.map(|line| line + "\n"));
                         self.files.insert(file, self.redactor.text(&kept));
                     }
                 }
@@ -170,8 +181,13 @@ impl Bundle<'_> {
     }
 
     fn add(&mut self, file: &str, objects: Result<impl Serialize>) {
-        let text =
-            objects.and_then(|objects| Format::Yaml.write(&self.redactor.value(json!(objects))));
+        let text = objects.and_then(|objects| {
+            let mut value = json!(objects);
+            if self.guest_filter.is_some() {
+                guest::remove_from(&mut value);
+            }
+            Format::Yaml.write(&self.redactor.value(value))
+        });
         let text = self.note(file, text);
         self.files.extend(text.map(|text| (file.into(), text)));
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::create::LAST_APPLIED;
 
-const REMOVED: &str = "[removed]";
+pub(super) const REMOVED: &str = "[removed]";
 /// Anything shorter is found everywhere.
 const SHORTEST: usize = 6;
 /// Private keys, JSON web tokens, bootstrap tokens, bearer tokens, and the login in a URL.

@@ -1,6 +1,7 @@
 //! The controller's side of publishing and isolation.
 
 mod claims;
+mod destinations;
 mod watches;
 
 use hangar_blueprint::{
@@ -73,6 +74,12 @@ impl NetworkOptions {
 }
 
 impl Controller {
+    pub(crate) fn management(&self) -> isolation::Management {
+        let mut management = self.network.management();
+        management.services.retain(|service| !self.is_reserved(&service.namespace));
+        management
+    }
+
     /// The kinds that a cluster has in its control plane namespace.
     pub(crate) fn network_kinds(&self) -> Vec<ApiResource> {
         [ApiResource::erase::<NetworkPolicy>(&())].into_iter().chain(self.routes()).collect()

@@ -1,9 +1,9 @@
 //! What the controller keeps of the management cluster's network.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use hangar_blueprint::{
-    isolation::Management,
+    isolation::{Backend, Management},
     publishing::{
         Claim, Published, ROUTER_SERVICE, RouteState, ServiceState, Settings, overlap,
         requested_hostnames, route_resource,
@@ -27,6 +27,8 @@ use crate::watches::{Owned, Sources, of};
 pub(crate) struct NetworkWatches {
     settings: Settings,
     services: Cache<Owned<ServiceState>>,
+    /// Other people's Services, which a spec's URLs may name.
+    backends: Cache<Arc<Backend>>,
     routes: Option<Cache<Owned<RouteState>>>,
     router: Cache<ServiceState>,
     claims: Cache<Claim>,
@@ -48,8 +50,18 @@ impl NetworkWatches {
         settings: &Settings,
     ) -> Self {
         let (on_claim, wanting) = (waker.clone(), settings.clone());
+        let on_backend = waker.clone();
         Self {
             services: Sources { client, waker }.owned(|service: Service| Some(service.into())),
+            backends: Cache::watch(
+                Source::from(Api::all(client.clone())).labelled(&format!(
+                    "{}!={}",
+                    label::MANAGED_BY,
+                    label::HANGAR
+                )),
+                |service| Backend::of(service).map(Arc::new),
+                move |_, _| on_backend.wake_where(may_name_a_service),
+            ),
             routes: settings.has_openshift_routes.then(|| routes(client, waker.clone())),
             router: Cache::watch(
                 Source::from(Api::<Service>::namespaced(client.clone(), &settings.namespace))
@@ -82,6 +94,7 @@ impl NetworkWatches {
     pub(crate) async fn synced(&self) {
         futures::join!(
             self.services.synced(),
+            self.backends.synced(),
             self.router.synced(),
             self.claims.synced(),
             self.nodes.synced(),
@@ -113,10 +126,23 @@ impl NetworkWatches {
         Some(self.claims.get(&self.settings.namespace, claim)?.cluster)
     }
 
-    pub(crate) fn management(&self) -> Management {
+    pub(super) fn management(&self) -> Management {
         let pods = self.nodes.values().into_iter().flat_map(|node| node.pods).collect();
-        Management { api: self.management_api.values().concat(), pods }
+        Management {
+            api: self.management_api.values().concat(),
+            pods,
+            services: self.backends.values(),
+        }
     }
+}
+
+/// The audit webhook's URL is in a Secret, so this cannot tell which Service it names.
+fn may_name_a_service(cluster: &HostedCluster) -> bool {
+    let spec = &cluster.spec;
+    let authentication = spec.configuration.iter().flat_map(|c| &c.authentication);
+    spec.audit_webhook.as_ref().is_some_and(|secret| !secret.name.is_empty())
+        || spec.etcd.unmanaged.is_some()
+        || authentication.flat_map(|it| &it.oidc_providers).next().is_some()
 }
 
 fn bears_on(claim: &Claim, hostnames: &[String]) -> bool {

@@ -135,6 +135,7 @@ impl Answer {
                 (none, pending("waiting for the load balancer's address"))
             }
             Ok(addresses) => (addresses, Verdict::as_expected(true, "")),
+            Err(error) if error.class == Class::Invalid => return Self::refused(error.to_string()),
             // What it had before a change that failed is still there.
             Err(error) => (request.addresses.clone(), pending(&error.to_string())),
         };

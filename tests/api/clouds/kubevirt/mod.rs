@@ -1,5 +1,6 @@
 //! KubeVirt: the contract on an external infrastructure cluster, and what only this backend does.
 
+mod isolation;
 mod peer;
 mod services;
 
@@ -16,6 +17,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use self::{
+    isolation::*,
     peer::{Infrastructure, template},
     services::*,
 };
@@ -48,6 +50,10 @@ pub(super) fn trials() -> Vec<Trial> {
         a_load_balancer_that_is_slow_to_go_still_counts,
         a_role_without_services_holds_up_no_deletion,
         a_kubeconfig_is_data_and_its_faults_are_named,
+        vms_have_a_policy_from_first_to_last,
+        a_role_without_policies_gets_no_vm_and_holds_up_no_deletion,
+        vms_attach_only_the_networks_of_their_namespace,
+        a_load_balancer_on_the_nodes_takes_only_allowed_ports,
     ]);
     trials
 }

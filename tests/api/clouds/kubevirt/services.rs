@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hangar_cloud::{Balancer, Cloud, Deletion, Exposure, Ingress, Port, Provider};
 use hangar_cloud_kubevirt::KubeVirt;
 use hangar_lab::process::{Run, wait_until};
+use hangar_tests::Cluster;
 use serde_json::json;
 
 use super::peer::Infrastructure;
@@ -15,12 +16,12 @@ use crate::{
 };
 
 /// The cluster's cloud, with room for one load balancer.
-fn open(peer: &Infrastructure, operator: &Operator) -> Result<Arc<dyn Cloud>> {
+pub(super) fn open(peer: &Infrastructure, operator: &Operator) -> Result<Arc<dyn Cloud>> {
     let provider = KubeVirt::new(peer.management.clone(), &operator.egress);
     Ok(provider.with_load_balancers(1).open(&operator.account)?)
 }
 
-fn asking(key: &str, node_port: u16) -> Exposure {
+pub(super) fn asking(key: &str, node_port: u16) -> Exposure {
     let ports = vec![Port { protocol: "UDP", port: 53, node_port }];
     let balancer = Balancer { service: "shop/dns".into(), ports, allowed_clients: Vec::new() };
     Exposure { balancers: [(key.into(), balancer)].into(), ingress: None }
@@ -75,22 +76,26 @@ pub(super) async fn a_load_balancer_that_is_slow_to_go_still_counts(
     Ok(())
 }
 
-pub(super) async fn a_role_without_services_holds_up_no_deletion(
-    peer: &Infrastructure,
-    operator: Operator,
-) -> Result<()> {
-    let (vms, cloud) = (&peer.vms, open(peer, &operator)?);
+pub(super) fn without_right_to(resource: &str, vms: &Cluster) -> Result<()> {
     let mut rules = vms.get("role/hangar")?.items("/rules");
-    rules.retain(|rule| rule.text("/resources/0") != "services");
+    rules.retain(|rule| rule.text("/resources/0") != resource);
     vms.patch(
         "role/hangar",
         json!({ "rules": Vec::from_iter(rules.into_iter().map(|rule| rule.0)) }),
     )?;
     let mut ask = vms.command(&format!(
-        "auth can-i list services --as=system:serviceaccount:{}:hangar",
+        "auth can-i list {resource} --as=system:serviceaccount:{}:hangar",
         vms.namespace
     ));
-    wait_until("the authorizer", PATIENCE, || Ok(ask.read().is_err()))?;
+    wait_until("the authorizer", PATIENCE, || Ok(ask.read().is_err()))
+}
+
+pub(super) async fn a_role_without_services_holds_up_no_deletion(
+    peer: &Infrastructure,
+    operator: Operator,
+) -> Result<()> {
+    let cloud = open(peer, &operator)?;
+    without_right_to("services", &peer.vms)?;
 
     let refusal = cloud.expose(&asking("a", 30001)).await.err().context("it is made")?;
     mentions(&refusal.to_string(), &["services", "grant the rights"])?;

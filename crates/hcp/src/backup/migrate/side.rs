@@ -9,7 +9,7 @@ use hangar_crds::{
     Backup, BackupSchedule, HostedCluster,
     backup::{BackupStorage, OWNED_ELSEWHERE, STOPPED},
     conditions::cluster::AVAILABLE,
-    names::{ClusterId, label},
+    names::{ClusterId, annotation::DELETION_PROTECTION, label},
 };
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -161,6 +161,8 @@ impl Side {
         let (management, id) = (&self.management, &self.id);
         if let Some(cluster) = self.cluster().await? {
             ensure!(cluster.is_owned_elsewhere(), "{id} is in use again, and is left as it is");
+            // The cluster lives on elsewhere, and has its protection there.
+            self.annotate(json!({ DELETION_PROTECTION: null })).await?;
             remove_cluster(management, &cluster, self.patience).await?;
         }
         for pool in management.pools(id).await? {

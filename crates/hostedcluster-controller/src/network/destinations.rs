@@ -1,0 +1,83 @@
+//! Checks where the names lead that a spec has its control plane call.
+
+use std::{net::IpAddr, time::Duration};
+
+use futures::future::join_all;
+use hangar_blueprint::{
+    control_plane::Design,
+    isolation::{Destination, destinations, named_service},
+};
+use hangar_controller_kit::making_way;
+use hangar_platforms::{Problems, guard_address};
+use tokio::{net::lookup_host, time::timeout};
+
+use crate::{Controller, validate::Blocked};
+
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+
+impl Controller {
+    /// Gives the design back, unless one of its URLs leads where a tenant's may not.
+    pub(crate) async fn check_destinations(&self, design: Design) -> Result<Design, Blocked> {
+        let (all, own) = (destinations(&design), design.id.control_plane_namespace());
+        let answers = making_way(join_all(all.iter().map(resolve))).await;
+        let mut problems = Problems::default();
+        for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
+            let host = url.host_str().unwrap_or_default();
+            problems.note(field, guard_name(host, &addresses));
+            // Nothing is opened in the cluster's own either, but an admin may add a policy there.
+            if let Some((namespace, _)) = named_service(url)
+                && namespace != own
+                && self.is_reserved(namespace)
+            {
+                let remedy = "is Hangar's or a control plane's: name a Service in another";
+                problems.add(field, format!("the namespace {namespace} {remedy}"));
+            }
+        }
+        problems.or(design).map_err(Blocked::Invalid)
+    }
+
+    /// Whether it is Hangar's namespace or a control plane's.
+    pub(super) fn is_reserved(&self, namespace: &str) -> bool {
+        let found = self.watches.namespaces.get("", namespace);
+        namespace == self.site.publishing.namespace
+            || found.is_some_and(|found| found.is_a_control_planes())
+    }
+}
+
+/// A name that does not resolve now has no address to refuse, and may resolve later.
+async fn resolve(destination: &Destination) -> Vec<IpAddr> {
+    let Some(name) = destination.url.domain() else { return Vec::new() };
+    match timeout(LOOKUP_DEADLINE, lookup_host((name, 0))).await {
+        Ok(Ok(found)) => found.map(|socket| socket.ip()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The least address is named, so that the words stay the same whatever the order of the answers.
+fn guard_name(name: &str, addresses: &[IpAddr]) -> Result<(), String> {
+    let refusals = addresses.iter().filter_map(|&address| guard_address(address).err());
+    refusals
+        .min()
+        .map_or(Ok(()), |why| Err(format!("{name} resolves to a reserved address; {why}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_reserved_address_among_a_names_refuses_it() {
+        for (addresses, refused_as) in [
+            (&[][..], None),
+            (&["10.0.0.7", "2001:db8::7"], None),
+            (&["10.0.0.7", "169.254.0.9"], Some("169.254.0.9 is link-local")),
+            (&["::ffff:127.0.0.1"], Some("loopback")),
+        ] {
+            let addresses = Vec::from_iter(addresses.iter().map(|text| text.parse().unwrap()));
+            match (guard_name("login.test", &addresses), refused_as) {
+                (Err(why), Some(words)) => assert!(why.contains(words), "{why}"),
+                (verdict, _) => assert_eq!((verdict, refused_as), (Ok(()), None)),
+            }
+        }
+    }
+}
