@@ -45,7 +45,7 @@ pub use crate::{
     metrics::Meter,
     object::{add_finalizer, delete, explain, remove_finalizer, write_condition, write_status},
     process::{Context, Error, Process},
-    queue::{Action, Queue, Reconciler, Waker},
+    queue::{Action, Queue, Reconciler, Waker, making_way},
     sharing::{Interner, fingerprint, owner_of},
     source::{Server, Source},
 };

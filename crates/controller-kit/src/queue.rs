@@ -35,7 +35,7 @@ tokio::task_local! {
 
 /// Awaits a `call` to a tenant's server. Unless that is prompt, the reconcile which made the call
 /// stops counting against [`Reconciler::AT_ONCE`].
-pub(crate) async fn making_way<T>(call: impl Future<Output = T>) -> T {
+pub async fn making_way<T>(call: impl Future<Output = T>) -> T {
     let mut call = pin!(call);
     if let Ok(answer) = timeout(PROMPT, &mut call).await {
         return answer;

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     HostedCluster,
     common::LocalRef,
-    conditions::Condition,
+    conditions::{Condition, Truth},
     names::ClusterId,
     schema::{DNS_NAME, immutable, keyed_by},
 };
 
 /// On a HostedCluster: a new value, `BACKUP` or `BACKUP/any-text`, restores it from that Backup.
-/// While it is there, no machine is swept, repaired or scaled away.
+/// No machine is swept, repaired or scaled away until [`MACHINES_HELD`] is false for that value.
 pub const RESTORE_FROM: &str = "hangar.dev/restore-from";
 /// On a HostedCluster: its API stops here, and its machines are left alone, also if it is deleted.
 pub const OWNED_ELSEWHERE: &str = "hangar.dev/owned-elsewhere";
@@ -28,6 +28,10 @@ pub const RESTORED: &str = "HostedClusterRestoredFromBackup";
 pub const RESTORE_REFUSED: &str = "RestoreRefused";
 /// That condition's reason from the switch to the restored data until the control plane serves it.
 pub const RESTORE_STARTING: &str = "Starting";
+/// That condition's reason while the API serves the restored data and the workers come back.
+pub const RESTORE_REJOINING: &str = "Rejoining";
+/// A HostedCluster's condition under [`RESTORE_FROM`]: the restore keeps every machine.
+pub const MACHINES_HELD: &str = "MachinesHeld";
 /// The reason of a cluster's `Available` and a schedule's `Ready` under [`OWNED_ELSEWHERE`].
 pub const STOPPED: &str = "OwnedElsewhere";
 /// A BackupSchedule's condition: it is valid, and its backups are neither failing nor overdue.
@@ -189,12 +193,6 @@ pub fn is_owned_elsewhere(cluster: &ObjectMeta) -> bool {
     cluster.annotations.as_ref().is_some_and(|all| all.contains_key(OWNED_ELSEWHERE))
 }
 
-/// Whether the machines of the HostedCluster with this metadata must all stay.
-pub fn holds_machines(cluster: &ObjectMeta) -> bool {
-    is_owned_elsewhere(cluster)
-        || cluster.annotations.as_ref().is_some_and(|all| all.contains_key(RESTORE_FROM))
-}
-
 impl HostedCluster {
     /// The name of the Backup in [`RESTORE_FROM`].
     pub fn backup_to_restore(&self) -> Option<&str> {
@@ -205,7 +203,20 @@ impl HostedCluster {
         is_owned_elsewhere(&self.metadata)
     }
 
+    /// Whether its machines must all stay. A verdict on an earlier request releases nothing.
     pub fn holds_machines(&self) -> bool {
-        holds_machines(&self.metadata)
+        let is_released = |request: &String| {
+            self.condition(MACHINES_HELD).is_some_and(|said| {
+                said.status == Truth::False && said.message.starts_with(&format!("{request}: "))
+            })
+        };
+        self.is_owned_elsewhere()
+            || self.annotations().get(RESTORE_FROM).is_some_and(|request| !is_released(request))
+    }
+
+    /// Whether its Nodes may be those of a backup.
+    pub fn is_rejoining(&self) -> bool {
+        let said = self.condition(RESTORED);
+        said.is_some_and(|said| [RESTORE_STARTING, RESTORE_REJOINING].contains(&&*said.reason))
     }
 }

@@ -1,6 +1,10 @@
 //! Carries a plan out on the management cluster.
 
-use hangar_blueprint::{control_plane::Design, record};
+use hangar_blueprint::{
+    control_plane::Design,
+    record::{self, Record},
+};
+use hangar_crds::names::ClusterId;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::{
     Api, Resource,
@@ -22,7 +26,9 @@ impl Controller {
             let namespaces = Api::<Namespace>::all(self.context.client.clone());
             namespaces.create(&PostParams::default(), &namespace::manifest(id)).await?;
         }
-        self.save_record(design, observed, plan).await?;
+        if observed.record() != Some(&plan.record) {
+            self.store_record(id, observed, &plan.record).await?;
+        }
         if let Some(old) = observed.record() {
             for (reason, note) in upkeep::news(&old.upkeep, &design.upkeep) {
                 self.context.event(&design.cluster.object_ref(&()), reason, &note).await;
@@ -58,16 +64,15 @@ impl Controller {
     }
 
     /// Both writes fail if the record is not as it was read, so keys are never overwritten unseen.
-    async fn save_record(
+    pub(crate) async fn store_record(
         &self,
-        design: &Design,
+        id: &ClusterId,
         observed: &Observed,
-        plan: &Plan,
+        record: &Record,
     ) -> kube::Result<()> {
-        let secrets = self.context.api::<Secret>(&design.id.control_plane_namespace());
-        let (mut secret, params) = (plan.record.to_secret(&design.id), PostParams::default());
+        let secrets = self.context.api::<Secret>(&id.control_plane_namespace());
+        let (mut secret, params) = (record.to_secret(id), PostParams::default());
         match &observed.record {
-            Some(stored) if stored.record == plan.record => Ok(()),
             Some(stored) => {
                 secret.metadata.resource_version.clone_from(&stored.resource_version);
                 secrets.replace(record::SECRET, &params, &secret).await.map(drop)

@@ -18,6 +18,7 @@ mod metrics;
 mod namespace;
 mod network;
 mod observe;
+mod paging;
 mod plan;
 mod refusal;
 mod restore;
@@ -180,7 +181,9 @@ impl Controller {
         self.apply(&design, &observed, &plan).await?;
         let guest = self.serve_guest(&design, &observed, &plan).await;
         let rotation = self.rotate(&design, &observed, &plan, &guest, now).await;
-        let applied = status::Applied::new(&design, plan, guest).with(rotation).beside(restoring);
+        let rejoining = Box::pin(self.rejoin(&design, &observed, &plan, &guest, now)).await?;
+        let applied = status::Applied::new(&design, plan, guest).with(rotation);
+        let applied = applied.beside(restoring, rejoining);
         Ok(Outcome::Applied(Box::new(applied)))
     }
 

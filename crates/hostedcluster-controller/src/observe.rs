@@ -15,9 +15,7 @@ use hangar_crds::{HostedCluster, names::ClusterId, release::ReleaseSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, api::ApiResource};
 
-use crate::{
-    Controller, Error, namespace::NamespaceState, updates::Live, workloads::Workloads,
-};
+use crate::{Controller, Error, namespace::NamespaceState, updates::Live, workloads::Workloads};
 
 #[derive(Default)]
 pub(crate) struct Observed {

@@ -88,8 +88,8 @@ pub(crate) struct NodeState {
 }
 
 heap_size!(
-    NodeState: uid, labels, labels_digest, taints, own_taints, provider_id, complaint, kubelet_version;
-    is_cordoned, is_cordoned_by_hangar, evicted_since, silent_since, has_volumes
+    NodeState: uid, pod_cidrs, labels, labels_digest, taints, own_taints, provider_id, complaint, kubelet_version;
+    created, is_cordoned, is_cordoned_by_hangar, evicted_since, silent_since, has_volumes
 );
 
 /// An undecided request for a certificate in some node's name.

@@ -8,6 +8,7 @@ mod certificates;
 mod keyring;
 mod rendered;
 mod restored;
+mod restored_releases;
 mod rotation;
 mod token_keys;
 mod upkeep;
@@ -31,7 +32,8 @@ pub use self::{
     certificates::{Authorities, Leaves},
     keyring::{EncryptionKey, Keyring},
     rendered::{Held, KeptFile, Rendered, Rendering},
-    restored::Restored,
+    restored::{Rejoin, Restored, RootCa},
+    restored_releases::MissingRelease,
     rotation::{Pass, Request, Rotation, Rotations, Stage, Subject},
     token_keys::TokenKeys,
     upkeep::{Joined, Membership, Recovery, Size, Upkeep},

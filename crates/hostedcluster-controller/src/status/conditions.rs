@@ -91,7 +91,9 @@ pub(super) fn progressing(
             }
             None => match outcome.blocked() {
                 Some(blocked) => of(blocked),
-                None => Verdict::as_expected(false, "every component is up to date"),
+                None => super::restore::progressing(outcome).unwrap_or_else(|| {
+                    Verdict::as_expected(false, "every component is up to date")
+                }),
             },
         },
     }

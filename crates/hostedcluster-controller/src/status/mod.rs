@@ -25,7 +25,9 @@ use kube::Resource;
 
 use self::conditions::{available, describe_parts, describe_spec, progressing, succeeded};
 pub(crate) use self::outcome::{Applied, Outcome};
-use crate::{Controller, Error, add_ons::GuestReport, history, validate::Blocked, workloads::Workloads};
+use crate::{
+    Controller, Error, add_ons::GuestReport, history, validate::Blocked, workloads::Workloads,
+};
 
 /// Some things come due without any event.
 const RESYNC: SignedDuration = SignedDuration::from_hours(1);

@@ -16,7 +16,11 @@ use hangar_crds::{
 use jiff::Timestamp;
 
 use crate::{
-    add_ons::GuestReport, plan::Plan, refusal::Refusal, restore::Restoring, rotation,
+    add_ons::GuestReport,
+    plan::Plan,
+    refusal::Refusal,
+    restore::{Rejoining, Restoring},
+    rotation,
     validate::Blocked,
 };
 
@@ -41,6 +45,7 @@ pub(crate) struct Applied {
     pub(super) update_pending: Verdict,
     pub(super) guest: GuestReport,
     restoring: Option<Restoring>,
+    pub(super) rejoining: Option<Verdict>,
     pub(super) upkeep: Upkeep,
     /// None if none was ever asked for.
     pub(super) rotation: Option<Verdict>,
@@ -64,6 +69,7 @@ impl Applied {
             update_pending: plan.updates.verdict(),
             guest,
             restoring: None,
+            rejoining: None,
             upkeep: plan.record.upkeep,
             rotation: None,
             refusal: None,
@@ -75,8 +81,10 @@ impl Applied {
         Self { reconsider_at, rotation: rotation.verdict, ..self }
     }
 
-    pub(crate) fn beside(self, restoring: Option<Restoring>) -> Self {
-        Self { restoring, ..self }
+    pub(crate) fn beside(self, restoring: Option<Restoring>, rejoining: Option<Rejoining>) -> Self {
+        let look_again = rejoining.as_ref().map(|it| it.look_again);
+        let reconsider_at = self.reconsider_at.into_iter().chain(look_again).min();
+        Self { reconsider_at, restoring, rejoining: rejoining.map(|it| it.verdict), ..self }
     }
 }
 

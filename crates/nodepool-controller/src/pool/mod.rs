@@ -20,7 +20,6 @@ use hangar_controller_kit::{
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
-    backup::{holds_machines, is_owned_elsewhere},
     common::Pause,
     conditions::pool::READY,
     machine::Upgrade,
@@ -160,12 +159,12 @@ impl Pools {
         let (context, id, object) = (&self.shared.context, pool.cluster_id(), pool.object_ref(&()));
         let clusters = context.api::<HostedCluster>(&id.namespace);
         let (members, cluster) =
-            futures::try_join!(self.fresh_members(pool), clusters.get_metadata_opt(&id.name))?;
+            futures::try_join!(self.fresh_members(pool), clusters.get_opt(&id.name))?;
         let mut step = goal.step(&members);
         // Hibernating is asked for by name, and overrides the hold of a restore.
         if cluster.as_ref().is_some_and(|cluster| match self.shared.is_hibernating(&id) {
-            true => is_owned_elsewhere(&cluster.metadata),
-            false => holds_machines(&cluster.metadata),
+            true => cluster.is_owned_elsewhere(),
+            false => cluster.holds_machines(),
         }) {
             step.delete.clear();
         }
