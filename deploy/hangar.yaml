@@ -110,6 +110,16 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # An edit is checked against the Releases, a cluster's pools and machines, and a pool's cluster.
+  - apiGroups: [hangar.dev]
+    resources: [releases, machines]
+    verbs: [list]
+  - apiGroups: [hypershift.openshift.io]
+    resources: [nodepools]
+    verbs: [list]
+  - apiGroups: [hypershift.openshift.io]
+    resources: [hostedclusters]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [hangar-admission]
@@ -1040,12 +1050,12 @@ metadata:
     app.kubernetes.io/name: hangar
     app.kubernetes.io/component: admission
 webhooks:
-  - name: warnings.hangar.dev
+  - name: clusters.hangar.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # It only warns, so no write should fail or wait long for it.
+    # The controllers make the same checks, so no write should fail or wait long for these pods.
     failurePolicy: Ignore
-    timeoutSeconds: 3
+    timeoutSeconds: 5
     # The pods write the caBundle.
     clientConfig:
       service:

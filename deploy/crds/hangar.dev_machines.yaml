@@ -142,6 +142,7 @@ spec:
                       type: string
                     value:
                       description: A value, as for a label.
+                      maxLength: 253
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   required:
@@ -270,7 +271,6 @@ spec:
                                 properties:
                                   id:
                                     description: The reservation.
-                                    pattern: ^cr-[0-9a-f]{17}$
                                     type: string
                                   marketType:
                                     description: The older place for `placement.marketType`.
@@ -289,9 +289,6 @@ spec:
                                     - Open
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: an id cannot be used with the preferences Open and None
-                                  rule: "!has(self.id) || !(self.?preference.orValue('') in ['Open', 'None'])"
                               marketType:
                                 description: How the instances are bought.
                                 enum:
@@ -305,8 +302,6 @@ spec:
                                 properties:
                                   maxPrice:
                                     description: The most to pay, in dollars an hour. Without one, the on-demand price.
-                                    maxLength: 20
-                                    pattern: ^[0-9]+(\.[0-9]+)?$
                                     type: string
                                 type: object
                               tenancy:
@@ -317,23 +312,12 @@ spec:
                                 - host
                                 type: string
                             type: object
-                            x-kubernetes-validations:
-                            - message: "a capacityReservation cannot be used with tenancy: host"
-                              rule: "!has(self.capacityReservation) || self.?tenancy.orValue('default') != 'host'"
-                            - message: "spot needs marketType: Spot"
-                              rule: "!has(self.spot) || self.?marketType.orValue('') == 'Spot'"
-                            - message: "marketType: Spot takes no capacityReservation, and only tenancy: default"
-                              rule: >-
-                                self.?marketType.orValue('') != 'Spot' || !has(self.capacityReservation) &&
-                                self.?tenancy.orValue('default') == 'default'
                           resourceTags:
                             description: Tags for the pool's resources.
                             items:
                               properties:
                                 key:
-                                  description: The tag's key.
-                                  maxLength: 128
-                                  minLength: 1
+                                  description: "The tag's key: letters, digits and `-_.:/=+@`."
                                   type: string
                                 overridePolicy:
                                   description: "On a cluster's tag: whether a pool may give it another value."
@@ -342,15 +326,12 @@ spec:
                                   - Deny
                                   type: string
                                 value:
-                                  description: The tag's value.
-                                  maxLength: 256
-                                  minLength: 1
+                                  description: The tag's value, of the same characters.
                                   type: string
                               required:
                               - key
                               - value
                               type: object
-                            maxItems: 25
                             type: array
                           rootVolume:
                             description: Each instance's disk.
@@ -368,7 +349,6 @@ spec:
                               size:
                                 description: The size in GiB.
                                 format: int64
-                                minimum: 8.0
                                 type: integer
                               type:
                                 description: The volume type, such as `gp3`.
@@ -393,22 +373,16 @@ spec:
                                         description: Any of these matches.
                                         items:
                                           type: string
-                                        maxItems: 50
                                         type: array
                                     required:
                                     - name
                                     - values
                                     type: object
-                                  maxItems: 50
                                   type: array
                                 id:
                                   description: The resource's id.
                                   type: string
                               type: object
-                              x-kubernetes-validations:
-                              - message: set id or filters, not both
-                                rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
-                            maxItems: 50
                             type: array
                           subnet:
                             description: The instances' subnet.
@@ -424,21 +398,16 @@ spec:
                                       description: Any of these matches.
                                       items:
                                         type: string
-                                      maxItems: 50
                                       type: array
                                   required:
                                   - name
                                   - values
                                   type: object
-                                maxItems: 50
                                 type: array
                               id:
                                 description: The resource's id.
                                 type: string
                             type: object
-                            x-kubernetes-validations:
-                            - message: set id or filters, not both
-                              rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
                         required:
                         - instanceType
                         - subnet
@@ -452,12 +421,10 @@ spec:
                               properties:
                                 name:
                                   description: A NetworkAttachmentDefinition, as `namespace/name`.
-                                  maxLength: 255
                                   type: string
                               required:
                               - name
                               type: object
-                            maxItems: 20
                             type: array
                           attachDefaultNetwork:
                             default: true
@@ -475,13 +442,11 @@ spec:
                                 description: Processor cores.
                                 format: int32
                                 maximum: 2147483647.0
-                                minimum: 1.0
+                                minimum: -2147483648.0
                                 type: integer
                               memory:
                                 default: 8Gi
                                 description: Memory, as the guest sees it.
-                                minimum: 1.0
-                                pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                               qosClass:
                                 default: Burstable
@@ -500,16 +465,14 @@ spec:
                                   description: How many of it.
                                   format: int32
                                   maximum: 2147483647.0
-                                  minimum: 1.0
+                                  minimum: -2147483648.0
                                   type: integer
                                 deviceName:
                                   description: The device's resource name, as KubeVirt's permitted host devices list it.
-                                  maxLength: 255
                                   type: string
                               required:
                               - deviceName
                               type: object
-                            maxItems: 10
                             type: array
                           networkInterfaceMultiqueue:
                             default: Enable
@@ -548,7 +511,6 @@ spec:
                                     description: |-
                                       A container disk. If it reads Ignition and no Release lists it, annotate the pool with
                                       `hangar.dev/user-data-format: Ignition`.
-                                    maxLength: 2048
                                     type: string
                                 type: object
                               persistent:
@@ -565,17 +527,13 @@ spec:
                                       - ReadOnly
                                       - ReadWriteOncePod
                                       type: string
-                                    maxItems: 10
                                     type: array
                                   size:
                                     default: 32Gi
                                     description: The volume's size.
-                                    minimum: 1.0
-                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                     x-kubernetes-int-or-string: true
                                   storageClass:
                                     description: The volume's StorageClass. Without one, the infrastructure cluster's default.
-                                    maxLength: 255
                                     type: string
                                   volumeMode:
                                     description: Without one, that of the class's storage profile.
@@ -608,25 +566,20 @@ spec:
                               properties:
                                 key:
                                   description: The category's key.
-                                  maxLength: 64
-                                  minLength: 1
                                   type: string
                                 value:
                                   description: The category's value.
-                                  maxLength: 64
-                                  minLength: 1
                                   type: string
                               required:
                               - key
                               - value
                               type: object
-                            maxItems: 32
                             type: array
                           coresPerSocket:
                             description: Cores in each socket. The default is 1.
                             format: int32
                             maximum: 2147483647.0
-                            minimum: 1.0
+                            minimum: -2147483648.0
                             type: integer
                           dataDisks:
                             description: Further, empty disks.
@@ -636,24 +589,21 @@ spec:
                                   description: The size in GiB.
                                   format: int32
                                   maximum: 2147483647.0
-                                  minimum: 1.0
+                                  minimum: -2147483648.0
                                   type: integer
                               required:
                               - diskSizeGiB
                               type: object
-                            maxItems: 32
                             type: array
                           failureDomains:
                             description: The cluster's failure domains to spread over. Without any, all of them.
                             items:
                               type: string
-                            maxItems: 32
                             type: array
                           gpus:
                             description: The names of the GPUs to give each VM.
                             items:
                               type: string
-                            maxItems: 16
                             type: array
                           image:
                             description: The node image. Without one, the release's.
@@ -663,26 +613,19 @@ spec:
                                 type: string
                               sha256:
                                 description: The download's SHA-256, in hex.
-                                pattern: ^[0-9a-f]{64}$
                                 type: string
                               url:
                                 description: Where Prism Central downloads the image, once.
-                                pattern: ^https?://\S+$
                                 type: string
                               uuid:
                                 description: The UUID of an image in Prism Central.
                                 type: string
                             type: object
-                            x-kubernetes-validations:
-                            - message: set one of name, uuid and url
-                              rule: "[has(self.name), has(self.uuid), has(self.url)].exists_one(given, given)"
-                            - message: url and sha256 go together
-                              rule: has(self.url) == has(self.sha256)
                           memoryMiB:
                             description: Memory in MiB.
                             format: int32
                             maximum: 2147483647.0
-                            minimum: 1.0
+                            minimum: -2147483648.0
                             type: integer
                           osDisk:
                             description: The disk that the image is copied to.
@@ -691,7 +634,7 @@ spec:
                                 description: The size in GiB.
                                 format: int32
                                 maximum: 2147483647.0
-                                minimum: 1.0
+                                minimum: -2147483648.0
                                 type: integer
                             required:
                             - diskSizeGiB
@@ -701,22 +644,16 @@ spec:
                             properties:
                               name:
                                 description: Its name, which must be unique.
-                                maxLength: 256
-                                minLength: 1
                                 type: string
                               uuid:
                                 description: Its UUID.
-                                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                                 type: string
                             type: object
-                            x-kubernetes-validations:
-                            - message: set either name or uuid
-                              rule: has(self.name) != has(self.uuid)
                           sockets:
                             description: Processor sockets.
                             format: int32
                             maximum: 2147483647.0
-                            minimum: 1.0
+                            minimum: -2147483648.0
                             type: integer
                         required:
                         - memoryMiB
@@ -728,8 +665,6 @@ spec:
                         properties:
                           computeTemplate:
                             description: The compute template that sizes each machine.
-                            maxLength: 255
-                            minLength: 1
                             type: string
                           image:
                             description: The node image. Without one, the release's.
@@ -739,25 +674,15 @@ spec:
                                 type: string
                               sha256:
                                 description: The OVA's SHA-256, in hex.
-                                pattern: ^[0-9a-f]{64}$
                                 type: string
                               url:
                                 description: An OVA to import, once.
-                                pattern: ^https?://\S+$
                                 type: string
                             type: object
-                            x-kubernetes-validations:
-                            - message: set either name or url
-                              rule: has(self.name) != has(self.url)
-                            - message: url and sha256 go together
-                              rule: has(self.url) == has(self.sha256)
                           zones:
                             description: The host groups to spread over. Without any, PowerVC chooses.
                             items:
-                              maxLength: 255
-                              minLength: 1
                               type: string
-                            maxItems: 32
                             type: array
                         required:
                         - computeTemplate
@@ -772,9 +697,6 @@ spec:
                         - Agent
                         - None
                         type: string
-                        x-kubernetes-validations:
-                        - message: "cannot be changed: restore the old value"
-                          rule: self == oldSelf
                     required:
                     - type
                     type: object
@@ -941,7 +863,6 @@ spec:
                                     properties:
                                       id:
                                         description: The reservation.
-                                        pattern: ^cr-[0-9a-f]{17}$
                                         type: string
                                       marketType:
                                         description: The older place for `placement.marketType`.
@@ -960,9 +881,6 @@ spec:
                                         - Open
                                         type: string
                                     type: object
-                                    x-kubernetes-validations:
-                                    - message: an id cannot be used with the preferences Open and None
-                                      rule: "!has(self.id) || !(self.?preference.orValue('') in ['Open', 'None'])"
                                   marketType:
                                     description: How the instances are bought.
                                     enum:
@@ -976,8 +894,6 @@ spec:
                                     properties:
                                       maxPrice:
                                         description: The most to pay, in dollars an hour. Without one, the on-demand price.
-                                        maxLength: 20
-                                        pattern: ^[0-9]+(\.[0-9]+)?$
                                         type: string
                                     type: object
                                   tenancy:
@@ -988,23 +904,12 @@ spec:
                                     - host
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: "a capacityReservation cannot be used with tenancy: host"
-                                  rule: "!has(self.capacityReservation) || self.?tenancy.orValue('default') != 'host'"
-                                - message: "spot needs marketType: Spot"
-                                  rule: "!has(self.spot) || self.?marketType.orValue('') == 'Spot'"
-                                - message: "marketType: Spot takes no capacityReservation, and only tenancy: default"
-                                  rule: >-
-                                    self.?marketType.orValue('') != 'Spot' || !has(self.capacityReservation) &&
-                                    self.?tenancy.orValue('default') == 'default'
                               resourceTags:
                                 description: Tags for the pool's resources.
                                 items:
                                   properties:
                                     key:
-                                      description: The tag's key.
-                                      maxLength: 128
-                                      minLength: 1
+                                      description: "The tag's key: letters, digits and `-_.:/=+@`."
                                       type: string
                                     overridePolicy:
                                       description: "On a cluster's tag: whether a pool may give it another value."
@@ -1013,15 +918,12 @@ spec:
                                       - Deny
                                       type: string
                                     value:
-                                      description: The tag's value.
-                                      maxLength: 256
-                                      minLength: 1
+                                      description: The tag's value, of the same characters.
                                       type: string
                                   required:
                                   - key
                                   - value
                                   type: object
-                                maxItems: 25
                                 type: array
                               rootVolume:
                                 description: Each instance's disk.
@@ -1039,7 +941,6 @@ spec:
                                   size:
                                     description: The size in GiB.
                                     format: int64
-                                    minimum: 8.0
                                     type: integer
                                   type:
                                     description: The volume type, such as `gp3`.
@@ -1064,22 +965,16 @@ spec:
                                             description: Any of these matches.
                                             items:
                                               type: string
-                                            maxItems: 50
                                             type: array
                                         required:
                                         - name
                                         - values
                                         type: object
-                                      maxItems: 50
                                       type: array
                                     id:
                                       description: The resource's id.
                                       type: string
                                   type: object
-                                  x-kubernetes-validations:
-                                  - message: set id or filters, not both
-                                    rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
-                                maxItems: 50
                                 type: array
                               subnet:
                                 description: The instances' subnet.
@@ -1095,21 +990,16 @@ spec:
                                           description: Any of these matches.
                                           items:
                                             type: string
-                                          maxItems: 50
                                           type: array
                                       required:
                                       - name
                                       - values
                                       type: object
-                                    maxItems: 50
                                     type: array
                                   id:
                                     description: The resource's id.
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: set id or filters, not both
-                                  rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
                             required:
                             - instanceType
                             - subnet
@@ -1123,12 +1013,10 @@ spec:
                                   properties:
                                     name:
                                       description: A NetworkAttachmentDefinition, as `namespace/name`.
-                                      maxLength: 255
                                       type: string
                                   required:
                                   - name
                                   type: object
-                                maxItems: 20
                                 type: array
                               attachDefaultNetwork:
                                 default: true
@@ -1146,13 +1034,11 @@ spec:
                                     description: Processor cores.
                                     format: int32
                                     maximum: 2147483647.0
-                                    minimum: 1.0
+                                    minimum: -2147483648.0
                                     type: integer
                                   memory:
                                     default: 8Gi
                                     description: Memory, as the guest sees it.
-                                    minimum: 1.0
-                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                     x-kubernetes-int-or-string: true
                                   qosClass:
                                     default: Burstable
@@ -1171,16 +1057,14 @@ spec:
                                       description: How many of it.
                                       format: int32
                                       maximum: 2147483647.0
-                                      minimum: 1.0
+                                      minimum: -2147483648.0
                                       type: integer
                                     deviceName:
                                       description: The device's resource name, as KubeVirt's permitted host devices list it.
-                                      maxLength: 255
                                       type: string
                                   required:
                                   - deviceName
                                   type: object
-                                maxItems: 10
                                 type: array
                               networkInterfaceMultiqueue:
                                 default: Enable
@@ -1219,7 +1103,6 @@ spec:
                                         description: |-
                                           A container disk. If it reads Ignition and no Release lists it, annotate the pool with
                                           `hangar.dev/user-data-format: Ignition`.
-                                        maxLength: 2048
                                         type: string
                                     type: object
                                   persistent:
@@ -1236,17 +1119,13 @@ spec:
                                           - ReadOnly
                                           - ReadWriteOncePod
                                           type: string
-                                        maxItems: 10
                                         type: array
                                       size:
                                         default: 32Gi
                                         description: The volume's size.
-                                        minimum: 1.0
-                                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                         x-kubernetes-int-or-string: true
                                       storageClass:
                                         description: The volume's StorageClass. Without one, the infrastructure cluster's default.
-                                        maxLength: 255
                                         type: string
                                       volumeMode:
                                         description: Without one, that of the class's storage profile.
@@ -1279,25 +1158,20 @@ spec:
                                   properties:
                                     key:
                                       description: The category's key.
-                                      maxLength: 64
-                                      minLength: 1
                                       type: string
                                     value:
                                       description: The category's value.
-                                      maxLength: 64
-                                      minLength: 1
                                       type: string
                                   required:
                                   - key
                                   - value
                                   type: object
-                                maxItems: 32
                                 type: array
                               coresPerSocket:
                                 description: Cores in each socket. The default is 1.
                                 format: int32
                                 maximum: 2147483647.0
-                                minimum: 1.0
+                                minimum: -2147483648.0
                                 type: integer
                               dataDisks:
                                 description: Further, empty disks.
@@ -1307,24 +1181,21 @@ spec:
                                       description: The size in GiB.
                                       format: int32
                                       maximum: 2147483647.0
-                                      minimum: 1.0
+                                      minimum: -2147483648.0
                                       type: integer
                                   required:
                                   - diskSizeGiB
                                   type: object
-                                maxItems: 32
                                 type: array
                               failureDomains:
                                 description: The cluster's failure domains to spread over. Without any, all of them.
                                 items:
                                   type: string
-                                maxItems: 32
                                 type: array
                               gpus:
                                 description: The names of the GPUs to give each VM.
                                 items:
                                   type: string
-                                maxItems: 16
                                 type: array
                               image:
                                 description: The node image. Without one, the release's.
@@ -1334,26 +1205,19 @@ spec:
                                     type: string
                                   sha256:
                                     description: The download's SHA-256, in hex.
-                                    pattern: ^[0-9a-f]{64}$
                                     type: string
                                   url:
                                     description: Where Prism Central downloads the image, once.
-                                    pattern: ^https?://\S+$
                                     type: string
                                   uuid:
                                     description: The UUID of an image in Prism Central.
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: set one of name, uuid and url
-                                  rule: "[has(self.name), has(self.uuid), has(self.url)].exists_one(given, given)"
-                                - message: url and sha256 go together
-                                  rule: has(self.url) == has(self.sha256)
                               memoryMiB:
                                 description: Memory in MiB.
                                 format: int32
                                 maximum: 2147483647.0
-                                minimum: 1.0
+                                minimum: -2147483648.0
                                 type: integer
                               osDisk:
                                 description: The disk that the image is copied to.
@@ -1362,7 +1226,7 @@ spec:
                                     description: The size in GiB.
                                     format: int32
                                     maximum: 2147483647.0
-                                    minimum: 1.0
+                                    minimum: -2147483648.0
                                     type: integer
                                 required:
                                 - diskSizeGiB
@@ -1372,22 +1236,16 @@ spec:
                                 properties:
                                   name:
                                     description: Its name, which must be unique.
-                                    maxLength: 256
-                                    minLength: 1
                                     type: string
                                   uuid:
                                     description: Its UUID.
-                                    pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: set either name or uuid
-                                  rule: has(self.name) != has(self.uuid)
                               sockets:
                                 description: Processor sockets.
                                 format: int32
                                 maximum: 2147483647.0
-                                minimum: 1.0
+                                minimum: -2147483648.0
                                 type: integer
                             required:
                             - memoryMiB
@@ -1399,8 +1257,6 @@ spec:
                             properties:
                               computeTemplate:
                                 description: The compute template that sizes each machine.
-                                maxLength: 255
-                                minLength: 1
                                 type: string
                               image:
                                 description: The node image. Without one, the release's.
@@ -1410,25 +1266,15 @@ spec:
                                     type: string
                                   sha256:
                                     description: The OVA's SHA-256, in hex.
-                                    pattern: ^[0-9a-f]{64}$
                                     type: string
                                   url:
                                     description: An OVA to import, once.
-                                    pattern: ^https?://\S+$
                                     type: string
                                 type: object
-                                x-kubernetes-validations:
-                                - message: set either name or url
-                                  rule: has(self.name) != has(self.url)
-                                - message: url and sha256 go together
-                                  rule: has(self.url) == has(self.sha256)
                               zones:
                                 description: The host groups to spread over. Without any, PowerVC chooses.
                                 items:
-                                  maxLength: 255
-                                  minLength: 1
                                   type: string
-                                maxItems: 32
                                 type: array
                             required:
                             - computeTemplate
@@ -1443,9 +1289,6 @@ spec:
                             - Agent
                             - None
                             type: string
-                            x-kubernetes-validations:
-                            - message: "cannot be changed: restore the old value"
-                              rule: self == oldSelf
                         required:
                         - type
                         type: object
@@ -1521,6 +1364,19 @@ spec:
               message:
                 description: What it waits for, or what is wrong.
                 type: string
+              node:
+                description: Its Node as last seen, which a restore creates again if the backup lacks it.
+                properties:
+                  podCIDRs:
+                    description: The ranges that its pods' addresses come from.
+                    items:
+                      type: string
+                    type: array
+                  uid:
+                    default: ""
+                    description: The Node's UID.
+                    type: string
+                type: object
               notReadySince:
                 description: Since when its Node has been missing or not Ready, once it has joined.
                 format: date-time

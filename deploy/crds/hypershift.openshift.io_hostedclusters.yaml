@@ -182,10 +182,13 @@ spec:
                   rule: self == oldSelf
               channel:
                 description: OpenShift's update channel. Stored, not acted on.
+                maxLength: 100
+                minLength: 1
                 type: string
               clusterID:
                 description: A UUID for OpenShift's telemetry.
                 maxLength: 36
+                minLength: 36
                 pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                 type: string
                 x-kubernetes-validations:
@@ -351,14 +354,19 @@ spec:
                                     properties:
                                       key:
                                         description: The attribute, such as `example.com/team`.
+                                        maxLength: 510
+                                        minLength: 1
                                         type: string
                                       valueExpression:
                                         description: A CEL expression over `claims` that gives its value.
+                                        maxLength: 1024
+                                        minLength: 1
                                         type: string
                                     required:
                                     - key
                                     - valueExpression
                                     type: object
+                                  maxItems: 32
                                   type: array
                                   x-kubernetes-list-map-keys:
                                   - key
@@ -368,9 +376,12 @@ spec:
                                   properties:
                                     claim:
                                       description: The claim that holds them.
+                                      maxLength: 256
                                       type: string
                                     expression:
                                       description: A CEL expression over `claims` that gives them.
+                                      maxLength: 1024
+                                      minLength: 1
                                       type: string
                                     prefix:
                                       description: What goes before each of the claim's values.
@@ -381,9 +392,13 @@ spec:
                                   properties:
                                     claim:
                                       description: The claim that holds it.
+                                      maxLength: 256
+                                      minLength: 1
                                       type: string
                                     expression:
                                       description: A CEL expression over `claims` that gives it.
+                                      maxLength: 1024
+                                      minLength: 1
                                       type: string
                                   type: object
                                   x-kubernetes-validations:
@@ -394,15 +409,20 @@ spec:
                                   properties:
                                     claim:
                                       description: The claim that holds it.
+                                      maxLength: 256
+                                      minLength: 1
                                       type: string
                                     expression:
                                       description: A CEL expression over `claims` that gives it.
+                                      maxLength: 1024
+                                      minLength: 1
                                       type: string
                                     prefix:
                                       description: For the policy `Prefix`.
                                       properties:
                                         prefixString:
                                           description: What goes before the claim's value.
+                                          minLength: 1
                                           type: string
                                       required:
                                       - prefixString
@@ -432,9 +452,13 @@ spec:
                                     properties:
                                       expression:
                                         description: A CEL expression that must be true.
+                                        maxLength: 1024
+                                        minLength: 1
                                         type: string
                                       message:
                                         description: What is logged when it is not.
+                                        maxLength: 256
+                                        minLength: 1
                                         type: string
                                     required:
                                     - expression
@@ -445,9 +469,11 @@ spec:
                                     properties:
                                       claim:
                                         description: The claim.
+                                        minLength: 1
                                         type: string
                                       requiredValue:
                                         description: The value that it must have.
+                                        minLength: 1
                                         type: string
                                     required:
                                     - claim
@@ -472,12 +498,16 @@ spec:
                                 audiences:
                                   description: A token must be for one of these.
                                   items:
+                                    minLength: 1
                                     type: string
+                                  maxItems: 10
                                   minItems: 1
                                   type: array
                                   x-kubernetes-list-type: set
                                 discoveryURL:
                                   description: Where the discovery document is, if not under the issuer.
+                                  maxLength: 2048
+                                  minLength: 1
                                   pattern: ^https://[^\s?#@]+$
                                   type: string
                                 issuerCertificateAuthority:
@@ -493,6 +523,8 @@ spec:
                                   type: object
                                 issuerURL:
                                   description: The tokens' `iss`.
+                                  maxLength: 512
+                                  minLength: 1
                                   pattern: ^https://[^\s?#@]+$
                                   type: string
                               required:
@@ -501,12 +533,14 @@ spec:
                               type: object
                             name:
                               description: A name for people.
+                              minLength: 1
                               type: string
                             oidcClients:
                               description: Clients of OpenShift's console and CLI. Stored, not acted on.
                               items:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 20
                               type: array
                             userValidationRules:
                               description: What the resulting user must satisfy.
@@ -514,14 +548,19 @@ spec:
                                 properties:
                                   expression:
                                     description: A CEL expression that must be true.
+                                    maxLength: 1024
+                                    minLength: 1
                                     type: string
                                   message:
                                     description: What is logged when it is not.
+                                    maxLength: 256
+                                    minLength: 1
                                     type: string
                                 required:
                                 - expression
                                 - message
                                 type: object
+                              maxItems: 64
                               type: array
                           required:
                           - claimMappings
@@ -530,6 +569,52 @@ spec:
                           type: object
                         maxItems: 8
                         type: array
+                        x-kubernetes-validations:
+                        - message: "issuer.discoveryURL is the issuerURL: give the discovery document's own URL, or remove it"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.issuer.discoveryURL) || p.issuer.discoveryURL != p.issuer.issuerURL &&
+                            p.issuer.discoveryURL != p.issuer.issuerURL + '/' && p.issuer.discoveryURL + '/' !=
+                            p.issuer.issuerURL))
+                        - message: "claimMappings.username.expression takes no prefix: put the prefix in the expression"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimMappings.username.expression) || !has(p.claimMappings.username.prefix)))
+                        - message: "claimMappings.groups.expression takes no claim: remove one of them"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimMappings.groups) || !has(p.claimMappings.groups.expression) ||
+                            !has(p.claimMappings.groups.claim) || p.claimMappings.groups.claim == ''))
+                        - message: "claimMappings.groups.expression takes no prefix: remove one of them"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimMappings.groups) || !has(p.claimMappings.groups.expression) ||
+                            !has(p.claimMappings.groups.prefix) || p.claimMappings.groups.prefix == ''))
+                        - message: >-
+                            a key in claimMappings.extra must be a lower-case domain and a path, such as
+                            example.com/team
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimMappings.extra) || p.claimMappings.extra.all(e,
+                            e.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/') &&
+                            e.key.matches('^[^/]{1,253}/[!-~]{1,256}$'))))
+                        - message: "kubernetes.io, k8s.io and openshift.io are reserved: use your own domain in claimMappings.extra"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimMappings.extra) || p.claimMappings.extra.all(e,
+                            !e.key.matches('^([^/]*[.])?(kubernetes|k8s|openshift)[.]io/'))))
+                        - message: "one of the claimValidationRules has both cel and requiredClaim: make it two rules"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (self.all(p,
+                            !has(p.claimValidationRules) || p.claimValidationRules.all(r, !has(r.cel) ||
+                            !has(r.requiredClaim))))
                       serviceAccountIssuer:
                         description: "Stored, not acted on: see `issuerURL`."
                         type: string
@@ -676,6 +761,14 @@ spec:
                     pattern: >-
                       ^([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a DNS name that ends in two or more letters, such as example.com
+                      optionalOldSelf: true
+                      rule: >-
+                        oldSelf.hasValue() && oldSelf.value() == self ||
+                        (self.matches('^[^.]*$|[.][a-zA-Z]{2,}$'))
+                    - message: "cannot be changed once set: restore the old value"
+                      rule: oldSelf == '' || self == oldSelf
                   baseDomainPrefix:
                     description: What goes before `baseDomain`. The default is the cluster's name.
                     maxLength: 253
@@ -683,13 +776,22 @@ spec:
                       ^([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*)?$
                     type: string
                     x-kubernetes-validations:
+                    - message: must be a DNS name that ends in two or more letters, such as example.com
+                      optionalOldSelf: true
+                      rule: >-
+                        oldSelf.hasValue() && oldSelf.value() == self ||
+                        (self.matches('^[^.]*$|[.][a-zA-Z]{2,}$'))
                     - message: "cannot be changed: restore the old value"
                       rule: self == oldSelf
                   privateZoneID:
                     description: The private DNS zone.
+                    maxLength: 265
+                    minLength: 1
                     type: string
                   publicZoneID:
                     description: The public DNS zone.
+                    maxLength: 258
+                    minLength: 1
                     type: string
                 required:
                 - baseDomain
@@ -722,6 +824,9 @@ spec:
                                 pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
+                                - message: "is too small for etcd, and a number with no unit is bytes: write at least 256Mi, with a unit as in 16Gi"
+                                  optionalOldSelf: true
+                                  rule: "oldSelf.hasValue() && oldSelf.value() == self || (type(self) == int ? self >= 268435456 : !isQuantity(self) || !quantity(self).isLessThan(quantity('256Mi')))"
                                 - message: "cannot be changed: restore the old value"
                                   rule: self == oldSelf
                               storageClassName:
@@ -843,6 +948,10 @@ spec:
                     minimum: 1.0
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: "is too small for images, and a number with no unit is bytes: write at least 64Mi, with a unit as in 16Gi"
+                      optionalOldSelf: true
+                      rule: "oldSelf.hasValue() && oldSelf.value() == self || (type(self) == int ? self >= 67108864 : !isQuantity(self) || !quantity(self).isLessThan(quantity('64Mi')))"
                 type: object
               infraID:
                 description: >-
@@ -880,6 +989,12 @@ spec:
                 pattern: >-
                   ^([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*)?$
                 type: string
+                x-kubernetes-validations:
+                - message: must be a DNS name that ends in two or more letters, such as example.com
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && oldSelf.value() == self ||
+                    (self.matches('^[^.]*$|[.][a-zA-Z]{2,}$'))
               labels:
                 additionalProperties:
                   type: string
@@ -924,7 +1039,8 @@ spec:
                         items:
                           description: An address range as the user wrote it.
                           maxLength: 43
-                          pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                          pattern: >-
+                            ^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$
                           type: string
                         maxItems: 500
                         type: array
@@ -944,7 +1060,8 @@ spec:
                         cidr:
                           description: A range such as `10.132.0.0/14`.
                           maxLength: 43
-                          pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                          pattern: >-
+                            ^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$
                           type: string
                         hostPrefix:
                           description: >-
@@ -970,7 +1087,8 @@ spec:
                         cidr:
                           description: A range such as `172.31.0.0/16`.
                           maxLength: 43
-                          pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                          pattern: >-
+                            ^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$
                           type: string
                       required:
                       - cidr
@@ -985,7 +1103,7 @@ spec:
                     default: OVNKubernetes
                     description: |-
                       `Other` leaves the pod network to you. Every other value gets Hangar's own VXLAN network,
-                      which does not enforce NetworkPolicy.
+                      which does not enforce NetworkPolicy. Only a cluster with no machines can switch.
                     enum:
                     - OpenShiftSDN
                     - Calico
@@ -1001,7 +1119,8 @@ spec:
                         cidr:
                           description: A range such as `172.31.0.0/16`.
                           maxLength: 43
-                          pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                          pattern: >-
+                            ^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$
                           type: string
                       required:
                       - cidr
@@ -1044,6 +1163,7 @@ spec:
               pausedUntil:
                 description: "Suspends changes to the cluster: `\"true\"`, or until an RFC 3339 time. Deletion proceeds."
                 maxLength: 35
+                minLength: 4
                 type: string
                 x-kubernetes-validations:
                 - message: must be "true", "false" or a time such as 2030-01-31T08:00:00Z
@@ -1104,7 +1224,9 @@ spec:
                       additionalAllowedPrincipals:
                         description: Principals that may use a private endpoint.
                         items:
+                          maxLength: 255
                           type: string
+                        maxItems: 25
                         type: array
                       cloudProviderConfig:
                         description: The VPC, and a default subnet.
@@ -1118,10 +1240,12 @@ spec:
                                   properties:
                                     name:
                                       description: The filter, such as `tag:Name`.
+                                      maxLength: 255
                                       type: string
                                     values:
                                       description: Any of these matches.
                                       items:
+                                        maxLength: 255
                                         type: string
                                       maxItems: 50
                                       type: array
@@ -1133,6 +1257,7 @@ spec:
                                 type: array
                               id:
                                 description: The resource's id.
+                                maxLength: 255
                                 type: string
                             type: object
                             x-kubernetes-validations:
@@ -1140,9 +1265,11 @@ spec:
                               rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
                           vpc:
                             description: The VPC's id.
+                            maxLength: 255
                             type: string
                           zone:
                             description: That subnet's zone.
+                            maxLength: 255
                             type: string
                         required:
                         - vpc
@@ -1178,9 +1305,10 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The tag's key.
+                              description: "The tag's key: letters, digits and `-_.:/=+@`."
                               maxLength: 128
                               minLength: 1
+                              pattern: ^[-0-9A-Za-z_.:/=+@]+$
                               type: string
                             overridePolicy:
                               description: "On a cluster's tag: whether a pool may give it another value."
@@ -1189,9 +1317,10 @@ spec:
                               - Deny
                               type: string
                             value:
-                              description: The tag's value.
+                              description: The tag's value, of the same characters.
                               maxLength: 256
                               minLength: 1
+                              pattern: ^[-0-9A-Za-z_.:/=+@]+$
                               type: string
                           required:
                           - key
@@ -1204,24 +1333,31 @@ spec:
                         properties:
                           controlPlaneOperatorARN:
                             description: The role of OpenShift's control plane operator.
+                            maxLength: 2048
                             type: string
                           imageRegistryARN:
                             description: The role of OpenShift's image registry.
+                            maxLength: 2048
                             type: string
                           ingressARN:
                             description: The role of OpenShift's ingress operator.
+                            maxLength: 2048
                             type: string
                           kubeCloudControllerARN:
                             description: The role of a cloud controller manager.
+                            maxLength: 2048
                             type: string
                           networkARN:
                             description: The role of OpenShift's network operator.
+                            maxLength: 2048
                             type: string
                           nodePoolManagementARN:
                             description: The role that makes and deletes instances.
+                            maxLength: 2048
                             type: string
                           storageARN:
                             description: The role of a storage driver.
+                            maxLength: 2048
                             type: string
                         type: object
                       serviceEndpoints:
@@ -1230,6 +1366,7 @@ spec:
                           properties:
                             name:
                               description: The service, such as `ec2`.
+                              maxLength: 255
                               type: string
                             url:
                               description: Its URL.
@@ -1248,6 +1385,7 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       terminationHandlerQueueURL:
                         description: The queue that announces spot interruptions.
+                        maxLength: 512
                         type: string
                       trustBundle:
                         description: >-
@@ -1742,6 +1880,28 @@ spec:
                 x-kubernetes-validations:
                 - message: "cannot be changed: restore the old value"
                   rule: self == oldSelf
+                - message: loadBalancer.hostname must be a full DNS name such as api.example.com
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && oldSelf.value() == self || (self.all(s,
+                    !has(s.servicePublishingStrategy.loadBalancer) ||
+                    !has(s.servicePublishingStrategy.loadBalancer.hostname) ||
+                    s.servicePublishingStrategy.loadBalancer.hostname.matches('[.][a-zA-Z]{2,}$')))
+                - message: route.hostname must be a full DNS name such as api.example.com
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && oldSelf.value() == self || (self.all(s,
+                    !has(s.servicePublishingStrategy.route) || !has(s.servicePublishingStrategy.route.hostname) ||
+                    s.servicePublishingStrategy.route.hostname.matches('[.][a-zA-Z]{2,}$')))
+                - message: >-
+                    nodePort.address must be a full DNS name such as api.example.com, or an IP
+                    address
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && oldSelf.value() == self || (self.all(s,
+                    !has(s.servicePublishingStrategy.nodePort) || !has(s.servicePublishingStrategy.nodePort.address)
+                    ||
+                    s.servicePublishingStrategy.nodePort.address.matches('[.][a-zA-Z]{2,}$|^localhost$|^[0-9]+([.][0-9]+){3}$|:')))
               sshKey:
                 description: >-
                   A Secret whose `id_rsa.pub` holds the public keys that may log in to new
@@ -1987,6 +2147,24 @@ spec:
                 description: The generation of the spec that this describes.
                 format: int64
                 type: integer
+              running:
+                description: What an edit of the spec is checked against.
+                properties:
+                  etcdVersion:
+                    description: The newest etcd that has started, if its image's tag tells.
+                    type: string
+                  kubernetesVersion:
+                    description: The newest API server that has started. No older minor version can follow it.
+                    type: string
+                  networkType:
+                    description: The network type of the last spec that was accepted.
+                    enum:
+                    - OpenShiftSDN
+                    - Calico
+                    - OVNKubernetes
+                    - Other
+                    type: string
+                type: object
               version:
                 description: The cluster's Kubernetes version.
                 properties:

@@ -200,6 +200,7 @@ spec:
               pausedUntil:
                 description: "Suspends changes to the pool: `\"true\"`, or until an RFC 3339 time. Deletion proceeds."
                 maxLength: 35
+                minLength: 4
                 type: string
                 x-kubernetes-validations:
                 - message: must be "true", "false" or a time such as 2030-01-31T08:00:00Z
@@ -268,6 +269,7 @@ spec:
                     properties:
                       ami:
                         description: The node image. Without one, the release's.
+                        maxLength: 255
                         type: string
                       imageType:
                         description: The node image's operating system.
@@ -277,9 +279,11 @@ spec:
                         type: string
                       instanceProfile:
                         description: The instances' IAM instance profile.
+                        maxLength: 255
                         type: string
                       instanceType:
                         description: The instance type, such as `m6a.large`.
+                        maxLength: 255
                         type: string
                       placement:
                         description: Tenancy, reservations and spot.
@@ -289,6 +293,7 @@ spec:
                             properties:
                               id:
                                 description: The reservation.
+                                maxLength: 20
                                 pattern: ^cr-[0-9a-f]{17}$
                                 type: string
                               marketType:
@@ -325,6 +330,7 @@ spec:
                               maxPrice:
                                 description: The most to pay, in dollars an hour. Without one, the on-demand price.
                                 maxLength: 20
+                                minLength: 1
                                 pattern: ^[0-9]+(\.[0-9]+)?$
                                 type: string
                             type: object
@@ -350,9 +356,10 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The tag's key.
+                              description: "The tag's key: letters, digits and `-_.:/=+@`."
                               maxLength: 128
                               minLength: 1
+                              pattern: ^[-0-9A-Za-z_.:/=+@]+$
                               type: string
                             overridePolicy:
                               description: "On a cluster's tag: whether a pool may give it another value."
@@ -361,9 +368,10 @@ spec:
                               - Deny
                               type: string
                             value:
-                              description: The tag's value.
+                              description: The tag's value, of the same characters.
                               maxLength: 256
                               minLength: 1
+                              pattern: ^[-0-9A-Za-z_.:/=+@]+$
                               type: string
                           required:
                           - key
@@ -379,6 +387,7 @@ spec:
                             type: boolean
                           encryptionKey:
                             description: The KMS key that encrypts it.
+                            maxLength: 2048
                             type: string
                           iops:
                             description: Provisioned operations per second.
@@ -391,6 +400,7 @@ spec:
                             type: integer
                           type:
                             description: The volume type, such as `gp3`.
+                            maxLength: 255
                             type: string
                         required:
                         - size
@@ -407,10 +417,12 @@ spec:
                                 properties:
                                   name:
                                     description: The filter, such as `tag:Name`.
+                                    maxLength: 255
                                     type: string
                                   values:
                                     description: Any of these matches.
                                     items:
+                                      maxLength: 255
                                       type: string
                                     maxItems: 50
                                     type: array
@@ -422,6 +434,7 @@ spec:
                               type: array
                             id:
                               description: The resource's id.
+                              maxLength: 255
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -438,10 +451,12 @@ spec:
                               properties:
                                 name:
                                   description: The filter, such as `tag:Name`.
+                                  maxLength: 255
                                   type: string
                                 values:
                                   description: Any of these matches.
                                   items:
+                                    maxLength: 255
                                     type: string
                                   maxItems: 50
                                   type: array
@@ -453,11 +468,17 @@ spec:
                             type: array
                           id:
                             description: The resource's id.
+                            maxLength: 255
                             type: string
                         type: object
                         x-kubernetes-validations:
                         - message: set id or filters, not both
                           rule: "!has(self.id) || !has(self.filters) || size(self.filters) == 0"
+                        - message: "names no subnet: set an id such as subnet-0123456789abcdef0, or filters"
+                          optionalOldSelf: true
+                          rule: >-
+                            oldSelf.hasValue() && oldSelf.value() == self || (has(self.id) &&
+                            self.id.startsWith('subnet-') || has(self.filters) && size(self.filters) > 0)
                     required:
                     - instanceType
                     - subnet
@@ -502,6 +523,10 @@ spec:
                             minimum: 1.0
                             pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: "is too small to boot, and a number with no unit is bytes: write at least 512Mi, with a unit as in 16Gi"
+                              optionalOldSelf: true
+                              rule: "oldSelf.hasValue() && oldSelf.value() == self || (type(self) == int ? self >= 536870912 : !isQuantity(self) || !quantity(self).isLessThan(quantity('512Mi')))"
                           qosClass:
                             default: Burstable
                             description: "`Guaranteed` reserves all of both on the host."
@@ -592,6 +617,10 @@ spec:
                                 minimum: 1.0
                                 pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                 x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: "is too small to boot, and a number with no unit is bytes: write at least 2048Mi, with a unit as in 16Gi"
+                                  optionalOldSelf: true
+                                  rule: "oldSelf.hasValue() && oldSelf.value() == self || (type(self) == int ? self >= 2147483648 : !isQuantity(self) || !quantity(self).isLessThan(quantity('2048Mi')))"
                               storageClass:
                                 description: The volume's StorageClass. Without one, the infrastructure cluster's default.
                                 maxLength: 255
@@ -703,6 +732,10 @@ spec:
                         maximum: 2147483647.0
                         minimum: 1.0
                         type: integer
+                        x-kubernetes-validations:
+                        - message: "is too small to boot: write at least 512, or 16384 for 16 GiB"
+                          optionalOldSelf: true
+                          rule: oldSelf.hasValue() && oldSelf.value() == self || (self >= 512)
                       osDisk:
                         description: The disk that the image is copied to.
                         properties:
@@ -715,6 +748,10 @@ spec:
                         required:
                         - diskSizeGiB
                         type: object
+                        x-kubernetes-validations:
+                        - message: "is too small to boot: set diskSizeGiB to at least 2"
+                          optionalOldSelf: true
+                          rule: oldSelf.hasValue() && oldSelf.value() == self || (self.diskSizeGiB >= 2)
                       project:
                         description: The project that the VMs belong to.
                         properties:
@@ -837,6 +874,7 @@ spec:
                       type: string
                     value:
                       description: A value, as for a label.
+                      maxLength: 253
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   required:
@@ -938,6 +976,13 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              toleratedAnnotations:
+                description: >-
+                  Unknown `hangar.dev/` annotations that the pool had before Hangar refused them.
+                  They may stay.
+                items:
+                  type: string
+                type: array
               updatedReplicas:
                 default: 0
                 description: How many of its machines are made from its current settings.

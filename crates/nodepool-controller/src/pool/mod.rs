@@ -19,10 +19,7 @@ use hangar_controller_kit::{
     write_status,
 };
 use hangar_crds::{
-    HostedCluster, Machine, NodePool,
-    common::Pause,
-    conditions::pool::READY,
-    machine::Upgrade,
+    HostedCluster, Machine, NodePool, common::Pause, conditions::pool::READY, machine::Upgrade,
 };
 use hangar_planner::{
     Member,
