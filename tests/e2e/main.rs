@@ -95,6 +95,8 @@ fn main() -> ExitCode {
         full shared backups::a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step,
         full shared backups::a_lost_quorum_is_recovered_from_a_scheduled_backup,
         always shared backups::a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing,
+        full shared backups::a_restore_follows_a_pool_that_has_grown_or_shrunk,
+        full shared backups::a_restore_follows_a_rotation_of_authorities_and_keys,
         full shared backups::a_new_cluster_starts_from_a_plain_snapshot,
         always shared upgrades::configuration_changes_in_place_and_a_bad_change_is_undone,
         always shared kubevirt::an_evicted_vm_is_drained_first_and_only_hangars_own_cordon_is_lifted,
