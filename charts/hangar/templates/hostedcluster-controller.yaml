@@ -33,7 +33,7 @@ rules:
     verbs: [patch]
   - apiGroups: [hypershift.openshift.io]
     resources: [nodepools]
-    verbs: [list, watch]
+    verbs: [list, watch, delete]
   - apiGroups: [hangar.dev]
     resources: [machines]
     verbs: [list, watch, create, delete]
