@@ -152,7 +152,7 @@ fn fetch(design: &Design, has_record: bool) -> Container {
         flag("out", SNAPSHOT),
         flag("report", "/dev/termination-log"),
     ];
-    let live = format!("{DATA_DIR}/{}", design.upkeep.etcd_directory());
+    let live = format!("{DATA_DIR}/{}", design.upkeep.data_directory());
     args.extend(has_record.then(|| flag("keep", live)));
     let mut fetch = container(design, "fetch", &design.site.agent_image, args);
     fetch.volume_mounts.get_or_insert_default().push(mount("order", ORDER_DIR));

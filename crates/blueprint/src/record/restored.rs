@@ -105,6 +105,8 @@ impl Record {
             (rotation.rewriting, rotation.resigning) = Default::default();
         }
         self.upkeep.restored = Some(restored);
+        self.upkeep.recovered_directory = None;
+        self.upkeep.etcd_membership.clear();
         self.upkeep.recovery = (replicas > 1).then_some(Recovery { survivor: 0, members: 1 });
         self.upkeep.recoveries = self.upkeep.recoveries.saturating_add(1);
         self
