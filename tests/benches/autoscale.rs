@@ -160,5 +160,5 @@ fn react() -> Result<()> {
     println!("\n| To a Machine, median of {ROUNDS} | Time |\n|---|---|");
     println!("| from creating a pod that fits nowhere | {:.2?} |", median(by_pod)?);
     println!("| baseline: from `kubectl scale` | {:.2?} |", median(by_hand)?);
-    clusters.delete("hostedcluster/one nodepool/elastic nodepool/fixed")
+    clusters.delete("hostedcluster/one")
 }

@@ -34,7 +34,7 @@ fn main() -> Result<()> {
     ])?;
     let guest = clusters.guest("one")?;
     let (hangar, baseline) = measure("worker", || worker_round(&clusters, &guest))?;
-    clusters.delete("hostedcluster/one nodepool/workers")?;
+    clusters.delete("hostedcluster/one")?;
 
     let added = hangar - baseline;
     println!(

@@ -59,7 +59,7 @@ fn run_a_pool_through_a_role() -> Result<()> {
 
     set_clouds(&json!({ "environmentSecret": "aws-key" }))?;
     clusters.until_pool_has("hcp01", 1)?;
-    clusters.delete("hostedcluster/hcp01 nodepool/hcp01")?;
+    clusters.delete("hostedcluster/hcp01")?;
     let left = clouds::holdings(Cloud::Aws)?;
     ensure!(left == Holdings::default(), "left in the cloud: {left:?}");
     Ok(())

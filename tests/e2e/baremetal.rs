@@ -72,7 +72,7 @@ pub(crate) fn a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves() -
     is_wiped(&written)?;
     was_wiped_in_one_boot_without_dhcp(&agent_boots()?.split_off(boots))?;
 
-    hub.delete(&format!("hostedcluster/hcp01 nodepool/hcp01 {HOST}"))?;
+    hub.delete(&format!("hostedcluster/hcp01 {HOST}"))?;
     hub.delete("provisioning/provisioning-configuration")?;
     hub.ensure_nothing_left("hcp01")
 }

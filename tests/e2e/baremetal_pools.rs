@@ -50,7 +50,7 @@ pub(crate) fn hosts_are_offered_named_counted_rolled_and_taken_back() -> Result<
 
     a_full_rack_says_what_it_needs(&clusters)?;
     a_deleted_host_is_drained_before_it_is_wiped(&clusters, &hosts, &rack)?;
-    clusters.delete("hostedcluster/one nodepool/one")?;
+    clusters.delete("hostedcluster/one")?;
     let left = hosts.get("baremetalhost/server-1")?;
     ensure!(
         left.at("/spec/consumerRef").is_null() && left.is("AvailableForProvisioning"),

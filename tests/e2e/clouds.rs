@@ -72,7 +72,7 @@ pub(crate) fn day_two(cloud: Cloud) -> Result<()> {
     clusters.apply(example.into_iter().map(scaling::self_reliant))?;
     let servers = || Ok(hypervisor::machines(cloud)?.into_values().collect());
     scaling::grows_rolls_heals_and_shrinks(&clusters, "hcp01", servers)?;
-    clusters.delete("hostedcluster/hcp01 nodepool/hcp01")?;
+    clusters.delete("hostedcluster/hcp01")?;
     let left = clouds::holdings(cloud)?;
     ensure!(left == Holdings::default(), "left in the cloud: {left:?}");
     Ok(())

@@ -382,5 +382,5 @@ pub(crate) fn workers_get_trust_mirrors_a_proxy_and_no_pod_network() -> Result<(
         file_on(node.name(), "/etc/containerd/certs.d/source.test/hosts.toml")?
             .contains("mirror.test/v2/copy")
     );
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }

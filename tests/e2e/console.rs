@@ -30,7 +30,7 @@ pub(crate) fn a_cluster_is_created_followed_scaled_and_reached_from_the_browser(
     let guest = home.with_kubeconfig("web", &browser.downloaded("web.kubeconfig")?)?;
     assert_eq!(guest.names("nodes")?.len(), 2);
 
-    home.delete("hostedcluster/web nodepool/web")?;
+    home.delete("hostedcluster/web")?;
     browser.until("main", &["There is no cluster web"])?;
     browser.ensure_no_errors()?;
     home.ensure_nothing_left("web")

@@ -125,5 +125,5 @@ pub(crate) fn the_oldest_release_installs_its_kubelet_and_stays_pinned() -> Resu
         etcd.text("/spec/template/spec/containers/0/image"),
         "registry.k8s.io/etcd:3.5.16-0"
     );
-    clusters.delete("hostedcluster/one nodepool/old nodepool/ahead releases.hangar.dev/oldest")
+    clusters.delete("hostedcluster/one releases.hangar.dev/oldest")
 }

@@ -64,6 +64,6 @@ pub(crate) fn a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_managem
     until_settled(&clusters)?;
     assert_eq!(lasting()?, before);
 
-    clusters.delete("hostedcluster/one nodepool/workers")?;
+    clusters.delete("hostedcluster/one")?;
     clusters.ensure_nothing_left("one")
 }

@@ -45,5 +45,5 @@ pub(crate) fn a_server_joins_from_its_secret_and_is_upgraded_in_place() -> Resul
     clusters.until_pool_has("workers", 0)?;
     ensure!(guest.names("nodes")?.is_empty() && server.is_running());
     server.destroy()?;
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }

@@ -175,7 +175,7 @@ pub(crate) fn a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout()
     clusters.patch(POOL, json!({ "spec": { "nodeDrainTimeout": "1s" } }))?;
     clusters.until_pool_has("workers", 0)?;
     assert_eq!(guest.names("nodes")?, [""; 0]);
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
@@ -227,7 +227,7 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     ] {
         assert_eq!(*vm.at(&format!("/spec/{pointer}")), expected, "{pointer}");
     }
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn machines_are_replaced_once_each_though_the_controller_is_killed() -> Result<()> {
@@ -259,6 +259,6 @@ pub(crate) fn machines_are_replaced_once_each_though_the_controller_is_killed() 
     clusters.until_says(POOL, "Ready", "False", "its instance is gone")?;
     plane.delete(&format!("machine/{}", lost.name()))?;
     clusters.until_pool_has("workers", 2)?;
-    clusters.delete("hostedcluster/one nodepool/workers")?;
+    clusters.delete("hostedcluster/one")?;
     clusters.ensure_nothing_left("one")
 }

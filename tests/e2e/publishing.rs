@@ -140,7 +140,7 @@ fn start(clusters: &Cluster, spec: Value, workers: usize) -> Result<Cluster> {
 }
 
 fn finish(clusters: &Cluster) -> Result<()> {
-    clusters.delete(&format!("{CLUSTER} nodepool/one"))
+    clusters.delete(CLUSTER)
 }
 
 pub(crate) fn address_of(cluster: &Cluster, service: &str) -> Result<Ipv4Addr> {

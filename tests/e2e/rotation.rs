@@ -189,7 +189,7 @@ pub(crate) fn authorities_and_keys_are_replaced_under_a_writer_and_no_machine_is
     ensure!(stored.is_superset(&BTreeSet::from_iter(early_writes)));
     new_writer.ensure_nothing_lost()?;
     assert_eq!([early_failures, new_writer.failures_beyond_etcd_restarts()].concat(), [""; 0]);
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn certificates_that_last_ten_minutes_are_renewed_with_no_restart() -> Result<()> {
@@ -232,5 +232,5 @@ pub(crate) fn certificates_that_last_ten_minutes_are_renewed_with_no_restart() -
     serve(&latest, "late")?;
     until_prints(&latest, "logs deployment/late", "started")?;
     assert_eq!((identities(&plane, "pods")?, identities(&plane, "machines")?), (pods, machines));
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }

@@ -147,7 +147,7 @@ pub(crate) fn pending_pods_grow_a_pool_from_zero_and_it_shrinks_when_they_go() -
     let both =
         clusters.run("scale nodepool/workers --replicas=2").err().context("both were set")?;
     ensure!(both.to_string().contains(r#""replicas": null"#), "{both}");
-    clusters.delete("hostedcluster/one nodepool/workers nodepool/barren")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not() -> Result<()> {
@@ -186,7 +186,7 @@ pub(crate) fn broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not() -
     assert_eq!(guest.names("nodes")?.len(), 2);
 
     volumes_hold_a_drain_until_their_timeout(&clusters, &guest)?;
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn a_machine_that_never_joins_is_replaced_and_a_dead_nodes_drain_ends() -> Result<()> {
@@ -226,7 +226,7 @@ pub(crate) fn a_machine_that_never_joins_is_replaced_and_a_dead_nodes_drain_ends
     let mut backdate = guest.command(&format!("patch node/{node} --subresource=status --patch"));
     backdate.arg(json!({ "status": { "conditions": long_ago } }).to_string()).read()?;
     clusters.until_pool_has("workers", 0)?;
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 /// Starts a pod that the budget `guarded` allows nobody to evict.

@@ -255,7 +255,7 @@ pub(crate) fn a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized
     let memory = "/spec/template/spec/containers/0/resources/requests/memory";
     assert_eq!(plane.get("deployment/kube-apiserver")?.text(memory), "1536Mi");
     writer.ensure_nothing_lost()?;
-    clusters.delete("hostedcluster/one nodepool/workers")?;
+    clusters.delete("hostedcluster/one")?;
     clusters.ensure_nothing_left("one")
 }
 
@@ -343,7 +343,7 @@ pub(crate) fn every_release_that_the_lab_serves_boots_and_joins_a_node() -> Resu
         let running = clusters.guest("one")?.run("get --raw=/version")?;
         ensure!(running.contains(&version), "{running}");
         assert_eq!(pool.text("/status/version"), version);
-        clusters.delete("hostedcluster/one nodepool/workers releases.hangar.dev/shipped")?;
+        clusters.delete("hostedcluster/one releases.hangar.dev/shipped")?;
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ fn reaches_its_workers_and_recovers(policy: &str, workers: usize) -> Result<()> 
     ensure!(clusters.get("hostedcluster/one")?.is("Available"));
 
     reads_logs_without_a_pod_network(&guest, node, pod.text("/status/podIP"))?;
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 /// A pod with a shell and a web server, and beside them a webhook and an aggregated API.

@@ -117,7 +117,7 @@ pub(crate) fn configuration_changes_in_place_and_a_bad_change_is_undone() -> Res
     has("second", "60")?;
     let left = guest.within("kube-system").names("secrets")?;
     ensure!(!left.iter().any(|secret| secret.contains("upgrade")), "{left:?}");
-    clusters.delete("hostedcluster/one nodepool/workers")
+    clusters.delete("hostedcluster/one")
 }
 
 pub(crate) fn each_method_reaches_the_next_minor_within_a_disruption_budget() -> Result<()> {
@@ -180,7 +180,7 @@ pub(crate) fn each_method_reaches_the_next_minor_within_a_disruption_budget() ->
     }
     let releases =
         ["served-1.33", "served-1.34", "forged"].map(|name| format!("releases.hangar.dev/{name}"));
-    clusters.delete(&format!("hostedcluster/one nodepool/steady {}", releases.join(" ")))
+    clusters.delete(&format!("hostedcluster/one {}", releases.join(" ")))
 }
 
 fn a_template_that_never_joins_stops_the_rollout(clusters: &Cluster) -> Result<()> {
