@@ -20,8 +20,9 @@ use super::objects::{Change, Objects, Place, place, text};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// Those whose lists Hangar tells by their kind.
-const KINDS: [(&str, &str); 8] = [
+const KINDS: [(&str, &str); 9] = [
     ("datavolumes", "DataVolume"),
+    ("networkpolicies", "NetworkPolicy"),
     ("nodes", "Node"),
     ("pods", "Pod"),
     ("secrets", "Secret"),
