@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hangar_lab::process::{Run, wait_until};
 use hangar_tests::{
-    Cluster,
+    Cluster, Management, checkout,
     manifests::{merged, namespace, node_pool, object, secret},
 };
 use libtest_mimic::Trial;
@@ -16,6 +16,7 @@ const PROTECTION: &str = "hangar.dev/deletion-protection";
 pub(crate) fn trials() -> Vec<Trial> {
     trials![
         what_a_cluster_needs_is_kept_with_no_controller_running,
+        definitions_are_kept_while_a_control_plane_has_a_namespace,
         a_claim_may_go_only_while_other_members_run,
         a_provided_namespace_may_go_once_its_cluster_has,
         a_protected_cluster_keeps_itself_and_its_namespace,
@@ -61,10 +62,8 @@ fn what_a_cluster_needs_is_kept_with_no_controller_running() -> Result<()> {
     let plane = with_platform_apis()?.admin.within("kept-one");
     let owner = json!({ "annotations": { "hangar.dev/control-plane-of": "kept/one" } });
     let record = of_cluster("kept", secret("cluster-record", json!({})));
-    let etcd = object("v1", "Service", "etcd", json!({ "spec": { "clusterIP": "None" } }));
     plane.apply([
         of_cluster("kept", merged(namespace("kept-one"), json!({ "metadata": owner }))),
-        of_cluster("kept", etcd),
         record.clone(),
         claim("kept", "data-etcd-0"),
     ])?;
@@ -82,8 +81,8 @@ fn what_a_cluster_needs_is_kept_with_no_controller_running() -> Result<()> {
     refused(delete_collection(&plane, "api/v1", "secrets"), &["hcp rotate"])?;
     refused(delete_collection(&plane, "api/v1", "persistentvolumeclaims"), &["hcp restore"])?;
 
-    plane.apply([claim("kept", "data-etcd-1")])?;
-    rehearse(&plane, "pvc/data-etcd-1")?;
+    plane.apply([claim("kept", "other")])?;
+    rehearse(&plane, "pvc/other")?;
     let copies = plane.namespace("kept-copies")?;
     copies.apply([record])?;
     rehearse(&copies, "secret/cluster-record namespace/kept-copies")?;
@@ -93,6 +92,23 @@ fn what_a_cluster_needs_is_kept_with_no_controller_running() -> Result<()> {
     until_allowed(&plane, "secret/cluster-record")?;
     delete_collection(&plane, "api/v1", "secrets")?;
     delete_collection(&plane, "api/v1", "persistentvolumeclaims").map(drop)
+}
+
+fn definitions_are_kept_while_a_control_plane_has_a_namespace() -> Result<()> {
+    let management = Management::with_chart()?;
+    let plane = management.admin.namespace("team-one")?;
+    plane.command("apply --server-side --filename").arg(checkout("deploy/crds")).read()?;
+    plane.run("annotate namespace/team-one hangar.dev/control-plane-of=team/one")?;
+    let pools = "crd/nodepools.hypershift.openshift.io";
+    for definition in ["crd/hostedclusters.hypershift.openshift.io", pools, "crd/machines.hangar.dev"] {
+        until_refused(&plane, definition, &["team/one", "delete the HostedClusters first"])?;
+    }
+    rehearse(&plane, "crd/baremetalhosts.metal3.io")?;
+
+    plane.run(&format!("annotate {pools} {PROTECTION}=false"))?;
+    rehearse(&plane, pools)?;
+    plane.run("delete namespace/team-one --wait=false")?;
+    until_allowed(&plane, "crd/hostedclusters.hypershift.openshift.io")
 }
 
 fn a_claim_may_go_only_while_other_members_run() -> Result<()> {

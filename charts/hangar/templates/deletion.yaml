@@ -4,7 +4,7 @@ The API server refuses these deletions itself, so they are refused while Hangar 
 A request to delete a collection has no name, so names are read from oldObject. A request to delete
 a namespace counts as made in that namespace, so its parameters come from there.
 
-Parameters of built-in kinds are Secrets and Services only, which the API server always watches.
+Parameters of built-in kinds are Secrets and Namespaces only, which the API server always watches.
 Its watch of any other kind ends with the policy, and is not started again by a later install.
 */}}
 {{- $protection := "hangar.dev/deletion-protection" }}
@@ -56,9 +56,10 @@ spec:
         ', whose data cannot be read without them: for new keys run `hcp rotate`, and to remove
         the cluster delete the HostedCluster. {{ $anyway }}'
 ---
-{{ include "hangar.policy" (dict "root" $ "role" "keep-etcd-claim" "params" (dict "name" "etcd")) }}
+{{ include "hangar.policy" (dict "root" $ "role" "keep-etcd-claim" "params" (dict "name" "cluster-record")) }}
 spec:
-  paramKind: { apiVersion: v1, kind: Service }
+  # Any other object could be deleted first, and the claim would then be free.
+  paramKind: { apiVersion: v1, kind: Secret }
   matchConstraints:
     objectSelector: {{ toJson $hangars }}
     resourceRules:
@@ -68,18 +69,39 @@ spec:
     - { name: is-accident, expression: {{ quote $isAccident }} }
   variables:
     - { name: cluster, expression: {{ quote $cluster }} }
-    # Where the Service does not say how many members run, only a second claim shows that several do.
     - name: hasPeers
-      expression: >-
-        !(params.metadata.?annotations[?'hangar.dev/etcd-members']
-        .orValue(oldObject.metadata.name == 'data-etcd-0' ? '1' : '3') in ['0', '1'])
+      expression: params.metadata.?annotations[?'hangar.dev/etcd-replicated'].orValue('') == 'true'
   validations:
     - reason: Forbidden
       expression: {{ printf "%s || variables.hasPeers" $isAbandoned | quote }}
       messageExpression: >-
         'this claim holds the data of the HostedCluster ' + variables.cluster +
-        ', and no other etcd member runs that could replace it: to go back to earlier data run
+        ', and no other etcd member is known to run that could replace it: to go back to earlier data run
         `hcp restore`, and to remove the cluster delete the HostedCluster. {{ $anyway }}'
+---
+{{- /* The objects of a deleted definition are deleted without any policy being asked. */}}
+{{ include "hangar.policy" (dict "root" $ "role" "keep-definitions" "params" (dict "selector" dict)) }}
+spec:
+  paramKind: { apiVersion: v1, kind: Namespace }
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: [v1]
+        resources: [customresourcedefinitions]
+        resourceNames: [hostedclusters.hypershift.openshift.io, nodepools.hypershift.openshift.io, machines.hangar.dev]
+        operations: [DELETE]
+  matchConditions:
+    - { name: is-accident, expression: {{ quote $isAccident }} }
+  variables:
+    - name: cluster
+      expression: params.metadata.?annotations[?'{{ $owner }}'].orValue('')
+  validations:
+    - reason: Forbidden
+      expression: variables.cluster == '' || has(params.metadata.deletionTimestamp)
+      messageExpression: >-
+        'every object of this kind would go with its definition, and the namespace ' +
+        params.metadata.name + ' is still there for the HostedCluster ' + variables.cluster +
+        ': delete the HostedClusters first. {{ $anyway }}'
 ---
 {{ include "hangar.policy" (dict "root" $ "role" "keep-protected-cluster") }}
 spec:

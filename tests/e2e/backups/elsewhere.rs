@@ -92,6 +92,7 @@ pub(crate) fn a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_
     let unmovable = migrate("second --storage=s3://backups")?.read();
     ensure_refused(unmovable.map(drop), "the API has no hostname")?;
 
+    here.run(&format!("annotate {CLUSTER} hangar.dev/deletion-protection=true"))?;
     interrupt(migrate("one --storage=s3://backups --keep-source")?, only_one_serves)?;
     movable.lead_there();
     ensure_serves(there, &movable, &writer)?;
@@ -107,6 +108,9 @@ pub(crate) fn a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_
     assert_eq!(here.names(BOTH)?, [""; 0]);
     assert_eq!(there.get(CLUSTER)?.text("/metadata/annotations/hangar.dev~1restore-from"), "");
     assert_eq!(workers(&movable)?, original);
+    let protection = "/metadata/annotations/hangar.dev~1deletion-protection";
+    assert_eq!(there.get(CLUSTER)?.text(protection), "true");
+    there.run(&format!("annotate {CLUSTER} hangar.dev/deletion-protection-"))?;
     clear(&here, &movable)
 }
 

@@ -28,8 +28,6 @@ const CLIENT_PORT: i32 = 2379;
 const PEER_PORT: i32 = 2380;
 const HEALTH_PORT: i32 = 2381;
 const BOOTSTRAP: &str = "etcd-bootstrap";
-/// On the Service: how many members are to run. The chart's policy keeps a sole member's claim.
-const MEMBERS: &str = "hangar.dev/etcd-members";
 const DATA_VOLUME: &str = "data";
 pub(super) const DATA_DIR: &str = "/var/lib/etcd";
 
@@ -177,11 +175,8 @@ fn bootstrap(design: &Design, record: &Record) -> ConfigMap {
 
 /// Gives each member a name before it is ready, so that they can find each other.
 fn discovery(design: &Design) -> Service {
-    let members = design.upkeep.etcd_members(Etcd.replicas(&design.cluster));
-    let running = if design.upkeep.is_asleep { 0 } else { members.len() };
-    let annotations = Some(map([(MEMBERS, &running.to_string())]));
     Service {
-        metadata: ObjectMeta { annotations, ..design.named(Etcd.name()) },
+        metadata: design.named(Etcd.name()),
         spec: Some(ServiceSpec {
             cluster_ip: Some("None".into()),
             publish_not_ready_addresses: Some(true),

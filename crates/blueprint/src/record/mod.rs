@@ -16,7 +16,7 @@ mod upkeep;
 use std::collections::BTreeSet;
 
 use hangar_crds::{
-    hosted_cluster::Endpoint,
+    hosted_cluster::{AvailabilityPolicy, Endpoint},
     names::{ClusterId, INTERNAL_DOMAIN},
     release::Version,
 };
@@ -42,7 +42,7 @@ use crate::{
     Error,
     control_plane::Design,
     inputs::Snapshot,
-    manifest::{named, secret, secret_value},
+    manifest::{map, named, secret, secret_value},
     publishing::{Names, Strategy},
     release::Pinned,
 };
@@ -50,6 +50,8 @@ use crate::{
 pub const SECRET: &str = "cluster-record";
 const KEY: &str = "record.json";
 const FORMAT: u32 = 1;
+/// On the Secret. Without it, the chart's admission policy lets no etcd claim be deleted.
+const ETCD_REPLICATED: &str = "hangar.dev/etcd-replicated";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -208,9 +210,18 @@ impl Record {
     pub fn to_secret(&self, cluster: &ClusterId) -> Secret {
         let metadata = ObjectMeta {
             labels: Some(cluster.labels()),
+            annotations: self.is_etcd_replicated().then(|| map([(ETCD_REPLICATED, "true")])),
             ..named(&cluster.control_plane_namespace(), SECRET)
         };
         secret(metadata, [(KEY.into(), json!(self).to_string())].into())
+    }
+
+    /// Whether other members are meant to be running, from which a lost one can be replaced.
+    fn is_etcd_replicated(&self) -> bool {
+        let policy = self.accepted.as_ref().map(|it| it.spec.controller_availability_policy);
+        policy == Some(AvailabilityPolicy::HighlyAvailable)
+            && !self.upkeep.is_asleep
+            && self.upkeep.recovery.is_none()
     }
 }
 
