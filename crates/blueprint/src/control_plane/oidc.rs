@@ -3,8 +3,8 @@
 use hangar_crds::hosted_cluster::{
     ClaimRule, ClaimRuleType, GroupsMapping, OidcProvider, PrefixPolicy,
 };
-use hangar_platforms::metadata_ranges;
-use ipnet::{IpNet, Ipv4Net};
+use hangar_platforms::{Network, metadata_ranges};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
@@ -35,13 +35,20 @@ pub(super) fn environment(design: &Design) -> Vec<EnvVar> {
     if design.inputs.oidc.is_empty() {
         return Vec::new();
     }
-    let direct = commas(unreserved_within(Ipv4Net::default().into()));
+    let direct = commas(direct_ranges(&design.network));
     let variable = |(name, value): (&str, _)| EnvVar {
         name: name.into(),
         value: Some(value),
         value_from: None,
     };
     [("HTTP_PROXY", NO_WAY_OUT.into()), ("NO_PROXY", direct)].map(variable).into()
+}
+
+/// IPv6 takes some 200 ranges, so it is listed only where pods have such addresses.
+fn direct_ranges(network: &Network) -> Vec<IpNet> {
+    let has_ipv6 = network.pods.iter().any(|range| range.cidr.addr().is_ipv6());
+    let families = [Some(Ipv4Net::default().into()), has_ipv6.then(|| Ipv6Net::default().into())];
+    families.into_iter().flatten().flat_map(unreserved_within).collect()
 }
 
 /// The fewest ranges that hold all of `range` but the metadata services.
@@ -111,16 +118,21 @@ fn claim_rule(rule: &ClaimRule) -> Value {
 mod tests {
     use std::net::IpAddr;
 
+    use hangar_platforms::PodRange;
+
     use super::*;
 
     #[test]
     fn plain_http_reaches_every_address_but_those_of_metadata_services() {
-        let direct = unreserved_within(Ipv4Net::default().into());
+        let mut network = Network::parse(&Default::default()).unwrap();
+        network.pods.push(PodRange { cidr: "fd01::/48".parse().unwrap(), host_prefix: 64 });
+        let direct = direct_ranges(&network);
         let is_direct = |text: &str| {
             direct.iter().any(|range| range.contains(&text.parse::<IpAddr>().unwrap()))
         };
-        let open = ["10.132.0.7", "169.253.255.255", "169.255.0.0", "100.100.100.201"];
-        assert_eq!(open.map(is_direct), [true; 4]);
-        assert_eq!(["169.254.0.9", "100.100.100.200", "192.0.0.192"].map(is_direct), [false; 3]);
+        let open = ["10.132.0.7", "169.253.255.255", "169.255.0.0", "100.100.100.201", "fd01::7"];
+        assert_eq!(open.map(is_direct), [true; 5]);
+        let closed = ["169.254.0.9", "100.100.100.200", "192.0.0.192", "fd00:ec2::254"];
+        assert_eq!(closed.map(is_direct), [false; 4]);
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn way_to(url: &Url, design: &Design, management: &Management) -> Vec
 }
 
 impl Backend {
-    /// None for a Service that is only another name.
+    /// None for a Service that selects no pods. An empty selector in a policy would select them all.
     pub fn of(service: Service) -> Option<Self> {
         let spec = service.spec.filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
         let ports = (spec.ports.into_iter().flatten())
@@ -82,7 +82,7 @@ impl Backend {
         Some(Self {
             namespace: service.metadata.namespace?,
             name: service.metadata.name?,
-            selector: spec.selector.unwrap_or_default(),
+            selector: spec.selector.filter(|selector| !selector.is_empty())?,
             ports: (spec.cluster_ip.as_deref() != Some("None")).then(|| ports.collect()),
         })
     }

@@ -263,6 +263,13 @@ fn what_the_spec_names_is_reached_by_the_pod_that_dials_it() {
 }
 
 #[test]
+fn a_service_with_no_selector_opens_nothing() {
+    let metadata = json!({ "namespace": "default", "name": "kubernetes" });
+    let service = json!({ "metadata": metadata, "spec": { "ports": [{ "port": 443 }] } });
+    assert_eq!(Backend::of(serde_json::from_value(service).unwrap()), None);
+}
+
+#[test]
 fn a_services_name_opens_one_port_of_its_pods() {
     for (authority, open) in [
         ("audit.logging.svc:443", Some(9000)),
