@@ -224,7 +224,7 @@ rules:
     verbs: [patch]
   - apiGroups: [hypershift.openshift.io]
     resources: [nodepools]
-    verbs: [list, watch]
+    verbs: [list, watch, delete]
   - apiGroups: [hangar.dev]
     resources: [machines]
     verbs: [list, watch, create, delete]
@@ -1228,7 +1228,8 @@ metadata:
     app.kubernetes.io/name: hangar
     app.kubernetes.io/component: keep-etcd-claim
 spec:
-  paramKind: { apiVersion: v1, kind: Service }
+  # Any other object could be deleted first, and the claim would then be free.
+  paramKind: { apiVersion: v1, kind: Secret }
   matchConstraints:
     objectSelector: {"matchLabels":{"app.kubernetes.io/managed-by":"hangar"}}
     resourceRules:
@@ -1238,18 +1239,45 @@ spec:
     - { name: is-accident, expression: "request.userInfo.username != 'system:serviceaccount:hangar-system:hangar-hostedcluster-controller' && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'false'" }
   variables:
     - { name: cluster, expression: "namespaceObject.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue('')" }
-    # Where the Service does not say how many members run, only a second claim shows that several do.
     - name: hasPeers
-      expression: >-
-        !(params.metadata.?annotations[?'hangar.dev/etcd-members']
-        .orValue(oldObject.metadata.name == 'data-etcd-0' ? '1' : '3') in ['0', '1'])
+      expression: params.metadata.?annotations[?'hangar.dev/etcd-replicated'].orValue('') == 'true'
   validations:
     - reason: Forbidden
       expression: "variables.cluster == '' || has(namespaceObject.metadata.deletionTimestamp) || variables.hasPeers"
       messageExpression: >-
         'this claim holds the data of the HostedCluster ' + variables.cluster +
-        ', and no other etcd member runs that could replace it: to go back to earlier data run
+        ', and no other etcd member is known to run that could replace it: to go back to earlier data run
         `hcp restore`, and to remove the cluster delete the HostedCluster. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hangar-keep-definitions
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-definitions
+spec:
+  paramKind: { apiVersion: v1, kind: Namespace }
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: [v1]
+        resources: [customresourcedefinitions]
+        resourceNames: [hostedclusters.hypershift.openshift.io, nodepools.hypershift.openshift.io, machines.hangar.dev]
+        operations: [DELETE]
+  matchConditions:
+    - { name: is-accident, expression: "request.userInfo.username != 'system:serviceaccount:hangar-system:hangar-hostedcluster-controller' && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'hangar.dev/deletion-protection'].orValue('') != 'false'" }
+  variables:
+    - name: cluster
+      expression: params.metadata.?annotations[?'hangar.dev/control-plane-of'].orValue('')
+  validations:
+    - reason: Forbidden
+      expression: variables.cluster == '' || has(params.metadata.deletionTimestamp)
+      messageExpression: >-
+        'every object of this kind would go with its definition, and the namespace ' +
+        params.metadata.name + ' is still there for the HostedCluster ' + variables.cluster +
+        ': delete the HostedClusters first. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
 ---
 # Source: hangar/templates/deletion.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1399,7 +1427,20 @@ metadata:
 spec:
   policyName: hangar-keep-etcd-claim
   validationActions: [Deny]
-  paramRef: {"name":"etcd","parameterNotFoundAction":"Allow"}
+  paramRef: {"name":"cluster-record","parameterNotFoundAction":"Allow"}
+---
+# Source: hangar/templates/deletion.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hangar-keep-definitions
+  labels:
+    app.kubernetes.io/name: hangar
+    app.kubernetes.io/component: keep-definitions
+spec:
+  policyName: hangar-keep-definitions
+  validationActions: [Deny]
+  paramRef: {"parameterNotFoundAction":"Allow","selector":{}}
 ---
 # Source: hangar/templates/deletion.yaml
 apiVersion: admissionregistration.k8s.io/v1

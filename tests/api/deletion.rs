@@ -100,7 +100,9 @@ fn definitions_are_kept_while_a_control_plane_has_a_namespace() -> Result<()> {
     plane.command("apply --server-side --filename").arg(checkout("deploy/crds")).read()?;
     plane.run("annotate namespace/team-one hangar.dev/control-plane-of=team/one")?;
     let pools = "crd/nodepools.hypershift.openshift.io";
-    for definition in ["crd/hostedclusters.hypershift.openshift.io", pools, "crd/machines.hangar.dev"] {
+    for definition in
+        ["crd/hostedclusters.hypershift.openshift.io", pools, "crd/machines.hangar.dev"]
+    {
         until_refused(&plane, definition, &["team/one", "delete the HostedClusters first"])?;
     }
     rehearse(&plane, "crd/baremetalhosts.metal3.io")?;
