@@ -43,6 +43,14 @@ fn a_url_opens_one_port_and_leads_to_nothing_reserved() -> Result<()> {
     let (management, etc) = (Management::with_chart()?, tempfile::tempdir()?);
     fs::write(etc.path().join("nsswitch.conf"), "hosts: files\n")?;
     fs::write(etc.path().join("hosts"), "127.0.0.1 near.test\n192.0.2.7 far.test\n")?;
+    // Until the management API's addresses are known, no policy leads anywhere.
+    let api = json!({
+        "addressType": "IPv4",
+        "endpoints": [{ "addresses": ["192.0.2.5"] }],
+        "ports": [{ "port": 6443 }],
+    });
+    let slice = object("discovery.k8s.io/v1", "EndpointSlice", "kubernetes", api);
+    management.admin.within("default").apply([slice])?;
     let surroundings = Surroundings { etc: Some(etc.path()), proxy: None };
     let controller = Role::start_in(&management, "hostedcluster-controller", &[], surroundings)?;
     controller.until_leads()?;
