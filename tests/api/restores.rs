@@ -58,7 +58,7 @@ fn a_forged_backup_runs_only_what_a_release_names() -> Result<()> {
     assert_eq!(members.text("/spec/template/spec/containers/0/image"), etcd);
     assert_eq!(plane.names("machines")?, ["machine.hangar.dev/worker"]);
     for stored in [
-        plane.run("get statefulsets,deployments,machines --output=json")?,
+        plane.run("get statefulsets,deployments --output=json")?,
         plane.secret("cluster-record", "record.json")?,
     ] {
         ensure!(!stored.contains("tenant.test"), "something that only the backup names is kept");
@@ -81,6 +81,7 @@ fn forged(record: Value) -> Value {
         "release": pinned,
         "controlPlaneRelease": pinned,
         "releasesRun": [RELEASE],
+        "upkeep": { "recoveredDirectory": "tenant.test" },
     });
     merged(record, changes)
 }
@@ -91,7 +92,7 @@ fn store(s3: &S3, record: Value) -> Result<()> {
         "revision": "1",
         "version": "1.34.2",
         "arch": "amd64",
-        "image": "tenant.test/node",
+        "image": "node",
         "userData": "CloudInit",
         "platform": { "type": "KubeVirt" },
     });

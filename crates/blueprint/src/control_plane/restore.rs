@@ -212,7 +212,15 @@ mod tests {
     use jiff::SignedDuration;
 
     use super::*;
-    use crate::samples::NOW;
+    use crate::samples::{NOW, design};
+
+    #[test]
+    fn the_data_that_a_recovery_made_is_kept_while_a_backup_loads() {
+        let mut design = design(serde_json::json!({}));
+        design.upkeep.recovered_directory = Some("data-1-uid".into());
+        let args = fetch(&design, true).args.unwrap();
+        assert!(args.contains(&"--keep=/var/lib/etcd/data-1-uid".into()), "{args:?}");
+    }
 
     #[test]
     fn the_revision_only_rises_in_whatever_order_backups_are_restored() {

@@ -7,7 +7,7 @@ use hangar_platforms::Network;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Rendered};
+use super::Record;
 use crate::{
     control_plane::{Design, Site},
     inputs::{Contents, Inputs},
@@ -70,12 +70,6 @@ impl Record {
             accepted_inputs: design.inputs.snapshot.clone(),
             ..self
         }
-    }
-
-    /// This record, for a restore. A tenant can write anything into the record in a backup, so
-    /// what runs from then on follows from `design` alone.
-    pub fn restarting(self, design: &Design) -> Self {
-        Self { rendered: Some(Rendered::default()), ..self.accepting(design) }
     }
 
     /// The cluster as Hangar acts on it. A record that has no accepted spec yet leaves it as it is.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pass, Record, Recovery, Upkeep};
+use super::{Pass, Record, Recovery, Rendered, Upkeep};
 use crate::control_plane::Design;
 
 /// The restore that etcd's data last came from.
@@ -100,6 +100,8 @@ impl Record {
     /// others join it as they do after a lost quorum.
     pub fn restored(mut self, restored: Restored, replicas: i32) -> Self {
         self.etcd_bootstrapped = true;
+        // Every component restarts, and a backup's held templates could name any image.
+        self.rendered = Some(Rendered::default());
         // The restored Secrets are under the keys of their time, which must not be dropped yet.
         if let Some(rotation) = &mut self.rotations.current {
             (rotation.rewriting, rotation.resigning) = Default::default();
@@ -119,7 +121,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        record::Request,
+        record::{Joined, Request},
         samples::{NOW, design, settled},
     };
 
@@ -131,6 +133,17 @@ mod tests {
         assert_eq!(after.authorities, current.authorities);
         assert!(after.keyring.keys().eq(current.keyring.keys().chain(backup.keyring.keys())));
         assert_eq!((after.upkeep.etcd_directory(), after.upkeep.etcd_members(3)), ("data-1", 0..1));
+    }
+
+    #[test]
+    fn a_restore_leaves_the_data_and_the_members_of_an_earlier_recovery() {
+        let mut record = settled(&design(json!({})));
+        record.upkeep.recovered_directory = Some("data-1-uid".into());
+        record.upkeep.etcd_membership =
+            [("etcd-1".into(), Joined { id: "1".into(), votes: true })].into();
+        let restored = Restored { directory: "data-2".into(), ..Restored::default() };
+        let upkeep = record.restored(restored, 3).upkeep;
+        assert_eq!((upkeep.data_directory(), upkeep.is_joining("etcd-0")), ("data-2", false));
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! The releases of a record that comes from a backup.
+//! What is not believed of a record that comes from a backup.
 //!
-//! A tenant has the key to its backups, and so can pin any image in one.
+//! A tenant has the key to its backups, and so can write any image or spec into one.
 
 use hangar_crds::release::{ReleaseSpec, Version};
 
 use super::Record;
-use crate::{control_plane::Design, release::Pinned};
+use crate::{control_plane::Design, inputs::Snapshot, release::Pinned};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
@@ -20,6 +20,9 @@ pub struct MissingRelease {
 impl Record {
     /// This record, with nothing to run that is not from `design` or one of `releases`. It keeps
     /// its versions, since a restore is no upgrade.
+    ///
+    /// It has no accepted spec, since that would be applied unchecked if the latest were refused:
+    /// as it is when the record publishes the API under a hostname that the cluster may not have.
     pub fn pinned_to(
         self,
         design: &Design,
@@ -46,6 +49,8 @@ impl Record {
                 &self.control_plane_release,
                 &design.control_plane_release,
             )?,
+            accepted: None,
+            accepted_inputs: Snapshot::default(),
             ..self
         })
     }
@@ -82,6 +87,18 @@ mod tests {
     }
 
     #[test]
+    fn neither_a_spec_nor_a_pod_template_is_taken_from_a_backup() {
+        let design = design(json!({}));
+        let held = json!({ "template": { "image": "tenant.test/etcd" } });
+        let etcd = json!({ "template": "", "workload": "", "held": held });
+        let mut forged =
+            settled(&design).rendered_as(serde_json::from_value(json!({ "etcd": etcd })).unwrap());
+        forged.accepted.as_mut().unwrap().spec.release.image = "tenant.test/release".into();
+        let record = forged.pinned_to(&design, &releases()).unwrap();
+        assert!(!json!(record.restored(Default::default(), 1)).to_string().contains("tenant.test"));
+    }
+
+    #[test]
     fn an_earlier_patch_waits_for_its_release_and_is_then_kept() {
         let design = design(json!({}));
         let saved = backup(&design, |spec| spec.version.patch -= 1);
@@ -91,7 +108,7 @@ mod tests {
         let mut mirrored = saved.release.spec.clone();
         mirrored.images.etcd = "mirror.test/etcd".into();
         let added = [mirrored.clone(), saved.release.spec.clone()];
-        assert_eq!(saved.clone().pinned_to(&design, &added).unwrap(), saved);
+        assert_eq!(saved.clone().pinned_to(&design, &added).unwrap().release, saved.release);
         assert_eq!(saved.pinned_to(&design, &added[..1]).unwrap().release.spec, mirrored);
     }
 }

@@ -39,7 +39,7 @@ impl Controller {
         let is_released =
             has_its_machines(design, observed) && last.is_none_or(|it| it.is_released);
         let restored = Restored { is_released, rejoin: Some(rejoin), ..restored };
-        let record = record.restarting(design).restored(restored, Etcd.replicas(&design.cluster));
+        let record = record.restored(restored, Etcd.replicas(&design.cluster));
         self.store_record(&design.id, observed, &record).await?;
         self.context.event(&design.cluster.object_ref(&()), "Restoring", &note).await;
         Ok(Step::Committed)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hangar_backup::{Head, objects};
 use hangar_crds::{
     Machine,
-    machine::{MachineSpec, MachineTemplate},
+    machine::MachineSpec,
     names::{ClusterId, FINALIZER, label},
 };
 use kube::ResourceExt;
@@ -24,11 +24,8 @@ pub(super) fn adopted(saved: &Machine, id: &ClusterId, mark: &str) -> Option<Mac
     if !(spec.registered && spec.provider_id.is_some() && is_token(&spec.key)) {
         return None;
     }
-    // No instance is made from it again, and the tenant could have written these.
-    let template =
-        MachineTemplate { image: String::new(), kubelet: None, ..(*spec.template).clone() };
-    let (cluster, mark, template) = (id.clone(), mark.into(), template.into());
-    let spec = MachineSpec { cluster, mark, template, upgrade: None, ..spec };
+    // The tenant could have written the template, but no instance is made from it again.
+    let spec = MachineSpec { cluster: id.clone(), mark: mark.into(), upgrade: None, ..spec };
     let mut machine = Machine::new(&saved.name_any(), spec);
     let mut labels = id.labels();
     labels.insert(label::NODE_POOL.into(), machine.spec.pool.clone());
@@ -46,16 +43,14 @@ pub(super) fn former_nodes(saved: &[Machine], current: &[Machine]) -> BTreeSet<S
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::restore::samples::machine;
 
     #[test]
-    fn an_adopted_machine_names_nothing_to_run() {
-        let (mut saved, id) = (machine("a", &[]), ClusterId::new("clusters", "one"));
-        assert!(json!(saved).to_string().contains("tenant.test"));
-        assert!(!json!(adopted(&saved, &id, "mark").unwrap()).to_string().contains("tenant.test"));
+    fn only_a_machine_that_has_joined_is_adopted_and_only_as_this_clusters() {
+        let (mut saved, id) = (machine("a", &[]), ClusterId::new("clusters", "two"));
+        let spec = adopted(&saved, &id, "own").unwrap().spec;
+        assert_eq!((&spec.cluster, &*spec.mark, &spec.template), (&id, "own", &saved.spec.template));
         saved.spec.registered = false;
         assert_eq!(adopted(&saved, &id, "mark"), None);
     }

@@ -9,9 +9,8 @@ pub(super) fn machine(name: &str, pod_ranges: &[&str]) -> Machine {
         "revision": "1",
         "version": "1.34.3",
         "arch": "amd64",
-        "image": "tenant.test/node",
+        "image": "node",
         "userData": "CloudInit",
-        "kubelet": { "arch": "amd64", "url": "https://tenant.test/kubelet", "sha256": "" },
         "platform": { "type": "KubeVirt" },
     });
     serde_json::from_value(json!({

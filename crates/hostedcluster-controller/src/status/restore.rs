@@ -1,5 +1,6 @@
 //! What the conditions say about a restore, and about a cluster that is no longer this one's.
 
+use hangar_blueprint::record::Restored;
 use hangar_controller_kit::{Conditions, Verdict};
 use hangar_crds::{
     HostedCluster,
@@ -22,7 +23,13 @@ pub(super) fn owned_elsewhere(cluster: &HostedCluster) -> Option<Verdict> {
 /// Why a cluster whose control plane has settled is not yet ready.
 pub(super) fn progressing(outcome: &Outcome) -> Option<Verdict> {
     let Outcome::Applied(applied) = outcome else { return None };
-    Some(applied.rejoining.as_ref()?.as_truth(true))
+    let restored = applied.upkeep.restored.as_ref().filter(|last| last.rejoin.is_some());
+    Some(applied.rejoining.clone().or(restored.map(starting))?.as_truth(true))
+}
+
+fn starting(restored: &Restored) -> Verdict {
+    let message = format!("{}: starting on the restored data", restored.request);
+    Verdict::new(false, RESTORE_STARTING, message)
 }
 
 pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, outcome: &Outcome) {
@@ -49,9 +56,7 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
         && (serves || said.is_some_and(|said| said.status == Truth::True));
     let verdict = match is_complete {
         true => Verdict::as_expected(true, format!("{start}restored")),
-        false => {
-            Verdict::new(false, RESTORE_STARTING, format!("{start}starting on the restored data"))
-        }
+        false => starting(restored),
     };
     conditions.set(RESTORED, verdict);
 }

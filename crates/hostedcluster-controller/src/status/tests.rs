@@ -144,3 +144,25 @@ fn a_settled_status_does_not_change_with_time() {
     report(&mut cluster, &outcome, &seen, 600);
     assert_eq!(cluster.status, first);
 }
+
+#[test]
+fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
+    use hangar_blueprint::record::{Rejoin, Restored};
+    use kube::ResourceExt;
+
+    for (rejoin, is_released, expected) in [
+        (Some(Rejoin::new(NOW)), true, [true, true]),
+        (None, false, [false, true]),
+        (None, true, [false, false]),
+    ] {
+        let mut cluster = cluster(json!({}));
+        let Outcome::Applied(mut applied) = applied(&cluster, reached()) else { unreachable!() };
+        applied.upkeep.restored =
+            Some(Restored { request: "a".into(), rejoin, is_released, ..Restored::default() });
+        let seen = running(&cluster).workloads;
+        cluster.annotations_mut().insert(hangar_crds::backup::RESTORE_FROM.into(), "a".into());
+        report(&mut cluster, &Outcome::Applied(applied), &seen, 0);
+        let is_progressing = is_true(&cluster.status.as_ref().unwrap().conditions, PROGRESSING);
+        assert_eq!([is_progressing, cluster.holds_machines()], expected);
+    }
+}

@@ -167,8 +167,7 @@ fn nothing_is_held_that_stops_or_cannot_pull_its_image() {
 fn a_restored_record_holds_nothing() {
     let mut rig = Rig::new();
     rig.change_hangar().settle();
-    let design = validate(&rig.cluster, &rig.observed, &rig.site).unwrap();
-    *rig.record() = rig.record().clone().restarting(&design);
+    *rig.record() = rig.record().clone().restored(Default::default(), 1);
     assert_eq!(rig.settle(), ALL);
 }
 
