@@ -21,8 +21,8 @@ use crate::{
     manifests::{hosted_cluster, merged, node_pool, object, secret, services},
 };
 
-/// A volume that has been used is not offered again.
-const VOLUMES: usize = 3;
+/// For three members to arrive twice. A volume that has been used is not offered again.
+const VOLUMES: usize = 6;
 
 /// The cluster `one` with the pool `workers`, ready to leave the lab's own management cluster.
 pub struct Movable {
@@ -35,15 +35,15 @@ pub struct Movable {
 }
 
 impl Movable {
-    /// `ports` must be free as node ports.
-    pub fn start(here: &Cluster, ports: [u16; 2]) -> Result<Self> {
+    /// `ports` must be free as node ports. `spec` is merged into the cluster's.
+    pub fn start(here: &Cluster, ports: [u16; 2], spec: Value) -> Result<Self> {
         let vms = here.namespace_for_vms(&format!("{}-vms", here.namespace))?;
         let server = vms.endpoint(&clouds::address().to_string())?;
         let endpoint = Endpoint::start(ports)?;
-        let spec = merged(endpoint.services(), json!({ "platform": platform(&vms.namespace) }));
+        let spec = merged(spec, json!({ "platform": platform(&vms.namespace) }));
         here.apply([
             secret("infra", json!({ "kubeconfig": kubeconfig(&server, &vms.user("hangar")?) })),
-            hosted_cluster("one", spec),
+            hosted_cluster("one", merged(spec, endpoint.services())),
             node_pool("workers", "one", json!({})),
         ])?;
         let (second, second_node) = second_management(here)?;
@@ -71,8 +71,9 @@ fn second_management(clusters: &Cluster) -> Result<(Cluster, Ipv4Addr)> {
     clusters.until_pool_has("second", 1)?;
     let node = second.list("nodes")?.pop().context("it has no node")?;
     let machine = Machine::find(node.name())?;
-    let on_node =
-        json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node.name()] });
+    // Replicas keep apart only on nodes that have this label, so one worker can run them all.
+    second.run(&format!("label node/{} kubernetes.io/hostname-", node.name()))?;
+    let on_node = json!({ "key": "kubernetes.io/os", "operator": "Exists" });
     for name in (0..VOLUMES).map(|number| format!("volume-{number}")) {
         let path = format!("/var/lib/{name}");
         machine.command("mkdir")?.arg(&path).read()?;

@@ -8,6 +8,7 @@ mod gaps;
 use anyhow::Result;
 use hangar_lab::{clouds, process::Run};
 use hangar_tests::{elsewhere::Movable, lab::fresh_namespace, s3::S3};
+use serde_json::json;
 
 use crate::gaps::Gaps;
 
@@ -24,7 +25,7 @@ fn main() -> Result<()> {
 fn migration(s3: &S3) -> Result<()> {
     let here = fresh_namespace("bench-migration")?;
     here.apply(s3.secrets())?;
-    let movable = Movable::start(&here, [30065, 30066])?;
+    let movable = Movable::start(&here, [30065, 30066], json!({}))?;
     let to = movable.there.kubeconfig.display();
     let service = Gaps::in_service(&movable.guest)?;
     here.hcp(&format!("migrate one --to={to} {STORAGE} --keep-source"))?.run()?;

@@ -9,10 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use hangar_lab::process::Run;
 use hangar_tests::{Cluster, Object, Writer, elsewhere::Movable};
+use serde_json::json;
 
-use super::{CLUSTER, SECRETS, back_up, ensure_refused, restore, start, until_a_new_pod_runs};
-
-const BOTH: &str = "hostedcluster/one nodepool/workers";
+use super::{CLUSTER, SECRETS, back_up, ensure_refused, replicated, restore, start, until_a_new_pod_runs};
 
 fn workers(movable: &Movable) -> Result<[Vec<String>; 2]> {
     Ok([movable.vms.uids("virtualmachines")?, movable.guest.uids("nodes")?])
@@ -40,14 +39,14 @@ fn ensure_machines_are_held(clusters: &Cluster) -> Result<()> {
 
 /// The last owner's deletion is the one that takes the VM.
 fn clear(here: &Cluster, movable: &Movable) -> Result<()> {
-    movable.there.delete(BOTH)?;
+    movable.there.delete(CLUSTER)?;
     assert_eq!(movable.vms.names("virtualmachines")?, [""; 0]);
-    here.delete("hostedclusters,nodepools --all")
+    here.delete("hostedclusters --all")
 }
 
 pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Result<()> {
     let (s3, here) = start("moved")?;
-    let movable = Movable::start(&here, [30061, 30062])?;
+    let movable = Movable::start(&here, [30061, 30062], json!({}))?;
     movable.there.apply(s3.secrets())?;
     let (writer, original) = (Writer::start(&movable.guest)?, workers(&movable)?);
 
@@ -72,7 +71,7 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
 pub(crate) fn a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step()
 -> Result<()> {
     let (_s3, here) = start("migrated")?;
-    let movable = Movable::start(&here, [30063, 30064])?;
+    let movable = Movable::start(&here, [30063, 30064], replicated())?;
     let there = &movable.there;
     let (writer, original) = (Writer::start(&movable.guest)?, workers(&movable)?);
     let migrate = |arguments: &str| {
@@ -89,23 +88,28 @@ pub(crate) fn a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_
         Ok(())
     };
 
+    let ensure_has_arrived = |clusters: &Cluster| {
+        ensure_serves(clusters, &movable, &writer)?;
+        clusters.ensure_any_member_can_stop("one", &movable.guest)
+    };
+
     let unmovable = migrate("second --storage=s3://backups")?.read();
     ensure_refused(unmovable.map(drop), "the API has no hostname")?;
 
     here.run(&format!("annotate {CLUSTER} hangar.dev/deletion-protection=true"))?;
     interrupt(migrate("one --storage=s3://backups --keep-source")?, only_one_serves)?;
     movable.lead_there();
-    ensure_serves(there, &movable, &writer)?;
+    ensure_has_arrived(there)?;
 
     interrupt(migrate("one --rollback")?, only_one_serves)?;
     movable.lead_home()?;
-    ensure_serves(&here, &movable, &writer)?;
+    ensure_has_arrived(&here)?;
     assert_eq!(there.names("hostedclusters,nodepools")?, [""; 0]);
 
     interrupt(migrate("one")?, only_one_serves)?;
     movable.lead_there();
-    ensure_serves(there, &movable, &writer)?;
-    assert_eq!(here.names(BOTH)?, [""; 0]);
+    ensure_has_arrived(there)?;
+    assert_eq!(here.names("hostedcluster/one nodepool/workers")?, [""; 0]);
     assert_eq!(there.get(CLUSTER)?.text("/metadata/annotations/hangar.dev~1restore-from"), "");
     assert_eq!(workers(&movable)?, original);
     let protection = "/metadata/annotations/hangar.dev~1deletion-protection";

@@ -34,6 +34,10 @@ fn start(namespace: &str) -> Result<(S3, Cluster)> {
     Ok((s3, clusters))
 }
 
+fn replicated() -> Value {
+    json!({ "controllerAvailabilityPolicy": "HighlyAvailable" })
+}
+
 /// Gives the completed Backup.
 fn back_up(clusters: &Cluster, bucket: &str) -> Result<Object> {
     let mut hcp = clusters.hcp(&format!("backup one --storage=s3://{bucket} {SECRETS} {WAIT}"))?;
@@ -115,7 +119,6 @@ fn until_a_new_pod_runs(guest: &Cluster) -> Result<()> {
 pub(crate) fn a_lost_quorum_is_recovered_from_a_scheduled_backup() -> Result<()> {
     let (s3, clusters) = start("rebuilt")?;
     let plane = clusters.control_plane("one");
-    let replicated = json!({ "controllerAvailabilityPolicy": "HighlyAvailable" });
     let storage = json!({
         "url": "s3://backups/minutely",
         "credentialsSecret": { "name": "s3" },
@@ -124,7 +127,7 @@ pub(crate) fn a_lost_quorum_is_recovered_from_a_scheduled_backup() -> Result<()>
     let spec = json!({ "clusterName": "one", "schedule": "* * * * *", "retention": 1, "storage": storage });
     let schedule =
         object("hangar.dev/v1alpha1", "BackupSchedule", "often", json!({ "spec": spec }));
-    clusters.apply([hosted_cluster("one", replicated), schedule])?;
+    clusters.apply([hosted_cluster("one", replicated()), schedule])?;
     let writer = Writer::start(&clusters.guest("one")?)?;
 
     let is_completed = |backup: &Object| backup.text("/status/phase") == "Completed";
@@ -194,13 +197,14 @@ pub(crate) fn a_new_cluster_starts_from_a_plain_snapshot() -> Result<()> {
     clusters.apply([
         from("cut", s3.link("s3://public/cut.db")),
         from("linked", s3.link("s3://public/whole.db")),
-        from("signed", "s3://backups/whole.db".into()),
+        merged(from("signed", "s3://backups/whole.db".into()), json!({ "spec": replicated() })),
     ])?;
     clusters.until_says("hostedcluster/cut", "Degraded", "True", "not a whole one")?;
     assert_eq!(clusters.control_plane("cut").names("statefulsets")?, [""; 0]);
     for name in ["linked", "signed"] {
         assert_eq!(clusters.guest(name)?.secret("before", "word")?, "kept");
     }
+    clusters.ensure_any_member_can_stop("signed", &clusters.guest("signed")?)?;
     clusters.delete("hostedclusters --all")?;
     clusters.ensure_nothing_left("cut")
 }

@@ -20,7 +20,7 @@ use hangar_tests::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{PATIENCE, SECRETS, WAIT, back_up, start};
+use super::{PATIENCE, SECRETS, WAIT, back_up, replicated, start};
 use crate::rotation::{accepts_token, admin, stored_token, until_prints};
 
 /// From the API serving the backup's data to the application answering as it did then.
@@ -75,7 +75,7 @@ impl Application {
                 .is_ok_and(|web| web.text(word) == BEFORE))
         })?;
         let served = Instant::now();
-        let answered = wait_until("the application to answer", RECOVERY, || {
+        let answered = wait_until("the application to answer", PATIENCE, || {
             if is_ready(clusters)? {
                 assert_eq!(ready_nodes(guest)?, nodes, "the status says Ready too early");
             }
@@ -84,11 +84,8 @@ impl Application {
         let seen =
             || guest.run("get nodes,pods --all-namespaces --output=wide").unwrap_or_default();
         answered.with_context(seen)?;
-        eprintln!(
-            "{}: the application answered {:.0?} after the API",
-            clusters.namespace,
-            served.elapsed()
-        );
+        let delay = served.elapsed();
+        eprintln!("{}: the application answered {delay:.0?} after the API", clusters.namespace);
 
         let hcp = hcp.wait_with_output()?;
         let told = String::from_utf8(hcp.stderr)?;
@@ -101,6 +98,7 @@ impl Application {
         assert_eq!(clusters.names("events --field-selector=reason=RestoreIncomplete")?, [""; 0]);
         wait_until("the status to say Ready", PATIENCE, || is_ready(clusters))?;
         assert_eq!(plane.uids("machines,virtualmachines")?, machines);
+        ensure!(delay < RECOVERY, "the application took {delay:.0?}; hcp said:\n{told}");
         Ok(())
     }
 }
@@ -156,7 +154,7 @@ fn resize(clusters: &Cluster, size: usize) -> Result<()> {
 
 pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> {
     let (_s3, clusters) = start("resized")?;
-    clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;
+    clusters.apply([hosted_cluster("one", replicated()), node_pool("workers", "one", json!({}))])?;
     let guest = clusters.guest("one")?;
     let application = Application::start(&guest)?;
     let (first, small) = (guest.names("nodes")?.concat(), back_up(&clusters, "backups")?);
@@ -165,6 +163,7 @@ pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> 
     let large = back_up(&clusters, "backups")?;
     application.ensure_restored(&clusters, &small)?;
     check_network(&guest.kubeconfig)?;
+    clusters.ensure_any_member_can_stop("one", &guest)?;
 
     // The worker that stays has had another Node since this backup, and ran none of its pods.
     let first = first.replace("node/", "machine/");
@@ -172,6 +171,7 @@ pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> 
     clusters.control_plane("one").run(&goes_first)?;
     resize(&clusters, 1)?;
     application.ensure_restored(&clusters, &large)?;
+    clusters.ensure_any_member_can_stop("one", &guest)?;
     clusters.delete("hostedcluster/one")?;
     clusters.ensure_nothing_left("one")
 }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::{
     Background, CLEAN_UP, CLUSTER, PATIENCE, curl, curl_by_name, name_in, nodes, registry,
-    resolve_inside, run_ingress, until_answers, with_domain,
+    resolve_inside, retained, run_ingress, until_answers, with_domain,
 };
 
 const ADDRESS: &str = "/status/loadBalancer/ingress/0/ip";
@@ -111,6 +111,8 @@ pub(crate) fn a_pushed_image_is_served_from_new_vms_and_volumes_go_before_them()
     let hold =
         |finalizers| guest.patch(&volume, json!({ "metadata": { "finalizers": finalizers } }));
     hold(json!(["lab.test/slow"]))?;
+    let plane = clusters.control_plane("one");
+    retained::create(&guest, &plane)?;
     guest.apply([keeper_of_services()])?;
     wait_until("the webhook to refuse", PATIENCE, || {
         Ok(system.run("delete service/shop --dry-run=server").is_err())
@@ -131,10 +133,12 @@ pub(crate) fn a_pushed_image_is_served_from_new_vms_and_volumes_go_before_them()
     }
     let held =
         |machine: &Object| machine.text("/status/message").contains("its cluster's clean-up");
-    clusters.control_plane("one").until("machines.hangar.dev", "a held machine", held)?;
+    plane.until("machines.hangar.dev", "a held machine", held)?;
     ensure!(Machine::find(&nodes(&guest)?.concat())?.is_running());
+    assert_eq!(guest.get("persistentvolume/retained")?.text("/metadata/deletionTimestamp"), "");
     hold(json!([]))?;
     clusters.until_gone(&format!("{CLUSTER} nodepool/one"))?;
+    retained::ensure_kept(&plane)?;
     clusters.ensure_nothing_left("one")
 }
 

@@ -2,6 +2,7 @@
 
 mod kubevirt;
 mod registry;
+mod retained;
 mod vips;
 
 use std::{
