@@ -36,6 +36,7 @@ mod provisioning;
 mod publishing;
 mod redfish;
 mod repair;
+mod restores;
 mod retries;
 mod templates;
 mod tenants;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         clouds::trials(),
         console::trials(),
         backups::trials(),
+        restores::trials(),
         provisioning::trials(),
         redfish::trials(),
         operations::trials(),
