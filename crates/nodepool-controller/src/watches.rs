@@ -83,7 +83,9 @@ impl Wakers {
         self.budgets.wake_cluster(&id);
         match Cause::between(old.map(Resource::meta), new.map(Resource::meta)) {
             Cause::Edit => self.because(Cause::Edit).all_of(&id),
-            _ if old.map(HostedCluster::holds_machines) != new.map(HostedCluster::holds_machines) => {
+            _ if old.map(HostedCluster::holds_machines)
+                != new.map(HostedCluster::holds_machines) =>
+            {
                 self.all_of(&id);
             }
             // Nothing else reads a message. Whoever writes one may have lost a write to this one.

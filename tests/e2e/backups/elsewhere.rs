@@ -11,7 +11,9 @@ use hangar_lab::process::Run;
 use hangar_tests::{Cluster, Object, Writer, elsewhere::Movable};
 use serde_json::json;
 
-use super::{CLUSTER, SECRETS, back_up, ensure_refused, replicated, restore, start, until_a_new_pod_runs};
+use super::{
+    CLUSTER, SECRETS, back_up, ensure_refused, replicated, restore, start, until_a_new_pod_runs,
+};
 
 fn workers(movable: &Movable) -> Result<[Vec<String>; 2]> {
     Ok([movable.vms.uids("virtualmachines")?, movable.guest.uids("nodes")?])

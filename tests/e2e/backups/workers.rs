@@ -154,7 +154,8 @@ fn resize(clusters: &Cluster, size: usize) -> Result<()> {
 
 pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> {
     let (_s3, clusters) = start("resized")?;
-    clusters.apply([hosted_cluster("one", replicated()), node_pool("workers", "one", json!({}))])?;
+    clusters
+        .apply([hosted_cluster("one", replicated()), node_pool("workers", "one", json!({}))])?;
     let guest = clusters.guest("one")?;
     let application = Application::start(&guest)?;
     let (first, small) = (guest.names("nodes")?.concat(), back_up(&clusters, "backups")?);

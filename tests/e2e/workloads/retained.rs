@@ -24,7 +24,8 @@ pub(super) fn create(guest: &Cluster, plane: &Cluster) -> Result<()> {
     let bound = json!({ "spec": { "storageClassName": "", "volumeName": NAME } });
     guest.apply([object("v1", "PersistentVolume", NAME, volume), claim(bound)])?;
     guest.until("pvc/retained", "its volume", |claim| claim.text("/status/phase") == "Bound")?;
-    plane.apply([claim(json!({ "metadata": { "labels": { "hangar.dev/volume-of": "mark" } } }))])?;
+    plane
+        .apply([claim(json!({ "metadata": { "labels": { "hangar.dev/volume-of": "mark" } } }))])?;
     run_on_volume(plane, "echo kept >/volume/word").map(drop)
 }
 

@@ -50,7 +50,10 @@ mod tests {
     fn only_a_machine_that_has_joined_is_adopted_and_only_as_this_clusters() {
         let (mut saved, id) = (machine("a", &[]), ClusterId::new("clusters", "two"));
         let spec = adopted(&saved, &id, "own").unwrap().spec;
-        assert_eq!((&spec.cluster, &*spec.mark, &spec.template), (&id, "own", &saved.spec.template));
+        assert_eq!(
+            (&spec.cluster, &*spec.mark, &spec.template),
+            (&id, "own", &saved.spec.template)
+        );
         saved.spec.registered = false;
         assert_eq!(adopted(&saved, &id, "mark"), None);
     }
