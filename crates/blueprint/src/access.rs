@@ -38,9 +38,6 @@ pub struct Access {
     /// Add-ons that read their authorities only once restart when this changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods_trust: Option<String>,
-    /// How many restores and recoveries have replaced etcd's data, which outdates every cache of it.
-    #[serde(default)]
-    pub recoveries: u32,
     pub operator: Credential,
     pub release: Pinned,
     pub control_plane_release: Pinned,
@@ -64,7 +61,6 @@ impl Access {
             serving_ca: record.trusted(|all| &all.serving),
             client_ca: record.trusted(|all| &all.client),
             pods_trust: record.rotations.pods_trust.clone(),
-            recoveries: record.upkeep.recoveries,
             operator: record.leaves.operator.clone(),
             release: record.release.clone(),
             control_plane_release: record.control_plane_release.clone(),

@@ -197,7 +197,7 @@ mod tests {
         observed.workloads.pods = vec![copying("data-1-uid", true)];
         for _ in 0..2 {
             let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-1/a"));
-            assert!(upkeep.recovery.unwrap().is_copying() && upkeep.etcd_directory() == "data");
+            assert!(upkeep.recovery.unwrap().is_copying() && upkeep.data_directory() == "data");
         }
     }
 

@@ -22,14 +22,14 @@ use super::{
     etcd::{self, DATA_DIR},
     pod::pod,
     pull_secret,
+    recovery::{REVISIONS_PER_SECOND, unpacking},
 };
 use crate::{
     Manifest,
     isolation::{self, Management},
-    manifest::{map, secret, strings},
+    manifest::{map, secret},
     mirrors::mirrored,
     record::Restored,
-    release::version_in_tag,
     workload::{confined, flag, mount, requesting, sharing},
 };
 
@@ -43,8 +43,6 @@ const ORDER_DIR: &str = "/etc/hangar";
 const SCRATCH_DIR: &str = "/scratch";
 const SNAPSHOT: &str = "/scratch/snapshot.db";
 const DEADLINE_SECONDS: i64 = 2 * 3600;
-/// More writes than any etcd takes in a second.
-const REVISIONS_PER_SECOND: i64 = 100_000;
 const LEAST_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
 
 pub struct Load<'a> {
@@ -161,21 +159,8 @@ fn fetch(design: &Design, has_record: bool) -> Container {
 
 fn unpack(design: &Design, member: &EtcdMember, directory: &str, bump: i64) -> Container {
     let image = &design.control_plane_release.spec.images.etcd;
-    // Kubernetes' images of etcd 3.5 have no etcdutl, and from 3.6 on etcdctl cannot restore.
-    let has_etcdutl = version_in_tag(image).is_some_and(|v| (v.major, v.minor) >= (3, 6));
-    let mut args = strings(["snapshot", "restore", SNAPSHOT]);
-    args.extend([
-        flag("data-dir", format!("{DATA_DIR}/{directory}")),
-        flag("name", &member.name),
-        flag("initial-cluster", format!("{}={}", member.name, member.peer_url())),
-        flag("initial-advertise-peer-urls", member.peer_url()),
-        // A new cluster id, which the old members refuse to talk to.
-        flag("initial-cluster-token", directory),
-        flag("bump-revision", bump),
-        flag("mark-compacted", true),
-    ]);
-    let command = Some(strings([if has_etcdutl { "etcdutl" } else { "etcdctl" }]));
-    Container { command, ..container(design, "unpack", image, args) }
+    let (command, args) = unpacking(design, SNAPSHOT, member, directory, bump);
+    Container { command: Some(command), ..container(design, "unpack", image, args) }
 }
 
 fn volumes(member: &EtcdMember) -> Vec<Volume> {

@@ -83,10 +83,6 @@ impl Upkeep {
     pub fn rejoin(&self) -> Option<&Rejoin> {
         self.restored.as_ref()?.rejoin.as_ref()
     }
-
-    pub fn etcd_directory(&self) -> &str {
-        self.restored.as_ref().map_or("data", |restored| &restored.directory)
-    }
 }
 
 impl Record {
@@ -132,7 +128,7 @@ mod tests {
         let after = current.clone().reading(&backup).restored(restored, 3);
         assert_eq!(after.authorities, current.authorities);
         assert!(after.keyring.keys().eq(current.keyring.keys().chain(backup.keyring.keys())));
-        assert_eq!((after.upkeep.etcd_directory(), after.upkeep.etcd_members(3)), ("data-1", 0..1));
+        assert_eq!((after.upkeep.data_directory(), after.upkeep.etcd_members(3)), ("data-1", 0..1));
     }
 
     #[test]

@@ -60,8 +60,10 @@ impl Upkeep {
         !self.etcd_membership.is_empty() && !self.etcd_membership.contains_key(member)
     }
 
+    /// The directory on each member's volume that etcd runs on.
     pub fn data_directory(&self) -> &str {
-        self.recovered_directory.as_deref().unwrap_or(self.etcd_directory())
+        let restored = self.restored.as_ref().map(|restored| &restored.directory);
+        self.recovered_directory.as_ref().or(restored).map_or("data", String::as_str)
     }
 
     /// How the name starts of each copy that the last recovery makes.

@@ -4,8 +4,7 @@
 
 use std::time::Duration;
 
-use hangar_blueprint::{access::Access, control_plane::EtcdMember};
-use hangar_guest::Guests;
+use hangar_blueprint::control_plane::EtcdMember;
 use serde_json::json;
 
 use super::{
@@ -14,10 +13,7 @@ use super::{
     gateway::{Header, Member, Sight, Status},
     *,
 };
-use crate::{
-    samples::{cluster, running},
-    workloads::Claim,
-};
+use crate::workloads::Claim;
 
 const QUOTA: u64 = 1000;
 /// The place of each seat's member in a list that is sorted by id, as etcd's is.
@@ -57,12 +53,14 @@ fn etcd(row: &str) -> (Known, Sight) {
         }
         if !["vacant", "new", "silent"].into_iter().any(is) {
             let sizes = word.split(',').find_map(|fact| fact.split_once('/')).unwrap_or(("9", "9"));
+            let alarms = [("alarm", "NOSPACE"), ("corrupt", "CORRUPT")];
+            let alarms = alarms.into_iter().filter(|(fact, _)| is(fact));
             let status = Status {
                 header: Header { member_id: id.clone(), revision: 7 },
                 leader: Some("0".into()),
                 db_size_in_use: sizes.0.parse().unwrap(),
                 db_size: sizes.1.parse().unwrap(),
-                errors: Vec::from_iter(is("alarm").then(|| "memberID:1 alarm:NOSPACE ".into())),
+                errors: Vec::from_iter(alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} "))),
             };
             sight.statuses.insert(id, status);
         }
@@ -161,6 +159,7 @@ fn members_without_a_vote_are_replaced_one_at_a_time_and_only_while_all_others_r
         voter  voter            voteless,silent        => nothing
         voter  voteless,silent  voteless               => nothing
         voter  silent           voteless               => nothing
+        voter  voter,corrupt    voteless               => nothing
         voter  unchecked        unchecked              => nothing";
     check(|_, _| (), table);
 }
@@ -285,17 +284,4 @@ fn a_spoilt_answer_does_no_harm() {
             decide(&known, &sight, memory).1.space == Some(Space::Full)
         })
     });
-}
-
-#[tokio::test]
-async fn hangar_watches_a_guest_afresh_once_its_data_has_been_replaced() {
-    let mut record = running(&cluster(json!({}))).record.unwrap().record;
-    let (guests, mut starts) = (Guests::default(), 0);
-    let counts = [0, 0, 1, 1].map(|recoveries| {
-        record.upkeep.recoveries = recoveries;
-        let access = Access::new(&record, &Default::default()).unwrap();
-        guests.connect(&ClusterId::new("clusters", "one"), 6443, &access, |_| starts += 1).unwrap();
-        starts
-    });
-    assert_eq!(counts, [1, 1, 2, 2]);
 }
