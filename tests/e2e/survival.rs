@@ -38,6 +38,15 @@ fn annotate(clusters: &Cluster, key: &str, value: Option<&str>) -> Result<()> {
     clusters.patch(CLUSTER, json!({ "metadata": { "annotations": { key: value } } }))
 }
 
+fn pause(clusters: &Cluster) -> Result<()> {
+    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": "true" } }))?;
+    clusters.until_says(CLUSTER, "ReconciliationActive", "False", "").map(drop)
+}
+
+fn resume(clusters: &Cluster) -> Result<()> {
+    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": null } }))
+}
+
 fn until_event(clusters: &Cluster, reason: &str, words: &str) -> Result<()> {
     let uid = clusters.get(CLUSTER)?.at("/metadata/uid").clone();
     let is_it = |event: &Object| {
@@ -90,11 +99,14 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     clusters.ensure_any_member_can_stop("one", &guest)?;
     writer.ensure_nothing_lost()?;
 
-    // The survivor misses a write, which a watcher sees.
-    let owed = writer.acknowledged();
+    // The survivor misses that Hangar puts an add-on back, which Hangar's own watch sees.
+    let (system, owed) = (guest.within("kube-system"), writer.acknowledged());
+    pause(&clusters)?;
+    system.delete("configmap/coredns")?;
+    writer.until_writing()?;
     plane.stop_etcd("pod/etcd-2")?;
-    wait_until("a write", PATIENCE, || Ok(guest.apply([config_map("lost", json!({}))]).is_ok()))?;
-    let ahead = guest.get("configmap/lost")?.text("/metadata/resourceVersion").to_owned();
+    resume(&clusters)?;
+    let missed = system.until("configmap/coredns", "Hangar to put it back", |_| true)?;
 
     // With the survivor down, the empty ones find nobody to join.
     let until_both_say = |words: &str| {
@@ -117,17 +129,16 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     until_whole(&plane)?;
     writer.forget_all_but(owed);
     writer.ensure_nothing_lost()?;
-    assert_eq!(guest.names("configmap/lost")?, [""; 0]);
+    system.until("configmap/coredns", "Hangar to put it back once more", |found| {
+        found.at("/metadata/uid") != missed.at("/metadata/uid")
+    })?;
+    let ahead = missed.text("/metadata/resourceVersion");
     let watch = format!("/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={ahead}");
     ensure!(guest.run(&format!("get --raw={watch}"))?.contains("Expired"), "a watch went on");
-    // Only caches that follow the recovered data notice these.
-    let system = guest.within("kube-system");
     system.delete("deployment/coredns")?;
-    system.until(
-        "deployment/coredns",
-        "Hangar to put it back, and its controller to see it",
-        |it| !it.at("/status/observedGeneration").is_null(),
-    )?;
+    system.until("deployment/coredns", "the controller manager to see a new one", |found| {
+        !found.at("/status/observedGeneration").is_null()
+    })?;
     clusters.ensure_any_member_can_stop("one", &guest)?;
     clusters.delete(CLUSTER)?;
     clusters.ensure_nothing_left("one")
@@ -142,11 +153,10 @@ pub(crate) fn a_member_that_does_not_vote_is_replaced_and_an_outage_is_told() ->
     until_whole(&plane)?;
     until_settled(&clusters)?;
 
-    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": "true" } }))?;
-    clusters.until_says(CLUSTER, "ReconciliationActive", "False", "")?;
+    pause(&clusters)?;
     take_vote_from_etcd_1(&plane)?;
-    clusters.patch(CLUSTER, json!({ "spec": { "pausedUntil": null } }))?;
-    until_event(&clusters, "EtcdMemberNotVoting", "no vote of etcd-1")?;
+    resume(&clusters)?;
+    until_event(&clusters, "EtcdMemberRemoved", "etcd-1 does not vote")?;
     plane.until("poddisruptionbudget/etcd", "no eviction", |it| {
         *it.at("/spec/maxUnavailable") == 0
     })?;

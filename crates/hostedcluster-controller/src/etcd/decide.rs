@@ -155,7 +155,8 @@ fn state<'a>(seat: &Seat, sight: &'a Sight) -> State<'a> {
     match sight.statuses.get(&member.id) {
         _ if member.client_urls.is_empty() => State::Awaited(member),
         Some(_) if member.is_learner => State::Learning(member),
-        Some(_) if sight.lacks_vote(member) => State::Voteless(member),
+        // While the members' data differs, its copy may be the right one.
+        Some(_) if sight.lacks_vote(member) && !sight.is_corrupt() => State::Voteless(member),
         Some(status) if status.leader.is_some() => State::Voting,
         None if is_emptied => State::Emptied(member),
         _ => State::Down,

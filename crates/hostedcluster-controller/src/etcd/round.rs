@@ -9,7 +9,10 @@ use futures::TryStreamExt;
 use hangar_blueprint::record::Joined;
 use hangar_controller_kit::explain;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use super::{
     Charge, Leader, Report, Space,
@@ -32,6 +35,8 @@ const REST_AFTER_FAILURE: Duration = Duration::from_mins(5);
 const MISSES_TO_REPORT: u32 = 3;
 const API_DEADLINE: Duration = Duration::from_secs(30);
 const SEARCH_DEADLINE: Duration = Duration::from_mins(5);
+/// Each search holds a megabyte or two, and a whole fleet may be unchecked at once.
+static SEARCHES: Semaphore = Semaphore::const_new(8);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -171,6 +176,7 @@ impl Notes {
 
 /// The ids of raft's voters. The leader is one, in any configuration that can be believed.
 async fn search(charge: &Charge, sight: &Sight) -> Result<BTreeSet<String>, Error> {
+    let _turn = SEARCHES.acquire().await;
     let mut snapshot = Leader::of(charge.clone(), sight).ok_or(Unreadable)?.snapshot().await?;
     let mut search = Search::default();
     let voters = loop {

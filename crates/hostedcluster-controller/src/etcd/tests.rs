@@ -60,7 +60,9 @@ fn etcd(row: &str) -> (Known, Sight) {
                 leader: Some("0".into()),
                 db_size_in_use: sizes.0.parse().unwrap(),
                 db_size: sizes.1.parse().unwrap(),
-                errors: Vec::from_iter(alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} "))),
+                errors: Vec::from_iter(
+                    alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} ")),
+                ),
             };
             sight.statuses.insert(id, status);
         }

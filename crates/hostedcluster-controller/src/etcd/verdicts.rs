@@ -60,9 +60,9 @@ pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict>
     })
 }
 
-/// What to add to the cause, when an etcd that has had a quorum has none.
+/// What to add to the cause of an outage. A recovery deletes volumes, so a mere start gets no such advice.
 pub(crate) fn remedy(cluster: &HostedCluster, seen: &Workloads) -> String {
-    let is_lost = seen.etcd.as_ref().is_some_and(|report| !report.has_quorum());
+    let is_lost = seen.etcd.as_ref().is_some_and(|report| report.is_overdue);
     match is_lost && Etcd.replicas(cluster) > 1 {
         true => format!(
             ". etcd has no quorum: if two members are gone for good, name the third in the \

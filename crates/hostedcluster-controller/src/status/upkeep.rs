@@ -114,4 +114,15 @@ mod tests {
         let after_a_restart = [None, Some(silent), Some(sound)].map(|it| reason(&cluster, 1, it));
         assert_eq!(after_a_restart, ["EtcdNoQuorum", "EtcdNoQuorum", ""]);
     }
+
+    #[test]
+    fn a_recovery_is_advised_in_an_outage_and_not_while_etcd_starts() {
+        let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        let advises = [false, true].map(|is_overdue| {
+            let etcd = Some(Report { is_overdue, ..Report::default() });
+            let seen = Workloads { etcd, ..Workloads::default() };
+            health::component(&cluster, &seen, Etcd).message.contains("recover-etcd")
+        });
+        assert_eq!(advises, [false, true]);
+    }
 }

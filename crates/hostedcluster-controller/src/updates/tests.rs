@@ -214,3 +214,51 @@ fn once_the_status_shows_the_spec_as_applied_only_annotations_explain_a_differen
         assert_eq!(rig.annotate(annotation.0, annotation.1).settle(), restarted, "{annotation:?}");
     }
 }
+
+#[test]
+fn an_etcd_without_corruption_checks_runs_on_through_a_repair_and_gains_them_with_new_data() {
+    use hangar_blueprint::record::{Joined, Restored};
+    use hangar_crds::names::annotation::RECOVER_ETCD;
+
+    use crate::etcd::{Report, Space};
+
+    fn flags(rig: &mut Rig) -> &mut Vec<Value> {
+        let etcd = rig.observed.live.get_mut(&Etcd).unwrap().workload.as_mut().unwrap();
+        etcd.1["spec"]["containers"][0]["args"].as_array_mut().unwrap()
+    }
+    let is_check = |flag: &Value| flag.as_str().unwrap().contains("-check");
+    let report = |votes: &[bool]| {
+        let joined = |(n, &votes)| (format!("etcd-{n}"), Joined { id: format!("{n}"), votes });
+        let membership = votes.iter().enumerate().map(joined).collect();
+        Some(Report { membership, space: Some(Space::Enough), ..Report::default() })
+    };
+    let repaired = || {
+        let mut rig = Rig::new();
+        rig.cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        rig.observed = running(&rig.cluster);
+        rig.settle();
+        (rig.record().accepted, rig.record().rendered) = (None, None);
+        flags(&mut rig).retain(|flag| !is_check(flag));
+        rig.observed.workloads.pods = vec![pod(Etcd, Phase::Running); 3];
+        for seen in [None, report(&[true, true, false]), report(&[true; 2]), report(&[true; 3])] {
+            rig.observed.workloads.etcd = seen;
+            assert_eq!((rig.settle(), rig.pending.clone()), (vec![], vec![Etcd]));
+        }
+        rig
+    };
+
+    let mut recovered = repaired();
+    recovered.observed.workloads.etcd = Some(Report::default());
+    recovered.observed.workloads.rollouts.get_mut(&Etcd).unwrap().ready = 0;
+    recovered.annotate(RECOVER_ETCD, "etcd-2/a");
+
+    let mut restored = repaired();
+    let data = Restored { directory: "data-1".into(), ..Restored::default() };
+    *restored.record() = restored.record().clone().restored(data, 3);
+
+    for mut rig in [recovered, restored] {
+        assert_eq!((rig.settle(), rig.pending.clone()), (vec![Etcd, ApiServer], vec![]));
+        let flags = flags(&mut rig);
+        assert!(flags.iter().any(is_check) && json!(flags).to_string().contains("/etcd/data-"));
+    }
+}

@@ -1,4 +1,4 @@
-//! Repairs and recoveries of real etcd processes, which run with the blueprint's flags.
+//! Repairs, recoveries and restores of real etcd processes, which run with the blueprint's flags.
 //!
 //! Each case mostly waits for etcd, so a test runs its cases side by side.
 
@@ -73,6 +73,13 @@ impl Plane {
         self.until("the recovery to begin", |plane| plane.design.upkeep.recoveries > before);
     }
 
+    /// The key is spoilt once the snapshot is taken, so only the restore can bring it back.
+    fn go_back_to_a_snapshot(&mut self) {
+        self.insist(0, "snapshot save snapshot.db");
+        self.insist(0, "put kept spoilt");
+        self.restore();
+    }
+
     /// Replaces a member by hand, and locks the list through it while it is a learner.
     fn take_vote_from(&mut self, ordinal: i32) {
         let update = |plane: &mut Self, ordinal, times| {
@@ -121,7 +128,7 @@ impl Plane {
 }
 
 #[test]
-fn every_member_votes_after_a_repair_and_after_a_recovery_in_every_order_of_ids() {
+fn every_member_votes_after_a_repair_a_recovery_and_a_restore_in_every_order_of_ids() {
     thread::scope(|scope| {
         for order in ORDERS {
             scope.spawn(move || {
@@ -138,6 +145,14 @@ fn every_member_votes_after_a_repair_and_after_a_recovery_in_every_order_of_ids(
                 [0, 2].into_iter().for_each(|ordinal| plane.lose_volume(ordinal));
                 plane.until_lost(1);
                 plane.ask_to_recover(1);
+                plane.until_whole();
+                plane.assert_in_order();
+                assert_eq!(plane.told("does not vote"), [""; 0]);
+                plane.assert_any_member_can_stop();
+            });
+            scope.spawn(move || {
+                let mut plane = Plane::tended(order);
+                plane.go_back_to_a_snapshot();
                 plane.until_whole();
                 plane.assert_in_order();
                 assert_eq!(plane.told("does not vote"), [""; 0]);
@@ -230,6 +245,12 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
     plane.insist(0, &format!("compaction {revision}"));
     plane.until("the alarm", |plane| says(plane, "CORRUPT alarm"));
     assert!(plane.block_on(Leader::find(plane.charge())).is_none(), "it could be backed up");
+    let hashes = plane.insist(0, "endpoint hashkv --cluster");
+    let [first, second, third] = [0, 1, 2].map(|ordinal| {
+        let url = plane.member(ordinal).client_url();
+        hashes.lines().find_map(|line| line.strip_prefix(&url)).unwrap()
+    });
+    assert!(first == second && first != third, "{hashes}");
 
     plane.until_stored(2, "later");
     plane.stop(2);
@@ -237,7 +258,6 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
     plane.until("the check at start", |plane| {
         plane.charge().etcd.seats[2].pod.as_ref().is_some_and(|pod| pod.has_diverged)
     });
-    assert!(says(&plane, "hashkv"));
 
     plane.lose_volume(2);
     plane.until("a promotion", |plane| !plane.told("caught up").is_empty());

@@ -13,7 +13,11 @@ use std::{
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, ControlPlane, Design, EtcdMember},
+    control_plane::{
+        Component::Etcd,
+        ControlPlane, Design, EtcdMember,
+        restore::{Load, Loader, purpose},
+    },
     record::Record,
 };
 use hangar_lab::{
@@ -22,8 +26,8 @@ use hangar_lab::{
     tools,
 };
 use hangar_pki::{Identity, Usage};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::PodSpec;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -211,6 +215,27 @@ impl Plane {
         fs::remove_dir_all(self.volume(ordinal)).unwrap();
     }
 
+    /// Unpacks the file `snapshot.db` as the Job of a restore or a migration does, and switches to it.
+    pub(super) fn restore(&mut self) {
+        let mut jobs = (0..).map(|seconds| {
+            let load = Load {
+                request: "backup",
+                order: String::new(),
+                url: "https://storage.test".parse().unwrap(),
+                revision: None,
+                has_record: true,
+                is_member_running: true,
+            };
+            let now = Timestamp::now() + SignedDuration::from_secs(seconds);
+            let job = Loader::new(&self.design, load, &self.observed.management, now).unwrap().job;
+            (purpose(&job.metadata).unwrap(), job.spec.unwrap().template.spec.unwrap())
+        });
+        let (restored, job) = jobs.find(|(it, _)| self.is_in_order(0, &it.directory)).unwrap();
+        self.run_tool(0, &Pod::default(), &job.containers[0]).unwrap();
+        *self.record() = self.record().clone().restored(restored, 3);
+        self.design.upkeep = self.record().upkeep.clone();
+    }
+
     pub(super) fn report(&self) -> Report {
         self.observed.workloads.etcd.clone().unwrap_or_default()
     }
@@ -323,13 +348,17 @@ impl Plane {
         let uid = uids.find(|uid| self.is_in_order(ordinal, &format!("{prefix}{uid}"))).unwrap();
         let mut pod = Pod { uid, spec: spec.clone(), ..Pod::default() };
         for copy in spec.init_containers.iter().flatten() {
-            let program = tools::etcd().unwrap().with_file_name(&copy.command.as_ref().unwrap()[0]);
-            let arguments = self.expand(ordinal, &pod, &copy.args);
-            if let Err(error) = Command::new(program).args(arguments).read() {
-                (pod.has_failed_to_copy, pod.last_words) = (true, error.to_string());
+            if let Err(error) = self.run_tool(ordinal, &pod, copy) {
+                (pod.has_failed_to_copy, pod.last_words) = (true, error);
             }
         }
         pod
+    }
+
+    fn run_tool(&self, ordinal: i32, pod: &Pod, tool: &Container) -> Result<String, String> {
+        let program = tools::etcd().unwrap().with_file_name(&tool.command.as_ref().unwrap()[0]);
+        let arguments = self.expand(ordinal, pod, &tool.args);
+        Command::new(program).args(arguments).read().map_err(|error| error.to_string())
     }
 
     fn run_pod(&self, ordinal: i32, pod: &mut Pod) {
@@ -342,6 +371,8 @@ impl Plane {
                 let mut arguments = self.expand(ordinal, pod, &pod.spec.containers[0].args);
                 arguments.push(format!("--initial-cluster-state={state}"));
                 arguments.push("--experimental-compact-hash-check-time=1s".into());
+                // The check at start knows of no peers until raft has taken a snapshot.
+                arguments.push("--snapshot-count=5".into());
                 pod.process = Tethered::start(&tools::etcd().unwrap(), &arguments, log).ok();
             }
             Some(Ok(())) => {
@@ -373,6 +404,7 @@ impl Plane {
             ("//0.0.0.0".into(), format!("//{address}")),
             ("/var/lib/etcd".into(), self.volume(ordinal).display().to_string()),
             ("/etc/kubernetes".into(), self.root.path().display().to_string()),
+            ("/scratch".into(), self.root.path().display().to_string()),
         ];
         words.extend((0..3).map(|n| (EtcdMember::new(&self.design.id, n).host, self.address(n))));
         let expand = |it: &String| words.iter().fold(it.clone(), |it, (a, b)| it.replace(a, b));
