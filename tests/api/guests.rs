@@ -180,7 +180,8 @@ fn no_node_is_removed_while_its_pods_cannot_be_seen() -> Result<()> {
     guest.put("pods", "default", "crowded", Some(crowded));
     home.until_says("hostedcluster/c1", EXCEEDED, "True", "its pods take the most")?;
     let name = format!("machines.hangar.dev/{}", machine.name());
-    writes_within(&plane, &name, Duration::from_secs(3));
+    // Time for the autoscaler to remove the node, if it took the pods that it cannot see to be gone.
+    thread::sleep(Duration::from_secs(3));
     guest.put("pods", "default", "crowded", None);
     hosting.until_recovered("hostedcluster/c1")?;
     let kept = plane.get(&name)?;
@@ -200,7 +201,11 @@ fn an_admin_who_refuses_or_undoes_an_add_on_makes_no_loop() -> Result<()> {
     refuse_deployments(&system)?;
     system.delete("deployment/coredns")?;
     home.until_says("hostedcluster/c0", "AddOnsApplied", "False", "refused ")?;
+    let before = clusters.usage()?.processor;
     let writes = writes_within(home, "hostedcluster/c0", SPAN);
+    let share = (clusters.usage()?.processor - before).div_duration_f64(SPAN) * 100.0;
+    eprintln!("a refusal cost {writes} status writes in {SPAN:?}, and {share:.1}% of a core");
+    ensure!((1..=25).contains(&writes) && share < 20.0, "{writes} writes, {share:.1}% of a core");
     system.delete("validatingadmissionpolicybinding/kube-system")?;
     home.until_is("hostedcluster/c0", "AddOnsApplied")?;
 
@@ -215,7 +220,7 @@ fn an_admin_who_refuses_or_undoes_an_add_on_makes_no_loop() -> Result<()> {
     }
     // Fifty may follow at once, and then one each second.
     let (reconciles, most) = (clusters.reconciles()? - before, 55 + start.elapsed().as_secs());
-    eprintln!("in {SPAN:?}: {writes} writes for a refusal, and {reconciles} reconciles for edits");
-    ensure!((1..=25).contains(&writes) && (1..=most).contains(&reconciles));
+    eprintln!("undoing an add-on cost {reconciles} reconciles in {SPAN:?}");
+    ensure!((1..=most).contains(&reconciles), "{reconciles} reconciles, of at most {most}");
     system.until("daemonset/kube-proxy", "a repair", |set| set.at(host_network) == true).map(drop)
 }

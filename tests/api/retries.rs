@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hangar_lab::process::wait_until;
 use hangar_tests::{
     Cluster, Object,
@@ -73,12 +73,12 @@ fn a_refusal_whose_words_vary_backs_off_until_a_user_acts() -> Result<()> {
         ("retried-secret", "secret/key", json!({ "metadata": { "labels": { "new": "yes" } } })),
     ];
     thread::scope(|scope| {
-        let cases = acts.map(|(home, what, edit)| scope.spawn(move || back_off(home, what, edit)));
+        let cases = acts.map(|(home, what, edit)| scope.spawn(move || back_off(home, what, &edit)));
         cases.into_iter().try_for_each(|case| case.join().map_err(|_| anyhow!("it panicked"))?)
     })
 }
 
-fn back_off(home: &str, what: &str, edit: Value) -> Result<()> {
+fn back_off(home: &str, what: &str, edit: &Value) -> Result<()> {
     let hosted = Hosted::new(home)?;
     hosted.provide_namespace()?;
     refuse_deployments(&hosted.plane)?;
@@ -90,16 +90,15 @@ fn back_off(home: &str, what: &str, edit: Value) -> Result<()> {
     eprintln!("{home}: {writes} writes in {FAILING_FOR:?}");
     ensure!((2..=30).contains(&writes), "{writes} writes in {FAILING_FOR:?}");
 
-    let next_write = |last: &Object| {
-        hosted.home.until(CLUSTER, "a retry", |now| now.at("/status") != last.at("/status"))
-    };
-    let (retried, start) = (next_write(&hosted.home.get(CLUSTER)?)?, Instant::now());
-    hosted.home.patch(what, edit)?;
-    next_write(&retried)?;
-    ensure!(
-        start.elapsed() < FAILING_FOR / 2 - Duration::from_secs(1),
-        "{what} waited for a retry"
-    );
+    // Any change may bring one retry forward, but only an edit brings a third so soon.
+    let (mut versions, mut edited) = (0, None);
+    hosted.home.until(CLUSTER, "three retries", |_| {
+        edited.get_or_insert_with(|| hosted.home.patch(what, edit.clone()).map(|_| Instant::now()));
+        versions += 1;
+        versions > 4
+    })?;
+    let took = edited.context("nothing was edited")??.elapsed();
+    ensure!(took < FAILING_FOR / 2, "three retries took {took:?} after an edit of {what}");
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc};
 
 use axum::body::HttpBody;
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Either, Full};
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
@@ -14,14 +14,15 @@ use crate::{Budget, Lease, decoded::decoded_size, queue::making_way};
 
 /// An error's words are a webhook's to choose, and are copied into logs and conditions.
 const MAX_ERROR: usize = 16 << 10;
-const WHAT: &str = "answers to single calls, such as the list of a Node's pods,";
+const WHAT: &str = "answers to single calls";
 
 /// On a request whose caller reads the answer in pieces, and takes leases for them.
 #[derive(Clone)]
 pub(crate) struct Streamed;
 
-/// A client that makes its calls with `send`. Nothing tells when a decoded answer is dropped, so the
-/// largest one counts for as long as the client lives.
+/// A client that makes its calls with `send`. Nothing tells when a decoded answer is dropped, so a
+/// page of a list counts until the next is asked for, anything else that is read for as long as the
+/// client lives, and the answer to a write only as it arrives.
 pub(crate) fn client<F, B>(
     budget: &Arc<Budget>,
     send: impl Fn(Request<Body>) -> F + Send + 'static,
@@ -30,16 +31,24 @@ where
     F: Future<Output = Result<Response<B>, BoxError>> + Send + 'static,
     B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let largest = Arc::new(Mutex::new(budget.lease(WHAT)));
+    let (budget, [page, rest]) =
+        (Arc::clone(budget), [(); 2].map(|()| Arc::new(Mutex::new(Vec::new()))));
     let call = move |request: Request<Body>| {
         let is_streamed = request.extensions().get::<Streamed>().is_some();
-        let (answer, largest) = (send(request), Arc::clone(&largest));
+        let query = request.uri().query().unwrap_or_default();
+        let held = (request.method() == Method::GET).then(|| {
+            let is_page = query.split('&').any(|pair| pair.starts_with("limit="));
+            if is_page {
+                page.lock().clear();
+            }
+            Arc::clone(if is_page { &page } else { &rest })
+        });
+        let (answer, mut lease) = (send(request), budget.lease(WHAT));
         making_way(Box::pin(async move {
             let (head, body) = answer.await?.into_parts();
             if is_streamed && head.status.is_success() {
                 return Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body)));
             }
-            let mut lease = largest.lock().another(false);
             let most = if head.status.is_success() { usize::MAX } else { MAX_ERROR };
             let mut bytes = read(body, most, &mut lease).await?;
             if bytes.len() > most {
@@ -48,9 +57,8 @@ where
             }
             // kube makes one more copy before it decodes.
             lease.resize(bytes.capacity() + bytes.len() + decoded_size(&bytes))?;
-            let mut largest = largest.lock();
-            if lease.bytes() > largest.bytes() {
-                *largest = lease;
+            if let Some(held) = held {
+                held.lock().push(lease);
             }
             Ok(Response::from_parts(head, Either::Right(Full::new(Bytes::from(bytes)))))
         }))
@@ -83,7 +91,7 @@ pub(crate) async fn read(
 mod tests {
     use futures::stream;
     use k8s_openapi::api::core::v1::Pod;
-    use kube::Api;
+    use kube::api::{Api, ListParams, Patch, PatchParams};
     use serde_json::json;
 
     use super::*;
@@ -114,9 +122,27 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn what_is_read_adds_up_but_pages_and_writes_do_not() {
+        let api = pods(&Budget::new(|| {}), 200, pod(6_000), 1);
+        let (page, patch) = (ListParams::default().limit(1), Patch::Merge(json!({})));
+        for _ in 0..2 {
+            api.patch("a", &PatchParams::default(), &patch).await.unwrap();
+        }
+        api.get("a").await.unwrap();
+        api.get("a").await.unwrap_err();
+
+        let list = format!(r#"{{"metadata":{{}},"items":[{}]}}"#, pod(6_000));
+        let api = pods(&Budget::new(|| {}), 200, list, 1);
+        for _ in 0..2 {
+            api.list(&page).await.unwrap();
+        }
+        api.list(&ListParams::default()).await.unwrap_err();
+    }
+
+    #[tokio::test]
     async fn answers_count_together_while_their_clients_live() {
         let budget = Budget::new(|| {});
-        let [first, second] = [(); 2].map(|()| pods(&budget, 200, pod(10_000), 1));
+        let [first, second] = [(); 2].map(|()| pods(&budget, 200, pod(6_000), 1));
         first.get("a").await.unwrap();
         second.get("a").await.unwrap_err();
         drop(first);

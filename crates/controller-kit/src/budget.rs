@@ -14,13 +14,14 @@ use crate::throttle::Throttle;
 
 const MIB: usize = 1 << 20;
 const BASE: usize = 128 * MIB;
-/// Enough for a Node with 110 pods, each with a volume.
-const PER_MACHINE: usize = MIB;
+/// Enough for a Node with 250 pods, or 110 that each have a volume and an anti-affinity.
+const PER_MACHINE: usize = 2 * MIB;
 const MOST: usize = 2048 * MIB;
 
 /// Decoding a cluster's lists and watches may take one part in this many of the time.
 const DECODING_SHARE: u32 = 10;
-/// How long it may go on at full speed before that applies.
+/// How long it may go on at full speed before that applies, for each [`BASE`] of the budget. A
+/// list that is slowed down too much expires before its end.
 const DECODING_BURST: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,9 +98,10 @@ impl Budget {
 
     /// Counts the time since `start` as decoding, and says how long to pause for it.
     pub(crate) fn pause_after_decoding(&self, start: Instant) -> Duration {
-        let (decoding, now) = (&mut self.state.lock().decoding, Instant::now().into());
-        decoding.charge(start.elapsed() * DECODING_SHARE, now);
-        decoding.wait(DECODING_BURST * DECODING_SHARE, now)
+        let (mut state, now) = (self.state.lock(), Instant::now().into());
+        let burst = DECODING_BURST.mul_f64(state.limit as f64 / BASE as f64);
+        state.decoding.charge(start.elapsed() * DECODING_SHARE, now);
+        state.decoding.wait(burst * DECODING_SHARE, now)
     }
 }
 
@@ -200,7 +202,7 @@ mod tests {
     fn the_limit_grows_with_the_machines_up_to_a_most() {
         let budget = Budget::new(|| {});
         let mut lease = budget.lease("pods");
-        for (machines, mib) in [(usize::MAX, 2048), (100, 228), (0, 128)] {
+        for (machines, mib) in [(usize::MAX, 2048), (100, 328), (0, 128)] {
             budget.allow_for(machines);
             // One that is too large for a lowered limit can still shrink.
             lease.resize(mib * MIB).unwrap();
@@ -209,12 +211,14 @@ mod tests {
     }
 
     #[test]
-    fn decoding_pauses_once_its_burst_is_used() {
+    fn decoding_pauses_after_a_burst_that_grows_with_the_machines() {
         let budget = Budget::new(|| {});
         let after = |seconds| {
             budget.pause_after_decoding(Instant::now() - Duration::from_secs(seconds)).as_secs()
         };
         assert_eq!(after(4), 0);
         assert!((20..=30).contains(&after(4)));
+        budget.allow_for(300);
+        assert_eq!(after(20), 0);
     }
 }

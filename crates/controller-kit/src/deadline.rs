@@ -1,6 +1,6 @@
 //! Ends a reconcile that takes too long, and has it say so.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube::Resource;
 use tokio::time::timeout;
@@ -28,15 +28,19 @@ impl TimedOut {
     }
 }
 
-/// One reconcile, or what went wrong with it.
+/// One reconcile, or what went wrong with it. `latest` gives the object as it is cached by then.
 pub(crate) async fn reconcile<R: Reconciler>(
     reconciler: &R,
     object: &R::Object,
+    latest: impl FnOnce() -> Option<Arc<R::Object>>,
     context: &Context,
 ) -> Result<Action, String> {
     if let Ok(result) = timeout(DEADLINE, Box::pin(reconciler.reconcile(object))).await {
         return result.map_err(|error| error.to_string());
     }
+    // The reconcile may have written to the object, and a status written over a stale copy is lost.
+    let latest = latest().filter(|latest| latest.meta().uid == object.meta().uid);
+    let Some(object) = latest.as_deref() else { return Err(TimedOut.to_string()) };
     let report = timeout(REPORT_DEADLINE, Box::pin(reconciler.report_timeout(object))).await;
     let report = report.map(|report| report.map_err(|error| error.to_string()));
     let (subject, note) = (object.object_ref(&()), TimedOut.to_string());

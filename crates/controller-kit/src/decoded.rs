@@ -2,16 +2,16 @@
 
 /// A `String`, its allocation's header, and its share of a half-empty list or map.
 const STRING: usize = 80;
-/// A place in a list or a map.
-const PLACE: usize = 64;
+/// A place in a map, or in a list that is growing.
+const PLACE: usize = 96;
 /// The first node of a map.
 const MAP: usize = 640;
 /// The least room that a list takes.
 const LIST: usize = 128;
-/// A struct has room for all of its fields, however few are set, and a list may have room for twice
-/// its structs.
-const STRUCT: usize = 1 << 10;
-const LARGE_STRUCT: usize = 8 << 10;
+/// A struct has room for all of its fields, however few are set, and a list that is growing has
+/// room for three times its structs.
+const STRUCT: usize = 2 << 10;
+const LARGE_STRUCT: usize = 12 << 10;
 /// How the names end of the lists whose structs are large.
 const OF_LARGE_STRUCTS: [&[u8]; 4] = [b"ontainers", b"volumes", b"items", b"Statuses"];
 /// serde_json refuses anything deeper.
@@ -81,6 +81,7 @@ mod tests {
         let container = |fields: Value| json!({ "containers": [fields] });
         let term = json!({ "matchExpressions": [{ "values": many(json!("a\\\"")) }] });
         let affinity = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [term] } });
+        let mut too_low = Vec::new();
         for spec in [
             json!({}),
             json!({ "containers": many(json!({})) }),
@@ -105,9 +106,12 @@ mod tests {
                 (&list, taken::<ObjectList<Pod>>(&list)),
             ] {
                 let estimate = decoded_size(text.as_bytes());
-                assert!(estimate >= taken, "{estimate} is under {taken} for {list:.200}");
+                if estimate < taken {
+                    too_low.push(format!("{estimate} is under {taken} for {list:.200}"));
+                }
             }
         }
+        assert!(too_low.is_empty(), "{too_low:#?}");
     }
 
     #[test]

@@ -24,6 +24,7 @@ mod managed;
 mod metadata;
 mod metrics;
 mod object;
+mod paging;
 mod process;
 mod queue;
 mod sharing;
@@ -44,6 +45,7 @@ pub use crate::{
     metadata::lean_metadata,
     metrics::Meter,
     object::{add_finalizer, delete, explain, remove_finalizer, write_condition, write_status},
+    paging::{Lister, paged},
     process::{Context, Error, Process},
     queue::{Action, Queue, Reconciler, Waker, making_way},
     sharing::{Interner, fingerprint, owner_of},

@@ -88,14 +88,11 @@ pub trait Reconciler: Send + Sync + 'static {
         object: &Self::Object,
     ) -> impl Future<Output = Result<Action, Self::Error>> + Send;
 
-    /// Says in the object's status that its reconcile [timed out](crate::TimedOut). That reconcile
-    /// may have changed the object since it was read.
+    /// Says in a status that the object's reconcile [timed out](crate::TimedOut).
     fn report_timeout(
         &self,
-        _object: &Self::Object,
-    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
-        async { Ok(()) }
-    }
+        object: &Self::Object,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
     /// The object is gone.
     fn forget(&self, _key: &Key) {}
@@ -259,7 +256,8 @@ where
         meter: &Meter,
     ) {
         let key = Key::unpack(&name);
-        let object = self.waker.objects.get(&key.namespace, &key.name);
+        let cached = || self.waker.objects.get(&key.namespace, &key.name);
+        let object = cached();
         let identity = object.as_ref().map(|object| fingerprint(&object.meta().uid));
         if self.waker.consult(|agenda| agenda.identify(&name, identity)) == Some(true) {
             reconciler.forget(&key);
@@ -268,7 +266,8 @@ where
         let make_way = Box::new(move || waker.stall(&own_name));
         let outcome = match object {
             Some(object) => {
-                MAKE_WAY.scope(make_way, attempt(reconciler, &key, &object, context, meter)).await
+                let attempt = attempt(reconciler, &key, &*object, cached, context, meter);
+                MAKE_WAY.scope(make_way, attempt).await
             }
             None => Outcome::Gone,
         };
@@ -280,13 +279,15 @@ async fn attempt<R: Reconciler>(
     reconciler: &R,
     key: &Key,
     object: &R::Object,
+    latest: impl FnOnce() -> Option<Arc<R::Object>>,
     context: &Context,
     meter: &Meter,
 ) -> Outcome {
     let (kind, started) = (R::Object::kind(&()), Instant::now());
     // Not `name`, which JSON logs give to the span itself.
     let span = tracing::info_span!("reconcile", controller = meter.controller(), %kind, namespace = key.namespace, object = key.name);
-    let result = deadline::reconcile(reconciler, object, context).instrument(span.clone()).await;
+    let result =
+        deadline::reconcile(reconciler, object, latest, context).instrument(span.clone()).await;
     let Action(outcome) = result.unwrap_or_else(|error| {
         tracing::warn!(parent: &span, %error, "will retry");
         Action::retry(Duration::ZERO)

@@ -1,7 +1,7 @@
 //! Connections to hosted clusters, and their watches.
 //!
 //! A hosted cluster belongs to its tenant, and may be slow, dead or hostile. Every call to one has
-//! a deadline, and its watches run in tasks of their own, and all that is held of it counts against one
+//! a deadline, its watches run in tasks of their own, and what is held of it counts against one
 //! [`Budget`], so that it delays no other cluster.
 
 mod link;

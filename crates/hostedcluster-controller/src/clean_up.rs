@@ -4,7 +4,7 @@ use std::{fmt::Debug, time::Duration};
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{access::Access, inputs::NodeInputs};
-use hangar_controller_kit::{Verdict, delete};
+use hangar_controller_kit::{Lister, Verdict, delete};
 use hangar_crds::{
     HostedCluster,
     conditions::{cluster::CLOUD_RESOURCES_DESTROYED, reason},
@@ -26,7 +26,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Controller, Error, paging::paged};
+use crate::{Controller, Error};
 
 /// A cluster that is about to go is not worth four more watches.
 pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
@@ -60,7 +60,8 @@ impl Controller {
         match access.zip(Network::parse(&cluster.spec.networking).ok()) {
             Some((access, network)) => {
                 let guest = self.connect(&id, network.api_port, &access)?;
-                Ok(with_deadline(sweep(&guest.client())).await??)
+                let lister = Lister::new(guest.budget());
+                Ok(with_deadline(sweep(&guest.client(), &lister)).await??)
             }
             None if cluster.completed_version().is_none() => Ok(Vec::new()),
             None => Err(Error::Unfinished("there is no way into the cluster any more".into())),
@@ -108,21 +109,23 @@ pub(crate) fn shortened(mut left: Vec<String>) -> String {
 }
 
 /// Asks for everything to go, and names what is still there.
-async fn sweep(client: &Client) -> kube::Result<Vec<String>> {
+async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
     if let Some(why) = refusal(close_gate(client).await)? {
         tracing::warn!(why, "what the clean-up deletes can be made again");
     }
     let is_balanced =
         |s: &Service| s.spec.as_ref().is_some_and(|s| s.type_.as_deref() == Some("LoadBalancer"));
-    let mut left = delete_where(client, is_balanced).await?;
-    let claims = delete_where(client, |_: &PersistentVolumeClaim| true).await?;
+    let mut left = delete_where(client, lister, is_balanced).await?;
+    let claims = delete_where(client, lister, |_: &PersistentVolumeClaim| true).await?;
     if !claims.is_empty() {
         // A claim stays for as long as a pod on a node uses it.
-        delete_where(client, holds_a_claim).await?;
+        delete_where(client, lister, holds_a_claim).await?;
     }
     left.extend(claims);
-    let volumes =
-        select(client, is_to_be_reclaimed).await?.into_iter().filter_map(|volume| volume.name);
+    let volumes = select(client, lister, is_to_be_reclaimed)
+        .await?
+        .into_iter()
+        .filter_map(|volume| volume.name);
     left.extend(volumes.map(|name| format!("PersistentVolume {name}")));
     Ok(left)
 }
@@ -169,7 +172,11 @@ fn is_to_be_reclaimed(volume: &PersistentVolume) -> bool {
     policy == Some("Delete") && volume.annotations().contains_key(PROVISIONED_BY)
 }
 
-async fn delete_where<K>(client: &Client, is_doomed: fn(&K) -> bool) -> kube::Result<Vec<String>>
+async fn delete_where<K>(
+    client: &Client,
+    lister: &Lister,
+    is_doomed: fn(&K) -> bool,
+) -> kube::Result<Vec<String>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -180,7 +187,7 @@ where
         + 'static,
 {
     let mut found = Vec::new();
-    for object in select(client, is_doomed).await? {
+    for object in select(client, lister, is_doomed).await? {
         let (namespace, name) =
             (object.namespace.unwrap_or_default(), object.name.unwrap_or_default());
         let mut named = format!("{} {namespace}/{name}", K::kind(&()));
@@ -204,7 +211,11 @@ pub(crate) fn refusal<T>(outcome: kube::Result<T>) -> kube::Result<Option<String
     }
 }
 
-async fn select<K>(client: &Client, is_wanted: fn(&K) -> bool) -> kube::Result<Vec<ObjectMeta>>
+async fn select<K>(
+    client: &Client,
+    lister: &Lister,
+    is_wanted: fn(&K) -> bool,
+) -> kube::Result<Vec<ObjectMeta>>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
@@ -214,7 +225,7 @@ where
         deletion_timestamp: object.meta().deletion_timestamp.clone(),
         ..ObjectMeta::default()
     };
-    let all = paged(Api::<K>::all(client.clone()), ListParams::default());
+    let all = lister.paged(Api::<K>::all(client.clone()), ListParams::default());
     all.try_filter(|object| ready(is_wanted(object))).map_ok(identity).try_collect().await
 }
 

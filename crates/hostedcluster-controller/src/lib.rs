@@ -18,7 +18,6 @@ mod metrics;
 mod namespace;
 mod network;
 mod observe;
-mod paging;
 mod plan;
 mod refusal;
 mod restore;
@@ -40,8 +39,8 @@ use hangar_blueprint::{
     record::Record,
 };
 use hangar_controller_kit::{
-    Action, ApplyError, Context, Key, Managed, Process, Queue, Reconciler, Waker, add_finalizer,
-    explain,
+    Action, ApplyError, Context, Key, Managed, Process, Queue, Reconciler, TimedOut, Waker,
+    add_finalizer, explain,
 };
 use hangar_crds::{HostedCluster, hosting_definitions, names::ClusterId};
 use hangar_guest::Guests;
@@ -231,6 +230,16 @@ impl Reconciler for Controller {
         let outcome = self.converge(&cluster, now).await;
         let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
         self.report(&cluster, &outcome, now).await
+    }
+
+    async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
+        let now = Timestamp::now();
+        if cluster.metadata.deletion_timestamp.is_some() {
+            let status = teardown::deleting(cluster, &format!("deleting: {TimedOut}"), None, now);
+            return Ok(self.publish(cluster, &status).await?);
+        }
+        self.describe(cluster, &Outcome::Failed(TimedOut.to_string()), now).await?;
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::{TryStreamExt, future::ready};
-use hangar_controller_kit::{Action, Conditions, Verdict, delete, remove_finalizer};
+use hangar_controller_kit::{Action, Conditions, Verdict, delete, paged, remove_finalizer};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
@@ -26,7 +26,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Preconditions},
 };
 
-use crate::{Controller, Error, clean_up, namespace::NamespaceState, paging::paged};
+use crate::{Controller, Error, clean_up, namespace::NamespaceState};
 
 /// What takes long to go is watched. This covers the rest, whose kinds a process that started
 /// during the deletion has never applied.
@@ -221,7 +221,7 @@ fn is_retained(claim: &ObjectMeta, id: &ClusterId) -> bool {
         && !is_scratch
 }
 
-fn deleting(
+pub(crate) fn deleting(
     cluster: &HostedCluster,
     message: &str,
     clean_up: Option<Verdict>,

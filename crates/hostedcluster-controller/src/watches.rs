@@ -9,7 +9,7 @@ use hangar_blueprint::{
     inputs::{Reference, references},
     record,
 };
-use hangar_controller_kit::{Cache, Key, Source, Tap, Waker, lean_metadata, owner_of};
+use hangar_controller_kit::{Cache, Cause, Key, Source, Tap, Waker, lean_metadata, owner_of};
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
     conditions::{RECONCILIATION_SUCCEEDED, Truth, reason},
@@ -189,7 +189,7 @@ impl Sources<'_> {
         K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
         V: Clone + PartialEq + Send + Sync + 'static,
     {
-        let waker = self.waker.clone();
+        let waker = self.waker.because(Cause::Progress);
         Cache::watch(
             Source::all(&self.client.clone().into()).labelled(label::MANAGED),
             move |object: K| Some((owner_of(object.meta())?, summarize(object)?)),
@@ -200,6 +200,7 @@ impl Sources<'_> {
     /// Every Secret or ConfigMap. A change wakes the clusters that name it.
     fn referenced<K: Resource<DynamicType = ()> + 'static>(&self, kind: SourceKind) -> Tap {
         let (waker, on_gap) = (self.waker.clone(), self.waker.clone());
+        let on_edit = waker.because(Cause::Edit);
         let touched = move |key: &Key| {
             if key.name == record::SECRET {
                 wake_claimants(&waker, &key.namespace);
@@ -210,7 +211,9 @@ impl Sources<'_> {
                 succeeded.is_some_and(|said| {
                     said.status == Truth::False && said.reason != reason::RECONCILE_ERROR
                 }) || cluster.id().kubeconfig_secrets().contains(&key.name)
-                    || references(cluster).contains(&Reference { kind, name: key.name.clone() })
+            });
+            on_edit.wake_within(&key.namespace, |cluster| {
+                references(cluster).contains(&Reference { kind, name: key.name.clone() })
             });
         };
         Tap::watch::<K>(self.client, touched, move || on_gap.wake_all())

@@ -34,4 +34,9 @@ impl Reconciler for Budgets {
         }
         Ok(Action::await_change())
     }
+
+    /// Writing the status is all that can have taken so long.
+    async fn report_timeout(&self, _: &HostedCluster) -> Result<(), Error> {
+        Ok(())
+    }
 }

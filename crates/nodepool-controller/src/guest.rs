@@ -183,7 +183,7 @@ impl NodeState {
 }
 
 /// A kubelet's words end up on the management cluster, so their length is not its to choose.
-fn shortened(mut text: String) -> String {
+pub(crate) fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(256));
     text.shrink_to_fit();
     text

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use hangar_backup::{Address, Repository};
 use hangar_controller_kit::{
-    Action, Cache, Context, Key, Process, Queue, Reconciler, Waker, write_status,
+    Action, Cache, Context, Key, Process, Queue, Reconciler, TimedOut, Waker, write_status,
 };
 use hangar_crds::{
     Backup, HostedCluster,
@@ -140,35 +140,24 @@ impl Reconciler for Backups {
             return self.watch_owner(backup).await;
         }
         let now = Timestamp::now();
-        let (mut status, mut next) = match self.advance(backup, now).await {
+        let (status, next) = match self.advance(backup, now).await {
             Ok(status) => (status, Ok(Action::await_change())),
             Err(Error::Backup(error)) if !error.is_transient() => {
                 (saying(BackupPhase::Failed, error), Ok(Action::await_change()))
             }
             Err(error) => (saying(BackupPhase::Pending, &error), Err(error)),
         };
-        if status.phase == BackupPhase::Pending {
-            (status, next) =
-                match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
-                    Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
-                    Err(why) => {
-                        let message = format!("{why}: {}", status.message.unwrap_or_default());
-                        (saying(BackupPhase::Failed, message), Ok(Action::await_change()))
-                    }
-                };
+        self.report(backup, status, next, now).await
+    }
+
+    /// A Backup has no conditions. One whose transfer has started reports how that goes.
+    async fn report_timeout(&self, backup: &Backup) -> Result<(), Error> {
+        let has_ended = matches!(backup.phase(), BackupPhase::Completed | BackupPhase::Failed);
+        if has_ended || self.tasks.lock().contains_key(&Key::of(backup)) {
+            return Ok(());
         }
-        let (context, object) = (&self.storage.context, backup.object_ref(&()));
-        if write_status(&context.api(&key.namespace), backup, backup.status.as_ref(), &status)
-            .await?
-        {
-            let note = status.message.as_ref().or(status.url.as_ref()).cloned().unwrap_or_default();
-            match status.phase {
-                BackupPhase::Completed => context.event(&object, "BackupCompleted", &note).await,
-                BackupPhase::Failed => context.warning(&object, "BackupFailed", &note).await,
-                BackupPhase::Pending | BackupPhase::Running => {}
-            }
-        }
-        next
+        let (status, next) = (saying(BackupPhase::Pending, TimedOut), Ok(Action::await_change()));
+        self.report(backup, status, next, Timestamp::now()).await.map(drop)
     }
 
     fn forget(&self, key: &Key) {
@@ -196,6 +185,43 @@ fn queued() -> BackupStatus {
 }
 
 impl Backups {
+    /// Writes `status` and gives `next`, unless the Backup has waited for too long and so fails.
+    async fn report(
+        &self,
+        backup: &Backup,
+        mut status: BackupStatus,
+        mut next: Result<Action, Error>,
+        now: Timestamp,
+    ) -> Result<Action, Error> {
+        if status.phase == BackupPhase::Pending {
+            (status, next) =
+                match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
+                    Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
+                    Err(why) => {
+                        let message = format!("{why}: {}", status.message.unwrap_or_default());
+                        (saying(BackupPhase::Failed, message), Ok(Action::await_change()))
+                    }
+                };
+        }
+        let (context, object) = (&self.storage.context, backup.object_ref(&()));
+        if write_status(
+            &context.api(&Key::of(backup).namespace),
+            backup,
+            backup.status.as_ref(),
+            &status,
+        )
+        .await?
+        {
+            let note = status.message.as_ref().or(status.url.as_ref()).cloned().unwrap_or_default();
+            match status.phase {
+                BackupPhase::Completed => context.event(&object, "BackupCompleted", &note).await,
+                BackupPhase::Failed => context.warning(&object, "BackupFailed", &note).await,
+                BackupPhase::Pending | BackupPhase::Running => {}
+            }
+        }
+        next
+    }
+
     async fn advance(&self, backup: &Backup, now: Timestamp) -> Result<BackupStatus, Error> {
         let key = Key::of(backup);
         let known = self.tasks.lock().get(&key).map(|t| (t.uid.clone(), t.status.borrow().clone()));

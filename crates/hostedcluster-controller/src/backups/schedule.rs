@@ -3,7 +3,8 @@
 use std::{cmp::Reverse, time::Duration};
 
 use hangar_controller_kit::{
-    Action, Conditions, Key, Reconciler, Verdict, delete, explain, write_status,
+    Action, Conditions, Key, Reconciler, TimedOut, Verdict, delete, explain, write_condition,
+    write_status,
 };
 use hangar_crds::{
     Backup, BackupSchedule, HostedCluster,
@@ -79,6 +80,13 @@ impl Reconciler for Schedules {
         write_status(&context.api(&id.namespace), schedule, Some(&old), &status).await?;
         let pause = plan.next.map_or(longest, |next| next.duration_since(Timestamp::now()));
         Ok(Action::requeue(pause.min(longest).try_into().unwrap_or_default()))
+    }
+
+    async fn report_timeout(&self, schedule: &BackupSchedule) -> Result<(), Error> {
+        let api = self.storage.context.api::<BackupSchedule>(&schedule.cluster_id().namespace);
+        write_condition(&api, &schedule.name_any(), SCHEDULE_READY, Some(TimedOut.verdict()))
+            .await?;
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {

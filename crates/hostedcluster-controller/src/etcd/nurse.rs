@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc};
 
-use hangar_controller_kit::{Context, Waker};
+use hangar_controller_kit::{Cause, Context, Waker};
 use hangar_crds::HostedCluster;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::{
@@ -63,7 +63,7 @@ impl Nurse {
             if let Some(error) = &new.failure {
                 tracing::warn!(cluster = %charge.id, error, "a step for etcd failed");
             }
-            self.waker.wake_cluster(&charge.id);
+            self.waker.because(Cause::Progress).wake_cluster(&charge.id);
         }
     }
 }

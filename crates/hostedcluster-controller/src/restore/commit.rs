@@ -6,6 +6,7 @@ use hangar_blueprint::{
     control_plane::{Component::Etcd, Design},
     record::{self, Record, Rejoin, Restored},
 };
+use hangar_controller_kit::paged;
 use hangar_crds::{Backup, Machine, names::ClusterId};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -16,7 +17,7 @@ use kube::{
 };
 
 use super::{Step, machines};
-use crate::{Controller, Error, observe::Observed, paging::paged};
+use crate::{Controller, Error, observe::Observed};
 
 impl Controller {
     pub(super) async fn commit(

@@ -6,6 +6,7 @@ use hangar_blueprint::{
     digest,
     record::{Authorities, Stage},
 };
+use hangar_controller_kit::paged;
 use hangar_crds::names::annotation::TRUST;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
@@ -14,7 +15,6 @@ use kube::{
 };
 
 use super::{InGuest, Step, is_ready};
-use crate::paging::paged;
 
 pub(crate) const ROOT_CA: &str = "kube-root-ca.crt";
 pub(crate) const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";

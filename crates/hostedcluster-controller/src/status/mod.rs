@@ -39,14 +39,24 @@ impl Controller {
         outcome: &Outcome,
         now: Timestamp,
     ) -> Result<Action, Error> {
-        let (status, look_again) =
-            status(cluster, outcome, &self.watches.workloads(&cluster.id()), now);
-        self.metrics.note_conditions(cluster.id(), &status.conditions);
-        self.publish(cluster, &status).await?;
+        let look_again = self.describe(cluster, outcome, now).await?;
         match outcome.retry() {
             Some(cause) => Err(Error::Unfinished(cause)),
             None => Ok(Action::requeue(look_again)),
         }
+    }
+
+    /// Puts `outcome` in the status and the metrics, and says how long that holds.
+    pub(crate) async fn describe(
+        &self,
+        cluster: &HostedCluster,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) -> kube::Result<Duration> {
+        let (status, look_again) =
+            status(cluster, outcome, &self.watches.workloads(&cluster.id()), now);
+        self.metrics.note_conditions(cluster.id(), &status.conditions);
+        self.publish(cluster, &status).await.map(|()| look_again)
     }
 
     /// Writes `status`, with an Event if the cluster has become available or degraded.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use hangar_cloud::{Deletion, Exposure};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, Source, add_finalizer, delete, remove_finalizer,
+    Action, Key, Reconciler, Source, TimedOut, add_finalizer, delete, remove_finalizer,
 };
 use hangar_crds::{
     Machine,
@@ -21,7 +21,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::Open;
+use super::{Open, POLLS_OF_GRACE};
 use crate::{Error, Shared};
 
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
@@ -42,11 +42,7 @@ impl Reconciler for Steward {
     }
 
     async fn reconcile(&self, secret: &AccountSecret) -> Result<Action, Error> {
-        let owner = ClusterId::owner_of(&secret.metadata);
-        let Some(id) = owner.filter(|id| secret.namespace() == Some(id.control_plane_namespace()))
-        else {
-            return Ok(Action::await_change());
-        };
+        let Some(id) = owner(secret) else { return Ok(Action::await_change()) };
         let api = self.0.context.api(&id.control_plane_namespace());
         if secret.metadata.deletion_timestamp.is_none() {
             add_finalizer(&api, secret).await?;
@@ -61,6 +57,22 @@ impl Reconciler for Steward {
             Ok(pause) => Ok(Action::requeue(pause)),
             Err(error) => error.retry(),
         }
+    }
+
+    /// The cluster's pools repeat its cloud's trouble in their conditions.
+    async fn report_timeout(&self, secret: &AccountSecret) -> Result<(), Error> {
+        let Some(id) = owner(secret) else { return Ok(()) };
+        if let Some((_, account)) = self.0.accounts.open.lock().get(&id) {
+            let mut health = account.health.lock();
+            health.failures = health.failures.max(POLLS_OF_GRACE);
+            health.trouble = Some(hangar_cloud::Error::transient(TimedOut.to_string()));
+        }
+        self.0.wakers.workers_of(&id);
+        if secret.metadata.deletion_timestamp.is_some() {
+            let api = self.0.context.api(&id.control_plane_namespace());
+            note_wait(&api, secret, format!("its cloud: {TimedOut}")).await?;
+        }
+        Ok(())
     }
 
     fn forget(&self, key: &Key) {
@@ -191,16 +203,30 @@ impl Steward {
             Ok(Deletion::WaitingFor(what)) => what.clone(),
             Err(error) => format!("its cloud: {error}"),
         };
-        // The HostedCluster's conditions repeat this.
-        if secret.annotations().get(WAITING_FOR) != Some(&waiting_for) {
-            let patch = json!({ "metadata": { "annotations": { WAITING_FOR: waiting_for } } });
-            api.patch(CLOUD_ACCOUNT, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        }
+        note_wait(api, secret, waiting_for).await?;
         match step {
             Ok(_) => Ok(Action::requeue(RELEASE_INTERVAL)),
             Err(error) => error.retry(),
         }
     }
+}
+
+fn owner(secret: &AccountSecret) -> Option<ClusterId> {
+    let owner = ClusterId::owner_of(&secret.metadata);
+    owner.filter(|id| secret.namespace() == Some(id.control_plane_namespace()))
+}
+
+/// The HostedCluster's conditions repeat what its account's deletion waits for.
+async fn note_wait(
+    api: &Api<AccountSecret>,
+    secret: &AccountSecret,
+    waiting_for: String,
+) -> kube::Result<()> {
+    if secret.annotations().get(WAITING_FOR) != Some(&waiting_for) {
+        let patch = json!({ "metadata": { "annotations": { WAITING_FOR: waiting_for } } });
+        api.patch(CLOUD_ACCOUNT, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    }
+    Ok(())
 }
 
 fn is_changing(machine: &Machine, now: Timestamp) -> bool {

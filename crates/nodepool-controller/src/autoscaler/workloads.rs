@@ -136,7 +136,9 @@ mod tests {
         } })))
         .unwrap();
 
-        for (machines, pods) in [(5000, 150_000), (1364, 150_000), (100, 11_000), (0, 10_000)] {
+        for (machines, pods) in
+            [(5000, 150_000), (960, 150_000), (300, 60_000), (100, 25_000), (0, 10_000)]
+        {
             let claim = |n| ((volume.0.0.clone(), format!("data-{n}")), Arc::clone(&volume.1));
             let snapshot = Snapshot {
                 nodes: vec![Arc::clone(&node); machines],

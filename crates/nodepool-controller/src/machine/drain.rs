@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::join_all;
-use hangar_controller_kit::explain;
+use futures::{TryStreamExt, future::join_all};
+use hangar_controller_kit::{explain, paged};
 use hangar_crds::{Machine, names::annotation::MAX_POD_GRACE_PERIOD};
 use hangar_platforms::parse_duration;
 use jiff::{SignedDuration, Timestamp};
@@ -17,10 +17,13 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::guest::{CORDONED_BY_HANGAR, NodeState};
+use crate::guest::{CORDONED_BY_HANGAR, NodeState, shortened};
 
 /// By then Kubernetes itself gives up on a silent node's pods, whatever their budgets say.
 const PRESUMED_DEAD: SignedDuration = SignedDuration::from_mins(5);
+
+/// Several of a cluster's Nodes are drained at once, and their pages share its memory budget.
+const PAGE: u32 = 25;
 
 pub(super) enum Drain {
     /// Names the pods that are left.
@@ -60,9 +63,6 @@ pub(super) async fn pass(
         let cordon = Patch::Merge(json!({ "spec": { "unschedulable": true } }));
         Api::<Node>::all(client.clone()).patch(name, &PatchParams::default(), &cordon).await?;
     }
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
-    let pods = Api::<Pod>::all(client.clone()).list(&on_node).await?;
-
     let is_ready = node.complaint.is_none();
     let request = Request {
         client,
@@ -72,19 +72,49 @@ pub(super) async fn pass(
             .and_then(|text| text.parse().ok()),
         is_dead: node.silent_since.is_some_and(|since| now.duration_since(since) >= PRESUMED_DEAD),
     };
-    let asked: Vec<_> =
-        pods.iter().map(|pod| request.send(pod, treatment(pod, is_ready, now))).collect();
-    let mut left: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
-    if left.is_empty() {
-        let mut volumes =
-            pods.iter().flat_map(|pod| &pod.spec).flat_map(|spec| spec.volumes.iter().flatten());
-        let frees_volumes = is_ready
-            && !volumes.any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some());
-        return Ok(Drain::Finished { frees_volumes });
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).limit(PAGE);
+    let mut pods = paged(Api::<Pod>::all(client.clone()), on_node)
+        .map_ok(|pod| Resident::of(pod, is_ready, now))
+        .try_chunks(PAGE as usize);
+
+    let (mut count, mut named, mut frees_volumes) = (0, Vec::new(), is_ready);
+    while let Some(pods) = pods.try_next().await.map_err(|failure| failure.1)? {
+        frees_volumes &= !pods.iter().any(|pod| pod.has_claim);
+        let asked: Vec<_> = pods.iter().map(|pod| request.send(pod)).collect();
+        let left: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+        count += left.len();
+        named.extend(left);
+        named.truncate(3);
     }
-    let count = left.len();
-    left.truncate(3);
-    Ok(Drain::Waiting(format!("draining, pods left: {count}; {}", left.join("; "))))
+    Ok(match count {
+        0 => Drain::Finished { frees_volumes },
+        _ => Drain::Waiting(format!("draining, pods left: {count}; {}", named.join("; "))),
+    })
+}
+
+/// What a drain keeps of a pod.
+struct Resident {
+    namespace: String,
+    name: String,
+    treatment: Treatment,
+    grace: Option<i64>,
+    has_claim: bool,
+}
+
+impl Resident {
+    fn of(pod: Pod, node_is_ready: bool, now: Timestamp) -> Self {
+        let treatment = treatment(&pod, node_is_ready, now);
+        let (metadata, spec) = (pod.metadata, pod.spec.unwrap_or_default());
+        let mut volumes = spec.volumes.iter().flatten();
+        Self {
+            namespace: shortened(metadata.namespace.unwrap_or_default()),
+            name: shortened(metadata.name.unwrap_or_default()),
+            treatment,
+            grace: spec.termination_grace_period_seconds,
+            has_claim: volumes
+                .any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some()),
+        }
+    }
 }
 
 struct Request<'a> {
@@ -96,17 +126,16 @@ struct Request<'a> {
 
 impl Request<'_> {
     /// Asks the pod to leave, and says why it is still there.
-    async fn send(&self, pod: &Pod, treatment: Treatment) -> Option<String> {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-        let own_grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
-        let grace_period_seconds = self.max_grace.filter(|max| own_grace > Some((*max).into()));
+    async fn send(&self, pod: &Resident) -> Option<String> {
+        let Resident { namespace, name, .. } = pod;
+        let grace_period_seconds = self.max_grace.filter(|max| pod.grace > Some((*max).into()));
         let delete_options = Some(DeleteParams { grace_period_seconds, ..DeleteParams::default() });
         let params = EvictParams { delete_options, ..EvictParams::default() };
-        let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-        let state = match treatment {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let state = match pod.treatment {
             Treatment::Leave => return None,
             Treatment::Await => "is stopping".into(),
-            Treatment::Evict => match pods.evict(&name, &params).await {
+            Treatment::Evict => match pods.evict(name, &params).await {
                 Ok(_) => "is stopping".into(),
                 Err(kube::Error::Api(status)) if status.is_not_found() || self.is_dead => {
                     return None;
@@ -154,7 +183,49 @@ pub(super) fn has_run_out(limit: &Option<String>, since: &Time, now: Timestamp) 
 
 #[cfg(test)]
 mod tests {
+    use std::{collections::BTreeSet, future::ready};
+
+    use hangar_controller_kit::{Budget, Server};
+    use http::{Method, Response};
+    use kube::client::Body;
+    use parking_lot::Mutex;
+    use serde_json::Value;
+
     use super::*;
+    use crate::samples::machine;
+
+    #[tokio::test]
+    async fn a_node_is_drained_whose_pods_do_not_fit_in_the_budget_together() {
+        const PODS: usize = 250;
+        let evicted = Arc::new(Mutex::new(BTreeSet::new()));
+        let evictions = Arc::clone(&evicted);
+        let answer = move |request: http::Request<Body>| {
+            let query = request.uri().query().unwrap_or_default();
+            let number =
+                |key: &str| query.split('&').find_map(|it| it.strip_prefix(key)?.parse().ok());
+            let start: usize = number("continue=").unwrap_or(0);
+            let end = PODS.min(start + number("limit=").unwrap_or(PODS));
+            let container = json!({ "env": vec![json!({ "name": "A", "value": "b" }); 100] });
+            let spec = json!({ "containers": vec![container; 3] });
+            let pod = |n| json!({ "metadata": { "namespace": "a", "name": format!("p{n}") }, "spec": spec });
+            let body = if request.method() == Method::POST {
+                evictions.lock().insert(request.uri().path().to_owned());
+                json!({ "status": "Success" })
+            } else {
+                let metadata = json!({ "continue": (end < PODS).then(|| end.to_string()) });
+                json!({ "metadata": metadata, "items": Value::from_iter((start..end).map(pod)) })
+            };
+            ready(Ok(Response::new(Body::from(body.to_string().into_bytes()))))
+        };
+        let client = Server::hosted(Budget::new(|| {}), answer).client();
+        let node = NodeState { is_cordoned: true, ..NodeState::default() };
+
+        let drain = pass(&client, &machine("a"), &node, Timestamp::UNIX_EPOCH).await.unwrap();
+        let Drain::Waiting(words) = drain else { panic!("it found no pods") };
+        let named = "a/p0 is stopping; a/p1 is stopping; a/p2 is stopping";
+        assert_eq!(words, format!("draining, pods left: 250; {named}"));
+        assert_eq!(evicted.lock().len(), PODS);
+    }
 
     #[test]
     fn a_drain_waits_only_for_pods_that_can_leave() {

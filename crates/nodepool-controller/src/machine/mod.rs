@@ -106,11 +106,8 @@ impl Reconciler for Machines {
 
     /// A Machine has no conditions. Its pool's repeat its message.
     async fn report_timeout(&self, machine: &Machine) -> Result<(), Error> {
-        let api = self.api(machine);
-        if let Some(machine) = api.get_opt(&machine.name_any()).await? {
-            let status = phase(&machine, machine.phase(), TimedOut);
-            write_status(&api, &machine, machine.status.as_ref(), &status).await?;
-        }
+        let status = phase(machine, machine.phase(), TimedOut);
+        write_status(&self.api(machine), machine, machine.status.as_ref(), &status).await?;
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use hangar_blueprint::{
     add_ons::NAMESPACE,
     record::{Record, Rejoin, RootCa},
 };
-use hangar_controller_kit::delete;
+use hangar_controller_kit::{delete, paged};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -13,7 +13,6 @@ use kube::{Api, ResourceExt, api::ListParams};
 use super::{Awaited, Pass};
 use crate::{
     Error,
-    paging::paged,
     rotation::{EXTENSION_AUTHENTICATION, ROOT_CA, publishes, sign_tokens_again},
 };
 

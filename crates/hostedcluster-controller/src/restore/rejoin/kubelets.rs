@@ -26,7 +26,7 @@ use super::{
     Awaited, Pass,
     nodes::{NodeState, Nodes, is_expected, known_node},
 };
-use crate::{Error, paging::paged};
+use crate::Error;
 
 /// On a Node whose kubelet has been restarted: the restore that it was restarted for.
 pub(super) const RESTARTED_FOR: &str = "hangar.dev/restarted-for-restore";
@@ -43,12 +43,17 @@ impl Pass<'_> {
             Ok(lease.metadata.name.filter(|_| at.is_some_and(|at| at.0 > rejoin.since)))
         };
         let leases = Api::namespaced(self.guest.client(), "kube-node-lease");
-        let heard: BTreeSet<String> =
-            paged(leases, ListParams::default()).try_filter_map(renewed).try_collect().await?;
+        let heard: BTreeSet<String> = self
+            .lister
+            .paged(leases, ListParams::default())
+            .try_filter_map(renewed)
+            .try_collect()
+            .await?;
         let pods = Api::<Pod>::namespaced(self.guest.client(), NAMESPACE);
         let phase = |pod: Pod| (pod.name_any(), pod.status.and_then(|status| status.phase));
         let own = ListParams::default().labels(&restart::selector());
-        let phases: BTreeMap<_, _> = paged(pods.clone(), own).map_ok(phase).try_collect().await?;
+        let phases: BTreeMap<_, _> =
+            self.lister.paged(pods.clone(), own).map_ok(phase).try_collect().await?;
 
         let (mut expected, mut late) = (0, Vec::new());
         for machine in self.machines.iter().filter(|machine| is_expected(machine)) {

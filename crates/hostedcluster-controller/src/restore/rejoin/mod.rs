@@ -17,7 +17,7 @@ use hangar_blueprint::{
     control_plane::{Component, Design},
     record::{Record, Rejoin, Restored},
 };
-use hangar_controller_kit::{Managed, Verdict};
+use hangar_controller_kit::{Lister, Managed, Verdict};
 use hangar_crds::{
     Machine,
     backup::{RESTORE_FROM, RESTORE_REJOINING},
@@ -112,7 +112,7 @@ impl Controller {
         );
         let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
         let (guest, machines, directory) = (&*guest, &*machines, &*restored.directory);
-        let pass = Pass { design, guest, machines, directory };
+        let pass = Pass { design, guest, machines, directory, lister: Lister::new(guest.budget()) };
 
         let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
         let control_plane = self.context.api::<Pod>(&namespace);
@@ -135,6 +135,7 @@ struct Pass<'a> {
     machines: &'a [Machine],
     /// etcd's data directory, which tells this restore from every other.
     directory: &'a str,
+    lister: Lister,
 }
 
 async fn attempt(step: impl Future<Output = Result<Awaited, Error>>) -> Awaited {

@@ -21,7 +21,7 @@ use kube::{
 use serde_json::json;
 
 use super::{Pass, kubelets::RESTARTED_FOR};
-use crate::{Error, paging::paged, rotation::is_ready};
+use crate::{Error, rotation::is_ready};
 
 /// On a Node: the restore that created it in its kubelet's place.
 const CREATED_BY_RESTORE: &str = "hangar.dev/created-by-restore";
@@ -119,7 +119,7 @@ impl Pass<'_> {
             };
             (node.name_any(), state)
         };
-        let nodes = paged(Api::all(self.guest.client()), ListParams::default());
+        let nodes = self.lister.paged(Api::all(self.guest.client()), ListParams::default());
         nodes.map_ok(summarize).try_collect().await
     }
 }

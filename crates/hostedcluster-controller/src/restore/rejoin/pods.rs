@@ -5,6 +5,7 @@ use hangar_blueprint::{
     add_ons::is_errand,
     record::{Rejoin, RootCa},
 };
+use hangar_controller_kit::paged;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -17,7 +18,7 @@ use super::{
     Awaited, Pass,
     nodes::{Nodes, is_restored},
 };
-use crate::{Error, clean_up::refusal, paging::paged, rotation::ROOT_CA};
+use crate::{Error, clean_up::refusal, rotation::ROOT_CA};
 
 #[derive(Debug, PartialEq)]
 enum Fault {
