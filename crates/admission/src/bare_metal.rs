@@ -69,12 +69,6 @@ fn on_host(new: &BareMetalHost, old: Option<&BareMetalHost>) -> Ruling {
 /// The problems that this write brings. One that got in while the webhook was down must not keep
 /// its object from being detached, released or mended in steps.
 fn added<K>(new: &K, old: Option<&K>, validate: impl Fn(&K) -> Result<(), Problems>) -> Problems {
-    let known = old.and_then(|old| validate(old).err()).unwrap_or_default();
-    let mut added = Problems::default();
-    for problem in validate(new).err().iter().flat_map(Problems::iter) {
-        if !known.iter().any(|known| known == problem) {
-            added.add(&problem.path, &problem.message);
-        }
-    }
-    added
+    let problems = |object| validate(object).err().unwrap_or_default();
+    problems(new).without(&old.map(problems).unwrap_or_default())
 }

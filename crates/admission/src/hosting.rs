@@ -78,8 +78,9 @@ impl Surroundings {
         new: &Object,
         old: Option<&Object>,
     ) -> kube::Result<()> {
-        let cached = ListParams::default().match_any();
-        let releases = Api::<Release>::all(client.clone()).list(&cached).await?;
+        // A cached list could miss what the same `kubectl apply` has just written.
+        let all = ListParams::default();
+        let releases = Api::<Release>::all(client.clone()).list(&all).await?;
         self.releases = Some(releases.into_iter().map(|release| release.spec).collect());
         match (new, old.and_then(Object::as_cluster)) {
             (Object::Pool(pool), _) => {
@@ -101,7 +102,7 @@ impl Surroundings {
                     || new.control_plane_release != old.control_plane_release
                 {
                     let pools = Api::<NodePool>::namespaced(client.clone(), &id.namespace);
-                    let pools = pools.list(&cached).await?;
+                    let pools = pools.list(&all).await?;
                     let own = pools.iter().filter(|pool| pool.spec.cluster_name == id.name);
                     self.pools = own.map(PoolVersions::from).collect();
                 }
@@ -139,7 +140,10 @@ impl Surroundings {
         };
         let Some(findings) = findings else { return Verdict { ignored, ..Verdict::default() } };
         // A commit's objects come one at a time, so the upgrade of a pool's cluster may follow.
-        let is_early = |finding: &Finding| matches!((object, finding), (Ok(Object::Pool(_)), Finding::Release(_, e)) if e.is_ahead());
+        let is_early = |finding: &Finding| match (object, finding) {
+            (Ok(Object::Pool(_)), Finding::Release(_, error)) => error.is_ahead(),
+            _ => false,
+        };
         let is_refusal = |finding: &Finding| finding.is_refusal() && !is_early(finding);
         let is_awaited = |finding: &Finding| {
             matches!(finding, Finding::Release(..))

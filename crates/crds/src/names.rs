@@ -101,6 +101,8 @@ pub mod annotation {
     pub const CLEANUP_CLOUD_RESOURCES: &str = "hypershift.openshift.io/cleanup-cloud-resources";
     /// On a HostedCluster: how long that may take.
     pub const CLEANUP_TIMEOUT: &str = "hangar.dev/cleanup-timeout";
+    /// On a HostedCluster: the AWS infrastructure that hcp made for it, and destroys with it.
+    pub const INFRA_ID: &str = "hangar.dev/infra-id";
     /// On a HostedCluster, followed by `<workload>.<container>`: for example `memory=3Gi,cpu=2`.
     pub const RESOURCE_REQUEST_PREFIX: &str = "resource-request-override.hypershift.openshift.io/";
 }

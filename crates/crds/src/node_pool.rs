@@ -11,7 +11,7 @@ use crate::{
     common::{Arch, LocalRef, PausedUntil, ReleaseRef},
     conditions::Condition,
     platform::PoolPlatform,
-    schema::{DURATION, immutable, int_or_percent, keyed_by, open, rule},
+    schema::{OBJECT_NAME, DURATION, immutable, int_or_percent, keyed_by, open, rule},
 };
 
 /// The workers that the user asks for. Hangar never writes here.
@@ -71,8 +71,8 @@ use crate::{
     ),
 )]
 pub struct NodePoolSpec {
-    /// The HostedCluster that the workers join.
-    #[schemars(length(min = 1, max = 253), transform = immutable)]
+    /// The name of the HostedCluster that the workers join.
+    #[schemars(length(min = 1, max = 253), pattern(OBJECT_NAME), transform = immutable)]
     pub cluster_name: String,
     /// The workers' Kubernetes version: the cluster's, or up to three minors older.
     pub release: ReleaseRef,
@@ -256,8 +256,6 @@ pub struct NodePoolStatus {
     pub old_replicas: i32,
     /// The version of the pool's oldest kubelet.
     pub version: Option<String>,
-    /// Unknown `hangar.dev/` annotations that the pool had before Hangar refused them. They may stay.
-    pub tolerated_annotations: Option<Vec<String>>,
     /// `Ready` says whether the pool has the workers asked for, and if not, why.
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,

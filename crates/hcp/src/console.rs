@@ -1,19 +1,22 @@
 //! `hcp console`
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use clap::Args;
+use hangar_blueprint::{
+    machine_config::MachineConfig,
+    validation::{Finding, PoolFacts, validate_pool},
+};
 use hangar_console::{Actions, Console, Failure, Order, Plan, Rendering, Session, Size, Upgrade};
 use hangar_crds::{NodePool, names::ClusterId, release::ReleaseSpec};
 use serde_json::json;
 
 use crate::{
     create::order,
-    json::merged,
     kubeconfig::admin_kubeconfig,
     management::{Management, Target},
     output::{self, Format},
-    plan::{consequences, forecasts},
+    plan::consequences,
     releases,
     upgrade::{self, Reach},
 };
@@ -44,13 +47,15 @@ fn failure(error: anyhow::Error) -> Failure {
     Failure::Refused(format!("{error:#}"))
 }
 
+/// It needs only the right to patch the pool, and answers only for the pool's size.
 async fn scale(management: &Management, namespace: &str, name: &str, size: Size) -> Result<()> {
     let patch = json!({ "spec": size });
-    let scaled =
-        merged(json!(management.existing::<NodePool>(namespace, name).await?), patch.clone());
-    let releases = releases::installed(management).await?;
-    for forecast in forecasts(management, namespace, &[scaled], &releases).await? {
-        ensure!(!forecast.is_blocked(), "{}", consequences(&forecast).join("; "));
+    let scaled = management.try_patch::<NodePool>(namespace, name, &patch).await?;
+    let findings = validate_pool(&scaled, Ok(MachineConfig::default()), &PoolFacts::default());
+    let refused = findings.err().map(|all| all.problems(Finding::is_refusal)).unwrap_or_default();
+    let is_of_size = |path: &str| path == "spec.replicas" || path.starts_with("spec.autoScaling");
+    if let Some(problem) = refused.iter().find(|problem| is_of_size(&problem.path)) {
+        bail!("{problem}");
     }
     management.patch::<NodePool>(namespace, name, &patch).await
 }

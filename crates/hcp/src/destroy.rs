@@ -9,7 +9,7 @@ use clap::{ArgAction, Args};
 use hangar_blueprint::inputs::references;
 use hangar_crds::{
     HostedCluster, NodePool,
-    names::{ClusterId, annotation::CLEANUP_CLOUD_RESOURCES},
+    names::{ClusterId, annotation::{CLEANUP_CLOUD_RESOURCES, INFRA_ID}},
     platform::PlatformType,
 };
 use hangar_platforms::parse_duration;
@@ -150,7 +150,7 @@ impl ClusterOptions {
         if let Some((actual, named)) = actual.zip(self.platform).filter(|(a, b)| a != b) {
             bail!("{} is on {actual}, not on {named}: check --name", self.name);
         }
-        let recorded = cluster.and_then(|cluster| cluster.annotations().get(aws::INFRA_ID));
+        let recorded = cluster.and_then(|cluster| cluster.annotations().get(INFRA_ID));
         if let Some((recorded, _)) = recorded.zip(self.infra_id.as_ref()).filter(|(a, b)| a != b) {
             bail!("{} uses the infrastructure {recorded}: leave --infra-id out", self.name);
         }
@@ -202,7 +202,7 @@ where
 /// Whether another cluster names this Secret, ConfigMap or infrastructure. If so, it says so.
 fn is_shared(name: &str, others: &[HostedCluster]) -> bool {
     let uses_it = |other: &&HostedCluster| {
-        let (platform, infra) = (&other.spec.platform, other.annotations().get(aws::INFRA_ID));
+        let (platform, infra) = (&other.spec.platform, other.annotations().get(INFRA_ID));
         [platform.credentials_secret(), platform.trust_bundle(), infra.map(String::as_str)]
             .contains(&Some(name))
             || references(other).iter().any(|reference| reference.name == name)

@@ -163,6 +163,15 @@ impl Management {
         Ok(())
     }
 
+    /// What [`Self::patch`] would store.
+    pub(crate) async fn try_patch<K>(&self, namespace: &str, name: &str, patch: &Value) -> Result<K>
+    where
+        K: Kind<Scope = NamespaceResourceScope>,
+    {
+        let parameters = PatchParams::default().dry_run();
+        call(self.api::<K>(namespace).patch(name, &parameters, &Patch::Merge(patch))).await
+    }
+
     pub(crate) async fn annotate(
         &self,
         id: &ClusterId,

@@ -3,18 +3,14 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hangar_crds::{HostedCluster, NodePool, names::ClusterId};
-use k8s_openapi::NamespaceResourceScope;
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
     check::suggestion,
     cli::Named,
     json::merged,
-    management::{Kind, Management, Target, call},
+    management::{Management, Target},
     output::{Consent, Output},
     plan::{Forecast, describe, forecasts},
     releases,
@@ -105,11 +101,14 @@ impl Upgrade {
     /// Rights, policies and webhooks may refuse any one patch, which would leave the upgrade half done.
     async fn dry_run(&self, management: &Management) -> Result<()> {
         let ClusterId { namespace, name } = &self.id;
+        let failed = |kind, name| format!("nothing was changed, as the {kind} {name} failed a dry run");
         if let Some(patch) = &self.for_cluster {
-            try_patch::<HostedCluster>(management, namespace, name, patch).await?;
+            let tried = management.try_patch::<HostedCluster>(namespace, name, patch).await;
+            tried.context(failed("HostedCluster", name))?;
         }
         for name in &self.pools {
-            try_patch::<NodePool>(management, namespace, name, &self.for_pools).await?;
+            let tried = management.try_patch::<NodePool>(namespace, name, &self.for_pools).await;
+            tried.context(failed("NodePool", name))?;
         }
         Ok(())
     }
@@ -131,22 +130,6 @@ impl Upgrade {
         }
         Ok(())
     }
-}
-
-async fn try_patch<K>(
-    management: &Management,
-    namespace: &str,
-    name: &str,
-    patch: &Value,
-) -> Result<()>
-where
-    K: Kind<Scope = NamespaceResourceScope>,
-{
-    let (api, parameters) = (management.api::<K>(namespace), PatchParams::default().dry_run());
-    let tried = call(api.patch(name, &parameters, &Patch::Merge(patch))).await;
-    tried.map(drop).with_context(|| {
-        format!("nothing was changed, as the {} {name} failed a dry run", K::kind(&()))
-    })
 }
 
 impl Reach {

@@ -41,10 +41,9 @@ pub use crate::{
     tuning::Tuning,
     validate::{
         aws::check_aws_region,
-        edits::new_mistakes,
+        edits::{new_mistakes_in_cluster, new_mistakes_in_pool},
         moving::validate_move,
         nutanix::CLUSTER_CATEGORY as NUTANIX_CLUSTER_CATEGORY,
-        pool::tolerated_annotations,
         workloads::{cleanup_timeout, vip_path},
     },
 };

@@ -118,7 +118,7 @@ fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
     }
     writeln!(
         f,
-        "| any other `hangar.dev/*` | refused | one that an older Hangar admitted is ignored |"
+        "| any other `hangar.dev/*` | refused | one that is already stored is ignored |"
     )?;
     writeln!(f)
 }

@@ -1,18 +1,25 @@
 //! The definitions' own rules, which hold with no webhook and no controller.
 
+use std::net::Ipv4Addr;
+
 use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
+use hangar_backup::{Head, Summary};
+use hangar_crds::names::ClusterId;
 use hangar_lab::process::{Run, wait_until};
-use hangar_tests::manifests::{hosted_cluster, machine, merged, node_pool, services};
+use hangar_tests::{manifests::{hosted_cluster, machine, merged, node_pool, services}, s3::S3};
+use jiff::Timestamp;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::harness::{Management, PATIENCE, idle, mentions};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
-        temp_rename,
         the_api_server_and_hcp_validate_refuse_the_same_values,
         a_pool_from_before_a_rule_can_be_edited_and_given_machines,
+        a_backup_from_before_a_rule_is_restored_once_its_pool_is_mended,
     ]
 }
 
@@ -45,6 +52,7 @@ fn flawed_pools() -> Vec<(Value, &'static str)> {
         on("AWS", merged(sound, changes))
     };
     vec![
+        (json!({ "clusterName": "My_Cluster" }), "clusterName: .*match"),
         (memory(json!("16")), "memory: .*a number with no unit is bytes"),
         (memory(json!(16)), "memory: .*write at least 512Mi"),
         (on("KubeVirt", disk), "size: .*too small to boot"),
@@ -178,24 +186,33 @@ fn a_pool_from_before_a_rule_can_be_edited_and_given_machines() -> Result<()> {
     admin.apply([merged(machine("default"), json!({ "spec": { "template": small() } }))])
 }
 
-fn temp_rename() -> Result<()> {
-    let admin = &idle()?.admin;
-    let config = |name: &str| {
-        hangar_tests::manifests::object(
-            "admissionregistration.k8s.io/v1",
-            "ValidatingWebhookConfiguration",
-            "temp",
-            json!({"webhooks": [{"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"service": {"name": "a", "namespace": "a"}}}]}),
-        )
+fn a_backup_from_before_a_rule_is_restored_once_its_pool_is_mended() -> Result<()> {
+    const URL: &str = "s3://backups/old";
+    let (s3, home) = (S3::start(Ipv4Addr::LOCALHOST)?, idle()?.admin.namespace("old-backup")?);
+    let objects =
+        [node_pool("old", "one", memory(json!("256Mi"))), hosted_cluster("one", json!({}))];
+    let head = Head {
+        summary: Summary {
+            cluster: ClusterId::new("old-backup", "one"),
+            mark: "old".into(),
+            taken_at: Timestamp::now(),
+            version: Default::default(),
+            revision: 1,
+        },
+        record: b"{}".into(),
+        objects: objects.map(|object| object.to_string().into()).into(),
     };
-    let apply = |name| {
-        admin
-            .command("apply --server-side --field-manager=helm --filename=-")
-            .feed(&config(name).to_string())
-    };
-    apply("warnings.hangar.dev")?;
-    admin.command("patch validatingwebhookconfiguration/temp --field-manager=hangar-admission --patch").arg(json!({"webhooks": [{"name": "warnings.hangar.dev", "clientConfig": {"caBundle": "YQ=="}}]}).to_string()).read()?;
-    apply("clusters.hangar.dev")?;
-    assert_eq!(admin.get("validatingwebhookconfiguration/temp")?.items("/webhooks").len(), 1);
-    Ok(())
+    let snapshot = [&[0; 512][..], &Sha256::digest([0; 512])[..]].concat();
+    let pieces = stream::iter([Ok(snapshot.into())]).boxed();
+    s3.runtime.block_on(s3.repository("secret")?.save(&URL.parse()?, head, pieces))?;
+    home.apply(s3.secrets())?;
+
+    let restore = format!("restore one --from={URL} --credentials-secret=s3 --key-secret=key");
+    let first = home.hcp(&restore)?.output()?;
+    mentions(&String::from_utf8(first.stderr)?, &["too small to boot", "mend the manifest"])?;
+    let mended = String::from_utf8(first.stdout)?.replace("256Mi", "4Gi");
+    home.command("apply --filename=-").feed(&mended)?;
+    home.hcp(&restore)?.read()?;
+    assert_eq!(home.get("nodepool/old")?.text("/spec/platform/kubevirt/compute/memory"), "4Gi");
+    home.get("hostedcluster/one").map(drop)
 }

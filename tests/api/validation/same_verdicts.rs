@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use hangar_lab::process::Run;
+use hangar_lab::process::{Run, wait_until};
 use hangar_tests::{
     Console,
     manifests::{hosted_cluster, machine, merged, node_pool, release},
@@ -13,12 +13,16 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::runtime::Runtime;
 
-use crate::harness::{CLUSTER, Hosted, mentions, node_port, refused, warnings};
+use crate::harness::{CLUSTER, Hosted, PATIENCE, hangar, mentions, node_port, refused, warnings};
 
 const POOL: &str = "nodepool/workers";
 
 pub(super) fn trials() -> Vec<Trial> {
-    trials![every_caller_refuses_the_same_edits]
+    trials![
+        every_caller_refuses_the_same_edits,
+        an_unknown_annotation_on_a_pool_is_refused_or_if_stored_reported,
+        the_console_scales_a_pool_with_only_the_right_to_patch_it,
+    ]
 }
 
 struct Case {
@@ -43,7 +47,6 @@ fn cases() -> Vec<Case> {
         (CLUSTER, annotated("hangar.dev/etcd-quota", "4GB"), "write a size from 16Mi to 8Gi"),
         (CLUSTER, annotated("hangar.dev/etcd-quota", "8Gi"), "write a size of at most 1Gi"),
         (CLUSTER, spec(json!({ "nodeSelector": { "disk": "-" } })), "is not a label value"),
-        (POOL, annotated("hangar.dev/hibernate", "true"), "move it to the HostedCluster"),
         (POOL, annotated("hangar.dev/user-data-format", "ignition"), "use CloudInit or Ignition"),
         (POOL, spec(json!({ "replicas": 5001 })), "at most 5000 machines"),
     ];
@@ -145,6 +148,34 @@ fn every_caller_refuses_the_same_edits() -> Result<()> {
     mentions(&warnings(&checked.home, &early)?.concat(), &["will wait", "workers of 1.34"])
 }
 
+fn an_unknown_annotation_on_a_pool_is_refused_or_if_stored_reported() -> Result<()> {
+    const REMEDY: &str = "move it to the HostedCluster";
+    let stray = json!({ "metadata": { "annotations": { "hangar.dev/hibernate": "true" } } });
+    let pool = merged(sound(POOL), stray);
+    refused(Hosted::new("stray")?.home.apply([pool.clone()]), &[REMEDY])?;
+
+    let home = Hosted::unchecked("stray-unchecked")?.home;
+    refused(home.hcp("plan -f -")?.feed(&pool.to_string()), &[REMEDY])?;
+    home.apply([pool])?;
+    ensure!(!home.until_says(POOL, "AllFieldsHonored", "False", REMEDY)?.reads_as_failed());
+    Ok(())
+}
+
+fn the_console_scales_a_pool_with_only_the_right_to_patch_it() -> Result<()> {
+    let (hosted, management) = (Hosted::new("scaler")?, &hangar()?.management);
+    let home = &hosted.home;
+    home.apply([sound(POOL)])?;
+    management.admin.run("create serviceaccount scaler")?;
+    home.run("create role scale --verb=patch --resource=nodepools")?;
+    home.run("create rolebinding scale --role=scale --serviceaccount=hangar-system:scaler")?;
+    let kubeconfig = management.kubeconfig_of("scaler")?;
+    let console = Console::start(kubeconfig.path(), "")?;
+    wait_until("the role to take effect, and the pool to be scaled", PATIENCE, || {
+        post(&console, &hosted, "scale", "workers", &json!({ "replicas": 3 }))?;
+        Ok(home.get(POOL)?.at("/spec/replicas") == 3)
+    })
+}
+
 /// Everything that a command which must fail says.
 fn complaint(command: &mut Command) -> Result<String> {
     let output = command.output()?;
@@ -153,14 +184,12 @@ fn complaint(command: &mut Command) -> Result<String> {
     Ok(said)
 }
 
-/// The console's reason for refusing an action.
+/// The console's answer to an action.
 fn post(console: &Console, on: &Hosted, action: &str, name: &str, body: &Value) -> Result<String> {
     let url = format!("{}api/{action}?namespace={}&name={name}", console.url, on.home.namespace);
     let http = reqwest::Client::builder().no_proxy().build()?;
     let request = http.post(url).header("content-type", "application/json").body(body.to_string());
     Runtime::new()?.block_on(async {
-        let answer = request.send().await?;
-        ensure!(answer.status() == 409, "{action} {body} got {}", answer.status());
-        Ok(answer.text().await?)
+        Ok(request.send().await?.text().await?)
     })
 }

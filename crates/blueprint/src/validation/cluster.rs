@@ -5,7 +5,7 @@ use hangar_crds::{
     hosted_cluster::{NetworkType, Running},
     release::{ReleaseSpec, Version},
 };
-use hangar_platforms::{Network, Problems, new_mistakes};
+use hangar_platforms::{Network, Problems, new_mistakes_in_cluster};
 use kube::ResourceExt;
 
 use super::{Finding, Findings, RELEASE};
@@ -75,9 +75,7 @@ pub fn validate_cluster(
         InputError::Invalid(problems) => invalid.append(problems),
         InputError::Missing(problems) => missing.append(problems),
     });
-    // A cluster that comes back from a backup ran with this spec.
-    let earlier = facts.earlier.or(cluster.backup_to_restore().and(Some(cluster)));
-    invalid.append(new_mistakes(cluster, earlier));
+    invalid.append(new_mistakes_in_cluster(cluster, facts.earlier));
     invalid.note("spec.networking.networkType", check_network_type(cluster, facts));
 
     // What only the user can mend is reported before what may mend itself.
@@ -97,8 +95,8 @@ fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<(
         Some(running) if facts.has_machines && is_other(running) != is_other(asked) => {
             Err(format!(
                 "cannot change from {running:?} to {asked:?} while the cluster has machines, whose \
-             pods would lose their network: restore {running:?}, or first hibernate the cluster or \
-             scale its pools to 0"
+                 pods would lose their network: restore {running:?}, or first hibernate the cluster \
+                 or scale its pools to 0"
             ))
         }
         _ => Ok(()),
@@ -189,11 +187,9 @@ mod tests {
     }
 
     #[test]
-    fn a_restored_cluster_keeps_a_stray_annotation() {
+    fn a_new_cluster_with_a_malformed_request_to_restore_is_refused() {
         let mut cluster = cluster(json!({}));
-        cluster.annotations_mut().insert("hangar.dev/team".into(), "a".into());
-        assert!(refusal(&cluster, ClusterFacts::default()).contains("no such annotation"));
-        cluster.annotations_mut().insert(RESTORE_FROM.into(), "nightly".into());
-        assert_eq!(refusal(&cluster, ClusterFacts::default()), "");
+        cluster.annotations_mut().insert(RESTORE_FROM.into(), "s3://bucket/nightly".into());
+        assert!(refusal(&cluster, ClusterFacts::default()).contains("write a Backup's name"));
     }
 }

@@ -5,6 +5,7 @@ use hangar_crds::{
     machine::MachineTemplate,
     release::{ReleaseSpec, Version},
 };
+use hangar_platforms::new_mistakes_in_pool;
 
 use super::{Finding, Findings, RELEASE};
 use crate::{
@@ -16,6 +17,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct PoolFacts<'a> {
+    /// The pool as it is stored.
+    pub earlier: Option<&'a NodePool>,
     pub cluster: Option<&'a HostedCluster>,
     pub control_plane: Option<Version>,
     /// The cluster's releases.
@@ -44,8 +47,9 @@ pub fn validate_pool(
     let name = &pool.spec.release.image;
     let release = resolve(name, facts.pinned.iter().copied(), facts.releases);
     let version = release.as_ref().ok().map(|release| release.spec.version);
-    let invalid = hangar_platforms::validate_pool(pool, facts.cluster, version).err();
-    let mut found = Vec::from_iter(invalid.map(Finding::Invalid));
+    let mut invalid = new_mistakes_in_pool(pool, facts.earlier);
+    invalid.append(hangar_platforms::validate_pool(pool, facts.cluster, version).err().unwrap_or_default());
+    let mut found = Vec::from_iter(invalid.or(()).err().map(Finding::Invalid));
     let config = config.map_err(|error| found.push(error.into())).unwrap_or_default();
 
     let release = release.and_then(|Pinned { spec, .. }| {

@@ -23,8 +23,6 @@ use crate::{
     output,
 };
 
-/// On a HostedCluster: the infrastructure that its pools use, and that goes when it does.
-pub(crate) const INFRA_ID: &str = "hangar.dev/infra-id";
 const DEFAULT_REGION: &str = "us-east-1";
 
 #[derive(Args)]

@@ -22,7 +22,7 @@ use super::{Secrets, open, stamp};
 use crate::{
     cli::Named,
     management::{Management, Target, call, is_refusal},
-    output::{self, Consent, plain},
+    output::{self, Consent, Format, plain},
     view::Conditions,
     wait::{Patience, watch_until},
 };
@@ -127,11 +127,28 @@ pub(super) async fn create_all(
                 Err(error) if is_refusal(&error, 409) => {
                     output::progress(format!("{name} exists, and is left as it is"));
                 }
+                // Validation comes before the check for a namesake, which may be the mended one.
+                Err(error) if is_invalid(kind, &error) => {
+                    if call(api.get_opt(&object.name_any())).await?.is_none() {
+                        object.metadata.namespace = Some(id.namespace.clone());
+                        output::print(Format::Yaml.write(&object)?)?;
+                        return Err(error.context(format!(
+                            "cannot create {name}: mend the manifest on standard output, apply \
+                             it, and unless it is the HostedCluster's, run this again"
+                        )));
+                    }
+                }
                 Err(error) => return Err(error.context(format!("cannot create {name}"))),
             }
         }
     }
     Ok(())
+}
+
+/// Whether a cluster or a pool was refused, as one that was saved under earlier rules can be.
+fn is_invalid(kind: &ApiResource, error: &anyhow::Error) -> bool {
+    let is_denied = is_refusal(error, 403) && error.to_string().contains("denied");
+    ["HostedCluster", "NodePool"].contains(&&*kind.kind) && (is_denied || is_refusal(error, 422))
 }
 
 /// How far a restore has come, once it has replaced the cluster's data.

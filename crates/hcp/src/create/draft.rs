@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_crds::{HostedCluster, NodePool, names::ClusterId, platform::PlatformType};
+use hangar_crds::{HostedCluster, NodePool, names::{ClusterId, annotation::INFRA_ID}, platform::PlatformType};
 use hangar_platforms::CATALOG;
 use kube::Resource;
 use serde_json::{Value, json};
 
 use super::install_config::Origins;
 use crate::{
-    aws, files,
+    files,
     json::{at, merged, overlaid, text},
     output,
 };
@@ -112,7 +112,7 @@ impl Draft {
     /// `every_pool` overrides what each has of its own.
     pub(super) fn manifests(&self, release: &str, every_pool: &Value) -> Vec<Value> {
         let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": self.id.namespace } });
-        let infra = json!({ "metadata": { "annotations": { aws::INFRA_ID: self.infra_id } } });
+        let infra = json!({ "metadata": { "annotations": { INFRA_ID: self.infra_id } } });
         let cluster = [self.cluster.clone(), infra].into_iter();
         let cluster = cluster.fold(base::<HostedCluster>(&self.id, self.kind, release), overlaid);
         // A pool that is created paused stays in step with its cluster.

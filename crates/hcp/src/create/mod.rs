@@ -21,7 +21,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use hangar_crds::{HostedCluster, release::ReleaseSpec};
+use hangar_crds::{HostedCluster, names::annotation::INFRA_ID, release::ReleaseSpec};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -33,7 +33,6 @@ use self::{
     pool_flags::PoolFlags,
 };
 use crate::{
-    aws,
     check::{Finding, review},
     cli::{anywhere, platform_word},
     files::Document,
@@ -217,7 +216,7 @@ impl PoolOptions {
             (None, None) => releases::newest(releases)?,
         };
         let infra_id = match cluster {
-            Some(cluster) => cluster.annotations().get(aws::INFRA_ID).cloned(),
+            Some(cluster) => cluster.annotations().get(INFRA_ID).cloned(),
             None => Some(id.control_plane_namespace()),
         };
         let own = json!({
@@ -254,7 +253,7 @@ impl Delivery {
             output::progress(format!("left out the Secret {name}: --render-sensitive includes it"));
         }
         if let Some(id) =
-            shown.iter().find_map(|o| at(o, "/metadata/annotations").get(aws::INFRA_ID)?.as_str())
+            shown.iter().find_map(|o| at(o, "/metadata/annotations").get(INFRA_ID)?.as_str())
         {
             let region = shown.iter().find_map(|o| at(o, "/spec/platform/aws/region").as_str());
             output::progress(format!(

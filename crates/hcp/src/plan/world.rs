@@ -63,8 +63,7 @@ impl Ground<'_> {
     pub(super) fn world(&self, state: &Value) -> World {
         let (cluster, mut pools, contents) = decode(state);
         for pool in &mut pools {
-            let stored = self.pools.iter().find(|stored| stored.name_any() == pool.name_any());
-            pool.status = stored.and_then(|stored| stored.status.clone());
+            pool.status = self.stored(pool).and_then(|stored| stored.status.clone());
         }
         let design = cluster.as_ref().context("there is no such HostedCluster: create it");
         let design = design.and_then(|cluster| self.design(cluster, &pools, &contents));
@@ -78,6 +77,10 @@ impl Ground<'_> {
             pods: design.and_then(|design| self.pods(&design)),
             cluster,
         }
+    }
+
+    fn stored(&self, pool: &NodePool) -> Option<&NodePool> {
+        self.pools.iter().find(|stored| stored.name_any() == pool.name_any())
     }
 
     fn design(
@@ -140,6 +143,7 @@ impl Ground<'_> {
         contents: &Contents,
     ) -> Result<MachineTemplate> {
         let facts = PoolFacts {
+            earlier: self.stored(pool),
             cluster: Some(&design.cluster),
             control_plane: Some(design.control_plane_release.spec.version),
             pinned: &[&design.release, &design.control_plane_release],

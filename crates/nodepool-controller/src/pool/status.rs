@@ -19,7 +19,7 @@ use hangar_planner::{
     Member,
     pool::{Goal, Repair},
 };
-use hangar_platforms::{ignored_in_pool, tolerated_annotations};
+use hangar_platforms::ignored_in_pool;
 use jiff::Timestamp;
 
 use super::{Recipe, rollout, validate::Blocked};
@@ -66,7 +66,6 @@ impl Report<'_> {
             updated_replicas: count(&|member| !member.is_leaving && !goal.is_outdated(member)),
             old_replicas: count(&|member| goal.is_outdated(member)),
             version: oldest.map(|version| version.to_string()),
-            tolerated_annotations: Some(tolerated_annotations(pool)),
             conditions: conditions.finish(),
         }
     }

@@ -59,6 +59,7 @@ pub(super) fn validate<'a>(
     let access = target.map(|target| &target.access);
     let pinned = access.into_iter().flat_map(|a| [&a.release, &a.control_plane_release]);
     let facts = PoolFacts {
+        earlier: Some(pool),
         cluster,
         control_plane: access.map(|access| access.control_plane_release.spec.version),
         pinned: &Vec::from_iter(pinned),

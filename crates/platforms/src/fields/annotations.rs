@@ -45,6 +45,7 @@ pub(super) const CLUSTER: &[Annotation] = &[
     honoured(AUTOSCALING_PRIORITY),
     honoured(CLEANUP_CLOUD_RESOURCES),
     honoured(CLEANUP_TIMEOUT),
+    honoured(annotation::INFRA_ID),
     honoured(backup::RESTORE_FROM),
     honoured(backup::OWNED_ELSEWHERE),
     honoured(backup::SNAPSHOT_CREDENTIALS),
@@ -77,19 +78,11 @@ pub(crate) fn annotation_path(key: &str) -> String {
 }
 
 impl Table {
-    /// The keys in Hangar's own domain that it does not read on this kind.
-    pub(crate) fn unknown_keys<'a>(
-        &self,
-        annotations: &'a BTreeMap<String, String>,
-    ) -> impl Iterator<Item = &'a String> {
+    /// The keys in Hangar's own domain that it does not read on this kind, with what was meant.
+    pub(crate) fn unknown(&self, annotations: &BTreeMap<String, String>) -> Problems {
         let is_own = |key: &&String| key.to_ascii_lowercase().starts_with(OWN_PREFIX);
-        annotations.keys().filter(is_own).filter(|key| !self.knows(key))
-    }
-
-    /// A finding for each of the unknown `keys`, with what was probably meant.
-    pub(crate) fn explain_unknown<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Problems {
         let mut problems = Problems::default();
-        for key in keys {
+        for key in annotations.keys().filter(is_own).filter(|key| !self.knows(key)) {
             let owner = [&super::CLUSTER, &super::POOL].into_iter().find(|table| table.knows(key));
             let remedy = match (owner, self.nearest_key(key)) {
                 (Some(owner), _) => format!("move it to the {}", owner.kind),

@@ -80,7 +80,7 @@ impl Table {
                 review.ignored.add(annotation_path(key), instead);
             }
         }
-        review.ignored.append(self.explain_unknown(self.unknown_keys(object.annotations())));
+        review.ignored.append(self.unknown(object.annotations()));
         review
     }
 }

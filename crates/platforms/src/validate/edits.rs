@@ -1,9 +1,9 @@
-//! Mistakes that a cluster can run with.
+//! Mistakes that a cluster or a pool can run with.
 //!
 //! An edit that makes one is refused. A spec that is already in force stays so, whatever it has.
 
 use hangar_crds::{
-    HostedCluster,
+    HostedCluster, NodePool,
     backup::{RESTORE_FROM, SNAPSHOT_CREDENTIALS},
     names::annotation::{CLEANUP_CLOUD_RESOURCES, DELETION_PROTECTION, ETCD_QUOTA},
 };
@@ -17,13 +17,18 @@ use crate::{
 };
 
 /// The mistakes that `cluster` has and `earlier` does not.
-pub fn new_mistakes(cluster: &HostedCluster, earlier: Option<&HostedCluster>) -> Problems {
+pub fn new_mistakes_in_cluster(cluster: &HostedCluster, earlier: Option<&HostedCluster>) -> Problems {
     mistakes(cluster).without(&earlier.map(mistakes).unwrap_or_default())
 }
 
+/// The mistakes that `pool` has and `earlier` does not.
+pub fn new_mistakes_in_pool(pool: &NodePool, earlier: Option<&NodePool>) -> Problems {
+    let mistakes = |pool: &NodePool| fields::POOL.unknown(pool.annotations());
+    mistakes(pool).without(&earlier.map(mistakes).unwrap_or_default())
+}
+
 fn mistakes(cluster: &HostedCluster) -> Problems {
-    let table = &fields::CLUSTER;
-    let mut problems = table.explain_unknown(table.unknown_keys(cluster.annotations()));
+    let mut problems = fields::CLUSTER.unknown(cluster.annotations());
     check_annotations(cluster, &mut problems);
     problems.append(Tuning::check_defaults(cluster));
     problems.note(annotation_path(ETCD_QUOTA), check_etcd_quota(cluster).map_or(Ok(()), Err));
@@ -92,7 +97,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::cluster;
+    use crate::fixtures::{cluster, pool};
 
     fn annotated(key: &str, value: &str) -> HostedCluster {
         let storage = json!({ "type": "PersistentVolume", "persistentVolume": { "size": "4Gi" } });
@@ -127,10 +132,20 @@ mod tests {
             (cluster(json!({ "imageContentSources": mirrors })), "[0].mirrors[1]: repeats"),
             (cluster(json!({ "networking": clients })), "allowedCIDRBlocks[1]: repeats"),
         ] {
-            new_mistakes(&flawed, None).assert_only(expected);
-            new_mistakes(&flawed, Some(&cluster(json!({})))).assert_only(expected);
-            assert_eq!(new_mistakes(&flawed, Some(&flawed)), Problems::default());
+            new_mistakes_in_cluster(&flawed, None).assert_only(expected);
+            new_mistakes_in_cluster(&flawed, Some(&cluster(json!({})))).assert_only(expected);
+            assert_eq!(new_mistakes_in_cluster(&flawed, Some(&flawed)), Problems::default());
         }
+    }
+
+    #[test]
+    fn an_unknown_annotation_that_a_pool_already_has_is_only_ignored() {
+        const REMEDY: &str = "did you mean hangar.dev/user-data-format?";
+        let (sound, mut flawed) = (pool(json!({})), pool(json!({})));
+        flawed.annotations_mut().insert("hangar.dev/userdata-format".into(), "Ignition".into());
+        new_mistakes_in_pool(&flawed, Some(&sound)).assert_only(REMEDY);
+        assert_eq!(new_mistakes_in_pool(&flawed, Some(&flawed)), Problems::default());
+        crate::ignored_in_pool(&flawed).assert_only(REMEDY);
     }
 
     #[test]
@@ -139,9 +154,10 @@ mod tests {
             (DELETION_PROTECTION, "false"),
             (RESTORE_FROM, "nightly-1/Second try"),
             (ETCD_QUOTA, "4Gi"),
+            ("hangar.dev/infra-id", "clusters-one"),
             ("example.com/hibernated", "true"),
         ] {
-            assert_eq!(new_mistakes(&annotated(key, value), None), Problems::default());
+            assert_eq!(new_mistakes_in_cluster(&annotated(key, value), None), Problems::default());
         }
     }
 }

@@ -11,7 +11,7 @@ use hangar_crds::{
 use kube::ResourceExt;
 
 use super::{check_extra_labels, check_platform_blocks, repeats};
-use crate::{Amount, Platform, Problems, Tuning, fields, parse_duration, syntax};
+use crate::{Amount, Platform, Problems, Tuning, parse_duration, syntax};
 
 /// As many Nodes as Kubernetes itself is tested with.
 const MAX_MACHINES: i32 = 5000;
@@ -57,20 +57,7 @@ pub(super) fn architecture(pool: &NodePool, platform: &Platform) -> Result<Arch,
     Err(format!("{arch} is not available on {}: use {}", platform.kind, choices.join(" or ")))
 }
 
-/// The unknown annotations that do not stop this pool, as it had them before they were refused.
-pub fn tolerated_annotations(pool: &NodePool) -> Vec<String> {
-    let is_tolerated = |key: &&String| {
-        let listed = pool.status.as_ref().map(|status| &status.tolerated_annotations);
-        // A status without the list was written by a Hangar that took any annotation.
-        listed.is_some_and(|listed| listed.as_ref().is_none_or(|keys| keys.contains(key)))
-    };
-    fields::POOL.unknown_keys(pool.annotations()).filter(is_tolerated).cloned().collect()
-}
-
 fn check_metadata(pool: &NodePool, problems: &mut Problems) {
-    let (table, tolerated) = (&fields::POOL, tolerated_annotations(pool));
-    let unknown = table.unknown_keys(pool.annotations()).filter(|key| !tolerated.contains(key));
-    problems.append(table.explain_unknown(unknown));
     if pool.name_any().len() > syntax::MAX_LABEL {
         let remedy = "must fit in a label on the pool's Nodes: use at most 63 characters";
         problems.add("metadata.name", remedy);
@@ -172,24 +159,6 @@ mod tests {
         let cluster = cluster(json!({ "platform": { "type": "None" } }));
         let problems = validate_pool(&pool(json!({})), Some(&cluster), None).unwrap_err();
         problems.assert_only("spec.platform.type: is KubeVirt, but the cluster's is None");
-    }
-
-    #[test]
-    fn an_unknown_annotation_stops_only_a_pool_that_did_not_have_it_before() {
-        const STRAY: &str = "hangar.dev/userdata-format";
-        for (status, is_tolerated) in [
-            (json!(null), false),
-            (json!({ "toleratedAnnotations": [] }), false),
-            (json!({ "toleratedAnnotations": [STRAY] }), true),
-            (json!({ "replicas": 2 }), true),
-        ] {
-            let mut pool = pool(json!({}));
-            pool.annotations_mut().insert(STRAY.into(), "Ignition".into());
-            pool.status = serde_json::from_value(status).unwrap();
-            assert_eq!(tolerated_annotations(&pool), Vec::from_iter(is_tolerated.then_some(STRAY)));
-            assert_eq!(validate_pool(&pool, None, None).is_ok(), is_tolerated);
-            crate::ignored_in_pool(&pool).assert_only("did you mean hangar.dev/user-data-format?");
-        }
     }
 
     #[test]
