@@ -141,6 +141,9 @@ impl<'a> Review<'a> {
                 Problems::one("", "this is not a Kubernetes object: it needs apiVersion and kind")
             }
             ("", _) => Problems::one("kind", "is missing: add it, such as HostedCluster"),
+            (kind, _) if !kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c)) => {
+                Problems::one("kind", "has a character that no kind has: type it again")
+            }
             (_, Some(Ok((reference, data)))) => {
                 let contents = self.contents.entry(namespace_of(document, namespace).into());
                 contents.or_default().insert(reference, data);

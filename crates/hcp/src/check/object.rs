@@ -73,7 +73,10 @@ pub(super) fn check_envelope<K: Resource<DynamicType = ()>>(object: &Value) -> P
     if let Some(namespace) = at(object, "/metadata/namespace").as_str().filter(|n| !n.is_empty()) {
         problems.note("metadata.namespace", check_name(namespace));
     }
-    problems.note("metadata.name", check_name(text(object, "/metadata/name")));
+    match text(object, "/metadata/name") {
+        "" => problems.add("metadata.name", "is missing, or is not text: add one"),
+        name => drop(problems.note("metadata.name", check_name(name))),
+    }
     problems
 }
 

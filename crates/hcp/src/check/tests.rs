@@ -105,6 +105,8 @@ fn each_mistake_is_one_finding_at_its_line() {
         (POOL.replace("KubeVirt", "kubevirt"), "did you mean KubeVirt?"),
         (POOL.replace("NodePool", "Nodepool"), "file:2: Nodepool one: kind: must be NodePool"),
         (POOL.replace("v1beta1", "v1"), "apiVersion: must be hypershift.openshift.io/v1beta1"),
+        (POOL.replace("NodePool", "ＮｏｄｅＰｏｏｌ"), "kind: has a character that no kind has"),
+        (POOL.replace("{ name: one", "{ name: ''"), "metadata.name: is missing"),
         (POOL.replace("name: one", "name: One"), "metadata.name: must be lower-case"),
         (
             POOL.replace("1.33", "1.99"),
