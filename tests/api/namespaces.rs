@@ -50,7 +50,7 @@ fn a_second_cluster_with_the_same_namespace_is_refused_and_harms_nothing() -> Re
 }
 
 fn a_name_too_long_for_a_namespace_is_refused() -> Result<()> {
-    let hosted = Hosted::named(&hangar()?.management.admin, "long", &"x".repeat(61))?;
+    let hosted = Hosted::unchecked("long")?.sibling(&"x".repeat(61));
     hosted.apply(json!({}))?;
     hosted.until_says("Degraded", "True", "")?;
     mentions(&hosted.message_column()?, &["metadata.name", "shorten the name by 3"])?;

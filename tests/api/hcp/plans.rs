@@ -117,7 +117,7 @@ fn an_upgrade_that_cannot_patch_a_pool_changes_nothing() -> Result<()> {
     let management = &hangar()?.management;
     management.admin.run("create serviceaccount hcp-half")?;
     for (role, rights) in
-        [("patch", "--verb=patch --resource-name=one,a"), ("read", "--verb=get,list")]
+        [("patch", "--verb=patch --resource-name=one --resource-name=a"), ("read", "--verb=get,list")]
     {
         home.run(&format!("create role {role} {rights} --resource=hostedclusters,nodepools"))?;
         home.run(&format!(
