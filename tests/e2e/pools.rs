@@ -181,10 +181,8 @@ pub(crate) fn a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout()
 pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     let clusters = fresh_namespace("obstacles")?;
     let overlapping = json!({ "networking": { "clusterNetwork": [{ "cidr": POD_RANGE }] } });
-    clusters.apply([
-        hosted_cluster("one", overlapping),
-        node_pool("workers", "one", disk("lab.test/no-such-disk")),
-    ])?;
+    let pool = node_pool("workers", "one", disk("lab.test/no-such-disk"));
+    clusters.apply([hosted_cluster("one", overlapping), pool.clone()])?;
     clusters.until_says(
         POOL,
         "ValidPlatformConfig",
@@ -194,7 +192,7 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     assert_eq!(clusters.control_plane("one").names("machines")?, [""; 0]);
 
     clusters.delete("hostedcluster/one")?;
-    clusters.apply([hosted_cluster("one", json!({}))])?;
+    clusters.apply([hosted_cluster("one", json!({})), pool])?;
     clusters.until_says(POOL, "Ready", "False", "ErrImagePull")?;
 
     // With KubeVirt's own schemas loaded, a field that they do not know would be dropped.
