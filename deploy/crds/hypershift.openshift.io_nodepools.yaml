@@ -95,9 +95,10 @@ spec:
                 - message: max must be at least min
                   rule: self.max >= self.min
               clusterName:
-                description: The HostedCluster that the workers join.
+                description: The name of the HostedCluster that the workers join.
                 maxLength: 253
                 minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 x-kubernetes-validations:
                 - message: "cannot be changed: restore the old value"
@@ -976,13 +977,6 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
-              toleratedAnnotations:
-                description: >-
-                  Unknown `hangar.dev/` annotations that the pool had before Hangar refused them.
-                  They may stay.
-                items:
-                  type: string
-                type: array
               updatedReplicas:
                 default: 0
                 description: How many of its machines are made from its current settings.

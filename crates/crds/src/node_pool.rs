@@ -11,7 +11,7 @@ use crate::{
     common::{Arch, LocalRef, PausedUntil, ReleaseRef},
     conditions::Condition,
     platform::PoolPlatform,
-    schema::{OBJECT_NAME, DURATION, immutable, int_or_percent, keyed_by, open, rule},
+    schema::{DURATION, OBJECT_NAME, immutable, int_or_percent, keyed_by, open, rule},
 };
 
 /// The workers that the user asks for. Hangar never writes here.

@@ -9,7 +9,10 @@ use clap::{ArgAction, Args};
 use hangar_blueprint::inputs::references;
 use hangar_crds::{
     HostedCluster, NodePool,
-    names::{ClusterId, annotation::{CLEANUP_CLOUD_RESOURCES, INFRA_ID}},
+    names::{
+        ClusterId,
+        annotation::{CLEANUP_CLOUD_RESOURCES, INFRA_ID},
+    },
     platform::PlatformType,
 };
 use hangar_platforms::parse_duration;

@@ -101,7 +101,8 @@ impl Upgrade {
     /// Rights, policies and webhooks may refuse any one patch, which would leave the upgrade half done.
     async fn dry_run(&self, management: &Management) -> Result<()> {
         let ClusterId { namespace, name } = &self.id;
-        let failed = |kind, name| format!("nothing was changed, as the {kind} {name} failed a dry run");
+        let failed =
+            |kind, name| format!("nothing was changed, as the {kind} {name} failed a dry run");
         if let Some(patch) = &self.for_cluster {
             let tried = management.try_patch::<HostedCluster>(namespace, name, patch).await;
             tried.context(failed("HostedCluster", name))?;

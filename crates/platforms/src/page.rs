@@ -116,10 +116,7 @@ fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
         let notes = entry.instead.unwrap_or_default();
         writeln!(f, "| {any_other}`{}` | {treatment} | {notes} |", entry.key)?;
     }
-    writeln!(
-        f,
-        "| any other `hangar.dev/*` | refused | one that is already stored is ignored |"
-    )?;
+    writeln!(f, "| any other `hangar.dev/*` | refused | one that is already stored is ignored |")?;
     writeln!(f)
 }
 

@@ -116,9 +116,10 @@ fn an_upgrade_that_cannot_patch_a_pool_changes_nothing() -> Result<()> {
     home.apply([node_pool("a", "one", old.clone()), node_pool("b", "one", old)])?;
     let management = &hangar()?.management;
     management.admin.run("create serviceaccount hcp-half")?;
-    for (role, rights) in
-        [("patch", "--verb=patch --resource-name=one --resource-name=a"), ("read", "--verb=get,list")]
-    {
+    for (role, rights) in [
+        ("patch", "--verb=patch --resource-name=one --resource-name=a"),
+        ("read", "--verb=get,list"),
+    ] {
         home.run(&format!("create role {role} {rights} --resource=hostedclusters,nodepools"))?;
         home.run(&format!(
             "create rolebinding {role} --role={role} --serviceaccount=hangar-system:hcp-half"

@@ -7,7 +7,10 @@ use futures::{StreamExt, stream};
 use hangar_backup::{Head, Summary};
 use hangar_crds::names::ClusterId;
 use hangar_lab::process::{Run, wait_until};
-use hangar_tests::{manifests::{hosted_cluster, machine, merged, node_pool, services}, s3::S3};
+use hangar_tests::{
+    manifests::{hosted_cluster, machine, merged, node_pool, services},
+    s3::S3,
+};
 use jiff::Timestamp;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};

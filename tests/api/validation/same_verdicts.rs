@@ -189,7 +189,5 @@ fn post(console: &Console, on: &Hosted, action: &str, name: &str, body: &Value) 
     let url = format!("{}api/{action}?namespace={}&name={name}", console.url, on.home.namespace);
     let http = reqwest::Client::builder().no_proxy().build()?;
     let request = http.post(url).header("content-type", "application/json").body(body.to_string());
-    Runtime::new()?.block_on(async {
-        Ok(request.send().await?.text().await?)
-    })
+    Runtime::new()?.block_on(async { Ok(request.send().await?.text().await?) })
 }

@@ -48,7 +48,9 @@ pub fn validate_pool(
     let release = resolve(name, facts.pinned.iter().copied(), facts.releases);
     let version = release.as_ref().ok().map(|release| release.spec.version);
     let mut invalid = new_mistakes_in_pool(pool, facts.earlier);
-    invalid.append(hangar_platforms::validate_pool(pool, facts.cluster, version).err().unwrap_or_default());
+    invalid.append(
+        hangar_platforms::validate_pool(pool, facts.cluster, version).err().unwrap_or_default(),
+    );
     let mut found = Vec::from_iter(invalid.or(()).err().map(Finding::Invalid));
     let config = config.map_err(|error| found.push(error.into())).unwrap_or_default();
 

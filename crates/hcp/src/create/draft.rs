@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_crds::{HostedCluster, NodePool, names::{ClusterId, annotation::INFRA_ID}, platform::PlatformType};
+use hangar_crds::{
+    HostedCluster, NodePool,
+    names::{ClusterId, annotation::INFRA_ID},
+    platform::PlatformType,
+};
 use hangar_platforms::CATALOG;
 use kube::Resource;
 use serde_json::{Value, json};

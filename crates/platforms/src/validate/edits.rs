@@ -17,7 +17,10 @@ use crate::{
 };
 
 /// The mistakes that `cluster` has and `earlier` does not.
-pub fn new_mistakes_in_cluster(cluster: &HostedCluster, earlier: Option<&HostedCluster>) -> Problems {
+pub fn new_mistakes_in_cluster(
+    cluster: &HostedCluster,
+    earlier: Option<&HostedCluster>,
+) -> Problems {
     mistakes(cluster).without(&earlier.map(mistakes).unwrap_or_default())
 }
 
