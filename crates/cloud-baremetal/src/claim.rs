@@ -126,9 +126,19 @@ fn state(host: &BareMetalHost) -> State {
         _ if host.metadata.deletion_timestamp.is_some() => State::Withdrawn,
         // A BMC that cannot be reached says nothing about the system that runs.
         bare_metal_host::State::Provisioned if is_on => State::Running,
+        bare_metal_host::State::Provisioning if is_erasing(host) => State::Erasing(describe(host)),
         _ if error(host).is_some() => State::Stuck(describe(host)),
         _ => State::Changing(describe(host)),
     }
+}
+
+/// From the boot of the agent on. An earlier attempt's error counts until the agent makes progress.
+fn is_erasing(host: &BareMetalHost) -> bool {
+    let Some(status) = &host.status else { return false };
+    let has_progress = status.operation.as_ref().is_some_and(|it| it.erased_bytes.is_some());
+    let claimed_for = host.annotations().get(CLAIMED_FOR);
+    let is_due = claimed_for.is_some_and(|tenant| status.tenant.as_ref() != Some(tenant));
+    has_progress || is_due && error(host).is_none()
 }
 
 fn secret_name(machine: &Machine) -> String {
@@ -141,4 +151,33 @@ fn in_spec(spec: Value) -> Value {
 
 fn other_finalizers(host: &BareMetalHost) -> Vec<&str> {
     host.finalizers().iter().map(String::as_str).filter(|&name| name != CLAIM_FINALIZER).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_counts_as_being_erased_until_it_is_the_tenants_or_has_failed() {
+        let start = "2030-01-01T00:00:00Z";
+        let working = json!({ "id": "1", "start": start, "stage": "Working", "erasedBytes": 1 });
+        for (tenant, error, operation, expected) in [
+            (None, "", None, "Erasing"),
+            (Some("theirs"), "", None, "Erasing"),
+            (Some("theirs"), "it failed", None, "Stuck"),
+            (Some("theirs"), "it failed", Some(&working), "Erasing"),
+            (Some("ours"), "", None, "Changing"),
+        ] {
+            let host = json!({
+                "metadata": { "annotations": { CLAIMED_FOR: "ours" } },
+                "spec": { "online": true },
+                "status": {
+                    "provisioning": { "state": "provisioning", "ID": "" },
+                    "tenant": tenant, "errorMessage": error, "operation": operation,
+                },
+            });
+            let state = format!("{:?}", state(&serde_json::from_value(host).unwrap()));
+            assert!(state.starts_with(expected), "{state} for {tenant:?} and {error:?}");
+        }
+    }
 }

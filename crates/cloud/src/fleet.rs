@@ -64,7 +64,7 @@ impl Fleet {
         // Pages may overlap while instances come and go.
         new.dedup_by(|a, b| a.provider_id == b.provider_id);
         for Instance { state, .. } in &mut new {
-            if let State::Changing(words) | State::Stuck(words) = state {
+            if let State::Changing(words) | State::Erasing(words) | State::Stuck(words) = state {
                 *words = presentable(words);
             }
         }

@@ -19,6 +19,8 @@ pub struct Instance {
 pub enum State {
     /// On its way up or down, or in a state that Hangar does not know.
     Changing(String),
+    /// Its disks are being erased for it, which may take days, and which the platform times itself.
+    Erasing(String),
     Running,
     /// Running, but its host must be emptied: it waits for a drain and [`crate::Cloud::restart`].
     Evicting,

@@ -165,6 +165,10 @@ pub struct MachineStatus {
     pub not_ready_since: Option<Time>,
     /// Whether its platform has confirmed that its instance no longer exists.
     pub instance_gone: bool,
+    /// Whether its server's disks are being erased, during which it is never late to join.
+    pub erasing: bool,
+    /// When that ended. The time that it has to join counts from then.
+    pub erased_at: Option<Time>,
     /// When its last pod left, once it is being deleted.
     pub drained_at: Option<Time>,
     /// Its Node as last seen, which a restore creates again if the backup lacks it.

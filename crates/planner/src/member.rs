@@ -21,6 +21,8 @@ pub struct Member {
     pub template: Arc<MachineTemplate>,
     pub failure_domain: Option<String>,
     pub created: Timestamp,
+    pub is_erasing: bool,
+    pub erased_at: Option<Timestamp>,
     pub phase: MachinePhase,
     pub health: Health,
     pub message: Option<String>,
@@ -51,6 +53,8 @@ impl From<&Machine> for Member {
             template: Arc::clone(&spec.template),
             failure_domain: spec.failure_domain.clone(),
             created: machine.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            is_erasing: status.erasing,
+            erased_at: status.erased_at.map(|time| time.0),
             phase: status.phase,
             health: match (status.phase, status.not_ready_since) {
                 (MachinePhase::Unknown, _) => Health::NoKnownFault,
@@ -79,6 +83,12 @@ impl Member {
     pub fn is_like(&self, other: &Self) -> bool {
         let (own, other) = (&self.template, &other.template);
         changes::between(own, other).chain(changes::between(other, own)).next().is_none()
+    }
+
+    /// Since when it has had the chance to join. Giving up on a server that is being erased would
+    /// only start the erasure again.
+    pub fn starting_since(&self, now: Timestamp) -> Timestamp {
+        if self.is_erasing { now } else { self.erased_at.unwrap_or(self.created) }
     }
 
     /// Whether it can be counted on to run pods.

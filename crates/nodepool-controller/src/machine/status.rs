@@ -97,13 +97,27 @@ pub(super) fn running(
         (Some(State::Changing(word)), None) => {
             (Provisioning, Some(format!("its instance is {word}")))
         }
+        (Some(State::Erasing(word)), None) => {
+            (Provisioning, Some(format!("waiting for the disks of {word} to be erased")))
+        }
         (None, None) => (Provisioning, Some("waiting for its instance".into())),
     };
     let since = machine.status.as_ref().and_then(|status| status.not_ready_since.clone());
     let is_unwell = machine.spec.registered && matches!(phase, NotReady | Failed);
+    let was_erasing = machine.status.as_ref().is_some_and(|last| last.erasing);
+    let erasing = match presence {
+        Presence::Expected => was_erasing,
+        _ => matches!(state, Some(State::Erasing(_))),
+    };
+    let erased_at = match was_erasing && !erasing {
+        true => Some(Time(now)),
+        false => machine.status.as_ref().and_then(|last| last.erased_at.clone()),
+    };
     MachineStatus {
         phase,
         message,
+        erasing,
+        erased_at,
         not_ready_since: is_unwell.then(|| since.unwrap_or(Time(now))),
         instance_gone: *presence == Presence::Gone,
         addresses,
@@ -135,7 +149,30 @@ pub(super) fn during_restore(machine: &Machine, status: MachineStatus) -> Machin
 
 #[cfg(test)]
 mod tests {
+    use hangar_cloud::Instance;
+    use hangar_planner::Member;
+
     use super::*;
+
+    #[test]
+    fn the_time_to_join_starts_when_the_erasure_ends() {
+        let listed = |state| {
+            let (key, provider_id, topology) = Default::default();
+            let addresses = Addresses::Unknown;
+            Presence::Listed(Instance { key, provider_id, state, addresses, topology })
+        };
+        let hour = |count: i64| Timestamp::constant(count * 3600, 0);
+        let mut machine = crate::samples::machine("one");
+        for (presence, now, start) in [
+            (listed(State::Erasing("the host".into())), 1, 1),
+            (Presence::Expected, 20, 20),
+            (listed(State::Changing("the host".into())), 30, 30),
+            (listed(State::Running), 31, 30),
+        ] {
+            machine.status = Some(running(&machine, &presence, None, None, hour(now)));
+            assert_eq!(Member::from(&machine).starting_since(hour(now)), hour(start));
+        }
+    }
 
     #[test]
     fn a_restored_node_neither_makes_a_machine_ready_nor_displaces_its_own() {

@@ -123,7 +123,7 @@ pub fn plan(
 
 impl<'a> Planning<'a> {
     fn is_overdue(&self, member: &Member) -> bool {
-        self.now.duration_since(member.created) >= self.settings.provision_time
+        self.now.duration_since(member.starting_since(self.now)) >= self.settings.provision_time
     }
 
     fn has_failed(&self, member: &Member) -> bool {
@@ -209,7 +209,7 @@ impl<'a> Planning<'a> {
                     false => self.board.imagine(node),
                 };
                 seats.insert(member.node(), seat);
-                self.decision.look_at(member.created, self.settings.provision_time);
+                self.decision.look_at(member.starting_since(self.now), self.settings.provision_time);
             }
         }
         let missing = pool.size.saturating_sub(staying().count()).min(grow::MAX_STEP);

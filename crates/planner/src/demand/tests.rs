@@ -224,6 +224,19 @@ fn a_pool_without_capacity_yields_and_is_tried_again_later() {
 }
 
 #[test]
+fn a_machine_is_not_given_up_while_its_server_is_erased() {
+    for is_erasing in [false, true] {
+        let (mut cluster, mut memory) = (Cluster::new(0), Memory::new(at(0)));
+        cluster.pods(1, "3", json!({})).pools[0].size = 1;
+        let (name, failure_domain) = ("slow".into(), Some("a".into()));
+        let slow = Member { name, failure_domain, is_erasing, ..Member::default() };
+        cluster.pools[0].members.push(slow);
+        let changes = cluster.plan(&mut memory, 600).changes;
+        assert_eq!(changes.is_empty(), is_erasing, "{changes:?}");
+    }
+}
+
+#[test]
 fn an_underused_node_goes_only_if_its_pods_can_move() {
     let removed = |edit: &dyn Fn(&mut Value)| {
         let mut cluster = Cluster::new(2);

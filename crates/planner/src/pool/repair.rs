@@ -71,7 +71,7 @@ impl RepairPolicy {
         now: Timestamp,
     ) -> Repair {
         let staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();
-        let is_late = |m: &Member| !m.has_joined && after(m.created, self.startup_timeout) <= now;
+        let is_late = |m: &Member| !m.has_joined && after(m.starting_since(now), self.startup_timeout) <= now;
         let unhealthy: Vec<&Member> = staying
             .iter()
             .copied()
@@ -85,7 +85,8 @@ impl RepairPolicy {
         let due = |member: &Member| match member.health {
             Health::InstanceGone => Some((watched, "its instance is gone")),
             _ if !member.has_joined => {
-                Some((after(member.created.max(watched), self.startup_timeout), "it never joined"))
+                let start = member.starting_since(now).max(watched);
+                Some((after(start, self.startup_timeout), "it never joined"))
             }
             Health::NotReadySince(since) => {
                 Some((after(since.max(watched), self.not_ready_timeout), "its Node stays NotReady"))

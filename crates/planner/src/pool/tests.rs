@@ -194,3 +194,13 @@ fn a_second_repair_waits_for_the_first_ones_successor() {
     members[3].created = at(59);
     assert_eq!(repair(POLICY, &members), Repair::At(at(79)));
 }
+
+#[test]
+fn a_machine_is_not_replaced_for_the_time_that_its_server_is_erased() {
+    let mut members = pool(&[Ready, Ready, Provisioning]);
+    assert!(matches!(repair(POLICY, &members), Repair::Replace { .. }));
+    members[2].is_erasing = true;
+    assert_eq!(repair(POLICY, &members), Repair::At(at(80)));
+    (members[2].is_erasing, members[2].erased_at) = (false, Some(at(50)));
+    assert_eq!(repair(POLICY, &members), Repair::At(at(70)));
+}
