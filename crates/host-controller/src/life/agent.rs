@@ -101,6 +101,9 @@ pub(crate) fn record(
         (State::Provisioning, Report::Erased) => {
             (operation.erased_bytes, operation.total_bytes) = (None, None);
             draft.status.tenant = Some(handover::tenant(host).into());
+            if !draft.has_login_error() {
+                draft.clear_error();
+            }
         }
         (State::Provisioning, Report::Written { disk }) => {
             operation.stage = Stage::Succeeded;

@@ -58,7 +58,7 @@ pub struct Policy {
 pub(crate) struct Moment<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
-    /// A digest of the spec's generation the versions of its data Secrets, and its shared disks.
+    /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its disks.
     pub inputs: String,
 }
 

@@ -145,6 +145,13 @@ impl Life<'_> {
             }
             return self.run_agent();
         }
+        // A disk that was taken out or replaced fails every attempt, until the inventory is made anew.
+        let status = &self.draft.status;
+        let has_failed = status.retry.is_some() || status.provisioning_fail_count > 0;
+        let is_stuck = has_failed || self.cannot_install().is_some();
+        if is_stuck && annotations::asks_for_inspection(self.host) {
+            return self.enter(State::Inspecting);
+        }
         if let Some(fault) = self.cannot_install() {
             return self.stall(ErrorType::Provisioning, &fault);
         }

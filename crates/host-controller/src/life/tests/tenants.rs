@@ -83,6 +83,47 @@ fn nothing_is_written_until_an_erasure_has_succeeded() {
 }
 
 #[test]
+fn an_erasure_that_misses_a_disk_goes_on_after_a_new_inspection() {
+    let mut rig = used_by("a");
+    release(&mut rig).broken = "erase";
+    claim(&mut rig, "b");
+    rig.broken = "nothing";
+    assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), format!("{ENROL} {FIRST_INSTALL}"));
+    assert_eq!(rig.status().tenant.as_deref(), Some("b"));
+}
+
+#[test]
+fn an_erasure_that_succeeds_ends_the_error_of_the_last() {
+    let mut rig = used_by("a");
+    release(&mut rig).broken = "erase";
+    claim(&mut rig, "b");
+    (rig.broken, rig.now) = ("nothing", rig.now + DAY);
+    rig.seen.agent.quiet_since = rig.now;
+    while rig.status().tenant.as_deref() != Some("b") {
+        assert_eq!(rig.error(), "cannot erase");
+        assert_eq!(rig.step(), None);
+    }
+    assert_eq!((rig.host.state(), rig.error()), (State::Provisioning, ""));
+}
+
+#[test]
+fn hosts_with_no_tenant_and_no_pin_on_record_are_left_as_they_are() {
+    for is_claimed in [true, false] {
+        let mut rig = used_by("a");
+        if !is_claimed {
+            release(&mut rig);
+        }
+        // As the last release leaves them.
+        rig.annotate(annotation::CLAIMED_FOR, Value::Null).annotate(annotation::ROOT_DISK, Value::Null);
+        rig.edit(json!({ "status": { "tenant": null } })).restart();
+        let before = (rig.host.state(), rig.host.spec.clone(), rig.is_on);
+        assert_eq!(rig.run(DAY), "");
+        assert_eq!(((rig.host.state(), rig.host.spec.clone(), rig.is_on), rig.error()), (before, ""));
+        assert_eq!(claim(release(&mut rig), "a"), FIRST_INSTALL);
+    }
+}
+
+#[test]
 fn an_erasure_takes_as_long_as_it_goes_on() {
     let mut rig = used_by("a");
     release(&mut rig).is_agent_silent = true;
