@@ -1,5 +1,7 @@
 //! Which of a server's disks are one, and which of them are not its own.
 
+use std::collections::BTreeMap;
+
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{Disk, annotation},
@@ -9,13 +11,17 @@ use serde::{Deserialize, Serialize};
 /// A host's status keeps only this many bytes of a name.
 pub const MAX_TEXT: usize = 128;
 
-/// What a host's annotations say of its disks, each by its WWN, serial number or `by-path` name.
+/// What the hub knows of a host's disks. The lists are its annotations, and name each disk by its
+/// WWN, serial number or `by-path` name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Sharing {
     /// Other servers use these, so they are never written.
     pub shared: Vec<String>,
     /// These are the server's own, even if they look shared.
     pub own: Vec<String>,
+    /// By a disk's [`identity`], another host whose inspection found it too.
+    pub other_hosts: BTreeMap<String, String>,
 }
 
 impl Sharing {
@@ -25,7 +31,8 @@ impl Sharing {
             let names = text.into_iter().flat_map(|text| text.split(',')).map(str::trim);
             names.filter(|name| !name.is_empty()).map(String::from).collect()
         };
-        Self { shared: list(annotation::SHARED_DISKS), own: list(annotation::OWN_DISKS) }
+        let (shared, own) = (list(annotation::SHARED_DISKS), list(annotation::OWN_DISKS));
+        Self { shared, own, other_hosts: BTreeMap::new() }
     }
 
     pub fn is_shared(&self, disk: &Disk) -> bool {
@@ -51,13 +58,18 @@ pub(crate) fn by_path(disk: &Disk) -> Option<&String> {
     disk.alternate_names.iter().find(|name| name.starts_with("/dev/disk/by-path/"))
 }
 
+/// What is the same through every path to a disk, from any server. A WWN alone will not do, since
+/// some makers give all their drives the same.
+pub fn identity(disk: &Disk) -> Option<String> {
+    let wwn = disk.wwn_with_extension.as_ref().filter(|wwn| !wwn.is_empty())?;
+    let serial = disk.serial_number.as_deref().unwrap_or_default();
+    Some(format!("{wwn} {serial} {}", disk.size_bytes.unwrap_or(0)))
+}
+
 /// Makes `other` a further name of `disk` if they are two paths to one disk, and says whether they
-/// are. A WWN alone does not show that, since some makers give all their drives the same.
+/// are.
 pub fn merge_path(disk: &mut Disk, other: &Disk) -> bool {
-    let wwn = disk.wwn_with_extension.as_ref().filter(|wwn| !wwn.is_empty());
-    let is_same = wwn.is_some()
-        && wwn == other.wwn_with_extension.as_ref()
-        && (&disk.serial_number, disk.size_bytes) == (&other.serial_number, other.size_bytes);
+    let is_same = identity(disk).is_some_and(|own| Some(own) == identity(other));
     if is_same {
         disk.alternate_names.extend(other.name.iter().chain(&other.alternate_names).cloned());
     }

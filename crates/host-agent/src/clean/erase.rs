@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hangar_host_protocol::Cleaning;
 use parking_lot::Mutex;
 
-use super::{all_of, check_found, nvme, open_own, unshared};
+use super::{all_of, check_found, check_listed, nvme, open_own, unshared};
 use crate::{Target, hardware::Drive};
 
 /// Between two reports of progress, and two looks at whether to stop.
@@ -38,6 +38,7 @@ pub(super) type Advance<'a> = &'a dyn Fn(u64) -> Result<()>;
 impl Erasure {
     /// Fails unless every disk can be erased, so that no hours are spent in vain.
     pub(crate) fn open(drives: &[Drive], job: &Cleaning) -> Result<Self> {
+        check_listed(drives, job)?;
         let mut disks = Vec::new();
         let open = |drive: &Drive| {
             let target = open_own(drive, &job.sharing)?;

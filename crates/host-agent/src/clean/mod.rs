@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hangar_crds::bare_metal_host::{DiskHints, annotation};
 use hangar_host_protocol::{
     Cleaning, Installation,
-    disks::{Sharing, lasting_names},
+    disks::{Sharing, identity, lasting_names},
     pin, root_disk,
 };
 
@@ -19,6 +19,7 @@ use crate::{Target, checks::check_disks, hardware::Drive};
 
 /// Removes partition tables and signatures. One disk that fails, or is missing, spares no other.
 pub(crate) fn wipe(drives: &[Drive], job: &Cleaning, say: impl Fn(&str)) -> Result<()> {
+    check_listed(drives, job)?;
     let wipe = |drive: &Drive| {
         let mut target = open_own(drive, &job.sharing)?;
         say(&format!("cleaning {}", drive.path()));
@@ -32,6 +33,20 @@ pub(crate) fn check_found(drives: &[Drive], job: &Cleaning) -> Result<()> {
     let expected = job.inspected.iter().filter(|disk| !job.sharing.is_shared(disk)).cloned();
     let found = unshared(drives, &job.sharing).map(|drive| drive.disk.clone());
     check_disks(&Vec::from_iter(expected), found.collect())
+}
+
+/// Whether each name in the list of shared disks is a disk's. A mistyped one would protect nothing.
+pub(crate) fn check_listed(drives: &[Drive], job: &Cleaning) -> Result<()> {
+    let found = || drives.iter().map(|drive| &drive.disk);
+    let names = || found().chain(&job.inspected).flat_map(lasting_names);
+    let is_unknown = |listed: &&String| !names().any(|name| name.eq_ignore_ascii_case(listed));
+    let Some(unknown) = job.sharing.shared.iter().find(is_unknown) else { return Ok(()) };
+    bail!(
+        "every disk is left alone, since none is the {unknown} that the annotation {} lists: \
+         correct that name, or connect that disk. The server has {}",
+        annotation::SHARED_DISKS,
+        Vec::from_iter(found().map(root_disk::summary)).join("; "),
+    )
 }
 
 /// The disk for the image, and hints that find it again.
@@ -52,10 +67,11 @@ pub(crate) fn root_drive<'a>(
 pub(crate) fn open_own(drive: &Drive, sharing: &Sharing) -> Result<Target> {
     let unreadable = || format!("cannot read {}", drive.path());
     let target = drive.open().with_context(unreadable)?;
-    let sign = match drive.is_on_an_array() {
+    let sign = match identity(&drive.disk).and_then(|it| sharing.other_hosts.get(&it)) {
         _ if sharing.is_own(&drive.disk) => None,
-        true => Some("a volume of an external SAS array"),
-        false => shared::cluster_format(&target).with_context(unreadable)?,
+        Some(host) => Some(format!("also a disk of the host {host}")),
+        None if drive.is_on_an_array() => Some("a volume of an external SAS array".into()),
+        None => shared::cluster_format(&target).with_context(unreadable)?.map(String::from),
     };
     let Some(sign) = sign else { return Ok(target) };
     bail!(

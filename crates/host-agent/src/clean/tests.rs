@@ -132,6 +132,32 @@ fn a_volume_of_a_sas_array_is_never_cleaned_unasked() {
 }
 
 #[test]
+fn a_plain_disk_that_another_host_has_too_is_never_cleaned_unasked() {
+    let server = Server::new();
+    server.add("plain", &["device/wwid=naa.5000c50015ea71ad"]);
+    let other_hosts = [(identity(&server.drives()[0].disk).unwrap(), "neighbour".into())].into();
+    let sharing = Sharing { other_hosts, ..Sharing::default() };
+    let mut job = Cleaning { sharing, ..Cleaning::default() };
+    for outcome in [server.wipe(&job), server.erase(&job)] {
+        assert!(outcome.unwrap_err().to_string().contains("also a disk of the host neighbour"));
+    }
+    assert!(server.read("plain") == vec![0xa5; SIZE as usize]);
+    job.sharing.own.push("plain".into());
+    server.erase(&job).unwrap();
+    assert!(server.is_blank("plain"));
+}
+
+#[test]
+fn nothing_is_cleaned_while_a_shared_disks_name_is_mistyped() {
+    let (server, job) = (Server::new(), job(json!({ "shared": ["plane"] })));
+    server.add("plain", &[]);
+    for outcome in [server.wipe(&job), server.erase(&job)] {
+        assert!(outcome.unwrap_err().to_string().contains("none is the plane"));
+    }
+    assert!(server.read("plain") == vec![0xa5; SIZE as usize]);
+}
+
+#[test]
 fn a_disk_with_two_paths_is_one_disk_and_is_erased_through_the_one_that_works() {
     let server = Server::new();
     let files =
@@ -239,7 +265,7 @@ fn the_image_goes_to_no_shared_disk_and_to_no_guess_among_disks_that_are_kept() 
             image: from_value(json!({ "url": "" })).unwrap(),
             hints: from_value(json!({ "serialNumber": serial })).unwrap(),
             keeps_data,
-            sharing: Sharing { shared: vec![shared.into()], own: Vec::new() },
+            sharing: Sharing { shared: vec![shared.into()], ..Sharing::default() },
             config_drive: ConfigDrive { meta_data: "".into(), network_data: None, user_data: None },
         };
         let chosen = root_drive(&server.drives(), &job).map(|(_, hints)| hints);

@@ -4,11 +4,11 @@
 mod tests;
 mod twins;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{BTreeMap, HashMap}, sync::Arc};
 
 use hangar_controller_kit::Key;
 use hangar_crds::{BareMetalHost, bare_metal_host::State};
-use hangar_host_protocol::BootConfig;
+use hangar_host_protocol::{BootConfig, disks};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -29,6 +29,8 @@ pub(crate) struct Summary {
     /// The Secrets that must outlast the host.
     held: Vec<String>,
     data: Vec<String>,
+    /// The identities of the disks that inspection found.
+    disks: Vec<String>,
     stake: Stake,
     system: Option<System>,
 }
@@ -72,6 +74,7 @@ pub(crate) struct Fleet {
 impl Summary {
     pub(crate) fn of(host: &BareMetalHost) -> Self {
         let system = host.status.as_ref().and_then(|status| status.system.as_deref());
+        let storage = host.status.as_ref().and_then(|it| Some(&it.hardware.as_ref()?.storage));
         Self {
             key: Key::of(host),
             uid: host.uid().unwrap_or_default(),
@@ -79,6 +82,7 @@ impl Summary {
             state: host.state(),
             held: secrets::to_hold(host).map(String::from).collect(),
             data: data::names(host).map(String::from).collect(),
+            disks: storage.into_iter().flatten().filter_map(disks::identity).collect(),
             stake: Stake::of(host),
             system: system.map(System::parse),
         }
@@ -195,6 +199,19 @@ impl Fleet {
 
     pub(crate) fn holds(&self, secret: &Key) -> bool {
         self.members.lock().values().any(|member| member.summary.holds(secret))
+    }
+
+    /// For each of the host's disks that another host has too, that host. Only its own namespace
+    /// counts, since anyone can make up an inventory.
+    pub(crate) fn sharers(&self, host: &Summary) -> BTreeMap<String, String> {
+        let members = self.members.lock();
+        let is_neighbour = |it: &&Summary| it.key.namespace == host.key.namespace && it.key != host.key;
+        let neighbours = || members.values().map(|member| &*member.summary).filter(is_neighbour);
+        let sharer = |disk: &String| {
+            let names = neighbours().filter(|it| it.disks.contains(disk)).map(|it| &it.key.name);
+            Some((disk.clone(), names.min()?.clone()))
+        };
+        host.disks.iter().filter_map(sharer).collect()
     }
 
     /// Makes the System that was `found` the host's, unless another has a better right to it.

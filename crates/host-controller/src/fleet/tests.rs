@@ -187,3 +187,17 @@ fn between_namespaces_two_logins_to_one_bmc_show_one_server() {
         assert_eq!(fleet.claim(&first, Some(&found)), Ok(()));
     }
 }
+
+#[test]
+fn a_disk_in_two_inventories_of_one_namespace_is_shared() {
+    let with = |serials: &[&str]| {
+        let disk = |serial| json!({ "wwnWithExtension": "0x1", "serialNumber": serial });
+        let storage = Vec::from_iter(serials.iter().map(disk));
+        ("status", json!({ "hardware": { "storage": storage } }))
+    };
+    let ours = host("ours", "bmc/1", &[with(&["own", "common"])]);
+    let neighbour = host("neighbour", "bmc/2", &[with(&["common", "its own"])]);
+    let stranger = host("stranger", "bmc/3", &[foreign(), with(&["own"])]);
+    let sharers = fleet(&[&ours, &neighbour, &stranger]).sharers(&ours);
+    assert_eq!(json!(sharers), json!({ "0x1 common 0": "neighbour" }));
+}

@@ -24,7 +24,7 @@ use tracing::Instrument;
 use super::{Door, Ticket, unavailable};
 use crate::{
     Controller, data,
-    fleet::Seat,
+    fleet::{Seat, Summary},
     keeper::CONFLICTS,
     life::agent::{self, Duty},
     store::is_superseded,
@@ -56,8 +56,10 @@ async fn task(
     if agent::operation(&host).is_some_and(has_ended) {
         return Err(OVER);
     }
-    let cleaning =
-        || Cleaning { inspected: agent::inspected_disks(&host), sharing: Sharing::of(&host) };
+    let sharing = || {
+        Sharing { other_hosts: controller.fleet.sharers(&Summary::of(&host)), ..Sharing::of(&host) }
+    };
+    let cleaning = || Cleaning { inspected: agent::inspected_disks(&host), sharing: sharing() };
     let task = match agent::duty(&host).ok_or(StatusCode::NO_CONTENT)? {
         Duty::Inspect => Task::Inspect,
         Duty::Clean => Task::Clean(cleaning()),
@@ -66,7 +68,7 @@ async fn task(
             let config_drive = data::config_drive(&controller.context, &host).await;
             let config_drive = config_drive.map_err(unavailable)?;
             let (image, hints) = (image.clone(), hints.cloned());
-            let (keeps_data, sharing) = (pin::keeps_data(&host), Sharing::of(&host));
+            let (keeps_data, sharing) = (pin::keeps_data(&host), sharing());
             Task::Write(Box::new(Installation { image, hints, keeps_data, sharing, config_drive }))
         }
     };

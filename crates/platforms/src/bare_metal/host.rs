@@ -9,10 +9,19 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{BmcAddress, Driver, given};
-use crate::{Problems, validate::repeats};
+use crate::{Problems, spelling::suggestion, syntax::is_dns_label, validate::repeats};
 
 const ADDRESS: &str = "spec.bmc.address";
 const BOOT_MAC: &str = "spec.bootMACAddress";
+const OWN_DOMAIN: &str = "hangar.dev/";
+const OWN_ANNOTATIONS: [&str; 6] = [
+    annotation::DISKS,
+    annotation::ROOT_DISK,
+    annotation::SHARED_DISKS,
+    annotation::OWN_DISKS,
+    annotation::CLAIMED_FOR,
+    annotation::SKIP_ERASE_AFTER,
+];
 
 /// Everything that is wrong with a host and shows in its manifest alone.
 pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
@@ -222,7 +231,34 @@ fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), 
             Ok(Reboot { mode }) if matches!(mode.as_str(), "" | "soft" | "hard") => Ok(()),
             _ => Err(r#"has an unknown value: leave it empty, or say {"mode": "hard"}"#.into()),
         },
+        _ if key.starts_with(OWN_DOMAIN) => check_own_annotation(key, value),
         _ => Ok(()),
+    }
+}
+
+/// Most of these keep disks from being written, which a mistyped one would not.
+fn check_own_annotation(key: &str, value: &str) -> Result<(), String> {
+    let is_kernel_name =
+        |name: &str| name.starts_with("/dev/") && !name.starts_with("/dev/disk/by-path/");
+    match key {
+        annotation::DISKS if !["to-clean", "free", "in-use"].contains(&value) => {
+            Err("has an unknown value: say to-clean, free or in-use".into())
+        }
+        annotation::SHARED_DISKS | annotation::OWN_DISKS
+            if value.split(',').map(str::trim).any(is_kernel_name) =>
+        {
+            Err("names a device file: give the disk's WWN, serial number or by-path name".into())
+        }
+        annotation::SKIP_ERASE_AFTER if !value.is_empty() && !is_dns_label(value) => {
+            Err("is not a namespace: name the last tenant, or leave it empty for an unknown one".into())
+        }
+        _ if OWN_ANNOTATIONS.contains(&key) => Ok(()),
+        _ => {
+            let name = |key: &'static str| key.trim_start_matches(OWN_DOMAIN);
+            let known = OWN_ANNOTATIONS.into_iter().map(name);
+            let guess = suggestion(key.trim_start_matches(OWN_DOMAIN), known);
+            Err(format!("is not read on a BareMetalHost: correct or remove it{guess}"))
+        }
     }
 }
 

@@ -105,6 +105,13 @@ fn a_hosts_annotations_are_checked() {
         ("agent", INSPECT, "disabled", "contradicts"),
         ("agent", INSPECT, "yes", "unknown value"),
         ("agent", REBOOT, "", ""),
+        ("agent", DISKS, "in-use", ""),
+        ("agent", DISKS, "inuse", "unknown value"),
+        ("agent", SHARED_DISKS, "0x5000c500, /dev/disk/by-path/pci-0000:00:03.0", ""),
+        ("agent", SHARED_DISKS, "0x5000c500, /dev/sdb", "names a device file"),
+        ("agent", SKIP_ERASE_AFTER, "", ""),
+        ("agent", SKIP_ERASE_AFTER, "a,b", "not a namespace"),
+        ("agent", "hangar.dev/shared-disk", "0x5000c500", "did you mean shared-disks?"),
         ("agent", "reboot.metal3.io/fence", r#"{"mode":"hard","force":true}"#, ""),
         ("agent", "reboot.metal3.io/fence", r#"{"mode":"firm"}"#, "unknown value"),
     ] {
