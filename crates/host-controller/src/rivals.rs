@@ -41,7 +41,12 @@ impl Controller {
     }
 
     async fn login_of(&self, seat: &Seat) -> kube::Result<Option<(Summary, Target)>> {
-        let Some(host) = self.read(seat).await? else { return Ok(None) };
+        let host = match self.read(seat).await {
+            // Its own namespace could keep it unreadable for ever.
+            Ok(None) | Err(kube::Error::SerdeError(_)) => return Ok(None),
+            Ok(Some(host)) => host,
+            Err(error) => return Err(error),
+        };
         let name = support::bmc(&host).map_or("", |bmc| &bmc.credentials_name);
         let secret = secrets::read(&self.context, &seat.key.namespace, name).await?;
         let target = secret.and_then(|it| Target::of(&host, bmc::credentials(&it).ok()?).ok());

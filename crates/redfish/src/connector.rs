@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use reqwest::{Certificate, Client, ClientBuilder};
 use url::Url;
 
-use crate::{Error, wire::Wire};
+use crate::{Credentials, Error, key_check, resource::Resource, service::Service, wire::Wire};
 
 /// Long enough for the requests of one call. A thousand idle TLS connections would take 40 MiB.
 const IDLE: Duration = Duration::from_secs(2);
@@ -56,6 +56,8 @@ struct Shared {
     guard: Guard,
     patience: Patience,
     trusting: Client,
+    /// For a BMC whose key or certificate is too old to be checked. It reports no certificate.
+    unchecked: Client,
     /// With the system's roots it is built when first needed, as they are large and may be missing.
     verifying: OnceLock<Result<Client, Error>>,
 }
@@ -71,20 +73,40 @@ impl Connector {
                     "the CA bundle holds no certificate: give it as PEM".into(),
                 ));
             }
-            let client = build(guard.client().tls_certs_only(roots), patience)?;
+            let client = build(guard.client().tls_certs_only(roots).tls_info(true), patience)?;
             verifying.get_or_init(|| Ok(client));
         }
-        let trusting = build(guard.client().tls_danger_accept_invalid_certs(true), patience)?;
-        Ok(Self(Arc::new(Shared { guard, patience, trusting, verifying })))
+        let tls = key_check::config().map_err(|error| Error::Tls(format!("cannot set up TLS: {error}")))?;
+        let trusting = build(guard.client().tls_backend_preconfigured(tls).tls_info(true), patience)?;
+        let unchecked = build(guard.client().tls_danger_accept_invalid_certs(true), patience)?;
+        Ok(Self(Arc::new(Shared { guard, patience, trusting, unchecked, verifying })))
+    }
+
+    /// The service at `url`'s origin, its root, and `url`'s path.
+    pub(crate) async fn open(
+        &self,
+        url: &str,
+        credentials: Credentials,
+        verification: Verification,
+    ) -> Result<(Service, Resource, String), Error> {
+        let (wire, path) = self.wire(url, verification)?;
+        let (service, root) = match Service::open(wire.clone(), credentials.clone()).await {
+            Err(Error::Tls(_)) if verification == Verification::Disabled => {
+                let wire = Wire { client: self.0.unchecked.clone(), ..wire };
+                Box::pin(Service::open(wire, credentials)).await?
+            }
+            opened => opened?,
+        };
+        Ok((service, root, path))
     }
 
     /// The way to `url`'s origin, and its path.
-    pub(crate) fn wire(
+    fn wire(
         &self,
         url: &str,
         verification: Verification,
     ) -> Result<(Wire, String), Error> {
-        let Shared { guard, patience, trusting, verifying } = &*self.0;
+        let Shared { guard, patience, trusting, verifying, .. } = &*self.0;
         let is_usable =
             |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
         let url = Url::parse(url).ok().filter(is_usable).ok_or_else(|| {
@@ -93,7 +115,7 @@ impl Connector {
         guard.check_url(&url).map_err(|reserved| Error::Address(reserved.0))?;
         let client = match (url.scheme(), verification) {
             ("https", Verification::Required) => {
-                verifying.get_or_init(|| build(guard.client(), *patience)).clone()?
+                verifying.get_or_init(|| build(guard.client().tls_info(true), *patience)).clone()?
             }
             _ => trusting.clone(),
         };
@@ -104,7 +126,7 @@ impl Connector {
 
 fn build(builder: ClientBuilder, patience: Patience) -> Result<Client, Error> {
     // A BMC's small processor can take many seconds over a TLS handshake.
-    let builder = builder.connect_timeout(patience.request).tls_info(true);
+    let builder = builder.connect_timeout(patience.request);
     // Some BMCs look headers up by their usual spelling.
     let client = builder.pool_idle_timeout(IDLE).http1_title_case_headers().build();
     client.map_err(|error| Error::Tls(format!("cannot set up TLS: {}", root_cause(&error))))

@@ -11,6 +11,7 @@ mod boot;
 mod connector;
 mod error;
 mod inventory;
+mod key_check;
 mod media;
 mod power;
 mod resource;
@@ -62,8 +63,7 @@ impl Bmc {
         credentials: Credentials,
         verification: Verification,
     ) -> Result<Self, Error> {
-        let (wire, path) = connector.wire(url, verification)?;
-        let (service, root) = Service::open(wire, credentials).await?;
+        let (service, root, path) = connector.open(url, credentials, verification).await?;
         match service.in_time(find_system(&service, &root, &path)).await {
             Ok(system) => {
                 let (system, uuid, peer) = (system.own_path(), uuid::of(&system), system.peer);

@@ -58,7 +58,7 @@ pub(crate) struct Answer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
     pub address: SocketAddr,
-    /// The SHA-256 digest of its certificate, if it speaks TLS.
+    /// The SHA-256 digest of its certificate, if it has shown that it has the key.
     pub certificate: Option<String>,
 }
 
