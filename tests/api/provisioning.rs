@@ -2,6 +2,8 @@
 //!
 //! A hub has one platform and one Provisioning, so the steps take turns on a server of their own.
 
+use std::{thread::sleep, time::{Duration, Instant}};
+
 use anyhow::{Context, Result, ensure};
 use hangar_host_protocol::SERVER_NAME;
 use hangar_lab::process::{Run, wait_until};
@@ -52,6 +54,7 @@ fn a_hub_follows_its_provisioning() -> Result<()> {
         operator.until_reconciled("Provisioning")?;
         edits_reach_the_pod_and_its_certificate(admin)?;
         drift_is_undone_unless_paused(admin)?;
+        a_failure_is_retried_ever_more_slowly(admin, &operator)?;
         openshift_names_the_platform_and_gets_a_report(&management)?;
         deletion_takes_away_all_but_hosts_and_keys(admin)
     };
@@ -188,6 +191,25 @@ fn drift_is_undone_unless_paused(admin: &Cluster) -> Result<()> {
     ensure!(!arguments(&mended).contains("--plain-port"));
     assert_eq!(admin.get(SERVICE)?.items("/spec/ports").len(), 1);
     Ok(())
+}
+
+fn a_failure_is_retried_ever_more_slowly(admin: &Cluster, operator: &Role) -> Result<()> {
+    const TEMPLATE: &str = "podtemplate/hangar-host-controller";
+    let fresh = json!({ "metadata": { "uid": null, "resourceVersion": null, "managedFields": null } });
+    let template = merged(admin.get(TEMPLATE)?.0, fresh);
+    admin.delete(TEMPLATE)?;
+    admin.until_says(PROVISIONING, "Degraded", "True", "install the chart again")?;
+    sleep(Duration::from_secs(2));
+    // By now each pause is over a second, however often the object changes.
+    let (before, start) = (operator.reconciles()?, Instant::now());
+    for change in 0..8 {
+        admin.run(&format!("label {PROVISIONING} --overwrite change={change}"))?;
+        sleep(Duration::from_millis(100));
+    }
+    let (retries, span) = (operator.reconciles()? - before, start.elapsed());
+    ensure!(retries <= 5, "{retries} retries in {span:?}");
+    admin.apply([template])?;
+    admin.until(PROVISIONING, "the failure to end", |it| !it.is("Degraded")).map(drop)
 }
 
 fn openshift_names_the_platform_and_gets_a_report(management: &Management) -> Result<()> {

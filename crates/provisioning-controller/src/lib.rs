@@ -30,6 +30,8 @@ const NAME: &str = "host-controller";
 /// The PodTemplate that the chart installs.
 const TEMPLATE: &str = "hangar-host-controller";
 const DEADLINE: Duration = Duration::from_secs(60);
+/// Leaves time to report that it has passed.
+const DEPLOY_DEADLINE: Duration = Duration::from_secs(45);
 /// For what no watch reports: the hub's platform, the ClusterOperator, and the passing of time.
 const RECHECK: Duration = Duration::from_secs(120);
 /// Bounds the rate of writes while someone else keeps undoing them.
@@ -58,7 +60,7 @@ enum Error {
     Pki(#[from] hangar_pki::Error),
     #[error("the PodTemplate {TEMPLATE} is missing or has no container: install the chart again")]
     NoTemplate,
-    #[error("Kubernetes did not answer in time")]
+    #[error("the reconcile timed out, and will be retried: look for a slow admission webhook or API server")]
     Deadline,
 }
 
@@ -113,7 +115,8 @@ impl Operator {
 
         let hub = hub_platform(client, self.options.hub_platform.as_deref()).await?;
         self.context.note_wanted(NAME, provisioning.is_some() && hub.is_supported());
-        let outcome = self.converge(provisioning.as_ref(), hub, now).await;
+        let converging = timeout(DEPLOY_DEADLINE, self.converge(provisioning.as_ref(), hub, now));
+        let outcome = converging.await.unwrap_or(Err(Error::Deadline));
         let mut state = outcome.as_ref().map_or_else(State::from, State::clone);
 
         if let Some(provisioning) = &provisioning {
