@@ -1354,6 +1354,16 @@ spec:
                 description: When its last pod left, once it is being deleted.
                 format: date-time
                 type: string
+              erasedAt:
+                description: When that ended. The time that it has to join counts from then.
+                format: date-time
+                type: string
+              erasing:
+                default: false
+                description: >-
+                  Whether its server's disks are being erased, during which it is never late to
+                  join.
+                type: boolean
               instanceGone:
                 default: false
                 description: Whether its platform has confirmed that its instance no longer exists.

@@ -2,7 +2,10 @@
 //!
 //! A hub has one platform and one Provisioning, so the steps take turns on a server of their own.
 
-use std::{thread::sleep, time::{Duration, Instant}};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use hangar_host_protocol::SERVER_NAME;
@@ -195,7 +198,8 @@ fn drift_is_undone_unless_paused(admin: &Cluster) -> Result<()> {
 
 fn a_failure_is_retried_ever_more_slowly(admin: &Cluster, operator: &Role) -> Result<()> {
     const TEMPLATE: &str = "podtemplate/hangar-host-controller";
-    let fresh = json!({ "metadata": { "uid": null, "resourceVersion": null, "managedFields": null } });
+    let fresh =
+        json!({ "metadata": { "uid": null, "resourceVersion": null, "managedFields": null } });
     let template = merged(admin.get(TEMPLATE)?.0, fresh);
     admin.delete(TEMPLATE)?;
     admin.until_says(PROVISIONING, "Degraded", "True", "install the chart again")?;

@@ -33,7 +33,8 @@ impl Controller {
         let namespace = host.namespace().unwrap_or_default();
         let version = |name| self.secrets.get(&namespace, name)?.version;
         let versions: Vec<_> = data::names(host).map(version).collect();
-        let remedies = [annotation::SHARED_DISKS, annotation::OWN_DISKS, annotation::SKIP_ERASE_AFTER];
+        let remedies =
+            [annotation::SHARED_DISKS, annotation::OWN_DISKS, annotation::SKIP_ERASE_AFTER];
         let remedies = remedies.map(|key| host.annotations().get(key));
         let inputs = digest(&(host.metadata.generation, versions, remedies));
         Moment { now: Timestamp::now(), policy: &self.policy, inputs }

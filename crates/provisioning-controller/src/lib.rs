@@ -60,7 +60,9 @@ enum Error {
     Pki(#[from] hangar_pki::Error),
     #[error("the PodTemplate {TEMPLATE} is missing or has no container: install the chart again")]
     NoTemplate,
-    #[error("the reconcile timed out, and will be retried: look for a slow admission webhook or API server")]
+    #[error(
+        "the reconcile timed out, and will be retried: look for a slow admission webhook or API server"
+    )]
     Deadline,
 }
 

@@ -76,8 +76,10 @@ impl Connector {
             let client = build(guard.client().tls_certs_only(roots).tls_info(true), patience)?;
             verifying.get_or_init(|| Ok(client));
         }
-        let tls = key_check::config().map_err(|error| Error::Tls(format!("cannot set up TLS: {error}")))?;
-        let trusting = build(guard.client().tls_backend_preconfigured(tls).tls_info(true), patience)?;
+        let tls = key_check::config()
+            .map_err(|error| Error::Tls(format!("cannot set up TLS: {error}")))?;
+        let trusting =
+            build(guard.client().tls_backend_preconfigured(tls).tls_info(true), patience)?;
         let unchecked = build(guard.client().tls_danger_accept_invalid_certs(true), patience)?;
         Ok(Self(Arc::new(Shared { guard, patience, trusting, unchecked, verifying })))
     }
@@ -101,11 +103,7 @@ impl Connector {
     }
 
     /// The way to `url`'s origin, and its path.
-    fn wire(
-        &self,
-        url: &str,
-        verification: Verification,
-    ) -> Result<(Wire, String), Error> {
+    fn wire(&self, url: &str, verification: Verification) -> Result<(Wire, String), Error> {
         let Shared { guard, patience, trusting, verifying, .. } = &*self.0;
         let is_usable =
             |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');

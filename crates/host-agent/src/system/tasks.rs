@@ -74,8 +74,8 @@ impl Server {
             match task {
                 Task::Inspect => !drives.is_empty(),
                 Task::Clean(job) | Task::Erase(job) => {
- clean::check_listed(&drives, job).and(clean::check_found(&drives, job)).is_ok()
-}
+                    clean::check_listed(&drives, job).and(clean::check_found(&drives, job)).is_ok()
+                }
                 Task::Write(job) => clean::root_drive(&drives, job).is_ok(),
             }
         };

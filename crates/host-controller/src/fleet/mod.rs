@@ -4,7 +4,10 @@
 mod tests;
 mod twins;
 
-use std::{collections::{BTreeMap, HashMap}, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use hangar_controller_kit::Key;
 use hangar_crds::{BareMetalHost, bare_metal_host::State};
@@ -205,7 +208,8 @@ impl Fleet {
     /// counts, since anyone can make up an inventory.
     pub(crate) fn sharers(&self, host: &Summary) -> BTreeMap<String, String> {
         let members = self.members.lock();
-        let is_neighbour = |it: &&Summary| it.key.namespace == host.key.namespace && it.key != host.key;
+        let is_neighbour =
+            |it: &&Summary| it.key.namespace == host.key.namespace && it.key != host.key;
         let neighbours = || members.values().map(|member| &*member.summary).filter(is_neighbour);
         let sharer = |disk: &String| {
             let names = neighbours().filter(|it| it.disks.contains(disk)).map(|it| &it.key.name);

@@ -56,8 +56,9 @@ async fn task(
     if agent::operation(&host).is_some_and(has_ended) {
         return Err(OVER);
     }
-    let sharing = || {
-        Sharing { other_hosts: controller.fleet.sharers(&Summary::of(&host)), ..Sharing::of(&host) }
+    let sharing = || Sharing {
+        other_hosts: controller.fleet.sharers(&Summary::of(&host)),
+        ..Sharing::of(&host)
     };
     let cleaning = || Cleaning { inspected: agent::inspected_disks(&host), sharing: sharing() };
     let task = match agent::duty(&host).ok_or(StatusCode::NO_CONTENT)? {

@@ -209,7 +209,8 @@ impl<'a> Planning<'a> {
                     false => self.board.imagine(node),
                 };
                 seats.insert(member.node(), seat);
-                self.decision.look_at(member.starting_since(self.now), self.settings.provision_time);
+                self.decision
+                    .look_at(member.starting_since(self.now), self.settings.provision_time);
             }
         }
         let missing = pool.size.saturating_sub(staying().count()).min(grow::MAX_STEP);

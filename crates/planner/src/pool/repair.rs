@@ -71,7 +71,8 @@ impl RepairPolicy {
         now: Timestamp,
     ) -> Repair {
         let staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();
-        let is_late = |m: &Member| !m.has_joined && after(m.starting_since(now), self.startup_timeout) <= now;
+        let is_late =
+            |m: &Member| !m.has_joined && after(m.starting_since(now), self.startup_timeout) <= now;
         let unhealthy: Vec<&Member> = staying
             .iter()
             .copied()

@@ -250,7 +250,8 @@ fn check_own_annotation(key: &str, value: &str) -> Result<(), String> {
             Err("names a device file: give the disk's WWN, serial number or by-path name".into())
         }
         annotation::SKIP_ERASE_AFTER if !value.is_empty() && !is_dns_label(value) => {
-            Err("is not a namespace: name the last tenant, or leave it empty for an unknown one".into())
+            Err("is not a namespace: name the last tenant, or leave it empty for an unknown one"
+                .into())
         }
         _ if OWN_ANNOTATIONS.contains(&key) => Ok(()),
         _ => {

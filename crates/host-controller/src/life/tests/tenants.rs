@@ -114,11 +114,15 @@ fn hosts_with_no_tenant_and_no_pin_on_record_are_left_as_they_are() {
             release(&mut rig);
         }
         // As the last release leaves them.
-        rig.annotate(annotation::CLAIMED_FOR, Value::Null).annotate(annotation::ROOT_DISK, Value::Null);
+        rig.annotate(annotation::CLAIMED_FOR, Value::Null)
+            .annotate(annotation::ROOT_DISK, Value::Null);
         rig.edit(json!({ "status": { "tenant": null } })).restart();
         let before = (rig.host.state(), rig.host.spec.clone(), rig.is_on);
         assert_eq!(rig.run(DAY), "");
-        assert_eq!(((rig.host.state(), rig.host.spec.clone(), rig.is_on), rig.error()), (before, ""));
+        assert_eq!(
+            ((rig.host.state(), rig.host.spec.clone(), rig.is_on), rig.error()),
+            (before, "")
+        );
         assert_eq!(claim(release(&mut rig), "a"), FIRST_INSTALL);
     }
 }
