@@ -35,10 +35,9 @@ pub(crate) fn advance(design: &Design, observed: &Observed, now: Timestamp) -> U
     upkeep.is_asleep = is_hibernating && observed.machines == 0 && upkeep.recovery.is_none();
     // Restarting a member while another is down would cost the quorum.
     let lacks_member = observed.workloads.ready(Etcd) < Etcd.replicas(&design.cluster);
-    let must_wait = is_hibernating || (upkeep.size.is_some() && lacks_member);
     (upkeep.size, upkeep.smaller_since) = match design.inputs.orders.size {
-        Some(size) => (Some(size), None),
-        None if must_wait => (upkeep.size, None),
+        Some(size) => (size, None),
+        None if is_hibernating || lacks_member => (upkeep.size, None),
         None => resize(upkeep.size, upkeep.smaller_since, observed.machines, now),
     };
     upkeep
@@ -56,8 +55,7 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
         ),
         false => ("EtcdRecoveryDeclined", format!("{request} is declined: no quorum is lost")),
     });
-    let size = new.size.filter(|&size| size != old.size.unwrap_or_default());
-    let size = size.map(|size| ("Resized", format!("the control plane is now {size}")));
+    let size = (new.size != old.size).then(|| ("Resized", format!("the control plane is now {}", new.size)));
     recovery.into_iter().chain(size).collect()
 }
 
@@ -120,25 +118,21 @@ fn take_request(upkeep: &mut Upkeep, design: &Design, observed: &Observed, now: 
 }
 
 fn resize(
-    size: Option<Size>,
+    size: Size,
     smaller_since: Option<Timestamp>,
     machines: usize,
     now: Timestamp,
-) -> (Option<Size>, Option<Timestamp>) {
+) -> (Size, Option<Timestamp>) {
     let class = |[small, medium]: [usize; 2]| match machines {
         count if count <= small => Size::Small,
         count if count <= medium => Size::Medium,
         _ => Size::Large,
     };
     let (needed, ample) = (class([10, 100]), class([8, 80]));
-    match size {
-        // Giving it a class would restart a control plane that asked for nothing.
-        None => ((needed == Size::Small).then_some(needed), None),
-        Some(size) if ample >= size => (Some(size.max(needed)), None),
-        _ if smaller_since.is_some_and(|since| now.duration_since(since) >= SHRINK_AFTER) => {
-            (Some(ample), None)
-        }
-        _ => (size, smaller_since.or(Some(now))),
+    match smaller_since {
+        _ if ample >= size => (size.max(needed), None),
+        Some(since) if now.duration_since(since) >= SHRINK_AFTER => (ample, None),
+        since => (size, since.or(Some(now))),
     }
 }
 
@@ -273,20 +267,19 @@ mod tests {
     fn a_cluster_grows_at_once_and_shrinks_after_an_hour_well_within_the_smaller_class() {
         use Size::{Large, Medium, Small};
 
-        let mut state = (None, None);
+        let mut state = (Small, None);
         for (minute, machines, expected) in [
-            (0, 50, None),
-            (1, 10, Some(Small)),
-            (2, 11, Some(Medium)),
-            (100, 9, Some(Medium)),
-            (200, 8, Some(Medium)),
-            (230, 9, Some(Medium)),
-            (270, 8, Some(Medium)),
-            (329, 0, Some(Medium)),
-            (330, 8, Some(Small)),
-            (331, 101, Some(Large)),
-            (332, 80, Some(Large)),
-            (392, 9, Some(Medium)),
+            (1, 10, Small),
+            (2, 11, Medium),
+            (100, 9, Medium),
+            (200, 8, Medium),
+            (230, 9, Medium),
+            (270, 8, Medium),
+            (329, 0, Medium),
+            (330, 8, Small),
+            (331, 101, Large),
+            (332, 80, Large),
+            (392, 9, Medium),
         ] {
             state = resize(state.0, state.1, machines, NOW + SignedDuration::from_mins(minute));
             assert_eq!(state.0, expected, "minute {minute}");

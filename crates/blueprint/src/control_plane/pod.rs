@@ -161,7 +161,7 @@ fn container(
         Component::Scheduler => &images.kube_scheduler,
         Component::Tunnel => &design.site.agent_image,
     };
-    let size = design.upkeep.size.unwrap_or_default();
+    let size = design.upkeep.size;
     let mut resources = sizes::requests(component, size);
     let overrides = design.inputs.requests.for_component(component);
     resources.requests.get_or_insert_default().extend(overrides);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, ops::Range};
 
 use hangar_crds::release::Version;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,8 +29,8 @@ pub struct Upkeep {
     pub restored: Option<super::Restored>,
     /// Whether the control plane has no replicas.
     pub is_asleep: bool,
-    /// None for a cluster that outgrew the smallest class before it had one.
-    pub size: Option<Size>,
+    #[serde(deserialize_with = "size_or_null")]
+    pub size: Size,
     /// Since when it has had few enough machines for a smaller class.
     pub smaller_since: Option<Timestamp>,
 }
@@ -111,6 +111,11 @@ impl Size {
     pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
 }
 
+/// Some stored records have null, and their control planes run in the smallest class.
+fn size_or_null<'de, D: Deserializer<'de>>(stored: D) -> Result<Size, D::Error> {
+    Option::deserialize(stored).map(Option::unwrap_or_default)
+}
+
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -120,6 +125,13 @@ impl fmt::Display for Size {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_size_may_be_missing_or_null() {
+        let sizes = ["{}", r#"{"size":null}"#, r#"{"size":"large"}"#]
+            .map(|stored| serde_json::from_str::<Upkeep>(stored).unwrap().size);
+        assert_eq!(sizes, [Size::Small, Size::Small, Size::Large]);
+    }
 
     #[test]
     fn every_stage_of_a_recovery_holds_the_survivor() {

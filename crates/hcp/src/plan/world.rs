@@ -103,7 +103,7 @@ impl Ground<'_> {
         let api = self.record.as_ref().and_then(|record| record.api_strategy.clone());
         let api = api.unwrap_or(Strategy::LoadBalancer { hostname: None });
         let mut upkeep = self.record.as_ref().map(|r| r.upkeep.clone()).unwrap_or_default();
-        upkeep.size = inputs.orders.size.or(upkeep.size);
+        upkeep.size = inputs.orders.size.unwrap_or(upkeep.size);
         Ok(Design {
             id: cluster.id(),
             network,

@@ -11,7 +11,7 @@ use hangar_crds::{
         },
         is_true,
     },
-    names::annotation::{HIBERNATE, SIZE_OVERRIDE},
+    names::annotation::HIBERNATE,
 };
 
 use super::Outcome;
@@ -53,14 +53,7 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Wo
     let applied = if let Outcome::Applied(applied) = outcome { Some(applied) } else { None };
     let upkeep = applied.map(|applied| &applied.upkeep);
     let report = seen.etcd.as_ref();
-    let size = upkeep.map(|upkeep| match upkeep.size {
-        Some(size) => Verdict::as_expected(true, format!("the size class is {size}")),
-        None => Verdict::new(
-            false,
-            "NeverSized",
-            format!("a class would restart the control plane: set {SIZE_OVERRIDE} when it may"),
-        ),
-    });
+    let size = upkeep.map(|it| Verdict::as_expected(true, format!("the size class is {}", it.size)));
     let recovery = upkeep.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
     for (kind, verdict) in [
         (CLUSTER_SIZE_COMPUTED, size),
