@@ -150,6 +150,11 @@ networkPolicies:
   # More ranges that tenants' pods and VMs here may not reach: the management API's load balancer, say.
   deniedCIDRs: []
 
+# Where the management cluster pulls control planes' images from. A HostedCluster's
+# imageContentSources applies only to its workers.
+#   - { source: registry.k8s.io, mirror: mirror.example.com/k8s }
+controlPlaneMirrors: []
+
 # What a cluster with spec.imageRegistry runs.
 imageRegistry:
   # Empty means docker.io/library/registry:2.8.3.

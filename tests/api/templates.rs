@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use hangar_lab::process::Run;
 use hangar_tests::{
     Object,
     manifests::{hosted_cluster, merged, object, secret},
@@ -10,7 +11,7 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::json;
 
-use crate::harness::{CLUSTER, ETCD, Hosted, hangar, node_port, versions};
+use crate::harness::{CLUSTER, ETCD, Hosted, Management, hangar, node_port, refused, render_chart, versions};
 
 const RESTART_DATE: &str = "hypershift.openshift.io/restart-date";
 const IMAGE: &str = "/spec/containers/0/image";
@@ -20,6 +21,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         settings_reach_every_component,
         removing_settings_undoes_them,
+        the_charts_mirrors_reach_control_planes,
         mending_a_release_reaches_a_cluster_that_has_not_yet_run_it,
         deleting_a_release_changes_no_cluster,
     ]
@@ -73,7 +75,8 @@ fn settings_reach_every_component() -> Result<()> {
             ("/spec/nodeSelector", json!({ "disk": "fast" })),
             ("/spec/tolerations", json!([{ "key": "dedicated", "operator": "Exists" }])),
             ("/spec/imagePullSecrets", json!([{ "name": "pull-secret" }])),
-            (IMAGE, json!(image.replace("registry.k8s.io", "mirror.example"))),
+            // A tenant's mirrors are for its workers.
+            (IMAGE, json!(image)),
         ] {
             assert_eq!(pod.at(pointer), &expected, "{pointer} of {name}");
         }
@@ -99,6 +102,22 @@ fn removing_settings_undoes_them() -> Result<()> {
     hosted.publish(plain)?;
     assert_eq!(templates(&hosted)?, before);
     hosted.plane.until_gone("secret/pull-secret")
+}
+
+fn the_charts_mirrors_reach_control_planes() -> Result<()> {
+    let value = "--set=controlPlaneMirrors[0].source=registry.k8s.io,controlPlaneMirrors[0].mirror";
+    refused(render_chart(&format!("{value}=https://admin.example")), &["controlPlaneMirrors"])?;
+
+    let management = Management::with_chart()?;
+    let only = "--show-only=templates/hostedcluster-controller.yaml";
+    let controller = render_chart(&format!("{only} {value}=admin.example/k8s"))?;
+    management.admin.command("replace --filename=-").feed(&controller)?;
+    let _controllers = management.run_controllers()?;
+    let hosted = Hosted::named(&management.admin, "mirrored", "one")?;
+    customize(&hosted)?;
+    let image = hosted.plane.get(ETCD)?.text(&format!("/spec/template{IMAGE}")).to_owned();
+    ensure!(image.starts_with("admin.example/k8s/etcd:"), "{image}");
+    Ok(())
 }
 
 /// Applies the Release `name`, which answers to that name and has this etcd image.

@@ -2,6 +2,7 @@
 {{- $role := dict "root" $ "role" "hostedcluster-controller" "values" .Values.hostedclusterController "proxyFrom" .Values.clouds.environmentSecret }}
 {{- $args := list (printf "--agent-image=%s" (include "hangar.image" .)) }}
 {{- with (.Values.imageRegistry).image }}{{ $args = append $args (printf "--registry-image=%s" .) }}{{ end }}
+{{- range .Values.controlPlaneMirrors }}{{ $args = append $args (printf "--control-plane-mirror=%s=%s" .source .mirror) }}{{ end }}
 {{- with .Values.publishing.domain }}{{ $args = append $args (printf "--route-domain=%s" .) }}{{ end }}
 {{- with .Values.publishing.nodeAddress }}{{ $args = append $args (printf "--node-address=%s" .) }}{{ end }}
 {{- range .Values.publishing.allowedVIPs }}{{ $args = append $args (printf "--allowed-vip=%s" .) }}{{ end }}

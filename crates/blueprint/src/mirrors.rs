@@ -1,4 +1,4 @@
-//! `imageContentSources`.
+//! Renames an image for a mirror.
 
 use hangar_crds::hosted_cluster::ImageContentSource;
 

@@ -44,12 +44,8 @@ enum Role {
     HostedclusterController {
         #[command(flatten)]
         pod: Pod,
-        /// Hangar's image as hosted clusters pull it, to run as their node agents and tunnels.
-        #[arg(long, value_name = "IMAGE")]
-        agent_image: String,
-        /// The CNCF distribution registry, for clusters with `imageRegistry`.
-        #[arg(long, value_name = "IMAGE", default_value = "docker.io/library/registry:2.8.3")]
-        registry_image: String,
+        #[command(flatten)]
+        images: hangar_hostedcluster_controller::ImageOptions,
         #[command(flatten)]
         network: hangar_hostedcluster_controller::NetworkOptions,
     },
@@ -153,9 +149,9 @@ async fn run(role: Role) -> Result<()> {
     hangar_passthrough::raise_file_limit().context("cannot raise the limit on open files")?;
     let shutdown = on_termination()?;
     match role {
-        Role::HostedclusterController { pod, agent_image, registry_image, network } => {
+        Role::HostedclusterController { pod, images, network } => {
             let process = pod.start("hostedcluster-controller", shutdown).await?;
-            hangar_hostedcluster_controller::run(&process, agent_image, registry_image, network)
+            hangar_hostedcluster_controller::run(&process, images, network)
                 .await?;
         }
         Role::NodepoolController { pod, clouds } => {

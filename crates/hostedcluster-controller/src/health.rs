@@ -52,7 +52,8 @@ pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Com
         Phase::Unschedulable(cause) if is_about_the_claim(cause) => None,
         Phase::Unschedulable(cause) => Some(format!("the pod {pod} cannot be scheduled: {cause}")),
         Phase::CannotPull(image) => Some(format!(
-            "the pod {pod} cannot pull {image}: check the Release, pullSecret and imageContentSources"
+            "the pod {pod} cannot pull {image}: check the Release, pullSecret and the chart value \
+             controlPlaneMirrors"
         )),
         Phase::Failing(cause) => {
             Some(format!("the pod {pod} is in {cause}: see `kubectl -n {namespace} logs {pod}`"))

@@ -14,6 +14,7 @@ mod custom_manifests;
 mod etcd;
 mod health;
 mod history;
+mod images;
 mod metrics;
 mod namespace;
 mod network;
@@ -46,12 +47,12 @@ use hangar_crds::{HostedCluster, hosting_definitions, names::ClusterId};
 use hangar_guest::Guests;
 use jiff::Timestamp;
 
-pub use crate::network::NetworkOptions;
 use crate::{
     backups::Storage, etcd::Charge, metrics::Metrics, network::NetworkWatches, observe::Observed,
     refusal::Refusal, restore::RestoreWatches, status::Outcome, validate::Blocked,
     watches::Watches,
 };
+pub use crate::{images::ImageOptions, network::NetworkOptions};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -71,20 +72,19 @@ enum Error {
     Unfinished(String),
 }
 
-/// Runs until shutdown. Workers run `agent_image` as their node agent, and `registry_image` as their
-/// image registry.
+/// Runs until shutdown.
 pub async fn run(
     process: &Process,
-    agent_image: String,
-    registry_image: String,
+    images: ImageOptions,
     network: NetworkOptions,
 ) -> Result<(), hangar_controller_kit::Error> {
     let context = process.context();
     let groups = context.client.list_api_groups().await?.groups;
     let serves = |name| groups.iter().any(|group| group.name == name);
     let site = Site {
-        agent_image,
-        registry_image,
+        agent_image: images.agent_image,
+        registry_image: images.registry_image,
+        control_plane_mirrors: images.control_plane_mirrors,
         assigns_user_ids: serves("security.openshift.io"),
         publishing: network
             .publishing(context.client.default_namespace(), serves("route.openshift.io")),

@@ -23,7 +23,7 @@ pub(crate) fn report_renaming(sources: &[ImageContentSource], ignored: &mut Prob
         if entry.mirrors.iter().any(|mirror| containerd_mirror(&entry.source, mirror).is_none()) {
             ignored.add(
                 format!("spec.imageContentSources[{index}]"),
-                "Hangar's own images follow it, but containerd on workers uses a mirror only if \
+                "the add-ons' images follow it, but containerd on workers uses a mirror only if \
                  its path ends with the source's",
             );
         }

@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, fmt};
 
 use hangar_crds::{
     HostedCluster,
-    hosted_cluster::{AvailabilityPolicy, Endpoint},
+    hosted_cluster::{AvailabilityPolicy, Endpoint, ImageContentSource},
     names::ClusterId,
 };
 use hangar_platforms::{Network, Problems};
@@ -110,6 +110,8 @@ pub struct Site {
     pub agent_image: String,
     /// What a cluster with `imageRegistry` runs.
     pub registry_image: String,
+    /// For what runs on the management cluster, where a tenant's mirrors have no say.
+    pub control_plane_mirrors: Vec<ImageContentSource>,
     /// OpenShift gives each namespace its user ids, and refuses pods that choose their own.
     pub assigns_user_ids: bool,
     pub publishing: publishing::Settings,

@@ -173,7 +173,7 @@ fn container(
         Probe { period_seconds: Some(1), failure_threshold: Some(900), ..probes.ready.clone() };
     Container {
         name: component.name().into(),
-        image: Some(mirrored(image, &design.cluster.spec.image_content_sources)),
+        image: Some(mirrored(image, &design.site.control_plane_mirrors)),
         command: Some(vec![component.name().into()]),
         args: Some(args),
         env: listed(sizes::tuning(component, size)),

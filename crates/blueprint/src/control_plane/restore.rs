@@ -133,7 +133,7 @@ pub fn purpose(job: &ObjectMeta) -> Option<Restored> {
 fn container(design: &Design, name: &str, image: &str, args: Vec<String>) -> Container {
     Container {
         name: name.into(),
-        image: Some(mirrored(image, &design.cluster.spec.image_content_sources)),
+        image: Some(mirrored(image, &design.site.control_plane_mirrors)),
         args: Some(args),
         resources: Some(requesting("10m", "32Mi")),
         security_context: Some(confined(&[])),

@@ -107,6 +107,38 @@ fn openshift_is_left_to_choose_user_ids() {
 }
 
 #[test]
+fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its_workers() {
+    let mirrors = |mirror: &str| {
+        json!(["registry.k8s.io", "hangar.test"].map(|it| json!({ "source": it, "mirrors": [mirror] })))
+    };
+    let mut design = design(json!({ "imageContentSources": mirrors("tenant.test") }));
+    design.site.agent_image = "hangar.test/hangar:1".into();
+    design.site.control_plane_mirrors = serde_json::from_value(mirrors("admin.test")).unwrap();
+    design.upkeep.recovery = Some(crate::record::Recovery { survivor: 0, members: 0 });
+    let registries = |pods: Vec<Value>| {
+        let containers = pods.iter().flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
+        let images = containers.filter_map(Value::as_array).flatten().map(|it| &it["image"]);
+        Vec::from_iter(images.map(|it| it.as_str().unwrap().split('/').next().unwrap().to_owned()))
+    };
+    let pod_of = |owner: &Value| owner["spec"]["template"]["spec"].clone();
+
+    let load = restore::Load {
+        request: "a",
+        order: String::new(),
+        url: "https://s3.test".parse().unwrap(),
+        revision: None,
+        has_record: true,
+        is_member_running: true,
+    };
+    let job = json!(restore::Loader::new(&design, load, &Default::default(), NOW).unwrap().job);
+    let workloads = [kinds(&design, "StatefulSet"), kinds(&design, "Deployment"), vec![job]];
+    assert_eq!(registries(workloads.iter().flatten().map(pod_of).collect()), ["admin.test"; 8]);
+
+    let on_worker = crate::add_ons::restart::pod(&design, "node", "a").body["spec"].take();
+    assert_eq!(registries(vec![on_worker]), ["tenant.test"]);
+}
+
+#[test]
 fn a_users_certificate_may_not_cover_the_name_that_workers_use() {
     let mut design = design(json!({}));
     let credential = settled(&design).leaves.admin;

@@ -156,7 +156,7 @@ pub struct HostedClusterSpec {
     #[serde(rename = "kubeAPIServerDNSName")]
     #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = domain)]
     pub kube_api_server_dns_name: Option<String>,
-    /// Mirrors to pull the cluster's images from.
+    /// Mirrors that workers pull images from. They do not apply to the control plane.
     #[serde(default)]
     #[schemars(length(max = 255))]
     pub image_content_sources: Vec<ImageContentSource>,

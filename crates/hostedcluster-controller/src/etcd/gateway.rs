@@ -13,7 +13,7 @@ use super::Charge;
 const DEADLINE: Duration = Duration::from_secs(5);
 /// For the calls that go through the whole database.
 const LONG_DEADLINE: Duration = Duration::from_mins(5);
-/// A tenant's mirror can put any program in etcd's place.
+/// A tenant can write its own backup, and so all that etcd lists.
 const MAX_ANSWER: usize = 16 << 10;
 const NO_SPACE: &str = "NOSPACE";
 const CORRUPT: &str = "CORRUPT";

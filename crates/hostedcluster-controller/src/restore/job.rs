@@ -35,7 +35,7 @@ use crate::{
 };
 
 pub(super) const LOADING: &str = "downloading and checking the snapshot";
-/// A tenant's mirror can put any program in etcd's place.
+/// The tool's last words can quote a snapshot that a tenant wrote.
 const MAX_WORDS: usize = 500;
 
 pub(crate) struct RestoreWatches {

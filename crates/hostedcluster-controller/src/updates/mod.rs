@@ -84,7 +84,9 @@ pub(crate) fn hold(
             }
         };
         let held = held.filter(|held| {
-            !is_rendered(held, template) && can_run(&workload, &observed.workloads, component)
+            !is_rendered(held, template)
+                && !is_stopped(&workload)
+                && !lacks_image(held, &observed.workloads, component)
         });
 
         if let Some(held) = &held {
@@ -173,10 +175,16 @@ fn is_rendered(held: &Held, template: &Value) -> bool {
     }
 }
 
-/// A component that is being stopped, or whose image is gone, has nothing to lose by an update.
-fn can_run(workload: &Manifest, seen: &Workloads, component: Component) -> bool {
-    let phases = || seen.pods_of(component).map(|(_, pod)| &pod.phase);
-    let lacks_image = phases().any(|phase| matches!(phase, Phase::CannotPull(_)))
-        && phases().all(|phase| *phase != Phase::Running);
-    !lacks_image && workload.body.pointer("/spec/replicas").is_some_and(|replicas| replicas != 0)
+fn is_stopped(workload: &Manifest) -> bool {
+    workload.body.pointer("/spec/replicas").is_some_and(|replicas| replicas == 0)
+}
+
+/// Whether no pod runs the held image, and one cannot pull it. The update may be the remedy, as a
+/// new mirror is, and pods of an earlier template may still be serving.
+fn lacks_image(held: &Held, seen: &Workloads, component: Component) -> bool {
+    let pods = seen.pods_of(component).map(|(_, pod)| pod);
+    let of_image = pods.filter(|pod| pod.image.as_deref() == image(&held.template));
+    let phases = Vec::from_iter(of_image.map(|pod| &pod.phase));
+    phases.iter().any(|phase| matches!(phase, Phase::CannotPull(_)))
+        && !phases.contains(&&Phase::Running)
 }

@@ -20,6 +20,7 @@ use crate::{
     samples::{NOW, cluster, pod, running, site},
     upkeep,
     validate::validate,
+    workloads::PodState,
 };
 
 const ALL: [Component; 4] = [Etcd, ApiServer, ControllerManager, Scheduler];
@@ -31,13 +32,14 @@ struct Rig {
     site: Site,
     now: Timestamp,
     pending: Vec<Component>,
+    message: String,
 }
 
 impl Rig {
     fn new() -> Self {
         let cluster = cluster(json!({}));
         let observed = running(&cluster);
-        let mut rig = Self { cluster, observed, site: site(), now: NOW, pending: Vec::new() };
+        let mut rig = Self { cluster, observed, site: site(), now: NOW, pending: Vec::new(), message: String::new() };
         rig.settle();
         rig
     }
@@ -82,6 +84,7 @@ impl Rig {
         let design = Design { upkeep: upkeep::advance(&design, &self.observed, NOW), ..design };
         let plan = plan(&design, &self.observed, self.now).unwrap();
         self.pending = plan.updates.pending.iter().map(|(component, _)| *component).collect();
+        self.message = plan.updates.verdict().message;
         self.observed.record = Some(StoredRecord { record: plan.record, resource_version: None });
 
         let workloads = plan.workloads.into_iter().map(|w| (Component::named(&w.name).unwrap(), w));
@@ -103,9 +106,17 @@ impl Rig {
         [(); 3].into_iter().flat_map(|()| self.step()).collect()
     }
 
+    fn image(&self, component: Component) -> String {
+        image(&self.observed.live[&component].workload.as_ref().unwrap().1).unwrap().into()
+    }
+
     fn file(&self, name: &str) -> Option<String> {
         self.observed.live[&Etcd].files.get(name).cloned()
     }
+}
+
+fn mirrors(mirror: &str) -> Value {
+    json!([{ "source": "registry.k8s.io", "mirrors": [mirror] }])
 }
 
 fn audited() -> Value {
@@ -155,12 +166,42 @@ fn a_component_that_awaits_its_turn_in_an_upgrade_is_not_held() {
 }
 
 #[test]
-fn nothing_is_held_that_stops_or_cannot_pull_its_image() {
+fn nothing_is_held_that_stops() {
     let mut rig = Rig::new();
-    rig.observed.workloads.pods = vec![pod(Scheduler, Phase::CannotPull("gone".into()))];
-    assert_eq!(rig.change_hangar().settle(), [Scheduler]);
+    rig.change_hangar().settle();
     rig.annotate(HIBERNATE, "true").settle();
     assert_eq!(rig.pending, []);
+}
+
+#[test]
+fn a_new_mirror_is_taken_at_once_only_where_no_pod_could_pull_the_image() {
+    let own = Rig::new().image(Etcd);
+    let member = |image: &str, phase| {
+        let (name, state) = pod(Etcd, phase);
+        (name, PodState { image: Some(image.into()), ..state })
+    };
+    for (running, restarted) in
+        [(None, vec![Etcd]), (Some("earlier.test/etcd"), vec![Etcd]), (Some(&*own), vec![])]
+    {
+        let mut rig = Rig::new();
+        rig.observed.workloads.pods = vec![member(&own, Phase::CannotPull(own.clone()))];
+        rig.observed.workloads.pods.extend(running.map(|image| member(image, Phase::Running)));
+        rig.site.control_plane_mirrors = serde_json::from_value(mirrors("admin.test")).unwrap();
+        assert_eq!(rig.settle(), restarted, "{running:?}");
+    }
+}
+
+#[test]
+fn images_from_a_tenants_mirror_run_on_until_a_restart_and_are_named() {
+    let mut rig = Rig::unrecorded();
+    let tenants = rig.image(Etcd).replace("registry.k8s.io", "tenant.test");
+    let etcd = rig.observed.live.get_mut(&Etcd).unwrap().workload.as_mut().unwrap();
+    etcd.1["spec"]["containers"][0]["image"] = tenants.clone().into();
+    rig.edit(json!({ "imageContentSources": mirrors("tenant.test") }));
+    assert_eq!(rig.settle(), []);
+    assert!(rig.message.contains(&format!("etcd (now {tenants})")), "{}", rig.message);
+    assert_eq!(rig.annotate(RESTART_DATE, "now").settle(), ALL);
+    assert!(rig.image(Etcd).starts_with("registry.k8s.io/"));
 }
 
 #[test]
