@@ -1,6 +1,6 @@
 //! Upgrading from the last release of Hangar, around a cluster, a pool, a host and a backup of its.
 
-use std::{net::SocketAddr, path::Path, process::Command};
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use hangar_lab::{check_network, clouds, process::Run, product, released};
@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 const CLUSTER: &str = "hostedcluster/one";
 const POOL: &str = "nodepool/workers";
 const HOST: &str = "baremetalhost/server-0";
+const MACHINES: &str = "machines.hangar.dev,virtualmachines";
+const IMAGE: &str = "/template/spec/containers/0/image";
 const PENDING: &str = "UpdatePending";
 const STORAGE: &str = "--credentials-secret=s3 --key-secret=key --wait --timeout=4m";
 
@@ -66,7 +68,7 @@ fn upgrade_from(release: &Path) -> Result<()> {
     let mut hcp = Command::new(release.join("hcp"));
     hcp.args(format!("backup one -n released --storage=s3://backups -o json {STORAGE}").split(' '));
     let backup = Object(serde_json::from_str(&hcp.read()?)?);
-    let (pods, machines) = (control_plane_pods(&plane)?, plane.uids("machines,virtualmachines")?);
+    let (pods, machines) = (control_plane_pods(&plane)?, plane.uids(MACHINES)?);
     let (host, tasks) = (clusters.get(HOST)?, rack.agents.history(0).tasks.len());
 
     install_the_checkout()?;
@@ -84,7 +86,7 @@ fn upgrade_from(release: &Path) -> Result<()> {
     let cluster = clusters.until_says(CLUSTER, "Progressing", "False", "")?;
     ensure!(cluster.is("Available") && !cluster.reads_as_failed(), "{cluster:?}");
     assert_eq!(control_plane_pods(&plane)?, pods);
-    let grown = plane.uids("machines,virtualmachines")?;
+    let grown = plane.uids(MACHINES)?;
     ensure!(machines.iter().all(|old| grown.contains(old)), "a machine was replaced");
     assert_eq!(rack.agents.history(0).tasks.len(), tasks);
     assert_eq!(clusters.get(HOST)?.at("/status/hardware"), host.at("/status/hardware"));
@@ -94,7 +96,8 @@ fn upgrade_from(release: &Path) -> Result<()> {
     clusters.until(CLUSTER, "the update", |cluster| {
         cluster.says(PENDING, "False", "") && cluster.says("Progressing", "False", "")
     })?;
-    ensure!(control_plane_pods(&plane)?.iter().all(|pod| !pods.contains(pod)), "a pod stayed");
+    let restarted = control_plane_pods(&plane)?;
+    ensure!(restarted.keys().all(|uid| !pods.contains_key(uid)), "{pods:?} became {restarted:?}");
 
     guest.apply([config_map("after", json!({}))])?;
     clusters.hcp(&format!("restore one --from={} {STORAGE}", backup.name()))?.read()?;
@@ -102,7 +105,7 @@ fn upgrade_from(release: &Path) -> Result<()> {
     assert_eq!(guest.names("configmap/after")?, [""; 0]);
     clusters.until_pool_has("workers", 2)?;
     check_network(&guest.kubeconfig)?;
-    assert_eq!(plane.uids("machines,virtualmachines")?, grown);
+    assert_eq!(plane.uids(MACHINES)?, grown);
 
     clusters.delete(&format!("{CLUSTER} {HOST} backup/{}", backup.name()))?;
     clusters.delete("provisioning/provisioning-configuration")?;
@@ -132,10 +135,9 @@ fn provision_a_host(hosts: &Cluster, rack: &Rack) -> Result<()> {
 /// The new host controller obeys a change of power, with the login that the old one held.
 fn ensure_the_host_is_still_managed(hosts: &Cluster, rack: &Rack) -> Result<()> {
     let system = hosts.within(product::NAMESPACE);
-    let operator = system.get("deployment/hangar-baremetal-operator")?;
+    let template = system.get("podtemplate/hangar-host-controller")?;
     system.until("deployment/host-controller", "the new image", |controller| {
-        let image = controller.text("/spec/template/spec/containers/0/image");
-        operator.at("/spec/template").to_string().contains(image)
+        controller.at(&format!("/spec{IMAGE}")) == template.at(IMAGE)
     })?;
     system.run("rollout status deployment/host-controller --timeout=3m")?;
     ensure!(rack.bmc.server(0).is_on, "the upgrade turned the server off");
@@ -147,14 +149,15 @@ fn ensure_the_host_is_still_managed(hosts: &Cluster, rack: &Rack) -> Result<()> 
     Ok(())
 }
 
-/// Those of Kubernetes itself, each with its restarts.
-fn control_plane_pods(plane: &Cluster) -> Result<Vec<Value>> {
+/// Those of Kubernetes itself, by UID, each with its name and restarts.
+fn control_plane_pods(plane: &Cluster) -> Result<BTreeMap<String, Value>> {
     let pods = plane.list("pods")?;
     let running = pods.iter().filter(|pod| {
         !pod.name().starts_with("tunnel-") && pod.at("/metadata/deletionTimestamp").is_null()
     });
-    let identities = Vec::from_iter(running.map(|pod| {
-        json!([pod.at("/metadata/uid"), pod.at("/status/containerStatuses/0/restartCount")])
+    let identities = BTreeMap::from_iter(running.map(|pod| {
+        let restarts = pod.at("/status/containerStatuses/0/restartCount");
+        (pod.text("/metadata/uid").to_owned(), json!([pod.name(), restarts]))
     }));
     ensure!(identities.len() == 4, "{identities:?}");
     Ok(identities)
