@@ -918,7 +918,7 @@ spec:
                 - message: "cannot be changed: restore the old value"
                   rule: self == oldSelf
               imageContentSources:
-                description: Mirrors to pull the cluster's images from.
+                description: Mirrors that workers pull images from. They do not apply to the control plane.
                 items:
                   properties:
                     mirrors:

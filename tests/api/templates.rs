@@ -11,7 +11,9 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::json;
 
-use crate::harness::{CLUSTER, ETCD, Hosted, Management, hangar, node_port, refused, render_chart, versions};
+use crate::harness::{
+    CLUSTER, ETCD, Hosted, Management, hangar, node_port, refused, render_chart, versions,
+};
 
 const RESTART_DATE: &str = "hypershift.openshift.io/restart-date";
 const IMAGE: &str = "/spec/containers/0/image";

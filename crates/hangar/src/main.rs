@@ -151,8 +151,7 @@ async fn run(role: Role) -> Result<()> {
     match role {
         Role::HostedclusterController { pod, images, network } => {
             let process = pod.start("hostedcluster-controller", shutdown).await?;
-            hangar_hostedcluster_controller::run(&process, images, network)
-                .await?;
+            hangar_hostedcluster_controller::run(&process, images, network).await?;
         }
         Role::NodepoolController { pod, clouds } => {
             let process = pod.start("nodepool-controller", shutdown).await?;

@@ -55,7 +55,8 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
         ),
         false => ("EtcdRecoveryDeclined", format!("{request} is declined: no quorum is lost")),
     });
-    let size = (new.size != old.size).then(|| ("Resized", format!("the control plane is now {}", new.size)));
+    let size = (new.size != old.size)
+        .then(|| ("Resized", format!("the control plane is now {}", new.size)));
     recovery.into_iter().chain(size).collect()
 }
 

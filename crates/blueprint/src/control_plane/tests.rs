@@ -109,7 +109,10 @@ fn openshift_is_left_to_choose_user_ids() {
 #[test]
 fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its_workers() {
     let mirrors = |mirror: &str| {
-        json!(["registry.k8s.io", "hangar.test"].map(|it| json!({ "source": it, "mirrors": [mirror] })))
+        json!(
+            ["registry.k8s.io", "hangar.test"]
+                .map(|it| json!({ "source": it, "mirrors": [mirror] }))
+        )
     };
     let mut design = design(json!({ "imageContentSources": mirrors("tenant.test") }));
     design.site.agent_image = "hangar.test/hangar:1".into();

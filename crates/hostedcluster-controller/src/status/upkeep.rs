@@ -53,7 +53,8 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Wo
     let applied = if let Outcome::Applied(applied) = outcome { Some(applied) } else { None };
     let upkeep = applied.map(|applied| &applied.upkeep);
     let report = seen.etcd.as_ref();
-    let size = upkeep.map(|it| Verdict::as_expected(true, format!("the size class is {}", it.size)));
+    let size =
+        upkeep.map(|it| Verdict::as_expected(true, format!("the size class is {}", it.size)));
     let recovery = upkeep.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
     for (kind, verdict) in [
         (CLUSTER_SIZE_COMPUTED, size),

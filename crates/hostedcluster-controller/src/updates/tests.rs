@@ -39,7 +39,14 @@ impl Rig {
     fn new() -> Self {
         let cluster = cluster(json!({}));
         let observed = running(&cluster);
-        let mut rig = Self { cluster, observed, site: site(), now: NOW, pending: Vec::new(), message: String::new() };
+        let mut rig = Self {
+            cluster,
+            observed,
+            site: site(),
+            now: NOW,
+            pending: Vec::new(),
+            message: String::new(),
+        };
         rig.settle();
         rig
     }
