@@ -68,7 +68,8 @@ fn shared(scenario: fn() -> Result<()>) -> Result<()> {
     scenario()
 }
 
-/// For one that restarts Hangar, counts its writes, or has another one's namespace. Also for the
+/// For one that restarts Hangar, counts its writes, times a highly available control plane's
+/// restart, or has another one's namespace. Also for the
 /// emulated server: in company it gets a sixth of a core, and its kubelet may never catch up.
 fn alone(scenario: fn() -> Result<()>) -> Result<()> {
     let _turn = LAB.write().unwrap_or_else(PoisonError::into_inner);
@@ -95,7 +96,6 @@ fn main() -> ExitCode {
         full shared backups::a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step,
         full shared backups::a_lost_quorum_is_recovered_from_a_scheduled_backup,
         always shared backups::a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing,
-        full shared backups::a_restore_follows_a_pool_that_has_grown_or_shrunk,
         full shared backups::a_restore_follows_a_rotation_of_authorities_and_keys,
         full shared backups::a_new_cluster_starts_from_a_plain_snapshot,
         always shared upgrades::configuration_changes_in_place_and_a_bad_change_is_undone,
@@ -130,6 +130,7 @@ fn main() -> ExitCode {
         always alone baremetal::a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves,
         if_built alone released::an_upgrade_disturbs_nothing_and_the_main_job_goes_on,
         always alone main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
+        full alone backups::a_restore_follows_a_pool_that_has_grown_or_shrunk,
         full alone pools::machines_are_replaced_once_each_though_the_controller_is_killed,
         full alone kubevirt::machines_outlast_bad_credentials_a_crash_and_a_stripped_finalizer,
         full alone baremetal_pools::hosts_are_offered_named_counted_rolled_and_taken_back,
