@@ -28,6 +28,8 @@ const CLIENT_PORT: i32 = 2379;
 const PEER_PORT: i32 = 2380;
 const HEALTH_PORT: i32 = 2381;
 const BOOTSTRAP: &str = "etcd-bootstrap";
+/// A key of that ConfigMap. etcd would refuse `ETCD_INITIAL_CLUSTER` in a held pod that has the flag.
+const PEERS: &str = "PEERS";
 const DATA_VOLUME: &str = "data";
 pub(super) const DATA_DIR: &str = "/var/lib/etcd";
 
@@ -121,9 +123,6 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) {
 }
 
 fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
-    let peers = design.upkeep.etcd_members(Etcd.replicas(&design.cluster));
-    let peers = peers.map(|ordinal| EtcdMember::new(&design.id, ordinal));
-    let peers = peers.map(|peer| format!("{}={}", peer.name, peer.peer_url()));
     let own = EtcdMember::named(&design.id, "$(POD_NAME)".into());
     let (ca, member) = (&record.trusted(|all| &all.etcd), &record.leaves.etcd_member);
     // What a copy took from clients would be lost if its pod were replaced before it is recorded.
@@ -135,7 +134,7 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
     etcd.expanded_flag("name", &own.name)
         .expanded_flag("advertise-client-urls", &own.client_url())
         .expanded_flag("initial-advertise-peer-urls", &own.peer_url())
-        .flag("initial-cluster", commas(peers))
+        .expanded_flag("initial-cluster", &format!("$({PEERS})"))
         .flag("initial-cluster-token", &record.mark)
         .expanded_flag("data-dir", &format!("{DATA_DIR}/{directory}"))
         .flag("listen-client-urls", format!("https://{clients}:{CLIENT_PORT}"))
@@ -162,13 +161,17 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
     etcd
 }
 
-/// Two empty members started as `new` would form a second cluster, and take writes. The state is
-/// read from here rather than from the pod, so that closing that door restarts no member.
+/// What only an empty member reads. It is not in the pod, so that changing it restarts no member.
+///
+/// Two empty members started as `new` would form a second cluster, and take writes.
 fn bootstrap(design: &Design, record: &Record) -> ConfigMap {
     let state = if record.etcd_bootstrapped { "existing" } else { "new" };
+    let peers = design.upkeep.etcd_members(Etcd.replicas(&design.cluster));
+    let peers = peers.map(|ordinal| EtcdMember::new(&design.id, ordinal));
+    let peers = commas(peers.map(|peer| format!("{}={}", peer.name, peer.peer_url())));
     ConfigMap {
         metadata: design.named(BOOTSTRAP),
-        data: Some(map([("ETCD_INITIAL_CLUSTER_STATE", state)])),
+        data: Some(map([("ETCD_INITIAL_CLUSTER_STATE", state), (PEERS, &peers)])),
         ..ConfigMap::default()
     }
 }

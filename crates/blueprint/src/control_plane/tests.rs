@@ -56,7 +56,8 @@ fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() 
         design.upkeep.recovery = Some(crate::record::Recovery { survivor: 2, members });
         let set = kinds(&design, "StatefulSet").remove(0)["spec"].take();
         let args = set["template"]["spec"]["containers"][0]["args"].to_string();
-        let peers = ["etcd-0=", "etcd-1=", "etcd-2="].map(|peer| args.contains(peer));
+        let listed = json!(kinds(&design, "ConfigMap")).to_string();
+        let peers = ["etcd-0=", "etcd-1=", "etcd-2="].map(|peer| listed.contains(peer));
         json!([set["ordinals"]["start"], set["replicas"], peers, args.contains("0.0.0.0:2379")])
     };
     assert_eq!(stage(0), json!([2, 1, [false, false, true], false]));

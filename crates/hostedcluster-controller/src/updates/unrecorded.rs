@@ -18,13 +18,11 @@ const SETTINGS: [&str; 6] = [
     "/spec/containers/0/resources/requests",
 ];
 /// Likewise, the starts of flags.
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 6] = [
     "--allocate-node-cidrs",
     "--cluster-signing-duration",
     "--cors-",
     "--etcd-servers",
-    "--force-new-cluster",
-    "--initial-cluster=",
     "--quota-backend-bytes",
     "--tls-",
 ];
@@ -44,7 +42,10 @@ pub(super) fn is_as_asked(
     let same_field = |pointer: &str| live.pointer(pointer) == rendered.pointer(pointer);
     let same_flags = |start: &str| flags(live, start).eq(flags(rendered, start));
     let is_annotated = |key: &str| design.cluster.annotations().contains_key(key);
-    tag(live) == tag(rendered)
+    // Its flags may be those of one stage.
+    let is_regrowing = component == Component::Etcd && design.upkeep.recovery.is_some();
+    !is_regrowing
+        && tag(live) == tag(rendered)
         && same_flags("--data-dir")
         && same_field(&format!("/metadata/annotations/{}", RESTART_DATE.replace('/', "~1")))
         && ANNOTATED_FLAGS.into_iter().all(|(key, flag)| !is_annotated(key) || same_flags(flag))

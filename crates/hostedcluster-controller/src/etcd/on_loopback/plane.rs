@@ -60,6 +60,8 @@ pub(super) struct Plane {
     root: TempDir,
     pods: BTreeMap<i32, Pod>,
     pods_made: u32,
+    /// The variables that a container gets from its ConfigMap as it starts.
+    bootstrap: BTreeMap<String, String>,
     notes: Notes,
     runtime: Runtime,
 }
@@ -123,6 +125,7 @@ impl Plane {
             root: TempDir::new().unwrap(),
             pods: BTreeMap::new(),
             pods_made: 0,
+            bootstrap: BTreeMap::new(),
             notes: Notes::default(),
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
         };
@@ -317,14 +320,17 @@ impl Plane {
         }
     }
 
-    /// Only a lone pod is replaced for being outdated: the lab's scenarios cover rollouts.
+    /// Only a lone pod may be replaced for being outdated, since a restart beside one peer is an outage.
     fn run_pods(&mut self) {
         let plane = ControlPlane::new(&self.design, self.observed.record().unwrap()).unwrap();
         let set = &plane.workloads.iter().find(|(kind, _)| *kind == Etcd).unwrap().1.body;
         let spec: PodSpec =
             serde_json::from_value(set["spec"]["template"]["spec"].clone()).unwrap();
+        let bootstrap = plane.supporting.iter().find(|it| it.name == "etcd-bootstrap").unwrap();
+        self.bootstrap = serde_json::from_value(bootstrap.body["data"].clone()).unwrap();
         let wanted = self.design.upkeep.etcd_members(3);
         self.pods.retain(|n, pod| wanted.contains(n) && (wanted.len() > 1 || pod.spec == spec));
+        assert!(self.pods.values().all(|pod| pod.spec == spec), "a serving member would restart");
         for ordinal in wanted {
             let mut pod = self.pods.remove(&ordinal).unwrap_or_else(|| self.make(ordinal, &spec));
             self.run_pod(ordinal, &mut pod);
@@ -366,8 +372,7 @@ impl Plane {
         match pod.process.as_mut().map(Tethered::check) {
             None if pod.is_stopped || pod.has_failed_to_copy => {}
             None => {
-                let is_new = !self.observed.record().unwrap().etcd_bootstrapped;
-                let state = if is_new { "new" } else { "existing" };
+                let state = &self.bootstrap["ETCD_INITIAL_CLUSTER_STATE"];
                 let mut arguments = self.expand(ordinal, pod, &pod.spec.containers[0].args);
                 arguments.push(format!("--initial-cluster-state={state}"));
                 arguments.push("--experimental-compact-hash-check-time=1s".into());
@@ -406,6 +411,7 @@ impl Plane {
             ("/etc/kubernetes".into(), self.root.path().display().to_string()),
             ("/scratch".into(), self.root.path().display().to_string()),
         ];
+        words.extend(self.bootstrap.iter().map(|(key, value)| (format!("$({key})"), value.clone())));
         words.extend((0..3).map(|n| (EtcdMember::new(&self.design.id, n).host, self.address(n))));
         let expand = |it: &String| words.iter().fold(it.clone(), |it, (a, b)| it.replace(a, b));
         arguments.iter().flatten().map(expand).collect()
