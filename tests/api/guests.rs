@@ -33,6 +33,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         large_pods_take_no_more_than_the_budget_and_no_other_cluster_waits,
         no_node_is_removed_while_its_pods_cannot_be_seen,
+        a_cluster_with_21000_ordinary_pods_is_autoscaled,
         an_admin_who_refuses_or_undoes_an_add_on_makes_no_loop,
     ]
 }
@@ -144,7 +145,7 @@ fn large_pods_take_no_more_than_the_budget_and_no_other_cluster_waits() -> Resul
         }
         hosting.simulated_guest()
     })?;
-    eprintln!("nodepool-controller went from {before:.0} MiB to at most {peak:.0} MiB");
+    eprintln!("large pods took nodepool-controller from {before:.0} to at most {peak:.0} MiB");
     outcome?;
     ensure!(peak - before <= BUDGET_MIB, "it went from {before:.0} to {peak:.0} MiB");
     let words = "its pods take the most: delete the largest or make them smaller";
@@ -154,6 +155,43 @@ fn large_pods_take_no_more_than_the_budget_and_no_other_cluster_waits() -> Resul
     site.runtime
         .block_on(pods.delete_collection(&DeleteParams::default(), &ListParams::default()))?;
     hosting.until_recovered("hostedcluster/c0").map(drop)
+}
+
+/// Its Nodes have no Machines, so it has only the least budget.
+fn a_cluster_with_21000_ordinary_pods_is_autoscaled() -> Result<()> {
+    let hosting = Hosting::start()?;
+    let (Hosting { controllers: [_, pools], home, site }, id) = (&hosting, hosting.id("c1"));
+    site.runtime.block_on(site.create(&id, "kubernetes:v1.34", 0))?;
+    home.until_is("hostedcluster/c1", "Available")?;
+
+    let guest = &site.fleet.guest(&id.control_plane_namespace())?.objects;
+    let ready = json!({ "type": "Ready", "status": "True" });
+    let full = json!({ "status": { "allocatable": { "pods": "70" }, "conditions": [ready] } });
+    let labels = json!({ "app": "web", "team": "shop", "tier": "front", "hash": "5d8f7c9b6" });
+    let requests = json!({ "requests": { "cpu": "10m", "memory": "64Mi" } });
+    let containers = json!([{ "name": "app", "image": "app", "resources": requests }]);
+    let tolerations = ["not-ready", "unreachable"].map(|fault| {
+        json!({ "key": format!("node.kubernetes.io/{fault}"), "operator": "Exists", "effect": "NoExecute" })
+    });
+    for node in (0..300).map(|n| format!("node-{n}")) {
+        guest.put("nodes", "", &node, Some(full.clone()));
+        let spec = json!({ "nodeName": node, "containers": containers, "tolerations": tolerations });
+        let pod = json!({ "metadata": { "labels": labels }, "spec": spec, "status": { "phase": "Running" } });
+        (0..70).for_each(|n| guest.put("pods", "shop", &format!("{node}-{n}"), Some(pod.clone())));
+    }
+    let pending = merged(unschedulable(), json!({ "spec": { "containers": containers } }));
+    guest.put("pods", "shop", "pending", Some(pending));
+
+    let before = pools.usage()?.anonymous_mib;
+    let (peak, grown) = peak_mib(pools, || {
+        home.patch("nodepool/c1", json!({ "spec": autoscaled() }))?;
+        home.until("nodepool/c1", "a machine", |pool| pool.at("/status/replicas") == 1).map(drop)
+    })?;
+    eprintln!("ordinary pods took nodepool-controller from {before:.0} to at most {peak:.0} MiB");
+    grown?;
+    ensure!(peak - before <= BUDGET_MIB, "it went from {before:.0} to {peak:.0} MiB");
+    ensure!(!home.get("hostedcluster/c1")?.is(EXCEEDED));
+    Ok(())
 }
 
 fn no_node_is_removed_while_its_pods_cannot_be_seen() -> Result<()> {
