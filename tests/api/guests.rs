@@ -175,7 +175,8 @@ fn a_cluster_with_21000_ordinary_pods_is_autoscaled() -> Result<()> {
     });
     for node in (0..300).map(|n| format!("node-{n}")) {
         guest.put("nodes", "", &node, Some(full.clone()));
-        let spec = json!({ "nodeName": node, "containers": containers, "tolerations": tolerations });
+        let spec =
+            json!({ "nodeName": node, "containers": containers, "tolerations": tolerations });
         let pod = json!({ "metadata": { "labels": labels }, "spec": spec, "status": { "phase": "Running" } });
         (0..70).for_each(|n| guest.put("pods", "shop", &format!("{node}-{n}"), Some(pod.clone())));
     }

@@ -106,7 +106,10 @@ impl<'a> Conditions<'a> {
         Time(self.now)
     }
 
-    pub fn finish(self) -> Vec<Condition> {
+    /// They stay in their previous order, or two writers of one status would reorder it for ever.
+    pub fn finish(mut self) -> Vec<Condition> {
+        let place = |kind: &str| self.previous.iter().take_while(|old| old.kind != kind).count();
+        self.current.sort_by_key(|condition| place(&condition.kind));
         self.current
     }
 }
@@ -126,6 +129,20 @@ mod tests {
         assert_eq!(set(&first, 20, false, "a"), (first.clone(), 10));
         assert_eq!(set(&first, 20, false, "b").1, 10);
         assert_eq!(set(&first, 20, true, "a").1, 0);
+    }
+
+    #[test]
+    fn the_order_in_which_they_are_set_changes_no_status() {
+        let set = |previous: &[Condition], kinds: &[&str]| {
+            let mut conditions = Conditions::new(previous, None, Timestamp::UNIX_EPOCH);
+            for kind in kinds {
+                conditions.set(kind, Verdict::unknown(""));
+            }
+            conditions.finish()
+        };
+        let first = set(&[], &["A", "B"]);
+        assert_eq!(set(&first, &["B", "A"]), first);
+        assert_eq!(set(&first, &["C", "B", "A"]), set(&[], &["A", "B", "C"]));
     }
 
     #[test]

@@ -126,7 +126,9 @@ impl Autoscaler {
         guest: &Guest<Workloads>,
         mut planner: OwnedMutexGuard<Planner>,
     ) -> Result<(Decision, Notes), Error> {
-        let (snapshot, now, started) = (guest.snapshot().await?, Timestamp::now(), Instant::now());
+        // A cache that is past the budget says so itself.
+        let snapshot = guest.snapshot().await.inspect_err(|_| planner.excess = None)?;
+        let (now, started) = (Timestamp::now(), Instant::now());
         let earlier = self.notes.lock().get(&cluster.id()).cloned();
         let mut notes =
             earlier.unwrap_or(Notes { memory: Memory::new(now), allocatable: HashMap::new() });
