@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use hangar_host_protocol::Task;
 use hangar_stand_ins::bmc::mac;
 use hangar_tests::{manifests::merged, rack::Rack};
 use libtest_mimic::Trial;
@@ -21,6 +22,7 @@ pub(super) fn trials() -> Vec<Trial> {
     trials![
         a_server_is_erased_before_it_runs_for_another_namespace,
         data_that_was_kept_does_not_pass_to_a_host_in_another_namespace,
+        the_agent_is_told_of_a_disk_that_a_neighbour_has_too,
         a_host_that_only_names_a_server_holds_up_no_other_namespace,
         a_server_in_use_is_not_taken_by_another_namespace_under_any_address,
     ]
@@ -89,6 +91,29 @@ fn data_that_was_kept_does_not_pass_to_a_host_in_another_namespace() -> Result<(
     edit(&site.others, "kept", json!({ "automatedCleaningMode": "metadata" }))?;
     until_settled(&site.others, "kept", "provisioned")?;
     assert_eq!(tasks(&rack, 0).split_off(3), ["erase", "write"]);
+    Ok(())
+}
+
+fn the_agent_is_told_of_a_disk_that_a_neighbour_has_too() -> Result<()> {
+    let site = site()?;
+    let (rack, _running) = (site.rack(3)?, site.controller());
+    let inventory = json!({ "storage": [{ "name": "/dev/sda", "wwnWithExtension": "0x1" }] });
+    let given = json!({ "inspect.metal3.io/hardwaredetails": inventory.to_string() });
+    let enrolments = [
+        (&site.hosts, "first", None),
+        (&site.others, "stranger", None),
+        (&site.hosts, "second", Some("first")),
+    ];
+    for (system, (hosts, name, expected)) in enrolments.into_iter().enumerate() {
+        let spec = json!({ "inspectionMode": "disabled", "bootMACAddress": mac(800 + system) });
+        let [secret, host] = rack.host(system, name, spec);
+        hosts.apply([secret, merged(host, json!({ "metadata": { "annotations": given } }))])?;
+        until_settled(hosts, name, "available")?;
+        let Some(Task::Clean(job)) = rack.agents.history(system).tasks.pop() else {
+            bail!("{name} was not cleaned");
+        };
+        assert_eq!(job.sharing.other_hosts.into_values().next().as_deref(), expected, "{name}");
+    }
     Ok(())
 }
 
