@@ -69,8 +69,8 @@ fn shared(scenario: fn() -> Result<()>) -> Result<()> {
 }
 
 /// For one that restarts Hangar, counts its writes, times a highly available control plane's
-/// restart, or has another one's namespace. Also for the
-/// emulated server: in company it gets a sixth of a core, and its kubelet may never catch up.
+/// restart, or has another one's namespace. Also for the emulated server: in company it gets a
+/// sixth of a core, and its kubelet may never catch up.
 fn alone(scenario: fn() -> Result<()>) -> Result<()> {
     let _turn = LAB.write().unwrap_or_else(PoisonError::into_inner);
     scenario()
