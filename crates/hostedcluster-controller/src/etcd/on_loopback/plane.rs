@@ -411,7 +411,8 @@ impl Plane {
             ("/etc/kubernetes".into(), self.root.path().display().to_string()),
             ("/scratch".into(), self.root.path().display().to_string()),
         ];
-        words.extend(self.bootstrap.iter().map(|(key, value)| (format!("$({key})"), value.clone())));
+        words
+            .extend(self.bootstrap.iter().map(|(key, value)| (format!("$({key})"), value.clone())));
         words.extend((0..3).map(|n| (EtcdMember::new(&self.design.id, n).host, self.address(n))));
         let expand = |it: &String| words.iter().fold(it.clone(), |it, (a, b)| it.replace(a, b));
         arguments.iter().flatten().map(expand).collect()
