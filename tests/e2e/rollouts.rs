@@ -33,13 +33,24 @@ pub(crate) fn defaults_refused_edits_and_outages_delete_no_machine_and_a_restart
     clusters.apply([config_map("late", json!({}))])?;
     guest.until("nodes", "the label", |node| node.text("/metadata/labels/a") == "b")?;
 
+    // An outage must not let the rest of a refused edit through, nor a refusal stop a repair.
+    let release = clusters.get(POOL)?.at("/spec/release").clone();
+    edit(&clusters, json!({ "replicas": 0, "release": { "image": "kubernetes:v1.43" } }))?;
+    stop_the_api(&clusters, &plane)?;
+    clusters.until_says(POOL, "Ready", "False", "1.43")?;
+    assert_eq!(staying(&plane)?, first);
+    plane.delete("machines.hangar.dev --all")?;
+    clusters.until(POOL, "a new worker", |pool| pool.at("/status/updatedReplicas") == 1)?;
+    edit(&clusters, json!({ "replicas": 1, "release": release }))?;
+    clusters.until_pool_has("workers", 1)?;
+    let first = staying(&plane)?;
+
     // This image never boots, so the rollout stays where its surge machine has been made.
     let image = |image: Value| json!({ "platform": { "kubevirt": { "rootVolume": { "diskImage": image } } } });
     edit(&clusters, image(json!({ "containerDiskImage": "lab.test/absent" })))?;
     let surged = staying(&plane)?;
     assert_eq!(surged.len(), 2);
-    plane.delete(&format!("pods --selector={COMPONENT}=kube-apiserver --force"))?;
-    clusters.until_says(POOL, "Ready", "False", "to be available")?;
+    stop_the_api(&clusters, &plane)?;
     clusters.until_is(POOL, "UpdatingConfig")?;
     assert_eq!(staying(&plane)?, surged);
     edit(&clusters, image(Value::Null))?;
@@ -52,6 +63,11 @@ pub(crate) fn defaults_refused_edits_and_outages_delete_no_machine_and_a_restart
     assert_ne!(staying(&plane)?, first);
     clusters.delete("hostedcluster/one")?;
     clusters.ensure_nothing_left("one")
+}
+
+fn stop_the_api(clusters: &Cluster, plane: &Cluster) -> Result<()> {
+    plane.delete(&format!("pods --selector={COMPONENT}=kube-apiserver --force"))?;
+    clusters.until_says(POOL, "Ready", "False", "to be available").map(drop)
 }
 
 /// Gives the pool once the controller has acted on the edit.

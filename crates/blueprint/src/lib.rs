@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads the clock. The controllers observe, call this crate, and apply
 //! what it returns.
 
+pub mod accepted_pool;
 pub mod access;
 pub mod add_ons;
 pub mod control_plane;

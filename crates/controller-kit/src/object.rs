@@ -61,6 +61,14 @@ where
     if old == Some(new) {
         return Ok(false);
     }
+    Ok(patch_status(api, object, new).await?.is_some())
+}
+
+/// Merges `new` into the status, and gives the result. None if the object has changed since it was read.
+pub async fn patch_status<K>(api: &Api<K>, object: &K, new: &impl Serialize) -> kube::Result<Option<K>>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
     let patch =
         json!({ "metadata": { "resourceVersion": object.resource_version() }, "status": new });
     let written =
@@ -98,19 +106,19 @@ async fn superseded_is_fine<K>(
     api: &Api<K>,
     object: &K,
     write: kube::Result<K>,
-) -> kube::Result<bool>
+) -> kube::Result<Option<K>>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
-    match write.map(drop) {
-        Ok(()) => Ok(true),
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
+    match write {
+        Ok(written) => Ok(Some(written)),
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
         // A webhook or a proxy can say so too, and then no change brings another reconcile.
         Err(kube::Error::Api(status)) if status.is_conflict() => {
             let live = api.list_metadata(&named(&object.name_any())).await?;
             match live.iter().any(|live| live.resource_version() == object.resource_version()) {
                 true => Err(kube::Error::Api(status)),
-                false => Ok(false),
+                false => Ok(None),
             }
         }
         Err(error) => Err(error),

@@ -239,7 +239,7 @@ impl From<&Taint> for core::Taint {
     }
 }
 
-/// What Hangar last saw. It is only a report, and is rebuilt if lost.
+/// What Hangar last saw and accepted. It is rebuilt if lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(transform = open)]
@@ -256,6 +256,9 @@ pub struct NodePoolStatus {
     pub old_replicas: i32,
     /// The version of the pool's oldest kubelet.
     pub version: Option<String>,
+    /// The last spec and annotations that Hangar accepted, as JSON. They stay in force while an edit
+    /// is refused, or waits.
+    pub accepted: Option<String>,
     /// `Ready` says whether the pool has the workers asked for, and if not, why.
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,

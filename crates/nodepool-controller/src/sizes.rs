@@ -21,8 +21,6 @@ pub(crate) struct Sizing {
     pub(crate) asked: Vec<Option<String>>,
     /// None while the pool cannot make machines.
     pub(crate) recipe: Option<Arc<Recipe>>,
-    /// Whether the pool's spec is refused, so that `size` is the last accepted one.
-    pub(crate) is_refused: bool,
 }
 
 /// The least and the most machines that the spec allows.
@@ -39,14 +37,15 @@ impl Sizes {
         pool: &NodePool,
         members: &[Member],
         recipe: Option<&Arc<Recipe>>,
-        is_refused: bool,
+        is_accepted: bool,
     ) -> (usize, bool) {
         let ((min, max), mut sizes) = (bounds(pool), self.0.lock());
         let before = sizes.get(&Key::of(pool)).cloned();
         let size = before.as_ref().map_or_else(|| found(pool, members, recipe), |known| known.size);
         let sizing = sizes.entry(Key::of(pool)).or_default();
-        sizing.size = if is_refused { size } else { size.clamp(min, max) };
-        (sizing.recipe, sizing.is_refused) = (recipe.cloned(), is_refused);
+        // A pool with no accepted spec has no recipe either, so it neither shrinks nor grows.
+        sizing.size = if is_accepted { size.clamp(min, max) } else { size.max(min) };
+        sizing.recipe = recipe.cloned();
         (sizing.size, before.as_ref() != Some(sizing))
     }
 
@@ -91,11 +90,11 @@ mod tests {
     }
 
     #[test]
-    fn a_refused_spec_resizes_nothing_before_or_after_a_restart() {
+    fn a_spec_that_was_never_accepted_removes_no_machine() {
         let (sizes, members) = (Sizes::default(), vec![Member::default(); 3]);
-        assert_eq!(sizes.settle(&pool(3), &members, None, false).0, 3);
-        assert_eq!(sizes.settle(&pool(1), &members, None, true).0, 3);
-        assert_eq!(Sizes::default().settle(&pool(1), &members, None, true).0, 3);
-        assert_eq!(sizes.settle(&pool(1), &members, None, false).0, 1);
+        assert_eq!(sizes.settle(&pool(3), &members, None, true).0, 3);
+        assert_eq!(sizes.settle(&pool(1), &members, None, false).0, 3);
+        assert_eq!(Sizes::default().settle(&pool(1), &members, None, false).0, 3);
+        assert_eq!(sizes.settle(&pool(1), &members, None, true).0, 1);
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hangar_blueprint::{
+    accepted_pool,
     access::{self, Access},
     record::Accepted,
 };
@@ -146,7 +147,7 @@ pub(crate) struct Watches {
     pub(crate) clusters: Cache<Arc<HostedCluster>>,
     /// Each cluster's last accepted spec, from the Secret that hostedcluster-controller hands over.
     pub(crate) accepted: Cache<(Arc<ClusterId>, Arc<Accepted>)>,
-    /// Without their status, which no machine depends on.
+    /// With the spec that is in force, and without their status, which no machine depends on.
     pub(crate) pools: Cache<Arc<NodePool>>,
     pub(crate) machines: Cache<Arc<Machine>>,
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
@@ -260,6 +261,7 @@ fn without_messages(cluster: &HostedCluster) -> Option<HostedClusterStatus> {
 }
 
 fn without_status(pool: NodePool) -> Option<Arc<NodePool>> {
+    let pool = accepted_pool::in_force(pool);
     let metadata = ObjectMeta {
         name: pool.metadata.name,
         namespace: pool.metadata.namespace,

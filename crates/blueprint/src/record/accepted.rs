@@ -56,7 +56,7 @@ impl Accepted {
     }
 }
 
-fn needs_acceptance(annotation: &str) -> bool {
+pub(crate) fn needs_acceptance(annotation: &str) -> bool {
     let (domain, _) = annotation.split_once('/').unwrap_or_default();
     (domain == "hangar.dev" || domain.ends_with("hypershift.openshift.io"))
         && annotation != OWNED_ELSEWHERE

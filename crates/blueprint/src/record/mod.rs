@@ -27,6 +27,7 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::accepted::needs_acceptance;
 pub use self::{
     accepted::Accepted,
     certificates::{Authorities, Leaves},

@@ -21,7 +21,6 @@ use super::{Machines, drain, taints};
 use crate::{
     Error,
     guest::{GuestWatches, LABELS_DIGEST, NodeState},
-    target::Target,
 };
 
 /// A restore can bring back the Node of a host's earlier machine. Taking that for this machine's
@@ -67,7 +66,6 @@ impl Machines {
         machine: &Machine,
         instance: &Instance,
         node: &NodeState,
-        target: &Target,
         guest: &Guest<GuestWatches>,
         cloud: &dyn Cloud,
     ) -> kube::Result<()> {
@@ -83,9 +81,7 @@ impl Machines {
         let has_labels = node.labels_digest.as_ref() == Some(&stamp)
             && labels.iter().all(|(key, value)| node.has_label(key, value));
         let has_taints = taints::revised(machine, node, &pool.spec.taints).is_none();
-        let is_held = !(has_labels && has_taints)
-            && (self.0.pause(&pool, Timestamp::now()).is_some()
-                || self.0.refuses(&pool, target).await?);
+        let is_held = self.0.pause(&pool, Timestamp::now()).is_some();
         if !has_taints && !is_held {
             taints::keep(&guest.client(), machine, &pool.spec.taints).await?;
         }

@@ -1,9 +1,10 @@
 //! Decides which machines a pool should have.
 //!
 //! ```text
-//! observe → validate → prepare → plan → apply → repair → report
+//! observe → validate → prepare → accept → plan → apply → repair → report
 //! ```
 
+mod acceptance;
 mod recipe;
 mod repair;
 mod rollout;
@@ -13,9 +14,9 @@ mod validate;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use hangar_blueprint::{inputs::InputError, machine::machine};
+use hangar_blueprint::{accepted_pool::{AcceptedPool, in_force}, inputs::InputError, machine::machine};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, TimedOut, add_finalizer, delete, remove_finalizer, write_condition,
+    Action, Key, Reconciler, TimedOut, add_finalizer, delete, patch_status, remove_finalizer, write_condition,
     write_status,
 };
 use hangar_crds::{
@@ -35,7 +36,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 pub(crate) use self::recipe::Recipe;
-use self::{recipe::Prepared, status::Report, validate::Blocked};
+use self::{acceptance::accept, recipe::Prepared, status::Report, validate::Blocked};
 use crate::{AWAITING_A_PERSON, Error, Shared};
 
 const IMPORT_INTERVAL: Duration = Duration::from_secs(3);
@@ -62,23 +63,37 @@ impl Reconciler for Pools {
             remove_finalizer(&api, pool).await?;
             return Ok(Action::await_change());
         }
-        let pool = &if is_deleted { pool.clone() } else { add_finalizer(&api, pool).await? };
+        let mut latest = if is_deleted { pool.clone() } else { add_finalizer(&api, pool).await? };
 
-        let recipe = self.recipe(pool).await?;
+        let (recipe, recorded) = (self.recipe(&latest).await?, AcceptedPool::recorded_in(&latest));
+        let accepted = accept(&latest, recorded.as_ref(), recipe.as_ref().err());
+        match (&recorded, &accepted, &recipe) {
+            (None, _, Ok(recipe)) => self.assume_restarted(&latest, recipe).await?,
+            // If it were acted on first, a later refusal could bring back the spec before it.
+            (Some(old), Some(new), _) if old != new => {
+                let status = json!({ "accepted": new.to_text() });
+                let written = patch_status(&api, &latest, &status).await?;
+                let Some(written) = written else { return Ok(Action::await_change()) };
+                latest = written;
+            }
+            _ => {}
+        }
+        let (pool, latest) = (&in_force(latest.clone()), &latest);
+        let earlier = match AcceptedPool::of(pool) == AcceptedPool::of(latest) {
+            true => None,
+            false => Some(self.recipe(pool).await?),
+        };
+
         let (members, pause) = (self.cached_members(pool), shared.pause(pool, now));
         let is_hibernating = shared.is_hibernating(&id);
-        let usable = recipe.as_ref().ok().filter(|_| !is_deleted && !is_hibernating);
+        let usable = earlier.as_ref().unwrap_or(&recipe).as_ref().ok();
+        let usable = usable.filter(|_| !is_deleted && !is_hibernating);
         if shared.cluster(&id).is_some_and(|cluster| cluster.holds_machines()) {
             // An autoscaled size may have been found before a restore brought the machines.
             let staying = members.iter().filter(|member| !member.is_leaving).count();
             shared.sizes.edit(&Key::of(pool), |sizing| sizing.size = sizing.size.max(staying));
         }
-        let is_refused = recipe.as_ref().is_err_and(Blocked::is_refusal);
-        if !is_refused && shared.sizes.get(&Key::of(pool)).is_some_and(|last| last.is_refused) {
-            // Its Nodes have waited for their labels and taints.
-            shared.wakers.workers_of(&id);
-        }
-        let (size, is_news) = shared.sizes.settle(pool, &members, usable, is_refused);
+        let (size, is_news) = shared.sizes.settle(pool, &members, usable, accepted.is_some());
         if is_news {
             shared.wakers.autoscalers.wake_cluster(&id);
         }
@@ -89,17 +104,19 @@ impl Reconciler for Pools {
             _ => Ok(None),
         };
         let report = Report {
-            pool,
+            pool: latest,
+            accepted: accepted.as_ref(),
             goal: &goal,
             members: &members,
             recipe: &recipe,
             pause,
             outcome: &outcome,
         };
-        write_status(&api, pool, pool.status.as_ref(), &report.status(now)).await?;
+        write_status(&api, latest, latest.status.as_ref(), &report.status(now)).await?;
 
         let until = |end: Timestamp| Ok(Action::requeue(end.duration_since(now).unsigned_abs()));
-        match (outcome, recipe, pause) {
+        // What keeps the spec in force from making machines is the more urgent.
+        match (outcome, earlier.filter(is_waiting_for_its_cloud).unwrap_or(recipe), pause) {
             (Err(error), ..) => error.retry(),
             (_, Err(Blocked::Cloud(error)), _) => Error::Cloud(error).retry(),
             (_, Err(Blocked::Preparing(_)), _) => Ok(Action::requeue(IMPORT_INTERVAL)),
@@ -242,6 +259,10 @@ impl Pools {
     async fn fresh_members(&self, pool: &NodePool) -> kube::Result<Vec<Member>> {
         Ok(members(pool, &self.shared.fresh_machines_of(&pool.cluster_id()).await?))
     }
+}
+
+fn is_waiting_for_its_cloud(recipe: &Result<Arc<Recipe>, Blocked>) -> bool {
+    matches!(recipe, Err(Blocked::Cloud(_) | Blocked::Preparing(_)))
 }
 
 pub(crate) fn members(pool: &NodePool, machines: &[Arc<Machine>]) -> Vec<Member> {

@@ -12,7 +12,7 @@ use super::{
     Pools,
     validate::{Blocked, validate},
 };
-use crate::{Error, Shared, account::Open, target::Target};
+use crate::{Error, account::Open};
 
 #[derive(PartialEq)]
 pub(crate) struct Recipe {
@@ -41,31 +41,17 @@ impl Blocked {
     }
 }
 
-impl Shared {
-    pub(crate) async fn refuses(&self, pool: &NodePool, target: &Target) -> kube::Result<bool> {
-        Ok(self.validate(pool, Some(target)).await?.is_err_and(|blocked| blocked.is_refusal()))
-    }
-
-    async fn validate<'a>(
-        &self,
-        pool: &NodePool,
-        target: Option<&'a Target>,
-    ) -> kube::Result<Result<(MachineTemplate, &'a Target), Blocked>> {
-        let (cluster, config) =
-            (self.cluster(&pool.cluster_id()), self.machine_config(pool).await?);
-        let releases: Vec<_> =
-            self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
-        Ok(validate(pool, cluster.as_deref(), target, &releases, config))
-    }
-}
-
 impl Pools {
     pub(super) async fn recipe(
         &self,
         pool: &NodePool,
     ) -> Result<Result<Arc<Recipe>, Blocked>, Error> {
-        let target = self.shared.target(&pool.cluster_id()).await?;
-        let (template, target) = match self.shared.validate(pool, target.as_ref()).await? {
+        let (shared, id) = (&self.shared, pool.cluster_id());
+        let (target, config) = (shared.target(&id).await?, shared.machine_config(pool).await?);
+        let releases: Vec<_> =
+            shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
+        let valid = validate(pool, shared.cluster(&id).as_deref(), target.as_ref(), &releases, config);
+        let (template, target) = match valid {
             Ok(valid) => valid,
             Err(blocked) => return Ok(Err(blocked)),
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangar_blueprint::{inputs::InputError, release::ReleaseError};
+use hangar_blueprint::{accepted_pool::AcceptedPool, inputs::InputError, release::ReleaseError};
 use hangar_cloud::Class;
 use hangar_controller_kit::{Conditions, PATIENCE, Verdict};
 use hangar_crds::{
@@ -27,6 +27,7 @@ use crate::Error;
 
 pub(super) struct Report<'a> {
     pub(super) pool: &'a NodePool,
+    pub(super) accepted: Option<&'a AcceptedPool>,
     pub(super) goal: &'a Goal<'a>,
     pub(super) members: &'a [Member],
     pub(super) recipe: &'a Result<Arc<Recipe>, Blocked>,
@@ -46,7 +47,7 @@ impl Report<'_> {
         conditions.set(ALL_MACHINES_READY, self.all(goal, "machines are running", is_running));
         conditions.set(ALL_NODES_HEALTHY, self.all(goal, "nodes are Ready", Member::is_ready));
         self.validity(&mut conditions, waited >= PATIENCE);
-        let version = self.recipe.as_ref().ok().map(|recipe| recipe.template.version);
+        let version = goal.wanted.map(|template| template.version);
         let [of_version, of_config] = rollout::verdicts(goal, version, members);
         conditions.set(UPDATING_VERSION, of_version);
         conditions.set(UPDATING_CONFIG, of_config);
@@ -66,6 +67,7 @@ impl Report<'_> {
             updated_replicas: count(&|member| !member.is_leaving && !goal.is_outdated(member)),
             old_replicas: count(&|member| goal.is_outdated(member)),
             version: oldest.map(|version| version.to_string()),
+            accepted: self.accepted.map(AcceptedPool::to_text),
             conditions: conditions.finish(),
         }
     }

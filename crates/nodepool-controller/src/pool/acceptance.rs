@@ -1,0 +1,81 @@
+//! Decides whether a pool's latest spec comes into force.
+
+use hangar_blueprint::accepted_pool::AcceptedPool;
+use hangar_crds::{NodePool, machine::Source};
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use super::{Pools, Recipe, validate::Blocked};
+
+/// The spec that is to be in force, given what `blocked` the latest one, if anything did.
+///
+/// An outage can hide a fault in a release, an image or a ConfigMap, so such an edit waits for it
+/// to end. Any other edit has had all of its checks by then.
+pub(super) fn accept(
+    latest: &NodePool,
+    recorded: Option<&AcceptedPool>,
+    blocked: Option<&Blocked>,
+) -> Option<AcceptedPool> {
+    let asked = AcceptedPool::of(latest);
+    let is_accepted = blocked.is_none_or(|blocked| {
+        !blocked.is_refusal() && recorded.is_some_and(|last| last.makes_same_machines(&asked))
+    });
+    if is_accepted { Some(asked) } else { recorded.cloned() }
+}
+
+impl Pools {
+    /// A restart date that a pool has when it is first accepted is not a request to restart, since
+    /// it may be as old as the machines. They are marked as having taken it.
+    pub(super) async fn assume_restarted(
+        &self,
+        pool: &NodePool,
+        recipe: &Recipe,
+    ) -> kube::Result<()> {
+        let Some(date) = recipe.template.sources.get(&Source::Restart) else { return Ok(()) };
+        let patch = json!({ "spec": { "template": { "sources": { "restart": date } } } });
+        for machine in self.shared.fresh_machines_of(&pool.cluster_id()).await? {
+            let sources = &machine.spec.template.sources;
+            if machine.spec.pool == pool.name_any() && !sources.contains_key(&Source::Restart) {
+                let (name, params) = (machine.name_any(), PatchParams::default());
+                self.machines(pool).patch(&name, &params, &Patch::Merge(&patch)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(replicas: usize, release: &str) -> NodePool {
+        let spec = json!({
+            "clusterName": "one",
+            "replicas": replicas,
+            "release": { "image": release },
+            "platform": { "type": "None" },
+            "management": { "upgradeType": "Replace" },
+        });
+        serde_json::from_value(json!({ "metadata": {}, "spec": spec })).unwrap()
+    }
+
+    #[test]
+    fn an_outage_lets_a_new_size_through_unless_it_comes_with_something_unchecked() {
+        let recorded = AcceptedPool::of(&pool(3, "a"));
+        let outage = Blocked::Unavailable("one".into());
+        let refusal = Blocked::Cloud(hangar_cloud::Error::invalid("no such image"));
+        for (latest, blocked, is_accepted) in [
+            (pool(1, "b"), None, true),
+            (pool(1, "a"), Some(&outage), true),
+            (pool(1, "b"), Some(&outage), false),
+            (pool(1, "a"), Some(&refusal), false),
+        ] {
+            let expected = if is_accepted { AcceptedPool::of(&latest) } else { recorded.clone() };
+            assert_eq!(accept(&latest, Some(&recorded), blocked), Some(expected), "{blocked:?}");
+        }
+        assert_eq!(accept(&pool(1, "a"), None, Some(&outage)), None);
+    }
+}
