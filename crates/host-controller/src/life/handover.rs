@@ -45,7 +45,9 @@ pub(crate) fn occupant(host: &BareMetalHost) -> Option<&str> {
 
 /// Whether the next plan may turn on who had the server before this host did.
 pub(crate) fn needs_last_tenant(host: &BareMetalHost) -> bool {
-    pin::keeps_data(host) && support::image(host).is_some() && host.state() != State::Provisioned
+    let may_be_spared =
+        pin::keeps_data(host) || host.annotations().contains_key(annotation::SKIP_ERASE_AFTER);
+    may_be_spared && support::image(host).is_some() && host.state() != State::Provisioned
 }
 
 impl Handover {
@@ -59,8 +61,10 @@ impl Handover {
         let (next, keeps_data) = (tenant(host), pin::keeps_data(host));
         let last = status.tenant.as_deref().or(on_record.filter(|_| keeps_data));
         let waived = host.annotations().get(annotation::SKIP_ERASE_AFTER).map(String::as_str);
+        // An empty value that was left on the host must not hand over what a tenant wrote later.
+        let is_waived = waived == last.or(on_record.is_none().then_some("")) && waived.is_some();
         match last {
-            _ if last == Some(next) || waived == Some(last.unwrap_or_default()) => Self::Keep,
+            _ if last == Some(next) || is_waived => Self::Keep,
             _ if !keeps_data => Self::Erase,
             // Whoever enrols a server has its BMC, and with that its disks.
             None if Some(next) == host.metadata.namespace.as_deref() => Self::Keep,

@@ -63,10 +63,13 @@ fn whatever_leaves_the_last_tenant_in_doubt_has_the_server_erased() {
         },
     ];
     for (index, mishap) in mishaps.into_iter().enumerate() {
-        let mut rig = used_by("a");
-        rig.seen.last_tenant = Some("a".into());
-        mishap(&mut rig);
-        assert_eq!(claim(release(&mut rig), "a"), FIRST_INSTALL, "{index}");
+        for first_waiver in [Value::Null, json!("")] {
+            let mut rig = used_by("a");
+            rig.annotate(annotation::SKIP_ERASE_AFTER, first_waiver);
+            rig.seen.last_tenant = Some("a".into());
+            mishap(&mut rig);
+            assert_eq!(claim(release(&mut rig), "a"), FIRST_INSTALL, "{index}");
+        }
     }
 }
 
