@@ -9,6 +9,7 @@
 mod cipher;
 pub mod fetch;
 mod format;
+mod in_force;
 pub mod objects;
 mod repository;
 mod s3;

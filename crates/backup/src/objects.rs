@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use hangar_blueprint::{
     inputs::{Reference, references},
     machine_config,
+    record::Record,
 };
 use hangar_crds::{
     BackupSchedule, HostedCluster, Machine, NodePool,
@@ -17,6 +18,8 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams, ObjectMeta, TypeMeta},
 };
 use serde_json::{Value, json};
+
+use crate::in_force;
 
 /// They speak of one management cluster.
 const LOCAL_ANNOTATIONS: [&str; 3] =
@@ -49,15 +52,23 @@ pub fn of_kind<'a>(
 
 /// The cluster, its pools, schedules and machines, and the Secrets and ConfigMaps that they name.
 /// They are read untyped, so that fields which Hangar only stores come along.
-pub async fn gather(client: &Client, cluster: &HostedCluster) -> kube::Result<Vec<Vec<u8>>> {
+///
+/// With the cluster's `record` they are as Hangar acts on them, and otherwise as they were last edited.
+pub async fn gather(
+    client: &Client,
+    cluster: &HostedCluster,
+    record: Option<&Record>,
+) -> kube::Result<Vec<Vec<u8>>> {
     let (id, mut found) = (cluster.id(), Vec::new());
     let api = |kind: &ApiResource, namespace: &str| {
         Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind)
     };
-    let mut named = inputs_of(cluster);
+    let mut named = inputs_of(&record.map_or_else(|| cluster.clone(), |it| it.in_force(cluster)));
+    let accepted = record.map(|record| record.accepted_inputs.contents()).unwrap_or_default();
     for kind in [kind::<NodePool>(), kind::<BackupSchedule>()] {
         for object in api(&kind, &id.namespace).list(&ListParams::default()).await? {
             if object.data.pointer("/spec/clusterName").and_then(Value::as_str) == Some(&id.name) {
+                let object = if record.is_some() { in_force::pool(object) } else { object };
                 found.extend(portable(&kind, object.clone()));
                 let pool = object.try_parse::<NodePool>();
                 named.extend(pool.iter().flat_map(machine_config::references));
@@ -74,11 +85,17 @@ pub async fn gather(client: &Client, cluster: &HostedCluster) -> kube::Result<Ve
             SourceKind::Secret => kind::<Secret>(),
             SourceKind::ConfigMap => kind::<ConfigMap>(),
         };
-        let object = api(&kind, &id.namespace).get_opt(&reference.name).await?;
+        let mut object = api(&kind, &id.namespace).get_opt(&reference.name).await?;
+        if let Some(values) = accepted.get(&reference) {
+            object = Some(in_force::input(object, &reference, values));
+        }
         found.extend(object.and_then(|object| portable(&kind, object)));
     }
     let clusters = kind::<HostedCluster>();
-    let itself = api(&clusters, &id.namespace).get(&id.name).await?;
+    let mut itself = api(&clusters, &id.namespace).get(&id.name).await?;
+    if let Some(record) = record {
+        itself = in_force::cluster(itself, record);
+    }
     found.extend(portable(&clusters, itself));
     Ok(found)
 }

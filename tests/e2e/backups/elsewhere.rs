@@ -52,9 +52,15 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
     movable.there.apply(s3.secrets())?;
     let (writer, original) = (Writer::start(&movable.guest)?, workers(&movable)?);
 
+    // Neither of these edits is in force, and with either the restored cluster would only wait.
+    here.patch(CLUSTER, json!({ "spec": { "pullSecret": { "name": "absent" } } }))?;
+    here.patch("nodepool/workers", json!({ "spec": { "config": [{ "name": "absent" }] } }))?;
+    here.until_says(CLUSTER, "ReconciliationSucceeded", "False", "absent")?;
+
     let before = writer.acknowledged();
     let backup = back_up(&here, "backups")?;
     restore(&movable.there, backup.text("/status/url"))?;
+    assert_eq!(movable.there.get("nodepool/workers")?.items("/spec/config").len(), 0);
     movable.lead_there();
     writer.until_writing()?;
     writer.forget_all_but(before);

@@ -99,7 +99,7 @@ impl Transfer {
         }
         let summary = Summary {
             cluster: id,
-            mark: record.mark,
+            mark: record.mark.clone(),
             taken_at,
             version: record.control_plane_release.spec.version,
             revision: leader.revision.try_into().unwrap_or(i64::MAX),
@@ -107,7 +107,7 @@ impl Transfer {
         let head = Head {
             summary: summary.clone(),
             record: json!(Secret { data: secret.data, ..Secret::default() }).to_string().into(),
-            objects: objects::gather(&context.client, &cluster).await?,
+            objects: objects::gather(&context.client, &cluster, Some(&record)).await?,
         };
         let size = repository.save(&address, head, snapshot).await?;
         Ok(completed(summary, &address, size))

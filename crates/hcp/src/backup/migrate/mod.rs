@@ -99,7 +99,7 @@ impl Move<'_> {
         let (id, Place { storage, secrets }) = (&source.id, &options.place);
         checks::can_leave(source, cluster).await?;
         let storage = secrets.storage(&source.management, id, storage.as_deref()).await?;
-        let objects = call(gather(&source.management.client, cluster)).await?;
+        let objects = call(gather(&source.management.client, cluster, None)).await?;
         checks::can_arrive(destination, cluster, &objects).await?;
         let migration = Migration::new(id, &stamp(), &destination.management.server);
         options.consent.ask(&format!(
@@ -128,7 +128,7 @@ impl Move<'_> {
             source.until_stopped().await?;
             let storage = source.until_completed(&migration.rehearsal()).await?.spec.storage;
             destination.import(&source.back_up(request, storage).await?).await?;
-            let objects = call(gather(&source.management.client, cluster)).await?;
+            let objects = call(gather(&source.management.client, cluster, None)).await?;
             create_all(&destination.management, id, &objects, &user_kinds(), request).await?;
         } else if destination.backup(request).await?.is_none() {
             destination.import(&source.until_completed(request).await?).await?;
