@@ -4,8 +4,12 @@ use hangar_blueprint::{
     control_plane::{Design, Site},
     inputs::Contents,
     publishing::claims,
+    record::{Accepted, Record},
 };
-use hangar_crds::HostedCluster;
+use hangar_crds::{
+    HostedCluster,
+    conditions::{RECONCILIATION_SUCCEEDED, Truth},
+};
 
 use crate::{Controller, Error, observe::Observed, validate::Blocked};
 
@@ -22,13 +26,24 @@ impl Controller {
         latest: &HostedCluster,
         observed: &Observed,
     ) -> Result<Option<(Design, Observed)>, Error> {
-        let Some(accepted) = observed.record().and_then(|record| record.accepted.as_ref()) else {
-            return Ok(None);
-        };
+        let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
         // It names other Secrets and hostnames than the latest spec does.
-        let observed = self.observe(&accepted.in_place_of(latest)).await?;
+        let observed = self.observe(&record.in_force(latest)).await?;
         Ok(accepted_design(latest, &observed, &self.site).map(|design| (design, observed)))
     }
+}
+
+/// A record may have no spec. If the status says that the latest one was applied, that is the one,
+/// although a rule that is newer than the record refuses it.
+fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Record> {
+    let mut record = observed.record()?.clone();
+    if record.accepted.is_none() {
+        latest.condition(RECONCILIATION_SUCCEEDED).filter(|said| {
+            said.status == Truth::True && said.observed_generation == latest.metadata.generation
+        })?;
+        record.accepted = Some(Accepted::of(latest).into());
+    }
+    Some(record)
 }
 
 /// The Secrets and ConfigMaps of the accepted spec are followed for as long as all are usable, so
@@ -36,7 +51,7 @@ impl Controller {
 fn accepted_design(latest: &HostedCluster, observed: &Observed, site: &Site) -> Option<Design> {
     let is_terminating = observed.namespace.as_ref().is_none_or(|found| found.is_terminating);
     let may_write = !is_terminating && observed.taken_secrets.is_empty();
-    let record = observed.record().filter(|_| may_write)?;
+    let record = &with_accepted_spec(latest, observed).filter(|_| may_write)?;
     let with =
         |contents: &Contents| record.accepted_design(latest, contents, site, &observed.published);
     with(&observed.contents)
@@ -87,6 +102,23 @@ mod tests {
         let later = plan(&design, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
         assert_ne!(later.record.leaves.etcd_member, old.leaves.etcd_member);
         assert_eq!(later.rolling_out, None);
+    }
+
+    #[test]
+    fn a_spec_that_ran_before_any_was_recorded_stays_in_force() {
+        for (status, generation, is_in_force) in
+            [("True", 2, true), ("True", 1, false), ("False", 2, false)]
+        {
+            let mut latest = cluster(json!({}));
+            let mut observed = running(&latest);
+            observed.record.as_mut().unwrap().record.accepted = None;
+            let said = json!({
+                "type": RECONCILIATION_SUCCEEDED, "status": status, "observedGeneration": generation,
+            });
+            latest.metadata.generation = Some(2);
+            latest.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+            assert_eq!(accepted_design(&latest, &observed, &site()).is_some(), is_in_force);
+        }
     }
 
     #[test]
