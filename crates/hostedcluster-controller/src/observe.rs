@@ -29,6 +29,7 @@ pub(crate) struct Observed {
     /// Secrets of someone else's that have the names of this cluster's kubeconfigs.
     pub(crate) taken_secrets: Vec<String>,
     pub(crate) workloads: Workloads,
+    pub(crate) has_restore_job: bool,
     /// Only those that a plan has asked for.
     pub(crate) live: BTreeMap<Component, Live>,
     pub(crate) published: Published,
@@ -76,6 +77,7 @@ impl Controller {
             contents,
             pools: self.watches.pools(&id),
             machines: self.watches.machine_count(&id),
+            has_restore_job: self.restores.has_job(&id),
             releases: self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect(),
             taken_secrets: self.taken_secrets(cluster).await?,
             workloads,

@@ -53,7 +53,12 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
             "EtcdRecoveryDeclined",
             format!("{request} is declined: that member had yet to catch up, so name another"),
         ),
-        false => ("EtcdRecoveryDeclined", format!("{request} is declined: no quorum is lost")),
+        false => (
+            "EtcdRecoveryDeclined",
+            format!(
+                "{request} is declined: no quorum is lost, or a restore has yet to be withdrawn"
+            ),
+        ),
     });
     let size = (new.size != old.size)
         .then(|| ("Resized", format!("the control plane is now {}", new.size)));
@@ -99,7 +104,9 @@ fn take_request(upkeep: &mut Upkeep, design: &Design, observed: &Observed, now: 
     let request = design.cluster.annotations().get(RECOVER_ETCD);
     let is_new = request != upkeep.recovery_request.as_ref();
     let Some(survivor) = design.inputs.orders.survivor.filter(|_| is_new) else { return };
+    // A restore's Job removes every data directory but the one that was in use when it was made.
     let is_declined = upkeep.is_asleep
+        || observed.has_restore_job
         || upkeep.is_joining(&EtcdMember::new(&design.id, survivor).name)
         || seen.etcd.as_ref().is_some_and(|report| report.is_corrupt)
         || !observed.record().is_some_and(|record| record.etcd_bootstrapped)
@@ -176,6 +183,18 @@ mod tests {
         let joined = |(n, &votes)| (format!("etcd-{n}"), Joined { id: String::new(), votes });
         let membership = votes.iter().enumerate().map(joined).collect();
         Some(Report { membership, space: Some(Space::Enough), ..Report::default() })
+    }
+
+    #[test]
+    fn no_recovery_starts_beside_a_restores_job() {
+        for has_restore_job in [true, false] {
+            let (mut cluster, mut observed) = replicated();
+            observed.workloads.rollouts.get_mut(&Etcd).unwrap().ready = 0;
+            observed.workloads.etcd = Some(Report::default());
+            observed.has_restore_job = has_restore_job;
+            let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-0/a"));
+            assert_eq!(upkeep.recovery.is_none(), has_restore_job);
+        }
     }
 
     #[test]

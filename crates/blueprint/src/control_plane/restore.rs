@@ -52,8 +52,8 @@ pub struct Load<'a> {
     pub url: Url,
     /// The snapshot's, if it is known.
     pub revision: Option<i64>,
-    /// Without the record there is no telling which data directory is in use.
-    pub has_record: bool,
+    /// Whether the data directory that is in use is known, and will stay so. Only then are others removed.
+    pub knows_live_data: bool,
     pub is_member_running: bool,
 }
 
@@ -88,7 +88,7 @@ impl Loader {
         let template = PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }),
             spec: Some(PodSpec {
-                init_containers: Some(vec![fetch(design, load.has_record)]),
+                init_containers: Some(vec![fetch(design, load.knows_live_data)]),
                 volumes: Some(volumes(&member)),
                 affinity: Some(beside(&member, load.is_member_running)),
                 restart_policy: Some("Never".into()),
@@ -143,7 +143,7 @@ fn container(design: &Design, name: &str, image: &str, args: Vec<String>) -> Con
     }
 }
 
-fn fetch(design: &Design, has_record: bool) -> Container {
+fn fetch(design: &Design, knows_live_data: bool) -> Container {
     let mut args = vec![
         "fetch-snapshot".into(),
         flag("order", format!("{ORDER_DIR}/order.json")),
@@ -151,7 +151,7 @@ fn fetch(design: &Design, has_record: bool) -> Container {
         flag("report", "/dev/termination-log"),
     ];
     let live = format!("{DATA_DIR}/{}", design.upkeep.data_directory());
-    args.extend(has_record.then(|| flag("keep", live)));
+    args.extend(knows_live_data.then(|| flag("keep", live)));
     let mut fetch = container(design, "fetch", &design.site.agent_image, args);
     fetch.volume_mounts.get_or_insert_default().push(mount("order", ORDER_DIR));
     fetch

@@ -131,7 +131,7 @@ fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its
         order: String::new(),
         url: "https://s3.test".parse().unwrap(),
         revision: None,
-        has_record: true,
+        knows_live_data: true,
         is_member_running: true,
     };
     let job = json!(restore::Loader::new(&design, load, &Default::default(), NOW).unwrap().job);

@@ -7,7 +7,10 @@ use hangar_blueprint::{
     record::{self, Record, Rejoin, Restored},
 };
 use hangar_controller_kit::paged;
-use hangar_crds::{Backup, Machine, names::ClusterId};
+use hangar_crds::{
+    Backup, Machine,
+    names::{ClusterId, annotation::RECOVER_ETCD},
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -40,7 +43,9 @@ impl Controller {
         let is_released =
             has_its_machines(design, observed) && last.is_none_or(|it| it.is_released);
         let restored = Restored { is_released, rejoin: Some(rejoin), ..restored };
-        let record = record.restored(restored, Etcd.replicas(&design.cluster));
+        let mut record = record.restored(restored, Etcd.replicas(&design.cluster));
+        // A backup's record may not know that this request is used up.
+        record.upkeep.recovery_request = design.cluster.annotations().get(RECOVER_ETCD).cloned();
         self.store_record(&design.id, observed, &record).await?;
         self.context.event(&design.cluster.object_ref(&()), "Restoring", &note).await;
         Ok(Step::Committed)

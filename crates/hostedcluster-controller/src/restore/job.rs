@@ -1,6 +1,7 @@
 //! Starts a restore's Job, reads how it went, and clears it away.
 
 use hangar_backup::fetch::{Order, Source};
+use hangar_blueprint::record::Recovery;
 use hangar_blueprint::{
     DIGEST, Manifest,
     control_plane::{
@@ -53,6 +54,10 @@ pub(super) enum State {
 }
 
 impl RestoreWatches {
+    pub(crate) fn has_job(&self, id: &ClusterId) -> bool {
+        of(id, &self.jobs).any(|(name, _)| name == JOB)
+    }
+
     pub(crate) fn start(client: &Client, waker: &Waker<HostedCluster>) -> Self {
         let on_pod = waker.clone();
         Self {
@@ -126,7 +131,8 @@ impl Controller {
             url: order.first_hop()?,
             order: json!(order).to_string(),
             revision,
-            has_record: observed.record.is_some(),
+            knows_live_data: observed.record.is_some()
+                && !design.upkeep.recovery.is_some_and(Recovery::is_copying),
             is_member_running: seen.ready(Etcd) >= quorum(Etcd, replicas)
                 && seen
                     .pods
@@ -167,7 +173,7 @@ impl Controller {
 
     /// The Job goes last, since it is what shows that there is anything to clear.
     pub(super) async fn clear_job(&self, id: &ClusterId) -> Result<(), Error> {
-        if of(id, &self.restores.jobs).any(|(name, _)| name == JOB) {
+        if self.restores.has_job(id) {
             let (context, namespace) = (&self.context, id.control_plane_namespace());
             delete(&context.api::<Secret>(&namespace), JOB).await?;
             delete(&context.api::<NetworkPolicy>(&namespace), JOB).await?;

@@ -226,7 +226,7 @@ impl Plane {
                 order: String::new(),
                 url: "https://storage.test".parse().unwrap(),
                 revision: None,
-                has_record: true,
+                knows_live_data: true,
                 is_member_running: true,
             };
             let now = Timestamp::now() + SignedDuration::from_secs(seconds);
