@@ -64,6 +64,8 @@ fn upgrade_from(release: &Path) -> Result<()> {
     let (guest, plane) = (clusters.guest("one")?, clusters.control_plane("one"));
     let pool = clusters.until_pool_has("workers", 1)?;
     ensure!(pool.condition(PENDING).0.is_null(), "the release is not what runs");
+    // The release ignores it, as when Kustomize puts it on every object.
+    clusters.run(&format!("annotate {POOL} hypershift.openshift.io/restart-date=long-ago"))?;
     guest.apply([secret("before", json!({ "word": "kept" }))])?;
     let mut hcp = Command::new(release.join("hcp"));
     hcp.args(format!("backup one -n released --storage=s3://backups -o json {STORAGE}").split(' '));

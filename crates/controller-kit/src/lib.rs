@@ -44,7 +44,10 @@ pub use crate::{
     managed::{ApplyError, Managed, contains},
     metadata::lean_metadata,
     metrics::Meter,
-    object::{add_finalizer, delete, explain, remove_finalizer, write_condition, patch_status, write_status},
+    object::{
+        add_finalizer, delete, explain, patch_status, remove_finalizer, write_condition,
+        write_status,
+    },
     paging::{Lister, paged},
     process::{Context, Error, Process},
     queue::{Action, Queue, Reconciler, Waker, making_way},

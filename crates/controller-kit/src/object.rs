@@ -65,7 +65,11 @@ where
 }
 
 /// Merges `new` into the status, and gives the result. None if the object has changed since it was read.
-pub async fn patch_status<K>(api: &Api<K>, object: &K, new: &impl Serialize) -> kube::Result<Option<K>>
+pub async fn patch_status<K>(
+    api: &Api<K>,
+    object: &K,
+    new: &impl Serialize,
+) -> kube::Result<Option<K>>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {

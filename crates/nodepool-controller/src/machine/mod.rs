@@ -173,8 +173,7 @@ impl Machines {
             refusal =
                 with_deadline(self.approve_requests(machine, instance, &target, &guest)).await??;
             if let Some(node) = node {
-                with_deadline(self.adopt(machine, instance, node, &guest, fleet.cloud()))
-                    .await??;
+                with_deadline(self.adopt(machine, instance, node, &guest, fleet.cloud())).await??;
                 with_deadline(upgrade::lift_stale_cordon(machine, node, &guest)).await??;
             }
             detour =

@@ -14,10 +14,14 @@ mod validate;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use hangar_blueprint::{accepted_pool::{AcceptedPool, in_force}, inputs::InputError, machine::machine};
+use hangar_blueprint::{
+    accepted_pool::{AcceptedPool, in_force},
+    inputs::InputError,
+    machine::machine,
+};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, TimedOut, add_finalizer, delete, patch_status, remove_finalizer, write_condition,
-    write_status,
+    Action, Key, Reconciler, TimedOut, add_finalizer, delete, patch_status, remove_finalizer,
+    write_condition, write_status,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, common::Pause, conditions::pool::READY, machine::Upgrade,

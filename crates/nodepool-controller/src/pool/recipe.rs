@@ -50,7 +50,8 @@ impl Pools {
         let (target, config) = (shared.target(&id).await?, shared.machine_config(pool).await?);
         let releases: Vec<_> =
             shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
-        let valid = validate(pool, shared.cluster(&id).as_deref(), target.as_ref(), &releases, config);
+        let valid =
+            validate(pool, shared.cluster(&id).as_deref(), target.as_ref(), &releases, config);
         let (template, target) = match valid {
             Ok(valid) => valid,
             Err(blocked) => return Ok(Err(blocked)),
