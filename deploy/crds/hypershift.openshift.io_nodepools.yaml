@@ -911,8 +911,13 @@ spec:
                 self.arch == 'amd64' || self.platform.?aws.?imageType.orValue('Linux') !=
                 'Windows'
           status:
-            description: What Hangar last saw. It is only a report, and is rebuilt if lost.
+            description: What Hangar last saw and accepted. It is rebuilt if lost.
             properties:
+              accepted:
+                description: |-
+                  The last spec and annotations that Hangar accepted, as JSON. They stay in force while an edit
+                  is refused, or waits.
+                type: string
               conditions:
                 description: "`Ready` says whether the pool has the workers asked for, and if not, why."
                 items:

@@ -304,8 +304,8 @@ fn an_etcd_without_corruption_checks_runs_on_through_a_repair_and_gains_them_wit
     let data = Restored { directory: "data-1".into(), ..Restored::default() };
     *restored.record() = restored.record().clone().restored(data, 3);
 
-    for mut rig in [recovered, restored] {
-        assert_eq!((rig.settle(), rig.pending.clone()), (vec![Etcd, ApiServer], vec![]));
+    for (mut rig, restarted) in [(recovered, vec![Etcd, ApiServer]), (restored, ALL.into())] {
+        assert_eq!((rig.settle(), rig.pending.clone()), (restarted, vec![]));
         let flags = flags(&mut rig);
         assert!(flags.iter().any(is_check) && json!(flags).to_string().contains("/etcd/data-"));
     }
