@@ -10,8 +10,7 @@ use super::{
     Moment,
     annotations::{self, Detachment},
     draft::Draft,
-    handover::{self, Handover},
-    support,
+    handover, support,
 };
 use crate::inventory;
 
@@ -49,8 +48,7 @@ pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
         }
         State::Provisioning if !is_leaving && is_as_asked(host, status) => {
             if !handover::is_done(host, status) {
-                return (Handover::of(host, status, None) == Handover::Erase)
-                    .then_some(Duty::Erase);
+                return handover::may_erase(host, status).then_some(Duty::Erase);
             }
             let image = provisioned.image.as_ref().filter(|image| !support::is_live(image))?;
             Some(Duty::Write(image, provisioned.root_device_hints.as_ref()))

@@ -50,6 +50,12 @@ pub(crate) fn needs_last_tenant(host: &BareMetalHost) -> bool {
     may_be_spared && support::image(host).is_some() && host.state() != State::Provisioned
 }
 
+/// For an agent that asks for work. An empty waiver was judged before it was booted.
+pub(super) fn may_erase(host: &BareMetalHost, status: &BareMetalHostStatus) -> bool {
+    let waived = host.annotations().get(annotation::SKIP_ERASE_AFTER);
+    !pin::keeps_data(host) && (waived.is_none() || waived != status.tenant.as_ref())
+}
+
 impl Handover {
     /// `on_record` is the server's last tenant under any host. The server may have been used
     /// elsewhere since, so that can forbid an installation, and never spares an erasure.
