@@ -154,6 +154,7 @@ impl Story for Clusters {
         }
         // What has a machine's name keeps it here unless there is such a Machine, and so stands out.
         let machines = Vec::from_iter(all.iter().filter(|(kind, _)| kind == "Machine"));
+        let mark = machines.first().map(|(_, machine)| machine.text("/spec/mark"));
         for (server, objects) in elsewhere {
             // Kubernetes clears away the requests of a kubelet that was stopped while it waited.
             for place in
@@ -161,6 +162,8 @@ impl Story for Clusters {
             {
                 let is_owned = machines.iter().any(|(_, m)| place.name.starts_with(m.name()));
                 let name = if is_owned { self.generalised(&place.name) } else { place.name };
+                // Each run has a mark of its own.
+                let name = mark.map_or(name.clone(), |mark| name.replace(mark, "MARK"));
                 lines.push(format!("{server}: {} {name}", place.plural));
             }
         }
