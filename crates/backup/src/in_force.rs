@@ -1,38 +1,73 @@
 //! Puts what is in force in place of an edit that was refused, which would keep a restored cluster
 //! from starting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hangar_blueprint::{
-    accepted_pool::{self, AcceptedPool},
+    accepted_pool,
     inputs::Reference,
     record::{Accepted, Record},
 };
 use hangar_crds::{HostedCluster, NodePool, hosted_cluster::SourceKind};
 use k8s_openapi::ByteString;
 use kube::api::{DynamicObject, ObjectMeta};
-use serde_json::json;
-
-// An object that is in force is left as it is, with the fields that Hangar only stores.
+use serde_json::{Value, json};
 
 pub(crate) fn cluster(mut object: DynamicObject, record: &Record) -> DynamicObject {
     if let Ok(latest) = object.clone().try_parse::<HostedCluster>() {
         let in_force = record.in_force(&latest);
-        if Accepted::of(&in_force) != Accepted::of(&latest) {
-            (object.metadata, object.data["spec"]) = (in_force.metadata, json!(in_force.spec));
-        }
+        let [asked, accepted] = [&latest, &in_force].map(|it| json!(Accepted::of(it).spec));
+        undo_edit(&mut object.data["spec"], &asked, &accepted);
+        object.metadata = in_force.metadata;
     }
     object
 }
 
 pub(crate) fn pool(mut object: DynamicObject) -> DynamicObject {
     if let Ok(latest) = object.clone().try_parse::<NodePool>() {
-        let in_force = accepted_pool::in_force(latest.clone());
-        if AcceptedPool::of(&in_force) != AcceptedPool::of(&latest) {
-            (object.metadata, object.data["spec"]) = (in_force.metadata, json!(in_force.spec));
-        }
+        let asked = json!(latest.spec);
+        let in_force = accepted_pool::in_force(latest);
+        undo_edit(&mut object.data["spec"], &asked, &json!(in_force.spec));
+        object.metadata = in_force.metadata;
     }
     object
+}
+
+/// Changes only what differs, since `stored` also has the fields that Hangar does not read.
+fn undo_edit(stored: &mut Value, asked: &Value, accepted: &Value) {
+    match (stored, asked, accepted) {
+        _ if asked == accepted => {}
+        (Value::Object(fields), Value::Object(old), Value::Object(new)) => {
+            for key in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+                if is_unset(&accepted[key]) && asked[key] != accepted[key] {
+                    fields.remove(key);
+                } else if asked[key] != accepted[key] {
+                    undo_edit(
+                        fields.entry(key).or_insert(Value::Null),
+                        &asked[key],
+                        &accepted[key],
+                    );
+                }
+            }
+        }
+        (stored, ..) => *stored = without_unset(accepted),
+    }
+}
+
+/// A type writes an empty list for one that was left out, and a schema may refuse that.
+fn is_unset(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty)
+}
+
+fn without_unset(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let set = fields.iter().filter(|(_, field)| !is_unset(field));
+            set.map(|(key, field)| (key.clone(), without_unset(field))).collect()
+        }
+        Value::Array(items) => items.iter().map(without_unset).collect(),
+        other => other.clone(),
+    }
 }
 
 /// The Secret or ConfigMap with the values that were last accepted from it, even if it is gone.
@@ -62,6 +97,19 @@ pub(crate) fn input(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_edit_is_undone_and_what_hangar_only_stores_stays() {
+        let mut stored = json!({ "size": 0, "added": ["a"], "part": { "own": 2, "foreign": 1 } });
+        let asked =
+            json!({ "size": 0, "added": ["a"], "part": { "own": 2 }, "gone": null, "none": [] });
+        let gone = json!({ "label": "", "list": [], "maybe": null });
+        let accepted =
+            json!({ "size": 3, "added": [], "part": { "own": 1 }, "gone": gone, "none": [] });
+        undo_edit(&mut stored, &asked, &accepted);
+        let part = json!({ "own": 1, "foreign": 1 });
+        assert_eq!(stored, json!({ "size": 3, "part": part, "gone": { "label": "" } }));
+    }
 
     #[test]
     fn accepted_values_replace_edited_ones_and_bring_back_an_object_that_is_gone() {
