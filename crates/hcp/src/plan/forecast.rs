@@ -24,7 +24,7 @@ pub(crate) struct Forecast {
     pub(super) name: String,
     pub(super) is_new: bool,
     pub(super) is_paused: bool,
-    /// The stored spec is blocked, so what runs is some earlier one.
+    /// The stored spec is blocked, and the one that is in force cannot be read.
     pub(super) is_unknown: bool,
     pub(super) obstacle: Option<Obstacle>,
     pub(super) restarts: Vec<Restart>,
@@ -62,6 +62,8 @@ pub(super) struct PoolForecast {
 }
 
 struct Comparison {
+    /// With the edits that are stored and not in force.
+    stored: World,
     before: World,
     after: World,
     /// Each edit, with the world in which it is the only one, and the world that has all the others.
@@ -77,22 +79,23 @@ impl Forecast {
 
 impl Scene<'_> {
     pub(super) fn forecast(self, now: Timestamp) -> Forecast {
-        let mut ground = self.ground(now);
-        ground.assume_record(&self.before);
-        let trials = changes::between(&self.before, &self.after, &[]).into_iter().map(|change| {
-            let (alone, without) = (change.applied_to(&self.before), change.undone_in(&self.after));
+        let (mut ground, in_force) = (self.ground(now), self.in_force());
+        ground.assume_record(&in_force);
+        let trials = changes::between(&in_force, &self.after, &[]).into_iter().map(|change| {
+            let (alone, without) = (change.applied_to(&in_force), change.undone_in(&self.after));
             (change, ground.world(&alone), ground.world(&without))
         });
-        let (before, after) = (ground.world(&self.before), ground.world(&self.after));
-        let comparison = Comparison { trials: trials.collect(), before, after };
+        let [stored, before, after] =
+            [&self.before, &in_force, &self.after].map(|it| ground.world(it));
+        let comparison = Comparison { trials: trials.collect(), stored, before, after };
 
-        let Comparison { before, after, .. } = &comparison;
+        let Comparison { stored, before, after, .. } = &comparison;
         let is_new = before.cluster.is_none() && after.cluster.is_some();
         Forecast {
             is_new,
             is_paused: after.cluster.as_ref().is_some_and(|c| is_paused(&c.spec.paused_until, now)),
             is_unknown: !is_new && before.pods.is_err() && after.pods.is_ok(),
-            obstacle: obstacle(Some(&before.pods), &after.pods),
+            obstacle: obstacle(Some(&stored.pods), &after.pods),
             restarts: comparison.restarts(),
             pools: after
                 .pools
@@ -112,14 +115,20 @@ impl Scene<'_> {
         now: Timestamp,
     ) -> PoolForecast {
         let name = pool.name_any();
-        let live = self.pools.iter().find(|live| live.name_any() == name);
-        let old_template = comparison.before.pools.get(&name).map(|(_, template)| template);
-        let current_size =
-            live.map(|live| size(live, live.status.as_ref().and_then(|s| s.target_replicas)));
-        let size = size(pool, current_size.and_then(|size| size.try_into().ok()));
-        let is_awake = |world: &World| !world.cluster.as_ref().is_some_and(|c| c.is_hibernating());
-        let current_size = current_size.map(|n| if is_awake(&comparison.before) { n } else { 0 });
-        let size = if is_awake(&comparison.after) { size } else { 0 };
+        let Comparison { stored, before, after, .. } = comparison;
+        let (live, old_template) = before.pools.get(&name).map(|(live, made)| (live, made)).unzip();
+        let target = live.and_then(|live| live.status.as_ref()?.target_replicas);
+        let current_size = live.map(|live| size(live, target));
+        let asked = size(pool, current_size.and_then(|size| size.try_into().ok()));
+
+        // No part of a blocked spec is acted on, neither a size nor a hibernation.
+        let is_blocked = after.pods.is_ok() && template.is_err();
+        let size = current_size.filter(|_| is_blocked).unwrap_or(asked);
+        let sleeps = |world: &World| world.cluster.as_ref().is_some_and(|c| c.is_hibernating());
+        let is_asleep = sleeps(before) && (before.pods.is_ok() || target.unwrap_or(0) == 0);
+        let will_sleep = if after.pods.is_ok() { sleeps(after) } else { is_asleep };
+        let current_size = current_size.map(|n| if is_asleep { 0 } else { n });
+        let [size, asked] = [size, asked].map(|n| if will_sleep { 0 } else { n });
 
         let goal = Goal::of(pool, size, template.as_ref().ok());
         let members = self.members(
@@ -133,8 +142,8 @@ impl Scene<'_> {
         let going = outdated.iter().filter(|member| goal.needs_replacing(member)).count();
         PoolForecast {
             is_paused: is_paused(&pool.spec.paused_until, now),
-            obstacle: obstacle(old_template, template)
-                .filter(|_| comparison.after.pods.is_ok() && (size > 0 || is_refusal(template))),
+            obstacle: obstacle(stored.pools.get(&name).map(|(_, made)| made), template)
+                .filter(|_| is_blocked && (size.max(asked) > 0 || is_refusal(template))),
             replaced: if goal.pace.is_some() { going } else { 0 },
             replaced_on_delete: if goal.pace.is_some() { 0 } else { going },
             upgraded_in_place: outdated.len() - going,

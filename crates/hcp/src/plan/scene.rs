@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use hangar_blueprint::{
+    accepted_pool,
     inputs::{self, Reference},
     machine_config,
     record::{self, Record},
@@ -40,6 +41,15 @@ pub(super) struct Scene<'a> {
 }
 
 impl Scene<'_> {
+    /// `before`, with the specs that are in force in place of edits that are refused, or wait.
+    pub(super) fn in_force(&self) -> Value {
+        let mut state = self.before.clone();
+        for (key, object) in accepted(self.cluster.as_ref(), self.record.as_ref(), &self.pools) {
+            state[key] = object;
+        }
+        state
+    }
+
     /// Statuses stand in for a record and machines that the user may not read.
     pub(super) fn ground(&self, now: Timestamp) -> Ground<'_> {
         let (stored, record) = (self.cluster.as_ref(), self.record.as_ref());
@@ -63,6 +73,16 @@ impl Scene<'_> {
 
 type Objects = BTreeMap<String, Value>;
 
+fn accepted(
+    cluster: Option<&HostedCluster>,
+    record: Option<&Record>,
+    pools: &[NodePool],
+) -> Objects {
+    let cluster = cluster.zip(record).map(|(cluster, record)| json!(record.in_force(cluster)));
+    let pools = pools.iter().map(|pool| json!(accepted_pool::in_force(pool.clone())));
+    cluster.into_iter().chain(pools).map(|object| entry(&object)).collect()
+}
+
 /// For each cluster that storing `changed` in `namespace` would touch.
 pub(crate) async fn forecasts(
     management: &Management,
@@ -83,27 +103,34 @@ pub(crate) async fn forecasts(
             Objects::from_iter(own.map(|(key, object)| (key.clone(), object.clone())))
         };
         let (mut before, mut after) = (own(&live), own(&changed));
-        let named = BTreeSet::from_iter(before.values().chain(after.values()).flat_map(references));
+        let mut named =
+            BTreeSet::from_iter(before.values().chain(after.values()).flat_map(references));
         after.extend(
             named.iter().map(key).filter_map(|key| Some((key.clone(), changed.get(&key)?.clone()))),
         );
         if after.is_empty() {
             continue;
         }
-        for reference in &named {
-            before.extend(read(management, namespace, reference).await?);
-        }
         let id = ClusterId::new(namespace, name);
         let secrets = management.api::<Secret>(&id.control_plane_namespace());
         let record = optional(call(secrets.get_opt(record::SECRET)).await)?.flatten();
         let record =
             record.filter(|secret| ClusterId::owner_of(&secret.metadata).as_ref() == Some(&id));
+        let record = record.and_then(|secret| Record::from_secret(&secret).ok());
+        let cluster = clusters.iter().find(|cluster| cluster.id() == id).cloned();
+        let pools = Vec::from_iter(pools.iter().filter(|pool| pool.cluster_id() == id).cloned());
+        named.extend(
+            accepted(cluster.as_ref(), record.as_ref(), &pools).values().flat_map(references),
+        );
+        for reference in &named {
+            before.extend(read(management, namespace, reference).await?);
+        }
         let scene = Scene {
             after: before.clone().into_iter().chain(after).collect(),
             before: before.into_iter().collect(),
-            cluster: clusters.iter().find(|cluster| cluster.id() == id).cloned(),
-            pools: pools.iter().filter(|pool| pool.cluster_id() == id).cloned().collect(),
-            record: record.and_then(|secret| Record::from_secret(&secret).ok()),
+            cluster,
+            pools,
+            record,
             machines: optional(management.parts(&id).await)?,
             releases,
             id,

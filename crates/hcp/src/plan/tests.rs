@@ -1,3 +1,4 @@
+use hangar_blueprint::accepted_pool::AcceptedPool;
 use hangar_crds::names::ClusterId;
 use serde_json::{Value, from_value};
 
@@ -29,7 +30,15 @@ fn objects() -> Value {
 
 /// Each is a merge patch for the objects by their kinds.
 fn told(start: Value, change: Value) -> String {
-    let before = merged(objects(), start);
+    told_after(start, json!({}), change)
+}
+
+/// `waiting` is an edit of the pool that is stored, and has not been accepted.
+fn told_after(start: Value, waiting: Value, change: Value) -> String {
+    let start = merged(objects(), start);
+    let accepted = AcceptedPool::of(&from_value(start["NodePool"].clone()).unwrap()).to_text();
+    let before = merged(start, waiting);
+    let pool = merged(before["NodePool"].clone(), json!({ "status": { "accepted": accepted } }));
     let after = merged(before.clone(), change);
     let state =
         |objects: &Value| Value::from_iter(objects.as_object().unwrap().values().map(entry));
@@ -40,7 +49,7 @@ fn told(start: Value, change: Value) -> String {
         after: state(&after),
         cluster: from_value(merged(before["HostedCluster"].clone(), json!({ "status": status })))
             .ok(),
-        pools: vec![from_value(before["NodePool"].clone()).unwrap()],
+        pools: vec![from_value(pool).unwrap()],
         releases: &releases::shipped().unwrap(),
         record: None,
         machines: None,
@@ -124,4 +133,19 @@ fn each_effect_is_put_down_to_the_fields_that_cause_it() {
         told(none(), of("NodePool", release(34)))
             .starts_with("no restart | would be blocked: workers of 1.34")
     );
+}
+
+#[test]
+fn an_edit_that_waits_has_its_effects_when_it_is_mended_and_none_before() {
+    let waiting = of("NodePool", json!({ "replicas": 0, "config": [{ "name": "late" }] }));
+    let blocked = "blocked: spec.config: waiting for the ConfigMap late: create it";
+    assert_eq!(told(json!({}), waiting.clone()), format!("no restart | would be {blocked}"));
+    for (edit, expected) in [
+        (json!({ "replicas": 1 }), &*format!("stays {blocked}")),
+        (json!({ "config": null }), "goes from 3 to 0 machines"),
+        (json!({ "config": null, "replicas": 3 }), "no machine changes"),
+    ] {
+        let told = told_after(json!({}), waiting.clone(), of("NodePool", edit));
+        assert_eq!(told, format!("no restart | {expected}"));
+    }
 }
