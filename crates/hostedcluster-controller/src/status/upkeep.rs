@@ -27,12 +27,12 @@ pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Verdict
         Outcome::Applied(applied) => applied.upkeep.is_asleep,
         _ => cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, HIBERNATING)),
     };
-    match (is_asleep, cluster.is_hibernating()) {
-        (true, _) => Verdict::new(true, "Hibernated", format!("hibernated by {HIBERNATE}")),
-        (_, true) if outcome.blocked().is_some() => {
-            Verdict::new(false, "Stopping", "the spec is not applied: see ReconciliationSucceeded")
+    match (is_asleep, cluster.is_hibernating(), outcome.blocked()) {
+        (true, ..) => Verdict::new(true, "Hibernated", format!("hibernated by {HIBERNATE}")),
+        (_, true, Some(cause)) => {
+            Verdict::new(false, cause.reason(), format!("the spec is not applied: {cause}"))
         }
-        (_, true) => Verdict::new(false, "Stopping", "waiting for the pools' machines to go"),
+        (_, true, None) => Verdict::new(false, "Stopping", "waiting for the pools' machines to go"),
         _ => Verdict::as_expected(false, ""),
     }
 }

@@ -98,6 +98,13 @@ impl Report<'_> {
                 format!("deleting{}", self.straggler(|_| false)),
             ),
             (Some(failure), _) => Verdict::new(false, reason::RECONCILE_ERROR, failure),
+            (_, Err(blocked))
+                if self.accepted.is_some_and(|it| *it != AcceptedPool::of(self.pool)) =>
+            {
+                let message =
+                    format!("{blocked}; until then, no part of the latest edit is applied");
+                Verdict::new(false, blocked_reason(blocked), message)
+            }
             (_, Err(blocked)) => Verdict::new(false, blocked_reason(blocked), blocked),
             _ => nodes,
         }
