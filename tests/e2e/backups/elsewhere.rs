@@ -22,6 +22,7 @@ fn workers(movable: &Movable) -> Result<[Vec<String>; 2]> {
 fn ensure_serves(clusters: &Cluster, movable: &Movable, writer: &Writer) -> Result<()> {
     writer.ensure_nothing_lost()?;
     until_a_new_pod_runs(&movable.guest)?;
+    clusters.until_is(CLUSTER, "HostedClusterRestoredFromBackup")?;
     clusters.until_pool_has("workers", 1)?;
     assert_eq!(clusters.control_plane("one").names("machines.hangar.dev")?.len(), 1);
     Ok(())

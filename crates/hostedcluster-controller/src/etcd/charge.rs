@@ -68,7 +68,7 @@ pub(crate) struct MemberPod {
     pub(super) has_diverged: bool,
     /// It was ready, and has since failed its probes or lost its node.
     pub(super) has_turned_unready: bool,
-    /// It last exited for want of data, and has not been ready since.
+    /// It last exited for want of data, and does not run now.
     pub(crate) is_empty: bool,
     /// It keeps exiting, and the kubelet waits ever longer to start it.
     pub(super) is_backing_off: bool,
@@ -127,12 +127,13 @@ impl MemberPod {
             let last_words = exit.and_then(|exit| exit.message.as_deref()).unwrap_or_default();
             let has_started = container.started == Some(true);
             let has_said = |words: &str| !has_started && last_words.contains(words);
-            found.is_empty = WORDS_OF_THE_EMPTY.into_iter().any(has_said);
+            let is_down = container.state.as_ref().is_some_and(|state| state.running.is_none());
+            // A new member exits until it is added, and may then be too busy to answer.
+            found.is_empty = is_down && WORDS_OF_THE_EMPTY.into_iter().any(has_said);
             found.has_diverged = has_said(WORDS_OF_THE_DIVERGED);
             found.has_turned_unready =
                 has_started && conditions.any(|c| c.type_ == "Ready" && c.status == "False");
-            found.is_backing_off = container.restart_count >= 2
-                && container.state.as_ref().is_some_and(|state| state.running.is_none());
+            found.is_backing_off = is_down && container.restart_count >= 2;
         }
         found
     }

@@ -253,17 +253,18 @@ fn a_full_etcd_is_reclaimed_once_for_each_revision_and_disarmed_when_it_has_room
 }
 
 #[test]
-fn a_pod_is_empty_only_by_its_last_words_and_until_it_has_started() {
-    let is_empty = |message: &str, started: bool| {
+fn a_pod_is_empty_only_by_its_last_words_and_while_it_does_not_run() {
+    let is_empty = |message: &str, state: &str| {
         let last = json!({ "terminated": { "exitCode": 1, "message": message } });
-        let container = json!({ "name": "etcd", "started": started, "lastState": last });
+        let container = json!({ "started": false, "state": { state: {} }, "lastState": last });
         let pod = json!({ "status": { "containerStatuses": [container] } });
         MemberPod::of(&serde_json::from_value(pod).unwrap()).is_empty
     };
-    let unequal = "error validating peerURLs {..}: member count is unequal";
-    assert!(is_empty(unequal, false));
-    assert!(!is_empty(unequal, true));
-    assert!(!is_empty("open /var/lib/etcd/data: permission denied", false));
+    let unequal =
+        r#"{"level":"fatal","error":"error validating peerURLs: member count is unequal"}"#;
+    assert!(is_empty(unequal, "waiting"));
+    assert!(!is_empty(unequal, "running"));
+    assert!(!is_empty("open /var/lib/etcd/data: permission denied", "waiting"));
 }
 
 #[test]
