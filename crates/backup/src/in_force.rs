@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 pub(crate) fn cluster(mut object: DynamicObject, record: &Record) -> DynamicObject {
     if let Ok(latest) = object.clone().try_parse::<HostedCluster>() {
         let in_force = record.in_force(&latest);
-        let [asked, accepted] = [&latest, &in_force].map(|it| json!(Accepted::of(it).spec));
-        undo_edit(&mut object.data["spec"], &asked, &accepted);
+        let [asked, accepted] =
+            [&latest, &in_force].map(|it| json!({ "spec": Accepted::of(it).spec }));
+        undo_edit(&mut object.data, &asked, &accepted);
         object.metadata = in_force.metadata;
     }
     object
@@ -25,9 +26,9 @@ pub(crate) fn cluster(mut object: DynamicObject, record: &Record) -> DynamicObje
 
 pub(crate) fn pool(mut object: DynamicObject) -> DynamicObject {
     if let Ok(latest) = object.clone().try_parse::<NodePool>() {
-        let asked = json!(latest.spec);
+        let asked = json!({ "spec": latest.spec });
         let in_force = accepted_pool::in_force(latest);
-        undo_edit(&mut object.data["spec"], &asked, &json!(in_force.spec));
+        undo_edit(&mut object.data, &asked, &json!({ "spec": in_force.spec }));
         object.metadata = in_force.metadata;
     }
     object
@@ -83,13 +84,17 @@ pub(crate) fn input(
     });
     for (key, bytes) in accepted {
         let encoded = || json!(ByteString(bytes.clone()));
-        let is_binary = object.data["binaryData"].get(key).is_some();
+        let is_binary = object.data.get("binaryData").is_some_and(|all| all.get(key).is_some());
         let (field, value) = match (source.kind, str::from_utf8(bytes)) {
             (SourceKind::Secret, _) => ("data", encoded()),
             (SourceKind::ConfigMap, Ok(text)) if !is_binary => ("data", json!(text)),
             (SourceKind::ConfigMap, _) => ("binaryData", encoded()),
         };
-        object.data[field][key] = value;
+        let fields = object.data.as_object_mut();
+        if let Some(Value::Object(values)) = fields.map(|all| all.entry(field).or_insert(json!({})))
+        {
+            values.insert(key.clone(), value);
+        }
     }
     object
 }

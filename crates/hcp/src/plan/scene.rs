@@ -43,11 +43,9 @@ pub(super) struct Scene<'a> {
 impl Scene<'_> {
     /// `before`, with the specs that are in force in place of edits that are refused, or wait.
     pub(super) fn in_force(&self) -> Value {
-        let mut state = self.before.clone();
-        for (key, object) in accepted(self.cluster.as_ref(), self.record.as_ref(), &self.pools) {
-            state[key] = object;
-        }
-        state
+        let stored = self.before.as_object().cloned().unwrap_or_default();
+        let accepted = accepted(self.cluster.as_ref(), self.record.as_ref(), &self.pools);
+        stored.into_iter().chain(accepted).collect()
     }
 
     /// Statuses stand in for a record and machines that the user may not read.
