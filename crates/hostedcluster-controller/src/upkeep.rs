@@ -1,7 +1,10 @@
 //! Decides what a cluster's spec does not: its size, its sleep, and each stage of a recovery.
 
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, Design, EtcdMember},
+    control_plane::{
+        Component::{ApiServer, Etcd},
+        Design, EtcdMember,
+    },
     record::{Recovery, Size, Upkeep},
     release::version_in_tag,
 };
@@ -17,6 +20,7 @@ use crate::{
 /// A change of class restarts the control plane, so a cluster shrinks only once it has stayed well
 /// within the smaller class.
 const SHRINK_AFTER: SignedDuration = SignedDuration::from_hours(1);
+const TIME_FOR_API_SERVERS: SignedDuration = SignedDuration::from_secs(90);
 
 /// `design.upkeep` is what was last recorded.
 pub(crate) fn advance(design: &Design, observed: &Observed, now: Timestamp) -> Upkeep {
@@ -27,7 +31,9 @@ pub(crate) fn advance(design: &Design, observed: &Observed, now: Timestamp) -> U
     if let Some(report) = observed.workloads.etcd.as_ref().filter(|report| report.has_quorum()) {
         upkeep.etcd_membership.clone_from(&report.membership);
     }
-    finish_stage(&mut upkeep, design, &observed.workloads);
+    if !awaits_api_servers(&upkeep, &observed.workloads, now) {
+        finish_stage(&mut upkeep, design, &observed.workloads);
+    }
     take_request(&mut upkeep, design, observed, now);
 
     // Machines need the API in order to leave.
@@ -80,6 +86,14 @@ pub(crate) fn holds_etcd(design: &Design, seen: &Workloads) -> bool {
         None => seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
     };
     may_lack_voter && upkeep.recovery.is_none() && !upkeep.is_asleep && !is_stuck
+}
+
+/// A learner refuses requests, and an API server that meets one as it starts gives up only a minute
+/// later. So after a restore they start first, unless one cannot.
+fn awaits_api_servers(upkeep: &Upkeep, seen: &Workloads, now: Timestamp) -> bool {
+    let have_started = seen.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
+    let is_recent = |since| now.duration_since(since) < TIME_FOR_API_SERVERS;
+    !have_started && upkeep.restored_alone_since().is_some_and(is_recent)
 }
 
 fn finish_stage(upkeep: &mut Upkeep, design: &Design, seen: &Workloads) {
@@ -146,7 +160,7 @@ fn resize(
 
 #[cfg(test)]
 mod tests {
-    use hangar_blueprint::record::Joined;
+    use hangar_blueprint::record::{Joined, Rejoin, Restored};
     use hangar_crds::{HostedCluster, names::annotation::HIBERNATE};
     use serde_json::json;
 
@@ -183,6 +197,23 @@ mod tests {
         let joined = |(n, &votes)| (format!("etcd-{n}"), Joined { id: String::new(), votes });
         let membership = votes.iter().enumerate().map(joined).collect();
         Some(Report { membership, space: Some(Space::Enough), ..Report::default() })
+    }
+
+    #[test]
+    fn a_restored_etcd_grows_once_the_api_servers_have_started_or_are_overdue() {
+        for (have_started, age, members) in [(false, 10, 1), (true, 10, 2), (false, 100, 2)] {
+            let (mut cluster, mut observed) = replicated();
+            let record = &mut observed.record.as_mut().unwrap().record;
+            let rejoin = Rejoin::of_backup(record, record, NOW - SignedDuration::from_secs(age));
+            *record = record
+                .clone()
+                .restored(Restored { rejoin: Some(rejoin), ..Restored::default() }, 3);
+            let completed = record.upkeep.recovery.map(|stage| (record.upkeep.recoveries, stage));
+            observed.workloads.etcd = Some(Report { completed, ..Report::default() });
+            observed.workloads.rollouts.get_mut(&ApiServer).unwrap().is_complete = have_started;
+            let upkeep = step(&mut cluster, &mut observed, (HIBERNATE, "false"));
+            assert_eq!(upkeep.recovery.unwrap().members, members);
+        }
     }
 
     #[test]

@@ -273,7 +273,14 @@ pub(super) fn deployment(
     let replicas = component.replicas(&design.cluster);
     // With a replica on every host there is no room for one more. A single replica stays until its
     // successor is ready.
-    let (surge, unavailable) = if replicas > 1 { (0, 1) } else { (1, 0) };
+    let (surge, unavailable) = match (replicas, component) {
+        (..=1, _) => (1, 0),
+        // None of them can serve until etcd has started on the restored data.
+        (_, Component::ApiServer) if design.upkeep.restored_alone_since().is_some() => {
+            (0, replicas)
+        }
+        _ => (0, 1),
+    };
     Deployment {
         metadata: design.named(component.name()),
         spec: Some(DeploymentSpec {

@@ -67,6 +67,23 @@ fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() 
 }
 
 #[test]
+fn api_servers_restart_together_only_as_a_restore_switches_the_data() {
+    use crate::record::{Recovery, Rejoin, Restored};
+
+    let mut design = design(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+    let rejoin = Some(Rejoin::of_snapshot(&design, crate::samples::NOW));
+    design.upkeep.restored = Some(Restored { rejoin, ..Restored::default() });
+    for (members, together) in [(1, 3), (2, 1)] {
+        design.upkeep.recovery = Some(Recovery { survivor: 0, members });
+        for deployment in kinds(&design, "Deployment") {
+            let is_api = deployment["metadata"]["name"] == "kube-apiserver";
+            let pace = &deployment["spec"]["strategy"]["rollingUpdate"];
+            assert_eq!(pace["maxUnavailable"], if is_api { together } else { 1 });
+        }
+    }
+}
+
+#[test]
 fn etcd_checks_for_corruption_with_the_flags_of_its_version() {
     let mut design = design(json!({}));
     for (tag, is_experimental) in [("3.5.16-0", true), ("3.6.4-0", false), ("v3.7.1", false)] {

@@ -83,6 +83,12 @@ impl Upkeep {
     pub fn rejoin(&self) -> Option<&Rejoin> {
         self.restored.as_ref()?.rejoin.as_ref()
     }
+
+    /// When a restore switched the data, while the other members have yet to be let in.
+    pub fn restored_alone_since(&self) -> Option<Timestamp> {
+        self.recovery.filter(|recovery| recovery.members == 1)?;
+        Some(self.rejoin()?.since)
+    }
 }
 
 impl Record {
