@@ -135,8 +135,8 @@ fn image_of(workload: &Manifest) -> Option<&str> {
 
 fn etcd_is_running(design: &Design, seen: &Workloads) -> bool {
     let running = seen.pods_of(Component::Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
-    running.map(|_| 1).sum::<i32>()
-        >= quorum(Component::Etcd, Component::Etcd.replicas(&design.cluster))
+    let members = design.upkeep.etcd_members(Component::Etcd.replicas(&design.cluster));
+    running.map(|_| 1).sum::<i32>() >= quorum(Component::Etcd, members.end - members.start)
 }
 
 /// A StatefulSet replaces one pod and waits until it is ready, which no member can be while the
@@ -189,6 +189,17 @@ mod tests {
                 is_due
             );
         }
+    }
+
+    #[test]
+    fn on_restored_data_the_first_api_server_needs_only_the_first_member() {
+        let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
+        let mut observed = running(&cluster);
+        let record = &mut observed.record.as_mut().unwrap().record;
+        *record = record.clone().restored(Default::default(), 3);
+        observed.workloads.rollouts.clear();
+        observed.workloads.pods = vec![pod(Component::Etcd, Phase::Running)];
+        assert!(names(plan_for(&cluster, &observed)).contains(&"kube-apiserver".into()));
     }
 
     #[test]

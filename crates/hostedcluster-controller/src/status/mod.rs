@@ -148,6 +148,10 @@ fn status(
     if let Outcome::Applied(applied) = outcome {
         describe_access(&mut status, cluster, applied);
         status.running = Some(applied.running);
+        if applied.upkeep.restored_alone_since().is_some() {
+            // No event ends the wait for an API server that cannot start.
+            look_again = look_again.min(SignedDuration::from_secs(10));
+        }
         if let Some(deadline) = applied.reconsider_at {
             look_again = look_again.min(deadline.duration_since(now));
         }
