@@ -40,14 +40,12 @@ fn undo_edit(stored: &mut Value, asked: &Value, accepted: &Value) {
         _ if asked == accepted => {}
         (Value::Object(fields), Value::Object(old), Value::Object(new)) => {
             for key in BTreeSet::from_iter(old.keys().chain(new.keys())) {
-                if is_unset(&accepted[key]) && asked[key] != accepted[key] {
-                    fields.remove(key);
-                } else if asked[key] != accepted[key] {
-                    undo_edit(
-                        fields.entry(key).or_insert(Value::Null),
-                        &asked[key],
-                        &accepted[key],
-                    );
+                match (&asked[key], &accepted[key]) {
+                    (asked, accepted) if asked == accepted => {}
+                    (_, accepted) if is_unset(accepted) => drop(fields.remove(key)),
+                    (asked, accepted) => {
+                        undo_edit(fields.entry(key).or_insert(Value::Null), asked, accepted);
+                    }
                 }
             }
         }
