@@ -56,7 +56,8 @@ async fn save(repository: &Repository, address: &Address, snapshot: &[u8]) -> Re
     let summary = Summary {
         cluster: ClusterId::new("clusters", "one"),
         mark: "mark".into(),
-        taken_at: Timestamp::now(),
+        // The text of a time varies in length, and tests compare the sizes of backups.
+        taken_at: Timestamp::UNIX_EPOCH,
         version: Default::default(),
         revision: 1,
     };
