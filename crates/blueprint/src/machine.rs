@@ -21,6 +21,7 @@ use crate::{
 
 /// Leaves room in a 63-character name for the random suffix, and for a platform's own.
 const MAX_NAME_STEM: usize = 46;
+const NAME_SUFFIX: usize = 5;
 
 /// Raise it with each change to what a machine is given, so that older ones report `UpdatePending`.
 const SETUP_VERSION: u16 = 0;
@@ -113,11 +114,23 @@ fn drop_unset(value: &mut Value) {
     }
 }
 
+fn name_stem(pool: &NodePool) -> String {
+    pool.name_any().replace('.', "-").chars().take(MAX_NAME_STEM).collect()
+}
+
+/// Whether [`machine`] could have given this name to a machine of `pool`.
+pub fn is_named_after(name: &str, pool: &NodePool) -> bool {
+    name.rsplit_once('-').is_some_and(|(stem, suffix)| {
+        stem == name_stem(pool)
+            && suffix.len() == NAME_SUFFIX
+            && suffix.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    })
+}
+
 /// A new machine of `pool`. It is born with its finalizer, so no instance can ever outlive it.
 pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Result<Machine, Error> {
     let cluster = pool.cluster_id();
-    let stem: String = pool.name_any().replace('.', "-").chars().take(MAX_NAME_STEM).collect();
-    let name = format!("{stem}-{}", random::text::<5>()?);
+    let name = format!("{}-{}", name_stem(pool), random::text::<NAME_SUFFIX>()?);
     let mut labels = cluster.labels();
     labels.insert(label::NODE_POOL.into(), pool.name_any());
     Ok(Machine {
@@ -225,5 +238,6 @@ mod tests {
         pool.metadata.name = Some(format!("gpu.{}", "x".repeat(59)));
         let name = machine(&pool, "mark", &template_of(json!({})).unwrap()).unwrap().name_any();
         assert!(name.starts_with("gpu-x") && name.len() == MAX_NAME_STEM + 6, "{name}");
+        assert!(is_named_after(&name, &pool));
     }
 }

@@ -200,6 +200,7 @@ impl Cloud for Ec2 {
             let zone = &found.placement.availability_zone;
             Some(Instance {
                 key: self.key_of(found)?.into(),
+                machine_name: found.tag_set.get("Name").map(Into::into),
                 provider_id: found.provider_id(),
                 state: state(found),
                 addresses: Addresses::Reported(found.addresses()),

@@ -98,6 +98,8 @@ pub(crate) fn instance(host: &BareMetalHost) -> Option<Instance> {
     let (namespace, name) = (host.namespace()?, host.name_any());
     Some(Instance {
         key: label(label::MACHINE_KEY)?,
+        // The host names the Node, and the Machine has another name.
+        machine_name: None,
         provider_id: format!("metal3://{namespace}/{name}/{}", holder(host)?),
         state: state(host),
         // Those of the inspection may be another network's, or a lease that has ended.

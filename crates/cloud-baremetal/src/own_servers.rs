@@ -51,6 +51,7 @@ impl Cloud for OwnServers {
         };
         Some(Instance {
             key: machine.spec.key.clone(),
+            machine_name: Some(machine.name_any()),
             provider_id: provider_id(machine),
             state: if machine.spec.registered { State::Running } else { awaited() },
             addresses: Addresses::Unknown,

@@ -48,6 +48,7 @@ impl Vm {
         let (own_state, addresses) = running.map(|vmi| (vmi.state, vmi.addresses)).unzip();
         Instance {
             key: self.key,
+            machine_name: Some(name.into()),
             provider_id: provider_id(name),
             // A VM's status trails its instance's, and goes on saying Running during a restart.
             state: match (self.state, own_state) {

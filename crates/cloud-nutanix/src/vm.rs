@@ -21,6 +21,7 @@ use crate::{
 
 const SCHEME: &str = "nutanix://";
 const MAX_NAME: usize = 80;
+const BEFORE_NODE: &str = "The Node ";
 const BEFORE_ZONE: &str = ", in the failure domain ";
 /// A VM is made switched off, so for this long that is no cause for alarm.
 const YOUTH: Duration = Duration::from_secs(600);
@@ -125,6 +126,7 @@ impl Vm {
         let size = cores.zip(self.memory_size_bytes);
         Some(Instance {
             key: key.into(),
+            machine_name: self.description.as_deref().and_then(node_in).map(Into::into),
             provider_id: self.provider_id(),
             state: self.state(now),
             addresses: Addresses::Reported(self.nics.iter().flat_map(Nic::addresses).collect()),
@@ -176,7 +178,12 @@ pub(crate) fn name(mark: &str, key: &str, node: &str) -> String {
 
 /// Failure domains may share a Prism Element, so only this says which one a VM was put in.
 pub(crate) fn description(node: &str, cluster: &impl std::fmt::Display, zone: &str) -> String {
-    format!("The Node {node} of the hosted cluster {cluster}{BEFORE_ZONE}{zone}.")
+    format!("{BEFORE_NODE}{node} of the hosted cluster {cluster}{BEFORE_ZONE}{zone}.")
+}
+
+/// The VM's own name may hold only the end of its Node's.
+fn node_in(description: &str) -> Option<&str> {
+    description.split_once(BEFORE_NODE)?.1.split(' ').next()
 }
 
 pub(crate) fn instance_type(cores: u32, memory_mib: u64) -> String {

@@ -42,6 +42,7 @@ impl Marks {
     pub(crate) fn instance(&self, server: &Server, region: Option<&str>) -> Option<Instance> {
         Some(Instance {
             key: self.key_of(server).filter(|_| !server.is_deleted())?.into(),
+            machine_name: server.name.clone(),
             provider_id: provider_id(&server.id),
             state: dialect::state(server),
             addresses: dialect::ADDRESSES,

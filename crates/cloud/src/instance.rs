@@ -8,6 +8,8 @@ use hangar_crds::names::label;
 pub struct Instance {
     /// The key of its `Machine`.
     pub key: String,
+    /// The name of that Machine and of its Node, where the platform keeps it.
+    pub machine_name: Option<String>,
     pub provider_id: String,
     pub state: State,
     pub addresses: Addresses,

@@ -152,6 +152,7 @@ mod tests {
     fn instance(key: &str, id: &str) -> Instance {
         Instance {
             key: key.into(),
+            machine_name: None,
             provider_id: id.into(),
             state: State::Running,
             addresses: Addresses::Unknown,

@@ -32,6 +32,10 @@ pub const RESTORE_STARTING: &str = "Starting";
 pub const RESTORE_REJOINING: &str = "Rejoining";
 /// A HostedCluster's condition under [`RESTORE_FROM`]: the restore keeps every machine.
 pub const MACHINES_HELD: &str = "MachinesHeld";
+/// That condition's reason while the instances made since the backup are given Machines.
+pub const ADOPTING: &str = "AdoptingInstances";
+/// On a cluster's cloud account: the value of [`RESTORE_FROM`] for which every instance has a Machine.
+pub const ADOPTED_FOR: &str = "hangar.dev/instances-adopted-for";
 /// The reason of a cluster's `Available` and a schedule's `Ready` under [`OWNED_ELSEWHERE`].
 pub const STOPPED: &str = "OwnedElsewhere";
 /// A BackupSchedule's condition: it is valid, and its backups are neither failing nor overdue.
@@ -212,6 +216,13 @@ impl HostedCluster {
         };
         self.is_owned_elsewhere()
             || self.annotations().get(RESTORE_FROM).is_some_and(|request| !is_released(request))
+    }
+
+    /// The restore whose Machines come from a backup, while it waits for the newer instances to get theirs.
+    pub fn restore_awaiting_adoption(&self) -> Option<&str> {
+        let request = self.annotations().get(RESTORE_FROM)?;
+        let held = self.condition(MACHINES_HELD).filter(|held| held.reason == ADOPTING)?;
+        held.message.starts_with(&format!("{request}: ")).then_some(request)
     }
 
     /// Whether its Nodes may be those of a backup.

@@ -74,19 +74,12 @@ fn found(pool: &NodePool, members: &[Member], recipe: Option<&Arc<Recipe>>) -> u
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
-    fn pool(replicas: usize) -> NodePool {
-        let spec = json!({
-            "clusterName": "one",
-            "replicas": replicas,
-            "release": { "image": "kubernetes:v1.34" },
-            "platform": { "type": "None" },
-            "management": { "upgradeType": "Replace" },
-        });
-        serde_json::from_value(json!({ "metadata": { "name": "workers" }, "spec": spec })).unwrap()
+    fn pool(replicas: i32) -> NodePool {
+        let mut pool = crate::samples::pool("workers");
+        pool.spec.replicas = Some(replicas);
+        pool
     }
 
     #[test]

@@ -101,6 +101,8 @@ impl Wakers {
         let (cluster, name) = (pool.cluster_id(), pool.name_any());
         self.autoscalers.wake_cluster(&cluster);
         self.workloads.wake_cluster(&cluster);
+        // An instance may be waiting for this pool to adopt it.
+        self.steward_of(&cluster);
         self.machines_of(&cluster, |machine| machine.spec.pool == name);
     }
 

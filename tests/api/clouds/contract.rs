@@ -10,6 +10,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::LocalBoxFuture};
 use hangar_cloud::{Class, Deletion, Error, Presence, State};
+use hangar_crds::platform::PlatformType;
 use hangar_pki::random;
 use hangar_stand_ins::front::Fate;
 use libtest_mimic::Trial;
@@ -201,7 +202,15 @@ async fn lists_are_read_to_their_last_page_and_unknown_states_are_not_failures(
     let mut operator = Operator::running(&peer, 3).await?;
     peer.suffer(Some(Trouble::TinyPages)).await?;
     let before = peer.front().calls().len();
-    assert_eq!(operator.fleet.cloud().observe().await?.len(), 3);
+    let listed = operator.fleet.cloud().observe().await?;
+    assert_eq!(listed.len(), 3);
+    for machine in &operator.machines {
+        let instance = listed.iter().find(|instance| instance.key == machine.spec.key);
+        let name = instance.and_then(|instance| instance.machine_name.as_ref());
+        // A restore on another management cluster adopts instances by this name. Hosts cannot move.
+        let can_move = machine.spec.template.platform.kind != PlatformType::Agent;
+        assert_eq!(name, machine.metadata.name.as_ref().filter(|_| can_move));
+    }
     ensure!(peer.front().calls().len() >= before + 3, "the peer did not page");
 
     peer.suffer(Some(Trouble::UnknownState)).await?;

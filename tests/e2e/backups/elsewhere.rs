@@ -4,15 +4,17 @@ use std::{
     collections::BTreeSet,
     io::{BufRead, BufReader},
     process::{Command, Stdio},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
-use hangar_lab::process::Run;
-use hangar_tests::{Cluster, Object, Writer, elsewhere::Movable};
+use hangar_lab::{process::Run, registry::PROBE_IMAGE};
+use hangar_tests::{Cluster, Writer, elsewhere::Movable};
 use serde_json::json;
 
 use super::{
-    CLUSTER, SECRETS, back_up, ensure_refused, replicated, restore, start, until_a_new_pod_runs,
+    CLUSTER, SECRETS, back_up, begin_roll, ensure_refused, finish_roll, replicated, restore, start,
+    until_a_new_pod_runs,
 };
 
 fn workers(movable: &Movable) -> Result<[Vec<String>; 2]> {
@@ -28,18 +30,6 @@ fn ensure_serves(clusters: &Cluster, movable: &Movable, writer: &Writer) -> Resu
     Ok(())
 }
 
-/// Machines from a backup may be out of date, so none goes until a person has looked.
-fn ensure_machines_are_held(clusters: &Cluster) -> Result<()> {
-    clusters.run("scale nodepool/workers --replicas=0")?;
-    clusters.until("nodepool/workers", "the new size to be seen", |pool| {
-        pool.at("/status/observedGeneration") == pool.at("/metadata/generation")
-    })?;
-    let machines = clusters.control_plane("one").list("machines.hangar.dev")?;
-    let stays = |machine: &Object| machine.at("/metadata/deletionTimestamp").is_null();
-    ensure!(machines.iter().any(stays), "a machine was scaled away");
-    clusters.run("scale nodepool/workers --replicas=1").map(drop)
-}
-
 /// The last owner's deletion is the one that takes the VM.
 fn clear(here: &Cluster, movable: &Movable) -> Result<()> {
     movable.there.delete(CLUSTER)?;
@@ -51,7 +41,9 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
     let (s3, here) = start("moved")?;
     let movable = Movable::start(&here, [30061, 30062], json!({}))?;
     movable.there.apply(s3.secrets())?;
-    let (writer, original) = (Writer::start(&movable.guest)?, workers(&movable)?);
+    let (writer, guest) = (Writer::start(&movable.guest)?, &movable.guest);
+    guest.run(&format!("create deployment web --image={PROBE_IMAGE} -- sleep 9999"))?;
+    guest.until_is("deployment/web", "Available")?;
 
     // Neither of these edits is in force, and with either the restored cluster would only wait.
     here.patch(CLUSTER, json!({ "spec": { "pullSecret": { "name": "absent" } } }))?;
@@ -60,20 +52,42 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
 
     let before = writer.acknowledged();
     let backup = back_up(&here, "backups")?;
-    restore(&movable.there, backup.text("/status/url"))?;
-    assert_eq!(movable.there.get("nodepool/workers")?.items("/spec/config").len(), 0);
+    here.patch("nodepool/workers", json!({ "spec": { "config": null } }))?;
+    let saved_machine = begin_roll(&here)?;
+    finish_roll(&here, &saved_machine)?;
+    let todays_node = guest.names("nodes")?.concat();
+    let todays_machine = todays_node.replace("node/", "machine/");
+
+    let (there, plane) = (&movable.there, movable.there.control_plane("one"));
+    restore(there, backup.text("/status/url"))?;
+    assert_eq!(there.get("nodepool/workers")?.items("/spec/config").len(), 0);
+    // Until the address moves no worker can report, and the restore holds every machine.
+    plane.until(&todays_machine, "today's worker to be adopted", |_| true)?;
+    plane.until_gone(&saved_machine)?;
+    there.until_says(CLUSTER, "MachinesHeld", "True", "the workers are back")?;
+
     movable.lead_there();
+    let moved = Instant::now();
     writer.until_writing()?;
     writer.forget_all_but(before);
-    ensure_serves(&movable.there, &movable, &writer)?;
+    guest.until("pods --selector=app=web", "the application to run on today's worker", |pod| {
+        pod.is("Ready") && format!("node/{}", pod.text("/spec/nodeName")) == todays_node
+    })?;
+    eprintln!("moved: the application ran {:.0?} after the address moved", moved.elapsed());
+    there.until_says(CLUSTER, "MachinesHeld", "False", "no machine is held")?;
+    assert_eq!(there.names("events --field-selector=reason=RestoreIncomplete")?, [""; 0]);
+
+    // Nothing says what the adopted worker was made from, so its pool replaces it.
+    plane.until_gone(&todays_machine)?;
+    ensure_serves(there, &movable, &writer)?;
+    let settled = workers(&movable)?;
+    assert_eq!(settled.each_ref().map(Vec::len), [1, 1]);
 
     here.until_says(CLUSTER, "Available", "False", "restored elsewhere")?;
     here.delete(CLUSTER)?;
     assert_eq!(here.names("nodepool/workers")?, [""; 0]);
-    assert_eq!(workers(&movable)?, original);
+    assert_eq!(workers(&movable)?, settled);
     writer.ensure_nothing_lost()?;
-    ensure_machines_are_held(&movable.there)?;
-    movable.there.hcp("restore one --release")?.read()?;
     clear(&here, &movable)
 }
 

@@ -31,6 +31,8 @@ pub struct Rejoin {
     /// When the data was switched. Objects that are older come from the backup.
     pub since: Timestamp,
     pub serving_since: Option<Timestamp>,
+    /// When the first kubelet reported, which shows that the API's address leads here.
+    pub reached_since: Option<Timestamp>,
     /// The Nodes of machines that have gone since the backup.
     pub former_nodes: BTreeSet<String>,
     pub root_ca: RootCa,
@@ -53,6 +55,7 @@ impl Rejoin {
         Self {
             since,
             serving_since: None,
+            reached_since: None,
             former_nodes: BTreeSet::new(),
             root_ca: RootCa::Current,
             resigning: None,

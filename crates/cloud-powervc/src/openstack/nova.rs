@@ -16,6 +16,7 @@ const TAGS_SINCE: u32 = 52;
 #[derive(Debug, Deserialize)]
 pub(crate) struct Server {
     pub id: String,
+    pub name: Option<String>,
     pub status: String,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,

@@ -35,8 +35,8 @@ pub(crate) struct Options {
     /// A Backup, or the s3:// URL of a stored one, from which a cluster that is not here is created.
     #[arg(long, value_name = "BACKUP")]
     from: Option<String>,
-    /// Lets machines be swept, repaired and scaled away after a restore from elsewhere, or cancels
-    /// a restore yet to load.
+    /// Cancels a restore that has yet to load, or stops one from waiting for instances that no
+    /// NodePool can adopt, which are then deleted.
     #[arg(long)]
     release: bool,
     #[command(flatten)]
@@ -93,16 +93,10 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
         let stage = if existing.is_some() { Stage::Complete } else { Stage::Serving };
         until_restore_is(stage, &management, &id, &request, options.patience.timeout).await?;
         output::progress(format!("{id} is restored"));
-        if !management.cluster(&id).await?.holds_machines() {
-            return Ok(());
-        }
-    } else if existing.is_some_and(|cluster| !cluster.holds_machines()) {
-        return Ok(());
     }
-    output::progress(format!(
-        "once you have checked its Machines, run: hcp restore {} --namespace {} --release",
-        id.name, id.namespace
-    ));
+    if existing.is_none() {
+        output::progress("its workers come back once the API's address leads here");
+    }
     Ok(())
 }
 

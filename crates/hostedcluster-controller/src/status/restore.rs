@@ -4,7 +4,9 @@ use hangar_blueprint::record::Restored;
 use hangar_controller_kit::{Conditions, Verdict};
 use hangar_crds::{
     HostedCluster,
-    backup::{MACHINES_HELD, OWNED_ELSEWHERE, RESTORE_FROM, RESTORE_STARTING, RESTORED, STOPPED},
+    backup::{
+        ADOPTING, MACHINES_HELD, OWNED_ELSEWHERE, RESTORE_FROM, RESTORE_STARTING, RESTORED, STOPPED,
+    },
     conditions::Truth,
 };
 use kube::ResourceExt;
@@ -75,9 +77,14 @@ fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: 
             format!("{request}: no machine is swept, repaired or scaled away until {until}");
         Verdict::new(true, reason, words)
     };
-    let verdict = match upkeep.filter(|upkeep| upkeep.rejoin().is_none()) {
-        None => held("Restoring", "the restore ends"),
-        Some(upkeep) if upkeep.restored.as_ref().is_some_and(|last| !last.is_released) => {
+    let verdict = match upkeep.map(|upkeep| &upkeep.restored) {
+        Some(Some(Restored { is_released: false, rejoin: Some(_), .. })) => {
+            held(ADOPTING, "every instance has a Machine, and the workers are back")
+        }
+        None | Some(Some(Restored { rejoin: Some(_), .. })) => {
+            held("Restoring", "the restore ends")
+        }
+        Some(Some(Restored { is_released: false, .. })) => {
             held("NotReleased", "you have checked the Machines, and run `hcp restore --release`")
         }
         Some(_) => Verdict::as_expected(false, format!("{request}: no machine is held")),

@@ -151,9 +151,10 @@ fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
     use kube::ResourceExt;
 
     for (rejoin, is_released, expected) in [
-        (Some(Rejoin::new(NOW)), true, [true, true]),
-        (None, false, [false, true]),
-        (None, true, [false, false]),
+        (Some(Rejoin::new(NOW)), true, [true, true, false]),
+        (Some(Rejoin::new(NOW)), false, [true, true, true]),
+        (None, false, [false, true, false]),
+        (None, true, [false, false, false]),
     ] {
         let mut cluster = cluster(json!({}));
         let Outcome::Applied(mut applied) = applied(&cluster, reached()) else { unreachable!() };
@@ -163,6 +164,7 @@ fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
         cluster.annotations_mut().insert(hangar_crds::backup::RESTORE_FROM.into(), "a".into());
         report(&mut cluster, &Outcome::Applied(applied), &seen, 0);
         let is_progressing = is_true(&cluster.status.as_ref().unwrap().conditions, PROGRESSING);
-        assert_eq!([is_progressing, cluster.holds_machines()], expected);
+        let is_adopting = cluster.restore_awaiting_adoption().is_some();
+        assert_eq!([is_progressing, cluster.holds_machines(), is_adopting], expected);
     }
 }

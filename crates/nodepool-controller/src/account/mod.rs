@@ -7,6 +7,7 @@
 //! Everything works from the copy, which has a finalizer. So machines can be deleted after their
 //! cluster's inputs are gone, and never through credentials that lead somewhere else.
 
+mod adoption;
 mod keeper;
 mod steward;
 mod stored;

@@ -21,7 +21,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Open, POLLS_OF_GRACE};
+use super::{Open, POLLS_OF_GRACE, adoption::adopt_instances};
 use crate::{Error, Shared};
 
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
@@ -90,6 +90,7 @@ impl Steward {
             return Ok(early);
         }
         self.poll(id, account, now).await?;
+        adopt_instances(&self.0, id, account).await?;
         let machines = self.0.machines_of(id);
         account.fleet.forget_all_but(&machines);
         for key in account.overdue_evictions(now) {

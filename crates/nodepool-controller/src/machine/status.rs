@@ -156,11 +156,8 @@ mod tests {
 
     #[test]
     fn the_time_to_join_starts_when_the_erasure_ends() {
-        let listed = |state| {
-            let (key, provider_id, topology) = Default::default();
-            let addresses = Addresses::Unknown;
-            Presence::Listed(Instance { key, provider_id, state, addresses, topology })
-        };
+        let listed =
+            |state| Presence::Listed(Instance { state, ..crate::samples::instance("one") });
         let hour = |count: i64| Timestamp::constant(count * 3600, 0);
         let mut machine = crate::samples::machine("one");
         for (presence, now, start) in [

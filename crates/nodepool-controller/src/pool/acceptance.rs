@@ -51,15 +51,11 @@ impl Pools {
 mod tests {
     use super::*;
 
-    fn pool(replicas: usize, release: &str) -> NodePool {
-        let spec = json!({
-            "clusterName": "one",
-            "replicas": replicas,
-            "release": { "image": release },
-            "platform": { "type": "None" },
-            "management": { "upgradeType": "Replace" },
-        });
-        serde_json::from_value(json!({ "metadata": {}, "spec": spec })).unwrap()
+    fn pool(replicas: i32, release: &str) -> NodePool {
+        let mut pool = crate::samples::pool("workers");
+        pool.spec.replicas = Some(replicas);
+        pool.spec.release.image = release.into();
+        pool
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl fmt::Display for Hold {
                  check that, delete their Machines, or set the annotation {annotation}"
             ),
             Self::Restored => f.write_str(
-                "the cluster has been restored: check its machines, then run `hcp restore --release`",
+                "a restore holds the cluster's machines: its condition MachinesHeld says until when",
             ),
         }
     }

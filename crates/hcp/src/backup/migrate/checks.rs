@@ -41,7 +41,10 @@ pub(super) async fn can_leave(source: &Side, cluster: &HostedCluster) -> Result<
         "{id} is not available: see `hcp status`"
     );
     ensure!(!cluster.is_rejoining(), "{id} is being restored: wait until its workers are back");
-    ensure!(!cluster.holds_machines(), "{id} has been restored: run `hcp restore --release` first");
+    ensure!(
+        !cluster.holds_machines(),
+        "a restore holds the machines of {id}: see its condition MachinesHeld"
+    );
     machines_are_settled(source).await
 }
 

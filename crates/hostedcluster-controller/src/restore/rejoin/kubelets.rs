@@ -12,6 +12,7 @@ use hangar_blueprint::{
 };
 use hangar_controller_kit::delete;
 use hangar_crds::Machine;
+use jiff::Timestamp;
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Node, Pod},
@@ -35,12 +36,14 @@ impl Pass<'_> {
     pub(super) async fn await_kubelets(
         &self,
         nodes: &Nodes,
-        rejoin: &Rejoin,
+        rejoin: &mut Rejoin,
+        now: Timestamp,
     ) -> Result<Awaited, Error> {
+        let since = rejoin.since;
         // A restored Node says that it is Ready, whatever has become of its kubelet.
         let renewed = |lease: Lease| async move {
             let at = lease.spec.and_then(|spec| spec.renew_time);
-            Ok(lease.metadata.name.filter(|_| at.is_some_and(|at| at.0 > rejoin.since)))
+            Ok(lease.metadata.name.filter(|_| at.is_some_and(|at| at.0 > since)))
         };
         let leases = Api::namespaced(self.guest.client(), "kube-node-lease");
         let heard: BTreeSet<String> = self
@@ -49,6 +52,9 @@ impl Pass<'_> {
             .try_filter_map(renewed)
             .try_collect()
             .await?;
+        if !heard.is_empty() {
+            rejoin.reached_since.get_or_insert(now);
+        }
         let pods = Api::<Pod>::namespaced(self.guest.client(), NAMESPACE);
         let phase = |pod: Pod| (pod.name_any(), pod.status.and_then(|status| status.phase));
         let own = ListParams::default().labels(&restart::selector());

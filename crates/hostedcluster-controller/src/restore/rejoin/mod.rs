@@ -1,7 +1,7 @@
 //! Brings restored data up to date with the cluster around it, which has not gone back in time.
 //!
 //! ```text
-//! Nodes → leader leases → authorities → tokens → pods → kubelets
+//! Machines → Nodes → leader leases → authorities → tokens → pods → kubelets
 //! ```
 //!
 //! Each pass takes every step again from what it reads, until none has anything to wait for.
@@ -9,6 +9,7 @@
 mod credentials;
 mod kubelets;
 mod leaders;
+mod machines;
 mod nodes;
 mod pods;
 
@@ -61,14 +62,26 @@ impl Controller {
             && serves_restored_data(plan, guest)
         {
             let age = now.duration_since(*rejoin.serving_since.get_or_insert(now));
-            let words = match self.pass(design, &plan.record, before, rejoin, now).await {
+            // The Machines that the pass lists must include those that were adopted.
+            let unadopted = machines::await_adoption(&self.context, design, before).await?;
+            let waiting_since = match &unadopted {
+                Some(_) => None,
+                None if before.is_released => rejoin.serving_since,
+                // Workers find another management cluster only once someone moves the API's address.
+                None => rejoin.reached_since,
+            };
+            let is_overdue = waiting_since.is_some_and(|at| now.duration_since(at) >= PATIENCE);
+            let awaited = self.pass(design, &plan.record, before, rejoin, now).await;
+            let words = match awaited.map(|awaited| unadopted.or(awaited)) {
                 Ok(None) if plan.rolling_out.is_none() && design.upkeep.recovery.is_none() => {
                     restored.rejoin = None;
+                    restored.is_released = true;
                     "finishing".into()
                 }
                 Ok(None) => "waiting for the control plane to restart".into(),
-                Ok(Some(awaited)) if age >= PATIENCE => {
+                Ok(Some(awaited)) if is_overdue => {
                     restored.rejoin = None;
+                    restored.is_released = true;
                     abandoned.insert(format!("gave up after {PATIENCE:#}: {awaited}")).clone()
                 }
                 Ok(Some(awaited)) => awaited,
@@ -110,18 +123,24 @@ impl Controller {
             design.id.control_plane_namespace(),
             ListParams::default().labels(&design.id.selector()),
         );
-        let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
+        let api = self.context.api::<Machine>(&namespace);
+        let machines = api.list(&own).await?.items;
+        let lost = match restored.is_released {
+            true => None,
+            false => machines::remove_lost(&api, &machines, rejoin).await?,
+        };
         let (guest, machines, directory) = (&*guest, &*machines, &*restored.directory);
         let pass = Pass { design, guest, machines, directory, lister: Lister::new(guest.budget()) };
 
         let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
         let control_plane = self.context.api::<Pod>(&namespace);
         let awaited = [
+            lost,
             attempt(pass.hand_over_leases(&control_plane)).await,
             attempt(pass.await_authorities(record, rejoin, now)).await,
             attempt(pass.sign_tokens_again(rejoin)).await,
             attempt(pass.delete_pods(&nodes, rejoin)).await,
-            attempt(pass.await_kubelets(&nodes, rejoin)).await,
+            attempt(pass.await_kubelets(&nodes, rejoin, now)).await,
         ];
         let awaited = Vec::from_iter(awaited.into_iter().rev().flatten());
         Ok((!awaited.is_empty()).then(|| awaited.join("; ")))
