@@ -25,7 +25,7 @@ pub(crate) const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
 
 /// The Releases that the chart ships, oldest first.
 pub(crate) fn releases() -> Vec<ReleaseSpec> {
-    let text = include_str!("../../../charts/hangar/files/releases.yaml");
+    let text = include_str!("../../../../charts/hangar/files/releases.yaml");
     serde_saphyr::from_str::<BTreeMap<String, ReleaseSpec>>(text).unwrap().into_values().collect()
 }
 

@@ -11,7 +11,7 @@ use crate::{
 const INTRODUCTION: &str = "\
 # Compatibility
 
-<!-- Generated from crates/platforms by `cargo xtask generate`. -->
+<!-- Generated from crates/model/validation by `cargo xtask generate`. -->
 
 Hangar accepts HyperShift's HostedCluster and NodePool, and runs upstream Kubernetes for them.
 Each field of their specs is treated in one of three ways.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-const CHART_RELEASES: &str = include_str!("../../../charts/hangar/files/releases.yaml");
+const CHART_RELEASES: &str = include_str!("../../../../charts/hangar/files/releases.yaml");
 
 /// What the lab reads of a Release's spec.
 #[derive(Clone, Debug, Deserialize)]

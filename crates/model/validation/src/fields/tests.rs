@@ -71,10 +71,10 @@ fn the_table_and_the_schemas_name_the_same_fields() {
 /// One that is left out of the table would be refused as unknown.
 #[test]
 fn every_annotation_that_is_declared_for_a_kind_is_in_its_table() {
-    let names = include_str!("../../../crds/src/names.rs");
+    let names = include_str!("../../../../crds/src/names.rs");
     let (_, declared) = names.split_once("pub mod annotation {").unwrap();
     let (declared, _) = declared.split_once("\n}").unwrap();
-    let declared = [declared, include_str!("../../../crds/src/backup.rs")].concat();
+    let declared = [declared, include_str!("../../../../crds/src/backup.rs")].concat();
     let mut checked = 0;
     for constant in declared.split(";\n").filter(|item| item.contains("= \"hangar.dev/")) {
         let key = constant.rsplit('"').nth(1).unwrap();
