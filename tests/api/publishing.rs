@@ -13,7 +13,7 @@ use hangar_lab::{
     process::{Run, wait_until},
     product::NAMESPACE,
 };
-use hangar_passthrough::Envelope;
+use hangar_router::passthrough::Envelope;
 use hangar_tests::{
     Cluster, Object,
     manifests::{hosted_cluster, merged, object, services},

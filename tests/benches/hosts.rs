@@ -45,7 +45,7 @@ struct Controller {
 #[tokio::main]
 async fn main() -> Result<()> {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    hangar_passthrough::raise_file_limit()?;
+    hangar_router::passthrough::raise_file_limit()?;
     let given = env::args().skip(1).find(|argument| !argument.starts_with("--"));
     let hangar = given.map(PathBuf::from).map_or_else(|| program("hangar"), Ok)?;
     let server = ApiServer::start()?;

@@ -2,7 +2,7 @@
 
 use hangar_controller_kit::{first_foreign, hub_platform};
 use hangar_crds::{BareMetalHost, Provisioning, bare_metal_definitions};
-use hangar_platforms::{
+use hangar_validation::{
     Problems,
     bare_metal::{
         ignored_in_provisioning, validate_host, validate_host_update, validate_provisioning,

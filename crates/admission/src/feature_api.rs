@@ -10,7 +10,7 @@ use axum::{
     routing::get,
 };
 use hangar_crds::{common::Arch, platform::PlatformType, release::Version};
-use hangar_platforms::{Catalog, Feature, Limit, Support, Target};
+use hangar_validation::{Catalog, Feature, Limit, Support, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -143,7 +143,7 @@ fn platform(catalog: &Catalog, name: &str) -> Result<PlatformType, String> {
 
 #[cfg(test)]
 mod tests {
-    use hangar_platforms::{CATALOG, Offer, Platform, SupportLevel};
+    use hangar_validation::{CATALOG, Offer, Platform, SupportLevel};
 
     use super::*;
 

@@ -9,7 +9,7 @@ use hangar_blueprint::{
     },
 };
 use hangar_crds::{HostedCluster, Machine, NodePool, Release, release::ReleaseSpec};
-use hangar_platforms::{Problems, ignored_in_cluster, ignored_in_pool};
+use hangar_validation::{Problems, ignored_in_cluster, ignored_in_pool};
 use kube::{Api, Client, api::ListParams};
 use serde::Deserialize;
 use serde_json::Value;

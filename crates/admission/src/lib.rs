@@ -14,7 +14,7 @@ mod webhook;
 
 use std::{io, net::IpAddr};
 
-use hangar_platforms::CATALOG;
+use hangar_validation::CATALOG;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

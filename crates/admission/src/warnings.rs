@@ -1,6 +1,6 @@
 //! The warnings of an admitted write, within the API server's limits.
 
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 /// Past 4096 characters in one response, the API server cuts warnings short and drops the rest.
 /// This leaves room for the last line, and for other webhooks.

@@ -5,7 +5,7 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     routing::post,
 };
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};

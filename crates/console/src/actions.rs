@@ -5,7 +5,7 @@ use hangar_crds::{
     common::Arch, names::ClusterId, node_pool::AutoScaling, platform::PlatformType,
     release::ReleaseSpec,
 };
-use hangar_platforms::form::Filled;
+use hangar_validation::form::Filled;
 use serde::{Deserialize, Serialize};
 
 /// Every name that these are given is well formed.

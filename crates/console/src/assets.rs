@@ -53,7 +53,7 @@ pub(crate) async fn serve(uri: Uri) -> Response {
 
 #[cfg(test)]
 mod tests {
-    use hangar_platforms::CATALOG;
+    use hangar_validation::CATALOG;
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use hangar_blueprint::release::resolve;
 use hangar_crds::{common::Arch, platform::PlatformType, release::ReleaseSpec};
-use hangar_platforms::{CATALOG, Platform, Support, SupportLevel, Target, form::Question};
+use hangar_validation::{CATALOG, Platform, Support, SupportLevel, Target, form::Question};
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Order, name::Place};

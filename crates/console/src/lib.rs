@@ -13,6 +13,7 @@ mod form;
 mod guard;
 mod live;
 mod name;
+pub mod view;
 
 use std::{
     io,

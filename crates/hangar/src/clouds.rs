@@ -11,7 +11,7 @@ use hangar_cloud_nutanix::Nutanix;
 use hangar_cloud_powervc::PowerVc;
 use hangar_crds::platform::PlatformType;
 use hangar_nodepool_controller::Options;
-use hangar_platforms::{parse_duration, parse_thousandths};
+use hangar_validation::{parse_duration, parse_thousandths};
 use kube::Client;
 
 use crate::aws::AwsFlags;

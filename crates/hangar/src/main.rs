@@ -61,7 +61,7 @@ enum Role {
         #[command(flatten)]
         pod: Pod,
         #[command(flatten)]
-        options: hangar_provisioning_controller::Options,
+        options: hangar_baremetal_operator::provisioning::Options,
     },
     /// Checks manifests as they are applied, and serves the feature API.
     Admission {
@@ -82,18 +82,18 @@ enum Role {
         #[command(flatten)]
         pod: Pod,
         #[command(flatten)]
-        options: Box<hangar_host_controller::Options>,
+        options: Box<hangar_baremetal_operator::host::Options>,
     },
     /// Gives a worker its paths to and from the API, and its pod network.
     NodeAgent(hangar_node_agent::Options),
     /// Carries one control plane's connections to its workers.
-    Tunnel(hangar_tunnel_server::Options),
+    Tunnel(hangar_tunnel::daemon::Options),
     /// Upgrades the worker that it runs on, or puts it back as it was.
-    UpgradeNode(hangar_node_upgrade::Options),
+    UpgradeNode(hangar_node_agent::upgrade::Options),
     /// Gives the worker that it runs on a rotation's authorities and certificates.
-    RenewNode(hangar_node_upgrade::trust::Options),
+    RenewNode(hangar_node_agent::upgrade::trust::Options),
     /// Restarts the kubelet of the worker that it runs on, after a restore.
-    RestartKubelet(hangar_node_upgrade::restart::Options),
+    RestartKubelet(hangar_node_agent::upgrade::restart::Options),
     /// Downloads and checks the snapshot that a restore starts from.
     FetchSnapshot(hangar_backup::fetch::Options),
     /// Writes the CustomResourceDefinitions.
@@ -146,7 +146,8 @@ fn runtime_for(role: &Role) -> Result<Runtime> {
 async fn run(role: Role) -> Result<()> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     provider.install_default().map_err(|_| anyhow!("a TLS provider is already installed"))?;
-    hangar_passthrough::raise_file_limit().context("cannot raise the limit on open files")?;
+    hangar_router::passthrough::raise_file_limit()
+        .context("cannot raise the limit on open files")?;
     let shutdown = on_termination()?;
     match role {
         Role::HostedclusterController { pod, images, network } => {
@@ -160,7 +161,7 @@ async fn run(role: Role) -> Result<()> {
         }
         Role::BaremetalOperator { pod, options } => {
             let process = pod.start("baremetal-operator", shutdown).await?;
-            hangar_provisioning_controller::run(&process, options).await?;
+            hangar_baremetal_operator::provisioning::run(&process, options).await?;
         }
         Role::Admission { pod, options } => {
             let process = pod.start("admission", shutdown.clone()).await?;
@@ -174,16 +175,16 @@ async fn run(role: Role) -> Result<()> {
         }
         Role::HostController { pod, options } => {
             let process = pod.start("host-controller", shutdown).await?;
-            hangar_host_controller::run(&process, *options).await?;
+            hangar_baremetal_operator::host::run(&process, *options).await?;
         }
         Role::NodeAgent(options) => hangar_node_agent::run(options, shutdown).await?,
-        Role::Tunnel(options) => hangar_tunnel_server::run(options, shutdown).await?,
-        Role::UpgradeNode(options) => hangar_node_upgrade::run(options).await?,
-        Role::RenewNode(options) => hangar_node_upgrade::trust::run(options).await?,
-        Role::RestartKubelet(options) => hangar_node_upgrade::restart::run(options).await?,
+        Role::Tunnel(options) => hangar_tunnel::daemon::run(options, shutdown).await?,
+        Role::UpgradeNode(options) => hangar_node_agent::upgrade::run(options).await?,
+        Role::RenewNode(options) => hangar_node_agent::upgrade::trust::run(options).await?,
+        Role::RestartKubelet(options) => hangar_node_agent::upgrade::restart::run(options).await?,
         Role::FetchSnapshot(options) => hangar_backup::fetch::run(options).await?,
         Role::Crds { out_dir } => write_definitions(&out_dir)?,
-        Role::Compatibility => print!("{}", hangar_platforms::compatibility_page()),
+        Role::Compatibility => print!("{}", hangar_validation::compatibility_page()),
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use clap::{
 };
 use clap_complete::Shell;
 use hangar_crds::{common::Arch, names::ClusterId, platform::PlatformType};
-use hangar_platforms::CATALOG;
+use hangar_validation::CATALOG;
 use serde_json::json;
 
 use crate::{

@@ -15,7 +15,7 @@ use hangar_crds::{
     },
     platform::PlatformType,
 };
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{ConfigMap, Secret},

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use hangar_blueprint::release::resolve;
 use hangar_crds::{common::Arch, platform::PlatformType};
-use hangar_platforms::{CATALOG, Feature, Support, SupportLevel, Target};
+use hangar_validation::{CATALOG, Feature, Support, SupportLevel, Target};
 use serde::Serialize;
 use serde_json::json;
 

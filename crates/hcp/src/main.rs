@@ -6,7 +6,7 @@
 //! ```
 //!
 //! `check`, `view` and `plan::forecast` give data and print nothing. Rules about platforms come from
-//! `hangar-platforms`, and predictions from the functions that the controllers act on.
+//! `hangar-validation`, and predictions from the functions that the controllers act on.
 
 mod aws;
 mod backup;

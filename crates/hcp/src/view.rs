@@ -1,10 +1,10 @@
 //! Reads what `hangar-view` makes its views of.
 
 use anyhow::Result;
-use hangar_crds::{HostedCluster, Machine, NodePool, names::ClusterId};
-pub(crate) use hangar_view::{
+pub(crate) use hangar_console::view::{
     Cause, ComponentView, Conditions, Detail, MachineView, PoolView, State, Summary,
 };
+use hangar_crds::{HostedCluster, Machine, NodePool, names::ClusterId};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 
 use crate::management::{Management, list, optional};

@@ -19,7 +19,7 @@ use hangar_crds::{
     hosted_cluster::NetworkType,
     names::ClusterId,
 };
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use kube::{
     Api, ResourceExt,
     runtime::{

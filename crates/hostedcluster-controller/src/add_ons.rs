@@ -7,9 +7,9 @@ use hangar_blueprint::{
     add_ons::{self, Optional, follows_the_release},
     control_plane::{Component, Design},
 };
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Managed, delete};
 use hangar_crds::{names::ClusterId, release::Version};
-use hangar_guest::{Guest, with_deadline};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, api::ApiResource};
 use tokio::time::{Instant, sleep};

@@ -4,13 +4,13 @@ use std::{fmt::Debug, time::Duration};
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{access::Access, inputs::NodeInputs};
+use hangar_controller_kit::guest::with_deadline;
 use hangar_controller_kit::{Lister, Verdict, delete};
 use hangar_crds::{
     HostedCluster,
     conditions::{cluster::CLOUD_RESOURCES_DESTROYED, reason},
 };
-use hangar_guest::with_deadline;
-use hangar_platforms::{Network, cleanup_timeout};
+use hangar_validation::{Network, cleanup_timeout};
 use jiff::Timestamp;
 use k8s_openapi::{
     NamespaceResourceScope,

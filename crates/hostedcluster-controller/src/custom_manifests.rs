@@ -9,9 +9,9 @@ use hangar_blueprint::{
     custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
     inputs::{Contents, Reference},
 };
+use hangar_controller_kit::guest::Guest;
 use hangar_controller_kit::{Managed, delete};
 use hangar_crds::{hosted_cluster::SourceKind, names::ClusterId};
-use hangar_guest::Guest;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client,

@@ -39,12 +39,12 @@ use hangar_blueprint::{
     control_plane::{Design, Site},
     record::Record,
 };
+use hangar_controller_kit::guest::Guests;
 use hangar_controller_kit::{
     Action, ApplyError, Context, Key, Managed, Process, Queue, Reconciler, TimedOut, Waker,
     add_finalizer, explain,
 };
 use hangar_crds::{HostedCluster, hosting_definitions, names::ClusterId};
-use hangar_guest::Guests;
 use jiff::Timestamp;
 
 use crate::{
@@ -65,7 +65,7 @@ enum Error {
     #[error(transparent)]
     Blueprint(#[from] hangar_blueprint::Error),
     #[error(transparent)]
-    Guest(#[from] hangar_guest::Error),
+    Guest(#[from] hangar_controller_kit::guest::Error),
     #[error("another cluster holds a hostname that this one needs, by the ConfigMap {0}")]
     Claimed(String),
     #[error("{0}")]

@@ -9,7 +9,7 @@ use hangar_blueprint::{
     validation::{ClusterFacts, Finding, ValidCluster, running, validate_cluster},
 };
 use hangar_crds::{HostedCluster, conditions::reason};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 use crate::{
     observe::Observed,

@@ -23,9 +23,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::select_all};
 use hangar_cloud::Provider;
+use hangar_controller_kit::guest::Guests;
 use hangar_controller_kit::{Action, ApplyError, Context, Process, Queue, Store, explain};
 use hangar_crds::{hosting_definitions, names::CLOUD_ACCOUNT, platform::PlatformType};
-use hangar_guest::Guests;
 
 use crate::{
     account::{Accounts, Keeper, Steward},
@@ -73,7 +73,7 @@ enum Error {
     #[error("planning was cut short")]
     Planning(#[from] tokio::task::JoinError),
     #[error(transparent)]
-    Guest(#[from] hangar_guest::Error),
+    Guest(#[from] hangar_controller_kit::guest::Error),
     #[error("waiting for the cluster's credentials, which its HostedCluster's conditions explain")]
     NoAccess,
     #[error(

@@ -9,6 +9,7 @@ use hangar_blueprint::{
     record::Accepted,
 };
 use hangar_controller_kit::fingerprint;
+use hangar_controller_kit::guest::Guest;
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     backup::{RESTORE_FROM, is_owned_elsewhere},
@@ -16,8 +17,7 @@ use hangar_crds::{
     conditions::{cluster::HIBERNATING, is_true},
     names::{ClusterId, annotation::HIBERNATE},
 };
-use hangar_guest::Guest;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ListParams};

@@ -95,7 +95,8 @@ fn store_backups(s3: &S3, snapshot: &[u8]) -> Result<()> {
 /// What an earlier release wrote stays readable, and its owner note can be replaced.
 fn ensure_format_1_opens(s3: &S3) -> Result<()> {
     let folder = "s3://backups/a b+c=d~*?#%41/\u{e9}";
-    let sample = fs::read_to_string(hangar_tests::checkout("crates/support/backup/src/format-1.hex"))?;
+    let sample =
+        fs::read_to_string(hangar_tests::checkout("crates/support/backup/src/format-1.hex"))?;
     s3.put(&format!("{folder}/old.backup"), hex::decode(sample.replace('\n', ""))?)?;
     s3.put(&format!("{folder}/mark.owner"), br#"{"epoch":4,"holder":"old"}"#.into())?;
 

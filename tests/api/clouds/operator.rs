@@ -10,7 +10,7 @@ use hangar_cloud::{
 };
 use hangar_crds::{Machine, machine::MachineSpec};
 use hangar_pki::random;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 

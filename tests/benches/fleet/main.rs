@@ -12,7 +12,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 fn main() -> Result<()> {
-    hangar_passthrough::raise_file_limit()?;
+    hangar_router::passthrough::raise_file_limit()?;
     let mut parts = env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     parts.try_for_each(|part| match &*part {
         "sweep" => faults::sweep(),

@@ -13,7 +13,7 @@ use hangar_crds::{
     names::label,
     platform::aws::{Cluster, Pool},
 };
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use hangar_cloud::Error;
 use hangar_crds::platform::aws::Cluster;
-use hangar_platforms::{aws::Partition, check_aws_region};
+use hangar_validation::{aws::Partition, check_aws_region};
 use url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use hangar_cloud::{Account, Cloud, DriverLogin, DriverSetup, Egress, Error, Provider, Sessions};
 use hangar_crds::platform::aws;
-pub use hangar_platforms::aws::Keys;
+pub use hangar_validation::aws::Keys;
 
 pub use crate::delegation::{AllowedRole, Delegation, Identity};
 use crate::{

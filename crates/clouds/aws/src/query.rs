@@ -158,7 +158,7 @@ mod tests {
         <placement><availabilityZone>a</availabilityZone></placement><ipAddress>10.0.0.1</ipAddress>\
         <tagSet><item><key>k&amp;</key></item></tagSet></item></instancesSet></item></reservationSet>\
         <Error><Code>Throttling</Code><Message>m</Message></Error></DescribeInstancesResponse>";
-        hangar_fuzz::text(sample, 1 << 20, |xml| {
+        hangar_generators::text(sample, 1 << 20, |xml| {
             let fault = Fault::read(&Query::ec2("DescribeInstances"), Default::default(), xml);
             let complaint = fault.map(|fault| hangar_cloud::Error::from(Failure::Refused(fault)));
             let launches =

@@ -8,7 +8,7 @@ use hangar_cloud::{
     Remains, State, Topology,
 };
 use hangar_crds::Machine;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::ResourceExt;
 
 pub struct OwnServers;

@@ -11,7 +11,7 @@ use hangar_crds::{
     BareMetalHost, Machine,
     names::{ClusterId, annotation},
 };
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::{ResourceExt, core::DeserializeGuard};
 
 use crate::{

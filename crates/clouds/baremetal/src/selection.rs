@@ -13,7 +13,7 @@ use hangar_crds::{
     names::{annotation::NODE_NAME, label},
 };
 use hangar_host_protocol::{disks::Sharing, pin, root_disk};
-use hangar_platforms::is_host_name;
+use hangar_validation::is_host_name;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},

@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use hangar_crds::{Machine, names::label, platform::ClusterPlatform, release::UserDataFormat};
 pub use hangar_egress::Egress;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 
 pub use crate::{
     account::{Account, Sessions},

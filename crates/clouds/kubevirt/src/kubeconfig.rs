@@ -184,6 +184,6 @@ contexts:
         let sample = "contexts: [{ name: a, context: { cluster: a, user: a } }]\n\
         clusters:\n- name: a\n  cluster: { server: 'https://a:1', certificate-authority-data: YQ== }\n\
         users:\n- name: a\n  user:\n    token: t\n";
-        hangar_fuzz::text(sample, 8 << 20, |text| Login::parse(text).is_ok());
+        hangar_generators::text(sample, 8 << 20, |text| Login::parse(text).is_ok());
     }
 }

@@ -12,7 +12,7 @@ use hangar_cloud::{
     check_user_data_size, mark_selector, marks,
 };
 use hangar_crds::{Machine, names::ClusterId};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::{
     ResourceExt,
     api::{DynamicObject, PostParams},

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hangar_cloud::Error;
-use hangar_platforms::{Network, Problems};
+use hangar_validation::{Network, Problems};
 use ipnet::IpNet;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use hangar_cloud::{Class, Error};
 use hangar_crds::Machine;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::api::PostParams;
 
 use crate::{

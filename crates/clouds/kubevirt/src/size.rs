@@ -43,7 +43,7 @@ fn shape(vm: &Hardware) -> Shape {
 }
 
 fn mebibytes(quantity: &str) -> Option<u64> {
-    u64::try_from(hangar_platforms::parse_thousandths(quantity)? / 1000)
+    u64::try_from(hangar_validation::parse_thousandths(quantity)? / 1000)
         .ok()
         .map(|bytes| bytes >> 20)
 }

@@ -189,7 +189,7 @@ mod tests {
                 "interfaces": [{ "name": "default", "ipAddresses": ["10.0.0.1"] }],
             },
         });
-        hangar_fuzz::json(&sample, 1 << 20, |object| {
+        hangar_generators::json(&sample, 1 << 20, |object| {
             let running = from_value(object.clone()).ok().and_then(RunningVm::summarize);
             let vm = from_value(object).ok().and_then(Vm::summarize);
             vm.map(|vm| vm.into_instance("a", running)).is_some()

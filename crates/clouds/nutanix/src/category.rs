@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Its value is the cluster's mark.
-pub(crate) const KEY: &str = hangar_platforms::NUTANIX_CLUSTER_CATEGORY;
+pub(crate) const KEY: &str = hangar_validation::NUTANIX_CLUSTER_CATEGORY;
 
 impl Cluster {
     async fn find_category(&self) -> Result<Option<String>, Error> {

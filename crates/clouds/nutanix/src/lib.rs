@@ -29,7 +29,7 @@ use hangar_crds::{
     names::ClusterId,
     platform::nutanix::{self, FailureDomain},
 };
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 

@@ -267,7 +267,7 @@ mod tests {
             "entitiesAffected": [{ "extId": "a", "rel": "vmm:ahv:config:vm" }], "legacyErrorMessage": "m",
             "errorMessages": [{ "message": "m", "code": "c", "errorGroup": "QUOTA", "attributePath": "p" }],
         });
-        hangar_fuzz::json(&sample, 1 << 20, |task| {
+        hangar_generators::json(&sample, 1 << 20, |task| {
             serde_json::from_value(task).is_ok_and(|task: Task| {
                 let has_age = task.completed_time.map(|end| since(end, Timestamp::MAX)).is_some();
                 has_age && task.vm().is_some() && !task.failure().to_string().is_empty()

@@ -253,7 +253,7 @@ mod tests {
             "numSockets": 2, "numCoresPerSocket": 2, "disks": [{ "backingInfo": {} }],
             "nics": [{ "networkInfo": { "ipv4Config": { "ipAddress": { "value": "10.0.0.5" } } } }],
         });
-        hangar_fuzz::json(&sample, 1 << 20, |vm| {
+        hangar_generators::json(&sample, 1 << 20, |vm| {
             serde_json::from_value(vm)
                 .is_ok_and(|vm: Vm| vm.instance("mark", "pc", Timestamp::UNIX_EPOCH).is_some())
         });

@@ -17,7 +17,7 @@ use hangar_cloud::{
     Provider, Remains, Sessions, Shape, Topology,
 };
 use hangar_crds::{Machine, platform::powervc, release::UserDataFormat};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use ipnet::IpNet;
 use tokio::sync::Mutex;
 

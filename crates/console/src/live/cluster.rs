@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use crate::view::Detail;
 use hangar_crds::{HostedCluster, Machine, NodePool, names::ClusterId};
-use hangar_view::Detail;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::view::Summary;
 use hangar_crds::{BareMetalHost, HostedCluster, NodePool};
-use hangar_view::Summary;
 use kube::{ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
 

@@ -174,7 +174,7 @@ mod tests {
         let disk = json!({ "name": "/dev/sda", "sizeBytes": 9 * GIB, "model": "A", "alternateNames": ["b"] });
         let sample = json!({ "report": "inspected", "storage": [disk], "ramMebibytes": 1 });
         let hints = from_value(json!({ "model": "a", "minSizeGigabytes": 5 })).unwrap();
-        hangar_fuzz::json(&sample, 1 << 20, |report| {
+        hangar_generators::json(&sample, 1 << 20, |report| {
             let Ok(Report::Inspected(hardware)) = from_value(report) else { return false };
             let disks = Vec::from_iter(&hardware.storage);
             [None, Some(&hints)].map(|hints| choose(&disks, hints, false).is_ok()) == [true; 2]

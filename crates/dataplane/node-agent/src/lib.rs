@@ -19,6 +19,7 @@ mod pod_network;
 mod proxy;
 mod registry;
 mod tunnel;
+pub mod upgrade;
 
 use std::{
     convert::Infallible,
@@ -28,7 +29,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::OptionFuture};
-use hangar_passthrough::Envelope;
+use hangar_router::passthrough::Envelope;
 use hangar_tunnel::Endpoint;
 use ipnet::Ipv4Net;
 use rtnetlink::Handle;

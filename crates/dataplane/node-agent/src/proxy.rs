@@ -5,7 +5,7 @@
 
 use std::{convert::Infallible, io, time::Duration};
 
-use hangar_passthrough::{Envelope, relay};
+use hangar_router::passthrough::{Envelope, relay};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},

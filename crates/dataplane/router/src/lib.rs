@@ -4,13 +4,14 @@
 //! it reads a connection's server name, and passes the rest through.
 
 mod metrics;
+pub mod passthrough;
 
 use std::{io, net::SocketAddr, num::NonZeroUsize, sync::Arc, time::Duration};
 
+use crate::passthrough::{Route, Server, Table, listen};
 use hangar_blueprint::publishing::Claim;
 use hangar_controller_kit::{Cache, Key, Process, Source};
 use hangar_crds::names::label;
-use hangar_passthrough::{Route, Server, Table, listen};
 use kube::Api;
 use tokio::{net::TcpListener, sync::mpsc, time::sleep};
 

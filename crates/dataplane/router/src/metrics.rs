@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use hangar_passthrough::Server;
+use crate::passthrough::Server;
 use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},

@@ -250,7 +250,7 @@ mod tests {
         let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
         let sample = [preface, frame(4, 0, 0, b""), hello, frame(0, 0, 1, b"data")].concat();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        hangar_fuzz::bytes(&sample, 4 << 20, |frames| {
+        hangar_generators::bytes(&sample, 4 << 20, |frames| {
             let first = async {
                 // The peer stays, and says no more.
                 let (silence, _peer) = tokio::io::duplex(1);

@@ -8,6 +8,7 @@
 //! an API server may call any of them. Nothing here knows the Kubernetes API.
 
 mod agent;
+pub mod daemon;
 mod endpoint;
 mod link;
 mod server;

@@ -17,12 +17,12 @@ use hangar_crds::{
     Backup, BackupSchedule, BareMetalHost, HostedCluster, NodePool, Provisioning, Release,
     release::ReleaseSpec,
 };
-use hangar_platforms::{
+use hangar_validation::{
     Problem, Problems,
     bare_metal::{HubPlatform, ignored_in_provisioning, validate_host, validate_provisioning},
     ignored_in_cluster, ignored_in_pool,
 };
-pub(crate) use hangar_platforms::{nearest, suggestion};
+pub(crate) use hangar_validation::{nearest, suggestion};
 use kube::{Resource, api::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{from_value, json};

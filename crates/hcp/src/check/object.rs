@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hangar_blueprint::inputs::Reference;
 use hangar_crds::hosted_cluster::SourceKind;
-use hangar_platforms::{Problems, check_labels};
+use hangar_validation::{Problems, check_labels};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use serde_json::{Value, from_value};

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc};
 use anyhow::{Context as _, Result, anyhow};
 use cel::{Context, Env, Program, extractors::This};
 use hangar_crds::UNLESS_UNCHANGED;
-use hangar_platforms::{Problems, parse_thousandths};
+use hangar_validation::{Problems, parse_thousandths};
 use kube::CustomResourceExt;
 use regex::Regex;
 use serde_json::{Map, Value, json};

@@ -12,7 +12,7 @@ use dialoguer::{Input, Password, Select, theme::Theme};
 use hangar_cloud::Class;
 use hangar_cloud_nutanix::{Choice, Survey};
 use hangar_crds::{platform::PlatformType, release::ReleaseSpec};
-use hangar_platforms::CATALOG;
+use hangar_validation::CATALOG;
 use ipnet::IpNet;
 
 use super::{

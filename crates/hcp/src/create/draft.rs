@@ -9,7 +9,7 @@ use hangar_crds::{
     names::{ClusterId, annotation::INFRA_ID},
     platform::PlatformType,
 };
-use hangar_platforms::CATALOG;
+use hangar_validation::CATALOG;
 use kube::Resource;
 use serde_json::{Value, json};
 

@@ -45,7 +45,7 @@ fn manifests(order: &Order) -> Vec<Value> {
 #[cfg(test)]
 mod tests {
     use hangar_crds::names::ClusterId;
-    use hangar_platforms::{CATALOG, Support, Target, form::Need};
+    use hangar_validation::{CATALOG, Support, Target, form::Need};
 
     use super::*;
     use crate::releases;

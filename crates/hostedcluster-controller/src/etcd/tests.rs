@@ -279,7 +279,7 @@ fn a_spoilt_answer_does_no_harm() {
         "leader": "0", "dbSize": "990", "dbSizeInUse": "9", "errors": ["alarm:NOSPACE"],
     });
     let sample = json!([[member(0), member(1), member(2)], status]).to_string();
-    hangar_fuzz::text(&sample, 1 << 20, |answers| {
+    hangar_generators::text(&sample, 1 << 20, |answers| {
         serde_json::from_str(answers).is_ok_and(|(members, status): (_, Status)| {
             let mut sight = Sight { members, ..sound.clone() };
             sight.statuses.insert(status.header.member_id.clone(), status);

@@ -17,9 +17,9 @@ use hangar_blueprint::{
     control_plane::Design,
     record::{Record, Rotation},
 };
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Managed, Verdict};
 use hangar_crds::{Machine, names::label};
-use hangar_guest::{Guest, with_deadline};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::ListParams};

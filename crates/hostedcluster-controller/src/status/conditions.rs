@@ -9,7 +9,7 @@ use hangar_crds::{
     },
     hosted_cluster::NetworkType,
 };
-use hangar_platforms::ignored_in_cluster;
+use hangar_validation::ignored_in_cluster;
 
 use super::Outcome;
 use crate::{add_ons::GuestReport, health, validate::Blocked, workloads::Workloads};

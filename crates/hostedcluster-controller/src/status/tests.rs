@@ -1,6 +1,6 @@
 use hangar_blueprint::control_plane::Component;
 use hangar_crds::conditions::cluster::{TUNNEL_AVAILABLE, VALID_CONFIGURATION};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use serde_json::json;
 
 use super::*;

@@ -7,7 +7,7 @@ use hangar_crds::{
     hosted_cluster::{Endpoint, SourceKind},
     release::ReleaseSpec,
 };
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

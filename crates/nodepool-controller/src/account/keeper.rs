@@ -10,7 +10,7 @@ use hangar_crds::{
     hosted_cluster::SourceKind,
     names::{CLOUD_ACCOUNT, ClusterId},
 };
-use hangar_platforms::validate_cluster;
+use hangar_validation::validate_cluster;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams, PostParams};

@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use hangar_cloud::{Deletion, Exposure};
+use hangar_controller_kit::guest::{listed, with_deadline};
 use hangar_controller_kit::{
     Action, Key, Reconciler, Source, TimedOut, add_finalizer, delete, remove_finalizer,
 };
@@ -12,7 +13,6 @@ use hangar_crds::{
     machine::MachinePhase::{Deleting, Draining, Joining, Provisioning},
     names::{CLOUD_ACCOUNT, ClusterId, annotation::WAITING_FOR, label},
 };
-use hangar_guest::{listed, with_deadline};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::{

@@ -9,19 +9,19 @@ mod workloads;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use hangar_controller_kit::guest::{Guest, Guests, with_deadline};
 use hangar_controller_kit::{Action, Key, Reconciler, TimedOut, Verdict, write_condition};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::cluster::{AUTOSCALER_ACTIVE, KUBE_API_SERVER_AVAILABLE},
     names::{ClusterId, annotation},
 };
-use hangar_guest::{Guest, Guests, with_deadline};
 use hangar_planner::{
     Member,
     demand::{self, Change, Decision, Memory, Pool, Resources, Settings, Snapshot, planning_size},
     pool::Goal,
 };
-use hangar_platforms::Tuning;
+use hangar_validation::Tuning;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{

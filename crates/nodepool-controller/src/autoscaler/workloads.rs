@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use hangar_controller_kit::guest::listed;
 use hangar_controller_kit::{Cache, Excess, Server, Source};
 use hangar_crds::names::label;
-use hangar_guest::listed;
 use hangar_planner::demand::{Budget, HeapSize, Node, Pod, Snapshot};
 use k8s_openapi::{
     api::core::v1::{NodeSelector, PersistentVolume},
@@ -58,7 +58,7 @@ impl Workloads {
         }
     }
 
-    pub(super) async fn snapshot(&self) -> Result<Snapshot, hangar_guest::Error> {
+    pub(super) async fn snapshot(&self) -> Result<Snapshot, hangar_controller_kit::guest::Error> {
         self.listed().await?;
         let snapshot = Snapshot {
             nodes: self.nodes.values(),
@@ -71,7 +71,7 @@ impl Workloads {
         self.listed().await.map(|()| snapshot)
     }
 
-    async fn listed(&self) -> Result<(), hangar_guest::Error> {
+    async fn listed(&self) -> Result<(), hangar_controller_kit::guest::Error> {
         futures::try_join!(
             listed("Nodes", &self.nodes),
             listed("pods", &self.pods),

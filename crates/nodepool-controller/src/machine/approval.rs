@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use hangar_blueprint::user_data::BootstrapToken;
 use hangar_cloud::{Addresses, Instance};
+use hangar_controller_kit::guest::Guest;
 use hangar_crds::Machine;
-use hangar_guest::Guest;
 use hangar_pki::Name;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::{
     Api,

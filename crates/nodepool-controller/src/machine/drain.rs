@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{TryStreamExt, future::join_all};
 use hangar_controller_kit::{explain, paged};
 use hangar_crds::{Machine, names::annotation::MAX_POD_GRACE_PERIOD};
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::core::v1::{Node, Pod},

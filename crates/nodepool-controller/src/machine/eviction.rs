@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use hangar_cloud::{Cloud, Instance, State};
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_crds::Machine;
-use hangar_guest::{Guest, with_deadline};
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{

@@ -3,8 +3,8 @@
 use hangar_blueprint::user_data::{BootstrapToken, Joining};
 use hangar_cloud::{Creation, Fleet};
 use hangar_controller_kit::delete;
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_crds::Machine;
-use hangar_guest::{Guest, with_deadline};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{

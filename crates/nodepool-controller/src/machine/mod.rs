@@ -19,6 +19,7 @@ mod upgrade;
 use std::{sync::Arc, time::Duration};
 
 use hangar_cloud::{Presence, State};
+use hangar_controller_kit::guest::{listed, with_deadline};
 use hangar_controller_kit::{
     Action, Key, Reconciler, Store, TimedOut, add_finalizer, remove_finalizer, write_status,
 };
@@ -27,7 +28,6 @@ use hangar_crds::{
     conditions::cluster::KUBE_API_SERVER_AVAILABLE,
     machine::{MachinePhase, MachineStatus},
 };
-use hangar_guest::{listed, with_deadline};
 use jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt};
 use tokio::time::{sleep, timeout};
@@ -243,6 +243,9 @@ impl Machines {
 }
 
 /// Whether the cache is filled, after no more than a [`GLANCE`].
-async fn is_listed<V>(kind: &'static str, cache: &Store<V>) -> Result<bool, hangar_guest::Error> {
+async fn is_listed<V>(
+    kind: &'static str,
+    cache: &Store<V>,
+) -> Result<bool, hangar_controller_kit::guest::Error> {
     Ok(timeout(GLANCE, listed(kind, cache)).await.ok().transpose()?.is_some())
 }

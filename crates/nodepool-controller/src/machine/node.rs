@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use hangar_blueprint::digest;
 use hangar_cloud::{Cloud, Instance};
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_crds::{
     Machine,
     names::{annotation, label},
 };
-use hangar_guest::{Guest, with_deadline};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeSpec};
 use kube::{

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hangar_cloud::Deletion;
 use hangar_controller_kit::delete;
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_crds::{
     Machine,
     machine::{MachinePhase, MachineStatus},
 };
-use hangar_guest::{Guest, with_deadline};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::core::v1::{Namespace, Node},

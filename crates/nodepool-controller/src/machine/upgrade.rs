@@ -10,11 +10,11 @@ use hangar_blueprint::{
     user_data::{Joining, UPGRADED},
 };
 use hangar_controller_kit::delete;
+use hangar_controller_kit::guest::Guest;
 use hangar_crds::{
     Machine,
     machine::{FailedUpgrade, MachineTemplate, Upgrade},
 };
-use hangar_guest::Guest;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::{

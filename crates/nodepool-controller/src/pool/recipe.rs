@@ -6,7 +6,7 @@ use hangar_blueprint::machine::machine;
 use hangar_cloud::{Class, Offer, Preparation};
 use hangar_controller_kit::Key;
 use hangar_crds::{Machine, NodePool, machine::MachineTemplate};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 
 use super::{
     Pools,

@@ -1,9 +1,9 @@
 //! Replaces an unhealthy machine, once its cluster and its cloud have both confirmed the fault.
 
 use hangar_cloud::Presence;
+use hangar_controller_kit::guest::with_deadline;
 use hangar_controller_kit::{Key, delete};
 use hangar_crds::{NodePool, machine::MachinePhase};
-use hangar_guest::with_deadline;
 use hangar_planner::{
     Member,
     pool::{Goal, Hold, Repair, RepairPolicy, Vigil},

@@ -19,7 +19,7 @@ use hangar_planner::{
     Member,
     pool::{Goal, Repair},
 };
-use hangar_platforms::ignored_in_pool;
+use hangar_validation::ignored_in_pool;
 use jiff::Timestamp;
 
 use super::{Recipe, rollout, validate::Blocked};

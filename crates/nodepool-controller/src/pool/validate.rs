@@ -11,7 +11,7 @@ use hangar_crds::{
     HostedCluster, NodePool, conditions::cluster::AVAILABLE, machine::MachineTemplate,
     release::ReleaseSpec,
 };
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 use crate::target::Target;
 

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hangar_cloud::{Class, Exposure, Ingress};
+use hangar_controller_kit::guest::{Guest, listed, with_deadline};
 use hangar_controller_kit::{Action, Cache, Source, Verdict};
 use hangar_crds::{HostedCluster, conditions::cluster::LOAD_BALANCERS_READY, names::ClusterId};
-use hangar_guest::{Guest, listed, with_deadline};
 use hangar_planner::demand::HeapSize;
 use jiff::Timestamp;
 use k8s_openapi::{

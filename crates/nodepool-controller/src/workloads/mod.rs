@@ -9,6 +9,7 @@ mod storage;
 
 use std::sync::{Arc, OnceLock};
 
+use hangar_controller_kit::guest::{Guest, Guests};
 use hangar_controller_kit::{
     Action, Cache, Conditions, Key, Managed, Reconciler, TimedOut, Verdict, write_status,
 };
@@ -20,7 +21,6 @@ use hangar_crds::{
     },
     names::ClusterId,
 };
-use hangar_guest::{Guest, Guests};
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -4,12 +4,12 @@ use std::fmt::Debug;
 
 use hangar_blueprint::{DIGEST, Manifest, inputs::Reference, yaml::text};
 use hangar_cloud::{DriverConfig, DriverLogin, DriverSetup};
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Verdict, delete};
 use hangar_crds::{
     HostedCluster, conditions::cluster::STORAGE_DRIVER_CONFIGURED, hosted_cluster::SourceKind,
     names::ClusterId,
 };
-use hangar_guest::{Guest, with_deadline};
 use k8s_openapi::{
     ByteString, NamespaceResourceScope,
     api::core::v1::{ConfigMap, Namespace, Secret},

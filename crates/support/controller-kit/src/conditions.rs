@@ -6,7 +6,7 @@ use hangar_crds::{
     common::Pause,
     conditions::{Condition, Truth, reason},
 };
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 

@@ -15,6 +15,7 @@ mod deadline;
 mod decoded;
 mod definitions;
 mod events;
+pub mod guest;
 mod hub;
 mod inputs;
 mod key;

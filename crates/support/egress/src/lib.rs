@@ -4,7 +4,7 @@ mod proxy;
 
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
-use hangar_platforms::{guard_address, guard_url};
+use hangar_validation::{guard_address, guard_url};
 use ipnet::IpNet;
 use reqwest::{
     Client, ClientBuilder,

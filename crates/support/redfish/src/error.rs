@@ -154,7 +154,7 @@ mod tests {
     fn a_spoilt_refusal_stays_short() {
         let detail = serde_json::json!({ "MessageId": "Base.1", "Message": "no", "RelatedProperties": ["a"] });
         let sample = serde_json::json!({ "error": { "code": "c", "@Message.ExtendedInfo": [detail] }, "Messages": [detail] });
-        hangar_fuzz::json(&sample, 1 << 20, |body| {
+        hangar_generators::json(&sample, 1 << 20, |body| {
             let refusal = Refusal::new("a call".into(), StatusCode::BAD_REQUEST, &body);
             assert!(refusal.message.len() < 6 * MAX_MESSAGE);
             refusal.mentions("Base.1")

@@ -163,7 +163,7 @@ mod tests {
             "IPv4Addresses": [{ "Address": "10.0.0.1" }], "CapacityBytes": 9, "MediaType": "SSD",
             "Drives": [{ "@odata.id": "/drive" }],
         });
-        hangar_fuzz::json(&sample, 1 << 20, |body| {
+        hangar_generators::json(&sample, 1 << 20, |body| {
             let part = Resource { body, ..Resource::default() };
             let found = [socket(&part).is_some(), nic(&part).is_some(), disk(&part).is_some()];
             (part.links("/Drives").len(), part.own_path().is_empty(), found)

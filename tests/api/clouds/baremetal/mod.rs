@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt, future::join_all};
 use hangar_cloud::{Class, Deletion, Egress, Fleet, State};
 use hangar_crds::BareMetalHost;
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::ResourceExt;
 use libtest_mimic::Trial;
 use serde_json::json;

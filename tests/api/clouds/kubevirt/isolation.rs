@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use hangar_cloud::{Class, Provider};
 use hangar_cloud_kubevirt::KubeVirt;
-use hangar_platforms::Network;
 use hangar_tests::manifests::object;
+use hangar_validation::Network;
 use serde_json::json;
 
 use super::{

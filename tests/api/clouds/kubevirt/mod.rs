@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt};
 use hangar_cloud::{Account, Class, Deletion, Egress, Fleet, Provider, State};
 use hangar_cloud_kubevirt::KubeVirt;
-use hangar_platforms::Network;
 use hangar_stand_ins::front::{Call, Fate};
 use hangar_tests::{Cluster, Object, infrastructure::kubeconfig, manifests::object};
+use hangar_validation::Network;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use axum::http::{Method, StatusCode};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hangar_cloud::{Addresses, Class, State};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use jiff::Timestamp;
 use reqwest::{Certificate, Client};
 use serde_json::{Value, json};

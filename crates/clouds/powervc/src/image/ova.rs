@@ -282,7 +282,9 @@ mod tests {
         let plain = ova(DESCRIPTOR, b"boot");
         let gzipped =
             read_up_to(&mut GzEncoder::new(&*plain, Compression::fast()), 1 << 20).unwrap();
-        [plain, gzipped].iter().for_each(|file| hangar_fuzz::bytes(file, 4 << 20, unpacks));
-        hangar_fuzz::text(DESCRIPTOR, 4 << 20, |descriptor| unpacks(&ova(descriptor, b"boot")));
+        [plain, gzipped].iter().for_each(|file| hangar_generators::bytes(file, 4 << 20, unpacks));
+        hangar_generators::text(DESCRIPTOR, 4 << 20, |descriptor| {
+            unpacks(&ova(descriptor, b"boot"))
+        });
     }
 }

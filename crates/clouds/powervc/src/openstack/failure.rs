@@ -119,10 +119,14 @@ mod tests {
 
     #[test]
     fn a_spoilt_refusal_does_no_harm() {
-        hangar_fuzz::text("Quota exceeded. Value: {'a': 1}. It is too much.", 1 << 20, |words| {
-            let (service, status, message) =
-                (Service::Nova, StatusCode::FORBIDDEN, without_echo(words));
-            Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
-        });
+        hangar_generators::text(
+            "Quota exceeded. Value: {'a': 1}. It is too much.",
+            1 << 20,
+            |words| {
+                let (service, status, message) =
+                    (Service::Nova, StatusCode::FORBIDDEN, without_echo(words));
+                Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
+            },
+        );
     }
 }

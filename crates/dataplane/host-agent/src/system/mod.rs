@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use hangar_host_protocol::BootConfig;
-use hangar_platforms::guard_address;
+use hangar_validation::guard_address;
 use jiff::Timestamp;
 use nix::{
     mount::{MsFlags, mount},

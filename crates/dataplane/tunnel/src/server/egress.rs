@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_spoilt_head_gives_no_target_or_one_that_can_be_passed_on() {
         let sample = b"CONNECT [fd00::1]:443 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n";
-        hangar_fuzz::bytes(sample, 1 << 18, |mut head| {
+        hangar_generators::bytes(sample, 1 << 18, |mut head| {
             let target = futures::FutureExt::now_or_never(read_target(&mut head)).unwrap();
             let target = target.ok().flatten();
             target

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hangar_backup::objects::{of_kind, user_kinds};
 use hangar_blueprint::release::resolve;
 use hangar_crds::{HostedCluster, Machine, conditions::cluster::AVAILABLE};
-use hangar_platforms::validate_move;
+use hangar_validation::validate_move;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{

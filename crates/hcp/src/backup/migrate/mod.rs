@@ -20,7 +20,7 @@ use hangar_crds::{
     HostedCluster,
     backup::{OWNED_ELSEWHERE, RESTORE_FROM},
 };
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use serde_json::json;
 
 use self::{

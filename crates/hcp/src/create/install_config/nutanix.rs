@@ -139,7 +139,7 @@ fn data_disk(file: &mut Fields, path: &str) -> Result<Value> {
     let path = format!("{path}.diskSize");
     let size = file.whole(&path)?;
     let size =
-        hangar_platforms::parse_thousandths(&size.as_str().map_or(size.to_string(), String::from));
+        hangar_validation::parse_thousandths(&size.as_str().map_or(size.to_string(), String::from));
     let size = size.and_then(|size| u64::try_from(size).ok());
     let size = size.ok_or_else(|| file.fault(&path, "must be a size such as 100Gi"))?;
     Ok(json!({ "diskSizeGiB": size.div_ceil(THOUSANDTHS_OF_A_GIB) }))

@@ -18,12 +18,12 @@ use hangar_blueprint::{
     control_plane::{Component, Design},
     record::{Record, Rejoin, Restored},
 };
+use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Lister, Managed, Verdict};
 use hangar_crds::{
     Machine,
     backup::{RESTORE_FROM, RESTORE_REJOINING},
 };
-use hangar_guest::{Guest, with_deadline};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::ListParams};

@@ -22,7 +22,7 @@ use hangar_crds::{
     hosted_cluster::{AvailabilityPolicy, Endpoint, ImageContentSource},
     names::ClusterId,
 };
-use hangar_platforms::{Network, Problems};
+use hangar_validation::{Network, Problems};
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 

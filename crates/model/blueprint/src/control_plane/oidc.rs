@@ -3,7 +3,7 @@
 use hangar_crds::hosted_cluster::{
     ClaimRule, ClaimRuleType, GroupsMapping, OidcProvider, PrefixPolicy,
 };
-use hangar_platforms::{Network, metadata_ranges};
+use hangar_validation::{Network, metadata_ranges};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
@@ -118,7 +118,7 @@ fn claim_rule(rule: &ClaimRule) -> Value {
 mod tests {
     use std::net::IpAddr;
 
-    use hangar_platforms::PodRange;
+    use hangar_validation::PodRange;
 
     use super::*;
 

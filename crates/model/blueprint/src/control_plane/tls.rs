@@ -1,7 +1,7 @@
 //! `tlsSecurityProfile`, as the API server's flags.
 
 use hangar_crds::hosted_cluster::{TlsProfile, TlsProfileType, TlsVersion};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 use super::pod::Program;
 use crate::manifest::commas;

@@ -21,7 +21,7 @@ use hangar_crds::{
     },
 };
 use hangar_pki::{Credential, Name, PrivateKey};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

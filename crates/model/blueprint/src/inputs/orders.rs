@@ -8,7 +8,7 @@ use hangar_crds::{
     },
 };
 use hangar_pki::LEAF_LIFE;
-use hangar_platforms::{Problems, parse_duration, parse_thousandths};
+use hangar_validation::{Problems, parse_duration, parse_thousandths};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 

@@ -7,7 +7,7 @@ use std::{
 
 use hangar_crds::{common::LocalRef, hosted_cluster::SourceKind};
 use hangar_pki::{Credential, check_certificates};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 use super::{Contents, InputError, Reference, Snapshot};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::{HostedCluster, names::annotation::RESOURCE_REQUEST_PREFIX};
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 

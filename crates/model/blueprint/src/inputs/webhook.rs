@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hangar_pki::{Credential, check_certificates};
-use hangar_platforms::guard_url;
+use hangar_validation::guard_url;
 use serde_json::{Value, json};
 use url::Url;
 

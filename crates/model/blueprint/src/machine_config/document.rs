@@ -1,6 +1,6 @@
 //! Reads a document field by field, and names every field that nobody took.
 
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 

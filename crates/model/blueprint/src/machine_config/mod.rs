@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use hangar_crds::{
     NodePool, hosted_cluster::SourceKind, node_pool::UpgradeType, release::UserDataFormat,
 };
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

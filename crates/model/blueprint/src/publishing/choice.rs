@@ -6,7 +6,7 @@ use hangar_crds::{
     HostedCluster,
     hosted_cluster::ServiceKind::{self, APIServer, Konnectivity},
 };
-use hangar_platforms::{ALLOWED_CLIENTS, Network, Problems, vip_path};
+use hangar_validation::{ALLOWED_CLIENTS, Network, Problems, vip_path};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Published, Publishing, ServiceState, ServiceType, Settings, Strategy, hostnames};

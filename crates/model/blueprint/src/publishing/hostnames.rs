@@ -7,7 +7,7 @@ use hangar_crds::{
     hosted_cluster::ServiceKind::{APIServer, Konnectivity},
     names::{ClusterId, INTERNAL_DOMAIN},
 };
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 use super::{Published, Publishing, Settings, Strategy, choice::path, names};
 

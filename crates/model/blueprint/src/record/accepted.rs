@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::{HostedCluster, backup::OWNED_ELSEWHERE, hosted_cluster::HostedClusterSpec};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 

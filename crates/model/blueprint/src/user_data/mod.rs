@@ -17,7 +17,7 @@ use hangar_crds::{
     release::{UserDataFormat, Version},
 };
 use hangar_pki::{Login, Source, kubeconfig};
-use hangar_platforms::Network;
+use hangar_validation::Network;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::hosted_cluster::{ImageContentSource, Proxy};
-use hangar_platforms::containerd_mirror;
+use hangar_validation::containerd_mirror;
 use serde_json::json;
 
 use super::{DIR, File, Joining, environment_file};

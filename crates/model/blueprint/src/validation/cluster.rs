@@ -5,7 +5,7 @@ use hangar_crds::{
     hosted_cluster::{NetworkType, Running},
     release::{ReleaseSpec, Version},
 };
-use hangar_platforms::{Network, Problems, new_mistakes_in_cluster};
+use hangar_validation::{Network, Problems, new_mistakes_in_cluster};
 use kube::ResourceExt;
 
 use super::{Finding, Findings, RELEASE};
@@ -68,7 +68,7 @@ pub fn validate_cluster(
     let releases = releases(cluster, facts);
     let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
     let (mut invalid, mut missing) = (Problems::default(), Problems::default());
-    let network = hangar_platforms::validate_cluster(cluster, version)
+    let network = hangar_validation::validate_cluster(cluster, version)
         .map_err(|problems| invalid.append(problems));
     let inputs = Inputs::read(cluster, facts.contents.unwrap_or(&Contents::new()));
     let inputs = inputs.map_err(|error| match error {

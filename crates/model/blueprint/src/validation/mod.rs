@@ -8,7 +8,7 @@ mod pool;
 
 use std::{fmt, iter};
 
-use hangar_platforms::Problems;
+use hangar_validation::Problems;
 
 pub use self::{
     cluster::{ClusterFacts, PoolVersions, ValidCluster, running, validate_cluster},

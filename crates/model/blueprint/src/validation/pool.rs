@@ -5,7 +5,7 @@ use hangar_crds::{
     machine::MachineTemplate,
     release::{ReleaseSpec, Version},
 };
-use hangar_platforms::new_mistakes_in_pool;
+use hangar_validation::new_mistakes_in_pool;
 
 use super::{Finding, Findings, RELEASE};
 use crate::{
@@ -49,7 +49,7 @@ pub fn validate_pool(
     let version = release.as_ref().ok().map(|release| release.spec.version);
     let mut invalid = new_mistakes_in_pool(pool, facts.earlier);
     invalid.append(
-        hangar_platforms::validate_pool(pool, facts.cluster, version).err().unwrap_or_default(),
+        hangar_validation::validate_pool(pool, facts.cluster, version).err().unwrap_or_default(),
     );
     let mut found = Vec::from_iter(invalid.or(()).err().map(Finding::Invalid));
     let config = config.map_err(|error| found.push(error.into())).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hangar_platforms::parse_thousandths;
+use hangar_validation::parse_thousandths;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 /// Each in thousandths of its unit. The three that every pod takes have fields, for speed.

@@ -1,7 +1,7 @@
 //! A HostedCluster's `autoscaling`, with cluster-autoscaler's defaults.
 
 use hangar_crds::hosted_cluster::{Autoscaling, Expander, ScaleDown, Scaling};
-use hangar_platforms::parse_duration;
+use hangar_validation::parse_duration;
 use jiff::SignedDuration;
 
 #[derive(Clone, Debug)]

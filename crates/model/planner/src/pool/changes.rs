@@ -8,7 +8,7 @@ use hangar_crds::{
         kubevirt,
     },
 };
-use hangar_platforms::parse_thousandths;
+use hangar_validation::parse_thousandths;
 
 pub fn between(made: &MachineTemplate, wanted: &MachineTemplate) -> impl Iterator<Item = Source> {
     let edited =

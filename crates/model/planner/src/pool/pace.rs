@@ -1,7 +1,7 @@
 //! A rollout's limits, as numbers of machines.
 
 use hangar_crds::node_pool::{Management, ReplaceStrategy, UpgradeType};
-use hangar_platforms::Amount;
+use hangar_validation::Amount;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use hangar_crds::{HostedCluster, NodePool, machine::MachinePhase};
-use hangar_platforms::{Amount, Tuning};
+use hangar_validation::{Amount, Tuning};
 use jiff::Timestamp;
 
 use super::Goal;

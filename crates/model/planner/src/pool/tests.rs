@@ -5,7 +5,7 @@ use hangar_crds::machine::{
     MachinePhase::{self, *},
 };
 use hangar_crds::release::UserDataFormat;
-use hangar_platforms::Amount;
+use hangar_validation::Amount;
 use jiff::Timestamp;
 
 use super::*;

@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn a_spoilt_address_does_no_harm() {
         let sample = "idrac-virtualmedia+https://[fd00::1]:443/redfish/v1/Systems/1";
-        hangar_fuzz::text(sample, 1 << 20, |text| {
+        hangar_generators::text(sample, 1 << 20, |text| {
             text.parse()
                 .is_ok_and(|address: BmcAddress| address.url().zip(address.system_path()).is_some())
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_blueprint::yaml::text;
-use hangar_platforms::aws::{Keys, Partition, setting};
+use hangar_validation::aws::{Keys, Partition, setting};
 use serde::{Deserialize, Serialize};
 use url::Url;
 

@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
         let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
-        hangar_fuzz::bytes(sample, 4 << 20, |body| {
+        hangar_generators::bytes(sample, 4 << 20, |body| {
             let said = refused(404, body).to_string();
             assert!(said.len() < 200 && !said.contains("private page"), "{said}");
             said.contains("create the bucket")

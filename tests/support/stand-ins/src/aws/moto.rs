@@ -179,7 +179,8 @@ impl User {
 
 /// The policy that the manual gives, without its conditions, which moto cannot evaluate.
 pub fn documented_policy() -> Result<Value> {
-    let mut policy: Value = serde_json::from_str(include_str!("../../../../../docs/aws-policy.json"))?;
+    let mut policy: Value =
+        serde_json::from_str(include_str!("../../../../../docs/aws-policy.json"))?;
     let statements = policy.get_mut("Statement").and_then(Value::as_array_mut);
     for statement in statements.into_iter().flatten().filter_map(Value::as_object_mut) {
         statement.remove("Condition");

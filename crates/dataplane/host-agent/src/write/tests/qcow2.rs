@@ -71,7 +71,7 @@ fn no_bytes_make_the_reader_panic_hoard_memory_or_go_on_for_ever() {
     let path = rig.path("small");
     fs::write(&path, vec![0; MIB]).unwrap();
     for seed in seeds {
-        hangar_fuzz::bytes(&seed, 48 << 20, |file| {
+        hangar_generators::bytes(&seed, 48 << 20, |file| {
             let mut target = Target::open(&path, 512, Vec::new()).unwrap();
             let mut image = Qcow2::new(file, MIB as u64).map(Some);
             for _ in 0..3 {
@@ -83,7 +83,7 @@ fn no_bytes_make_the_reader_panic_hoard_memory_or_go_on_for_ever() {
         });
         // The header is too small a part of the file to be hit often.
         let (header, rest) = seed.split_at(112);
-        hangar_fuzz::bytes(header, 48 << 20, |header| {
+        hangar_generators::bytes(header, 48 << 20, |header| {
             let (file, target) = ([header, rest].concat(), Target::open(&path, 512, Vec::new()));
             let image = Qcow2::new(&file, MIB as u64);
             image.and_then(|image| image.pass(&mut &*file, &mut target.unwrap())).is_ok()

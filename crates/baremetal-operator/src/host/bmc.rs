@@ -1,0 +1,192 @@
+//! One host's login to its BMC, and what each act asks of it.
+
+use hangar_controller_kit::Verdict;
+use hangar_crds::{
+    BareMetalHost,
+    bare_metal_host::{BootMode, Hardware, State},
+    conditions::Truth,
+};
+use hangar_redfish::{Bmc, Credentials, Error, Health, Power, PowerState, Verification};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use crate::host::{
+    Controller, data,
+    fleet::System,
+    life::{Act, Contact, Failure, Switch, agent, support},
+    server::Ticket,
+};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Target {
+    pub url: String,
+    pub verification: Verification,
+    pub credentials: Credentials,
+}
+
+pub(crate) struct Link {
+    pub target: Target,
+    bmc: Option<Bmc>,
+    pub contact: Option<Contact>,
+}
+
+pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, String> {
+    let text = |key| {
+        let bytes = secret.data.as_ref().and_then(|data| data.get(key));
+        let text = bytes.and_then(|bytes| std::str::from_utf8(&bytes.0).ok()).map(str::trim);
+        let missing = || format!("the Secret {} has no {key}: add one", secret.name_any());
+        text.filter(|text| !text.is_empty()).map(String::from).ok_or_else(missing)
+    };
+    Ok(Credentials { username: text("username")?, password: text("password")? })
+}
+
+impl Target {
+    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, String> {
+        let url = support::address(host)?.url().unwrap_or_default();
+        let verification =
+            match support::bmc(host).and_then(|it| it.disable_certificate_verification) {
+                Some(true) => Verification::Disabled,
+                _ => Verification::Required,
+            };
+        Ok(Self { url, verification, credentials })
+    }
+}
+
+impl Link {
+    pub(crate) fn new(target: Target) -> Self {
+        Self { target, bmc: None, contact: None }
+    }
+
+    /// Logs in if need be, and reads the power.
+    pub(crate) async fn contact(&mut self, controller: &Controller) -> Result<(), Failure> {
+        let reading = async {
+            let Target { url, verification, credentials } = &self.target;
+            let bmc = match self.bmc.take() {
+                Some(bmc) => bmc,
+                None => {
+                    let credentials = credentials.clone();
+                    Bmc::connect(&controller.connector, url, credentials, *verification).await?
+                }
+            };
+            let bmc = self.bmc.insert(bmc);
+            let (uuid, peer) = (bmc.uuid().map(String::from), bmc.peer().cloned());
+            let system = System { url: bmc.system_url(), uuid, peer };
+            Ok::<_, Error>((system, bmc.read().await?))
+        };
+        let (system, reading) = reading.await.map_err(|error| self.hang_up(error.to_string()))?;
+        let (is_on, health) = (reading.power == PowerState::On, health(reading.health));
+        self.contact = Some(Contact { system, is_on, health, is_fresh: true });
+        Ok(())
+    }
+
+    pub(crate) async fn perform(
+        &mut self,
+        controller: &Controller,
+        host: &BareMetalHost,
+        act: &Act,
+    ) -> Result<Option<Box<Hardware>>, Failure> {
+        let Some(bmc) = self.bmc.as_ref().filter(|_| *act != Act::Contact) else {
+            return self.contact(controller).await.map(|()| None);
+        };
+        let ticket = agent::operation(host).map(|operation| Ticket::of(host, operation));
+        let (mode, mut hardware) = (support::boot_mode(host), None);
+        let done = match act {
+            Act::ReadInventory => bmc.inventory().await.map(|found| hardware = Some(found.into())),
+            Act::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
+            Act::BootLive(url) => boot(bmc, host, url, true).await,
+            Act::Leave(then) => leave(bmc, mode, *then).await,
+            Act::Power(to) => switch(bmc, *to).await,
+            Act::Contact => Ok(()),
+        };
+        if let Some(contact) = &mut self.contact {
+            match (act, &done) {
+                (Act::Leave(Some(Switch::Off)) | Act::Power(Switch::Off), Ok(())) => {
+                    contact.is_on = false;
+                }
+                (Act::BootAgent | Act::BootLive(_) | Act::Power(Switch::On), Ok(())) => {
+                    contact.is_on = true;
+                }
+                _ => contact.is_fresh = false,
+            }
+        }
+        done.map(|()| hardware).map_err(|error| match (error, ticket) {
+            (error @ Error::Credentials, _) => {
+                self.hang_up(format!("{error}, or let that user control the server"))
+            }
+            (error, Some(ticket)) => {
+                Failure::Bmc(controller.server.scrub(ticket, error.to_string()))
+            }
+            (error, None) => Failure::Bmc(error.to_string()),
+        })
+    }
+
+    fn hang_up(&mut self, why: String) -> Failure {
+        (self.bmc, self.contact) = (None, None);
+        Failure::Login(why)
+    }
+
+    pub(crate) async fn close(self) {
+        if let Some(bmc) = self.bmc {
+            bmc.close().await;
+        }
+    }
+}
+
+/// The URL of the agent's ISO, once all that the agent will ask for is known to be there.
+async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, Failure> {
+    let operation = agent::operation(host);
+    let operation = operation.ok_or_else(|| Failure::Data("no operation is on record".into()))?;
+    controller.boot_config(host, operation).await.map_err(Failure::Data)?;
+    if host.state() == State::Provisioning {
+        data::config_drive(&controller.context, host).await.map_err(Failure::Data)?;
+    }
+    Ok(controller.server.media_url(Ticket::of(host, operation)))
+}
+
+/// The power goes off first: a server that is on would not boot, and some refuse changes in POST.
+async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Result<(), Error> {
+    let (mode, stays_on) = (support::boot_mode(host), support::stays_on(host));
+    if !stays_on {
+        bmc.set_power(Power::Off).await?;
+    }
+    let is_secure = mode == BootMode::UEFISecureBoot;
+    match bmc.set_secure_boot(is_secure && is_signed).await {
+        // It may well be off, behind a BMC that will not say.
+        Err(error @ (Error::Refused(_) | Error::Garbled(_))) if !is_secure => {
+            tracing::warn!(%error, "cannot make sure that secure boot is off");
+        }
+        outcome => outcome?,
+    }
+    bmc.boot_from_media(url, mode).await?;
+    switch(bmc, if stays_on { Switch::Restart } else { Switch::On }).await
+}
+
+async fn leave(bmc: &Bmc, mode: BootMode, then: Option<Switch>) -> Result<(), Error> {
+    if then == Some(Switch::Off) {
+        bmc.set_power(Power::Off).await?;
+    }
+    bmc.boot_from_disk(mode).await?;
+    if mode == BootMode::UEFISecureBoot {
+        bmc.set_secure_boot(true).await?;
+    }
+    if then == Some(Switch::Restart) { bmc.restart().await } else { Ok(()) }
+}
+
+async fn switch(bmc: &Bmc, to: Switch) -> Result<(), Error> {
+    match to {
+        Switch::On => bmc.set_power(Power::On).await,
+        Switch::ShutDown => bmc.set_power(Power::SoftOff).await,
+        Switch::Off => bmc.set_power(Power::Off).await,
+        Switch::Restart => bmc.restart().await,
+        Switch::RestartSoftly => bmc.restart_softly().await,
+    }
+}
+
+fn health(health: Option<Health>) -> Verdict {
+    match health {
+        Some(Health::Ok) => Verdict::new(true, "Healthy", ""),
+        Some(Health::Warning) => Verdict::new(false, "Warning", "see the BMC's event log"),
+        Some(Health::Critical) => Verdict::new(false, "CriticalError", "see the BMC's event log"),
+        None => Verdict::new(Truth::Unknown, "Unknown", "the BMC does not say"),
+    }
+}

@@ -1,0 +1,119 @@
+//! What an agent is told to do, and what its reports change.
+
+use hangar_crds::{
+    BareMetalHost,
+    bare_metal_host::{BareMetalHostStatus, Disk, DiskHints, Image, Operation, Stage, State},
+};
+use hangar_host_protocol::{Report, disks, pin};
+
+use super::{
+    Moment,
+    annotations::{self, Detachment},
+    draft::Draft,
+    handover, support,
+};
+use crate::host::inventory;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Duty<'a> {
+    Inspect,
+    Clean,
+    Erase,
+    Write(&'a Image, Option<&'a DiskHints>),
+}
+
+pub(crate) fn operation(host: &BareMetalHost) -> Option<&Operation> {
+    let status = host.status.as_ref()?;
+    let is_own = status.provisioning.as_ref().map(|it| &it.id) == host.metadata.uid.as_ref();
+    status.operation.as_ref().filter(|_| is_own)
+}
+
+/// The last word before a disk is written. It goes by the spec as it is now, which the status may
+/// not have caught up with.
+pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
+    let detachment = Detachment::of(host);
+    let is_ready = operation(host)?.stage == Stage::Working
+        && !host.is_paused()
+        && !support::is_external(host)
+        && !detachment.as_ref().is_some_and(|detachment| detachment.force);
+    let is_leaving = support::is_leaving(host);
+    let status = host.status.as_ref()?;
+    let provisioned = status.provisioning.as_ref()?;
+    match host.state() {
+        _ if !is_ready => None,
+        State::Inspecting => Some(Duty::Inspect),
+        State::Preparing if is_leaving => None,
+        state @ (State::Preparing | State::Deprovisioning) => {
+            (detachment.is_none() && support::is_cleaned(host, state)).then_some(Duty::Clean)
+        }
+        State::Provisioning if !is_leaving && is_as_asked(host, status) => {
+            if !handover::is_done(host, status) {
+                return handover::may_erase(host, status).then_some(Duty::Erase);
+            }
+            let image = provisioned.image.as_ref().filter(|image| !support::is_live(image))?;
+            Some(Duty::Write(image, provisioned.root_device_hints.as_ref()))
+        }
+        _ => None,
+    }
+}
+
+/// Whether the spec still asks for the image and the disk that the attempt began with.
+pub(super) fn is_as_asked(host: &BareMetalHost, status: &BareMetalHostStatus) -> bool {
+    status.provisioning.as_ref().is_some_and(|attempt| {
+        let image = attempt.image.as_ref();
+        let has_same_disk =
+            pin::hints(host, status).is_ok_and(|it| it == attempt.root_device_hints);
+        image == support::image(host) && (has_same_disk || image.is_some_and(support::is_live))
+    })
+}
+
+/// The disks that cleaning must find. A list that no new inspection could correct does not count.
+pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
+    let hardware = host.status.as_ref().and_then(|status| status.hardware.as_ref());
+    let hardware = hardware.filter(|_| annotations::is_inspected(host));
+    hardware.map(|it| disks::distinct(&it.storage)).unwrap_or_default()
+}
+
+/// The status with `report` in it. A report of another task than the present one is a repeat.
+pub(crate) fn record(
+    host: &BareMetalHost,
+    report: Report,
+    moment: &Moment,
+) -> Option<BareMetalHostStatus> {
+    let mut draft = Draft::new(host, moment);
+    let count = |bytes: u64| i64::try_from(bytes).ok();
+    let operation = draft.status.operation.as_mut().filter(|it| it.stage == Stage::Working)?;
+    match (host.state(), report) {
+        (State::Inspecting, Report::Inspected(hardware)) => {
+            draft.status.hardware = Some(inventory::bounded(*hardware));
+            draft.enter(State::Preparing);
+        }
+        (State::Provisioning, Report::Writing { fetched, total }) => {
+            operation.fetched_bytes = count(fetched);
+            operation.total_bytes = total.and_then(count);
+        }
+        (State::Provisioning, Report::Erasing { erased, total }) => {
+            (operation.erased_bytes, operation.total_bytes) = (count(erased), count(total));
+        }
+        // Blank disks will do for whoever the tenant is by now.
+        (State::Provisioning, Report::Erased) => {
+            (operation.erased_bytes, operation.total_bytes) = (None, None);
+            draft.status.tenant = Some(handover::tenant(host).into());
+            if !draft.has_login_error() {
+                draft.clear_error();
+            }
+        }
+        (State::Provisioning, Report::Written { disk }) => {
+            operation.stage = Stage::Succeeded;
+            if let Some(disk) = disk.filter(inventory::is_bounded) {
+                draft.provisioned().root_device_hints = Some(disk);
+            }
+        }
+        (State::Preparing | State::Deprovisioning, Report::Cleaned) => {
+            operation.stage = Stage::Succeeded;
+        }
+        (_, Report::Failed { message }) => draft.abandon(message),
+        _ => return None,
+    }
+    Some(draft.finish(None))
+}

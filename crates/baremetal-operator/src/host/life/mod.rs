@@ -1,0 +1,222 @@
+//! A host's life, as pure functions of the host, of what was seen of it, and of the time.
+//!
+//! [`plan`] gives a status to record and one thing to do after that. What came of it is an input of
+//! the next plan, so the process may die between any two.
+
+pub(crate) mod agent;
+mod annotations;
+mod conditions;
+mod detachment;
+mod draft;
+pub(crate) mod handover;
+mod operation;
+mod origin;
+mod power;
+mod registration;
+mod states;
+pub(crate) mod support;
+#[cfg(test)]
+mod tests;
+
+use std::{ops::ControlFlow, time::Duration};
+
+use hangar_controller_kit::Verdict;
+use hangar_crds::{
+    BareMetalHost,
+    bare_metal_host::{BareMetalHostStatus, Credentials, Hardware, State, annotation},
+};
+use hangar_host_protocol::pin::Pin;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use self::draft::Draft;
+pub(crate) use self::origin::{Disks, is_in_use};
+use crate::host::fleet::System;
+
+/// How long to wait, and how often to try.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Policy {
+    /// How long an agent may be silent, from the boot on.
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = hangar_validation::parse_duration)]
+    pub agent_timeout: Duration,
+    /// How long a system gets to shut down before its power is cut.
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = hangar_validation::parse_duration)]
+    pub shutdown_timeout: Duration,
+    /// The least wait after a host's first failure. It doubles with each of the next eight.
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = hangar_validation::parse_duration)]
+    pub first_retry: Duration,
+    /// How often writing one image to one host may fail. With 0, there is no limit.
+    #[arg(long, value_name = "COUNT", default_value_t = 5)]
+    pub max_provisioning_retries: u32,
+    /// The processor architecture that the agent's ISO boots on.
+    #[arg(long, value_name = "NAME", default_value = "x86_64")]
+    pub iso_architecture: String,
+}
+
+/// What every change to a status needs.
+#[derive(Clone)]
+pub(crate) struct Moment<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its disks.
+    pub inputs: String,
+}
+
+/// What is known of a host beyond its object.
+#[derive(Clone)]
+pub(crate) struct Seen {
+    /// The BMC's Secret, or why no login can even be tried.
+    pub login: Result<Credentials, String>,
+    /// What the BMC last answered to that login.
+    pub contact: Option<Contact>,
+    /// Says which other host has this one's server.
+    pub twin: Option<String>,
+    /// Who last had the server under any host, if that matters and is on record.
+    pub last_tenant: Option<String>,
+    pub agent: Heard,
+    /// When the system was asked to shut down.
+    pub asked_off: Option<Timestamp>,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Contact {
+    pub system: System,
+    pub is_on: bool,
+    pub health: Verdict,
+    /// Whether it was read just now.
+    pub is_fresh: bool,
+}
+
+/// An agent's last sign of life. It is kept in memory, so that time for which the controller was
+/// down does not count against the agent.
+#[derive(Clone, Copy)]
+pub(crate) struct Heard {
+    pub quiet_since: Timestamp,
+    pub has_called: bool,
+}
+
+/// Something to ask of the BMC. Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Act {
+    /// Log in if need be, and read the power.
+    Contact,
+    ReadInventory,
+    BootAgent,
+    BootLive(String),
+    /// Eject the media, and boot from the disk from now on.
+    Leave(Option<Switch>),
+    Power(Switch),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Switch {
+    On,
+    ShutDown,
+    Off,
+    Restart,
+    RestartSoftly,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outcome {
+    pub act: Act,
+    /// Where the host was when the act was planned.
+    pub position: Position,
+    pub result: Result<Option<Box<Hardware>>, Failure>,
+}
+
+/// A state, and the id of the operation under way.
+pub(crate) type Position = (State, Option<String>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    /// The BMC could not be logged in to, or took the login back.
+    Login(String),
+    /// A Secret is missing or malformed, and the server was not touched.
+    Data(String),
+    Bmc(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Next {
+    Act(Act),
+    /// Wait for a change, or for that time.
+    Rest(Option<Timestamp>, Poll),
+    /// Let the object go.
+    Release,
+}
+
+/// How to watch the power while resting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Poll {
+    Never,
+    Slowly,
+    Closely,
+}
+
+/// To be carried out in the order of its fields.
+pub(crate) struct Plan {
+    pub status: BareMetalHostStatus,
+    pub disks: Disks,
+    /// The annotation that pins the root disk.
+    pub root_disk: Option<String>,
+    /// Annotations whose request has been met.
+    pub spent: Vec<&'static str>,
+    /// What a deletion leaves undone.
+    pub given_up: Vec<String>,
+    pub next: Next,
+}
+
+/// `Continue` means that the state moved on, and is to be looked at again.
+type Flow<T = ()> = ControlFlow<Next, T>;
+
+struct Life<'a> {
+    host: &'a BareMetalHost,
+    seen: &'a Seen,
+    draft: Draft<'a>,
+    /// The record of the disks, with what this plan has learnt.
+    disks: Option<Disks>,
+    /// The host has come to another server, which does not have its root disk.
+    is_unpinned: bool,
+    spent: Vec<&'static str>,
+    given_up: Vec<String>,
+}
+
+pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
+    let (draft, disks) = (Draft::new(host, moment), Disks::of(host));
+    let (spent, given_up) = (Vec::new(), Vec::new());
+    let mut life = Life { host, seen, draft, disks, is_unpinned: false, spent, given_up };
+    life.begin();
+    life.take_hardware_details();
+    let standing = life.draft.take_standing_fault();
+    life.absorb_outcome();
+    let next = loop {
+        match life.step() {
+            Flow::Break(Next::Rest(..)) if life.gives_up() => {}
+            Flow::Break(next) => break next,
+            Flow::Continue(()) => {}
+        }
+    };
+    // Until the BMC has answered, nothing shows that the fault is gone.
+    if let (Next::Act(Act::Contact), Some((kind, message))) = (&next, standing) {
+        life.draft.note_fault(kind, message);
+    }
+    life.doubt_tenant();
+    let Life { draft, disks, is_unpinned, spent, given_up, .. } = life;
+    let pinned = Pin::of(host, &draft.status).map(|pin| pin.to_annotation());
+    let stored = || host.annotations().get(annotation::ROOT_DISK).cloned();
+    let root_disk = pinned.or_else(stored).filter(|_| !is_unpinned);
+    let disks = Disks::after(disks, host, draft.state());
+    let status = draft.finish(seen.contact.as_ref().map(|contact| contact.health.clone()));
+    Plan { status, disks, root_disk, spent, given_up, next }
+}
+
+/// A number that differs from host to host, to keep them from acting all at once.
+pub(crate) fn spread(uid: &str) -> u8 {
+    uid.bytes().fold(0, u8::wrapping_add)
+}
+
+pub(crate) fn position(host: &BareMetalHost) -> Position {
+    (host.state(), agent::operation(host).map(|operation| operation.id.clone()))
+}

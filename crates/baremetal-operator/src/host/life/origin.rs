@@ -1,0 +1,139 @@
+//! Where a host starts when it has no status: it may be new, or moved, or restored from a backup.
+
+use hangar_crds::{
+    BareMetalHost,
+    bare_metal_host::{BareMetalHostStatus, FINALIZER, State, annotation},
+};
+use kube::ResourceExt;
+
+use super::{Life, annotations, support};
+use crate::host::inventory;
+
+/// What may be done to a host's disks. It is kept in an annotation, which backups and moves carry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Disks {
+    ToClean,
+    Free,
+    InUse,
+}
+
+impl Disks {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::ToClean => "to-clean",
+            Self::Free => "free",
+            Self::InUse => "in-use",
+        }
+    }
+
+    pub(crate) fn of(host: &BareMetalHost) -> Option<Self> {
+        let recorded = host.annotations().get(annotation::DISKS)?;
+        [Self::ToClean, Self::Free, Self::InUse].into_iter().find(|it| it.as_str() == recorded)
+    }
+
+    pub(super) fn after(before: Option<Self>, host: &BareMetalHost, state: State) -> Self {
+        match state {
+            _ if support::is_external(host) => Self::InUse,
+            State::Provisioning | State::Provisioned | State::ExternallyProvisioned => Self::InUse,
+            State::Deprovisioning => Self::ToClean,
+            State::Available => Self::Free,
+            _ => before.unwrap_or(Self::ToClean),
+        }
+    }
+}
+
+impl Life<'_> {
+    pub(super) fn begin(&mut self) {
+        if let Some(Ok(status)) = annotations::status(self.host) {
+            self.spent.push(annotation::STATUS);
+            self.restore(status);
+        }
+        // A status that was made for another object vouches for no agent, server or tenant.
+        let uid = self.host.uid().unwrap_or_default();
+        if self.draft.provisioned().id != uid {
+            self.draft.provisioned().id = uid;
+            self.distrust_status();
+        }
+        match self.draft.state() {
+            State::None if self.host.metadata.deletion_timestamp.is_some() => {
+                self.draft.enter(State::Deleting);
+            }
+            State::None if is_adopted(self.host, self.disks) => self.adopt(),
+            State::None => self.draft.enter(State::Unmanaged),
+            _ => {}
+        }
+    }
+
+    /// The annotation may be years old, as in a Git repository, so the record outweighs it.
+    fn restore(&mut self, status: BareMetalHostStatus) {
+        self.disks = self.disks.or(runs_unknown_system(&status).then_some(Disks::InUse));
+        match (self.draft.state(), self.disks) {
+            (State::None, Some(_)) => self.draft.status.hardware = status.hardware,
+            (State::None, None) => {
+                self.draft.status = BareMetalHostStatus { conditions: Vec::new(), ..status };
+                self.distrust_status();
+            }
+            _ => {}
+        }
+    }
+
+    /// Forgets what holds only if this controller saw it, under this object.
+    fn distrust_status(&mut self) {
+        let status = &mut self.draft.status;
+        (status.operation, status.system, status.tenant) = (None, None, None);
+    }
+
+    /// Takes the server to run what its spec says.
+    pub(super) fn adopt(&mut self) {
+        self.draft.enter(State::Provisioned);
+        let provisioned = self.draft.provisioned();
+        provisioned.image = support::image(self.host).cloned();
+        provisioned.custom_deploy = support::custom_deploy(self.host).cloned();
+    }
+
+    pub(super) fn take_hardware_details(&mut self) {
+        if let Some(Ok(hardware)) = annotations::hardware_details(self.host) {
+            self.spent.push(annotation::HARDWARE_DETAILS);
+            if self.draft.status.hardware.is_none() || !annotations::is_inspected(self.host) {
+                self.draft.status.hardware = Some(inventory::bounded(hardware));
+            }
+        }
+    }
+}
+
+/// Whether the server may be running someone's system.
+pub(crate) fn is_in_use(host: &BareMetalHost) -> bool {
+    let disks = Disks::of(host);
+    Disks::after(disks, host, host.state()) == Disks::InUse
+        || disks == Some(Disks::InUse)
+        || host.state() == State::None && is_adopted(host, disks)
+}
+
+/// Whether a host without a past of its own is taken to be provisioned.
+///
+/// A new host gets its first status before its finalizer and its record, so one that has either of
+/// those has had a status. A record may be older than the last thing done to the server, so an
+/// image outweighs it.
+pub(super) fn is_adopted(host: &BareMetalHost, disks: Option<Disks>) -> bool {
+    let is_claimed = host.spec.consumer_ref.is_some();
+    let has_past = host.annotations().contains_key(annotation::DISKS)
+        || host.annotations().contains_key(annotation::STATUS)
+        || host.finalizers().iter().any(|name| name == FINALIZER);
+    let has_system = support::image(host).is_some() || support::custom_deploy(host).is_some();
+    match disks {
+        // With none of these, it would be wiped as soon as it was adopted.
+        Some(Disks::InUse) => has_system || is_claimed || support::is_external(host),
+        Some(Disks::Free) => has_system && host.spec.online,
+        Some(Disks::ToClean) => has_system,
+        None => is_claimed || has_system && has_past,
+    }
+}
+
+/// Whether `status` says that the server is provisioned, and not with what.
+fn runs_unknown_system(status: &BareMetalHostStatus) -> bool {
+    status.provisioning.as_ref().is_some_and(|it| {
+        matches!(State::parse(&it.state), State::Provisioned | State::ExternallyProvisioned)
+            && it.image.as_ref().is_none_or(|image| image.url.is_empty())
+            && it.custom_deploy.as_ref().is_none_or(|deploy| deploy.method.is_empty())
+    })
+}

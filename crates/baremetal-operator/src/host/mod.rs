@@ -1,0 +1,173 @@
+//! Reconciles BareMetalHosts, and serves their boot media and their agents.
+//!
+//! Each host has a task of its own, its [`keeper`], because a BMC may take minutes over one call.
+//! The keeper observes, asks [`life`] for a plan, records it, and acts. Agents write to the same
+//! status through [`server`], and the watch tells the keeper. Between passes no object is kept.
+
+mod bmc;
+mod data;
+mod fleet;
+mod inventory;
+mod keeper;
+mod last_tenant;
+mod life;
+mod metrics;
+mod rivals;
+mod secrets;
+mod server;
+mod store;
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use futures::future::join_all;
+use hangar_controller_kit::{Cache, Context, Meter, Process};
+use hangar_crds::{BareMetalHost, definition};
+use hangar_redfish::Connector;
+use ipnet::IpNet;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Resource};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+
+use crate::host::{
+    fleet::{Fleet, Summary},
+    keeper::Keeper,
+    life::Policy,
+    secrets::Secrets,
+    server::Server,
+};
+
+/// Bounds memory and the load on the API server. Waiting for a slow BMC does not count.
+const CONCURRENCY: usize = 16;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "host-controller")]
+pub struct Options {
+    /// A namespace whose hosts are managed. May be repeated. Without one, all are.
+    #[arg(long = "namespace", value_name = "NAME")]
+    pub namespaces: Vec<String>,
+    /// A loopback or link-local network in which BMCs may be all the same.
+    #[arg(long = "exempt-network", value_name = "CIDR")]
+    pub exempt_networks: Vec<IpNet>,
+    /// The PEM certificates that verify BMCs, in place of the system's roots.
+    #[arg(long, value_name = "PATH")]
+    pub bmc_ca_bundle: Option<PathBuf>,
+    #[command(flatten)]
+    pub server: server::Options,
+    #[command(flatten)]
+    pub policy: Policy,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{} is malformed, too short, or does not go with the files beside it", .0.display())]
+    Malformed(PathBuf),
+    #[error("cannot serve on port {port}")]
+    Listen { port: u16, source: io::Error },
+    #[error(transparent)]
+    Redfish(#[from] hangar_redfish::Error),
+    #[error(transparent)]
+    Process(#[from] hangar_controller_kit::Error),
+}
+
+struct Controller {
+    context: Context,
+    policy: Policy,
+    fleet: Arc<Fleet>,
+    secrets: Secrets,
+    server: Server,
+    connector: Connector,
+    turns: Semaphore,
+    meter: Meter,
+}
+
+pub async fn run(process: &Process, mut options: Options) -> Result<(), Error> {
+    options.namespaces.sort();
+    options.namespaces.dedup();
+    let (server, connector) = (Server::new(options.server.clone())?, connector(&options)?);
+    let mut outcome = Ok(());
+    let leading = async { outcome = lead(process, options, server, connector).await };
+    process.run_controller(vec![definition::<BareMetalHost>()], leading).await?;
+    outcome
+}
+
+async fn lead(
+    process: &Process,
+    Options { namespaces, policy, .. }: Options,
+    server: Server,
+    connector: Connector,
+) -> Result<(), Error> {
+    let context = process.context();
+    let (arrivals, mut arrived) = mpsc::unbounded_channel();
+    let (loosened, loose) = mpsc::unbounded_channel();
+    let fleet = Arc::new(Fleet::new(arrivals, loosened));
+    process.collect(metrics::Collector(Arc::clone(&fleet)));
+    let hosts: Vec<_> = apis(&context, &namespaces).map(|api| watch_hosts(api, &fleet)).collect();
+    let secrets = Secrets::watch(apis(&context, &namespaces), &fleet);
+    let (shutdown, turns) = (context.shutdown.clone(), Semaphore::new(CONCURRENCY));
+    let meter = context.meter::<BareMetalHost>("baremetalhost");
+    let controller =
+        Controller { context, policy, fleet, secrets, server, connector, turns, meter };
+    let (controller, keepers) = (Arc::new(controller), TaskTracker::new());
+
+    let work = async {
+        // A host that is not yet known could be another's twin, or an agent's.
+        tokio::join!(
+            join_all(hosts.iter().map(|cache| cache.synced())),
+            controller.secrets.synced()
+        );
+        hosts
+            .iter()
+            .flat_map(|cache| cache.values())
+            .for_each(|host| controller.fleet.admit(&host));
+        let serving = Server::listen(&controller).await?;
+        let welcoming = async {
+            controller.count_hosts();
+            while let Some(seat) = arrived.recv().await {
+                controller.count_hosts();
+                keepers.spawn(Keeper::new(Arc::clone(&controller), seat).run());
+            }
+        };
+        tokio::join!(serving, welcoming, secrets::release(&controller, loose));
+        Ok(())
+    };
+    let outcome = shutdown.run_until_cancelled(work).await;
+    if shutdown.is_cancelled() {
+        keepers.close();
+        keepers.wait().await;
+    }
+    outcome.unwrap_or(Ok(()))
+}
+
+impl Controller {
+    fn count_hosts(&self) {
+        self.meter.set_objects(self.fleet.size());
+    }
+}
+
+fn connector(options: &Options) -> Result<Connector, Error> {
+    let read = |path: &PathBuf| {
+        std::fs::read_to_string(path)
+            .map_err(|source| Error::Unreadable { path: path.clone(), source })
+    };
+    Ok(Connector::new(&hangar_redfish::Options {
+        exempt: options.exempt_networks.clone(),
+        authorities: options.bmc_ca_bundle.as_ref().map(read).transpose()?,
+        ..Default::default()
+    })?)
+}
+
+fn apis<K>(context: &Context, namespaces: &[String]) -> impl Iterator<Item = Api<K>>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    let all = namespaces.is_empty().then(|| Api::all(context.client.clone()));
+    namespaces.iter().map(|namespace| context.api(namespace)).chain(all)
+}
+
+fn watch_hosts(api: Api<BareMetalHost>, fleet: &Arc<Fleet>) -> Cache<Arc<Summary>> {
+    let (summarize, fleet) = (|host| Some(Arc::new(Summary::of(&host))), Arc::clone(fleet));
+    Cache::watch(api, summarize, move |_, summary| fleet.notice(summary))
+}

@@ -1,0 +1,62 @@
+//! Puts other namespaces' claims on a server to the test, before a host takes it.
+//!
+//! Anyone can name a MAC address or a BMC, so such a claim counts only with a login. A host that is
+//! paused, detached or just restored has made none, and would lose a server that is in use. So its
+//! login is tried for it, once, and only to read.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use hangar_controller_kit::explain;
+use tokio::time::timeout;
+
+use crate::host::{
+    Controller,
+    bmc::{self, Link, Target},
+    fleet::{Seat, Summary, System},
+    keeper::{API_DEADLINE, within},
+    life::support,
+    secrets,
+};
+
+/// The longest that a rival whose BMC hangs can delay a host.
+const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
+
+impl Controller {
+    pub(crate) async fn try_rivals(&self, rivals: &[Arc<Seat>]) -> Result<(), String> {
+        let trials = rivals.iter().map(|rival| self.try_rival(rival));
+        join_all(trials).await.into_iter().collect()
+    }
+
+    async fn try_rival(&self, seat: &Seat) -> Result<(), String> {
+        let read = within(API_DEADLINE, self.login_of(seat)).await?;
+        if let Some((host, target)) = read.map_err(|error| explain(&error))?
+            && let Some(system) = self.system_at(target).await
+        {
+            // If it is refused, its own keeper says so.
+            self.fleet.claim(&host, Some(&system)).ok();
+        }
+        self.fleet.note_trial(seat);
+        Ok(())
+    }
+
+    async fn login_of(&self, seat: &Seat) -> kube::Result<Option<(Summary, Target)>> {
+        let host = match self.read(seat).await {
+            // Its own namespace could keep it unreadable for ever.
+            Ok(None) | Err(kube::Error::SerdeError(_)) => return Ok(None),
+            Ok(Some(host)) => host,
+            Err(error) => return Err(error),
+        };
+        let name = support::bmc(&host).map_or("", |bmc| &bmc.credentials_name);
+        let secret = secrets::read(&self.context, &seat.key.namespace, name).await?;
+        let target = secret.and_then(|it| Target::of(&host, bmc::credentials(&it).ok()?).ok());
+        Ok(target.map(|target| (Summary::of(&host), target)))
+    }
+
+    async fn system_at(&self, target: Target) -> Option<System> {
+        let mut link = Link::new(target);
+        timeout(LOGIN_DEADLINE, link.contact(self)).await.ok()?.ok()?;
+        // Dropping the link closes its session.
+        link.contact.map(|contact| contact.system)
+    }
+}

@@ -1,0 +1,114 @@
+//! Watching Secrets without their data, and holding those that a host's deletion needs.
+
+use std::{collections::HashMap, sync::Arc};
+
+use hangar_blueprint::inputs::Reference;
+use hangar_controller_kit::{Cache, Context, Key};
+use hangar_crds::{BareMetalHost, hosted_cluster::SourceKind};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use crate::host::{Controller, fleet::Fleet, life::support, store::patch_metadata};
+
+/// Metal3's, so that a Secret that was moved from there is let go too.
+const FINALIZER: &str = "baremetalhost.metal3.io/secret";
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Sighting {
+    pub version: Option<String>,
+    pub is_held: bool,
+}
+
+pub(crate) struct Secrets(Vec<Cache<Sighting>>);
+
+impl Secrets {
+    pub(crate) fn watch(
+        apis: impl Iterator<Item = Api<PartialObjectMeta<Secret>>>,
+        fleet: &Arc<Fleet>,
+    ) -> Self {
+        let watch = |api| {
+            let fleet = Arc::clone(fleet);
+            let summarize = |secret: PartialObjectMeta<Secret>| {
+                Some(Sighting { version: secret.resource_version(), is_held: is_held(&secret) })
+            };
+            Cache::watch(api, summarize, move |key, seen| {
+                fleet.wake_users_of(key);
+                if seen.is_held {
+                    fleet.loose_secrets.send(key.clone()).ok();
+                }
+            })
+        };
+        Self(apis.map(watch).collect())
+    }
+
+    pub(crate) async fn synced(&self) {
+        futures::future::join_all(self.0.iter().map(|cache| cache.synced())).await;
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<Sighting> {
+        self.0.iter().find_map(|cache| cache.get(namespace, name))
+    }
+}
+
+/// A name that could lead out of `namespace` is never asked for.
+pub(crate) async fn read(
+    context: &Context,
+    namespace: &str,
+    name: &str,
+) -> kube::Result<Option<Secret>> {
+    let reference = Reference { kind: SourceKind::Secret, name: name.into() };
+    match !name.is_empty() && reference.is_well_formed() {
+        true => context.api(namespace).get_opt(name).await,
+        false => Ok(None),
+    }
+}
+
+fn is_held(secret: &impl Resource) -> bool {
+    secret.finalizers().iter().any(|name| name == FINALIZER)
+}
+
+/// Without these, the host could not be wiped.
+pub(crate) fn to_hold(host: &BareMetalHost) -> impl Iterator<Item = &str> {
+    let login = support::bmc(host).map(|bmc| bmc.credentials_name.as_str());
+    login.into_iter().chain(host.spec.preprovisioning_network_data_name.as_deref())
+}
+
+pub(crate) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secret> {
+    if is_held(&secret) || secret.metadata.deletion_timestamp.is_some() {
+        return Ok(secret);
+    }
+    let finalizers = [secret.finalizers(), &[FINALIZER.into()]].concat();
+    let api = context.api(&secret.namespace().unwrap_or_default());
+    patch_metadata(&api, &secret, json!({ "finalizers": finalizers })).await
+}
+
+/// Lets go of each Secret in `loose` that no host needs.
+pub(crate) async fn release(controller: &Controller, mut loose: mpsc::UnboundedReceiver<Key>) {
+    let mut failing = HashMap::new();
+    while let Some(key) = loose.recv().await {
+        let mut retries = failing.remove(&key).unwrap_or_else(|| controller.context.retries());
+        if controller.fleet.holds(&key) {
+            continue;
+        }
+        if let Err(error) = let_go(&controller.context, &key).await {
+            tracing::warn!(key.namespace, key.name, %error, "cannot let go of a Secret");
+            let (pause, again) = (retries.pause(), controller.fleet.loose_secrets.clone());
+            failing.insert(key.clone(), retries);
+            tokio::spawn(async move {
+                pause.await;
+                again.send(key).ok();
+            });
+        }
+    }
+}
+
+async fn let_go(context: &Context, key: &Key) -> kube::Result<()> {
+    let Some(secret) = read(context, &key.namespace, &key.name).await?.filter(is_held) else {
+        return Ok(());
+    };
+    let others: Vec<_> = secret.finalizers().iter().filter(|&name| name != FINALIZER).collect();
+    let api = context.api(&key.namespace);
+    patch_metadata(&api, &secret, json!({ "finalizers": others })).await.map(drop)
+}

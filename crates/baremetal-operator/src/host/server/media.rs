@@ -1,0 +1,138 @@
+//! Serves each host's ISO to its BMC.
+
+use std::{ops::Range, sync::Arc};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::{Path, State},
+    http::{HeaderMap, Method, StatusCode, header},
+    response::Response,
+    routing::get,
+};
+use hangar_crds::{BareMetalHost, bare_metal_host::Operation};
+use hangar_host_protocol::BootConfig;
+
+use super::{Door, Ticket, unavailable};
+use crate::host::{Controller, data, life::agent};
+
+pub(super) fn routes() -> Router<Arc<Controller>> {
+    Router::new().route("/media/{*file}", get(send))
+}
+
+async fn send(
+    State(controller): State<Arc<Controller>>,
+    Path(file): Path<String>,
+    method: Method,
+    headers: HeaderMap,
+) -> Result<Response, StatusCode> {
+    let server = &controller.server;
+    let ticket = file.strip_suffix(".iso").and_then(|it| server.tickets.check(Door::Media, it));
+    let boot = controller.boot_of(ticket.ok_or(StatusCode::NOT_FOUND)?).await?;
+    let iso = server.iso.clone().map_err(unavailable)?;
+
+    let asked = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
+    let (size, response) = (iso.size, Response::builder().header(header::ACCEPT_RANGES, "bytes"));
+    let (response, range) = match asked.and_then(|asked| parse_range(asked, size)) {
+        None => (response, 0..size),
+        Some(range) if range.is_empty() => {
+            let response = response.status(StatusCode::RANGE_NOT_SATISFIABLE);
+            (response.header(header::CONTENT_RANGE, format!("bytes */{size}")), 0..0)
+        }
+        Some(range) => {
+            let sent = format!("bytes {}-{}/{size}", range.start, range.end - 1);
+            (
+                response.status(StatusCode::PARTIAL_CONTENT).header(header::CONTENT_RANGE, sent),
+                range,
+            )
+        }
+    };
+    let response = response
+        .header(header::CONTENT_TYPE, "application/octet-stream")
+        .header(header::CONTENT_LENGTH, range.end - range.start);
+    let body = match method {
+        Method::HEAD => Body::empty(),
+        _ => Body::from_stream(iso.stream(range, boot)),
+    };
+    response.body(body).map_err(unavailable)
+}
+
+/// What is not one well-formed range is answered with the whole file.
+fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
+    let number = |text: &str| text.parse::<u64>().ok();
+    match header.strip_prefix("bytes=")?.trim().split_once('-')? {
+        ("", length) => Some(size.saturating_sub(number(length)?)..size),
+        (first, "") => Some(number(first)?..size),
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last)?);
+            (first <= last).then(|| first..last.saturating_add(1).min(size))
+        }
+    }
+}
+
+impl Controller {
+    async fn boot_of(&self, ticket: Ticket<'_>) -> Result<Arc<BootConfig>, StatusCode> {
+        let seat = self.fleet.seat(ticket.uid).ok_or(StatusCode::NOT_FOUND)?;
+        let remembered = {
+            let visit = seat.visit.lock();
+            visit.boot.clone().filter(|_| visit.is_of(ticket.operation))
+        };
+        if let Some(boot) = remembered {
+            return Ok(boot);
+        }
+        let host = self.read(&seat).await.map_err(unavailable)?.ok_or(StatusCode::NOT_FOUND)?;
+        let operation = agent::operation(&host).filter(|it| it.id == ticket.operation);
+        let boot = self.boot_config(&host, operation.ok_or(StatusCode::NOT_FOUND)?).await;
+        let boot = Arc::new(boot.map_err(unavailable)?);
+        let mut visit = seat.visit.lock();
+        Ok(match visit.is_of(ticket.operation) {
+            true => Arc::clone(visit.boot.get_or_insert(boot)),
+            false => boot,
+        })
+    }
+
+    pub(crate) async fn boot_config(
+        &self,
+        host: &BareMetalHost,
+        operation: &Operation,
+    ) -> Result<BootConfig, String> {
+        let (server, ticket) = (&self.server, Ticket::of(host, operation));
+        server.iso.as_ref()?;
+        let network_data = data::agent_network(&self.context, host).await?;
+        let boot = BootConfig {
+            servers: server.agent_addresses.clone(),
+            authority: server.identity.lock().authority.clone(),
+            token: server.tickets.issue(Door::Agent, ticket),
+            boot_mac_address: host.spec.boot_mac_address.clone().filter(|mac| !mac.is_empty()),
+            network_data,
+            not_before: operation.start.0.as_second(),
+        };
+        boot.to_slot().map_err(|error| format!("{error}: shorten the agent's network data"))?;
+        Ok(boot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_follow_http() {
+        for (header, expected) in [
+            ("bytes=0-0", Some(0..1)),
+            ("bytes=10-", Some(10..100)),
+            ("bytes=-10", Some(90..100)),
+            ("bytes=-1000", Some(0..100)),
+            ("bytes=90-18446744073709551615", Some(90..100)),
+            ("bytes=100-", Some(100..100)),
+            ("bytes=-0", Some(100..100)),
+            ("bytes=5-4", None),
+            ("bytes=0-1,5-6", None),
+            ("bytes=-", None),
+            ("lines=0-1", None),
+        ] {
+            assert_eq!(parse_range(header, 100), expected, "{header}");
+        }
+        assert!(parse_range("bytes=200-300", 100).unwrap().is_empty());
+    }
+}

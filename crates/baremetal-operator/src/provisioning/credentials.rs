@@ -1,0 +1,85 @@
+//! The files of the host controller's Secret.
+
+use std::collections::BTreeMap;
+
+use hangar_host_protocol::SERVER_NAME;
+use hangar_pki::{Authority, Credential, Identity, random};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use serde_json::json;
+
+use crate::provisioning::NAME;
+
+const CA: &str = "ca.crt";
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const TOKEN_KEY: &str = "token.key";
+const TOKEN_KEY_BYTES: usize = 32;
+/// Holds the authority's key, so the pod does not get it.
+const AUTHORITY: &str = "authority.json";
+pub(crate) const MOUNTED: [&str; 4] = [CA, CERTIFICATE, KEY, TOKEN_KEY];
+
+type Files = BTreeMap<String, ByteString>;
+
+/// `stored`, with a certificate for `hosts` that is not due for renewal. Agents at work hold the
+/// authority's certificate and a token, so those keys are made anew only if they are lost.
+pub(crate) fn ensure(
+    stored: &Files,
+    hosts: &[String],
+    now: Timestamp,
+) -> Result<Files, hangar_pki::Error> {
+    let file = |name| stored.get(name).map(|file| file.0.as_slice());
+    let text = |name| str::from_utf8(file(name)?).ok();
+
+    let kept = text(AUTHORITY).and_then(|text| serde_json::from_str::<Authority>(text).ok());
+    let kept = kept.filter(|it| Credential::parse(it.certificate(), it.key().pem()).is_ok());
+    let authority = kept.map_or_else(|| Authority::generate(NAME, now), Ok)?;
+
+    let leaf = text(CERTIFICATE).zip(text(KEY));
+    let leaf = leaf.and_then(|(certificate, key)| Credential::parse(certificate, key).ok());
+    let identity = Identity::server(NAME, [&[SERVER_NAME.into()], hosts].concat());
+    let leaf = authority.ensure(leaf.as_ref(), &identity, now)?;
+
+    let token_key = match file(TOKEN_KEY).filter(|key| key.len() == TOKEN_KEY_BYTES) {
+        Some(kept) => kept.into(),
+        None => random::bytes::<TOKEN_KEY_BYTES>()?.into(),
+    };
+    let files = [
+        (AUTHORITY, json!(authority).to_string().into()),
+        (CA, authority.certificate().into()),
+        (CERTIFICATE, leaf.certificate.as_str().into()),
+        (KEY, leaf.key.pem().into()),
+        (TOKEN_KEY, token_key),
+    ];
+    Ok(files.into_iter().map(|(name, bytes)| (name.into(), ByteString(bytes))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_day(day: i64, stored: &Files, host: &str) -> Files {
+        let now = Timestamp::from_second(1_900_000_000 + day * 86_400).unwrap();
+        ensure(stored, &[host.into()], now).unwrap()
+    }
+
+    #[test]
+    fn only_what_must_change_does() {
+        let first = on_day(0, &Files::new(), "10.0.0.7");
+        for (day, host, damaged, expected) in [
+            (200, "10.0.0.7", None, &[][..]),
+            (1, "hub.example.com", None, &[CERTIFICATE, KEY]),
+            (300, "10.0.0.7", None, &[CERTIFICATE, KEY]),
+            (1, "10.0.0.7", Some(CA), &[]),
+            (1, "10.0.0.7", Some(KEY), &[CERTIFICATE, KEY]),
+            (1, "10.0.0.7", Some(TOKEN_KEY), &[TOKEN_KEY]),
+            (1, "10.0.0.7", Some(AUTHORITY), &[AUTHORITY, CA, CERTIFICATE, KEY]),
+        ] {
+            let mut stored = first.clone();
+            stored.extend(damaged.map(|name| (name.into(), ByteString("damaged".into()))));
+            let next = on_day(day, &stored, host);
+            let changed: Vec<_> = first.keys().filter(|&name| next[name] != first[name]).collect();
+            assert_eq!(changed, expected, "{host} on day {day}, with {damaged:?} damaged");
+        }
+    }
+}

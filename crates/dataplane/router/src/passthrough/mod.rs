@@ -1,0 +1,22 @@
+//! Passes TLS connections on by their server name, without decrypting them.
+//!
+//! ```text
+//! accept → read the hello → find its route → admit the client → connect → splice
+//! ```
+//!
+//! A client that sends no usable name can still be routed, if something on its way first sends an
+//! [`Envelope`]. This crate knows nothing of Kubernetes: `hangar-router` fills its [`Table`].
+
+mod hello;
+mod relay;
+mod server;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use crate::passthrough::{
+    hello::{Envelope, EnvelopeError},
+    relay::relay,
+    server::{Refusal, Server, listen, raise_file_limit},
+    table::{Route, Table},
+};

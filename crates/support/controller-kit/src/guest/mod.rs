@@ -1,0 +1,177 @@
+//! Connections to hosted clusters, and their watches.
+//!
+//! A hosted cluster belongs to its tenant, and may be slow, dead or hostile. Every call to one has
+//! a deadline, its watches run in tasks of their own, and what is held of it counts against one
+//! [`Budget`], so that it delays no other cluster.
+
+mod link;
+
+use std::{
+    collections::HashMap,
+    ops::Deref,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use crate::{Budget, Server, Store, fingerprint};
+use hangar_blueprint::{access::Access, control_plane::internal_host};
+use hangar_crds::names::ClusterId;
+use kube::Client;
+use parking_lot::Mutex;
+
+use crate::guest::link::Link;
+
+const DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the cluster's credentials cannot be used: {0}")]
+    Credentials(String),
+    #[error("the cluster's API did not answer within {DEADLINE:?}")]
+    Deadline,
+    #[error("cannot list the cluster's {kind}: {cause:.512}")]
+    Unlisted { kind: &'static str, cause: String },
+}
+
+/// Gives up on `calls` to a hosted cluster if they take too long.
+pub async fn with_deadline<T>(calls: impl Future<Output = T>) -> Result<T, Error> {
+    tokio::time::timeout(DEADLINE, calls).await.map_err(|_| Error::Deadline)
+}
+
+/// Waits for a cache of `kind` to be filled, unless that is known to fail.
+pub async fn listed<V>(kind: &'static str, cache: &Store<V>) -> Result<(), Error> {
+    with_deadline(cache.listed()).await?.map_err(|cause| Error::Unlisted { kind, cause })
+}
+
+/// A hosted cluster's API, and the watches `W` that a controller keeps on it.
+pub struct Guest<W> {
+    server: Server,
+    budget: Arc<Budget>,
+    watches: W,
+    /// Of the port and the certificates that the connection was made with.
+    terms: u64,
+}
+
+impl<W> Guest<W> {
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    pub fn client(&self) -> Client {
+        self.server.client()
+    }
+}
+
+impl<W> Deref for Guest<W> {
+    type Target = W;
+
+    fn deref(&self) -> &W {
+        &self.watches
+    }
+}
+
+/// The watches `W` on each hosted cluster.
+pub struct Guests<W> {
+    guests: Mutex<HashMap<ClusterId, Arc<Guest<W>>>>,
+    /// By the fingerprint of their cluster and terms.
+    links: Arc<Mutex<HashMap<u64, Weak<Link>>>>,
+    budgets: Arc<Budgets>,
+}
+
+struct Budgets {
+    /// By the fingerprint of their cluster.
+    known: Mutex<HashMap<u64, Weak<Budget>>>,
+    changed: Box<dyn Fn(&ClusterId) + Send + Sync>,
+}
+
+impl<W> Default for Guests<W> {
+    fn default() -> Self {
+        Self::new(|_| {})
+    }
+}
+
+impl<W> Guests<W> {
+    /// `on_budget` is told whose budget is new, or may have been exceeded or ceased to be.
+    pub fn new(on_budget: impl Fn(&ClusterId) + Send + Sync + 'static) -> Self {
+        let budgets = Budgets { known: Mutex::default(), changed: Box::new(on_budget) }.into();
+        Self { guests: Mutex::default(), links: Arc::default(), budgets }
+    }
+
+    /// Other watches, over the same connections and within the same budgets.
+    pub fn beside<T>(other: &Guests<T>) -> Self {
+        let (links, budgets) = (Arc::clone(&other.links), Arc::clone(&other.budgets));
+        Self { guests: Mutex::default(), links, budgets }
+    }
+
+    /// None while nothing is held of `cluster`.
+    pub fn budget(&self, cluster: &ClusterId) -> Option<Arc<Budget>> {
+        self.budgets.known.lock().get(&fingerprint(cluster))?.upgrade()
+    }
+
+    fn budget_or_new(&self, cluster: &ClusterId) -> Arc<Budget> {
+        let mut known = self.budgets.known.lock();
+        if let Some(budget) = known.get(&fingerprint(cluster)).and_then(Weak::upgrade) {
+            return budget;
+        }
+        let (budgets, id) = (Arc::clone(&self.budgets), cluster.clone());
+        let budget = Budget::new(move || (budgets.changed)(&id));
+        known.retain(|_, budget| budget.strong_count() > 0);
+        known.insert(fingerprint(cluster), Arc::downgrade(&budget));
+        (self.budgets.changed)(cluster);
+        budget
+    }
+
+    /// The connection to `cluster`, made anew with `watch` if there is none for these credentials.
+    pub fn connect(
+        &self,
+        cluster: &ClusterId,
+        port: u16,
+        access: &Access,
+        watch: impl FnOnce(&Server) -> W,
+    ) -> Result<Arc<Guest<W>>, Error> {
+        let terms = fingerprint(&(cluster, port, &access.serving_ca, &access.operator.certificate));
+        let mut guests = self.guests.lock();
+        if let Some(guest) = guests.get(cluster).filter(|guest| guest.terms == terms) {
+            return Ok(Arc::clone(guest));
+        }
+        let link = self.link(terms, cluster, port, access)?;
+        // It retries nothing: an eviction that a disruption budget refuses is a 429.
+        let budget = self.budget_or_new(cluster);
+        let server = Server::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
+        let guest = Arc::new(Guest { watches: watch(&server), server, budget, terms });
+        guests.insert(cluster.clone(), Arc::clone(&guest));
+        Ok(guest)
+    }
+
+    /// The address comes from the cluster's name, never from anything that its tenant can write.
+    fn link(
+        &self,
+        terms: u64,
+        cluster: &ClusterId,
+        port: u16,
+        access: &Access,
+    ) -> Result<Arc<Link>, Error> {
+        let mut links = self.links.lock();
+        if let Some(link) = links.get(&terms).and_then(Weak::upgrade) {
+            return Ok(link);
+        }
+        let link = Link::new(internal_host(cluster), port, access);
+        let link = Arc::new(link.map_err(|cause| Error::Credentials(cause.to_string()))?);
+        links.retain(|_, link| link.strong_count() > 0);
+        links.insert(terms, Arc::downgrade(&link));
+        Ok(link)
+    }
+
+    /// Ends the watches on `cluster`, and with the last of them the connection.
+    pub fn disconnect(&self, cluster: &ClusterId) {
+        self.guests.lock().remove(cluster);
+    }
+
+    pub fn disconnect_where(&self, is_finished: impl Fn(&ClusterId) -> bool) {
+        self.guests.lock().retain(|cluster, _| !is_finished(cluster));
+    }
+}
