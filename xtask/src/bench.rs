@@ -48,9 +48,9 @@ pub(crate) fn run(workspace: &Workspace, only: Option<Benchmark>) -> Result<()> 
         Benchmark::Fleet => simulated(workspace, ["100", "1000"]),
         Benchmark::Faults => simulated(workspace, ["sweep", "soak"]),
         Benchmark::Tunnel => optimised(workspace, "tunnel", "tunnel").run(),
-        Benchmark::Router => optimised(workspace, "passthrough", "router")
-            .env("HAPROXY_ROOT", tools::haproxy()?)
-            .run(),
+        Benchmark::Router => {
+            optimised(workspace, "router", "router").env("HAPROXY_ROOT", tools::haproxy()?).run()
+        }
     })
 }
 

@@ -1,49 +1,57 @@
 //! Holds the workspace to its layers.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use hangar_lab::process::Run;
 use serde_json::Value;
 
 use crate::Workspace;
 
-/// What is shipped, from the bottom up. A crate imports only from layers before its own.
-const LAYERS: &[&[&str]] = &[
-    &["crds", "pki", "passthrough"],
-    &["platforms", "tunnel", "host-protocol"],
-    &["blueprint", "planner", "egress"],
-    &["controller-kit", "cloud", "redfish", "backup", "view"],
-    &["guest", "cloud-aws", "cloud-baremetal", "cloud-kubevirt", "cloud-nutanix", "cloud-powervc"],
-    &[
-        "hostedcluster-controller",
-        "nodepool-controller",
-        "provisioning-controller",
-        "admission",
-        "router",
-        "node-agent",
-        "host-agent",
-        "tunnel-server",
-        "node-upgrade",
-        "host-controller",
-        "console",
-    ],
-    &["hangar", "hcp"],
-];
-/// Never shipped, so they may import anything but a controller.
-const TOOLS: &[&str] = &["fuzz", "lab", "stand-ins", "tests", "xtask"];
-const WITHOUT_IO: &[&str] = &["crds", "pki", "platforms", "blueprint", "planner", "view"];
-
-fn layer(name: &str) -> Option<usize> {
-    LAYERS.iter().position(|layer| layer.contains(&name))
+/// From the bottom up. A crate imports only from its own layer and from those below it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Layer {
+    Crds,
+    ModelAndSupport,
+    Clouds,
+    ControllersAndDataPlane,
+    Binaries,
+    /// These are never shipped.
+    Tests,
 }
 
-fn may_import(importer: &str, imported: &str) -> bool {
-    match (layer(importer), layer(imported)) {
-        _ if imported.ends_with("-controller") => importer == "hangar",
+/// The directory of a crate, from the root of the workspace, tells its layer.
+fn layer(directory: &Path) -> Layer {
+    let is_in = |parents: &[&str]| parents.iter().any(|parent| directory.starts_with(parent));
+    if is_in(&["crates/crds", "crates/dataplane/host-protocol"]) {
+        Layer::Crds
+    } else if is_in(&["crates/model", "crates/support"]) {
+        Layer::ModelAndSupport
+    } else if is_in(&["crates/clouds"]) {
+        Layer::Clouds
+    } else if is_in(&["crates/hangar", "crates/hcp"]) {
+        Layer::Binaries
+    } else if is_in(&["crates"]) {
+        Layer::ControllersAndDataPlane
+    } else {
+        Layer::Tests
+    }
+}
+
+fn may_import(importer: &Path, imported: &Path) -> bool {
+    let importer_is = |names: &[&str]| names.iter().any(|name| importer == Path::new(name));
+    let is_controller = layer(imported) == Layer::ControllersAndDataPlane
+        && !imported.starts_with("crates/dataplane")
+        && !imported.ends_with("console");
+    let is_backend = layer(imported) == Layer::Clouds && !imported.ends_with("cloud");
+    if is_controller {
+        importer_is(&["crates/hangar"])
+    } else if is_backend {
         // The contract suite drives backends directly, and hcp borrows their clients.
-        _ if imported.starts_with("cloud-") => ["hangar", "hcp", "tests"].contains(&importer),
-        (Some(upper), Some(lower)) => lower < upper,
-        _ => TOOLS.contains(&importer),
+        importer_is(&["crates/hangar", "crates/hcp", "tests"])
+    } else if imported.starts_with("crates/model") && importer.ends_with("controller-kit") {
+        false
+    } else {
+        layer(imported) <= layer(importer)
     }
 }
 
@@ -52,38 +60,39 @@ fn imports_run_one_way() {
     let mut cargo = Workspace::locate().unwrap().cargo("metadata");
     let metadata = cargo.args(["--no-deps", "--format-version=1"]).read().unwrap();
     let metadata: Value = serde_json::from_str(&metadata).unwrap();
-    let name = |package: &Value| package["name"].as_str().unwrap().replace("hangar-", "");
+    let root = metadata["workspace_root"].as_str().unwrap();
+    let from_root =
+        |path: &Value| Some(Path::new(path.as_str()?).strip_prefix(root).unwrap().to_owned());
 
-    let mut seen = BTreeSet::new();
     for package in metadata["packages"].as_array().unwrap() {
-        let importer = name(package);
+        let manifest = from_root(&package["manifest_path"]).unwrap();
+        let importer = manifest.parent().unwrap();
+        let does_no_io = importer.starts_with("crates/model") || importer.ends_with("crds");
         for dependency in package["dependencies"].as_array().unwrap() {
-            let imported = name(dependency);
-            let is_allowed = match dependency.get("path") {
-                Some(_) if imported == "fuzz" => dependency["kind"] == "dev",
-                // Unit tests may run the real programs that it installs.
-                Some(_) if imported == "lab" && dependency["kind"] == "dev" => true,
-                Some(_) => may_import(&importer, &imported),
-                None => imported != "tokio" || !WITHOUT_IO.contains(&&*importer),
+            let is_allowed = match from_root(&dependency["path"]) {
+                // Unit tests may use the generators, and the real programs that the lab installs.
+                Some(path) if path.starts_with("tests") && dependency["kind"] == "dev" => true,
+                Some(imported) => may_import(importer, &imported),
+                None => !(does_no_io && dependency["name"] == "tokio"),
             };
-            assert!(is_allowed, "{importer} may not import {imported}");
+            assert!(is_allowed, "{} may not import {}", package["name"], dependency["name"]);
         }
-        seen.insert(importer);
     }
-    let placed = LAYERS.concat().into_iter().chain(TOOLS.iter().copied());
-    assert_eq!(seen, placed.map(String::from).collect(), "every crate has a place");
 }
 
 #[test]
 fn the_rules_refuse_what_they_should() {
     for (importer, imported) in [
-        ("crds", "blueprint"),
-        ("cloud", "controller-kit"),
-        ("nodepool-controller", "cloud-kubevirt"),
-        ("hcp", "nodepool-controller"),
-        ("hangar", "lab"),
+        ("crates/crds", "crates/model/blueprint"),
+        ("crates/support/controller-kit", "crates/model/validation"),
+        ("crates/model/blueprint", "crates/clouds/cloud"),
+        ("crates/nodepool-controller", "crates/clouds/kubevirt"),
+        ("crates/hcp", "crates/nodepool-controller"),
+        ("crates/admission", "crates/baremetal-operator"),
+        ("crates/hangar", "tests/support/lab"),
     ] {
-        assert!(!may_import(importer, imported), "{importer} imports {imported}");
+        let is_allowed = may_import(Path::new(importer), Path::new(imported));
+        assert!(!is_allowed, "{importer} imports {imported}");
     }
 }
 

@@ -10,11 +10,15 @@ pub mod bare_metal_host;
 pub mod common;
 pub mod conditions;
 pub mod hosted_cluster;
+pub mod hub_platform;
+pub mod login;
 pub mod machine;
+pub mod manifest;
 pub mod names;
 pub mod node_pool;
 pub mod platform;
 pub mod provisioning;
+pub mod references;
 pub mod release;
 mod schema;
 

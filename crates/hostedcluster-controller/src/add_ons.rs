@@ -84,7 +84,7 @@ impl Controller {
         port: u16,
         access: &Access,
     ) -> Result<Arc<Guest<Managed>>, Error> {
-        let guest = self.guests.connect(id, port, access, |server| {
+        let guest = self.guests.connect(id, &access.login(id, port), |server| {
             // Whatever a guest's labels say, its changes wake only its own cluster.
             let (waker, id) = (self.waker.clone(), id.clone());
             Managed::new(server.clone(), move |_| waker.wake_cluster(&id))

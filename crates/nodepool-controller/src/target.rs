@@ -170,7 +170,7 @@ impl Shared {
     pub(crate) fn connect(&self, target: &Target) -> Result<Arc<Guest<GuestWatches>>, Error> {
         let id = target.cluster.id();
         let watch = |server: &_| GuestWatches::start(server, &id, &self.wakers.machines);
-        Ok(self.guests.connect(&id, target.network.api_port, &target.access, watch)?)
+        Ok(self.guests.connect(&id, &target.access.login(&id, target.network.api_port), watch)?)
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) async fn attach(options: &Options) -> Infallible {
         client_certificate: options.kubelet_pki.join("kubelet-client-current.pem"),
         serving_certificate: options.kubelet_pki.join("kubelet-server-current.pem"),
         // Whoever may write a webhook or an Endpoints gains nothing that only the host may reach.
-        guard: hangar_validation::guard_address,
+        guard: hangar_egress::guard_address,
     };
     agent.run().await
 }

@@ -8,7 +8,8 @@ use hangar_blueprint::{
     isolation::{Destination, destinations, named_service},
 };
 use hangar_controller_kit::making_way;
-use hangar_validation::{Problems, guard_address};
+use hangar_egress::guard_address;
+use hangar_validation::Problems;
 use tokio::{net::lookup_host, time::timeout};
 
 use crate::{Controller, validate::Blocked};

@@ -1,6 +1,6 @@
 //! What hostedcluster-controller hands to nodepool-controller.
 
-use hangar_crds::{hosted_cluster::Endpoint, names::ClusterId};
+use hangar_crds::{hosted_cluster::Endpoint, login::ApiLogin, names::ClusterId};
 use hangar_pki::Credential;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::{
     Error, Manifest,
+    control_plane::internal_host,
     inputs::NodeInputs,
     manifest::{named, secret, secret_value},
     publishing::Names,
@@ -48,6 +49,17 @@ pub struct Access {
 }
 
 impl Access {
+    /// How a controller on the management cluster reaches the API of `cluster`.
+    pub fn login(&self, cluster: &ClusterId, port: u16) -> ApiLogin<'_> {
+        ApiLogin {
+            host: internal_host(cluster),
+            port,
+            serving_ca: &self.serving_ca,
+            certificate: &self.operator.certificate,
+            key: self.operator.key.pem(),
+        }
+    }
+
     /// None until the API has been published.
     pub fn new(record: &Record, node: &NodeInputs) -> Option<Self> {
         Some(Self {

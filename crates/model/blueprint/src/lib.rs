@@ -24,7 +24,8 @@ pub mod validation;
 mod workload;
 pub mod yaml;
 
-pub use manifest::{DIGEST, Files, Manifest, digest, files_in};
+pub use hangar_crds::manifest::{DIGEST, Manifest, digest};
+pub use manifest::{Files, files_in};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -5,7 +5,6 @@
 //! feature. Validation, warnings, the feature API, the compatibility page and the console's
 //! [`form`] all read them.
 
-mod address;
 mod amounts;
 pub mod aws;
 pub mod bare_metal;
@@ -28,7 +27,6 @@ mod validate;
 use hangar_crds::{HostedCluster, NodePool, release::Version};
 
 pub use crate::{
-    address::{guard_address, guard_url, metadata_ranges},
     amounts::{Amount, parse_thousandths},
     catalog::{Catalog, Limit, Offer, Platform, Support, Target},
     features::{Feature, SupportLevel},

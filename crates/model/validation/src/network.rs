@@ -3,9 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use hangar_crds::hosted_cluster::{Cidr, NetworkType, Networking, Switch};
+use hangar_egress::ReservedKind;
 use ipnet::{IpAdd, IpNet, Ipv4Net};
 
-use crate::{Problems, address::Reserved};
+use crate::Problems;
 
 const PODS: &str = "spec.networking.clusterNetwork";
 const SERVICES: &str = "spec.networking.serviceNetwork";
@@ -134,7 +135,7 @@ fn ranges<'a>(
     cidrs: impl Iterator<Item = &'a Cidr>,
     problems: &mut Problems,
 ) -> Vec<Range> {
-    let usable = |net: IpNet| match Reserved::address(net.addr()) {
+    let usable = |net: IpNet| match ReservedKind::address(net.addr()) {
         Some(reserved) => Err(format!("{net} is {reserved}: use a private range")),
         None => Ok(net),
     };
@@ -249,7 +250,7 @@ fn node_local_api(asked: Option<&str>, ranges: &[&Range]) -> Result<IpAddr, Stri
             "{address} is IPv6, and pods reach the API over IPv4: use such an address"
         ));
     }
-    if let Some(reserved) = Reserved::address(address) {
+    if let Some(reserved) = ReservedKind::address(address) {
         return Err(format!(
             "{address} is {reserved}: use a private address that nothing else has"
         ));

@@ -68,7 +68,8 @@ impl Reconciler for Autoscaler {
         };
         let (waker, woken) = (shared.wakers.autoscalers.clone(), id.clone());
         let watch = |server: &_| Workloads::start(server, move || waker.wake_cluster(&woken));
-        let guest = self.guests.connect(&id, target.network.api_port, &target.access, watch)?;
+        let guest =
+            self.guests.connect(&id, &target.access.login(&id, target.network.api_port), watch)?;
         let planner = Arc::clone(&guest.planner).lock_owned().await;
         if let Some(early) = planner.rests_until.checked_duration_since(Instant::now()) {
             return Ok(Action::requeue(early));

@@ -116,10 +116,14 @@ impl Workloads {
     fn connect(&self, target: &Target) -> Result<Arc<Guest<Watches>>, Error> {
         let id = target.cluster.id();
         let (waker, woken) = (self.shared.wakers.workloads.clone(), id.clone());
-        Ok(self.guests.connect(&id, target.network.api_port, &target.access, |server| Watches {
-            services: OnceLock::new(),
-            managed: Managed::new(server.clone(), move |_| waker.wake_cluster(&woken)),
-        })?)
+        Ok(self.guests.connect(
+            &id,
+            &target.access.login(&id, target.network.api_port),
+            |server| Watches {
+                services: OnceLock::new(),
+                managed: Managed::new(server.clone(), move |_| waker.wake_cluster(&woken)),
+            },
+        )?)
     }
 
     /// The other conditions are other reconcilers', and stay as they are.

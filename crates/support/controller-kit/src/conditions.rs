@@ -6,7 +6,6 @@ use hangar_crds::{
     common::Pause,
     conditions::{Condition, Truth, reason},
 };
-use hangar_validation::Problems;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -49,10 +48,12 @@ impl Verdict {
         }
     }
 
-    pub fn all_fields_honored(ignored: &Problems) -> Self {
-        match ignored.is_empty() {
-            true => Self::as_expected(true, ""),
-            false => Self::new(false, "FieldsIgnored", ignored),
+    pub fn all_fields_honored(ignored: &impl ToString) -> Self {
+        let ignored = ignored.to_string();
+        if ignored.is_empty() {
+            Self::as_expected(true, "")
+        } else {
+            Self::new(false, "FieldsIgnored", ignored)
         }
     }
 

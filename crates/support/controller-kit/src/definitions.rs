@@ -3,7 +3,7 @@
 //! The controllers do this rather than the chart, because only they can look first: Argo CD and
 //! kustomize apply whatever they are given.
 
-use hangar_blueprint::{DIGEST, digest};
+use hangar_crds::manifest::{DIGEST, digest};
 use hangar_crds::names::label;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{

@@ -1,6 +1,6 @@
 //! What the management cluster itself runs on.
 
-use hangar_validation::bare_metal::HubPlatform;
+use hangar_crds::hub_platform::HubPlatform;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use hangar_blueprint::inputs::{Contents, Reference};
-use hangar_crds::hosted_cluster::SourceKind;
+use hangar_crds::{
+    hosted_cluster::SourceKind,
+    references::{Contents, Reference},
+};
 use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret},

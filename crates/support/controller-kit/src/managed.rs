@@ -3,8 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use hangar_blueprint::{DIGEST, Manifest};
-use hangar_crds::names::{ClusterId, label};
+use hangar_crds::{
+    manifest::{DIGEST, Manifest},
+    names::{ClusterId, label},
+};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams},

@@ -1,10 +1,10 @@
 //! Keeps connections that tenants ask for away from loopback, link-local and metadata addresses.
 
 mod proxy;
+mod reserved;
 
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
-use hangar_validation::{guard_address, guard_url};
 use ipnet::IpNet;
 use reqwest::{
     Client, ClientBuilder,
@@ -13,7 +13,10 @@ use reqwest::{
 };
 use url::{Host, Url};
 
-pub use crate::proxy::{BadProxy, Egress};
+pub use crate::{
+    proxy::{BadProxy, Egress},
+    reserved::{ReservedKind, guard_address, guard_url, metadata_ranges},
+};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 

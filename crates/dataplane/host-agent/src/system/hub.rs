@@ -189,7 +189,7 @@ mod tests {
         for (server, authority, guard, words) in [
             (&foreign, &hub.authority, ANYWHERE, "invalid peer certificate"),
             (&misnamed, &misnamed.authority, ANYWHERE, "not valid for name"),
-            (&hub, &hub.authority, hangar_validation::guard_address, "loopback"),
+            (&hub, &hub.authority, hangar_egress::guard_address, "loopback"),
         ] {
             let error = ask(server, authority, guard).err().unwrap();
             assert!(format!("{error:#}").contains(words), "{error:#}");

@@ -15,8 +15,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hangar_egress::guard_address;
 use hangar_host_protocol::BootConfig;
-use hangar_validation::guard_address;
 use jiff::Timestamp;
 use nix::{
     mount::{MsFlags, mount},

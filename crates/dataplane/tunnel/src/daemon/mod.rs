@@ -110,7 +110,7 @@ impl Options {
             serving_authority: read(&self.serving_ca)?,
             pod_ranges: self.pod_range.clone(),
             direct: self.audit_webhook.iter().cloned().collect(),
-            guard: hangar_validation::guard_address,
+            guard: hangar_egress::guard_address,
         })
     }
 }

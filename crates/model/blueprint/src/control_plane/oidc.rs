@@ -3,7 +3,8 @@
 use hangar_crds::hosted_cluster::{
     ClaimRule, ClaimRuleType, GroupsMapping, OidcProvider, PrefixPolicy,
 };
-use hangar_validation::{Network, metadata_ranges};
+use hangar_egress::metadata_ranges;
+use hangar_validation::Network;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};

@@ -8,16 +8,14 @@ mod requests;
 mod snapshot;
 mod webhook;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::BTreeSet;
 
+pub use hangar_crds::references::{Contents, Reference};
 use hangar_crds::{
     HostedCluster,
     common::LocalRef,
     hosted_cluster::{
-        AuthenticationType, HostedClusterSpec, ImageContentSource, OidcProvider, Proxy, SourceKind,
+        AuthenticationType, HostedClusterSpec, ImageContentSource, OidcProvider, Proxy,
     },
 };
 use hangar_pki::{Credential, Name, PrivateKey};
@@ -36,30 +34,6 @@ use crate::{
 
 /// A spec and what it names are stored in the record, which is a Secret and so holds 1 MiB.
 const MAX_RECORDED_KIB: usize = 800;
-
-/// A Secret or ConfigMap in the cluster's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Reference {
-    pub kind: SourceKind,
-    pub name: String,
-}
-
-impl Reference {
-    /// Whether an object could have this name. One that could not must stay out of URLs.
-    pub fn is_well_formed(&self) -> bool {
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c);
-        self.name.chars().all(is_allowed) && !self.name.starts_with('.')
-    }
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.name)
-    }
-}
-
-/// The keys and values of each referenced object that exists.
-pub type Contents = BTreeMap<Reference, BTreeMap<String, Vec<u8>>>;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InputError {

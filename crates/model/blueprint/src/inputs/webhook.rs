@@ -1,8 +1,8 @@
 //! A tenant's kubeconfig for the audit webhook.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use hangar_egress::guard_url;
 use hangar_pki::{Credential, check_certificates};
-use hangar_validation::guard_url;
 use serde_json::{Value, json};
 use url::Url;
 

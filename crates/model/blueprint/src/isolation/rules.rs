@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use hangar_validation::metadata_ranges;
+use hangar_egress::metadata_ranges;
 use ipnet::IpNet;
 use k8s_openapi::{
     api::networking::v1::{

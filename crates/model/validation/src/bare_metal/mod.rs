@@ -2,15 +2,15 @@
 
 mod bmc;
 mod host;
-mod hub;
 mod provisioning;
 #[cfg(test)]
 mod tests;
 
+pub use hangar_crds::hub_platform::HubPlatform;
+
 pub use self::{
     bmc::{BmcAddress, Driver},
     host::{validate_host, validate_host_update},
-    hub::HubPlatform,
     provisioning::{ignored_in_provisioning, validate_provisioning},
 };
 

@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use hangar_crds::provisioning::{NAME, NetworkMode, Provisioning, ProvisioningSpec};
+use hangar_egress::guard_address;
 use ipnet::IpNet;
 use kube::ResourceExt;
 
 use super::{HubPlatform, given};
-use crate::{Problems, guard_address};
+use crate::Problems;
 
 const IP: &str = "spec.provisioningIP";
 const CIDR: &str = "spec.provisioningNetworkCIDR";

@@ -1,8 +1,9 @@
 //! What holds for a HostedCluster and a NodePool on bare metal, whatever hosts there are.
 
 use hangar_crds::{HostedCluster, NodePool};
+use hangar_egress::guard_url;
 
-use crate::{Problems, guard_url, syntax};
+use crate::{Problems, syntax};
 
 const PATH: &str = "spec.platform.agent";
 

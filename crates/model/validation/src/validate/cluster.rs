@@ -5,9 +5,10 @@ use hangar_crds::{
     hosted_cluster::{AuthenticationType, HostedClusterSpec, SecretEncryptionType, Toleration},
     platform::{ClusterPlatform, PlatformType},
 };
+use hangar_egress::guard_url;
 
 use super::{check_extra_labels, check_platform_blocks, repeats};
-use crate::{Problems, guard_url, syntax};
+use crate::{Problems, syntax};
 
 pub(super) fn check(cluster: &HostedCluster, problems: &mut Problems) {
     let spec = &cluster.spec;

@@ -1,9 +1,10 @@
 //! What holds on Nutanix, whatever Prism Central has.
 
 use hangar_crds::{HostedCluster, NodePool, platform::nutanix::Category};
+use hangar_egress::guard_url;
 
 use super::repeats;
-use crate::{Problems, guard_url};
+use crate::Problems;
 
 /// The key of the category that holds a cluster's mark.
 pub const CLUSTER_CATEGORY: &str = "HangarCluster";

@@ -1,9 +1,10 @@
 //! What holds for a HostedCluster and a NodePool on PowerVC.
 
 use hangar_crds::{HostedCluster, NodePool};
+use hangar_egress::guard_url;
 
 use super::repeats;
-use crate::{Problems, guard_url};
+use crate::Problems;
 
 const PATH: &str = "spec.platform.powervc";
 

@@ -11,9 +11,10 @@ use hangar_crds::{
         ServingCerts,
     },
 };
+use hangar_egress::ReservedKind;
 
 use super::repeats;
-use crate::{Network, Problems, address::Reserved, network::ALLOWED_CLIENTS, syntax};
+use crate::{Network, Problems, network::ALLOWED_CLIENTS, syntax};
 
 const MAX_LABEL: usize = 63;
 
@@ -96,7 +97,8 @@ fn check_node_ports(spec: &HostedClusterSpec, problems: &mut Problems) {
 fn check_node_address(host: &str, network: Option<&Network>) -> Result<(), String> {
     const REMEDY: &str = "use a name or address of the management cluster's nodes";
     // A management cluster on the user's own machine publishes its ports on loopback.
-    if let Some(reserved) = Reserved::host(host).filter(|&kind| kind != Reserved::Loopback) {
+    if let Some(reserved) = ReservedKind::host(host).filter(|&kind| kind != ReservedKind::Loopback)
+    {
         return Err(format!("{host} is {reserved}: {REMEDY}"));
     }
     let Ok(address) = host.parse::<IpAddr>() else {

@@ -6,9 +6,10 @@ use std::{
 };
 
 use hangar_crds::{HostedCluster, names::annotation::CLEANUP_TIMEOUT, platform::vips::Vips};
+use hangar_egress::guard_address;
 use kube::ResourceExt;
 
-use crate::{ALLOWED_CLIENTS, Network, Problems, guard_address, parse_duration, syntax};
+use crate::{ALLOWED_CLIENTS, Network, Problems, parse_duration, syntax};
 
 const DEFAULT_CLEANUP_TIMEOUT: Duration = Duration::from_mins(10);
 

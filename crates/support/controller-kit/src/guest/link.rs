@@ -14,7 +14,7 @@ use h2::{
     Ping, RecvStream,
     client::{Connection, SendRequest},
 };
-use hangar_blueprint::access::Access;
+use hangar_crds::login::ApiLogin;
 use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
@@ -66,19 +66,24 @@ struct Open {
 
 impl Link {
     /// It connects when it is first used, and again whenever the connection has ended.
-    pub(crate) fn new(host: String, port: u16, access: &Access) -> Result<Self, BoxError> {
+    pub(crate) fn new(login: &ApiLogin) -> Result<Self, BoxError> {
         let certificates = |pem: &str| {
             CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()
         };
         let mut roots = RootCertStore::empty();
-        certificates(&access.serving_ca)?.into_iter().try_for_each(|root| roots.add(root))?;
-        let key = PrivateKeyDer::from_pem_slice(access.operator.key.pem().as_bytes())?;
+        certificates(login.serving_ca)?.into_iter().try_for_each(|root| roots.add(root))?;
+        let key = PrivateKeyDer::from_pem_slice(login.key.as_bytes())?;
         let mut tls = ClientConfig::builder_with_provider(Arc::clone(&PROVIDER))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
-            .with_client_auth_cert(certificates(&access.operator.certificate)?, key)?;
+            .with_client_auth_cert(certificates(login.certificate)?, key)?;
         (tls.alpn_protocols, tls.resumption) = (vec![b"h2".into()], Resumption::disabled());
-        Ok(Self { host, port, tls: Arc::new(tls).into(), state: State::Unused.into() })
+        Ok(Self {
+            host: login.host.clone(),
+            port: login.port,
+            tls: Arc::new(tls).into(),
+            state: State::Unused.into(),
+        })
     }
 
     pub(crate) async fn send(

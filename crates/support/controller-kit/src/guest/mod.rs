@@ -14,8 +14,7 @@ use std::{
 };
 
 use crate::{Budget, Server, Store, fingerprint};
-use hangar_blueprint::{access::Access, control_plane::internal_host};
-use hangar_crds::names::ClusterId;
+use hangar_crds::{login::ApiLogin, names::ClusterId};
 use kube::Client;
 use parking_lot::Mutex;
 
@@ -129,16 +128,15 @@ impl<W> Guests<W> {
     pub fn connect(
         &self,
         cluster: &ClusterId,
-        port: u16,
-        access: &Access,
+        login: &ApiLogin,
         watch: impl FnOnce(&Server) -> W,
     ) -> Result<Arc<Guest<W>>, Error> {
-        let terms = fingerprint(&(cluster, port, &access.serving_ca, &access.operator.certificate));
+        let terms = fingerprint(&(cluster, login));
         let mut guests = self.guests.lock();
         if let Some(guest) = guests.get(cluster).filter(|guest| guest.terms == terms) {
             return Ok(Arc::clone(guest));
         }
-        let link = self.link(terms, cluster, port, access)?;
+        let link = self.link(terms, login)?;
         // It retries nothing: an eviction that a disruption budget refuses is a 429.
         let budget = self.budget_or_new(cluster);
         let server = Server::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
@@ -147,19 +145,12 @@ impl<W> Guests<W> {
         Ok(guest)
     }
 
-    /// The address comes from the cluster's name, never from anything that its tenant can write.
-    fn link(
-        &self,
-        terms: u64,
-        cluster: &ClusterId,
-        port: u16,
-        access: &Access,
-    ) -> Result<Arc<Link>, Error> {
+    fn link(&self, terms: u64, login: &ApiLogin) -> Result<Arc<Link>, Error> {
         let mut links = self.links.lock();
         if let Some(link) = links.get(&terms).and_then(Weak::upgrade) {
             return Ok(link);
         }
-        let link = Link::new(internal_host(cluster), port, access);
+        let link = Link::new(login);
         let link = Arc::new(link.map_err(|cause| Error::Credentials(cause.to_string()))?);
         links.retain(|_, link| link.strong_count() > 0);
         links.insert(terms, Arc::downgrade(&link));

@@ -23,7 +23,7 @@ const LOOPBACK_NAMES: [&str; 3] = ["localhost.localdomain", "ip6-localhost", "ip
 /// however it is spelt. Names are not resolved. The error never repeats the URL's credentials.
 pub fn guard_url(url: &str) -> Result<(), String> {
     let host = host_of(url).ok_or("is not a URL: write one such as https://example.com:8443")?;
-    match Reserved::host(host) {
+    match ReservedKind::host(host) {
         Some(reserved) => Err(format!("{host} is {reserved}: use a routable name or address")),
         None => Ok(()),
     }
@@ -31,7 +31,7 @@ pub fn guard_url(url: &str) -> Result<(), String> {
 
 /// Refuses the same kinds of address, once a tenant's name has been resolved to one.
 pub fn guard_address(address: IpAddr) -> Result<(), String> {
-    match Reserved::address(address) {
+    match ReservedKind::address(address) {
         Some(reserved) => Err(format!("{address} is {reserved}: use a routable name or address")),
         None => Ok(()),
     }
@@ -45,7 +45,7 @@ pub fn metadata_ranges() -> impl Iterator<Item = IpNet> {
 
 /// Why a name or address cannot be an ordinary host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reserved {
+pub enum ReservedKind {
     Loopback,
     LinkLocal,
     Unspecified,
@@ -53,13 +53,13 @@ pub(crate) enum Reserved {
     Metadata,
 }
 
-impl Reserved {
-    pub(crate) fn host(host: &str) -> Option<Self> {
+impl ReservedKind {
+    pub fn host(host: &str) -> Option<Self> {
         let name = host.trim_end_matches('.').to_ascii_lowercase();
         parse_address(&name).map_or_else(|| Self::name(&name), Self::address)
     }
 
-    pub(crate) fn address(address: IpAddr) -> Option<Self> {
+    pub fn address(address: IpAddr) -> Option<Self> {
         match address {
             _ if address.is_loopback() => Some(Self::Loopback),
             _ if address.is_unspecified() => Some(Self::Unspecified),
@@ -82,7 +82,7 @@ impl Reserved {
     }
 }
 
-impl fmt::Display for Reserved {
+impl fmt::Display for ReservedKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Loopback => "loopback",

@@ -1,0 +1,75 @@
+//! An object to apply, of any kind.
+
+use kube::{
+    Resource,
+    api::{ApiResource, DynamicObject},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::names::ClusterId;
+
+/// The annotation that says which manifest an object was last applied from.
+pub const DIGEST: &str = "hangar.dev/digest";
+
+const TEMPLATE: &str = "/spec/template";
+
+/// A short fingerprint of `value`.
+pub fn digest(value: &impl Serialize) -> String {
+    hex::encode(Sha256::digest(json!(value).to_string()).first_chunk::<8>().unwrap_or(&[0; 8]))
+}
+
+/// An object as Hangar wants it, labelled for its cluster and stamped with its digest.
+#[derive(Clone, PartialEq)]
+pub struct Manifest {
+    pub resource: ApiResource,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub digest: String,
+    pub body: Value,
+}
+
+impl Manifest {
+    pub fn new<K>(cluster: &ClusterId, object: K) -> Self
+    where
+        K: Resource<DynamicType = ()> + Serialize,
+    {
+        Self::stamped(cluster, ApiResource::erase::<K>(&()), object)
+    }
+
+    /// For an object whose kind is known only at run time.
+    pub fn dynamic(cluster: &ClusterId, resource: ApiResource, object: DynamicObject) -> Self {
+        Self::stamped(cluster, resource, object)
+    }
+
+    fn stamped(
+        cluster: &ClusterId,
+        resource: ApiResource,
+        mut object: impl Resource + Serialize,
+    ) -> Self {
+        object.meta_mut().labels.get_or_insert_default().extend(cluster.labels());
+        let digest = digest(&object);
+        let meta = object.meta_mut();
+        meta.annotations.get_or_insert_default().insert(DIGEST.into(), digest.clone());
+        let (namespace, name) = (meta.namespace.clone(), meta.name.clone().unwrap_or_default());
+        Self { resource, namespace, name, digest, body: json!(object) }
+    }
+
+    /// A workload's pod template.
+    pub fn template(&self) -> &Value {
+        self.body.pointer(TEMPLATE).unwrap_or(&Value::Null)
+    }
+
+    /// This workload, with other pods.
+    pub fn with_template(&self, template: Value) -> Self {
+        let (mut body, digest) = (self.body.clone(), digest(&(&self.digest, &template)));
+        let stamp = format!("/metadata/annotations/{}", DIGEST.replace('/', "~1"));
+        for (pointer, value) in [(TEMPLATE, template), (&stamp, json!(digest))] {
+            if let Some(field) = body.pointer_mut(pointer) {
+                *field = value;
+            }
+        }
+        Self { body, digest, ..self.clone() }
+    }
+}
