@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use hangar_host_protocol::SERVER_NAME;
-use hangar_pki::{Authority, Identity, random};
+use hangar_pki::{CertificateAuthority, Identity, random};
 use hangar_stand_ins::{
     bmc::{PASSWORD, Simulator, USERNAME},
     host_agent::{self, Agents},
@@ -31,7 +31,7 @@ pub struct Rack {
 impl Hub {
     pub fn new(tls_port: u16, plain_port: Option<u16>) -> Result<Self> {
         let (files, now) = (TempDir::new()?, Timestamp::now());
-        let authority = Authority::generate("hub", now)?;
+        let authority = CertificateAuthority::generate("hub", now)?;
         let leaf = authority.issue(&Identity::server("hub", vec![SERVER_NAME.into()]), now)?;
         for (name, content) in [
             ("ca.crt", authority.certificate().as_bytes()),

@@ -24,7 +24,7 @@ use hangar_lab::{
     process::{tethered, wait_until},
     tools,
 };
-use hangar_pki::{Authority, Identity};
+use hangar_pki::{CertificateAuthority, Identity};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -78,7 +78,7 @@ impl S3 {
     /// Serves HTTPS at `address`, and everything else on loopback.
     pub fn start(address: Ipv4Addr) -> Result<Self> {
         let (weed, directory, now) = (tools::seaweedfs()?, tempfile::tempdir()?, Timestamp::now());
-        let authority = Authority::generate("s3-ca", now)?;
+        let authority = CertificateAuthority::generate("s3-ca", now)?;
         let serving = authority.issue(&Identity::server("s3", vec![address.to_string()]), now)?;
         let credentials = json!([{ "accessKey": "tenant", "secretKey": "secret" }]);
         let identities = json!({ "identities": [

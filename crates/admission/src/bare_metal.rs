@@ -1,7 +1,7 @@
 //! What to refuse in a Provisioning or a BareMetalHost.
 
 use hangar_controller_kit::{first_foreign, hub_platform};
-use hangar_crds::{BareMetalHost, Provisioning, bare_metal_definitions};
+use hangar_crds::{BareMetalHost, Provisioning, bare_metal_crds};
 use hangar_validation::{
     Problems,
     bare_metal::{
@@ -54,8 +54,7 @@ impl Judge {
             return Ok(ruling);
         }
         // Where another operator serves these kinds, its rules hold.
-        let foreign =
-            first_foreign(&Api::all(self.client.clone()), &bare_metal_definitions()).await?;
+        let foreign = first_foreign(&Api::all(self.client.clone()), &bare_metal_crds()).await?;
         Ok(if foreign.is_some() { Ruling::default() } else { ruling })
     }
 }

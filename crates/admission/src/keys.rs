@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hangar_pki::{Authority, Credential, Identity};
+use hangar_pki::{CertificateAuthority, Credential, Identity};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ const COMMON_NAME: &str = "hangar-admission";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Keys {
-    pub(crate) authority: Authority,
+    pub(crate) authority: CertificateAuthority,
     pub(crate) serving: Credential,
 }
 
@@ -34,7 +34,7 @@ impl Keys {
     ) -> Result<Self, hangar_pki::Error> {
         let authority = match current.map(|keys| &keys.authority) {
             Some(kept) if is_fresh(kept.certificate(), kept.key().pem(), now) => kept.clone(),
-            _ => Authority::generate(COMMON_NAME, now)?,
+            _ => CertificateAuthority::generate(COMMON_NAME, now)?,
         };
         let serving = current.map(|keys| &keys.serving);
         let serving = serving.filter(|leaf| is_fresh(&leaf.certificate, leaf.key.pem(), now));

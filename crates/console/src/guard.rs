@@ -132,8 +132,11 @@ mod tests {
         for origin in ["http://a.test", "http://127.0.0.1:8081", "null", "", "é"] {
             assert_eq!(check("/f00d/", &[HOST, link, ("origin", origin)]), Err(Refusal::Origin));
         }
-        for site in ["cross-site", "same-site"] {
-            assert_eq!(check("/f00d/", &[HOST, ("sec-fetch-site", site)]), Err(Refusal::Origin));
+        for operator_config in ["cross-site", "same-site"] {
+            assert_eq!(
+                check("/f00d/", &[HOST, ("sec-fetch-site", operator_config)]),
+                Err(Refusal::Origin)
+            );
         }
     }
 

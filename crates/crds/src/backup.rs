@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     HostedCluster,
     common::LocalRef,
-    conditions::{Condition, Truth},
+    conditions::{Condition, ConditionStatus},
     names::ClusterId,
     schema::{DNS_NAME, immutable, keyed_by},
 };
@@ -211,7 +211,8 @@ impl HostedCluster {
     pub fn holds_machines(&self) -> bool {
         let is_released = |request: &String| {
             self.condition(MACHINES_HELD).is_some_and(|said| {
-                said.status == Truth::False && said.message.starts_with(&format!("{request}: "))
+                said.status == ConditionStatus::False
+                    && said.message.starts_with(&format!("{request}: "))
             })
         };
         self.is_owned_elsewhere()

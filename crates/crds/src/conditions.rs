@@ -13,7 +13,7 @@ pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     /// Whether it holds.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// Why, as one word for programs.
     #[serde(default)]
     pub reason: String,
@@ -27,13 +27,13 @@ pub struct Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
 }
 
-impl From<bool> for Truth {
+impl From<bool> for ConditionStatus {
     fn from(holds: bool) -> Self {
         if holds { Self::True } else { Self::False }
     }
@@ -41,7 +41,9 @@ impl From<bool> for Truth {
 
 /// Whether `conditions` says that `kind` holds.
 pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
-    conditions.iter().any(|condition| condition.kind == kind && condition.status == Truth::True)
+    conditions
+        .iter()
+        .any(|condition| condition.kind == kind && condition.status == ConditionStatus::True)
 }
 
 pub const RECONCILIATION_ACTIVE: &str = "ReconciliationActive";

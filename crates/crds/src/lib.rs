@@ -33,7 +33,7 @@ pub use release::Release;
 pub use schema::{UNLESS_UNCHANGED, definition};
 
 /// The definitions that hosted clusters and their pools need.
-pub fn hosting_definitions() -> Vec<CustomResourceDefinition> {
+pub fn hosting_crds() -> Vec<CustomResourceDefinition> {
     vec![
         definition::<HostedCluster>(),
         definition::<NodePool>(),
@@ -45,11 +45,11 @@ pub fn hosting_definitions() -> Vec<CustomResourceDefinition> {
 }
 
 /// The definitions that provisioning bare metal needs.
-pub fn bare_metal_definitions() -> Vec<CustomResourceDefinition> {
+pub fn bare_metal_crds() -> Vec<CustomResourceDefinition> {
     vec![definition::<BareMetalHost>(), definition::<Provisioning>()]
 }
 
 /// Every definition that Hangar has.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    [hosting_definitions(), bare_metal_definitions()].concat()
+    [hosting_crds(), bare_metal_crds()].concat()
 }

@@ -68,7 +68,8 @@ pub struct MachineSpec {
     #[schemars(transform = immutable)]
     pub node_name: Option<String>,
     /// What the platform's backend needs to resume a creation, such as a task's id.
-    pub memo: Option<String>,
+    #[serde(rename = "memo")]
+    pub provider_state: Option<String>,
     /// The addresses that its kubelet first claimed, where the platform knows none.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]

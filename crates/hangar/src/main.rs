@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, Parser, Subcommand};
 use hangar_controller_kit::Process;
-use hangar_crds::hosting_definitions;
+use hangar_crds::hosting_crds;
 use kube::Config;
 use tokio::{
     runtime::{Builder, Runtime},
@@ -165,7 +165,7 @@ async fn run(role: Role) -> Result<()> {
         }
         Role::Admission { pod, options } => {
             let process = pod.start("admission", shutdown.clone()).await?;
-            if process.stand_aside(&hosting_definitions()).await? {
+            if process.stand_aside(&hosting_crds()).await? {
                 let client = process.context().client;
                 hangar_admission::run(client, options, || process.set_active(), shutdown).await?;
             }

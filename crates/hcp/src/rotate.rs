@@ -5,7 +5,7 @@ use clap::Args;
 use hangar_blueprint::record::{Request, Stage, Subject};
 use hangar_crds::{
     HostedCluster,
-    conditions::{RECONCILIATION_ACTIVE, Truth, cluster::ROTATION_ACTIVE},
+    conditions::{ConditionStatus, RECONCILIATION_ACTIVE, cluster::ROTATION_ACTIVE},
     names::annotation::{COMPLETE_ROTATION, ROTATE},
 };
 use jiff::Timestamp;
@@ -56,7 +56,7 @@ impl<'a> Standing<'a> {
         let found =
             cluster.status.as_ref()?.conditions.iter().find(|c| c.kind == ROTATION_ACTIVE)?;
         let (request, words) = found.message.split_once(": ")?;
-        let is_active = found.status == Truth::True;
+        let is_active = found.status == ConditionStatus::True;
         Some(Self { request: Request::parse(request)?, is_active, reason: &found.reason, words })
     }
 

@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use hangar_blueprint::{
     access::Access,
     add_ons::{self, Optional, follows_the_release},
-    control_plane::{Component, Design},
+    control_plane::{Component, ValidatedCluster},
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Managed, delete};
+use hangar_controller_kit::{Applier, delete};
 use hangar_crds::{names::ClusterId, release::Version};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, api::ApiResource};
@@ -34,17 +34,17 @@ pub(crate) enum GuestReport {
 impl Controller {
     pub(crate) async fn serve_guest(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         plan: &Plan,
     ) -> GuestReport {
-        if design.is_stopped() {
-            self.guests.disconnect(&design.id);
+        if validated.is_stopped() {
+            self.guests.disconnect(&validated.id);
             return GuestReport::Down;
         }
-        match Access::new(&plan.record, &design.inputs.node) {
+        match Access::new(&plan.record, &validated.inputs.node) {
             Some(access) if observed.workloads.ready(Component::ApiServer) > 0 => {
-                let report = self.apply_in_guest(design, observed, plan, &access).await;
+                let report = self.apply_in_guest(validated, observed, plan, &access).await;
                 report.unwrap_or_else(|error| GuestReport::Unreachable(error.to_string()))
             }
             _ => GuestReport::Down,
@@ -53,16 +53,16 @@ impl Controller {
 
     async fn apply_in_guest(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         plan: &Plan,
         access: &Access,
     ) -> Result<GuestReport, Error> {
-        let guest = self.connect(&design.id, design.network.api_port, access)?;
+        let guest = self.connect(&validated.id, validated.network.api_port, access)?;
         let version = with_deadline(contact(&guest.client())).await??;
 
         let (mut manifests, optional) =
-            (add_ons::manifests(design, access)?, add_ons::optional(design, &plan.record));
+            (add_ons::manifests(validated, access)?, add_ons::optional(validated, &plan.record));
         manifests.extend(optional.iter().flat_map(|add_on| add_on.manifests.clone()));
         manifests.retain(|manifest| !(plan.is_upgrading && follows_the_release(manifest)));
         let converge = async {
@@ -73,7 +73,8 @@ impl Controller {
             Ok(applied) => applied.map_err(|error| error.to_string()),
             Err(late) => Err(late.to_string()),
         };
-        let custom = crate::custom_manifests::apply(&guest, design, &observed.contents, &manifests);
+        let custom =
+            crate::custom_manifests::apply(&guest, validated, &observed.contents, &manifests);
         let custom_manifests = with_deadline(custom).await.unwrap_or_else(Faults::transient);
         Ok(GuestReport::Reached { version, add_ons, custom_manifests })
     }
@@ -83,11 +84,11 @@ impl Controller {
         id: &ClusterId,
         port: u16,
         access: &Access,
-    ) -> Result<Arc<Guest<Managed>>, Error> {
+    ) -> Result<Arc<Guest<Applier>>, Error> {
         let guest = self.guests.connect(id, &access.login(id, port), |server| {
             // Whatever a guest's labels say, its changes wake only its own cluster.
             let (waker, id) = (self.waker.clone(), id.clone());
-            Managed::new(server.clone(), move |_| waker.wake_cluster(&id))
+            Applier::new(server.clone(), move |_| waker.enqueue_cluster(&id))
         })?;
         guest.budget().allow_for(self.watches.machine_count(id));
         Ok(guest)
@@ -96,7 +97,7 @@ impl Controller {
 
 /// Deletes the add-ons that are no longer asked for. ConfigMaps are watched in any case, so one that
 /// never was costs no call.
-async fn retire(guest: &Managed, optional: &[Optional]) -> kube::Result<()> {
+async fn retire(guest: &Applier, optional: &[Optional]) -> kube::Result<()> {
     let config_maps = ApiResource::erase::<ConfigMap>(&());
     for Optional { name, kinds, .. } in optional.iter().filter(|add_on| add_on.manifests.is_empty())
     {

@@ -1,7 +1,7 @@
 //! Carries a plan out on the management cluster.
 
 use hangar_blueprint::{
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     record::{self, Record},
 };
 use hangar_crds::names::ClusterId;
@@ -11,16 +11,16 @@ use kube::{
     api::{ApiResource, DeleteParams, PostParams, Preconditions},
 };
 
-use crate::{Controller, Error, namespace, observe::Observed, plan::Plan, upkeep};
+use crate::{Controller, Error, maintenance, namespace, observe::Observed, plan::Plan};
 
 impl Controller {
     pub(crate) async fn apply(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         plan: &Plan,
     ) -> Result<(), Error> {
-        let (id, namespace) = (&design.id, design.id.control_plane_namespace());
+        let (id, namespace) = (&validated.id, validated.id.control_plane_namespace());
         if observed.namespace.is_none() {
             // Creating fails if the name has been taken meanwhile, where applying would adopt.
             let namespaces = Api::<Namespace>::all(self.context.client.clone());
@@ -30,8 +30,8 @@ impl Controller {
             self.store_record(id, observed, &plan.record).await?;
         }
         if let Some(old) = observed.record() {
-            for (reason, note) in upkeep::news(&old.upkeep, &design.upkeep) {
-                self.context.event(&design.cluster.object_ref(&()), reason, &note).await;
+            for (reason, note) in maintenance::news(&old.maintenance, &validated.maintenance) {
+                self.context.event(&validated.cluster.object_ref(&()), reason, &note).await;
             }
         }
         let last = observed.record().and_then(|record| record.endpoint.as_ref());
@@ -44,7 +44,7 @@ impl Controller {
                 old.authority(),
                 new.authority()
             );
-            self.context.warning(&design.cluster.object_ref(&()), "EndpointMoved", &note).await;
+            self.context.warning(&validated.cluster.object_ref(&()), "EndpointMoved", &note).await;
         }
         self.hold(id, &plan.claims).await?;
         self.managed.apply_all(&plan.supporting).await?;

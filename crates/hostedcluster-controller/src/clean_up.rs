@@ -5,7 +5,7 @@ use std::{fmt::Debug, time::Duration};
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{access::Access, inputs::NodeInputs};
 use hangar_controller_kit::guest::with_deadline;
-use hangar_controller_kit::{Lister, Verdict, delete};
+use hangar_controller_kit::{ConditionUpdate, Lister, delete};
 use hangar_crds::{
     HostedCluster,
     conditions::{cluster::CLOUD_RESOURCES_DESTROYED, reason},
@@ -39,7 +39,11 @@ const NAMED: usize = 12;
 
 impl Controller {
     /// Takes a step. Until it is over, the verdict's message is what was last seen to be left.
-    pub(crate) async fn clean_up(&self, cluster: &HostedCluster, now: Timestamp) -> Verdict {
+    pub(crate) async fn clean_up(
+        &self,
+        cluster: &HostedCluster,
+        now: Timestamp,
+    ) -> ConditionUpdate {
         let left = self.sweep_guest(cluster).await;
         let left = left.inspect_err(|error| tracing::warn!(%error, "cannot clean up")).ok();
         let verdict = judge(cluster, left, now);
@@ -70,11 +74,11 @@ impl Controller {
 }
 
 /// `left` is none if the cluster could not be asked.
-fn judge(cluster: &HostedCluster, left: Option<Vec<String>>, now: Timestamp) -> Verdict {
+fn judge(cluster: &HostedCluster, left: Option<Vec<String>>, now: Timestamp) -> ConditionUpdate {
     let earlier = cluster.condition(CLOUD_RESOURCES_DESTROYED);
     let (cause, left) = match left {
         Some(left) if left.is_empty() => {
-            return Verdict::as_expected(true, "no load balancer or volume is left");
+            return ConditionUpdate::as_expected(true, "no load balancer or volume is left");
         }
         Some(left) => (reason::DELETING, shortened(left)),
         None => (UNREACHABLE, earlier.map_or(UNSEEN, |said| &said.message).into()),
@@ -84,15 +88,15 @@ fn judge(cluster: &HostedCluster, left: Option<Vec<String>>, now: Timestamp) -> 
         earlier.and_then(|said| said.last_transition_time.as_ref()).map_or(now, |time| time.0);
     let timeout = cleanup_timeout(cluster);
     if now.duration_since(started).unsigned_abs() < timeout {
-        return Verdict::new(false, cause, left);
+        return ConditionUpdate::new(false, cause, left);
     }
     let why = if cause == UNREACHABLE { " on a cluster that cannot be reached" } else { "" };
     let message =
         format!("gave up after {timeout:?}{why}: look in the cloud for what is left of {left}");
-    Verdict::new(false, reason::GAVE_UP, message)
+    ConditionUpdate::new(false, reason::GAVE_UP, message)
 }
 
-pub(crate) fn describe(verdict: &Verdict) -> String {
+pub(crate) fn describe(verdict: &ConditionUpdate) -> String {
     match verdict.reason {
         reason::DELETING => format!("waiting for {}", verdict.message),
         UNREACHABLE => format!("waiting for the cluster's API, to delete {}", verdict.message),
@@ -239,7 +243,7 @@ mod tests {
     #[test]
     fn what_was_last_seen_is_named_when_the_time_is_up() {
         let mut cluster = cluster(json!({}));
-        assert_eq!(judge(&cluster, None, NOW), Verdict::new(false, UNREACHABLE, UNSEEN));
+        assert_eq!(judge(&cluster, None, NOW), ConditionUpdate::new(false, UNREACHABLE, UNSEEN));
         let condition = json!({
             "type": CLOUD_RESOURCES_DESTROYED,
             "status": "False",
@@ -249,13 +253,16 @@ mod tests {
         cluster.status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
         let after = |minutes, left| judge(&cluster, left, NOW + SignedDuration::from_mins(minutes));
 
-        assert_eq!(after(9, None), Verdict::new(false, UNREACHABLE, "PersistentVolume pvc-1"));
+        assert_eq!(
+            after(9, None),
+            ConditionUpdate::new(false, UNREACHABLE, "PersistentVolume pvc-1")
+        );
         let given_up = after(10, None);
         assert_eq!(given_up.reason, reason::GAVE_UP);
         assert!(
             given_up.message.ends_with("what is left of PersistentVolume pvc-1"),
             "{given_up:?}"
         );
-        assert!(after(10, Some(Vec::new())).holds());
+        assert!(after(10, Some(Vec::new())).is_true());
     }
 }

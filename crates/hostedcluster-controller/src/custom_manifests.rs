@@ -5,12 +5,12 @@ use std::{collections::HashMap, fmt::Display};
 use futures::future::join_all;
 use hangar_blueprint::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
     inputs::{Contents, Reference},
 };
 use hangar_controller_kit::guest::Guest;
-use hangar_controller_kit::{Managed, delete};
+use hangar_controller_kit::{Applier, delete};
 use hangar_crds::{hosted_cluster::SourceKind, names::ClusterId};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -42,15 +42,15 @@ struct Resolved {
 }
 
 pub(crate) async fn apply(
-    guest: &Guest<Managed>,
-    design: &Design,
+    guest: &Guest<Applier>,
+    validated: &ValidatedCluster,
     contents: &Contents,
     add_ons: &[Manifest],
 ) -> Faults {
-    let (documents, mut faults) = read(&design.cluster, contents);
+    let (documents, mut faults) = read(&validated.cluster, contents);
     let unreadable = faults.len();
-    let wanted = resolve(&guest.client(), &design.id, documents, add_ons, &mut faults).await;
-    let outcome = converge(guest, &design.id, &wanted, &mut faults).await;
+    let wanted = resolve(&guest.client(), &validated.id, documents, add_ons, &mut faults).await;
+    let outcome = converge(guest, &validated.id, &wanted, &mut faults).await;
 
     let is_worth_retrying = faults.len() > unreadable || outcome.is_err();
     let messages = faults.into_iter().map(|fault| fault.message);
@@ -111,7 +111,7 @@ async fn discover(client: &Client, kind: Option<GroupVersionKind>) -> Option<(Ap
 }
 
 async fn converge(
-    guest: &Guest<Managed>,
+    guest: &Guest<Applier>,
     cluster: &ClusterId,
     wanted: &[Resolved],
     faults: &mut Vec<Fault>,
@@ -145,7 +145,7 @@ async fn converge(
     Ok(guest.apply(&inventory(cluster, &kept)).await?)
 }
 
-async fn apply_each(guest: &Managed, wanted: &[Resolved]) -> Vec<Fault> {
+async fn apply_each(guest: &Applier, wanted: &[Resolved]) -> Vec<Fault> {
     let (namespaces, rest): (Vec<_>, Vec<_>) =
         wanted.iter().partition(|r| r.manifest.resource.kind == "Namespace");
     let mut faults = Vec::new();
@@ -158,7 +158,7 @@ async fn apply_each(guest: &Managed, wanted: &[Resolved]) -> Vec<Fault> {
 }
 
 async fn apply_one(
-    guest: &Managed,
+    guest: &Applier,
     Resolved { source, place, manifest }: &Resolved,
 ) -> Result<(), Fault> {
     guest.apply(manifest).await.map_err(|error| {
@@ -168,7 +168,7 @@ async fn apply_one(
     })
 }
 
-async fn prune(guest: &Guest<Managed>, cluster: &ClusterId, entry: &Applied) -> Result<(), Error> {
+async fn prune(guest: &Guest<Applier>, cluster: &ClusterId, entry: &Applied) -> Result<(), Error> {
     let resource = match discovery::group(&guest.client(), &entry.group).await {
         Ok(group) => group.resources_by_stability().into_iter().find(|(r, _)| r.kind == entry.kind),
         Err(kube::Error::Discovery(_)) => None,

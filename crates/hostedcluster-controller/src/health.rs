@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use hangar_blueprint::{
-    control_plane::{Component, Design},
+    control_plane::{Component, ValidatedCluster},
     publishing::{Endpoints, Listing, Published},
 };
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{HostedCluster, conditions::reason, hosted_cluster::AvailabilityPolicy};
 
 use crate::{
@@ -18,26 +18,30 @@ pub(crate) fn component(
     cluster: &HostedCluster,
     seen: &Workloads,
     component: Component,
-) -> Verdict {
+) -> ConditionUpdate {
     let (ready, replicas) = (seen.ready(component), component.replicas(cluster));
     match (component, ready >= quorum(component, replicas)) {
-        (Component::Etcd, _) if replicas == 0 => Verdict::as_expected(true, "etcd is unmanaged"),
+        (Component::Etcd, _) if replicas == 0 => {
+            ConditionUpdate::as_expected(true, "etcd is unmanaged")
+        }
         (Component::Etcd, true) => {
-            Verdict::new(true, "QuorumAvailable", verdicts::readiness(seen, replicas))
+            ConditionUpdate::new(true, "QuorumAvailable", verdicts::readiness(seen, replicas))
         }
         (Component::Etcd, false) => {
             let lasting = verdicts::loss(cluster, seen).or_else(|| verdicts::corruption(seen));
             lasting.unwrap_or_else(|| {
                 let cause = obstacle(cluster, seen, component) + &verdicts::remedy(cluster, seen);
-                Verdict::new(false, "EtcdWaitingForQuorum", cause)
+                ConditionUpdate::new(false, "EtcdWaitingForQuorum", cause)
             })
         }
         (_, true) => {
-            Verdict::as_expected(true, format!("{ready} of {replicas} replicas are ready"))
+            ConditionUpdate::as_expected(true, format!("{ready} of {replicas} replicas are ready"))
         }
-        (_, false) => {
-            Verdict::new(false, reason::WAITING_FOR_AVAILABLE, obstacle(cluster, seen, component))
-        }
+        (_, false) => ConditionUpdate::new(
+            false,
+            reason::WAITING_FOR_AVAILABLE,
+            obstacle(cluster, seen, component),
+        ),
     }
 }
 
@@ -73,20 +77,20 @@ pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Com
 }
 
 /// Whether the API and the tunnel have addresses.
-pub(crate) fn infrastructure(endpoints: &Endpoints) -> Verdict {
+pub(crate) fn infrastructure(endpoints: &Endpoints) -> ConditionUpdate {
     match (&endpoints.api, &endpoints.tunnel) {
-        (Ok(api), Ok(tunnel)) => Verdict::as_expected(
+        (Ok(api), Ok(tunnel)) => ConditionUpdate::as_expected(
             true,
             format!("the API is at {}, and the tunnel at {}", api.authority(), tunnel.authority()),
         ),
         (Err(wait), _) | (_, Err(wait)) => {
-            Verdict::new(false, "WaitingOnInfrastructureReady", wait)
+            ConditionUpdate::new(false, "WaitingOnInfrastructureReady", wait)
         }
     }
 }
 
 /// Whether a highly available control plane would survive the loss of a host, and of a zone.
-pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
+pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
     if cluster.spec.controller_availability_policy == AvailabilityPolicy::SingleReplica {
         return None;
     }
@@ -97,7 +101,7 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdic
     if seen.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
         let message = "HighlyAvailable needs three management nodes that match nodeSelector and \
                        tolerations: add nodes, or create the cluster anew as SingleReplica";
-        return Some(Verdict::new(false, "TooFewHosts", message));
+        return Some(ConditionUpdate::new(false, "TooFewHosts", message));
     }
     let members =
         [Component::Etcd, Component::ApiServer].into_iter().find(|c| c.replicas(cluster) > 0)?;
@@ -106,8 +110,8 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdic
     let zones =
         hosts.iter().filter_map(|&host| seen.zones.get(host)).collect::<BTreeSet<_>>().len();
     Some(match (hosts.len(), zones) {
-        (..3, _) => Verdict::unknown(format!("waiting for {members} to be scheduled")),
-        (_, ..3) => Verdict::new(
+        (..3, _) => ConditionUpdate::unknown(format!("waiting for {members} to be scheduled")),
+        (_, ..3) => ConditionUpdate::new(
             false,
             "TooFewZones",
             format!(
@@ -115,23 +119,26 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdic
                  of a host but not of every zone: use nodes in three zones"
             ),
         ),
-        _ => Verdict::as_expected(true, format!("{members} runs on three hosts in three zones")),
+        _ => ConditionUpdate::as_expected(
+            true,
+            format!("{members} runs on three hosts in three zones"),
+        ),
     })
 }
 
 /// None for a cluster with no domain.
 pub(crate) fn names(
-    design: &Design,
+    validated: &ValidatedCluster,
     listings: &[Result<Listing, String>],
     seen: &Published,
     workers: &[IpAddr],
-) -> Option<Verdict> {
+) -> Option<ConditionUpdate> {
     let (mut led, mut waits, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
     for listing in listings {
         match listing {
             Err(refusal) => refusals.push(refusal.clone()),
             Ok(listing) => {
-                waits.extend(listing.wait(design, seen, workers));
+                waits.extend(listing.wait(validated, seen, workers));
                 led.extend(
                     listing.target.as_ref().map(|to| format!("{} leads to {to}", listing.hostname)),
                 );
@@ -139,9 +146,9 @@ pub(crate) fn names(
         }
     }
     (!listings.is_empty()).then(|| match (&*refusals, &*waits) {
-        ([], []) => Verdict::as_expected(true, led.join("; ")),
-        ([], _) => Verdict::new(false, "WaitingForTarget", waits.join("; ")),
-        _ => Verdict::new(false, "HostnameRefused", [refusals, waits].concat().join("; ")),
+        ([], []) => ConditionUpdate::as_expected(true, led.join("; ")),
+        ([], _) => ConditionUpdate::new(false, "WaitingForTarget", waits.join("; ")),
+        _ => ConditionUpdate::new(false, "HostnameRefused", [refusals, waits].concat().join("; ")),
     })
 }
 

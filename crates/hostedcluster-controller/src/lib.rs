@@ -15,6 +15,7 @@ mod etcd;
 mod health;
 mod history;
 mod images;
+mod maintenance;
 mod metrics;
 mod namespace;
 mod network;
@@ -28,7 +29,6 @@ mod samples;
 mod status;
 mod teardown;
 mod updates;
-mod upkeep;
 mod validate;
 mod watches;
 mod workloads;
@@ -36,15 +36,15 @@ mod workloads;
 use std::sync::Arc;
 
 use hangar_blueprint::{
-    control_plane::{Design, Site},
+    control_plane::{OperatorConfig, ValidatedCluster},
     record::Record,
 };
 use hangar_controller_kit::guest::Guests;
 use hangar_controller_kit::{
-    Action, ApplyError, Context, Key, Managed, Process, Queue, Reconciler, TimedOut, Waker,
+    Action, Applier, ApplyError, Context, Key, Process, Queue, QueueHandle, Reconciler, TimedOut,
     add_finalizer, explain,
 };
-use hangar_crds::{HostedCluster, hosting_definitions, names::ClusterId};
+use hangar_crds::{HostedCluster, hosting_crds, names::ClusterId};
 use jiff::Timestamp;
 
 use crate::{
@@ -81,7 +81,7 @@ pub async fn run(
     let context = process.context();
     let groups = context.client.list_api_groups().await?.groups;
     let serves = |name| groups.iter().any(|group| group.name == name);
-    let site = Site {
+    let operator_config = OperatorConfig {
         agent_image: images.agent_image,
         registry_image: images.registry_image,
         control_plane_mirrors: images.control_plane_mirrors,
@@ -95,7 +95,7 @@ pub async fn run(
         let (queue, waker) = Queue::new();
         let storage = Storage { context: context.clone(), egress: network.egress };
         let backups = backups::run(process, storage.clone(), waker.clone());
-        let controller = Controller::new(context.clone(), site, storage, waker);
+        let controller = Controller::new(context.clone(), operator_config, storage, waker);
         process.collect(controller.metrics.clone());
         let synced =
             futures::future::join(controller.watches.synced(), controller.network.synced());
@@ -103,33 +103,50 @@ pub async fn run(
             futures::join!(queue.run("hostedcluster", controller, context.clone()), backups);
         }
     };
-    process.run_controller(hosting_definitions(), controller).await
+    process.run_controller(hosting_crds(), controller).await
 }
 
 struct Controller {
     context: Context,
-    site: Site,
-    waker: Waker<HostedCluster>,
+    operator_config: OperatorConfig,
+    waker: QueueHandle<HostedCluster>,
     watches: Watches,
     network: NetworkWatches,
     restores: RestoreWatches,
     storage: Storage,
-    managed: Managed,
-    guests: Guests<Managed>,
+    managed: Applier,
+    guests: Guests<Applier>,
     metrics: Metrics,
 }
 
 impl Controller {
-    fn new(context: Context, site: Site, storage: Storage, waker: Waker<HostedCluster>) -> Self {
+    fn new(
+        context: Context,
+        operator_config: OperatorConfig,
+        storage: Storage,
+        waker: QueueHandle<HostedCluster>,
+    ) -> Self {
         let watches = Watches::start(&context.client, &waker);
-        let network = NetworkWatches::start(&context.client, &waker, &site.publishing);
+        let network = NetworkWatches::start(&context.client, &waker, &operator_config.publishing);
         let restores = RestoreWatches::start(&context.client, &waker);
-        let wake = waker.clone();
-        let managed =
-            Managed::new(context.client.clone().into(), move |owner| wake.wake_cluster(owner));
+        let enqueue = waker.clone();
+        let managed = Applier::new(context.client.clone().into(), move |owner| {
+            enqueue.enqueue_cluster(owner)
+        });
         let metrics = Metrics::new(Arc::clone(&watches.etcd));
         let guests = Guests::default();
-        Self { context, site, waker, watches, network, restores, storage, managed, guests, metrics }
+        Self {
+            context,
+            operator_config,
+            waker,
+            watches,
+            network,
+            restores,
+            storage,
+            managed,
+            guests,
+            metrics,
+        }
     }
 
     async fn converge(&self, cluster: &HostedCluster, now: Timestamp) -> Result<Outcome, Error> {
@@ -142,46 +159,50 @@ impl Controller {
         let observed = self.observe(cluster).await?;
         self.tend(cluster, &observed);
         let checked = async {
-            self.check_destinations(validate::validate(cluster, &observed, &self.site)?).await
+            self.check_destinations(validate::validate(cluster, &observed, &self.operator_config)?)
+                .await
         };
-        let (design, observed, cause) = match Box::pin(checked).await {
-            Ok(design) => (design, observed, None),
+        let (validated, observed, cause) = match Box::pin(checked).await {
+            Ok(validated) => (validated, observed, None),
             Err(cause) => match Box::pin(self.fall_back(cluster, &observed)).await? {
-                Some((design, observed)) => (design, observed, Some(cause)),
+                Some((validated, observed)) => (validated, observed, Some(cause)),
                 None => return self.yield_api(cluster).await.map(|()| Outcome::Blocked(cause)),
             },
         };
-        let refusal = cause.map(|cause| Refusal { cause, in_force: design.cluster.clone() });
-        let outcome = self.act(design, observed, now).await;
+        let refusal = cause.map(|cause| Refusal { cause, in_force: validated.cluster.clone() });
+        let outcome = self.act(validated, observed, now).await;
         Ok(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())).despite(refusal))
     }
 
     async fn act(
         &self,
-        design: Design,
+        validated: ValidatedCluster,
         mut observed: Observed,
         now: Timestamp,
     ) -> Result<Outcome, Error> {
-        let design = Design { upkeep: upkeep::advance(&design, &observed, now), ..design };
-        let restoring = match self.restore(&design, &observed, now).await? {
+        let validated = ValidatedCluster {
+            maintenance: maintenance::advance(&validated, &observed, now),
+            ..validated
+        };
+        let restoring = match self.restore(&validated, &observed, now).await? {
             Some(open) if open.is_blocking => {
                 return Ok(Outcome::Blocked(Blocked::Restoring(open)));
             }
             other => other,
         };
-        let mut plan = plan::plan(&design, &observed, now)?;
+        let mut plan = plan::plan(&validated, &observed, now)?;
         if !plan.updates.unread.is_empty() {
             for &component in &plan.updates.unread {
-                let live = Box::pin(self.live(&design.id, component)).await?;
+                let live = Box::pin(self.live(&validated.id, component)).await?;
                 observed.live.insert(component, live);
             }
-            plan = plan::plan(&design, &observed, now)?;
+            plan = plan::plan(&validated, &observed, now)?;
         }
-        self.apply(&design, &observed, &plan).await?;
-        let guest = self.serve_guest(&design, &observed, &plan).await;
-        let rotation = self.rotate(&design, &observed, &plan, &guest, now).await;
-        let rejoining = Box::pin(self.rejoin(&design, &observed, &plan, &guest, now)).await?;
-        let applied = status::Applied::new(&design, plan, guest).with(rotation);
+        self.apply(&validated, &observed, &plan).await?;
+        let guest = self.serve_guest(&validated, &observed, &plan).await;
+        let rotation = self.rotate(&validated, &observed, &plan, &guest, now).await;
+        let rejoining = Box::pin(self.rejoin(&validated, &observed, &plan, &guest, now)).await?;
+        let applied = status::Applied::new(&validated, plan, guest).with(rotation);
         let applied = applied.beside(restoring, rejoining);
         Ok(Outcome::Applied(Box::new(applied)))
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use futures::TryFutureExt;
 use hangar_blueprint::{
-    control_plane::{Component, Design},
+    control_plane::{Component, ValidatedCluster},
     inputs::{Contents, references},
     isolation::Management,
     publishing::{Endpoints, Published},
@@ -44,8 +44,8 @@ impl Observed {
         self.record.as_ref().map(|stored| &stored.record)
     }
 
-    pub(crate) fn endpoints(&self, design: &Design) -> Endpoints {
-        Endpoints::find(design, &self.published, self.record())
+    pub(crate) fn endpoints(&self, validated: &ValidatedCluster) -> Endpoints {
+        Endpoints::find(validated, &self.published, self.record())
     }
 }
 

@@ -2,20 +2,20 @@
 
 use hangar_blueprint::{
     Error, Manifest,
-    control_plane::{Component, ControlPlane, Design},
+    control_plane::{Component, ControlPlane, ValidatedCluster},
     isolation::{network_policies, ways_to_workloads},
     publishing::{Endpoints, Names, claims, frontends, listings},
     record::{Progress, Record},
 };
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::hosted_cluster::LoadBalancerStatus;
 use jiff::Timestamp;
 
 use crate::{
     health,
+    maintenance::holds_etcd,
     observe::Observed,
     updates::{self, Updates},
-    upkeep::holds_etcd,
     workloads::{Phase, Workloads, quorum},
 };
 
@@ -23,7 +23,7 @@ pub(crate) struct Plan {
     pub(crate) record: Record,
     pub(crate) endpoints: Endpoints,
     /// How the names of `spec.dns` stand.
-    pub(crate) names: Option<Verdict>,
+    pub(crate) names: Option<ConditionUpdate>,
     pub(crate) load_balancer: Option<LoadBalancerStatus>,
     /// On hostnames. They are taken before anything else is applied.
     pub(crate) claims: Vec<Manifest>,
@@ -39,35 +39,39 @@ pub(crate) struct Plan {
     pub(crate) updates: Updates,
 }
 
-pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Result<Plan, Error> {
+pub(crate) fn plan(
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    now: Timestamp,
+) -> Result<Plan, Error> {
     let seen = &observed.workloads;
-    let endpoints = observed.endpoints(design);
-    let progress = progress(design, observed, &endpoints);
+    let endpoints = observed.endpoints(validated);
+    let progress = progress(validated, observed, &endpoints);
     let mut record = match &observed.record {
-        Some(stored) => stored.record.advanced(design, &progress, now)?,
-        None => Record::new(design, now)?.advanced(design, &progress, now)?,
+        Some(stored) => stored.record.advanced(validated, &progress, now)?,
+        None => Record::new(validated, now)?.advanced(validated, &progress, now)?,
     };
-    let mut plane = ControlPlane::new(design, &record)?;
-    let (renderings, updates) = updates::hold(&mut plane, design, &record, observed);
+    let mut plane = ControlPlane::new(validated, &record)?;
+    let (renderings, updates) = updates::hold(&mut plane, validated, &record, observed);
     let ControlPlane { mut supporting, workloads } = plane;
-    supporting.extend(network_policies(design, &record, &observed.management));
+    supporting.extend(network_policies(validated, &record, &observed.management));
     let published = &observed.published;
     let (claims, listings) =
-        (claims(design, &record, published), listings(design, &record, published));
-    supporting.extend(listings.iter().flatten().flat_map(|listing| listing.manifests(design)));
-    supporting.extend(ways_to_workloads(design, published));
+        (claims(validated, &record, published), listings(validated, &record, published));
+    supporting.extend(listings.iter().flatten().flat_map(|listing| listing.manifests(validated)));
+    supporting.extend(ways_to_workloads(validated, published));
 
     let is_current = |component| {
         let planned = workloads.iter().find(|(planned, _)| *planned == component);
-        component.replicas(&design.cluster) == 0
+        component.replicas(&validated.cluster) == 0
             || planned.is_some_and(|(_, manifest)| seen.runs(component, &manifest.digest))
     };
     let has_started = |component| seen.rollouts.get(&component).is_some_and(|r| !r.is_stopped);
     let is_due = |component| match (component, has_started(component)) {
-        (Component::Etcd, true) => !holds_etcd(design, seen),
-        _ if design.is_stopped() => true,
+        (Component::Etcd, true) => !holds_etcd(validated, seen),
+        _ if validated.is_stopped() => true,
         // An API server that finds no etcd exits, and would then sit out the kubelet's back-off.
-        (Component::ApiServer, false) => etcd_is_running(design, seen),
+        (Component::ApiServer, false) => etcd_is_running(validated, seen),
         // These may never be newer than the API server.
         (Component::ControllerManager | Component::Scheduler, true) => {
             is_current(Component::ApiServer)
@@ -79,15 +83,18 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
         !component.is_upstream() || runs_image_of(seen, *component, manifest)
     };
     if record.endpoint.is_some() && workloads.iter().all(has_run) {
-        record.releases_run = design.release_names();
+        record.releases_run = validated.release_names();
     }
     Ok(Plan {
         record: record.rendered_as(renderings),
         updates,
         endpoints,
-        names: health::names(design, &listings, published, &observed.workers),
-        load_balancer: frontends(design, published, &observed.workers),
-        claims: claims.iter().map(|c| c.manifest(&design.site.publishing.namespace)).collect(),
+        names: health::names(validated, &listings, published, &observed.workers),
+        load_balancer: frontends(validated, published, &observed.workers),
+        claims: claims
+            .iter()
+            .map(|c| c.manifest(&validated.operator_config.publishing.namespace))
+            .collect(),
         supporting,
         stranded_pods: stranded_pods(seen),
         rolling_out,
@@ -96,15 +103,15 @@ pub(crate) fn plan(design: &Design, observed: &Observed, now: Timestamp) -> Resu
     })
 }
 
-fn progress(design: &Design, observed: &Observed, endpoints: &Endpoints) -> Progress {
+fn progress(validated: &ValidatedCluster, observed: &Observed, endpoints: &Endpoints) -> Progress {
     let seen = &observed.workloads;
     let running = seen.pods_of(Component::ApiServer).filter(|(_, pod)| pod.phase == Phase::Running);
     let api_servers =
         seen.rollouts.get(&Component::ApiServer).filter(|rollout| rollout.is_complete);
-    let is_managed = Component::Etcd.replicas(&design.cluster) > 0;
+    let is_managed = Component::Etcd.replicas(&validated.cluster) > 0;
     let last_names = observed.record().and_then(|record| record.names.as_ref());
     Progress {
-        names: Names::find(design, &observed.published, last_names),
+        names: Names::find(validated, &observed.published, last_names),
         endpoint: endpoints.api.clone().ok(),
         tunnel_endpoint: endpoints.tunnel.clone().ok(),
         newest_api_server: running.filter_map(|(_, pod)| pod.version).max(),
@@ -133,9 +140,9 @@ fn image_of(workload: &Manifest) -> Option<&str> {
     updates::image(workload.template())
 }
 
-fn etcd_is_running(design: &Design, seen: &Workloads) -> bool {
+fn etcd_is_running(validated: &ValidatedCluster, seen: &Workloads) -> bool {
     let running = seen.pods_of(Component::Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
-    let members = design.upkeep.etcd_members(Component::Etcd.replicas(&design.cluster));
+    let members = validated.maintenance.etcd_members(Component::Etcd.replicas(&validated.cluster));
     running.map(|_| 1).sum::<i32>() >= quorum(Component::Etcd, members.end - members.start)
 }
 
@@ -157,12 +164,12 @@ mod tests {
 
     use super::*;
     use crate::{
-        samples::{NOW, cluster, pod, running, site},
+        samples::{NOW, cluster, operator_config, pod, running},
         validate::validate,
     };
 
     fn plan_for(cluster: &HostedCluster, observed: &Observed) -> Plan {
-        plan(&validate(cluster, observed, &site()).unwrap(), observed, NOW).unwrap()
+        plan(&validate(cluster, observed, &operator_config()).unwrap(), observed, NOW).unwrap()
     }
 
     fn names(plan: Plan) -> Vec<String> {

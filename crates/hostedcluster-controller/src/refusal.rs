@@ -1,14 +1,14 @@
 //! Keeps the last accepted spec in force while a newer one is refused, or waits.
 
 use hangar_blueprint::{
-    control_plane::{Design, Site},
+    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::Contents,
     publishing::claims,
     record::{Accepted, Record},
 };
 use hangar_crds::{
     HostedCluster,
-    conditions::{RECONCILIATION_SUCCEEDED, Truth},
+    conditions::{ConditionStatus, RECONCILIATION_SUCCEEDED},
 };
 
 use crate::{Controller, Error, observe::Observed, validate::Blocked};
@@ -25,11 +25,12 @@ impl Controller {
         &self,
         latest: &HostedCluster,
         observed: &Observed,
-    ) -> Result<Option<(Design, Observed)>, Error> {
+    ) -> Result<Option<(ValidatedCluster, Observed)>, Error> {
         let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
         // It names other Secrets and hostnames than the latest spec does.
         let observed = self.observe(&record.in_force(latest)).await?;
-        Ok(accepted_design(latest, &observed, &self.site).map(|design| (design, observed)))
+        Ok(accepted_cluster(latest, &observed, &self.operator_config)
+            .map(|validated| (validated, observed)))
     }
 }
 
@@ -39,7 +40,8 @@ fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Rec
     let mut record = observed.record()?.clone();
     if record.accepted.is_none() {
         latest.condition(RECONCILIATION_SUCCEEDED).filter(|said| {
-            said.status == Truth::True && said.observed_generation == latest.metadata.generation
+            said.status == ConditionStatus::True
+                && said.observed_generation == latest.metadata.generation
         })?;
         record.accepted = Some(Accepted::of(latest).into());
     }
@@ -48,22 +50,27 @@ fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Rec
 
 /// The Secrets and ConfigMaps of the accepted spec are followed for as long as all are usable, so
 /// that a user's certificate is still renewed. Otherwise they count as they were last accepted.
-fn accepted_design(latest: &HostedCluster, observed: &Observed, site: &Site) -> Option<Design> {
+fn accepted_cluster(
+    latest: &HostedCluster,
+    observed: &Observed,
+    operator_config: &OperatorConfig,
+) -> Option<ValidatedCluster> {
     let is_terminating = observed.namespace.as_ref().is_none_or(|found| found.is_terminating);
     let may_write = !is_terminating && observed.taken_secrets.is_empty();
     let record = &with_accepted_spec(latest, observed).filter(|_| may_write)?;
-    let with =
-        |contents: &Contents| record.accepted_design(latest, contents, site, &observed.published);
+    let with = |contents: &Contents| {
+        record.accepted_cluster(latest, contents, operator_config, &observed.published)
+    };
     with(&observed.contents)
-        .filter(|design| design.check_named_certificates(record.endpoint.as_ref()).is_ok())
+        .filter(|validated| validated.check_named_certificates(record.endpoint.as_ref()).is_ok())
         .or_else(|| with(&record.accepted_inputs.contents()))
         // Of two clusters that ask for one hostname at the same moment, both specs are accepted.
-        .filter(|design| {
+        .filter(|validated| {
             let (holders, wanted) =
-                (&observed.published.holders, claims(design, record, &observed.published));
+                (&observed.published.holders, claims(validated, record, &observed.published));
             wanted
                 .iter()
-                .all(|claim| holders.get(&claim.hostname).is_none_or(|id| *id == design.id))
+                .all(|claim| holders.get(&claim.hostname).is_none_or(|id| *id == validated.id))
         })
 }
 
@@ -81,7 +88,7 @@ mod tests {
     use super::*;
     use crate::{
         plan::plan,
-        samples::{NOW, cluster, running, running_with, site},
+        samples::{NOW, cluster, operator_config, running, running_with},
         validate::validate,
     };
 
@@ -92,14 +99,15 @@ mod tests {
         let mut latest = cluster(json!({ "nodeSelector": { "disk": "fast" } }));
         let annotations = [(ETCD_QUOTA, "4GB"), (HIBERNATE, "true")];
         latest.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
-        assert!(validate(&latest, &observed, &site()).is_err());
+        assert!(validate(&latest, &observed, &operator_config()).is_err());
 
-        let design = accepted_design(&latest, &observed, &site()).unwrap();
-        assert!(!design.cluster.is_hibernating());
-        let (old, today) = (observed.record().unwrap(), plan(&design, &observed, NOW).unwrap());
+        let validated = accepted_cluster(&latest, &observed, &operator_config()).unwrap();
+        assert!(!validated.cluster.is_hibernating());
+        let (old, today) = (observed.record().unwrap(), plan(&validated, &observed, NOW).unwrap());
         assert_eq!((today.rolling_out, &today.record), (None, old));
 
-        let later = plan(&design, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
+        let later =
+            plan(&validated, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
         assert_ne!(later.record.leaves.etcd_member, old.leaves.etcd_member);
         assert_eq!(later.rolling_out, None);
     }
@@ -117,7 +125,10 @@ mod tests {
             });
             latest.metadata.generation = Some(2);
             latest.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
-            assert_eq!(accepted_design(&latest, &observed, &site()).is_some(), is_in_force);
+            assert_eq!(
+                accepted_cluster(&latest, &observed, &operator_config()).is_some(),
+                is_in_force
+            );
         }
     }
 
@@ -135,8 +146,8 @@ mod tests {
             (holding(r#"{"second":1}"#), "second"),
         ] {
             observed.contents = contents;
-            let design = accepted_design(&cluster, &observed, &site()).unwrap();
-            assert!(design.inputs.node.pull_secret.unwrap().contains(expected));
+            let validated = accepted_cluster(&cluster, &observed, &operator_config()).unwrap();
+            assert!(validated.inputs.node.pull_secret.unwrap().contains(expected));
         }
     }
 
@@ -145,6 +156,6 @@ mod tests {
         let cluster = cluster(json!({}));
         let taken_secrets = vec!["one-admin-kubeconfig".into()];
         let observed = Observed { taken_secrets, ..running(&cluster) };
-        assert!(accepted_design(&cluster, &observed, &site()).is_none());
+        assert!(accepted_cluster(&cluster, &observed, &operator_config()).is_none());
     }
 }

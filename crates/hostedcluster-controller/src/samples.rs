@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_blueprint::{
-    control_plane::{Component, ControlPlane, Site},
+    control_plane::{Component, ControlPlane, OperatorConfig},
     inputs::Contents,
     publishing::ServiceState,
 };
@@ -26,8 +26,8 @@ pub(crate) fn releases() -> Vec<ReleaseSpec> {
     serde_saphyr::from_str::<BTreeMap<String, ReleaseSpec>>(text).unwrap().into_values().collect()
 }
 
-pub(crate) fn site() -> Site {
-    Site { agent_image: "hangar.test/hangar:1".into(), ..Site::default() }
+pub(crate) fn operator_config() -> OperatorConfig {
+    OperatorConfig { agent_image: "hangar.test/hangar:1".into(), ..OperatorConfig::default() }
 }
 
 pub(crate) fn cluster(changes: Value) -> HostedCluster {
@@ -69,18 +69,18 @@ pub(crate) fn running_with(cluster: &HostedCluster, contents: Contents) -> Obser
     let load_balancer = vec!["192.0.2.1".into()];
     let service = ServiceState { load_balancer, port: 6443, ..ServiceState::default() };
     observed.published.services.insert("kube-apiserver".into(), service);
-    let design = validate(cluster, &observed, &site()).unwrap();
-    let mut record = plan(&design, &observed, NOW).unwrap().record;
+    let validated = validate(cluster, &observed, &operator_config()).unwrap();
+    let mut record = plan(&validated, &observed, NOW).unwrap().record;
     record.etcd_bootstrapped = true;
-    record.releases_run = design.release_names();
-    record.newest_version_run = Some(design.control_plane_release.spec.version);
-    for (component, manifest) in ControlPlane::new(&design, &record).unwrap().workloads {
+    record.releases_run = validated.release_names();
+    record.newest_version_run = Some(validated.control_plane_release.spec.version);
+    for (component, manifest) in ControlPlane::new(&validated, &record).unwrap().workloads {
         let ready = component.replicas(cluster);
         let rollout =
             Rollout { digest: manifest.digest, ready, is_complete: true, ..Default::default() };
         observed.workloads.rollouts.insert(component, rollout);
     }
-    observed.namespace = Some(NamespaceState::of(&namespace::manifest(&design.id).metadata));
+    observed.namespace = Some(NamespaceState::of(&namespace::manifest(&validated.id).metadata));
     let renderings = record.rendered.take().unwrap().components;
     let record = record.rendered_as(renderings);
     observed.record = Some(StoredRecord { record, resource_version: None });

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::{TryStreamExt, future::ready};
-use hangar_controller_kit::{Action, Conditions, Verdict, delete, paged, remove_finalizer};
+use hangar_controller_kit::{Action, ConditionUpdate, Conditions, delete, paged, remove_finalizer};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
@@ -99,7 +99,7 @@ impl Controller {
             return Ok(Some(left));
         }
         let (hangar, secrets) =
-            (&self.site.publishing.namespace, ApiResource::erase::<Secret>(&()));
+            (&self.operator_config.publishing.namespace, ApiResource::erase::<Secret>(&()));
         let claims = self.delete_all(id, hangar, &self.kinds_beside_router()).await?;
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
@@ -224,14 +224,14 @@ fn is_retained(claim: &ObjectMeta, id: &ClusterId) -> bool {
 pub(crate) fn deleting(
     cluster: &HostedCluster,
     message: &str,
-    clean_up: Option<Verdict>,
+    clean_up: Option<ConditionUpdate>,
     now: Timestamp,
 ) -> HostedClusterStatus {
     let old = cluster.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&old.conditions, cluster.metadata.generation, now);
-    conditions.set(AVAILABLE, Verdict::new(false, reason::DELETING, message));
-    conditions.set(PROGRESSING, Verdict::new(true, reason::DELETING, message));
-    conditions.set(DEGRADED, Verdict::as_expected(false, ""));
+    conditions.set(AVAILABLE, ConditionUpdate::new(false, reason::DELETING, message));
+    conditions.set(PROGRESSING, ConditionUpdate::new(true, reason::DELETING, message));
+    conditions.set(DEGRADED, ConditionUpdate::as_expected(false, ""));
     match clean_up {
         Some(verdict) => drop(conditions.set(CLOUD_RESOURCES_DESTROYED, verdict)),
         None => conditions.keep(CLOUD_RESOURCES_DESTROYED),

@@ -1,12 +1,12 @@
 //! Decides whether a cluster can proceed.
 
 use hangar_blueprint::{
-    control_plane::{Design, Site},
+    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::InputError,
     publishing::Publishing,
     record,
     release::ReleaseError,
-    validation::{ClusterFacts, Finding, ValidCluster, running, validate_cluster},
+    validation::{ClusterFacts, Finding, ResolvedSpec, running, validate_cluster},
 };
 use hangar_crds::{HostedCluster, conditions::reason};
 use hangar_validation::Problems;
@@ -76,8 +76,8 @@ impl From<Finding> for Blocked {
 pub(crate) fn validate(
     cluster: &HostedCluster,
     observed: &Observed,
-    site: &Site,
-) -> Result<Design, Blocked> {
+    operator_config: &OperatorConfig,
+) -> Result<ValidatedCluster, Blocked> {
     let record = observed.record();
     let earlier = record.map(|record| record.in_force(cluster));
     let facts = ClusterFacts {
@@ -94,13 +94,18 @@ pub(crate) fn validate(
         other => other,
     };
     check_namespace(cluster, observed)?;
-    let ValidCluster { network, inputs, release, control_plane_release } = valid?;
+    let ResolvedSpec { network, inputs, release, control_plane_release } = valid?;
     let chosen = record.and_then(|record| record.api_strategy.as_ref());
-    let publishing =
-        Publishing::choose(cluster, &network, &site.publishing, &observed.published, chosen)
-            .map_err(Blocked::Invalid)?;
+    let publishing = Publishing::choose(
+        cluster,
+        &network,
+        &operator_config.publishing,
+        &observed.published,
+        chosen,
+    )
+    .map_err(Blocked::Invalid)?;
 
-    let design = Design {
+    let validated = ValidatedCluster {
         id: cluster.id(),
         cluster: cluster.clone(),
         network,
@@ -108,11 +113,11 @@ pub(crate) fn validate(
         inputs,
         release,
         control_plane_release,
-        site: site.clone(),
-        upkeep: record.map(|record| record.upkeep.clone()).unwrap_or_default(),
+        operator_config: operator_config.clone(),
+        maintenance: record.map(|record| record.maintenance.clone()).unwrap_or_default(),
     };
-    check_names(&design, observed).map_err(Blocked::Invalid)?;
-    Ok(design)
+    check_names(&validated, observed).map_err(Blocked::Invalid)?;
+    Ok(validated)
 }
 
 fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
@@ -134,10 +139,10 @@ fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), B
     }
 }
 
-fn check_names(design: &Design, observed: &Observed) -> Result<(), Problems> {
-    let published = observed.endpoints(design).api.ok();
+fn check_names(validated: &ValidatedCluster, observed: &Observed) -> Result<(), Problems> {
+    let published = observed.endpoints(validated).api.ok();
     let mut problems =
-        design.check_named_certificates(published.as_ref()).err().unwrap_or_default();
+        validated.check_named_certificates(published.as_ref()).err().unwrap_or_default();
     for name in &observed.taken_secrets {
         let message = format!(
             "the kubeconfig goes in the Secret {name}, which exists and is not this cluster's: delete \
@@ -158,14 +163,14 @@ mod tests {
     use crate::{
         observe::StoredRecord,
         plan::plan,
-        samples::{NOW, cluster, running, site},
+        samples::{NOW, cluster, operator_config, running},
     };
 
     #[test]
     fn a_lost_record_is_not_replaced_over_existing_data() {
         let cluster = cluster(json!({}));
         let observed = Observed { record: None, ..running(&cluster) };
-        let blocked = validate(&cluster, &observed, &site()).err();
+        let blocked = validate(&cluster, &observed, &operator_config()).err();
         assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
     }
 
@@ -176,7 +181,7 @@ mod tests {
         let version = json!({ "desired": entry, "history": [entry] });
         let mut cluster = cluster(json!({}));
         cluster.status = serde_json::from_value(json!({ "controlPlaneVersion": version })).unwrap();
-        let blocked = validate(&cluster, &Observed::default(), &site()).err();
+        let blocked = validate(&cluster, &Observed::default(), &operator_config()).err();
         assert_eq!(blocked, Some(Blocked::LostRecord("clusters-one".into())));
     }
 
@@ -186,12 +191,15 @@ mod tests {
             |minor| cluster(json!({ "release": { "image": format!("kubernetes:v1.{minor}") } }));
         let mut observed = running(&on(31));
         let record =
-            plan(&validate(&on(32), &observed, &site()).unwrap(), &observed, NOW).unwrap().record;
+            plan(&validate(&on(32), &observed, &operator_config()).unwrap(), &observed, NOW)
+                .unwrap()
+                .record;
         observed.record = Some(StoredRecord { record, resource_version: None });
         observed.releases.iter_mut().for_each(|release| release.images.etcd = "mended".into());
 
-        let etcd_on =
-            |minor| Some(validate(&on(minor), &observed, &site()).ok()?.release.spec.images.etcd);
+        let etcd_on = |minor| {
+            Some(validate(&on(minor), &observed, &operator_config()).ok()?.release.spec.images.etcd)
+        };
         assert_eq!([31, 32, 33].map(etcd_on), [Some("mended".into()), Some("mended".into()), None]);
     }
 
@@ -202,8 +210,9 @@ mod tests {
                 running(&cluster(json!({ "release": { "image": "kubernetes:v1.33" } })));
             let (release, oldest_kubelet) = (format!("kubernetes:{release}"), kubelet.parse().ok());
             observed.pools.push(PoolVersions { name: "old".into(), release, oldest_kubelet });
-            observed.record.as_mut().unwrap().record.upkeep.newest_etcd_run = etcd.parse().ok();
-            let blocked = validate(&cluster(json!({})), &observed, &site()).err();
+            observed.record.as_mut().unwrap().record.maintenance.newest_etcd_run =
+                etcd.parse().ok();
+            let blocked = validate(&cluster(json!({})), &observed, &operator_config()).err();
             blocked.map(|blocked| blocked.to_string()).unwrap_or_default()
         };
         assert_eq!(refusal("v1.31", "1.31.4", "3.5.0"), "");
@@ -217,26 +226,29 @@ mod tests {
         let mut cluster = cluster(json!({}));
         let mut observed = running(&cluster);
         cluster.annotations_mut().insert("hangar.dev/team".into(), "a".into());
-        assert!(matches!(validate(&cluster, &observed, &site()), Err(Blocked::Invalid(_))));
+        assert!(matches!(
+            validate(&cluster, &observed, &operator_config()),
+            Err(Blocked::Invalid(_))
+        ));
 
         observed.record.as_mut().unwrap().record.accepted = None;
-        let design = validate(&cluster, &observed, &site()).unwrap();
-        let record = plan(&design, &observed, NOW).unwrap().record;
+        let validated = validate(&cluster, &observed, &operator_config()).unwrap();
+        let record = plan(&validated, &observed, NOW).unwrap().record;
         observed.record = Some(StoredRecord { record, resource_version: None });
-        assert!(validate(&cluster, &observed, &site()).is_ok());
+        assert!(validate(&cluster, &observed, &operator_config()).is_ok());
     }
 
     #[test]
     fn a_running_cluster_keeps_its_pinned_release_and_cannot_go_back() {
         let mut observed = running(&cluster(json!({})));
         let older = cluster(json!({ "release": { "image": "kubernetes:v1.33" } }));
-        let blocked = validate(&older, &observed, &site()).err().unwrap();
+        let blocked = validate(&older, &observed, &operator_config()).err().unwrap();
         assert!(
             matches!(blocked, Blocked::Release(ReleaseError::Downgrade { .. }))
                 && !blocked.may_pass()
         );
 
         observed.releases.clear();
-        assert!(validate(&cluster(json!({})), &observed, &site()).is_ok());
+        assert!(validate(&cluster(json!({})), &observed, &operator_config()).is_ok());
     }
 }

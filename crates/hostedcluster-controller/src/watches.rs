@@ -9,10 +9,12 @@ use hangar_blueprint::{
     inputs::{Reference, references},
     record,
 };
-use hangar_controller_kit::{Cache, Cause, Key, Source, Tap, Waker, lean_metadata, owner_of};
+use hangar_controller_kit::{
+    Cache, ChangeWatcher, Key, ListWatch, QueueHandle, Trigger, lean_metadata, owner_of,
+};
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
-    conditions::{RECONCILIATION_SUCCEEDED, Truth, reason},
+    conditions::{ConditionStatus, RECONCILIATION_SUCCEEDED, reason},
     hosted_cluster::SourceKind,
     machine::MachineStatus,
     names::{ClusterId, label},
@@ -40,7 +42,7 @@ pub(crate) type Owned<V> = (Arc<ClusterId>, V);
 pub(crate) struct Watches {
     pub(crate) namespaces: Cache<NamespaceState>,
     /// Secrets and ConfigMaps, of which nothing is kept.
-    inputs: [Tap; 2],
+    inputs: [ChangeWatcher; 2],
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
     pools: Cache<PoolState>,
     pub(crate) etcd: Arc<Ward>,
@@ -65,7 +67,7 @@ impl PoolState {
 }
 
 impl Watches {
-    pub(crate) fn start(client: &Client, waker: &Waker<HostedCluster>) -> Self {
+    pub(crate) fn start(client: &Client, waker: &QueueHandle<HostedCluster>) -> Self {
         let sources = Sources { client, waker };
         let (on_namespace, on_release, on_zone) = (waker.clone(), waker.clone(), waker.clone());
         let on_pool = waker.clone();
@@ -82,16 +84,16 @@ impl Watches {
             releases: Cache::watch(
                 Api::all(client.clone()),
                 |release: Release| Some(Arc::new(release.spec)),
-                move |_, _| on_release.wake_all(),
+                move |_, _| on_release.enqueue_all(),
             ),
             pools: Cache::watch(Api::all(client.clone()), PoolState::of, move |key, pool| {
-                on_pool.wake(&key.namespace, &pool.cluster)
+                on_pool.enqueue(&key.namespace, &pool.cluster)
             }),
             etcd: Arc::default(),
             zones: Cache::watch(
                 Api::<PartialObjectMeta<Node>>::all(client.clone()),
                 |node| node.labels().get(label::ZONE).cloned(),
-                move |_, _| on_zone.wake_all(),
+                move |_, _| on_zone.enqueue_all(),
             ),
             deployments: sources.owned::<Deployment, _>(Rollout::of_deployment),
             stateful_sets: sources.owned::<StatefulSet, _>(Rollout::of_stateful_set),
@@ -104,7 +106,7 @@ impl Watches {
     pub(crate) async fn synced(&self) {
         futures::join!(
             self.namespaces.synced(),
-            join_all(self.inputs.iter().map(Tap::synced)),
+            join_all(self.inputs.iter().map(ChangeWatcher::synced)),
             self.releases.synced(),
             self.pools.synced(),
             self.zones.synced(),
@@ -179,7 +181,7 @@ where
 
 pub(crate) struct Sources<'a> {
     pub(crate) client: &'a Client,
-    pub(crate) waker: &'a Waker<HostedCluster>,
+    pub(crate) waker: &'a QueueHandle<HostedCluster>,
 }
 
 impl Sources<'_> {
@@ -189,40 +191,43 @@ impl Sources<'_> {
         K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
         V: Clone + PartialEq + Send + Sync + 'static,
     {
-        let waker = self.waker.because(Cause::Progress);
+        let waker = self.waker.with_trigger(Trigger::Progress);
         Cache::watch(
-            Source::all(&self.client.clone().into()).labelled(label::MANAGED),
+            ListWatch::all(&self.client.clone().into()).labelled(label::MANAGED),
             move |object: K| Some((owner_of(object.meta())?, summarize(object)?)),
-            move |_, (owner, _)| waker.wake_cluster(owner),
+            move |_, (owner, _)| waker.enqueue_cluster(owner),
         )
     }
 
     /// Every Secret or ConfigMap. A change wakes the clusters that name it.
-    fn referenced<K: Resource<DynamicType = ()> + 'static>(&self, kind: SourceKind) -> Tap {
+    fn referenced<K: Resource<DynamicType = ()> + 'static>(
+        &self,
+        kind: SourceKind,
+    ) -> ChangeWatcher {
         let (waker, on_gap) = (self.waker.clone(), self.waker.clone());
-        let on_edit = waker.because(Cause::Edit);
+        let on_edit = waker.with_trigger(Trigger::Edit);
         let touched = move |key: &Key| {
             if key.name == record::SECRET {
                 wake_claimants(&waker, &key.namespace);
             }
-            waker.wake_within(&key.namespace, |cluster| {
+            waker.enqueue_within(&key.namespace, |cluster| {
                 // What is in force may then be an earlier spec, which names other objects.
                 let succeeded = cluster.condition(RECONCILIATION_SUCCEEDED);
                 succeeded.is_some_and(|said| {
-                    said.status == Truth::False && said.reason != reason::RECONCILE_ERROR
+                    said.status == ConditionStatus::False && said.reason != reason::RECONCILE_ERROR
                 }) || cluster.id().kubeconfig_secrets().contains(&key.name)
             });
-            on_edit.wake_within(&key.namespace, |cluster| {
+            on_edit.enqueue_within(&key.namespace, |cluster| {
                 references(cluster).contains(&Reference { kind, name: key.name.clone() })
             });
         };
-        Tap::watch::<K>(self.client, touched, move || on_gap.wake_all())
+        ChangeWatcher::watch::<K>(self.client, touched, move || on_gap.enqueue_all())
     }
 }
 
 /// Wakes the clusters whose control plane namespace has this name.
-fn wake_claimants(waker: &Waker<HostedCluster>, namespace: &str) {
+fn wake_claimants(waker: &QueueHandle<HostedCluster>, namespace: &str) {
     for home in namespace.match_indices('-').filter_map(|(dash, _)| namespace.get(..dash)) {
-        waker.wake_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
+        waker.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangar_controller_kit::{Action, Reconciler, Verdict, write_condition};
+use hangar_controller_kit::{Action, ConditionUpdate, Reconciler, write_condition};
 use hangar_crds::{HostedCluster, conditions::cluster::MEMORY_BUDGET_EXCEEDED};
 use kube::Resource;
 
@@ -24,7 +24,8 @@ impl Reconciler for Budgets {
         let is_current =
             said.is_none_or(|it| it.observed_generation == cluster.metadata.generation);
         if !is_current || said.map(|said| &said.message) != excess.as_ref() {
-            let verdict = excess.as_ref().map(|why| Verdict::new(true, "ObjectsTooLarge", why));
+            let verdict =
+                excess.as_ref().map(|why| ConditionUpdate::new(true, "ObjectsTooLarge", why));
             let api = context.api::<HostedCluster>(&id.namespace);
             if write_condition(&api, &id.name, MEMORY_BUDGET_EXCEEDED, verdict).await?
                 && let (None, Some(why)) = (said, excess)

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hangar_controller_kit::{Cache, Server, Source, Waker, fingerprint, lean_metadata};
+use hangar_controller_kit::{
+    Cache, ClientFactory, ListWatch, QueueHandle, fingerprint, lean_metadata,
+};
 use hangar_crds::{Machine, names::ClusterId, node_pool::Taint};
 use hangar_pki::SigningRequest;
 use hangar_planner::{demand::HeapSize, heap_size};
@@ -110,25 +112,29 @@ heap_size!(PendingRequest: name, resource_version, node, requester, signer, usag
 
 impl GuestWatches {
     /// A change wakes the Machine that was given the Node's name: a Node belongs to no other.
-    pub(crate) fn start(server: &Server, cluster: &ClusterId, machines: &Waker<Machine>) -> Self {
+    pub(crate) fn start(
+        server: &ClientFactory,
+        cluster: &ClusterId,
+        machines: &QueueHandle<Machine>,
+    ) -> Self {
         let (namespace, machines) = (cluster.control_plane_namespace(), machines.clone());
-        let on_node = move |name: &str| match machines.knows(&namespace, name) {
-            true => machines.wake(&namespace, name),
+        let on_node = move |name: &str| match machines.contains(&namespace, name) {
+            true => machines.enqueue(&namespace, name),
             false => {
-                machines.wake_within(&namespace, |m| m.spec.node_name.as_deref() == Some(name))
+                machines.enqueue_within(&namespace, |m| m.spec.node_name.as_deref() == Some(name))
             }
         };
         let on_request = on_node.clone();
         Self {
             nodes: Cache::within_budget(
-                Source::all(server),
+                ListWatch::all(server),
                 "Nodes",
                 NodeState::of,
                 HeapSize::heap_size,
                 move |key, _| on_node(&key.name),
             ),
             requests: Cache::within_budget(
-                Source::all(server),
+                ListWatch::all(server),
                 "pending certificate requests",
                 PendingRequest::of,
                 |pending| pending.heap_size() + pending.request_size,

@@ -25,7 +25,7 @@ use futures::{StreamExt, stream::select_all};
 use hangar_cloud::Provider;
 use hangar_controller_kit::guest::Guests;
 use hangar_controller_kit::{Action, ApplyError, Context, Process, Queue, Store, explain};
-use hangar_crds::{hosting_definitions, names::CLOUD_ACCOUNT, platform::PlatformType};
+use hangar_crds::{hosting_crds, names::CLOUD_ACCOUNT, platform::PlatformType};
 
 use crate::{
     account::{Accounts, Keeper, Steward},
@@ -36,7 +36,7 @@ use crate::{
     pool::Pools,
     sizes::Sizes,
     target::Recent,
-    watches::{Wakers, Watches},
+    watches::{Queues, Watches},
     workloads::Workloads,
 };
 
@@ -95,7 +95,7 @@ impl Error {
 
 /// Runs until shutdown.
 pub async fn run(process: &Process, options: Options) -> Result<(), hangar_controller_kit::Error> {
-    process.run_controller(hosting_definitions(), lead(process.context(), options)).await
+    process.run_controller(hosting_crds(), lead(process.context(), options)).await
 }
 
 async fn lead(context: Context, options: Options) {
@@ -105,7 +105,7 @@ async fn lead(context: Context, options: Options) {
     let [(keepers, keeper_waker), (autoscalers, autoscaler_waker), (workloads, workload_waker)] =
         std::array::from_fn(|_| Queue::over(&all_clusters));
     let (budgets, budget_waker) = Queue::over(&all_clusters);
-    let wakers = Wakers {
+    let queues = Queues {
         budgets: budget_waker.clone(),
         autoscalers: autoscaler_waker,
         pools: pool_waker,
@@ -116,13 +116,13 @@ async fn lead(context: Context, options: Options) {
     };
     let hints = select_all(options.providers.values().map(|provider| provider.changes()));
     let shared = Arc::new(Shared {
-        watches: Watches::start(&context.client, &wakers, &all_clusters, &all_machines),
+        watches: Watches::start(&context.client, &queues, &all_clusters, &all_machines),
         context: context.clone(),
         options,
-        wakers,
+        queues,
         accounts: Accounts::default(),
         sizes: Sizes::default(),
-        guests: Guests::new(move |cluster| budget_waker.wake_cluster(cluster)),
+        guests: Guests::new(move |cluster| budget_waker.enqueue_cluster(cluster)),
         recent: Recent::default(),
         assigning: tokio::sync::Mutex::default(),
     });
@@ -152,7 +152,7 @@ struct Shared {
     context: Context,
     options: Options,
     watches: Watches,
-    wakers: Wakers,
+    queues: Queues,
     accounts: Accounts,
     sizes: Sizes,
     guests: Guests<GuestWatches>,

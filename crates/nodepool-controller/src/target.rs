@@ -169,7 +169,7 @@ impl Shared {
 
     pub(crate) fn connect(&self, target: &Target) -> Result<Arc<Guest<GuestWatches>>, Error> {
         let id = target.cluster.id();
-        let watch = |server: &_| GuestWatches::start(server, &id, &self.wakers.machines);
+        let watch = |server: &_| GuestWatches::start(server, &id, &self.queues.machines);
         Ok(self.guests.connect(&id, &target.access.login(&id, target.network.api_port), watch)?)
     }
 }

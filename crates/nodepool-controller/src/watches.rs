@@ -8,7 +8,8 @@ use hangar_blueprint::{
     record::Accepted,
 };
 use hangar_controller_kit::{
-    Cache, Cause, Interner, Key, Reconciler, Source, Store, Tap, Waker, fingerprint, owner_of,
+    Cache, ChangeWatcher, Interner, Key, ListWatch, QueueHandle, Reconciler, Store, Trigger,
+    fingerprint, owner_of,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
@@ -26,64 +27,65 @@ use kube::{
 use crate::machine::Machines;
 
 #[derive(Clone)]
-pub(crate) struct Wakers {
-    pub(crate) pools: Waker<NodePool>,
-    pub(crate) machines: Waker<Machine>,
-    pub(crate) autoscalers: Waker<HostedCluster>,
-    pub(crate) budgets: Waker<HostedCluster>,
-    pub(crate) keepers: Waker<HostedCluster>,
-    pub(crate) stewards: Waker<PartialObjectMeta<Secret>>,
-    pub(crate) workloads: Waker<HostedCluster>,
+pub(crate) struct Queues {
+    pub(crate) pools: QueueHandle<NodePool>,
+    pub(crate) machines: QueueHandle<Machine>,
+    pub(crate) autoscalers: QueueHandle<HostedCluster>,
+    pub(crate) budgets: QueueHandle<HostedCluster>,
+    pub(crate) keepers: QueueHandle<HostedCluster>,
+    pub(crate) stewards: QueueHandle<PartialObjectMeta<Secret>>,
+    pub(crate) workloads: QueueHandle<HostedCluster>,
 }
 
-impl Wakers {
-    pub(crate) fn because(&self, cause: Cause) -> Self {
+impl Queues {
+    pub(crate) fn with_trigger(&self, cause: Trigger) -> Self {
         Self {
-            pools: self.pools.because(cause),
-            machines: self.machines.because(cause),
-            autoscalers: self.autoscalers.because(cause),
-            budgets: self.budgets.because(cause),
-            keepers: self.keepers.because(cause),
-            stewards: self.stewards.because(cause),
-            workloads: self.workloads.because(cause),
+            pools: self.pools.with_trigger(cause),
+            machines: self.machines.with_trigger(cause),
+            autoscalers: self.autoscalers.with_trigger(cause),
+            budgets: self.budgets.with_trigger(cause),
+            keepers: self.keepers.with_trigger(cause),
+            stewards: self.stewards.with_trigger(cause),
+            workloads: self.workloads.with_trigger(cause),
         }
     }
 
     /// Its pools and machines.
     pub(crate) fn workers_of(&self, cluster: &ClusterId) {
-        self.pools.wake_within(&cluster.namespace, |pool| pool.spec.cluster_name == cluster.name);
+        self.pools
+            .enqueue_within(&cluster.namespace, |pool| pool.spec.cluster_name == cluster.name);
         self.machines_of(cluster, |_| true);
     }
 
     /// A hundred clusters that go down together must not put all their machines before a new one.
     fn machines_of(&self, cluster: &ClusterId, is_affected: impl Fn(&Machine) -> bool) {
         let namespace = cluster.control_plane_namespace();
-        self.machines.wake_within(&namespace, |m| is_affected(m) && Machines::is_awaited(m));
-        self.machines.remind_within(&namespace, is_affected);
+        self.machines.enqueue_within(&namespace, |m| is_affected(m) && Machines::is_awaited(m));
+        self.machines.enqueue_low_priority_within(&namespace, is_affected);
     }
 
     pub(crate) fn steward_of(&self, cluster: &ClusterId) {
-        self.stewards.wake(&cluster.control_plane_namespace(), CLOUD_ACCOUNT);
+        self.stewards.enqueue(&cluster.control_plane_namespace(), CLOUD_ACCOUNT);
     }
 
     /// Whatever calls its cloud with the stored account.
     pub(crate) fn account_users_of(&self, cluster: &ClusterId) {
-        self.workloads.wake_cluster(cluster);
+        self.workloads.enqueue_cluster(cluster);
         self.steward_of(cluster);
         self.workers_of(cluster);
     }
 
     fn all_of(&self, cluster: &ClusterId) {
-        self.autoscalers.wake_cluster(cluster);
-        self.keepers.wake_cluster(cluster);
+        self.autoscalers.enqueue_cluster(cluster);
+        self.keepers.enqueue_cluster(cluster);
         self.account_users_of(cluster);
     }
 
     fn on_cluster(&self, old: Option<&HostedCluster>, new: Option<&HostedCluster>) {
         let Some(id) = new.or(old).map(HostedCluster::id) else { return };
-        self.budgets.wake_cluster(&id);
-        match Cause::between(old.map(Resource::meta), new.map(Resource::meta)) {
-            Cause::Edit => self.because(Cause::Edit).all_of(&id),
+        self.budgets.enqueue_cluster(&id);
+        match Trigger::between(old.map(Resource::meta), new.map(Resource::meta)) {
+            Trigger::Edit => self.with_trigger(Trigger::Edit).all_of(&id),
             _ if old.map(HostedCluster::holds_machines)
                 != new.map(HostedCluster::holds_machines) =>
             {
@@ -91,7 +93,7 @@ impl Wakers {
             }
             // Nothing else reads a message. Whoever writes one may have lost a write to this one.
             _ if old.map(without_messages) == new.map(without_messages) => {
-                self.workloads.because(Cause::Status).wake_cluster(&id);
+                self.workloads.with_trigger(Trigger::Status).enqueue_cluster(&id);
             }
             _ => self.all_of(&id),
         }
@@ -99,8 +101,8 @@ impl Wakers {
 
     fn on_pool(&self, pool: &NodePool) {
         let (cluster, name) = (pool.cluster_id(), pool.name_any());
-        self.autoscalers.wake_cluster(&cluster);
-        self.workloads.wake_cluster(&cluster);
+        self.autoscalers.enqueue_cluster(&cluster);
+        self.workloads.enqueue_cluster(&cluster);
         // An instance may be waiting for this pool to adopt it.
         self.steward_of(&cluster);
         self.machines_of(&cluster, |machine| machine.spec.pool == name);
@@ -109,38 +111,40 @@ impl Wakers {
     fn on_machine(&self, key: &Key, old: Option<&Machine>, new: Option<&Machine>) {
         let Some(machine @ Machine { spec, .. }) = new.or(old) else { return };
         let deletion = |it: Option<&Machine>| it.map(|it| it.metadata.deletion_timestamp.clone());
-        let cause = Cause::between(old.map(Resource::meta), new.map(Resource::meta));
+        let cause = Trigger::between(old.map(Resource::meta), new.map(Resource::meta));
         // Its spec is Hangar's own, and a launch that keeps failing may keep writing to it.
-        let cause = if deletion(old) == deletion(new) { cause.min(Cause::Change) } else { cause };
-        self.machines.because(cause).wake(&key.namespace, &key.name);
+        let cause = if deletion(old) == deletion(new) { cause.min(Trigger::Change) } else { cause };
+        self.machines.with_trigger(cause).enqueue(&key.namespace, &key.name);
         match machine.metadata.deletion_timestamp {
-            Some(_) => self.pools.wake(&spec.cluster.namespace, &spec.pool),
-            None => self.pools.remind(&spec.cluster.namespace, &spec.pool),
+            Some(_) => self.pools.enqueue(&spec.cluster.namespace, &spec.pool),
+            None => self.pools.enqueue_low_priority(&spec.cluster.namespace, &spec.pool),
         }
-        self.autoscalers.wake_cluster(&spec.cluster);
+        self.autoscalers.enqueue_cluster(&spec.cluster);
         self.steward_of(&spec.cluster);
         if old.is_none() || new.is_none() {
-            self.budgets.wake_cluster(&spec.cluster);
+            self.budgets.enqueue_cluster(&spec.cluster);
         }
     }
 
     fn on_secret(&self, Key { namespace, name }: &Key) {
-        self.keepers.wake_within(namespace, |c| c.spec.platform.credentials_secret() == Some(name));
-        self.workloads.wake_within(namespace, |cluster| {
+        self.keepers
+            .enqueue_within(namespace, |c| c.spec.platform.credentials_secret() == Some(name));
+        self.workloads.enqueue_within(namespace, |cluster| {
             cluster.spec.storage_driver.iter().any(|driver| driver.credentials_secret.name == *name)
         });
     }
 
     fn on_config_map(&self, Key { namespace, name }: &Key) {
-        self.keepers.wake_within(namespace, |c| c.spec.platform.trust_bundle() == Some(name));
-        self.pools.wake_within(namespace, |pool| pool.spec.config.iter().any(|c| c.name == *name));
+        self.keepers.enqueue_within(namespace, |c| c.spec.platform.trust_bundle() == Some(name));
+        self.pools
+            .enqueue_within(namespace, |pool| pool.spec.config.iter().any(|c| c.name == *name));
     }
 
     /// Any Secret or ConfigMap may have changed.
     fn on_gap(&self) {
-        self.keepers.wake_all();
-        self.workloads.wake_all();
-        self.pools.wake_all();
+        self.keepers.enqueue_all();
+        self.workloads.enqueue_all();
+        self.pools.enqueue_all();
     }
 }
 
@@ -156,21 +160,21 @@ pub(crate) struct Watches {
     /// The owner, and the fingerprint of the version, of each Secret that this controller works from.
     pub(crate) secrets: Cache<(Arc<ClusterId>, u64)>,
     /// Tenants' Secrets and ConfigMaps, of which nothing is kept.
-    inputs: [Tap; 2],
+    inputs: [ChangeWatcher; 2],
 }
 
 impl Watches {
     /// It fills the two stores, which queues share.
     pub(crate) fn start(
         client: &Client,
-        wakers: &Wakers,
+        queues: &Queues,
         clusters: &Store<Arc<HostedCluster>>,
         machines: &Store<Arc<Machine>>,
     ) -> Self {
         let [on_cluster, on_machine, on_own_secret, on_secrets, on_config_maps] =
-            std::array::from_fn(|_| wakers.clone());
+            std::array::from_fn(|_| queues.clone());
         let [on_accepted, on_pool, on_release, on_secret, on_config_map] =
-            std::array::from_fn(|_| wakers.because(Cause::Edit));
+            std::array::from_fn(|_| queues.with_trigger(Trigger::Edit));
         let templates = Interner::default();
         let with_shared_template = move |mut machine: Machine| {
             let template = &mut machine.spec.template;
@@ -181,12 +185,12 @@ impl Watches {
         };
         Self {
             inputs: [
-                Tap::watch::<Secret>(
+                ChangeWatcher::watch::<Secret>(
                     client,
                     move |key| on_secret.on_secret(key),
                     move || on_secrets.on_gap(),
                 ),
-                Tap::watch::<ConfigMap>(
+                ChangeWatcher::watch::<ConfigMap>(
                     client,
                     move |key| on_config_map.on_config_map(key),
                     move || on_config_maps.on_gap(),
@@ -200,7 +204,9 @@ impl Watches {
                 },
             ),
             accepted: Cache::watch(
-                Source::all(&client.clone().into()).labelled(label::MANAGED).named(access::SECRET),
+                ListWatch::all(&client.clone().into())
+                    .labelled(label::MANAGED)
+                    .named(access::SECRET),
                 accepted,
                 move |_, (owner, _)| on_accepted.all_of(owner),
             ),
@@ -217,10 +223,10 @@ impl Watches {
             releases: Cache::watch(
                 Api::all(client.clone()),
                 |release: Release| Some(Arc::new(release.spec)),
-                move |_, _| on_release.pools.wake_all(),
+                move |_, _| on_release.pools.enqueue_all(),
             ),
             secrets: Cache::watch(
-                Source::all(&client.clone().into()).labelled(label::MANAGED),
+                ListWatch::all(&client.clone().into()).labelled(label::MANAGED),
                 stamp,
                 move |key, (owner, _)| {
                     if !key.name.starts_with(USER_DATA_PREFIX) {
@@ -239,7 +245,7 @@ impl Watches {
             self.machines.synced(),
             self.releases.synced(),
             self.secrets.synced(),
-            futures::future::join_all(self.inputs.iter().map(Tap::synced)),
+            futures::future::join_all(self.inputs.iter().map(ChangeWatcher::synced)),
         );
     }
 }

@@ -104,7 +104,7 @@ async fn a_lost_answer_to_any_call_duplicates_and_leaks_nothing(peer: SharedPeer
 
 async fn machines_run_where_they_are_put_and_are_polled_together(peer: SharedPeer) -> Result<()> {
     let mut operator = Operator::new(&peer).await?;
-    ensure!(operator.fleet.cloud().observe().await?.is_empty());
+    ensure!(operator.instance_cache.cloud().observe().await?.is_empty());
     let calls_to_poll = async |operator: &mut Operator| {
         operator.converge().await?;
         let before = peer.front().calls().len();
@@ -118,7 +118,8 @@ async fn machines_run_where_they_are_put_and_are_polled_together(peer: SharedPee
     ensure!(offer.shape.cores > 0 && offer.shape.memory_mib > 0, "{offer:?}");
 
     for machine in &operator.machines {
-        let Presence::Listed(instance) = operator.fleet.presence(machine, operator.now).await?
+        let Presence::Listed(instance) =
+            operator.instance_cache.presence(machine, operator.now).await?
         else {
             bail!("a running machine is not listed")
         };
@@ -133,11 +134,11 @@ async fn machines_run_where_they_are_put_and_are_polled_together(peer: SharedPee
         }
     }
     let gone = operator.machines.remove(1);
-    ensure!(operator.fleet.cloud().exists(&gone).await?);
+    ensure!(operator.instance_cache.cloud().exists(&gone).await?);
     operator.leaving.push(gone.clone());
     operator.converge().await?;
-    operator.fleet.poll().await?;
-    assert_eq!(operator.fleet.presence(&gone, operator.now).await?, Presence::Gone);
+    operator.instance_cache.poll().await?;
+    assert_eq!(operator.instance_cache.presence(&gone, operator.now).await?, Presence::Gone);
     operator.finish().await
 }
 
@@ -202,7 +203,7 @@ async fn lists_are_read_to_their_last_page_and_unknown_states_are_not_failures(
     let mut operator = Operator::running(&peer, 3).await?;
     peer.suffer(Some(Trouble::TinyPages)).await?;
     let before = peer.front().calls().len();
-    let listed = operator.fleet.cloud().observe().await?;
+    let listed = operator.instance_cache.cloud().observe().await?;
     assert_eq!(listed.len(), 3);
     for machine in &operator.machines {
         let instance = listed.iter().find(|instance| instance.key == machine.spec.key);
@@ -215,7 +216,7 @@ async fn lists_are_read_to_their_last_page_and_unknown_states_are_not_failures(
 
     peer.suffer(Some(Trouble::UnknownState)).await?;
     operator.step().await?;
-    let instances = operator.fleet.instances();
+    let instances = operator.instance_cache.instances();
     let changing = instances.iter().filter(|listed| matches!(listed.state, State::Changing(_)));
     ensure!(changing.count() == 3, "{instances:?}");
     peer.suffer(Some(Trouble::TinyPages)).await?;
@@ -235,13 +236,16 @@ async fn a_proxy_that_answers_everything_makes_no_machine_seem_gone(
     ];
     for answer in answers {
         peer.front().decide(move |_| Fate::Answer(answer()));
-        let (fleet, status) = (&operator.fleet, answer().status());
-        let error = refusal(fleet.poll().await.map_err(Into::into))?;
+        let (instance_cache, status) = (&operator.instance_cache, answer().status());
+        let error = refusal(instance_cache.poll().await.map_err(Into::into))?;
         ensure!(!error.to_string().contains('<'), "the page is quoted: {error}");
-        ensure!(fleet.cloud().exists(&machine).await != Ok(false), "{status} means gone");
-        let deletion = fleet.delete(&machine, operator.now).await;
+        ensure!(instance_cache.cloud().exists(&machine).await != Ok(false), "{status} means gone");
+        let deletion = instance_cache.delete(&machine, operator.now).await;
         ensure!(deletion != Ok(Deletion::Finished), "{status} means deleted");
-        ensure!(fleet.release().await != Ok(Deletion::Finished), "{status} means released");
+        ensure!(
+            instance_cache.release().await != Ok(Deletion::Finished),
+            "{status} means released"
+        );
     }
     peer.front().decide(|_| Fate::Pass);
     operator.converge().await?;
@@ -258,10 +262,11 @@ async fn a_full_cloud_says_so_and_a_refusal_quotes_no_user_data(peer: SharedPeer
             Err(Ok(error)) => return Ok(Ok((Some(error.class), error.to_string()))),
             Err(Err(other)) => return Err(other),
         };
-        let stuck = operator.fleet.instances().iter().find_map(|instance| match &instance.state {
-            State::Stuck(words) => Some((None, words.clone())),
-            _ => None,
-        });
+        let stuck =
+            operator.instance_cache.instances().iter().find_map(|instance| match &instance.state {
+                State::Stuck(words) => Some((None, words.clone())),
+                _ => None,
+            });
         Ok(stuck.ok_or(waits.join("; ")))
     };
     for (trouble, expected) in
@@ -292,14 +297,14 @@ async fn credentials_can_be_rotated_and_another_accounts_are_told_apart(
     peer: SharedPeer,
 ) -> Result<()> {
     let mut operator = Operator::running(&peer, 1).await?;
-    let identity = operator.fleet.cloud().identity().await?;
+    let identity = operator.instance_cache.cloud().identity().await?;
     peer.revoke_first_login().await?;
     assert_eq!(refusal(operator.step().await)?.class, Class::Auth);
 
     operator.log_in(Login::Elsewhere).await?;
-    assert_ne!(operator.fleet.cloud().identity().await?, identity);
+    assert_ne!(operator.instance_cache.cloud().identity().await?, identity);
     operator.log_in(Login::Rotated).await?;
-    assert_eq!(operator.fleet.cloud().identity().await?, identity);
+    assert_eq!(operator.instance_cache.cloud().identity().await?, identity);
     operator.converge().await?;
     operator.finish().await
 }
@@ -357,7 +362,7 @@ async fn user_data_over_the_limit_is_refused_before_any_call(peer: SharedPeer) -
     let operator = Operator::new(&peer).await?;
     let noise: Result<String, _> = (0..2048).map(|_| random::text::<1024>()).collect();
     let (machine, user_data) = (operator.sample()?, format!("#cloud-config\n# {}\n", noise?));
-    let outcome = operator.fleet.create(&machine, &user_data, operator.now).await;
+    let outcome = operator.instance_cache.create(&machine, &user_data, operator.now).await;
     let error = refusal(outcome.map_err(Into::into))?;
     assert_eq!((error.class, peer.front().calls().len()), (Class::Invalid, 0));
     mentions(&error.to_string(), &["bytes, and", "takes at most"])

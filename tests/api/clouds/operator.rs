@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use hangar_cloud::{
-    Account, Creation, Deletion, Egress, Error, Fleet, Offer, Preparation, Presence, Provider,
-    State,
+    Account, Creation, Deletion, Egress, Error, InstanceCache, MachineCapacity, Preparation,
+    Presence, Provider, State,
 };
 use hangar_crds::{Machine, machine::MachineSpec};
 use hangar_pki::random;
@@ -30,7 +30,7 @@ pub(crate) struct Operator {
     pub(crate) machines: Vec<Machine>,
     pub(crate) leaving: Vec<Machine>,
     pub(crate) now: Timestamp,
-    pub(crate) fleet: Fleet,
+    pub(crate) instance_cache: InstanceCache,
     /// How often it was killed.
     pub(crate) deaths: usize,
     provider: Box<dyn Provider>,
@@ -43,7 +43,7 @@ impl Operator {
         let egress = Egress { exempt: vec!["127.0.0.0/8".parse()?], ..Egress::default() };
         let (provider, now) = (peer.provider(&egress)?, Timestamp::now());
         Ok(Self {
-            fleet: Fleet::new(provider.open(&account)?, now),
+            instance_cache: InstanceCache::new(provider.open(&account)?, now),
             peer: Arc::clone(peer),
             machines: Vec::new(),
             leaving: Vec::new(),
@@ -65,14 +65,14 @@ impl Operator {
 
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.provider = self.peer.provider(&self.egress)?;
-        self.fleet = Fleet::new(self.provider.open(&self.account)?, self.now);
+        self.instance_cache = InstanceCache::new(self.provider.open(&self.account)?, self.now);
         Ok(())
     }
 
     pub(crate) async fn log_in(&mut self, login: Login) -> Result<()> {
         self.account =
             Account { mark: self.account.mark.clone(), ..self.peer.account(login).await? };
-        self.fleet = Fleet::new(self.provider.open(&self.account)?, self.now);
+        self.instance_cache = InstanceCache::new(self.provider.open(&self.account)?, self.now);
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Operator {
             failed_upgrade: None,
             failure_domain: None,
             node_name: None,
-            memo: None,
+            provider_state: None,
             pinned_addresses: Vec::new(),
             provider_id: None,
             registered: false,
@@ -100,10 +100,10 @@ impl Operator {
     }
 
     /// Prepares the pool, and records `count` more machines, taking its failure domains in turn.
-    pub(crate) async fn add(&mut self, count: usize) -> Result<Offer> {
+    pub(crate) async fn add(&mut self, count: usize) -> Result<MachineCapacity> {
         let network = Network::parse(&Default::default())?;
         let prepare = async |operator: &mut Self| {
-            let cloud = operator.fleet.cloud();
+            let cloud = operator.instance_cache.cloud();
             cloud.identity().await?;
             cloud.establish().await?;
             Ok(match cloud.prepare(&operator.sample()?, &network).await? {
@@ -123,23 +123,23 @@ impl Operator {
 
     /// One reconcile of everything. It gives what is still to happen.
     pub(crate) async fn step(&mut self) -> Result<Vec<String>> {
-        let (fleet, mut waits) = (&self.fleet, Vec::new());
+        let (instance_cache, mut waits) = (&self.instance_cache, Vec::new());
         self.now += Duration::from_secs(1);
-        fleet.poll().await?;
+        instance_cache.poll().await?;
         for machine in self.machines.iter_mut().filter(|m| m.spec.provider_id.is_none()) {
-            match fleet.create(machine, &user_data(machine), self.now).await? {
+            match instance_cache.create(machine, &user_data(machine), self.now).await? {
                 Creation::Finished { provider_id } => machine.spec.provider_id = Some(provider_id),
-                Creation::WaitingFor { what, memo } => {
-                    machine.spec.memo = memo;
+                Creation::WaitingFor { what, provider_state } => {
+                    machine.spec.provider_state = provider_state;
                     waits.push(what);
                 }
             }
         }
         for machine in &mut self.machines {
-            match fleet.presence(machine, self.now).await? {
+            match instance_cache.presence(machine, self.now).await? {
                 Presence::Listed(instance) if instance.state == State::Running => {
                     if !machine.spec.registered {
-                        fleet.cloud().joined(machine).await?;
+                        instance_cache.cloud().joined(machine).await?;
                     }
                     machine.spec.registered = machine.spec.provider_id.is_some();
                 }
@@ -148,15 +148,15 @@ impl Operator {
             }
         }
         for machine in self.leaving.clone() {
-            match fleet.delete(&machine, self.now).await? {
+            match instance_cache.delete(&machine, self.now).await? {
                 Deletion::Finished => self.leaving.retain(|other| *other != machine),
                 Deletion::WaitingFor(what) => waits.push(what),
             }
         }
         let all: Vec<_> =
             self.machines.iter().chain(&self.leaving).cloned().map(Arc::new).collect();
-        if fleet.needs_sweep(&all) {
-            fleet.sweep(&all, SWEEP_AFTER, self.now).await.1?;
+        if instance_cache.needs_sweep(&all) {
+            instance_cache.sweep(&all, SWEEP_AFTER, self.now).await.1?;
             waits.push("the sweep".into());
         }
         Ok(waits)
@@ -193,7 +193,7 @@ impl Operator {
     pub(crate) async fn release(&mut self) -> Result<()> {
         let release = async |operator: &mut Self| {
             operator.holdings().await?;
-            Ok(match operator.fleet.release().await? {
+            Ok(match operator.instance_cache.release().await? {
                 Deletion::Finished => Ok(()),
                 Deletion::WaitingFor(what) => Err(what),
             })

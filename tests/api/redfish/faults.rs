@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Redirect},
 };
 use hangar_crds::bare_metal_host::BootMode;
-use hangar_redfish::{Bmc, Connector, Error, Options, Patience, Power, PowerState, Verification};
+use hangar_redfish::{Bmc, Connector, Error, Options, Power, PowerState, Timeouts, Verification};
 use hangar_stand_ins::{
     bmc::{Fault, PASSWORD, Quirk, Simulator},
     front::Fate,
@@ -113,7 +113,7 @@ async fn a_failed_write_is_not_repeated() -> Result<()> {
 async fn waiting_for_a_task_or_the_power_outlasts_failed_polls() -> Result<()> {
     let simulator = Simulator::generic(1).await?;
     let bmc =
-        connect_with(&simulator, Patience { request: Duration::from_secs(3), ..EAGER }).await??;
+        connect_with(&simulator, Timeouts { request: Duration::from_secs(3), ..EAGER }).await??;
     simulator.add_quirk(Quirk::InsertsByTask);
     let faults = [&[Fault::Disconnect, Fault::Hang][..], &[Fault::ServerError; 5]].concat();
     simulator.falter_after_actions(faults);
@@ -127,7 +127,7 @@ async fn waiting_for_a_task_or_the_power_outlasts_failed_polls() -> Result<()> {
 async fn polls_that_keep_failing_end_with_their_cause() -> Result<()> {
     let simulator = Simulator::generic(1).await?;
     let bmc =
-        connect_with(&simulator, Patience { call: Duration::from_secs(6), ..EAGER }).await??;
+        connect_with(&simulator, Timeouts { call: Duration::from_secs(6), ..EAGER }).await??;
     simulator.falter_after_actions(vec![Fault::Disconnect; 10_000]);
     let error = failure(bmc.set_power(Power::On).await)?;
     assert!(matches!(error, Error::Unreachable(_)), "{error}");
@@ -138,7 +138,7 @@ async fn a_handshake_gets_all_of_a_requests_time() -> Result<()> {
     let (simulator, mute) = (Simulator::generic(1).await?, TcpListener::bind("127.0.0.1:0")?);
     // Longer than a cloud gets to connect.
     let request = Duration::from_secs(6);
-    let connector = connector(&simulator.front.authority, Patience { request, ..EAGER })?;
+    let connector = connector(&simulator.front.authority, Timeouts { request, ..EAGER })?;
     let (url, start) = (format!("https://{}", mute.local_addr()?), Instant::now());
     let error =
         failure(Bmc::connect(&connector, &url, login(PASSWORD), Verification::Required).await)?;
@@ -149,7 +149,7 @@ async fn a_handshake_gets_all_of_a_requests_time() -> Result<()> {
 async fn a_hang_ends_at_its_deadline() -> Result<()> {
     let (simulator, brief) = (Simulator::generic(1).await?, Duration::from_millis(100));
     simulator.misbehave(Fault::Hang, Some(0));
-    for patience in [Patience { request: brief, ..EAGER }, Patience { call: brief, ..EAGER }] {
+    for patience in [Timeouts { request: brief, ..EAGER }, Timeouts { call: brief, ..EAGER }] {
         let error = failure(timeout(PATIENCE / 2, connect_with(&simulator, patience)).await??)?;
         assert!(matches!(error, Error::Timeout(_)), "{error}");
     }

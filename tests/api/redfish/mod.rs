@@ -17,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use hangar_crds::bare_metal_host::BootMode;
 use hangar_redfish::{
-    Bmc, Connector, Credentials, Error, Options, Patience, Power, PowerState, Verification,
+    Bmc, Connector, Credentials, Error, Options, Power, PowerState, Timeouts, Verification,
 };
 use hangar_stand_ins::bmc::{Event, PASSWORD, Simulator, USERNAME};
 use libtest_mimic::Trial;
@@ -26,8 +26,8 @@ use crate::harness::{PATIENCE, async_trial};
 
 const ISO: &str = "https://hub.example.com/media/first.iso";
 const OTHER_ISO: &str = "https://hub.example.com/media/second.iso";
-const EAGER: Patience =
-    Patience { request: PATIENCE, call: PATIENCE, pause: Duration::from_millis(5) };
+const EAGER: Timeouts =
+    Timeouts { request: PATIENCE, call: PATIENCE, pause: Duration::from_millis(5) };
 
 pub(crate) fn trials() -> Vec<Trial> {
     [sushy::trials(), vendors::trials(), quirks::trials(), faults::trials()]
@@ -44,7 +44,7 @@ fn trial<F: Future<Output = Result<()>>>(
     async_trial(format!("{}::{name}", module.trim_start_matches("api::")), case)
 }
 
-fn connector(authority: &str, patience: Patience) -> Result<Connector> {
+fn connector(authority: &str, patience: Timeouts) -> Result<Connector> {
     let exempt = vec!["127.0.0.1/32".parse()?];
     Ok(Connector::new(&Options { exempt, authorities: Some(authority.into()), patience })?)
 }
@@ -62,7 +62,7 @@ async fn connect_to(
     Ok(Bmc::connect(&connector, url, login(password), Verification::Required).await)
 }
 
-async fn connect_with(simulator: &Simulator, patience: Patience) -> Result<Result<Bmc, Error>> {
+async fn connect_with(simulator: &Simulator, patience: Timeouts) -> Result<Result<Bmc, Error>> {
     let connector = connector(&simulator.front.authority, patience)?;
     Ok(Bmc::connect(&connector, &simulator.url(0), login(PASSWORD), Verification::Required).await)
 }

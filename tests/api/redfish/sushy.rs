@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use anyhow::Result;
 use axum::{Router, routing::get};
 use hangar_crds::bare_metal_host::BootMode;
-use hangar_redfish::{Bmc, Credentials, Error, Patience, Power, PowerState, Verification};
+use hangar_redfish::{Bmc, Credentials, Error, Power, PowerState, Timeouts, Verification};
 use hangar_stand_ins::sushy::{Options, PASSWORD, Sushy, System, USERNAME};
 use hangar_tests::Object;
 use libtest_mimic::Trial;
@@ -35,7 +35,7 @@ async fn a_system_is_found_by_name_and_booted() -> Result<()> {
     })?;
 
     let connector =
-        connector(&sushy.authority, Patience { pause: Duration::from_millis(300), ..EAGER })?;
+        connector(&sushy.authority, Timeouts { pause: Duration::from_millis(300), ..EAGER })?;
     let connect = async |system: &str, password: &str| {
         let login = Credentials { username: USERNAME.into(), password: password.into() };
         Bmc::connect(&connector, &sushy.url(system), login, Verification::Required).await

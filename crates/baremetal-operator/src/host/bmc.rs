@@ -1,10 +1,10 @@
 //! One host's login to its BMC, and what each act asks of it.
 
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{BootMode, Hardware, State},
-    conditions::Truth,
+    conditions::ConditionStatus,
 };
 use hangar_redfish::{Bmc, Credentials, Error, Health, Power, PowerState, Verification};
 use k8s_openapi::api::core::v1::Secret;
@@ -182,11 +182,13 @@ async fn switch(bmc: &Bmc, to: Switch) -> Result<(), Error> {
     }
 }
 
-fn health(health: Option<Health>) -> Verdict {
+fn health(health: Option<Health>) -> ConditionUpdate {
     match health {
-        Some(Health::Ok) => Verdict::new(true, "Healthy", ""),
-        Some(Health::Warning) => Verdict::new(false, "Warning", "see the BMC's event log"),
-        Some(Health::Critical) => Verdict::new(false, "CriticalError", "see the BMC's event log"),
-        None => Verdict::new(Truth::Unknown, "Unknown", "the BMC does not say"),
+        Some(Health::Ok) => ConditionUpdate::new(true, "Healthy", ""),
+        Some(Health::Warning) => ConditionUpdate::new(false, "Warning", "see the BMC's event log"),
+        Some(Health::Critical) => {
+            ConditionUpdate::new(false, "CriticalError", "see the BMC's event log")
+        }
+        None => ConditionUpdate::new(ConditionStatus::Unknown, "Unknown", "the BMC does not say"),
     }
 }

@@ -296,7 +296,7 @@ impl Keeper {
                 Poll::Slowly => SLOW_POLL + SLOW_POLL / 2048 * u32::from(life::spread(&seat.uid)),
                 Poll::Closely => CLOSE_POLL,
             };
-            let is_woken = timeout(left.min(period), seat.wake.notified()).await.is_ok();
+            let is_woken = timeout(left.min(period), seat.enqueue.notified()).await.is_ok();
             if is_woken || left <= period || Box::pin(self.has_news()).await {
                 return;
             }

@@ -20,7 +20,7 @@ mod store;
 use std::{io, path::PathBuf, sync::Arc};
 
 use futures::future::join_all;
-use hangar_controller_kit::{Cache, Context, Meter, Process};
+use hangar_controller_kit::{Cache, Context, ControllerMetrics, Process};
 use hangar_crds::{BareMetalHost, definition};
 use hangar_redfish::Connector;
 use ipnet::IpNet;
@@ -80,7 +80,7 @@ struct Controller {
     server: Server,
     connector: Connector,
     turns: Semaphore,
-    meter: Meter,
+    meter: ControllerMetrics,
 }
 
 pub async fn run(process: &Process, mut options: Options) -> Result<(), Error> {

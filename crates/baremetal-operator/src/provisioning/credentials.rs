@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hangar_host_protocol::SERVER_NAME;
-use hangar_pki::{Authority, Credential, Identity, random};
+use hangar_pki::{CertificateAuthority, Credential, Identity, random};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde_json::json;
@@ -31,9 +31,10 @@ pub(crate) fn ensure(
     let file = |name| stored.get(name).map(|file| file.0.as_slice());
     let text = |name| str::from_utf8(file(name)?).ok();
 
-    let kept = text(AUTHORITY).and_then(|text| serde_json::from_str::<Authority>(text).ok());
+    let kept =
+        text(AUTHORITY).and_then(|text| serde_json::from_str::<CertificateAuthority>(text).ok());
     let kept = kept.filter(|it| Credential::parse(it.certificate(), it.key().pem()).is_ok());
-    let authority = kept.map_or_else(|| Authority::generate(NAME, now), Ok)?;
+    let authority = kept.map_or_else(|| CertificateAuthority::generate(NAME, now), Ok)?;
 
     let leaf = text(CERTIFICATE).zip(text(KEY));
     let leaf = leaf.and_then(|(certificate, key)| Credential::parse(certificate, key).ok());

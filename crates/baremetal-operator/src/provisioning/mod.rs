@@ -16,8 +16,10 @@ mod watches;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hangar_controller_kit::{Context, Meter, Process, explain, hub_platform, write_status};
-use hangar_crds::{Provisioning, bare_metal_definitions, provisioning};
+use hangar_controller_kit::{
+    Context, ControllerMetrics, Process, explain, hub_platform, write_status,
+};
+use hangar_crds::{Provisioning, bare_metal_crds, provisioning};
 use hangar_validation::bare_metal::{HubPlatform, validate_provisioning};
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
@@ -69,7 +71,7 @@ enum Error {
 struct Operator {
     context: Context,
     options: Options,
-    meter: Meter,
+    meter: ControllerMetrics,
 }
 
 /// Installs Metal3's definitions, and runs until shutdown.
@@ -80,7 +82,7 @@ pub async fn run(process: &Process, options: Options) -> Result<(), hangar_contr
     let controller = async {
         operator.context.shutdown.run_until_cancelled(operator.run()).await;
     };
-    process.run_controller(bare_metal_definitions(), controller).await
+    process.run_controller(bare_metal_crds(), controller).await
 }
 
 impl Operator {

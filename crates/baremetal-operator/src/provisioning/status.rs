@@ -1,10 +1,10 @@
 //! How far the deployment is, and the conditions that say so. The reasons are OpenShift's.
 
-use hangar_controller_kit::{Conditions, PATIENCE, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
 use hangar_crds::{
     Provisioning,
     conditions::{
-        ALL_FIELDS_HONORED, Condition, RECONCILIATION_ACTIVE, Truth,
+        ALL_FIELDS_HONORED, Condition, ConditionStatus, RECONCILIATION_ACTIVE,
         cluster::{AVAILABLE, DEGRADED, PROGRESSING},
         reason,
     },
@@ -73,20 +73,21 @@ impl State {
             self,
             Self::Invalid(_) | Self::Overdue(_) | Self::CrashLooping(_) | Self::Failed(_)
         );
-        let if_so =
-            |holds| if holds { self.verdict(true) } else { Verdict::as_expected(false, "") };
+        let if_so = |holds| {
+            if holds { self.verdict(true) } else { ConditionUpdate::as_expected(false, "") }
+        };
         conditions.set(AVAILABLE, self.verdict(is_available));
         conditions.set(PROGRESSING, if_so(is_progressing));
         conditions.set(DEGRADED, if_so(is_degraded));
         conditions.set(DISABLED, if_so(matches!(self, Self::Unsupported(_))));
-        conditions.set(UPGRADEABLE, Verdict::as_expected(true, ""));
+        conditions.set(UPGRADEABLE, ConditionUpdate::as_expected(true, ""));
     }
 
     fn is_waiting(&self) -> bool {
         matches!(self, Self::Syncing(_) | Self::Overdue(_))
     }
 
-    fn verdict(&self, truth: impl Into<Truth>) -> Verdict {
+    fn verdict(&self, status: impl Into<ConditionStatus>) -> ConditionUpdate {
         let (reason, message) = match self {
             Self::Unsupported(hub) => (
                 "UnsupportedPlatform",
@@ -106,7 +107,7 @@ impl State {
             Self::Failed(why) => (reason::RECONCILE_ERROR, why.clone()),
             Self::Complete(hosts) => ("DeployComplete", format!("hosts reach the hub at {hosts}")),
         };
-        Verdict::new(truth, reason, message)
+        ConditionUpdate::new(status, reason, message)
     }
 }
 
@@ -142,8 +143,8 @@ pub(crate) fn report(
     let mut conditions = Conditions::new(previous(provisioning), generation, now);
     state.set(&mut conditions, ready_replicas > 0, state.is_waiting());
     let ignored = ignored_in_provisioning(provisioning);
-    conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&ignored));
-    conditions.set(RECONCILIATION_ACTIVE, Verdict::as_expected(true, ""));
+    conditions.set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&ignored));
+    conditions.set(RECONCILIATION_ACTIVE, ConditionUpdate::as_expected(true, ""));
     ProvisioningStatus {
         observed_generation: generation,
         version: Some(VERSION.into()),
@@ -161,8 +162,10 @@ pub(crate) fn paused(provisioning: &Provisioning, now: Timestamp) -> Provisionin
         conditions.keep(&kept.kind);
     }
     let until = format!("paused until the annotation {} is removed", provisioning::PAUSED);
-    conditions
-        .set(RECONCILIATION_ACTIVE, Verdict::new(false, reason::RECONCILIATION_PAUSED, until));
+    conditions.set(
+        RECONCILIATION_ACTIVE,
+        ConditionUpdate::new(false, reason::RECONCILIATION_PAUSED, until),
+    );
     let status = provisioning.status.clone().unwrap_or_default();
     ProvisioningStatus { conditions: conditions.finish(), ..status }
 }

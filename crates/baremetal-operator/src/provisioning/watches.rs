@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangar_controller_kit::{Cache, Source};
+use hangar_controller_kit::{Cache, ListWatch};
 use hangar_crds::{Provisioning, provisioning};
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -23,7 +23,7 @@ impl Watches {
     /// Returns once no later change can go unseen.
     pub(crate) async fn start(client: &Client) -> Self {
         let (changed, client) = (Arc::new(Notify::new()), || client.clone());
-        let pods = Source::from(Api::<Pod>::default_namespaced(client()));
+        let pods = ListWatch::from(Api::<Pod>::default_namespaced(client()));
         let versions = [
             named::<Provisioning>(Api::all(client()), provisioning::NAME, &changed),
             named::<PodTemplate>(Api::default_namespaced(client()), TEMPLATE, &changed),
@@ -48,10 +48,10 @@ fn named<K>(api: Api<K>, name: &str, changed: &Arc<Notify>) -> Cache<String>
 where
     K: Resource + DeserializeOwned + 'static,
 {
-    watch(Source::from(api).named(name), changed)
+    watch(ListWatch::from(api).named(name), changed)
 }
 
-fn watch<K>(source: Source<K>, changed: &Arc<Notify>) -> Cache<String>
+fn watch<K>(source: ListWatch<K>, changed: &Arc<Notify>) -> Cache<String>
 where
     K: Resource + DeserializeOwned + 'static,
 {

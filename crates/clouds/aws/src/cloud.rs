@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Account, Addresses, Class, Cloud, Creation, Deletion, Error, FailureDomain, Instance, Offer,
-    Preparation, Remains, State, Topology,
+    Account, Addresses, Class, Cloud, Creation, Deletion, Error, FailureDomain, Instance,
+    InstanceRef, MachineCapacity, Preparation, State, Topology,
 };
 use hangar_crds::{
     Machine,
@@ -169,7 +169,11 @@ impl Cloud for Ec2 {
         let zone = failure_domains.first().map(|domain| domain.zone.as_str());
         let zone = zone.filter(|&zone| failure_domains.iter().all(|domain| domain.zone == zone));
         let topology = self.topology(zone, Some(&pool(template)?.instance_type));
-        Ok(Preparation::Ready(Offer { shape: plan.shape.clone(), failure_domains, topology }))
+        Ok(Preparation::Ready(MachineCapacity {
+            shape: plan.shape.clone(),
+            failure_domains,
+            topology,
+        }))
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
@@ -190,7 +194,10 @@ impl Cloud for Ec2 {
         };
         Ok(match launched {
             Some(instance) => Creation::Finished { provider_id: instance.provider_id() },
-            None => Creation::WaitingFor { what: "EC2 to show its instance".into(), memo: None },
+            None => Creation::WaitingFor {
+                what: "EC2 to show its instance".into(),
+                provider_state: None,
+            },
         })
     }
 
@@ -225,9 +232,9 @@ impl Cloud for Ec2 {
     }
 
     /// Disks and network interfaces go with their instance.
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        let mut left = self.with_key(remains.key).await?;
-        if let Some(id) = remains.provider_id
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        let mut left = self.with_key(instance_ref.key).await?;
+        if let Some(id) = instance_ref.provider_id
             && !left.iter().any(|instance| instance.provider_id() == id)
         {
             left.extend(self.with_id(id).await?);
@@ -235,7 +242,7 @@ impl Cloud for Ec2 {
         let mut deletion = Deletion::Finished;
         for instance in left.iter().filter(|instance| !instance.is_terminated()) {
             let (id, mut what) = (&instance.instance_id, "to terminate");
-            if self.key_of(instance) != Some(remains.key) {
+            if self.key_of(instance) != Some(instance_ref.key) {
                 what = "to be terminated by you, as it has lost Hangar's tags";
             } else if instance.instance_state.name != "shutting-down" {
                 self.terminate(id).await?;

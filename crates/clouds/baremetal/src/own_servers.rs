@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Account, Addresses, Cloud, Creation, Deletion, Error, Instance, Offer, Preparation, Provider,
-    Remains, State, Topology,
+    Account, Addresses, Cloud, Creation, Deletion, Error, Instance, InstanceRef, MachineCapacity,
+    Preparation, Provider, State, Topology,
 };
 use hangar_crds::Machine;
 use hangar_validation::Network;
@@ -30,7 +30,7 @@ impl Cloud for OwnServers {
     }
 
     async fn prepare(&self, _: &Machine, _: &Network) -> Result<Preparation, Error> {
-        Ok(Preparation::Ready(Offer::default()))
+        Ok(Preparation::Ready(MachineCapacity::default()))
     }
 
     async fn create(&self, machine: &Machine, _: &str) -> Result<Creation, Error> {
@@ -63,7 +63,7 @@ impl Cloud for OwnServers {
         Ok(true)
     }
 
-    async fn delete(&self, _: Remains<'_>) -> Result<Deletion, Error> {
+    async fn delete(&self, _: InstanceRef<'_>) -> Result<Deletion, Error> {
         Ok(Deletion::Finished)
     }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Class, Cloud, Creation, Deletion, Error, Instance, Offer, Preparation, Remains,
+    Class, Cloud, Creation, Deletion, Error, Instance, InstanceRef, MachineCapacity, Preparation,
     check_user_data_size, mark_selector,
 };
 use hangar_crds::{
@@ -137,7 +137,7 @@ impl Cloud for Rack {
 
     async fn prepare(&self, sample: &Machine, _: &Network) -> Result<Preparation, Error> {
         let shape = self.request(sample)?.shape(&self.stock().await?);
-        Ok(Preparation::Ready(Offer { shape, ..Offer::default() }))
+        Ok(Preparation::Ready(MachineCapacity { shape, ..MachineCapacity::default() }))
     }
 
     async fn reserve(&self, machine: &Machine) -> Result<Option<String>, Error> {
@@ -170,8 +170,8 @@ impl Cloud for Rack {
         self.api.delete_secrets(&mark_selector(&self.mark, Some(&machine.spec.key))).await
     }
 
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        self.give_back_all(Some(remains.key)).await
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        self.give_back_all(Some(instance_ref.key)).await
     }
 
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error> {

@@ -50,7 +50,7 @@ pub struct Topology {
 
 /// What a pool's machines will be.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct MachineCapacity {
     pub shape: Shape,
     /// Each new machine is given one. Without any, the platform places it.
     pub failure_domains: Vec<FailureDomain>,

@@ -9,9 +9,9 @@
 
 mod account;
 mod error;
-mod fleet;
 mod http;
 mod instance;
+mod instance_cache;
 mod sweep;
 mod workloads;
 
@@ -26,9 +26,9 @@ use hangar_validation::Network;
 pub use crate::{
     account::{Account, Sessions},
     error::{Class, Error},
-    fleet::{Fleet, Presence},
     http::{Answer, Http, RateLimit, Tls},
-    instance::{Addresses, FailureDomain, Instance, Offer, Shape, State, Topology},
+    instance::{Addresses, FailureDomain, Instance, MachineCapacity, Shape, State, Topology},
+    instance_cache::{InstanceCache, Presence},
     workloads::{Balancer, DriverConfig, DriverLogin, DriverSetup, Exposure, Ingress, Port},
 };
 
@@ -112,7 +112,7 @@ pub trait Cloud: Send + Sync {
     }
 
     /// Takes a step towards nothing left with this key: no instance, port, disk or user data.
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error>;
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error>;
 
     /// Deletes a machine's second instance, and nothing that its first one uses.
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error>;
@@ -147,15 +147,15 @@ pub trait Cloud: Send + Sync {
 pub enum Preparation {
     /// Names what is under way, such as `the import of the image x`.
     WaitingFor(String),
-    Ready(Offer),
+    Ready(MachineCapacity),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Creation {
     WaitingFor {
         what: String,
-        /// Recorded as the Machine's `memo` before the next call, unless Hangar is killed first.
-        memo: Option<String>,
+        /// Recorded as the Machine's `provider_state` before the next call, unless Hangar is killed first.
+        provider_state: Option<String>,
     },
     Finished {
         provider_id: String,
@@ -164,10 +164,10 @@ pub enum Creation {
 
 /// How to find what is left of a machine. Only the key is always known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remains<'a> {
+pub struct InstanceRef<'a> {
     pub key: &'a str,
     pub provider_id: Option<&'a str>,
-    pub memo: Option<&'a str>,
+    pub provider_state: Option<&'a str>,
     pub user_data: Option<UserDataFormat>,
 }
 
@@ -178,23 +178,23 @@ pub enum Deletion {
     Finished,
 }
 
-impl<'a> From<&'a Machine> for Remains<'a> {
+impl<'a> From<&'a Machine> for InstanceRef<'a> {
     fn from(Machine { spec, .. }: &'a Machine) -> Self {
         Self {
             key: &spec.key,
             provider_id: spec.provider_id.as_deref(),
-            memo: spec.memo.as_deref(),
+            provider_state: spec.provider_state.as_deref(),
             user_data: Some(spec.template.user_data),
         }
     }
 }
 
-impl<'a> From<&'a Instance> for Remains<'a> {
+impl<'a> From<&'a Instance> for InstanceRef<'a> {
     fn from(instance: &'a Instance) -> Self {
         Self {
             key: &instance.key,
             provider_id: Some(&instance.provider_id),
-            memo: None,
+            provider_state: None,
             user_data: None,
         }
     }

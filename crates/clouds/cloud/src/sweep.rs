@@ -9,7 +9,7 @@ use std::{
 use hangar_crds::Machine;
 use jiff::Timestamp;
 
-use crate::{Deletion, Error, Fleet, Instance, State, fleet::since};
+use crate::{Deletion, Error, Instance, InstanceCache, State, instance_cache::since};
 
 /// A sweep that is wrong is then wrong slowly.
 const AT_A_TIME: usize = 3;
@@ -88,8 +88,8 @@ impl Strays {
     }
 }
 
-impl Fleet {
-    /// Whether [`Fleet::sweep`] has anything to do. Cached machines are good enough to tell.
+impl InstanceCache {
+    /// Whether [`InstanceCache::sweep`] has anything to do. Cached machines are good enough to tell.
     pub fn needs_sweep(&self, machines: &[Arc<Machine>]) -> bool {
         let (instances, strays) = (self.instances(), self.strays.lock());
         let owners = Owners::new(machines, &instances);
@@ -99,7 +99,7 @@ impl Fleet {
     }
 
     /// Takes a step, and gives the provider IDs that it has begun to delete, and the first failure. Call it once after a
-    /// [`Fleet::poll`], with `machines` read afresh since: a Machine is stored before its instance.
+    /// [`InstanceCache::poll`], with `machines` read afresh since: a Machine is stored before its instance.
     pub async fn sweep(
         &self,
         machines: &[Arc<Machine>],

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Class, Cloud, Creation, Deletion, Error, Exposure, Ingress, Instance, Preparation, Remains,
+    Class, Cloud, Creation, Deletion, Error, Exposure, Ingress, Instance, InstanceRef, Preparation,
     check_user_data_size, mark_selector, marks,
 };
 use hangar_crds::{Machine, names::ClusterId};
@@ -179,8 +179,8 @@ impl Cloud for Namespace {
 
     // There is no `joined`: KubeVirt needs the user data Secret each time that it starts the VM.
 
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        self.delete_labelled(&self.of_machine(remains.key)).await
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        self.delete_labelled(&self.of_machine(instance_ref.key)).await
     }
 
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error> {

@@ -1,15 +1,15 @@
 //! What a VirtualMachine's spec says of its size and place.
 
-use hangar_cloud::{Offer, Shape, Topology};
+use hangar_cloud::{MachineCapacity, Shape, Topology};
 use hangar_crds::names::label;
 use kube::api::DynamicObject;
 
 use crate::report::{Hardware, VmReport};
 
 /// There are no failure domains: the infrastructure cluster's scheduler places each VM.
-pub(crate) fn offer(vm: &DynamicObject) -> Offer {
+pub(crate) fn offer(vm: &DynamicObject) -> MachineCapacity {
     let vm = VmReport::of(vm).and_then(|vm| vm.spec).unwrap_or_default().hardware();
-    Offer { shape: shape(&vm), failure_domains: Vec::new(), topology: topology(&vm) }
+    MachineCapacity { shape: shape(&vm), failure_domains: Vec::new(), topology: topology(&vm) }
 }
 
 /// A VM may restart on any host, so it has a region or zone only if its selector holds it to one.

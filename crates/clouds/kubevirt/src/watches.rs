@@ -7,7 +7,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use hangar_cloud::{Error, Instance};
-use hangar_controller_kit::{Cache, Key, Source};
+use hangar_controller_kit::{Cache, Key, ListWatch};
 use hangar_crds::names::label;
 use kube::{
     Client,
@@ -98,7 +98,7 @@ impl Watches {
         };
         let (group, version) = kind.api_version.split_once('/').unwrap_or(("", kind.api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind.name));
-        let all = Source::all_with(&self.client.clone().into(), &resource);
+        let all = ListWatch::all_with(&self.client.clone().into(), &resource);
         Cache::watch(all.labelled(label::MARK), move |object| summarize(&object), hint)
     }
 }

@@ -40,8 +40,8 @@ fn waiting(what: &str, attempt: Attempt, vm: Option<&str>) -> Creation {
         0 => what.into(),
         earlier => format!("{what} (attempt {})", earlier.saturating_add(1)),
     };
-    let memo = Memo { attempt, vm: vm.map(Into::into) };
-    Creation::WaitingFor { what, memo: serde_json::to_string(&memo).ok() }
+    let provider_state = Memo { attempt, vm: vm.map(Into::into) };
+    Creation::WaitingFor { what, provider_state: serde_json::to_string(&provider_state).ok() }
 }
 
 impl Cluster {
@@ -53,7 +53,7 @@ impl Cluster {
         let user_data = BASE64_STANDARD.encode(user_data);
         check_user_data_size(user_data.len(), MAX_USER_DATA, "Nutanix, counting in base64,")?;
         let key = &machine.spec.key;
-        match Memo::read(machine.spec.memo.as_deref()) {
+        match Memo::read(machine.spec.provider_state.as_deref()) {
             Memo { attempt, vm: None } => self.make_vm(machine, &user_data, attempt).await,
             Memo { attempt, vm: Some(vm) } => self.power_on(key, &vm, attempt).await,
         }

@@ -1,6 +1,6 @@
 //! Removing a VM, whose disks, interfaces and config drive go with it.
 
-use hangar_cloud::{Deletion, Error, Remains};
+use hangar_cloud::{Deletion, Error, InstanceRef};
 use serde_json::json;
 
 use crate::{
@@ -14,14 +14,14 @@ use crate::{
 };
 
 impl Cluster {
-    pub(crate) async fn remove(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        let (key, memo) = (remains.key, Memo::read(remains.memo));
-        let mut known = match remains.provider_id {
+    pub(crate) async fn remove(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        let (key, provider_state) = (instance_ref.key, Memo::read(instance_ref.provider_state));
+        let mut known = match instance_ref.provider_id {
             Some(provider_id) => Some(vm::id_in(provider_id)?.to_owned()),
-            None => memo.vm,
+            None => provider_state.vm,
         };
         if known.is_none()
-            && let Some(creation) = &memo.attempt.task
+            && let Some(creation) = &provider_state.attempt.task
             && let Some(task) = self.prism.task(creation).await?
         {
             if !task.has_ended() {

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use hangar_cloud::{
     Account, Cloud, Creation, Deletion, DriverLogin, DriverSetup, Egress, Error, Instance,
-    Preparation, Provider, Remains, Sessions,
+    InstanceRef, Preparation, Provider, Sessions,
 };
 use hangar_crds::{
     Machine,
@@ -139,8 +139,8 @@ impl Cloud for Cluster {
         Ok(self.vm(id).await?.is_some())
     }
 
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        self.remove(remains).await
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        self.remove(instance_ref).await
     }
 
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error> {

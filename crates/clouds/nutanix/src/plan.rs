@@ -1,7 +1,7 @@
 //! A pool's settings with every name resolved, and the VM that they describe.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_cloud::{Error, FailureDomain, Offer, Preparation, Shape, Topology};
+use hangar_cloud::{Error, FailureDomain, MachineCapacity, Preparation, Shape, Topology};
 use hangar_crds::{
     Machine,
     machine::MachineTemplate,
@@ -61,7 +61,7 @@ impl Cluster {
                 .map(|d| d.zone.clone()),
             instance_type: Some(vm::instance_type(shape.cores, shape.memory_mib)),
         };
-        Ok(Preparation::Ready(Offer { shape, failure_domains, topology }))
+        Ok(Preparation::Ready(MachineCapacity { shape, failure_domains, topology }))
     }
 
     /// The body that creates a machine's VM. It has no power state, which Prism Central refuses.

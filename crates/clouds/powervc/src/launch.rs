@@ -45,13 +45,15 @@ impl Project {
         }
         if port.as_ref().is_some_and(|port| is_settling(port, Timestamp::now())) {
             let what = "the virtual machine that PowerVC may have accepted".into();
-            return Ok(Creation::WaitingFor { what, memo: None });
+            return Ok(Creation::WaitingFor { what, provider_state: None });
         }
 
         let flavor = dialect::compute_template(client, &pool.compute_template).await?;
         let image = match self.images.find(&spec.template).await? {
             Readiness::Ready(id) => id,
-            Readiness::WaitingFor(what) => return Ok(Creation::WaitingFor { what, memo: None }),
+            Readiness::WaitingFor(what) => {
+                return Ok(Creation::WaitingFor { what, provider_state: None });
+            }
         };
         let port = match port {
             Some(port) => port,

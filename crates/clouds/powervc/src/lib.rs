@@ -13,8 +13,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Account, Cloud, Creation, Deletion, Egress, Error, FailureDomain, Instance, Offer, Preparation,
-    Provider, Remains, Sessions, Shape, Topology,
+    Account, Cloud, Creation, Deletion, Egress, Error, FailureDomain, Instance, InstanceRef,
+    MachineCapacity, Preparation, Provider, Sessions, Shape, Topology,
 };
 use hangar_crds::{Machine, platform::powervc, release::UserDataFormat};
 use hangar_validation::Network;
@@ -98,7 +98,7 @@ impl Cloud for Project {
             return Ok(Preparation::WaitingFor(what));
         }
         let domain = |group: &String| FailureDomain { name: group.clone(), zone: group.clone() };
-        Ok(Preparation::Ready(Offer {
+        Ok(Preparation::Ready(MachineCapacity {
             shape: Shape { cores: flavor.vcpus, memory_mib: flavor.ram, ..Shape::default() },
             failure_domains: pool.zones.iter().map(domain).collect(),
             topology: Topology {
@@ -133,10 +133,10 @@ impl Cloud for Project {
         }
     }
 
-    async fn delete(&self, remains: Remains<'_>) -> Result<Deletion, Error> {
-        let mut servers = self.servers_of(remains.key).await?;
+    async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
+        let mut servers = self.servers_of(instance_ref.key).await?;
         if servers.is_empty() {
-            servers.extend(self.recorded(remains.provider_id).await?);
+            servers.extend(self.recorded(instance_ref.provider_id).await?);
         }
         for server in &servers {
             self.delete_server(server).await?;
@@ -144,11 +144,11 @@ impl Cloud for Project {
         if let Some(Server { id, .. }) = servers.first() {
             return Ok(Deletion::WaitingFor(format!("the virtual machine {id}")));
         }
-        let name = self.marks.name(remains.key);
+        let name = self.marks.name(instance_ref.key);
         for port in self.client().ports(Some(&name)).await? {
             self.client().delete_port(&port.id).await?;
         }
-        if remains.user_data != Some(UserDataFormat::CloudInit) {
+        if instance_ref.user_data != Some(UserDataFormat::CloudInit) {
             ignition::remove(self.client(), &name).await?;
         }
         Ok(Deletion::Finished)

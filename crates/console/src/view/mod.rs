@@ -8,7 +8,7 @@ mod tests;
 
 use hangar_crds::{
     HostedCluster, NodePool,
-    conditions::{Condition, Truth},
+    conditions::{Condition, ConditionStatus},
 };
 use serde::Serialize;
 
@@ -63,7 +63,8 @@ impl<'a> Conditions<'a> {
 
     /// The message of the condition, if it has this status.
     pub fn saying(&self, kind: &str, holds: bool) -> Option<&'a str> {
-        let found = self.current().find(|c| c.kind == kind && c.status == Truth::from(holds));
+        let found =
+            self.current().find(|c| c.kind == kind && c.status == ConditionStatus::from(holds));
         found.map(|condition| condition.message.as_str())
     }
 
@@ -73,7 +74,7 @@ impl<'a> Conditions<'a> {
             kind.starts_with("Valid")
                 || kind == hangar_crds::conditions::pool::SUPPORTED_VERSION_SKEW
         };
-        let found = self.current().find(|c| judges(&c.kind) && c.status == Truth::False);
+        let found = self.current().find(|c| judges(&c.kind) && c.status == ConditionStatus::False);
         found.map(|condition| condition.message.as_str())
     }
 }

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use hangar_pki::{Authority, Identity};
+use hangar_pki::{CertificateAuthority, Identity};
 use jiff::Timestamp;
 use rustls::{
     ServerConfig, ServerConnection, StreamOwned,
@@ -25,7 +25,7 @@ pub(crate) struct TlsServer {
 impl TlsServer {
     /// Its certificate holds `name`, and it answers every request with `body`.
     pub(crate) fn start(name: &str, body: &'static str) -> Self {
-        let authority = Authority::generate("test", Timestamp::now()).unwrap();
+        let authority = CertificateAuthority::generate("test", Timestamp::now()).unwrap();
         let config = Arc::new(config(&authority, name));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, (heard, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
@@ -46,7 +46,7 @@ impl TlsServer {
     }
 }
 
-fn config(authority: &Authority, name: &str) -> ServerConfig {
+fn config(authority: &CertificateAuthority, name: &str) -> ServerConfig {
     let leaf =
         authority.issue(&Identity::server("test", vec![name.into()]), Timestamp::now()).unwrap();
     let certificate = CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap();

@@ -10,7 +10,7 @@ use std::{io, net::SocketAddr, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use crate::passthrough::{Route, Server, Table, listen};
 use hangar_blueprint::publishing::Claim;
-use hangar_controller_kit::{Cache, Key, Process, Source};
+use hangar_controller_kit::{Cache, Key, ListWatch, Process};
 use hangar_crds::names::label;
 use kube::Api;
 use tokio::{net::TcpListener, sync::mpsc, time::sleep};
@@ -43,7 +43,7 @@ pub async fn run(process: &Process, options: Options) -> Result<(), ListenError>
 
     let (sender, mut changes) = mpsc::unbounded_channel();
     let claims = Cache::watch(
-        Source::from(Api::default_namespaced(context.client)).labelled(label::HOSTNAME_CLAIM),
+        ListWatch::from(Api::default_namespaced(context.client)).labelled(label::HOSTNAME_CLAIM),
         Claim::from_config_map,
         move |key: &Key, claim: &Claim| drop(sender.send((key.clone(), claim.hostname.clone()))),
     );

@@ -10,7 +10,7 @@ use hangar_crds::{
     backup::{
         BackupPhase, RESTORE_FROM, RESTORE_REFUSED, RESTORE_REJOINING, RESTORE_STARTING, RESTORED,
     },
-    conditions::{Condition, Truth},
+    conditions::{Condition, ConditionStatus},
     names::ClusterId,
 };
 use kube::{
@@ -157,7 +157,7 @@ pub(super) enum Stage {
 impl Stage {
     pub(super) fn of(cluster: &HostedCluster, request: &str) -> Option<Self> {
         match answer(cluster, request)?.0 {
-            said if said.status == Truth::True => Some(Self::Complete),
+            said if said.status == ConditionStatus::True => Some(Self::Complete),
             said if said.reason == RESTORE_REJOINING => Some(Self::Serving),
             said => (said.reason == RESTORE_STARTING).then_some(Self::Loaded),
         }

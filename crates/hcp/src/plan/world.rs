@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use hangar_blueprint::{
-    control_plane::{ControlPlane, Design, Site},
+    control_plane::{ControlPlane, OperatorConfig, ValidatedCluster},
     digest,
     inputs::Contents,
     machine_config::MachineConfig,
     publishing::{Publishing, Strategy},
     record::{Progress, Record},
     validation::{
-        ClusterFacts, PoolFacts, PoolVersions, ValidCluster, validate_cluster, validate_pool,
+        ClusterFacts, PoolFacts, PoolVersions, ResolvedSpec, validate_cluster, validate_pool,
     },
 };
 use hangar_crds::{
@@ -55,7 +55,7 @@ impl Ground<'_> {
     pub(super) fn assume_record(&mut self, state: &Value) {
         let made = || {
             let (cluster, _, contents) = decode(state);
-            Record::new(&self.design(&cluster?, &[], &contents).ok()?, self.now).ok()
+            Record::new(&self.validated(&cluster?, &[], &contents).ok()?, self.now).ok()
         };
         self.record = self.record.clone().or_else(made);
     }
@@ -65,16 +65,17 @@ impl Ground<'_> {
         for pool in &mut pools {
             pool.status = self.stored(pool).and_then(|stored| stored.status.clone());
         }
-        let design = cluster.as_ref().context("there is no such HostedCluster: create it");
-        let design = design.and_then(|cluster| self.design(cluster, &pools, &contents));
+        let validated = cluster.as_ref().context("there is no such HostedCluster: create it");
+        let validated = validated.and_then(|cluster| self.validated(cluster, &pools, &contents));
         let pools = pools.into_iter().map(|pool| {
-            let design = design.as_ref().ok().context("it waits for its cluster");
-            let template = design.and_then(|design| self.template(&pool, design, &contents));
+            let validated = validated.as_ref().ok().context("it waits for its cluster");
+            let template =
+                validated.and_then(|validated| self.template(&pool, validated, &contents));
             (pool.name_any(), (pool, template))
         });
         World {
             pools: pools.collect(),
-            pods: design.and_then(|design| self.pods(&design)),
+            pods: validated.and_then(|validated| self.pods(&validated)),
             cluster,
         }
     }
@@ -83,12 +84,12 @@ impl Ground<'_> {
         self.pools.iter().find(|stored| stored.name_any() == pool.name_any())
     }
 
-    fn design(
+    fn validated(
         &self,
         cluster: &HostedCluster,
         pools: &[NodePool],
         contents: &Contents,
-    ) -> Result<Design> {
+    ) -> Result<ValidatedCluster> {
         let facts = ClusterFacts {
             earlier: self.earlier.as_ref(),
             running: self.running,
@@ -98,38 +99,39 @@ impl Ground<'_> {
             pools: &Vec::from_iter(pools.iter().map(PoolVersions::from)),
             has_machines: self.has_machines,
         };
-        let ValidCluster { network, inputs, release, control_plane_release } =
+        let ResolvedSpec { network, inputs, release, control_plane_release } =
             validate_cluster(cluster, &facts)?;
         let api = self.record.as_ref().and_then(|record| record.api_strategy.clone());
         let api = api.unwrap_or(Strategy::LoadBalancer { hostname: None });
-        let mut upkeep = self.record.as_ref().map(|r| r.upkeep.clone()).unwrap_or_default();
-        upkeep.size = inputs.orders.size.unwrap_or(upkeep.size);
-        Ok(Design {
+        let mut maintenance =
+            self.record.as_ref().map(|r| r.maintenance.clone()).unwrap_or_default();
+        maintenance.size = inputs.operations.size.unwrap_or(maintenance.size);
+        Ok(ValidatedCluster {
             id: cluster.id(),
             network,
             inputs,
-            upkeep,
+            maintenance,
             publishing: Publishing { api, tunnel: None, reconsider_at: None },
-            site: Site::default(),
+            operator_config: OperatorConfig::default(),
             cluster: cluster.clone(),
             release,
             control_plane_release,
         })
     }
 
-    fn control_plane(&self, design: &Design) -> Result<ControlPlane> {
-        let record = self.record.clone().map_or_else(|| Record::new(design, self.now), Ok)?;
+    fn control_plane(&self, validated: &ValidatedCluster) -> Result<ControlPlane> {
+        let record = self.record.clone().map_or_else(|| Record::new(validated, self.now), Ok)?;
         let anywhere = Endpoint { host: "unpublished.invalid".into(), port: 443 };
         let seen = Progress {
             endpoint: record.endpoint.clone().or(Some(anywhere)),
             ..Progress::default()
         };
-        design.check_named_certificates(seen.endpoint.as_ref())?;
-        Ok(ControlPlane::new(design, &record.advanced(design, &seen, self.now)?)?)
+        validated.check_named_certificates(seen.endpoint.as_ref())?;
+        Ok(ControlPlane::new(validated, &record.advanced(validated, &seen, self.now)?)?)
     }
 
-    fn pods(&self, design: &Design) -> Result<BTreeMap<&'static str, String>> {
-        let plane = self.control_plane(design)?;
+    fn pods(&self, validated: &ValidatedCluster) -> Result<BTreeMap<&'static str, String>> {
+        let plane = self.control_plane(validated)?;
         let templates = plane.workloads.iter().map(|(component, workload)| {
             (component.name(), digest(at(&workload.body, "/spec/template")))
         });
@@ -139,16 +141,16 @@ impl Ground<'_> {
     fn template(
         &self,
         pool: &NodePool,
-        design: &Design,
+        validated: &ValidatedCluster,
         contents: &Contents,
     ) -> Result<MachineTemplate> {
         let facts = PoolFacts {
             earlier: self.stored(pool),
-            cluster: Some(&design.cluster),
-            control_plane: Some(design.control_plane_release.spec.version),
-            pinned: &[&design.release, &design.control_plane_release],
+            cluster: Some(&validated.cluster),
+            control_plane: Some(validated.control_plane_release.spec.version),
+            pinned: &[&validated.release, &validated.control_plane_release],
             releases: self.releases,
-            node: Some(&design.inputs.node),
+            node: Some(&validated.inputs.node),
         };
         Ok(validate_pool(pool, MachineConfig::read(pool, contents), &facts)?)
     }
@@ -160,7 +162,7 @@ pub(crate) fn control_plane_of(
     releases: &[ReleaseSpec],
 ) -> Result<ControlPlane> {
     let ground = Ground { releases, now: Timestamp::now(), ..Ground::default() };
-    ground.control_plane(&ground.design(cluster, &[], &Contents::new())?)
+    ground.control_plane(&ground.validated(cluster, &[], &Contents::new())?)
 }
 
 fn decode(state: &Value) -> (Option<HostedCluster>, Vec<NodePool>, Contents) {

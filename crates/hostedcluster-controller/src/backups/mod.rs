@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use hangar_backup::{Address, Repository};
 use hangar_controller_kit::{
-    Action, Cache, Context, Key, Process, Queue, Reconciler, TimedOut, Waker, write_status,
+    Action, Cache, Context, Key, Process, Queue, QueueHandle, Reconciler, TimedOut, write_status,
 };
 use hangar_crds::{
     Backup, HostedCluster,
@@ -80,7 +80,7 @@ impl Listed {
 
 struct Backups {
     storage: Storage,
-    waker: Waker<Backup>,
+    waker: QueueHandle<Backup>,
     all: Cache<Listed>,
     /// One that has ended stays until the cache shows how, so that it is not run twice.
     tasks: Mutex<HashMap<Key, Task>>,
@@ -99,16 +99,16 @@ impl Task {
 }
 
 /// Runs until shutdown. A change of a Backup wakes its cluster, which may be waiting for it.
-pub(crate) async fn run(process: &Process, storage: Storage, clusters: Waker<HostedCluster>) {
+pub(crate) async fn run(process: &Process, storage: Storage, clusters: QueueHandle<HostedCluster>) {
     let ((queue, waker), (schedules, on_change)) = (Queue::new(), Queue::new());
     let (context, siblings) = (storage.context.clone(), waker.clone());
     let all = Cache::watch(
         Api::all(context.client.clone()),
         |backup: Backup| Some(Listed::of(&backup)),
         move |key: &Key, listed: &Listed| {
-            clusters.wake(&key.namespace, &listed.cluster);
-            listed.schedule.iter().for_each(|name| on_change.wake(&key.namespace, name));
-            siblings.wake_within(&key.namespace, |other: &Backup| {
+            clusters.enqueue(&key.namespace, &listed.cluster);
+            listed.schedule.iter().for_each(|name| on_change.enqueue(&key.namespace, name));
+            siblings.enqueue_within(&key.namespace, |other: &Backup| {
                 other.spec.cluster_name == listed.cluster
             });
         },
@@ -168,8 +168,8 @@ impl Reconciler for Backups {
     }
 }
 
-fn wake_pending(waker: &Waker<Backup>) {
-    waker.wake_where(|backup| backup.phase() == BackupPhase::Pending);
+fn wake_pending(waker: &QueueHandle<Backup>) {
+    waker.enqueue_where(|backup| backup.phase() == BackupPhase::Pending);
 }
 
 /// Only transfers under way count, and not those whose outcome has yet to be written.
@@ -269,7 +269,7 @@ impl Backups {
                 Ok(Err(error)) => saying(BackupPhase::Failed, error),
                 Err(_) => saying(BackupPhase::Failed, "it took more than an hour"),
             });
-            waker.wake(&woken.namespace, &woken.name);
+            waker.enqueue(&woken.namespace, &woken.name);
             wake_pending(&waker);
         }));
         tasks.insert(key, Task { uid: backup.uid(), status, _handle });

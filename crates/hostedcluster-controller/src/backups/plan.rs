@@ -1,6 +1,6 @@
 //! What a schedule is to do now, and whether it is Ready.
 
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     Backup, BackupSchedule, HostedCluster,
     backup::{
@@ -28,7 +28,7 @@ pub(super) struct Plan<'a> {
     /// The schedule's second time after that, or after its creation if there is no such backup.
     pub(super) overdue_at: Option<Timestamp>,
     pub(super) expired: Vec<&'a Backup>,
-    pub(super) ready: Verdict,
+    pub(super) ready: ConditionUpdate,
 }
 
 /// However many times were missed, one backup makes up for them, and no earlier one holds it up.
@@ -48,7 +48,7 @@ pub(super) fn plan<'a>(
     };
     let cron = match (cron_of(schedule, now), stop(schedule, cluster)) {
         (Err(fault), _) => {
-            return idle(false, Verdict::new(false, reason::INVALID_CONFIGURATION, fault));
+            return idle(false, ConditionUpdate::new(false, reason::INVALID_CONFIGURATION, fault));
         }
         (_, Some(ready)) => return idle(true, ready),
         (Ok(cron), None) => cron,
@@ -72,7 +72,11 @@ pub(super) fn plan<'a>(
     }
 }
 
-fn readiness(backups: &[Backup], last_success: Option<Timestamp>, is_overdue: bool) -> Verdict {
+fn readiness(
+    backups: &[Backup],
+    last_success: Option<Timestamp>,
+    is_overdue: bool,
+) -> ConditionUpdate {
     let said = |backup: &Backup| {
         Some(format!("{}: {}", backup.name_any(), backup.status.as_ref()?.message.as_ref()?))
     };
@@ -84,11 +88,11 @@ fn readiness(backups: &[Backup], last_success: Option<Timestamp>, is_overdue: bo
         let cause =
             wait.or(failure.flatten()).map(|cause| format!("; {cause}")).unwrap_or_default();
         let message = format!("no backup has been completed since {since}{cause}");
-        return Verdict::new(false, "BackupOverdue", message);
+        return ConditionUpdate::new(false, "BackupOverdue", message);
     }
     match failure {
-        Some(cause) => Verdict::new(false, "BackupFailed", cause.unwrap_or_default()),
-        None => Verdict::as_expected(true, wait.unwrap_or_default()),
+        Some(cause) => ConditionUpdate::new(false, "BackupFailed", cause.unwrap_or_default()),
+        None => ConditionUpdate::as_expected(true, wait.unwrap_or_default()),
     }
 }
 
@@ -105,13 +109,13 @@ fn cron_of(schedule: &BackupSchedule, now: Timestamp) -> Result<Cron, String> {
 }
 
 /// Why the schedule is meant to make no backups, if it is.
-fn stop(schedule: &BackupSchedule, cluster: Option<&HostedCluster>) -> Option<Verdict> {
+fn stop(schedule: &BackupSchedule, cluster: Option<&HostedCluster>) -> Option<ConditionUpdate> {
     if schedule.spec.suspend {
-        Some(Verdict::new(false, "Suspended", "suspended by spec.suspend"))
+        Some(ConditionUpdate::new(false, "Suspended", "suspended by spec.suspend"))
     } else if cluster?.is_owned_elsewhere() {
-        Some(Verdict::new(false, STOPPED, format!("the cluster has {OWNED_ELSEWHERE}")))
+        Some(ConditionUpdate::new(false, STOPPED, format!("the cluster has {OWNED_ELSEWHERE}")))
     } else if is_true(&cluster?.status.as_ref()?.conditions, HIBERNATING) {
-        Some(Verdict::new(false, "Hibernated", "backups go on once the cluster wakes"))
+        Some(ConditionUpdate::new(false, "Hibernated", "backups go on once the cluster wakes"))
     } else {
         None
     }
@@ -201,16 +205,16 @@ mod tests {
             let backups = history(words);
             let Plan { is_due: due, ready, .. } = plan(&schedule(cron), None, &backups, hour(now));
             let expected = (is_due, reason, reason == fine);
-            assert_eq!((due, ready.reason, ready.holds()), expected, "{words} at {now}");
+            assert_eq!((due, ready.reason, ready.is_true()), expected, "{words} at {now}");
         }
     }
 
     #[test]
     fn a_hibernated_cluster_is_backed_up_as_it_wakes_and_is_not_overdue_until_then() {
-        for (truth, is_asleep) in [("True", true), ("False", false)] {
+        for (status, is_asleep) in [("True", true), ("False", false)] {
             let (mut cluster, backups) = (cluster(json!({})), history("a"));
             let condition =
-                json!({ "type": HIBERNATING, "status": truth, "reason": "", "message": "" });
+                json!({ "type": HIBERNATING, "status": status, "reason": "", "message": "" });
             cluster.status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
             let plan = plan(&schedule("@hourly"), Some(&cluster), &backups, hour(50));
             assert_eq!([plan.is_stopped, !plan.is_due, plan.overdue_at.is_none()], [is_asleep; 3]);

@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, time::Duration};
 
 use hangar_controller_kit::{
-    Action, Conditions, Key, Reconciler, TimedOut, Verdict, delete, explain, write_condition,
-    write_status,
+    Action, ConditionUpdate, Conditions, Key, Reconciler, TimedOut, delete, explain,
+    write_condition, write_status,
 };
 use hangar_crds::{
     Backup, BackupSchedule, HostedCluster,
@@ -54,12 +54,12 @@ impl Reconciler for Schedules {
         let longest = if created.is_ok() && pruned.is_ok() { RESYNC } else { RETRY };
         let ready = match (created, pruned) {
             (Err(failure), _) => failure,
-            (_, Err(failure)) if plan.ready.holds() => failure,
+            (_, Err(failure)) if plan.ready.is_true() => failure,
             _ => plan.ready,
         };
         let noted = Noted {
             cluster: id.clone(),
-            is_ready: ready.holds(),
+            is_ready: ready.is_true(),
             is_stopped: plan.is_stopped,
             last_success: plan.last_success,
             overdue_at: plan.overdue_at,
@@ -107,17 +107,25 @@ impl Schedules {
         Ok(backups)
     }
 
-    async fn create(&self, schedule: &BackupSchedule, now: Timestamp) -> Result<(), Verdict> {
+    async fn create(
+        &self,
+        schedule: &BackupSchedule,
+        now: Timestamp,
+    ) -> Result<(), ConditionUpdate> {
         let api = self.storage.context.api::<Backup>(&schedule.cluster_id().namespace);
         let refused = |error| {
             let message = format!("cannot create a Backup: {}", explain(&error));
-            Verdict::new(false, "SchedulingFailed", message)
+            ConditionUpdate::new(false, "SchedulingFailed", message)
         };
         api.create(&PostParams::default(), &backup(schedule, now)).await.map(drop).map_err(refused)
     }
 
     /// One that cannot be deleted keeps no other.
-    async fn prune(&self, schedule: &BackupSchedule, expired: &[&Backup]) -> Result<(), Verdict> {
+    async fn prune(
+        &self,
+        schedule: &BackupSchedule,
+        expired: &[&Backup],
+    ) -> Result<(), ConditionUpdate> {
         let mut failure = None;
         let pruning = async {
             for backup in expired {
@@ -128,7 +136,7 @@ impl Schedules {
         };
         let late = timeout(PRUNING_DEADLINE, pruning).await.err();
         let failure = failure.or(late.map(|_| "the storage is slow to delete old backups".into()));
-        failure.map_or(Ok(()), |message| Err(Verdict::new(false, "PruningFailed", message)))
+        failure.map_or(Ok(()), |message| Err(ConditionUpdate::new(false, "PruningFailed", message)))
     }
 
     /// The stored object goes first, since nothing else remembers it.

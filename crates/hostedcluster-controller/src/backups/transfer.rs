@@ -125,10 +125,10 @@ impl Subject {
         }
         let secret = record_of(context, id).await?.ok_or_else(|| without_record(&cluster))?;
         let record = Record::from_secret(&secret)?;
-        if record.upkeep.is_asleep {
+        if record.maintenance.is_asleep {
             return Err(waiting("the cluster to wake from its hibernation"));
         }
-        if record.upkeep.recovery.is_some() {
+        if record.maintenance.recovery.is_some() {
             return Err(waiting("etcd to finish its recovery"));
         }
         let own = ListParams::default().labels(&id.selector());

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use hangar_blueprint::{
     control_plane::{Component::Etcd, EtcdMember, recovery},
-    inputs::Orders,
+    inputs::OperationAnnotations,
     record::{Membership, Record, Recovery},
 };
 use hangar_crds::{HostedCluster, names::ClusterId};
@@ -77,8 +77,9 @@ pub(crate) struct MemberPod {
 impl Charge {
     /// None while there is nothing to look after, or no telling what the user wants.
     pub(crate) fn new(cluster: &HostedCluster, record: &Record, seen: &Workloads) -> Option<Self> {
-        let (id, upkeep, replicas) = (cluster.id(), &record.upkeep, Etcd.replicas(cluster));
-        if replicas == 0 || !record.etcd_bootstrapped || upkeep.is_asleep {
+        let (id, maintenance, replicas) =
+            (cluster.id(), &record.maintenance, Etcd.replicas(cluster));
+        if replicas == 0 || !record.etcd_bootstrapped || maintenance.is_asleep {
             return None;
         }
         let seat = |ordinal| {
@@ -86,7 +87,7 @@ impl Charge {
             let pod = seen.pods.iter().find(|(name, _)| *name == member.name);
             let claim = seen.claims.iter().find(|(name, _)| *name == member.claim());
             Seat {
-                is_wanted: upkeep.etcd_members(replicas).contains(&ordinal),
+                is_wanted: maintenance.etcd_members(replicas).contains(&ordinal),
                 pod: pod.and_then(|(_, pod)| pod.member.clone()),
                 claim: claim.map(|(_, claim)| claim.clone()),
                 member,
@@ -94,9 +95,9 @@ impl Charge {
         };
         let etcd = Known {
             seats: (0..replicas).map(seat).collect(),
-            recovery: upkeep.recovery.map(|recovery| (upkeep.recoveries, recovery)),
-            membership: upkeep.etcd_membership.clone(),
-            quota: Orders::of(cluster).ok()?.etcd_quota(),
+            recovery: maintenance.recovery.map(|recovery| (maintenance.recoveries, recovery)),
+            membership: maintenance.etcd_membership.clone(),
+            quota: OperationAnnotations::of(cluster).ok()?.etcd_quota(),
             is_settled: seen.rollouts.get(&Etcd).is_some_and(|rollout| rollout.is_complete),
         };
         Some(Self {

@@ -23,7 +23,7 @@ mod voters;
 use std::{collections::HashMap, sync::Arc};
 
 use hangar_blueprint::record::{Membership, Recovery};
-use hangar_controller_kit::{Context, Waker};
+use hangar_controller_kit::{Context, QueueHandle};
 use hangar_crds::{HostedCluster, names::ClusterId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -88,7 +88,12 @@ struct Bed {
 
 impl Ward {
     /// Starts looking after an etcd, or looks again if `charge` is news.
-    pub(crate) fn admit(&self, charge: Charge, context: &Context, waker: &Waker<HostedCluster>) {
+    pub(crate) fn admit(
+        &self,
+        charge: Charge,
+        context: &Context,
+        waker: &QueueHandle<HostedCluster>,
+    ) {
         let mut beds = self.0.lock();
         if let Some(bed) = beds.get(&charge.id) {
             if **bed.charge.borrow() != charge {

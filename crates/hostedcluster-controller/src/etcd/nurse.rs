@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc};
 
-use hangar_controller_kit::{Cause, Context, Waker};
+use hangar_controller_kit::{Context, QueueHandle, Trigger};
 use hangar_crds::HostedCluster;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::{
@@ -23,7 +23,7 @@ use super::{
 
 pub(super) struct Nurse {
     pub(super) context: Context,
-    pub(super) waker: Waker<HostedCluster>,
+    pub(super) waker: QueueHandle<HostedCluster>,
     pub(super) charges: watch::Receiver<Arc<Charge>>,
     pub(super) reports: watch::Sender<Option<Report>>,
 }
@@ -63,7 +63,7 @@ impl Nurse {
             if let Some(error) = &new.failure {
                 tracing::warn!(cluster = %charge.id, error, "a step for etcd failed");
             }
-            self.waker.because(Cause::Progress).wake_cluster(&charge.id);
+            self.waker.with_trigger(Trigger::Progress).enqueue_cluster(&charge.id);
         }
     }
 }

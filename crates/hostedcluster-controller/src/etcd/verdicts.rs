@@ -1,10 +1,10 @@
 //! What the conditions say about etcd.
 
 use hangar_blueprint::{control_plane::Component::Etcd, record::Recovery};
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     HostedCluster,
-    conditions::{Truth, cluster::DEGRADED},
+    conditions::{ConditionStatus, cluster::DEGRADED},
     names::annotation::{ETCD_QUOTA, RECOVER_ETCD},
 };
 
@@ -26,7 +26,7 @@ fn joined(seen: &Workloads, votes: bool) -> Vec<&str> {
 }
 
 /// Why etcd cannot regain its quorum by itself, if it cannot.
-pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
+pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
     let all = Vec::from_iter((0..Etcd.replicas(cluster)).map(|n| format!("{Etcd}-{n}")));
     let (mut voters, empty) = (joined(seen, true), members(seen, |pod| pod.is_empty));
     if voters.is_empty() {
@@ -40,7 +40,7 @@ pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict>
     others.extend(joined(seen, false).into_iter().filter(|name| !empty.contains(name)));
     let (have, empty) = (if empty.len() == 1 { "has" } else { "have" }, empty.join(" and "));
     Some(match others.first() {
-        Some(survivor) => Verdict::new(
+        Some(survivor) => ConditionUpdate::new(
             false,
             "EtcdQuorumLost",
             format!(
@@ -49,7 +49,7 @@ pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict>
                  where TEXT is anything new"
             ),
         ),
-        None => Verdict::new(
+        None => ConditionUpdate::new(
             false,
             "EtcdDataLost",
             format!(
@@ -77,17 +77,17 @@ pub(crate) fn outage(
     cluster: &HostedCluster,
     seen: &Workloads,
     cause: impl FnOnce() -> String,
-) -> Option<Verdict> {
+) -> Option<ConditionUpdate> {
     // A controller that has just started has yet to time it again.
-    let said = cluster.condition(DEGRADED).filter(|said| said.status == Truth::True);
+    let said = cluster.condition(DEGRADED).filter(|said| said.status == ConditionStatus::True);
     let goes_on = said.is_some_and(|said| said.reason == NO_QUORUM) && !cluster.is_hibernating();
     let is_out = seen.etcd.as_ref().map_or(goes_on, |r| r.is_overdue || goes_on && !r.has_quorum());
     (is_out && seen.ready(Etcd) < quorum(Etcd, Etcd.replicas(cluster)))
-        .then(|| Verdict::new(false, NO_QUORUM, format!("the API is down: {}", cause())))
+        .then(|| ConditionUpdate::new(false, NO_QUORUM, format!("the API is down: {}", cause())))
 }
 
 /// Hangar does not choose between members that differ: the majority need not be right.
-pub(crate) fn corruption(seen: &Workloads) -> Option<Verdict> {
+pub(crate) fn corruption(seen: &Workloads) -> Option<ConditionUpdate> {
     let remedy = "restore a Backup, or find the member that differs with `etcdctl endpoint hashkv \
                   --cluster` and delete its volume claim and pod";
     let message = match members(seen, |pod| pod.has_diverged).first() {
@@ -100,17 +100,17 @@ pub(crate) fn corruption(seen: &Workloads) -> Option<Verdict> {
         }
         None => return None,
     };
-    Some(Verdict::new(false, "EtcdCorrupt", message))
+    Some(ConditionUpdate::new(false, "EtcdCorrupt", message))
 }
 
 /// Names the members that etcd lists as voters, and that are none.
-pub(crate) fn missing_votes(seen: &Workloads) -> Option<Verdict> {
+pub(crate) fn missing_votes(seen: &Workloads) -> Option<ConditionUpdate> {
     let voteless = Some(joined(seen, false).join(" or ")).filter(|names| !names.is_empty())?;
     let message = format!(
         "etcd counts no vote of {voteless}, whatever its member list says, so stopping another \
          member takes the API down. Hangar replaces such members one at a time, while all run"
     );
-    Some(Verdict::new(false, "EtcdMemberNotVoting", message))
+    Some(ConditionUpdate::new(false, "EtcdMemberNotVoting", message))
 }
 
 /// How many members are ready. A pod is ready whether or not its member votes, so those are left out.
@@ -132,7 +132,7 @@ pub(crate) fn recovery_active(
     recovery: Option<Recovery>,
     report: &Report,
     seen: &Workloads,
-) -> Verdict {
+) -> ConditionUpdate {
     let failure = failure(report);
     match (recovery, &report.replacing) {
         (Some(Recovery { survivor, members }), _) => {
@@ -147,23 +147,23 @@ pub(crate) fn recovery_active(
                 _ => format!("growing to {members} members"),
             };
             let message = format!("recovering from {Etcd}-{survivor}: {stage}{failure}");
-            Verdict::new(true, "RecoveringQuorum", message)
+            ConditionUpdate::new(true, "RecoveringQuorum", message)
         }
         (None, Some(member)) => {
-            Verdict::new(true, "ReplacingMember", format!("replacing {member}{failure}"))
+            ConditionUpdate::new(true, "ReplacingMember", format!("replacing {member}{failure}"))
         }
-        (None, None) => Verdict::as_expected(false, ""),
+        (None, None) => ConditionUpdate::as_expected(false, ""),
     }
 }
 
-pub(crate) fn has_space(report: &Report) -> Verdict {
+pub(crate) fn has_space(report: &Report) -> ConditionUpdate {
     let short = |reason, state| {
         let remedy = format!("delete objects, or raise the annotation {ETCD_QUOTA}");
-        Verdict::new(false, reason, format!("etcd {state}: {remedy}{}", failure(report)))
+        ConditionUpdate::new(false, reason, format!("etcd {state}: {remedy}{}", failure(report)))
     };
     match report.space {
-        None => Verdict::unknown("no leader of etcd answers Hangar"),
-        Some(Space::Enough) => Verdict::as_expected(true, ""),
+        None => ConditionUpdate::unknown("no leader of etcd answers Hangar"),
+        Some(Space::Enough) => ConditionUpdate::as_expected(true, ""),
         Some(Space::Filling) => short("EtcdFilling", "has used 80% of its quota"),
         Some(Space::Full) => short("EtcdFull", "is full, and takes no writes but deletions"),
     }

@@ -4,10 +4,10 @@ use std::{net::IpAddr, time::Duration};
 
 use futures::future::join_all;
 use hangar_blueprint::{
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     isolation::{Destination, destinations, named_service},
 };
-use hangar_controller_kit::making_way;
+use hangar_controller_kit::release_slot_if_slow;
 use hangar_egress::guard_address;
 use hangar_validation::Problems;
 use tokio::{net::lookup_host, time::timeout};
@@ -18,9 +18,12 @@ const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 
 impl Controller {
     /// Gives the design back, unless one of its URLs leads where a tenant's may not.
-    pub(crate) async fn check_destinations(&self, design: Design) -> Result<Design, Blocked> {
-        let (all, own) = (destinations(&design), design.id.control_plane_namespace());
-        let answers = making_way(join_all(all.iter().map(resolve))).await;
+    pub(crate) async fn check_destinations(
+        &self,
+        validated: ValidatedCluster,
+    ) -> Result<ValidatedCluster, Blocked> {
+        let (all, own) = (destinations(&validated), validated.id.control_plane_namespace());
+        let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
         let mut problems = Problems::default();
         for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
             let host = url.host_str().unwrap_or_default();
@@ -34,13 +37,13 @@ impl Controller {
                 problems.add(field, format!("the namespace {namespace} {remedy}"));
             }
         }
-        problems.or(design).map_err(Blocked::Invalid)
+        problems.or(validated).map_err(Blocked::Invalid)
     }
 
     /// Whether it is Hangar's namespace or a control plane's.
     pub(super) fn is_reserved(&self, namespace: &str) -> bool {
         let found = self.watches.namespaces.get("", namespace);
-        namespace == self.site.publishing.namespace
+        namespace == self.operator_config.publishing.namespace
             || found.is_some_and(|found| found.is_a_control_planes())
     }
 }

@@ -92,7 +92,7 @@ impl Controller {
     }
 
     fn routes(&self) -> Option<ApiResource> {
-        self.site.publishing.has_openshift_routes.then(route_resource)
+        self.operator_config.publishing.has_openshift_routes.then(route_resource)
     }
 
     pub(crate) async fn prune_network(
@@ -102,14 +102,17 @@ impl Controller {
         plan: &Plan,
     ) -> kube::Result<()> {
         // Without the management API's addresses the plan lacks policies that are still wanted.
-        let is_whole = !observed.management.api.is_empty() || !self.site.isolation.is_enabled;
+        let is_whole =
+            !observed.management.api.is_empty() || !self.operator_config.isolation.is_enabled;
         let kinds = if is_whole { self.network_kinds() } else { Vec::from_iter(self.routes()) };
         for kind in kinds.into_iter().chain([ApiResource::erase::<Service>(&())]) {
             self.managed.prune(id, &kind, &id.control_plane_namespace(), &plan.supporting).await?;
         }
         let wanted = [&*plan.supporting, &plan.claims].concat();
         for kind in self.kinds_beside_router() {
-            self.managed.prune(id, &kind, &self.site.publishing.namespace, &wanted).await?;
+            self.managed
+                .prune(id, &kind, &self.operator_config.publishing.namespace, &wanted)
+                .await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use hangar_blueprint::{
         requested_hostnames, route_resource,
     },
 };
-use hangar_controller_kit::{Cache, Key, Source, Waker, owner_of};
+use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, owner_of};
 use hangar_crds::{
     HostedCluster,
     names::{ClusterId, label},
@@ -46,7 +46,7 @@ struct NodeNetwork {
 impl NetworkWatches {
     pub(crate) fn start(
         client: &Client,
-        waker: &Waker<HostedCluster>,
+        waker: &QueueHandle<HostedCluster>,
         settings: &Settings,
     ) -> Self {
         let (on_claim, wanting) = (waker.clone(), settings.clone());
@@ -54,38 +54,38 @@ impl NetworkWatches {
         Self {
             services: Sources { client, waker }.owned(|service: Service| Some(service.into())),
             backends: Cache::watch(
-                Source::from(Api::all(client.clone())).labelled(&format!(
+                ListWatch::from(Api::all(client.clone())).labelled(&format!(
                     "{}!={}",
                     label::MANAGED_BY,
                     label::HANGAR
                 )),
                 |service| Backend::of(service).map(Arc::new),
-                move |_, _| on_backend.wake_where(may_name_a_service),
+                move |_, _| on_backend.enqueue_where(may_name_a_service),
             ),
             routes: settings.has_openshift_routes.then(|| routes(client, waker.clone())),
             router: Cache::watch(
-                Source::from(Api::<Service>::namespaced(client.clone(), &settings.namespace))
+                ListWatch::from(Api::<Service>::namespaced(client.clone(), &settings.namespace))
                     .named(ROUTER_SERVICE),
                 |service| Some(service.into()),
-                wake_all(waker),
+                enqueue_all(waker),
             ),
             claims: Cache::watch(
-                Source::from(Api::namespaced(client.clone(), &settings.namespace))
+                ListWatch::from(Api::namespaced(client.clone(), &settings.namespace))
                     .labelled(label::HOSTNAME_CLAIM),
                 Claim::from_config_map,
                 move |_, claim| {
-                    on_claim.wake_where(|c| bears_on(claim, &requested_hostnames(c, &wanting)))
+                    on_claim.enqueue_where(|c| bears_on(claim, &requested_hostnames(c, &wanting)))
                 },
             ),
             nodes: Cache::watch(
                 Api::all(client.clone()),
                 |node| Some(NodeNetwork { pods: pod_ranges(&node), address: ready_address(node) }),
-                wake_all(waker),
+                enqueue_all(waker),
             ),
             management_api: Cache::watch(
-                Source::from(Api::namespaced(client.clone(), "default")).named("kubernetes"),
+                ListWatch::from(Api::namespaced(client.clone(), "default")).named("kubernetes"),
                 |slice| Some(addresses(&slice)),
-                wake_all(waker),
+                enqueue_all(waker),
             ),
             settings: settings.clone(),
         }
@@ -149,16 +149,16 @@ fn bears_on(claim: &Claim, hostnames: &[String]) -> bool {
     hostnames.iter().any(|hostname| overlap(hostname, &claim.hostname))
 }
 
-fn wake_all<V>(waker: &Waker<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
+fn enqueue_all<V>(waker: &QueueHandle<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
     let waker = waker.clone();
-    move |_, _| waker.wake_all()
+    move |_, _| waker.enqueue_all()
 }
 
-fn routes(client: &Client, waker: Waker<HostedCluster>) -> Cache<Owned<RouteState>> {
+fn routes(client: &Client, waker: QueueHandle<HostedCluster>) -> Cache<Owned<RouteState>> {
     Cache::watch(
-        Source::all_with(&client.clone().into(), &route_resource()).labelled(label::MANAGED),
+        ListWatch::all_with(&client.clone().into(), &route_resource()).labelled(label::MANAGED),
         |route: DynamicObject| owner_of(&route.metadata).zip(RouteState::of(&route)),
-        move |_, (owner, _)| waker.wake_cluster(owner),
+        move |_, (owner, _)| waker.enqueue_cluster(owner),
     )
 }
 

@@ -3,7 +3,7 @@
 use futures::{TryStreamExt, future::ready};
 use hangar_backup::{Address, Head, Owner};
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, Design},
+    control_plane::{Component::Etcd, ValidatedCluster},
     record::{self, Record, Rejoin, Restored},
 };
 use hangar_controller_kit::paged;
@@ -25,41 +25,42 @@ use crate::{Controller, Error, observe::Observed};
 impl Controller {
     pub(super) async fn commit(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         backup: Option<Backup>,
         restored: Restored,
         now: Timestamp,
     ) -> Result<Step, Error> {
         let (record, rejoin) = match &backup {
-            None => (Record::new(design, now)?, Rejoin::of_snapshot(design, now)),
-            Some(backup) => match self.take_over(design, observed, backup, now).await? {
+            None => (Record::new(validated, now)?, Rejoin::of_snapshot(validated, now)),
+            Some(backup) => match self.take_over(validated, observed, backup, now).await? {
                 Ok(taken) => taken,
                 Err(step) => return Ok(step),
             },
         };
         let note = format!("restoring from {}", restored.request);
-        let last = observed.record().and_then(|record| record.upkeep.restored.as_ref());
+        let last = observed.record().and_then(|record| record.maintenance.restored.as_ref());
         let is_released =
-            has_its_machines(design, observed) && last.is_none_or(|it| it.is_released);
+            has_its_machines(validated, observed) && last.is_none_or(|it| it.is_released);
         let restored = Restored { is_released, rejoin: Some(rejoin), ..restored };
-        let mut record = record.restored(restored, Etcd.replicas(&design.cluster));
+        let mut record = record.restored(restored, Etcd.replicas(&validated.cluster));
         // A backup's record may not know that this request is used up.
-        record.upkeep.recovery_request = design.cluster.annotations().get(RECOVER_ETCD).cloned();
-        self.store_record(&design.id, observed, &record).await?;
-        self.context.event(&design.cluster.object_ref(&()), "Restoring", &note).await;
+        record.maintenance.recovery_request =
+            validated.cluster.annotations().get(RECOVER_ETCD).cloned();
+        self.store_record(&validated.id, observed, &record).await?;
+        self.context.event(&validated.cluster.object_ref(&()), "Restoring", &note).await;
         Ok(Step::Committed)
     }
 
     /// The record to go on with, once other management clusters have been told.
     async fn take_over(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         backup: &Backup,
         now: Timestamp,
     ) -> Result<Result<(Record, Rejoin), Step>, Error> {
-        let (id, address) = (&design.id, backup.stored_at().unwrap_or_default());
+        let (id, address) = (&validated.id, backup.stored_at().unwrap_or_default());
         let address: Address = address.parse()?;
         let repository = self.storage.open(&id.namespace, &backup.spec.storage).await?;
         let head = repository.head(&address).await?;
@@ -77,9 +78,10 @@ impl Controller {
             return refused("the backup has the mark of another cluster that runs here");
         }
         // Its keys may have changed while another management cluster had it.
-        let mut record = match observed.record().filter(|_| !design.cluster.is_owned_elsewhere()) {
+        let mut record = match observed.record().filter(|_| !validated.cluster.is_owned_elsewhere())
+        {
             Some(current) => current.clone().reading(&saved),
-            None => match saved.clone().pinned_to(design, &observed.releases) {
+            None => match saved.clone().pinned_to(validated, &observed.releases) {
                 Ok(record) => record,
                 Err(missing) => return Ok(Err(Step::Waiting(missing.to_string()))),
             },
@@ -88,13 +90,13 @@ impl Controller {
         let next = record.owner_epoch.max(last.unwrap_or(0)).saturating_add(1);
         // Each folder has a note of its own, so a plain count could give two owners one epoch.
         record.owner_epoch = next.max(now.as_second().try_into().unwrap_or(0));
-        let holder = design.cluster.uid().unwrap_or_default();
+        let holder = validated.cluster.uid().unwrap_or_default();
         let owner = Owner { epoch: record.owner_epoch, holder };
         repository.set_owner(&address, &record.mark, &owner).await?;
 
         let (api, earlier) =
             (self.context.api::<Machine>(&id.control_plane_namespace()), machines::saved(&head));
-        if !has_its_machines(design, observed) {
+        if !has_its_machines(validated, observed) {
             for machine in earlier.iter().filter_map(|it| machines::adopted(it, id, &record.mark)) {
                 match api.create(&PostParams::default(), &machine).await {
                     Err(kube::Error::Api(status)) if status.is_already_exists() => {}
@@ -130,9 +132,9 @@ impl Controller {
 
 /// Whether the Machines here are today's, which they also are if only the record was lost.
 /// Otherwise those in the backup are all that is known.
-fn has_its_machines(design: &Design, observed: &Observed) -> bool {
+fn has_its_machines(validated: &ValidatedCluster, observed: &Observed) -> bool {
     let has_run_here = observed.record.is_some() || !observed.workloads.rollouts.is_empty();
-    has_run_here && !design.cluster.is_owned_elsewhere()
+    has_run_here && !validated.cluster.is_owned_elsewhere()
 }
 
 pub(super) fn is_token(text: &str) -> bool {

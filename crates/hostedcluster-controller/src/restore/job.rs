@@ -1,17 +1,17 @@
 //! Starts a restore's Job, reads how it went, and clears it away.
 
-use hangar_backup::fetch::{Order, Source};
+use hangar_backup::fetch::{ListWatch, Order};
 use hangar_blueprint::record::Recovery;
 use hangar_blueprint::{
     DIGEST, Manifest,
     control_plane::{
         Component::Etcd,
-        Design, EtcdMember,
+        EtcdMember, ValidatedCluster,
         restore::{JOB, Load, Loader, purpose},
     },
     record::Restored,
 };
-use hangar_controller_kit::{Cache, Waker, delete, owner_of};
+use hangar_controller_kit::{Cache, QueueHandle, delete, owner_of};
 use hangar_crds::{
     HostedCluster,
     names::{ClusterId, label},
@@ -58,15 +58,15 @@ impl RestoreWatches {
         of(id, &self.jobs).any(|(name, _)| name == JOB)
     }
 
-    pub(crate) fn start(client: &Client, waker: &Waker<HostedCluster>) -> Self {
+    pub(crate) fn start(client: &Client, waker: &QueueHandle<HostedCluster>) -> Self {
         let on_pod = waker.clone();
         Self {
             jobs: Sources { client, waker }.owned(|job: Job| job.resource_version()),
             troubles: Cache::watch(
-                hangar_controller_kit::Source::all(&client.clone().into())
+                hangar_controller_kit::ListWatch::all(&client.clone().into())
                     .labelled(&format!("{}={JOB}", label::COMPONENT)),
                 |pod: Pod| Some((owner_of(&pod.metadata)?, trouble(pod)?)),
-                move |_, (owner, _)| on_pod.wake_cluster(owner),
+                move |_, (owner, _)| on_pod.enqueue_cluster(owner),
             ),
         }
     }
@@ -113,18 +113,18 @@ impl Controller {
 
     pub(super) async fn start_job(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         request: &str,
-        source: Source,
+        source: ListWatch,
         revision: Option<i64>,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let (id, seen, params) = (&design.id, &observed.workloads, PostParams::default());
-        if self.site.isolation.is_enabled && observed.management.api.is_empty() {
+        let (id, seen, params) = (&validated.id, &observed.workloads, PostParams::default());
+        if self.operator_config.isolation.is_enabled && observed.management.api.is_empty() {
             return Err(Error::Unfinished("waiting for the management API's addresses".into()));
         }
-        let (first, replicas) = (EtcdMember::new(id, 0).name, Etcd.replicas(&design.cluster));
+        let (first, replicas) = (EtcdMember::new(id, 0).name, Etcd.replicas(&validated.cluster));
         let order = Order::new(source, &self.storage.egress)?;
         let load = Load {
             request,
@@ -132,14 +132,14 @@ impl Controller {
             order: json!(order).to_string(),
             revision,
             knows_live_data: observed.record.is_some()
-                && !design.upkeep.recovery.is_some_and(Recovery::is_copying),
+                && !validated.maintenance.recovery.is_some_and(Recovery::is_copying),
             is_member_running: seen.ready(Etcd) >= quorum(Etcd, replicas)
                 && seen
                     .pods
                     .iter()
                     .any(|(name, pod)| *name == first && pod.phase == Phase::Running),
         };
-        let Some(loader) = Loader::new(design, load, &observed.management, now) else {
+        let Some(loader) = Loader::new(validated, load, &observed.management, now) else {
             return Ok(());
         };
         if observed.namespace.is_none() {

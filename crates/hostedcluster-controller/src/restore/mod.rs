@@ -18,10 +18,10 @@ mod samples;
 
 use hangar_backup::{Service, fetch::Source};
 use hangar_blueprint::{
-    control_plane::{Component, Design, restore::JOB},
+    control_plane::{Component, ValidatedCluster, restore::JOB},
     inputs::Reference,
 };
-use hangar_controller_kit::{Verdict, delete};
+use hangar_controller_kit::{ConditionUpdate, delete};
 use hangar_crds::{
     Backup, HostedCluster,
     backup::{BackupPhase, RESTORE_REFUSED, RESTORE_STARTING, SNAPSHOT_CREDENTIALS},
@@ -39,7 +39,7 @@ use crate::{Controller, Error, observe::Observed};
 /// How an open request stands.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Restoring {
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: ConditionUpdate,
     /// There is no record, or a newer one than was observed, so nothing may be planned.
     pub(crate) is_blocking: bool,
 }
@@ -65,15 +65,15 @@ impl Controller {
     /// None unless a request is open. Its troubles hold up nothing else of a cluster that runs.
     pub(crate) async fn restore(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         now: Timestamp,
     ) -> Result<Option<Restoring>, Error> {
-        let Some(request) = Request::open(&design.cluster, observed) else {
-            self.clear_job(&design.id).await?;
+        let Some(request) = Request::open(&validated.cluster, observed) else {
+            self.clear_job(&validated.id).await?;
             return Ok(None);
         };
-        let step = Box::pin(self.take_step(&request, design, observed, now)).await;
+        let step = Box::pin(self.take_step(&request, validated, observed, now)).await;
         let is_blocking = observed.record.is_none() || matches!(step, Ok(Step::Committed));
         let (reason, words) = match step {
             Ok(Step::Waiting(words)) => ("Restoring", words),
@@ -81,7 +81,7 @@ impl Controller {
             Ok(Step::Committed) => (RESTORE_STARTING, "starting on the restored data".into()),
             Err(error) => (reason::RECONCILE_ERROR, error.to_string()),
         };
-        let verdict = Verdict::new(false, reason, format!("{}: {words}", request.text));
+        let verdict = ConditionUpdate::new(false, reason, format!("{}: {words}", request.text));
         Ok(Some(Restoring { verdict, is_blocking }))
     }
 
@@ -98,26 +98,26 @@ impl Controller {
     async fn take_step(
         &self,
         request: &Request<'_>,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         now: Timestamp,
     ) -> Result<Step, Error> {
-        let backup = match self.backup_for(request, design, observed).await? {
+        let backup = match self.backup_for(request, validated, observed).await? {
             Ok(backup) => backup,
-            Err(step) => return self.clear_job(&design.id).await.map(|()| step),
+            Err(step) => return self.clear_job(&validated.id).await.map(|()| step),
         };
-        match self.job_state(&design.id, request.text).await? {
+        match self.job_state(&validated.id, request.text).await? {
             State::Absent => {
-                let source = self.source(design, request, backup.as_ref()).await?;
+                let source = self.source(validated, request, backup.as_ref()).await?;
                 let revision = backup.and_then(|backup| backup.status?.revision);
-                self.start_job(design, observed, request.text, source, revision, now).await?;
+                self.start_job(validated, observed, request.text, source, revision, now).await?;
                 Ok(Step::Waiting(job::LOADING.into()))
             }
             State::Waiting(words) => Ok(Step::Waiting(words)),
             State::Failed(cause) => Ok(Step::Refused(format!(
                 "{cause}. Nothing was changed; to try again, delete the Job {JOB}"
             ))),
-            State::Done(restored) => self.commit(design, observed, backup, restored, now).await,
+            State::Done(restored) => self.commit(validated, observed, backup, restored, now).await,
         }
     }
 
@@ -125,39 +125,39 @@ impl Controller {
     async fn backup_for(
         &self,
         request: &Request<'_>,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
     ) -> kube::Result<Result<Option<Backup>, Step>> {
-        let Some(name) = design.cluster.backup_to_restore() else { return Ok(Ok(None)) };
+        let Some(name) = validated.cluster.backup_to_restore() else { return Ok(Ok(None)) };
         let as_secret = Reference { kind: SourceKind::Secret, name: name.into() };
         if name.is_empty() || !as_secret.is_well_formed() {
             let remedy = format!("{:?} names no Backup: write NAME or NAME/any-text", request.text);
             return Ok(Err(Step::Refused(remedy)));
         }
-        let found = self.context.api::<Backup>(&design.id.namespace).get_opt(name).await?;
+        let found = self.context.api::<Backup>(&validated.id.namespace).get_opt(name).await?;
         let Some(backup) = found else {
             return Ok(Err(Step::Waiting(format!("waiting for the Backup {name}: create it"))));
         };
-        Ok(obstacle(&backup, design, observed).map_or(Ok(Some(backup)), Err))
+        Ok(obstacle(&backup, validated, observed).map_or(Ok(Some(backup)), Err))
     }
 
     async fn source(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         request: &Request<'_>,
         backup: Option<&Backup>,
     ) -> Result<Source, Error> {
-        let (namespace, url) = (&design.id.namespace, request.snapshot.unwrap_or_default());
+        let (namespace, url) = (&validated.id.namespace, request.snapshot.unwrap_or_default());
         if let Some(backup) = backup {
             let repository = self.storage.open(namespace, &backup.spec.storage).await?;
             return Ok(Source::backup(repository, backup.stored_at().unwrap_or_default().parse()?));
         }
         if !url.starts_with("s3://") {
-            let authorities = Some(design.inputs.node.trust_bundles.join("\n"));
+            let authorities = Some(validated.inputs.node.trust_bundles.join("\n"));
             let authorities = authorities.filter(|bundle| !bundle.is_empty());
             return Ok(Source::Link { url: url.into(), authorities });
         }
-        let name = design.cluster.annotations().get(SNAPSHOT_CREDENTIALS);
+        let name = validated.cluster.annotations().get(SNAPSHOT_CREDENTIALS);
         let secret = name.map(|name| Reference { kind: SourceKind::Secret, name: name.clone() });
         let found = self.context.read(namespace, secret.filter(|s| !s.name.is_empty())).await?;
         let Some((secret, keys)) = found.first_key_value() else {
@@ -169,15 +169,15 @@ impl Controller {
     }
 }
 
-fn obstacle(backup: &Backup, design: &Design, observed: &Observed) -> Option<Step> {
+fn obstacle(backup: &Backup, validated: &ValidatedCluster, observed: &Observed) -> Option<Step> {
     let (name, status) = (backup.name_any(), backup.status.clone().unwrap_or_default());
     let said = status.message.map(|message| format!(": {message}")).unwrap_or_default();
     let is_another = observed.record().is_some_and(|r| Some(&r.mark) != status.mark.as_ref());
     Some(match status.phase {
-        _ if design.cluster.spec.etcd.managed.is_none() => {
+        _ if validated.cluster.spec.etcd.managed.is_none() => {
             Step::Refused("the cluster's etcd is unmanaged: restore it yourself".into())
         }
-        _ if backup.cluster_id() != design.id => {
+        _ if backup.cluster_id() != validated.id => {
             Step::Refused(format!("the Backup {name} is of {}", backup.cluster_id()))
         }
         BackupPhase::Pending | BackupPhase::Running => {

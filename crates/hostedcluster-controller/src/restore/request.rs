@@ -33,7 +33,9 @@ impl<'a> Request<'a> {
             }
         };
         let is_done = match observed.record() {
-            Some(record) => record.upkeep.restored.iter().any(|done| done.request == request.text),
+            Some(record) => {
+                record.maintenance.restored.iter().any(|done| done.request == request.text)
+            }
             // Losing the record must not bring an old request back to life.
             None => cluster.condition(RESTORED).is_some_and(|said| {
                 [RESTORE_STARTING, RESTORE_REJOINING, reason::AS_EXPECTED].contains(&&*said.reason)
@@ -57,7 +59,7 @@ mod tests {
         let mut cluster = cluster(json!({}));
         let mut restored = running(&cluster);
         let lost = Observed { record: None, ..running(&cluster) };
-        restored.record.as_mut().unwrap().record.upkeep.restored =
+        restored.record.as_mut().unwrap().record.maintenance.restored =
             Some(Restored { request: "a".into(), ..Restored::default() });
         let said =
             json!({ "type": RESTORED, "status": "True", "reason": "AsExpected", "message": "a: " });

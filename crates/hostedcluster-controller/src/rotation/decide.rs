@@ -1,11 +1,11 @@
 //! Whether a rotation may move, and what to say of it.
 
 use hangar_blueprint::{
-    control_plane::Design,
-    inputs::Orders,
+    control_plane::ValidatedCluster,
+    inputs::OperationAnnotations,
     record::{Request, Rotation, Rotations, Stage},
 };
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::names::annotation::COMPLETE_ROTATION;
 use jiff::{SignedDuration, Timestamp};
 
@@ -21,42 +21,50 @@ pub(super) enum Course<'a> {
 }
 
 /// None while nothing is asked for. A new request waits for the rotation under way.
-pub(super) fn course<'a>(orders: &'a Orders, rotations: &'a Rotations) -> Option<Course<'a>> {
+pub(super) fn course<'a>(
+    operations: &'a OperationAnnotations,
+    rotations: &'a Rotations,
+) -> Option<Course<'a>> {
     match &rotations.current {
-        Some(rotation) if awaits_second_request(orders, rotation) => None,
+        Some(rotation) if awaits_second_request(operations, rotation) => None,
         Some(rotation) => Some(Course::Continue(rotation)),
-        None => new_request(orders, rotations).map(Course::Begin),
+        None => new_request(operations, rotations).map(Course::Begin),
     }
 }
 
-fn new_request<'a>(orders: &'a Orders, rotations: &Rotations) -> Option<&'a Request> {
+fn new_request<'a>(
+    operations: &'a OperationAnnotations,
+    rotations: &Rotations,
+) -> Option<&'a Request> {
     let mut used = rotations.earlier_requests.iter().chain(&rotations.last_request);
-    orders.rotation.as_ref().filter(|&request| used.all(|earlier| earlier != request))
+    operations.rotation.as_ref().filter(|&request| used.all(|earlier| earlier != request))
 }
 
-fn awaits_second_request(orders: &Orders, rotation: &Rotation) -> bool {
-    rotation.stage == Stage::Prepared && orders.completion.as_ref() != Some(&rotation.request)
+fn awaits_second_request(operations: &OperationAnnotations, rotation: &Rotation) -> bool {
+    rotation.stage == Stage::Prepared && operations.completion.as_ref() != Some(&rotation.request)
 }
 
 /// What keeps the cluster from running exactly its stored record. That holds up a beginning too:
 /// restarting an etcd that lacks a member would cost its quorum.
 pub(super) fn unsettled(
-    design: &Design,
+    validated: &ValidatedCluster,
     observed: &Observed,
     plan: &Plan,
     guest: &GuestReport,
 ) -> Option<String> {
     match (plan.rolling_out, guest) {
-        _ if design.upkeep.is_asleep => Some("waiting for the cluster to wake".into()),
-        _ if design.upkeep.rejoin().is_some() => Some("waiting for the restore to end".into()),
+        _ if validated.maintenance.is_asleep => Some("waiting for the cluster to wake".into()),
+        _ if validated.maintenance.rejoin().is_some() => {
+            Some("waiting for the restore to end".into())
+        }
         (Some(component), _) => {
-            Some(health::obstacle(&design.cluster, &observed.workloads, component))
+            Some(health::obstacle(&validated.cluster, &observed.workloads, component))
         }
         (_, GuestReport::Down) => Some("waiting for kube-apiserver to start".into()),
         (_, GuestReport::Unreachable(cause) | GuestReport::Reached { add_ons: Err(cause), .. }) => {
             Some(cause.clone())
         }
-        _ => (observed.record() != Some(&plan.record) || design.upkeep.recovery.is_some())
+        _ => (observed.record() != Some(&plan.record) || validated.maintenance.recovery.is_some())
             .then(|| "waiting for the control plane to settle".into()),
     }
 }
@@ -68,23 +76,23 @@ pub(super) fn look_again(rotations: &Rotations, now: Timestamp) -> Timestamp {
 }
 
 pub(super) fn verdict(
-    orders: &Orders,
+    operations: &OperationAnnotations,
     rotations: &Rotations,
     wait: Option<&str>,
-) -> Option<Verdict> {
-    let queued = new_request(orders, rotations);
+) -> Option<ConditionUpdate> {
+    let queued = new_request(operations, rotations);
     let Some(rotation) = &rotations.current else {
         let (reason, request, words) = match queued {
             Some(request) => ("Pending", request, wait.unwrap_or("about to begin")),
             None => ("Completed", rotations.last_request.as_ref()?, "the rotation is complete"),
         };
-        return Some(Verdict::new(false, reason, format!("{request}: {words}")));
+        return Some(ConditionUpdate::new(false, reason, format!("{request}: {words}")));
     };
     let request = &rotation.request;
     let doing = match rotation.stage {
         Stage::Trusting => "trusting the new beside the old".into(),
         Stage::Reissuing => "putting the new to use".into(),
-        Stage::Prepared if awaits_second_request(orders, rotation) => format!(
+        Stage::Prepared if awaits_second_request(operations, rotation) => format!(
             "old and new credentials both work. Hand out the new ones, restart the pods that call \
              the API, and then run `hcp rotate --complete` or set {COMPLETE_ROTATION}={request}"
         ),
@@ -94,7 +102,7 @@ pub(super) fn verdict(
     };
     let parts = [Some(doing), wait.map(String::from), queued.map(|next| format!("{next} is next"))];
     let words = Vec::from_iter(parts.into_iter().flatten()).join("; ");
-    Some(Verdict::new(true, rotation.stage.name(), format!("{request}: {words}")))
+    Some(ConditionUpdate::new(true, rotation.stage.name(), format!("{request}: {words}")))
 }
 
 #[cfg(test)]
@@ -107,7 +115,7 @@ mod tests {
     use super::*;
     use crate::{
         plan::plan,
-        samples::{NOW, cluster, running, site},
+        samples::{NOW, cluster, operator_config, running},
         validate::validate,
     };
 
@@ -115,7 +123,7 @@ mod tests {
     fn each_request_is_used_once_and_only_its_own_completion_drops_anything() {
         let cluster = cluster(json!({}));
         let observed = running(&cluster);
-        let mut design = validate(&cluster, &observed, &site()).unwrap();
+        let mut validated = validate(&cluster, &observed, &operator_config()).unwrap();
         let mut record = observed.record.unwrap().record;
         let [a, b] = ["authorities/a", "encryption-key/b"];
         for (row, (rotation, completion, expected)) in [
@@ -140,15 +148,15 @@ mod tests {
         .into_iter()
         .enumerate()
         {
-            design.inputs.orders.rotation = Request::parse(rotation);
-            design.inputs.orders.completion = Request::parse(completion);
-            let orders = &design.inputs.orders;
-            record = match course(orders, &record.rotations) {
-                Some(Course::Begin(request)) => record.rotating(request, &design, NOW).unwrap(),
+            validated.inputs.operations.rotation = Request::parse(rotation);
+            validated.inputs.operations.completion = Request::parse(completion);
+            let operations = &validated.inputs.operations;
+            record = match course(operations, &record.rotations) {
+                Some(Course::Begin(request)) => record.rotating(request, &validated, NOW).unwrap(),
                 Some(Course::Continue(_)) => record.in_next_stage(NOW),
                 None => record.clone(),
             };
-            let reason = verdict(orders, &record.rotations, None).map(|verdict| verdict.reason);
+            let reason = verdict(operations, &record.rotations, None).map(|verdict| verdict.reason);
             assert_eq!(reason, expected, "row {row}");
         }
     }
@@ -158,7 +166,7 @@ mod tests {
         let mut cluster = cluster(json!({}));
         cluster.annotations_mut().insert(ROTATE.into(), "authorities/a".into());
         let record = running(&cluster).record.unwrap().record;
-        assert_eq!(course(&Orders::of(&cluster).unwrap(), &record.rotations), None);
+        assert_eq!(course(&OperationAnnotations::of(&cluster).unwrap(), &record.rotations), None);
     }
 
     #[test]
@@ -173,9 +181,9 @@ mod tests {
         for (is_complete, expected) in [(true, None), (false, Some("waiting for etcd to start"))] {
             observed.workloads.rollouts.get_mut(&Component::Etcd).unwrap().is_complete =
                 is_complete;
-            let design = validate(&cluster, &observed, &site()).unwrap();
-            let plan = plan(&design, &observed, NOW).unwrap();
-            assert_eq!(unsettled(&design, &observed, &plan, &guest).as_deref(), expected);
+            let validated = validate(&cluster, &observed, &operator_config()).unwrap();
+            let plan = plan(&validated, &observed, NOW).unwrap();
+            assert_eq!(unsettled(&validated, &observed, &plan, &guest).as_deref(), expected);
         }
     }
 }

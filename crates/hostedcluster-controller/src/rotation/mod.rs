@@ -14,11 +14,11 @@ mod secrets;
 
 use hangar_blueprint::{
     access::Access,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     record::{Record, Rotation},
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Managed, Verdict};
+use hangar_controller_kit::{Applier, ConditionUpdate};
 use hangar_crds::{Machine, names::label};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -34,7 +34,7 @@ use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Pl
 
 pub(crate) struct Report {
     /// None if none was ever asked for.
-    pub(crate) verdict: Option<Verdict>,
+    pub(crate) verdict: Option<ConditionUpdate>,
     /// For a renewal, or for what no watch tells of.
     pub(crate) look_again: Option<Timestamp>,
 }
@@ -48,25 +48,25 @@ impl Controller {
     /// A failure is only reported, since it holds up nothing but the rotation.
     pub(crate) async fn rotate(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         plan: &Plan,
         guest: &GuestReport,
         now: Timestamp,
     ) -> Report {
-        let (orders, record) = (&design.inputs.orders, &plan.record);
+        let (operations, record) = (&validated.inputs.operations, &plan.record);
         let renewal = record.leaves.next_renewal();
-        let Some(course) = decide::course(orders, &record.rotations) else {
-            let verdict = decide::verdict(orders, &record.rotations, None);
+        let Some(course) = decide::course(operations, &record.rotations) else {
+            let verdict = decide::verdict(operations, &record.rotations, None);
             return Report { verdict, look_again: renewal };
         };
-        let step = match decide::unsettled(design, observed, plan, guest) {
+        let step = match decide::unsettled(validated, observed, plan, guest) {
             Some(wait) => Ok(Step::Wait(wait)),
-            None => self.step(design, observed, course, record, now).await,
+            None => self.step(validated, observed, course, record, now).await,
         };
         let verdict = match step.unwrap_or_else(|error| Step::Wait(error.to_string())) {
-            Step::Wait(wait) => decide::verdict(orders, &record.rotations, Some(&wait)),
-            Step::Record(next) => decide::verdict(orders, &next.rotations, None),
+            Step::Wait(wait) => decide::verdict(operations, &record.rotations, Some(&wait)),
+            Step::Record(next) => decide::verdict(operations, &next.rotations, None),
         };
         let soon = decide::look_again(&record.rotations, now);
         Report { verdict, look_again: renewal.into_iter().chain([soon]).min() }
@@ -75,53 +75,53 @@ impl Controller {
     /// For a control plane that runs exactly what `record` says.
     async fn step(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         course: Course<'_>,
         record: &Record,
         now: Timestamp,
     ) -> Result<Step, Error> {
         // A rollout counts as complete while its last old pod may still be serving.
-        let namespace = design.id.control_plane_namespace();
+        let namespace = validated.id.control_plane_namespace();
         let components = ListParams::default().labels(label::COMPONENT);
         let pods = self.context.api::<Pod>(&namespace).list_metadata(&components).await?;
         if let Some(pod) = pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_some()) {
             return Ok(Step::Wait(format!("waiting for the pod {} to stop", pod.name_any())));
         }
-        let step = match (course, Access::new(record, &design.inputs.node)) {
+        let step = match (course, Access::new(record, &validated.inputs.node)) {
             (Course::Begin(request), _) => {
-                Step::Record(record.rotating(request, design, now)?.into())
+                Step::Record(record.rotating(request, validated, now)?.into())
             }
             (Course::Continue(_), None) => Step::Wait("waiting for the API's address".into()),
             (Course::Continue(rotation), Some(access)) => {
                 // Before the Nodes are read, so that a machine which joins meanwhile is in one list.
-                let own = ListParams::default().labels(&design.id.selector());
+                let own = ListParams::default().labels(&validated.id.selector());
                 let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
-                let guest = self.connect(&design.id, design.network.api_port, &access)?;
-                let stage = InGuest { design, record, rotation, guest: &guest };
+                let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
+                let stage = InGuest { validated, record, rotation, guest: &guest };
                 let step = with_deadline(stage.unfinished(&machines)).await??;
                 step.unwrap_or_else(|| Step::Record(record.in_next_stage(now).into()))
             }
         };
         if let Step::Record(next) = &step {
-            self.record_step(design, observed, record, next).await?;
+            self.record_step(validated, observed, record, next).await?;
         }
         Ok(step)
     }
 
     async fn record_step(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         old: &Record,
         new: &Record,
     ) -> kube::Result<()> {
-        self.store_record(&design.id, observed, new).await?;
+        self.store_record(&validated.id, observed, new).await?;
         let stage = |record: &Record| record.rotations.current.as_ref().map(|r| r.stage);
         if stage(old) != stage(new)
-            && let Some(news) = decide::verdict(&design.inputs.orders, &new.rotations, None)
+            && let Some(news) = decide::verdict(&validated.inputs.operations, &new.rotations, None)
         {
-            let (cluster, reason) = (design.cluster.object_ref(&()), news.reason);
+            let (cluster, reason) = (validated.cluster.object_ref(&()), news.reason);
             self.context.event(&cluster, &format!("Rotation{reason}"), &news.message).await;
         }
         Ok(())
@@ -130,10 +130,10 @@ impl Controller {
 
 /// The part of a stage that happens inside the hosted cluster.
 struct InGuest<'a> {
-    design: &'a Design,
+    validated: &'a ValidatedCluster,
     record: &'a Record,
     rotation: &'a Rotation,
-    guest: &'a Guest<Managed>,
+    guest: &'a Guest<Applier>,
 }
 
 impl InGuest<'_> {

@@ -43,7 +43,7 @@ impl InGuest<'_> {
 
         let mut due = Vec::new();
         for node in all.iter().filter(|node| node.annotations().get(TRUST) != Some(&stamp)) {
-            let visit = trust.pod(self.design, node);
+            let visit = trust.pod(self.validated, node);
             if visitors.get(&visit.name).and_then(phase) == Some("Succeeded") {
                 let metadata = json!({ "uid": node.uid(), "annotations": { TRUST: stamp } });
                 let confirmed = Patch::Merge(json!({ "metadata": metadata }));

@@ -1,11 +1,12 @@
 //! What each of a cluster's conditions says.
 
 use hangar_blueprint::control_plane::Component;
-use hangar_controller_kit::{Conditions, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,
     conditions::{
-        ALL_FIELDS_HONORED, Truth, UPDATE_PENDING, VALID_RELEASE_IMAGE, cluster::*, reason,
+        ALL_FIELDS_HONORED, ConditionStatus, UPDATE_PENDING, VALID_RELEASE_IMAGE, cluster::*,
+        reason,
     },
     hosted_cluster::NetworkType,
 };
@@ -14,11 +15,13 @@ use hangar_validation::ignored_in_cluster;
 use super::Outcome;
 use crate::{add_ons::GuestReport, health, validate::Blocked, workloads::Workloads};
 
-pub(super) fn succeeded(outcome: &Outcome) -> Verdict {
+pub(super) fn succeeded(outcome: &Outcome) -> ConditionUpdate {
     match (outcome.blocked(), outcome) {
-        (Some(blocked), _) => Verdict::new(false, blocked.reason(), blocked),
-        (None, Outcome::Failed(cause)) => Verdict::new(false, reason::RECONCILE_ERROR, cause),
-        (None, _) => Verdict::as_expected(true, ""),
+        (Some(blocked), _) => ConditionUpdate::new(false, blocked.reason(), blocked),
+        (None, Outcome::Failed(cause)) => {
+            ConditionUpdate::new(false, reason::RECONCILE_ERROR, cause)
+        }
+        (None, _) => ConditionUpdate::as_expected(true, ""),
     }
 }
 
@@ -29,7 +32,7 @@ pub(super) fn available(
     outcome: &Outcome,
     seen: &Workloads,
     was_available: bool,
-) -> Verdict {
+) -> ConditionUpdate {
     let published = match outcome {
         Outcome::Applied(applied) if !was_available && applied.endpoints.api.is_err() => {
             Some(health::infrastructure(&applied.endpoints))
@@ -38,9 +41,10 @@ pub(super) fn available(
     };
     let needed = Component::ALL.into_iter().filter(|component| component.is_upstream());
     let parts = needed.map(|component| health::component(cluster, seen, component));
-    let fault = published.into_iter().chain(parts).find(|part| !part.holds());
-    let waiting = |message: &str| Verdict::new(false, reason::WAITING_FOR_AVAILABLE, message);
-    let available = Verdict::as_expected(true, "The hosted control plane is available");
+    let fault = published.into_iter().chain(parts).find(|part| !part.is_true());
+    let waiting =
+        |message: &str| ConditionUpdate::new(false, reason::WAITING_FOR_AVAILABLE, message);
+    let available = ConditionUpdate::as_expected(true, "The hosted control plane is available");
     // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods tell.
     let is_left_alone = matches!(outcome, Outcome::Paused(_) | Outcome::Blocked(_));
     let needs_no_proof = was_available || is_left_alone && cluster.completed_version().is_some();
@@ -48,7 +52,7 @@ pub(super) fn available(
         (_, None) if needs_no_proof => available,
         (Outcome::Blocked(_) | Outcome::Failed(_), _) => return succeeded(outcome),
         (Outcome::Paused(_), _) => {
-            Verdict::new(false, reason::RECONCILIATION_PAUSED, "paused by spec.pausedUntil")
+            ConditionUpdate::new(false, reason::RECONCILIATION_PAUSED, "paused by spec.pausedUntil")
         }
         (Outcome::Applied(_), Some(fault)) => fault,
         (Outcome::Applied(applied), None) => match &applied.guest {
@@ -65,34 +69,35 @@ pub(super) fn available(
         },
     };
     let Some(blocked) = outcome.blocked() else { return verdict };
-    let (said, link) = (&verdict.message, if verdict.holds() { ", but" } else { "; and" });
+    let (said, link) = (&verdict.message, if verdict.is_true() { ", but" } else { "; and" });
     let message = format!("{said}{link} its spec is not applied: {blocked}");
-    Verdict::new(verdict.truth, verdict.reason, message)
+    ConditionUpdate::new(verdict.status, verdict.reason, message)
 }
 
 pub(super) fn progressing(
     cluster: &HostedCluster,
     outcome: &Outcome,
     seen: &Workloads,
-    available: &Verdict,
-) -> Verdict {
-    let of = |blocked: &Blocked| Verdict::new(blocked.may_pass(), blocked.reason(), blocked);
+    available: &ConditionUpdate,
+) -> ConditionUpdate {
+    let of =
+        |blocked: &Blocked| ConditionUpdate::new(blocked.may_pass(), blocked.reason(), blocked);
     match outcome {
         Outcome::Blocked(blocked) => of(blocked),
-        Outcome::Failed(_) => succeeded(outcome).as_truth(true),
-        Outcome::Paused(_) => Verdict::new(false, reason::RECONCILIATION_PAUSED, ""),
-        Outcome::Applied(_) if !available.holds() => available.as_truth(true),
+        Outcome::Failed(_) => succeeded(outcome).with_status(true),
+        Outcome::Paused(_) => ConditionUpdate::new(false, reason::RECONCILIATION_PAUSED, ""),
+        Outcome::Applied(_) if !available.is_true() => available.with_status(true),
         Outcome::Applied(applied) => match applied.rolling_out {
             Some(component) => {
-                Verdict::new(true, "RollingOut", health::obstacle(cluster, seen, component))
+                ConditionUpdate::new(true, "RollingOut", health::obstacle(cluster, seen, component))
             }
             None if applied.endpoints.tunnel.is_err() => {
-                health::infrastructure(&applied.endpoints).as_truth(true)
+                health::infrastructure(&applied.endpoints).with_status(true)
             }
             None => match outcome.blocked() {
                 Some(blocked) => of(blocked),
                 None => super::restore::progressing(outcome).unwrap_or_else(|| {
-                    Verdict::as_expected(false, "every component is up to date")
+                    ConditionUpdate::as_expected(false, "every component is up to date")
                 }),
             },
         },
@@ -105,7 +110,8 @@ pub(super) fn describe_spec(
     cluster: &HostedCluster,
     outcome: &Outcome,
 ) {
-    let (valid, unchecked) = (Verdict::as_expected(true, ""), Verdict::unknown("not checked yet"));
+    let (valid, unchecked) =
+        (ConditionUpdate::as_expected(true, ""), ConditionUpdate::unknown("not checked yet"));
     let verdicts = match outcome.blocked() {
         None if matches!(outcome, Outcome::Applied(_)) => Some([valid.clone(), valid]),
         Some(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
@@ -113,7 +119,7 @@ pub(super) fn describe_spec(
             Some([succeeded(outcome), unchecked])
         }
         Some(Blocked::MissingInput(_)) => {
-            Some([succeeded(outcome).as_truth(Truth::Unknown), valid])
+            Some([succeeded(outcome).with_status(ConditionStatus::Unknown), valid])
         }
         _ => None,
     };
@@ -127,18 +133,19 @@ pub(super) fn describe_spec(
         }
     }
 
-    conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&ignored_in_cluster(cluster)));
+    conditions
+        .set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&ignored_in_cluster(cluster)));
     conditions.set(DEFAULT_POD_NETWORK, pod_network(outcome.in_force(cluster)));
 }
 
-fn pod_network(cluster: &HostedCluster) -> Verdict {
+fn pod_network(cluster: &HostedCluster) -> ConditionUpdate {
     match cluster.spec.networking.network_type {
-        NetworkType::Other => Verdict::new(
+        NetworkType::Other => ConditionUpdate::new(
             false,
             "NetworkTypeOther",
             "Nodes become Ready once you install a pod network",
         ),
-        _ => Verdict::new(
+        _ => ConditionUpdate::new(
             true,
             "NetworkPolicyNotEnforced",
             "The pod network is Hangar's own VXLAN network. It is not OVN and does not enforce \
@@ -180,12 +187,12 @@ pub(super) fn describe_parts(
         conditions.set(NAMES_PUBLISHED, names);
     }
     let applied_unless = |faults: &[String]| match faults {
-        [] => Verdict::as_expected(true, ""),
-        _ => Verdict::new(false, "ApplyFailed", faults.join("; ")),
+        [] => ConditionUpdate::as_expected(true, ""),
+        _ => ConditionUpdate::new(false, "ApplyFailed", faults.join("; ")),
     };
     let [add_ons, custom] = match &applied.guest {
-        GuestReport::Down => [(); 2].map(|()| Verdict::unknown("no API server is ready")),
-        GuestReport::Unreachable(cause) => [(); 2].map(|()| Verdict::unknown(cause)),
+        GuestReport::Down => [(); 2].map(|()| ConditionUpdate::unknown("no API server is ready")),
+        GuestReport::Unreachable(cause) => [(); 2].map(|()| ConditionUpdate::unknown(cause)),
         GuestReport::Reached { add_ons, custom_manifests, .. } => [
             applied_unless(add_ons.clone().err().as_slice()),
             applied_unless(&custom_manifests.messages),

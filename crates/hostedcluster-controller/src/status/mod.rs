@@ -1,15 +1,15 @@
 //! Reports what a reconcile found.
 
 mod conditions;
+mod maintenance;
 mod outcome;
 mod restore;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 
 use std::time::Duration;
 
-use hangar_controller_kit::{Action, Conditions, PATIENCE, Verdict, write_status};
+use hangar_controller_kit::{Action, ConditionUpdate, Conditions, PATIENCE, write_status};
 use hangar_crds::{
     HostedCluster,
     common::{LocalRef, Pause},
@@ -98,8 +98,8 @@ fn status(
     let generation = cluster.metadata.generation;
     let mut conditions = Conditions::new(&old.conditions, generation, now);
 
-    let hibernating = upkeep::hibernating(latest, outcome);
-    let asleep = hibernating.holds().then(|| hibernating.as_truth(false));
+    let hibernating = maintenance::hibernating(latest, outcome);
+    let asleep = hibernating.is_true().then(|| hibernating.with_status(false));
     let asleep = restore::owned_elsewhere(cluster).or(asleep);
     let available = available(cluster, outcome, seen, is_true(&old.conditions, AVAILABLE));
     let succeeded = succeeded(outcome);
@@ -107,19 +107,20 @@ fn status(
     let [available, progressing] = [available, progressing].map(|v| asleep.clone().unwrap_or(v));
     let awake_for = conditions.set(HIBERNATING, hibernating);
     let pause = if let Outcome::Paused(pause) = outcome { Some(*pause) } else { None };
-    let active_for = conditions.set(RECONCILIATION_ACTIVE, Verdict::reconciliation_active(pause));
+    let active_for =
+        conditions.set(RECONCILIATION_ACTIVE, ConditionUpdate::reconciliation_active(pause));
     let ages = [
         (
             conditions.set(RECONCILIATION_SUCCEEDED, succeeded.clone()),
-            !succeeded.holds(),
+            !succeeded.is_true(),
             &succeeded,
         ),
         (
             conditions.set(AVAILABLE, available.clone()),
-            !available.holds() && asleep.is_none(),
+            !available.is_true() && asleep.is_none(),
             &available,
         ),
-        (conditions.set(PROGRESSING, progressing.clone()), progressing.holds(), &progressing),
+        (conditions.set(PROGRESSING, progressing.clone()), progressing.is_true(), &progressing),
     ];
     let waits = ages
         .into_iter()
@@ -127,18 +128,18 @@ fn status(
         .map(|(age, _, why)| (age.min(active_for).min(awake_for), why));
     let (degraded, mut look_again) = match (outcome, waits.max_by_key(|(age, _)| *age)) {
         _ if outcome.blocked().is_some_and(|blocked| !blocked.may_pass()) => {
-            (succeeded.as_truth(true), RESYNC)
+            (succeeded.with_status(true), RESYNC)
         }
-        (Outcome::Paused(_), _) | (_, None) => (Verdict::as_expected(false, ""), RESYNC),
-        (_, Some((age, why))) if age >= PATIENCE => (why.as_truth(true), RESYNC),
-        (_, Some((age, _))) => (Verdict::as_expected(false, ""), PATIENCE - age),
+        (Outcome::Paused(_), _) | (_, None) => (ConditionUpdate::as_expected(false, ""), RESYNC),
+        (_, Some((age, why))) if age >= PATIENCE => (why.with_status(true), RESYNC),
+        (_, Some((age, _))) => (ConditionUpdate::as_expected(false, ""), PATIENCE - age),
     };
-    let emergency = upkeep::emergency(cluster, seen).map(|cause| cause.as_truth(true));
+    let emergency = maintenance::emergency(cluster, seen).map(|cause| cause.with_status(true));
     conditions.set(DEGRADED, emergency.unwrap_or(degraded));
     if let Some(Pause::Until(end)) = pause {
         look_again = look_again.min(end.duration_since(now));
     }
-    upkeep::describe(&mut conditions, outcome, seen);
+    maintenance::describe(&mut conditions, outcome, seen);
     restore::describe(&mut conditions, cluster, outcome);
     describe_spec(&mut conditions, latest, outcome);
     describe_parts(&mut conditions, cluster, outcome, seen);
@@ -148,7 +149,7 @@ fn status(
     if let Outcome::Applied(applied) = outcome {
         describe_access(&mut status, cluster, applied);
         status.running = Some(applied.running);
-        if applied.upkeep.restored_alone_since().is_some() {
+        if applied.maintenance.restored_alone_since().is_some() {
             // No event ends the wait for an API server that cannot start.
             look_again = look_again.min(SignedDuration::from_secs(10));
         }

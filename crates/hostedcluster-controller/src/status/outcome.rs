@@ -1,13 +1,13 @@
 //! How far a reconcile got.
 
 use hangar_blueprint::{
-    control_plane::{Component, Design},
+    control_plane::{Component, ValidatedCluster},
     publishing::Endpoints,
-    record::Upkeep,
+    record::MaintenanceState,
     release::Pinned,
     validation::running,
 };
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     HostedCluster,
     common::Pause,
@@ -37,24 +37,24 @@ pub(crate) struct Applied {
     pub(super) control_plane_release: Pinned,
     pub(super) endpoint: Option<Endpoint>,
     pub(super) endpoints: Endpoints,
-    pub(super) names: Option<Verdict>,
+    pub(super) names: Option<ConditionUpdate>,
     pub(super) load_balancer: Option<LoadBalancerStatus>,
     pub(super) reconsider_at: Option<Timestamp>,
     pub(super) has_custom_kubeconfig: bool,
     pub(super) rolling_out: Option<Component>,
-    pub(super) update_pending: Verdict,
+    pub(super) update_pending: ConditionUpdate,
     pub(super) guest: GuestReport,
     restoring: Option<Restoring>,
-    pub(super) rejoining: Option<Verdict>,
-    pub(super) upkeep: Upkeep,
+    pub(super) rejoining: Option<ConditionUpdate>,
+    pub(super) maintenance: MaintenanceState,
     /// None if none was ever asked for.
-    pub(super) rotation: Option<Verdict>,
+    pub(super) rotation: Option<ConditionUpdate>,
     /// Set if it was an earlier spec that was applied.
     refusal: Option<Refusal>,
 }
 
 impl Applied {
-    pub(crate) fn new(design: &Design, plan: Plan, guest: GuestReport) -> Self {
+    pub(crate) fn new(validated: &ValidatedCluster, plan: Plan, guest: GuestReport) -> Self {
         Self {
             running: running(&plan.record),
             release: plan.record.release,
@@ -63,14 +63,14 @@ impl Applied {
             endpoints: plan.endpoints,
             names: plan.names,
             load_balancer: plan.load_balancer,
-            reconsider_at: design.publishing.reconsider_at,
-            has_custom_kubeconfig: design.custom_dns_name().is_some(),
+            reconsider_at: validated.publishing.reconsider_at,
+            has_custom_kubeconfig: validated.custom_dns_name().is_some(),
             rolling_out: plan.rolling_out,
             update_pending: plan.updates.verdict(),
             guest,
             restoring: None,
             rejoining: None,
-            upkeep: plan.record.upkeep,
+            maintenance: plan.record.maintenance,
             rotation: None,
             refusal: None,
         }

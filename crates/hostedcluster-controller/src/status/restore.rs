@@ -1,37 +1,37 @@
 //! What the conditions say about a restore, and about a cluster that is no longer this one's.
 
 use hangar_blueprint::record::Restored;
-use hangar_controller_kit::{Conditions, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,
     backup::{
         ADOPTING, MACHINES_HELD, OWNED_ELSEWHERE, RESTORE_FROM, RESTORE_STARTING, RESTORED, STOPPED,
     },
-    conditions::Truth,
+    conditions::ConditionStatus,
 };
 use kube::ResourceExt;
 
 use super::Outcome;
 use crate::add_ons::GuestReport;
 
-pub(super) fn owned_elsewhere(cluster: &HostedCluster) -> Option<Verdict> {
+pub(super) fn owned_elsewhere(cluster: &HostedCluster) -> Option<ConditionUpdate> {
     let why = cluster.annotations().get(OWNED_ELSEWHERE)?;
     let message = format!(
         "stopped by {OWNED_ELSEWHERE} ({why}): deleting it here leaves its machines running"
     );
-    Some(Verdict::new(false, STOPPED, message))
+    Some(ConditionUpdate::new(false, STOPPED, message))
 }
 
 /// Why a cluster whose control plane has settled is not yet ready.
-pub(super) fn progressing(outcome: &Outcome) -> Option<Verdict> {
+pub(super) fn progressing(outcome: &Outcome) -> Option<ConditionUpdate> {
     let Outcome::Applied(applied) = outcome else { return None };
-    let restored = applied.upkeep.restored.as_ref().filter(|last| last.rejoin.is_some());
-    Some(applied.rejoining.clone().or(restored.map(starting))?.as_truth(true))
+    let restored = applied.maintenance.restored.as_ref().filter(|last| last.rejoin.is_some());
+    Some(applied.rejoining.clone().or(restored.map(starting))?.with_status(true))
 }
 
-fn starting(restored: &Restored) -> Verdict {
+fn starting(restored: &Restored) -> ConditionUpdate {
     let message = format!("{}: starting on the restored data", restored.request);
-    Verdict::new(false, RESTORE_STARTING, message)
+    ConditionUpdate::new(false, RESTORE_STARTING, message)
 }
 
 pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, outcome: &Outcome) {
@@ -44,7 +44,7 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
         (None, Outcome::Applied(applied)) => applied,
         (None, _) => return conditions.keep(RESTORED),
     };
-    let Some(restored) = &applied.upkeep.restored else { return };
+    let Some(restored) = &applied.maintenance.restored else { return };
     if let Some(verdict) = &applied.rejoining {
         conditions.set(RESTORED, verdict.clone());
         return;
@@ -52,12 +52,12 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
     let start = format!("{}: ", restored.request);
     let said = cluster.condition(RESTORED).filter(|said| said.message.starts_with(&start));
     let serves = applied.rolling_out.is_none()
-        && applied.upkeep.recovery.is_none()
+        && applied.maintenance.recovery.is_none()
         && matches!(applied.guest, GuestReport::Reached { .. });
     let is_complete = restored.rejoin.is_none()
-        && (serves || said.is_some_and(|said| said.status == Truth::True));
+        && (serves || said.is_some_and(|said| said.status == ConditionStatus::True));
     let verdict = match is_complete {
-        true => Verdict::as_expected(true, format!("{start}restored")),
+        true => ConditionUpdate::as_expected(true, format!("{start}restored")),
         false => starting(restored),
     };
     conditions.set(RESTORED, verdict);
@@ -66,18 +66,18 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
 /// Whether the request to restore, if there is one, keeps every machine.
 fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: &Outcome) {
     let Some(request) = cluster.annotations().get(RESTORE_FROM) else { return };
-    let upkeep = match (outcome, outcome.restoring()) {
-        (Outcome::Applied(applied), None) => Some(&applied.upkeep),
-        (Outcome::Applied(applied), Some(open)) if open.is_refused() => Some(&applied.upkeep),
+    let maintenance = match (outcome, outcome.restoring()) {
+        (Outcome::Applied(applied), None) => Some(&applied.maintenance),
+        (Outcome::Applied(applied), Some(open)) if open.is_refused() => Some(&applied.maintenance),
         (_, Some(_)) => None,
         (_, None) => return conditions.keep(MACHINES_HELD),
     };
     let held = |reason, until| {
         let words =
             format!("{request}: no machine is swept, repaired or scaled away until {until}");
-        Verdict::new(true, reason, words)
+        ConditionUpdate::new(true, reason, words)
     };
-    let verdict = match upkeep.map(|upkeep| &upkeep.restored) {
+    let verdict = match maintenance.map(|maintenance| &maintenance.restored) {
         Some(Some(Restored { is_released: false, rejoin: Some(_), .. })) => {
             held(ADOPTING, "every instance has a Machine, and the workers are back")
         }
@@ -87,7 +87,7 @@ fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: 
         Some(Some(Restored { is_released: false, .. })) => {
             held("NotReleased", "you have checked the Machines, and run `hcp restore --release`")
         }
-        Some(_) => Verdict::as_expected(false, format!("{request}: no machine is held")),
+        Some(_) => ConditionUpdate::as_expected(false, format!("{request}: no machine is held")),
     };
     conditions.set(MACHINES_HELD, verdict);
 }

@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     plan::plan,
     refusal::Refusal,
-    samples::{NOW, cluster, running, site},
+    samples::{NOW, cluster, operator_config, running},
     validate::{Blocked, validate},
 };
 
@@ -29,8 +29,12 @@ fn report(
 
 fn applied(cluster: &HostedCluster, guest: GuestReport) -> Outcome {
     let observed = running(cluster);
-    let design = validate(cluster, &observed, &site()).unwrap();
-    Outcome::Applied(Box::new(Applied::new(&design, plan(&design, &observed, NOW).unwrap(), guest)))
+    let validated = validate(cluster, &observed, &operator_config()).unwrap();
+    Outcome::Applied(Box::new(Applied::new(
+        &validated,
+        plan(&validated, &observed, NOW).unwrap(),
+        guest,
+    )))
 }
 
 fn reached() -> GuestReport {
@@ -106,7 +110,7 @@ fn time_spent_hibernating_is_not_time_spent_waiting() {
     let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
     let [mut asleep, waking] = [(); 2].map(|()| applied(&cluster, GuestReport::Down));
     if let Outcome::Applied(applied) = &mut asleep {
-        applied.upkeep.is_asleep = true;
+        applied.maintenance.is_asleep = true;
     }
     let health = [(&asleep, 0), (&asleep, 60), (&waking, 61), (&waking, 71)]
         .map(|(outcome, minute)| report(&mut cluster, outcome, &nothing, minute));
@@ -158,7 +162,7 @@ fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
     ] {
         let mut cluster = cluster(json!({}));
         let Outcome::Applied(mut applied) = applied(&cluster, reached()) else { unreachable!() };
-        applied.upkeep.restored =
+        applied.maintenance.restored =
             Some(Restored { request: "a".into(), rejoin, is_released, ..Restored::default() });
         let seen = running(&cluster).workloads;
         cluster.annotations_mut().insert(hangar_crds::backup::RESTORE_FROM.into(), "a".into());

@@ -14,11 +14,11 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use hangar_blueprint::{
     Manifest,
-    control_plane::{Component, ControlPlane, Design},
+    control_plane::{Component, ControlPlane, ValidatedCluster},
     digest,
     record::{Held, KeptFile, Record, Rendering},
 };
-use hangar_controller_kit::{Verdict, contains};
+use hangar_controller_kit::{ConditionUpdate, contains};
 use hangar_crds::names::annotation::RESTART_DATE;
 use serde_json::Value;
 
@@ -37,9 +37,9 @@ pub(crate) struct Updates {
 }
 
 impl Updates {
-    pub(crate) fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> ConditionUpdate {
         if self.pending.is_empty() {
-            return Verdict::as_expected(false, "");
+            return ConditionUpdate::as_expected(false, "");
         }
         let named = self.pending.iter().map(|(component, image)| match image {
             Some(image) => format!("{component} (now {image})"),
@@ -50,19 +50,19 @@ impl Updates {
              now, give the annotation {RESTART_DATE} a new value",
             Vec::from_iter(named).join(", ")
         );
-        Verdict::new(true, "RestartNeeded", message)
+        ConditionUpdate::new(true, "RestartNeeded", message)
     }
 }
 
-/// Puts the held templates and their files into `plane`, which was rendered from `design` and
+/// Puts the held templates and their files into `plane`, which was rendered from `validated` and
 /// `record`. It gives what to record of each component.
 pub(crate) fn hold(
     plane: &mut ControlPlane,
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     observed: &Observed,
 ) -> (BTreeMap<String, Rendering>, Updates) {
-    let as_recorded = LazyCell::new(|| render_as_recorded(design, observed));
+    let as_recorded = LazyCell::new(|| render_as_recorded(validated, observed));
     let (mut renderings, mut updates) = (BTreeMap::new(), Updates::default());
     for component in Component::ALL.into_iter().filter(|component| component.is_upstream()) {
         let Some(mut workload) = plane.workload(component).cloned() else { continue };
@@ -77,7 +77,7 @@ pub(crate) fn hold(
         let held = match (last, live) {
             (Some(last), _) if last.template == rendered_as => last.held.clone(),
             _ if !is_hangars_doing() => None,
-            (_, Some(live)) => running(live, design, observed, component, template),
+            (_, Some(live)) => running(live, validated, observed, component, template),
             (_, None) => {
                 updates.unread.push(component);
                 None
@@ -106,7 +106,7 @@ pub(crate) fn hold(
         }
         if !files.is_empty() {
             let texts = files.iter().map(|(name, file)| (name.clone(), file.text(&record.leaves)));
-            plane.add_files(design, component, texts.collect());
+            plane.add_files(validated, component, texts.collect());
         }
         let next =
             Rendering { template: rendered_as, workload: workload.digest.clone(), held, files };
@@ -125,7 +125,7 @@ fn last_rendering(observed: &Observed, component: Component) -> Option<&Renderin
 }
 
 /// What this Hangar makes of the stored record. None if that has changed since it was last rendered.
-fn render_as_recorded(design: &Design, observed: &Observed) -> Option<ControlPlane> {
+fn render_as_recorded(validated: &ValidatedCluster, observed: &Observed) -> Option<ControlPlane> {
     let record = observed.record()?;
     if record.rendered.as_ref().is_some_and(|rendered| !rendered.is_of_this_record()) {
         return None;
@@ -133,12 +133,17 @@ fn render_as_recorded(design: &Design, observed: &Observed) -> Option<ControlPla
     let recorded = match record.accepted {
         Some(_) => {
             let contents = record.accepted_inputs.contents();
-            record.accepted_design(&design.cluster, &contents, &design.site, &observed.published)?
+            record.accepted_cluster(
+                &validated.cluster,
+                &contents,
+                &validated.operator_config,
+                &observed.published,
+            )?
         }
-        None => Design {
+        None => ValidatedCluster {
             control_plane_release: record.control_plane_release.clone(),
-            upkeep: record.upkeep.clone(),
-            ..design.clone()
+            maintenance: record.maintenance.clone(),
+            ..validated.clone()
         },
     };
     ControlPlane::new(&recorded, record).ok()
@@ -148,7 +153,7 @@ fn render_as_recorded(design: &Design, observed: &Observed) -> Option<ControlPla
 /// be waiting for its turn in an upgrade.
 fn running(
     live: &Live,
-    design: &Design,
+    validated: &ValidatedCluster,
     observed: &Observed,
     component: Component,
     rendered: &Value,
@@ -161,7 +166,7 @@ fn running(
     let is_as_asked = match (&observed.record()?.rendered, last) {
         (_, Some(last)) => *applied == last.workload,
         (Some(_), None) => false,
-        (None, None) => unrecorded::is_as_asked(design, observed, component, template, rendered),
+        (None, None) => unrecorded::is_as_asked(validated, observed, component, template, rendered),
     };
     let rendered_as = last.map(|last| last.template.clone());
     is_as_asked.then(|| Held { template: template.clone(), rendered_as })

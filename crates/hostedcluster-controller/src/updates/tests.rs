@@ -1,7 +1,7 @@
 use hangar_blueprint::{
     control_plane::{
         Component::{ApiServer, ControllerManager, Etcd, Scheduler},
-        Site,
+        OperatorConfig,
     },
     record::Request,
 };
@@ -15,10 +15,10 @@ use serde_json::json;
 
 use super::*;
 use crate::{
+    maintenance,
     observe::StoredRecord,
     plan::plan,
-    samples::{NOW, cluster, pod, running, site},
-    upkeep,
+    samples::{NOW, cluster, operator_config, pod, running},
     validate::validate,
     workloads::PodState,
 };
@@ -29,7 +29,7 @@ const ALL: [Component; 4] = [Etcd, ApiServer, ControllerManager, Scheduler];
 struct Rig {
     cluster: HostedCluster,
     observed: Observed,
-    site: Site,
+    operator_config: OperatorConfig,
     now: Timestamp,
     pending: Vec<Component>,
     message: String,
@@ -42,7 +42,7 @@ impl Rig {
         let mut rig = Self {
             cluster,
             observed,
-            site: site(),
+            operator_config: operator_config(),
             now: NOW,
             pending: Vec::new(),
             message: String::new(),
@@ -68,7 +68,7 @@ impl Rig {
     }
 
     fn change_hangar(&mut self) -> &mut Self {
-        self.site.assigns_user_ids = true;
+        self.operator_config.assigns_user_ids = true;
         self
     }
 
@@ -87,9 +87,12 @@ impl Rig {
     fn step(&mut self) -> Vec<Component> {
         let stored = self.record().to_secret(&Default::default());
         *self.record() = Record::from_secret(&stored).unwrap();
-        let design = validate(&self.cluster, &self.observed, &self.site).unwrap();
-        let design = Design { upkeep: upkeep::advance(&design, &self.observed, NOW), ..design };
-        let plan = plan(&design, &self.observed, self.now).unwrap();
+        let validated = validate(&self.cluster, &self.observed, &self.operator_config).unwrap();
+        let validated = ValidatedCluster {
+            maintenance: maintenance::advance(&validated, &self.observed, NOW),
+            ..validated
+        };
+        let plan = plan(&validated, &self.observed, self.now).unwrap();
         self.pending = plan.updates.pending.iter().map(|(component, _)| *component).collect();
         self.message = plan.updates.verdict().message;
         self.observed.record = Some(StoredRecord { record: plan.record, resource_version: None });
@@ -151,7 +154,7 @@ fn an_edit_made_together_with_hangars_change_restarts_only_what_it_concerns() {
 fn undoing_hangars_change_restarts_nothing_and_leaves_nothing_pending() {
     let mut rig = Rig::new();
     rig.change_hangar().settle();
-    rig.site = site();
+    rig.operator_config = operator_config();
     assert_eq!((rig.settle(), rig.pending), (vec![], vec![]));
 }
 
@@ -159,9 +162,9 @@ fn undoing_hangars_change_restarts_nothing_and_leaves_nothing_pending() {
 fn a_stage_of_a_rotation_is_never_held() {
     let mut rig = Rig::new();
     rig.change_hangar().settle();
-    let design = validate(&rig.cluster, &rig.observed, &rig.site).unwrap();
+    let validated = validate(&rig.cluster, &rig.observed, &rig.operator_config).unwrap();
     let request = Request::parse("authorities/a").unwrap();
-    *rig.record() = rig.record().rotating(&request, &design, NOW).unwrap();
+    *rig.record() = rig.record().rotating(&request, &validated, NOW).unwrap();
     assert_eq!((rig.settle(), rig.pending), (ALL.into(), vec![]));
 }
 
@@ -193,7 +196,8 @@ fn a_new_mirror_is_taken_at_once_only_where_no_pod_could_pull_the_image() {
         let mut rig = Rig::new();
         rig.observed.workloads.pods = vec![member(&own, Phase::CannotPull(own.clone()))];
         rig.observed.workloads.pods.extend(running.map(|image| member(image, Phase::Running)));
-        rig.site.control_plane_mirrors = serde_json::from_value(mirrors("admin.test")).unwrap();
+        rig.operator_config.control_plane_mirrors =
+            serde_json::from_value(mirrors("admin.test")).unwrap();
         assert_eq!(rig.settle(), restarted, "{running:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a workload runs what was asked for, where the record does not say what that was.
 
-use hangar_blueprint::control_plane::{Component, Design};
+use hangar_blueprint::control_plane::{Component, ValidatedCluster};
 use hangar_crds::names::annotation::{CERTIFICATE_LIFETIME, ETCD_QUOTA, RESTART_DATE};
 use kube::ResourceExt;
 use serde_json::Value;
@@ -33,7 +33,7 @@ const ANNOTATED_FLAGS: [(&str, &str); 2] =
 /// If the status shows that the spec was applied, any difference that no annotation explains is
 /// Hangar's. Otherwise a difference is taken for an edit wherever an edit could have made it.
 pub(super) fn is_as_asked(
-    design: &Design,
+    validated: &ValidatedCluster,
     observed: &Observed,
     component: Component,
     live: &Value,
@@ -41,23 +41,23 @@ pub(super) fn is_as_asked(
 ) -> bool {
     let same_field = |pointer: &str| live.pointer(pointer) == rendered.pointer(pointer);
     let same_flags = |start: &str| flags(live, start).eq(flags(rendered, start));
-    let is_annotated = |key: &str| design.cluster.annotations().contains_key(key);
+    let is_annotated = |key: &str| validated.cluster.annotations().contains_key(key);
     // Its flags may be those of one stage.
-    let is_regrowing = component == Component::Etcd && design.upkeep.recovery.is_some();
+    let is_regrowing = component == Component::Etcd && validated.maintenance.recovery.is_some();
     !is_regrowing
         && tag(live) == tag(rendered)
         && same_flags("--data-dir")
         && same_field(&format!("/metadata/annotations/{}", RESTART_DATE.replace('/', "~1")))
         && ANNOTATED_FLAGS.into_iter().all(|(key, flag)| !is_annotated(key) || same_flags(flag))
-        && (was_applied(design, observed, component)
+        && (was_applied(validated, observed, component)
             || SETTINGS.into_iter().all(same_field) && FLAGS.into_iter().all(same_flags))
 }
 
-fn was_applied(design: &Design, observed: &Observed, component: Component) -> bool {
-    let cluster = &design.cluster;
+fn was_applied(validated: &ValidatedCluster, observed: &Observed, component: Component) -> bool {
+    let cluster = &validated.cluster;
     let version = cluster.status.as_ref().and_then(|status| status.control_plane_version.as_ref());
     let is_moving = observed.record().is_some_and(|record| {
-        record.rotations.current.is_some() || record.upkeep.recovery.is_some()
+        record.rotations.current.is_some() || record.maintenance.recovery.is_some()
     });
     let api_servers = observed.workloads.rollouts.get(&Component::ApiServer);
     let may_await_its_turn =

@@ -150,7 +150,7 @@ pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Resul
             failed_upgrade: None,
             failure_domain: None,
             node_name: None,
-            memo: None,
+            provider_state: None,
             pinned_addresses: Vec::new(),
             provider_id: None,
             registered: false,
@@ -164,7 +164,7 @@ mod tests {
     use super::*;
     use crate::{
         access::Access,
-        samples::{design, pool, releases, settled},
+        samples::{pool, releases, settled, validated},
         user_data::Joining,
     };
 
@@ -212,17 +212,17 @@ mod tests {
 
     #[test]
     fn the_setup_version_rises_with_what_a_machine_is_given() {
-        let (design, config) = (design(json!({})), MachineConfig::default());
+        let (validated, config) = (validated(json!({})), MachineConfig::default());
         let template = template_of(disk("own.test/node")).unwrap();
         let template = MachineTemplate { version: Default::default(), kubelet: None, ..template };
         let mut machine = machine(&pool(json!({})), "mark", &template).unwrap();
         machine.spec.node_name = Some("node".into());
-        let mut access = Access::new(&settled(&design), &design.inputs.node).unwrap();
+        let mut access = Access::new(&settled(&validated), &validated.inputs.node).unwrap();
         access.client_ca.clear();
         let joining = Joining {
             machine: &machine,
             config: &config,
-            network: &design.network,
+            network: &validated.network,
             access: &access,
         };
         assert_eq!(

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    control_plane::{Design, Site},
+    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::{Contents, Inputs, Reference},
     isolation,
     publishing::{Publishing, Settings, Strategy},
@@ -54,10 +54,10 @@ pub(crate) fn secrets<const N: usize>(entries: [(&str, &str, &str); N]) -> Conte
     entries.map(secret).into()
 }
 
-pub(crate) fn design(changes: Value) -> Design {
+pub(crate) fn validated(changes: Value) -> ValidatedCluster {
     let cluster = cluster(changes);
     let release = resolve(&cluster.spec.release.image, [], &releases()).unwrap();
-    Design {
+    ValidatedCluster {
         id: cluster.id(),
         network: Network::parse(&cluster.spec.networking).unwrap(),
         inputs: Inputs::read(&cluster, &Contents::new()).unwrap(),
@@ -68,13 +68,13 @@ pub(crate) fn design(changes: Value) -> Design {
             tunnel: None,
             reconsider_at: None,
         },
-        site: Site {
+        operator_config: OperatorConfig {
             agent_image: "hangar.test/hangar:1".into(),
             publishing: Settings { namespace: "hangar-system".into(), ..Settings::default() },
             isolation: isolation::Settings { is_enabled: true, denied: Vec::new() },
-            ..Site::default()
+            ..OperatorConfig::default()
         },
-        upkeep: Default::default(),
+        maintenance: Default::default(),
         cluster,
     }
 }
@@ -84,12 +84,12 @@ pub(crate) fn endpoint(host: &str) -> Endpoint {
 }
 
 /// The record of a cluster that is published and running.
-pub(crate) fn settled(design: &Design) -> Record {
+pub(crate) fn settled(validated: &ValidatedCluster) -> Record {
     let seen = Progress {
         endpoint: Some(endpoint("192.0.2.1")),
         tunnel_endpoint: Some(Endpoint { port: 8091, ..endpoint("192.0.2.1") }),
         etcd_has_quorum: true,
         ..Progress::default()
     };
-    Record::new(design, NOW).unwrap().advanced(design, &seen, NOW).unwrap()
+    Record::new(validated, NOW).unwrap().advanced(validated, &seen, NOW).unwrap()
 }

@@ -24,7 +24,7 @@ pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 /// A self-signed certificate authority.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Authority(Credential);
+pub struct CertificateAuthority(Credential);
 
 /// Whom a certificate is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Identity {
     }
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn generate(name: &str, now: Timestamp) -> Result<Self, Error> {
         let mut params = params(&Identity::client(name, None).lasting(), now)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn new_keys_are_p256() {
-        let authority = Authority::generate("ca", day(0)).unwrap();
+        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
         let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
         for key in [authority.key(), &leaf.key, &PrivateKey::generate().unwrap()] {
             assert_eq!(key.pair().unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
@@ -187,14 +187,14 @@ mod tests {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
         let params = params(&Identity::client("ca", None).lasting(), day(0)).unwrap();
         let certificate = params.self_signed(&key).unwrap().pem();
-        let authority = Authority(Credential { certificate, key: (&key).into() });
+        let authority = CertificateAuthority(Credential { certificate, key: (&key).into() });
         let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
         assert_eq!(authority.ensure(Some(&leaf), &server(&["a"]), day(1)).unwrap(), leaf);
     }
 
     #[test]
     fn a_leaf_is_kept_for_two_thirds_of_a_year() {
-        let authority = Authority::generate("ca", day(0)).unwrap();
+        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
         let identity = server(&["api.example.com", "10.0.0.1", "fd00:0::1"]);
         let leaf = authority.issue(&identity, day(0)).unwrap();
         assert_eq!(authority.ensure(Some(&leaf), &identity, day(243)).unwrap(), leaf);
@@ -203,11 +203,13 @@ mod tests {
 
     #[test]
     fn a_leaf_is_replaced_when_its_names_subject_or_authority_change() {
-        let [authority, other] = ["ca"; 2].map(|name| Authority::generate(name, day(0)).unwrap());
+        let [authority, other] =
+            ["ca"; 2].map(|name| CertificateAuthority::generate(name, day(0)).unwrap());
         let identity = server(&["a", "b"]);
         let leaf = authority.issue(&identity, day(0)).unwrap();
-        let is_kept =
-            |by: &Authority, identity| by.ensure(Some(&leaf), identity, day(1)).unwrap() == leaf;
+        let is_kept = |by: &CertificateAuthority, identity| {
+            by.ensure(Some(&leaf), identity, day(1)).unwrap() == leaf
+        };
         let (reordered, fewer) = (server(&["b", "a"]), server(&["a"]));
         let grouped = Identity { organization: Some("admins".into()), ..identity.clone() };
         assert!(is_kept(&authority, &reordered));
@@ -218,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_short_life_takes_effect_at_once_and_leaves_time_for_a_renewal_to_be_read() {
-        let (authority, usual) = (Authority::generate("ca", day(0)).unwrap(), server(&["a"]));
+        let (authority, usual) =
+            (CertificateAuthority::generate("ca", day(0)).unwrap(), server(&["a"]));
         let long = authority.issue(&usual, day(0)).unwrap();
         for (life, renewed_after) in [(10, 3), (21, 14), (60, 40)] {
             let identity = usual.clone().shortened(Some(SignedDuration::from_mins(life)));
@@ -233,14 +236,14 @@ mod tests {
     #[test]
     fn a_lasting_leaf_is_kept_for_years() {
         let (authority, identity) =
-            (Authority::generate("ca", day(0)).unwrap(), server(&["a"]).lasting());
+            (CertificateAuthority::generate("ca", day(0)).unwrap(), server(&["a"]).lasting());
         let leaf = authority.issue(&identity, day(0)).unwrap();
         assert_eq!(authority.ensure(Some(&leaf), &identity, day(6 * 365)).unwrap(), leaf);
     }
 
     #[test]
     fn addresses_become_address_names() {
-        let authority = Authority::generate("ca", day(0)).unwrap();
+        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
         let leaf = authority.issue(&server(&["a", "::1"]), day(0)).unwrap();
         let names = [Name::Dns("a".into()), Name::Address("::1".parse().unwrap())];
         assert_eq!(leaf.names().unwrap(), names);

@@ -144,11 +144,11 @@ pub(crate) fn inspect<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> T) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Authority;
+    use crate::CertificateAuthority;
 
     #[test]
     fn a_key_must_belong_to_its_certificate() {
-        let ours = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let ours = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
         let other = PrivateKey::generate().unwrap();
         assert!(Credential::parse(ours.certificate(), ours.key().pem()).is_ok());
         let mismatch = Credential::parse(ours.certificate(), other.pem());
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_bundle_holds_certificates_and_nothing_else() {
-        let authority = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
         let certificate = authority.certificate();
         let commented = format!("# ours\n{certificate}\n{certificate}");
         assert!(check_certificates(&commented).is_ok());
@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn keys_stay_out_of_debug_output() {
-        let authority = Authority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
         assert!(!format!("{authority:?}").contains("PRIVATE"));
     }
 }

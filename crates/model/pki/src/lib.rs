@@ -8,7 +8,7 @@ mod renewal;
 mod request;
 
 pub use crate::{
-    authority::{Authority, Identity, LEAF_LIFE, Usage},
+    authority::{CertificateAuthority, Identity, LEAF_LIFE, Usage},
     credential::{Credential, PrivateKey, certificates_der, check_certificates, user_of},
     kubeconfig::{Login, Source, kubeconfig, kubeconfig_trusting},
     renewal::{Renewal, is_issued_by},

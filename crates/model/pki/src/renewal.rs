@@ -50,12 +50,13 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::{Authority, Identity, SigningRequest};
+    use crate::{CertificateAuthority, Identity, SigningRequest};
 
     #[test]
     fn a_renewal_asks_for_what_the_certificate_had() {
         let now = Timestamp::UNIX_EPOCH;
-        let [ours, other] = ["ca"; 2].map(|name| Authority::generate(name, now).unwrap());
+        let [ours, other] =
+            ["ca"; 2].map(|name| CertificateAuthority::generate(name, now).unwrap());
         for names in [vec![], vec!["node".to_owned(), "10.0.0.7".to_owned()]] {
             let expected = names.iter().map(|name| Name::from(&**name)).collect();
             let identity = Identity { names, ..Identity::client("node", Some("nodes")) };

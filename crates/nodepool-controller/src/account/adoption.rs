@@ -40,7 +40,7 @@ pub(super) async fn adopt_instances(
     let Some(cluster) = shared.cluster(id) else { return Ok(()) };
     let Some(request) = cluster.restore_awaiting_adoption() else { return Ok(()) };
     let access = shared.access(id).await?.ok_or(Error::NoAccess)?;
-    let instances = account.fleet.instances();
+    let instances = account.instance_cache.instances();
     // A Machine is stored before its instance is made, so this list must follow the poll.
     let machines = shared.fresh_machines_of(id).await?;
     let pools = shared.pools_of(id);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangar_blueprint::{inputs::Reference, yaml::text};
 use hangar_cloud::Account;
-use hangar_controller_kit::{Action, Cause, Key, Reconciler, TimedOut, delete};
+use hangar_controller_kit::{Action, Key, Reconciler, TimedOut, Trigger, delete};
 use hangar_crds::{
     HostedCluster,
     hosted_cluster::SourceKind,
@@ -98,7 +98,7 @@ impl Keeper {
             Some(old) => return Err(hangar_cloud::Error::invalid(misled(&old, &new)).into()),
         }
         // New credentials may be what these have been failing for.
-        shared.wakers.because(Cause::Edit).account_users_of(&id);
+        shared.queues.with_trigger(Trigger::Edit).account_users_of(&id);
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Keeper {
             None => complaints.remove(id),
         };
         if before != complaint {
-            self.0.wakers.workers_of(id);
+            self.0.queues.workers_of(id);
         }
     }
 }

@@ -14,7 +14,7 @@ mod stored;
 
 use std::{collections::HashMap, sync::Arc};
 
-use hangar_cloud::{Account, Class, Fleet, Provider, State};
+use hangar_cloud::{Account, Class, InstanceCache, Provider, State};
 use hangar_controller_kit::fingerprint;
 use hangar_crds::{
     machine::MachinePhase,
@@ -52,7 +52,7 @@ pub(crate) struct Accounts {
 
 pub(crate) struct Open {
     stored: Stored,
-    pub(crate) fleet: Fleet,
+    pub(crate) instance_cache: InstanceCache,
     usage: Mutex<Usage>,
     health: Mutex<Health>,
     /// By key: when each instance was first seen waiting for a drain.
@@ -98,7 +98,7 @@ impl Open {
     /// The keys of instances that have waited too long for their drain. The time is kept here, so
     /// that a cluster which is down or hostile cannot hold up the owner of the host.
     fn overdue_evictions(&self, now: Timestamp) -> Vec<String> {
-        let (instances, mut evicting) = (self.fleet.instances(), self.evicting.lock());
+        let (instances, mut evicting) = (self.instance_cache.instances(), self.evicting.lock());
         let waiting = instances.iter().filter(|instance| instance.state == State::Evicting);
         *evicting = waiting
             .map(|i| (i.key.clone(), evicting.get(&i.key).copied().unwrap_or(now)))
@@ -137,10 +137,10 @@ impl Shared {
 
     /// Something has changed in the cluster's cloud, which may now have room for those it refused.
     pub(crate) fn take_hint(&self, id: &ClusterId) {
-        self.wakers.steward_of(id);
+        self.queues.steward_of(id);
         for machine in self.machines_of(id) {
             if machine.phase() == MachinePhase::Failed && machine.spec.provider_id.is_none() {
-                self.wakers.machines.wake(&id.control_plane_namespace(), &machine.name_any());
+                self.queues.machines.enqueue(&id.control_plane_namespace(), &machine.name_any());
             }
         }
     }
@@ -164,10 +164,10 @@ impl Shared {
             Some((_, same)) => Arc::clone(same),
             None => {
                 let cloud = self.provider(stored.account.platform.kind)?.open(&stored.account)?;
-                let fleet = Fleet::new(cloud, Timestamp::now());
+                let instance_cache = InstanceCache::new(cloud, Timestamp::now());
                 Arc::new(Open {
                     stored,
-                    fleet,
+                    instance_cache,
                     usage: Mutex::default(),
                     health: Mutex::default(),
                     evicting: Mutex::default(),

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use hangar_cloud::{Deletion, Exposure};
 use hangar_controller_kit::guest::{listed, with_deadline};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, Source, TimedOut, add_finalizer, delete, remove_finalizer,
+    Action, Key, ListWatch, Reconciler, TimedOut, add_finalizer, delete, remove_finalizer,
 };
 use hangar_crds::{
     Machine,
@@ -37,7 +37,7 @@ impl Reconciler for Steward {
     type Object = AccountSecret;
     type Error = Error;
 
-    fn select(all: Source<AccountSecret>) -> Source<AccountSecret> {
+    fn select(all: ListWatch<AccountSecret>) -> ListWatch<AccountSecret> {
         all.labelled(label::MANAGED).named(CLOUD_ACCOUNT)
     }
 
@@ -67,7 +67,7 @@ impl Reconciler for Steward {
             health.failures = health.failures.max(POLLS_OF_GRACE);
             health.trouble = Some(hangar_cloud::Error::transient(TimedOut.to_string()));
         }
-        self.0.wakers.workers_of(&id);
+        self.0.queues.workers_of(&id);
         if secret.metadata.deletion_timestamp.is_some() {
             let api = self.0.context.api(&id.control_plane_namespace());
             note_wait(&api, secret, format!("its cloud: {TimedOut}")).await?;
@@ -83,7 +83,7 @@ impl Reconciler for Steward {
 impl Steward {
     /// Says how soon to look again.
     async fn tend(&self, id: &ClusterId, account: &Open) -> Result<Duration, Error> {
-        let (now, least) = (Timestamp::now(), account.fleet.cloud().poll_interval());
+        let (now, least) = (Timestamp::now(), account.instance_cache.cloud().poll_interval());
         let last_poll = account.health.lock().last_poll;
         let since_last = last_poll.map(|last| now.duration_since(last).unsigned_abs());
         if let Some(early) = since_last.and_then(|since| least.checked_sub(since)) {
@@ -92,13 +92,13 @@ impl Steward {
         self.poll(id, account, now).await?;
         adopt_instances(&self.0, id, account).await?;
         let machines = self.0.machines_of(id);
-        account.fleet.forget_all_but(&machines);
+        account.instance_cache.forget_all_but(&machines);
         for key in account.overdue_evictions(now) {
             if let Some(machine) = machines.iter().find(|machine| machine.spec.key == key) {
-                account.fleet.cloud().restart(machine).await?;
+                account.instance_cache.cloud().restart(machine).await?;
             }
         }
-        if account.fleet.needs_sweep(&machines) {
+        if account.instance_cache.needs_sweep(&machines) {
             self.sweep(id, account, now).await?;
         }
         let is_busy = !least.is_zero() && machines.iter().any(|m| is_changing(m, now));
@@ -113,10 +113,11 @@ impl Steward {
     ) -> Result<(), hangar_cloud::Error> {
         let before = (account.has_listed(), account.trouble());
         let mut health = account.health.lock().clone();
-        let mut outcome = account.fleet.poll().await.map(|changed| self.wake(id, &changed));
+        let mut outcome =
+            account.instance_cache.poll().await.map(|changed| self.enqueue(id, &changed));
         health.has_listed |= outcome.is_ok();
         if outcome.is_ok() && !health.is_established {
-            outcome = account.fleet.cloud().establish().await;
+            outcome = account.instance_cache.cloud().establish().await;
             health.is_established = outcome.is_ok();
         }
         health.last_poll = Some(now);
@@ -124,14 +125,14 @@ impl Steward {
         health.trouble = outcome.as_ref().err().cloned();
         *account.health.lock() = health;
         if before != (account.has_listed(), account.trouble()) {
-            self.0.wakers.workers_of(id);
+            self.0.queues.workers_of(id);
         }
         outcome
     }
 
-    fn wake(&self, id: &ClusterId, keys: &BTreeSet<String>) {
+    fn enqueue(&self, id: &ClusterId, keys: &BTreeSet<String>) {
         let has_changed = |machine: &Machine| keys.contains(&machine.spec.key);
-        self.0.wakers.machines.wake_within(&id.control_plane_namespace(), has_changed);
+        self.0.queues.machines.enqueue_within(&id.control_plane_namespace(), has_changed);
     }
 
     async fn sweep(&self, id: &ClusterId, account: &Open, now: Timestamp) -> Result<(), Error> {
@@ -142,7 +143,7 @@ impl Steward {
         }
         let machines = self.0.fresh_machines_of(id).await?;
         let (strays, outcome) =
-            account.fleet.sweep(&machines, self.0.options.sweep_after, now).await;
+            account.instance_cache.sweep(&machines, self.0.options.sweep_after, now).await;
         for stray in strays {
             let note = format!("deleting {stray}, which has the cluster's mark and no Machine");
             self.0.context.warning(&cluster.object_ref(&()), "StrayInstance", &note).await;
@@ -184,9 +185,9 @@ impl Steward {
         let account = self.0.account(id).await?;
         // Unlike `release`, this does not excuse credentials that may not see load balancers.
         if account.usage().has_exposed {
-            account.fleet.cloud().expose(&Exposure::default()).await?;
+            account.instance_cache.cloud().expose(&Exposure::default()).await?;
         }
-        Ok(account.fleet.release().await?)
+        Ok(account.instance_cache.release().await?)
     }
 
     async fn release(

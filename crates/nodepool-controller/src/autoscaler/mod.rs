@@ -10,7 +10,7 @@ mod workloads;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hangar_controller_kit::guest::{Guest, Guests, with_deadline};
-use hangar_controller_kit::{Action, Key, Reconciler, TimedOut, Verdict, write_condition};
+use hangar_controller_kit::{Action, ConditionUpdate, Key, Reconciler, TimedOut, write_condition};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::cluster::{AUTOSCALER_ACTIVE, KUBE_API_SERVER_AVAILABLE},
@@ -66,8 +66,8 @@ impl Reconciler for Autoscaler {
             self.report(cluster, None).await?;
             return Ok(Action::await_change());
         };
-        let (waker, woken) = (shared.wakers.autoscalers.clone(), id.clone());
-        let watch = |server: &_| Workloads::start(server, move || waker.wake_cluster(&woken));
+        let (waker, woken) = (shared.queues.autoscalers.clone(), id.clone());
+        let watch = |server: &_| Workloads::start(server, move || waker.enqueue_cluster(&woken));
         let guest =
             self.guests.connect(&id, &target.access.login(&id, target.network.api_port), watch)?;
         let planner = Arc::clone(&guest.planner).lock_owned().await;
@@ -110,7 +110,11 @@ impl Autoscaler {
         Self { guests: Guests::beside(&shared.guests), shared, notes: Mutex::default() }
     }
 
-    async fn report(&self, cluster: &HostedCluster, fault: Option<Verdict>) -> Result<(), Error> {
+    async fn report(
+        &self,
+        cluster: &HostedCluster,
+        fault: Option<ConditionUpdate>,
+    ) -> Result<(), Error> {
         if fault.is_some() || cluster.condition(AUTOSCALER_ACTIVE).is_some() {
             let api = self.shared.context.api::<HostedCluster>(&cluster.id().namespace);
             write_condition(&api, &cluster.name_any(), AUTOSCALER_ACTIVE, fault).await?;
@@ -213,7 +217,7 @@ impl Autoscaler {
         pool: &NodePool,
         change: &Change,
     ) -> Result<(), Error> {
-        let Shared { context, sizes, wakers, .. } = &*self.shared;
+        let Shared { context, sizes, queues, .. } = &*self.shared;
         let (key, object) = (Key::of(pool), pool.object_ref(&()));
         let going = match change {
             Change::Grow(domains) => {
@@ -237,7 +241,7 @@ impl Autoscaler {
             machines.patch(name, &PatchParams::default(), &patch).await?;
             sizes.edit(&key, |sizing| sizing.size = sizing.size.saturating_sub(1));
         }
-        wakers.pools.wake(&key.namespace, &key.name);
+        queues.pools.enqueue(&key.namespace, &key.name);
 
         let names = going.join(", ");
         match change {

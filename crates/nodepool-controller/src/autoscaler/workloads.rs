@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hangar_controller_kit::guest::listed;
-use hangar_controller_kit::{Cache, Excess, Server, Source};
+use hangar_controller_kit::{Cache, ClientFactory, Excess, ListWatch};
 use hangar_crds::names::label;
 use hangar_planner::demand::{Budget, HeapSize, Node, Pod, Snapshot};
 use k8s_openapi::{
@@ -33,9 +33,12 @@ pub(super) struct Planner {
 }
 
 impl Workloads {
-    pub(super) fn start(server: &Server, changed: impl Fn() + Clone + Send + 'static) -> Self {
+    pub(super) fn start(
+        server: &ClientFactory,
+        changed: impl Fn() + Clone + Send + 'static,
+    ) -> Self {
         fn watch<K, V>(
-            server: &Server,
+            server: &ClientFactory,
             what: &'static str,
             summarize: fn(K) -> Option<V>,
             changed: impl Fn() + Send + 'static,
@@ -44,9 +47,13 @@ impl Workloads {
             K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
             V: HeapSize + Clone + PartialEq + Send + Sync + 'static,
         {
-            Cache::within_budget(Source::all(server), what, summarize, V::heap_size, move |_, _| {
-                changed()
-            })
+            Cache::within_budget(
+                ListWatch::all(server),
+                what,
+                summarize,
+                V::heap_size,
+                move |_, _| changed(),
+            )
         }
         Self {
             nodes: watch(server, "Nodes", Node::of, changed.clone()),

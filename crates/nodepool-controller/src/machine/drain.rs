@@ -185,7 +185,7 @@ pub(super) fn has_run_out(limit: &Option<String>, since: &Time, now: Timestamp) 
 mod tests {
     use std::{collections::BTreeSet, future::ready};
 
-    use hangar_controller_kit::{Budget, Server};
+    use hangar_controller_kit::{Budget, ClientFactory};
     use http::{Method, Response};
     use kube::client::Body;
     use parking_lot::Mutex;
@@ -217,7 +217,7 @@ mod tests {
             };
             ready(Ok(Response::new(Body::from(body.to_string().into_bytes()))))
         };
-        let client = Server::hosted(Budget::new(|| {}), answer).client();
+        let client = ClientFactory::hosted(Budget::new(|| {}), answer).client();
         let node = NodeState { is_cordoned: true, ..NodeState::default() };
 
         let drain = pass(&client, &machine("a"), &node, Timestamp::UNIX_EPOCH).await.unwrap();

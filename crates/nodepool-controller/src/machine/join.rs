@@ -1,7 +1,7 @@
 //! A machine's way in: user data, a bootstrap token and an instance, each recorded before the next.
 
 use hangar_blueprint::user_data::{BootstrapToken, Joining};
-use hangar_cloud::{Creation, Fleet};
+use hangar_cloud::{Creation, InstanceCache};
 use hangar_controller_kit::delete;
 use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_crds::Machine;
@@ -62,10 +62,10 @@ impl Machines {
         machine: &mut Machine,
         target: &Target,
         guest: &Guest<GuestWatches>,
-        fleet: &Fleet,
+        instance_cache: &InstanceCache,
         now: Timestamp,
     ) -> Result<Option<String>, Error> {
-        let Some(boot) = self.boot_data(machine, target, guest, fleet).await? else {
+        let Some(boot) = self.boot_data(machine, target, guest, instance_cache).await? else {
             return Ok(None);
         };
         let expires =
@@ -74,27 +74,27 @@ impl Machines {
             (boot.token.to_secret(machine, expires), PatchParams::apply("hangar").force());
         with_deadline(tokens(guest).patch(&token.name_any(), &params, &Patch::Apply(&token)))
             .await??;
-        self.create(machine, &boot, fleet, now).await
+        self.create(machine, &boot, instance_cache, now).await
     }
 
     async fn create(
         &self,
         machine: &mut Machine,
         boot: &BootData,
-        fleet: &Fleet,
+        instance_cache: &InstanceCache,
         now: Timestamp,
     ) -> Result<Option<String>, Error> {
         if machine.spec.provider_id.is_some() {
             return Ok(None);
         }
-        match fleet.create(machine, &boot.user_data, now).await? {
+        match instance_cache.create(machine, &boot.user_data, now).await? {
             Creation::Finished { provider_id } => {
                 self.record(machine, json!({ "providerID": provider_id })).await?;
                 Ok(None)
             }
-            Creation::WaitingFor { what, memo } => {
-                if memo != machine.spec.memo {
-                    self.record(machine, json!({ "memo": memo })).await?;
+            Creation::WaitingFor { what, provider_state } => {
+                if provider_state != machine.spec.provider_state {
+                    self.record(machine, json!({ "memo": provider_state })).await?;
                 }
                 Ok(Some(what))
             }
@@ -106,7 +106,7 @@ impl Machines {
         machine: &mut Machine,
         target: &Target,
         guest: &Guest<GuestWatches>,
-        fleet: &Fleet,
+        instance_cache: &InstanceCache,
     ) -> Result<Option<BootData>, Error> {
         let secrets = self.secrets(machine);
         if let Some(stored) = secrets.get_opt(&machine.user_data_secret()).await? {
@@ -116,7 +116,7 @@ impl Machines {
         let (None, Some(pool)) = (&machine.spec.provider_id, self.pool(machine)) else {
             return Ok(None);
         };
-        if let Some(name) = fleet.cloud().reserve(machine).await? {
+        if let Some(name) = instance_cache.cloud().reserve(machine).await? {
             self.name_node(machine, &name, guest).await?;
         }
         let token = BootstrapToken::generate(machine)?;
@@ -133,7 +133,7 @@ impl Machines {
         &self,
         machine: &mut Machine,
         guest: &Guest<GuestWatches>,
-        fleet: &Fleet,
+        instance_cache: &InstanceCache,
         now: Timestamp,
     ) -> Result<Option<String>, Error> {
         // The stored user data goes last, so while it is there, there is more to do.
@@ -151,7 +151,7 @@ impl Machines {
                 .get_opt(&machine.user_data_secret())
                 .await?
                 .and_then(BootData::from_secret)
-            && let Some(what) = self.create(machine, &boot, fleet, now).await?
+            && let Some(what) = self.create(machine, &boot, instance_cache, now).await?
         {
             // A Node can register before its cloud has confirmed the instance to us.
             return Ok(Some(what));
@@ -159,7 +159,7 @@ impl Machines {
         self.record(machine, json!({ "registered": true })).await?;
         self.revoke_token(machine, guest).await?;
         // The Node must get its certificates and labels whether or not the cloud answers.
-        if let Err(error) = fleet.cloud().joined(machine).await {
+        if let Err(error) = instance_cache.cloud().joined(machine).await {
             tracing::warn!(%error, "cannot yet remove what the machine booted from");
             return Ok(Some("its boot data to be removed".into()));
         }

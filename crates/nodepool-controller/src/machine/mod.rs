@@ -149,18 +149,19 @@ impl Machines {
             // A list that is refused would keep it from joining, where a late one wakes it.
             is_listed("certificate requests", &guest.requests).await?;
         }
-        let (node, fleet) = (guest.nodes.get("", &machine.node_name()), &account.fleet);
+        let (node, instance_cache) =
+            (guest.nodes.get("", &machine.node_name()), &account.instance_cache);
         let is_rejoining = target.cluster.is_rejoining();
         let node = node.filter(|node| !(is_rejoining && node::is_predecessor(node, machine)));
 
         let launching = match node {
             None if !machine.spec.registered => {
-                self.launch(machine, &target, &guest, fleet, now).await?
+                self.launch(machine, &target, &guest, instance_cache, now).await?
             }
-            _ => self.complete_join(machine, &guest, fleet, now).await?,
+            _ => self.complete_join(machine, &guest, instance_cache, now).await?,
         };
         let presence = match account.trouble() {
-            _ if account.has_listed() => fleet.presence(machine, now).await?,
+            _ if account.has_listed() => instance_cache.presence(machine, now).await?,
             Some(_) => Presence::Expected,
             // The first list wakes every machine.
             None => return unchanged(machine, RESYNC),
@@ -173,19 +174,22 @@ impl Machines {
             refusal =
                 with_deadline(self.approve_requests(machine, instance, &target, &guest)).await??;
             if let Some(node) = node {
-                with_deadline(self.adopt(machine, instance, node, &guest, fleet.cloud())).await??;
+                with_deadline(self.adopt(machine, instance, node, &guest, instance_cache.cloud()))
+                    .await??;
                 with_deadline(upgrade::lift_stale_cordon(machine, node, &guest)).await??;
             }
-            detour =
-                match self.follow_eviction(machine, instance, node, &guest, fleet.cloud()).await? {
-                    Some(step) => Some(Detour::Eviction(step)),
-                    None => with_deadline(self.follow_upgrade(machine, &target, &guest))
-                        .await??
-                        .map(Detour::Upgrade),
-                };
+            detour = match self
+                .follow_eviction(machine, instance, node, &guest, instance_cache.cloud())
+                .await?
+            {
+                Some(step) => Some(Detour::Eviction(step)),
+                None => with_deadline(self.follow_upgrade(machine, &target, &guest))
+                    .await??
+                    .map(Detour::Upgrade),
+            };
         }
         if presence == Presence::Gone {
-            refusal = fleet.cloud().cause_of_loss(machine).await?;
+            refusal = instance_cache.cloud().cause_of_loss(machine).await?;
         }
         let is_unseen = presence == Presence::Expected && !machine.spec.registered;
         let detour = detour.or(launching.map(Detour::Launch));

@@ -64,7 +64,7 @@ impl Machines {
             return Ok(Some(Progress { status, look_again: SOON }));
         }
         let account = self.0.account(&machine.spec.cluster).await?;
-        if let Deletion::WaitingFor(what) = account.fleet.delete(machine, now).await? {
+        if let Deletion::WaitingFor(what) = account.instance_cache.delete(machine, now).await? {
             let status =
                 phase(machine, MachinePhase::Deleting, format!("waiting for {what} to go"));
             return Ok(Some(Progress { status, look_again: SOON * 2 }));

@@ -28,7 +28,7 @@ use hangar_crds::{
 };
 use hangar_planner::{
     Member,
-    pool::{Goal, Hold, Repair, Step, Vigil},
+    pool::{Goal, Hold, ObservedSince, Repair, Step},
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -48,7 +48,7 @@ const IMPORT_INTERVAL: Duration = Duration::from_secs(3);
 pub(crate) struct Pools {
     shared: Arc<Shared>,
     prepared: Mutex<HashMap<Key, Prepared>>,
-    vigils: Mutex<HashMap<Key, Vigil>>,
+    vigils: Mutex<HashMap<Key, ObservedSince>>,
 }
 
 impl Reconciler for Pools {
@@ -99,7 +99,7 @@ impl Reconciler for Pools {
         }
         let (size, is_news) = shared.sizes.settle(pool, &members, usable, accepted.is_some());
         if is_news {
-            shared.wakers.autoscalers.wake_cluster(&id);
+            shared.queues.autoscalers.enqueue_cluster(&id);
         }
         let size = if is_hibernating { 0 } else { size };
         let goal = Goal::of(pool, size, usable.map(|recipe| &recipe.template));

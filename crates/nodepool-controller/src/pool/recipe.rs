@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use hangar_blueprint::machine::machine;
-use hangar_cloud::{Class, Offer, Preparation};
+use hangar_cloud::{Class, MachineCapacity, Preparation};
 use hangar_controller_kit::Key;
 use hangar_crds::{Machine, NodePool, machine::MachineTemplate};
 use hangar_validation::Network;
@@ -18,14 +18,14 @@ use crate::{Error, account::Open};
 pub(crate) struct Recipe {
     pub(super) mark: String,
     pub(crate) template: MachineTemplate,
-    pub(crate) offer: Offer,
+    pub(crate) offer: MachineCapacity,
 }
 
 /// What a pool's cloud last accepted, and its answer.
 pub(super) struct Prepared {
     account: Weak<Open>,
     revision: String,
-    offer: Offer,
+    offer: MachineCapacity,
 }
 
 impl Blocked {
@@ -82,7 +82,7 @@ impl Pools {
         {
             return Ok(Preparation::Ready(last.offer.clone()));
         }
-        let preparation = open.fleet.cloud().prepare(sample, network).await?;
+        let preparation = open.instance_cache.cloud().prepare(sample, network).await?;
         if let Preparation::Ready(offer) = &preparation {
             let prepared = Prepared { account, revision, offer: offer.clone() };
             self.prepared.lock().insert(Key::of(pool), prepared);

@@ -6,7 +6,7 @@ use hangar_controller_kit::{Key, delete};
 use hangar_crds::{NodePool, machine::MachinePhase};
 use hangar_planner::{
     Member,
-    pool::{Goal, Hold, Repair, RepairPolicy, Vigil},
+    pool::{Goal, Hold, ObservedSince, Repair, RepairPolicy},
 };
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
@@ -25,7 +25,7 @@ impl Pools {
     ) -> Result<Option<Repair>, Error> {
         let (shared, id, key) = (&self.shared, pool.cluster_id(), Key::of(pool));
         // Whatever ends this early leaves no vigil, so the timeouts start over.
-        let mut vigil: Vigil = self.vigils.lock().remove(&key).unwrap_or_default();
+        let mut vigil: ObservedSince = self.vigils.lock().remove(&key).unwrap_or_default();
         let machines = shared.machines_of(&id);
         let has_witness =
             machines.iter().any(|m| m.spec.pool != key.name && m.phase() == MachinePhase::Ready);
@@ -70,10 +70,10 @@ impl Pools {
             return Ok(false);
         };
         let account = shared.sound_account(&id).await?;
-        account.fleet.cloud().observe().await?;
+        account.instance_cache.cloud().observe().await?;
         let client = shared.connect(&target)?.client();
         let node = with_deadline(fresh_node(&client, &machine.node_name())).await??;
         let is_ready = node.is_some_and(|node| node.complaint.is_none());
-        Ok(!is_ready || account.fleet.presence(&machine, now).await? == Presence::Gone)
+        Ok(!is_ready || account.instance_cache.presence(&machine, now).await? == Presence::Gone)
     }
 }

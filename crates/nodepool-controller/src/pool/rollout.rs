@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{machine::MachinePhase, names::annotation::RESTART_DATE, release::Version};
 use hangar_planner::{Member, pool::Goal};
 
 /// For the machines of another version than `wanted`, and for the other outdated ones.
-pub(super) fn verdicts(goal: &Goal, wanted: Option<Version>, members: &[Member]) -> [Verdict; 2] {
+pub(super) fn verdicts(
+    goal: &Goal,
+    wanted: Option<Version>,
+    members: &[Member],
+) -> [ConditionUpdate; 2] {
     let outdated = members.iter().filter(|member| goal.is_outdated(member));
     let (by_config, by_version): (Vec<_>, Vec<_>) =
         outdated.partition(|m| Some(m.template.version) == wanted);
@@ -15,11 +19,11 @@ pub(super) fn verdicts(goal: &Goal, wanted: Option<Version>, members: &[Member])
 }
 
 /// Whether any machines run on as an earlier Hangar set them up.
-pub(super) fn update_pending(goal: &Goal, members: &[Member]) -> Verdict {
+pub(super) fn update_pending(goal: &Goal, members: &[Member]) -> ConditionUpdate {
     match members.iter().filter(|member| goal.has_update_pending(member)).count() {
-        _ if goal.wanted.is_none() => Verdict::unknown("not checked yet"),
-        0 => Verdict::as_expected(false, ""),
-        count => Verdict::new(
+        _ if goal.wanted.is_none() => ConditionUpdate::unknown("not checked yet"),
+        0 => ConditionUpdate::as_expected(false, ""),
+        count => ConditionUpdate::new(
             true,
             "HangarUpgraded",
             format!(
@@ -30,16 +34,16 @@ pub(super) fn update_pending(goal: &Goal, members: &[Member]) -> Verdict {
     }
 }
 
-fn verdict(goal: &Goal, old: &[&Member], members: &[Member]) -> Verdict {
+fn verdict(goal: &Goal, old: &[&Member], members: &[Member]) -> ConditionUpdate {
     if old.is_empty() {
-        return Verdict::as_expected(false, "");
+        return ConditionUpdate::as_expected(false, "");
     }
     let changes: BTreeSet<_> = old.iter().flat_map(|member| goal.changes(member)).collect();
     let changes = changes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", and to ");
     let (reason, detail) = method(goal, old, members);
     let message =
         format!("rolling out the change to {changes}; old machines: {}{detail}", old.len());
-    Verdict::new(true, reason, message)
+    ConditionUpdate::new(true, reason, message)
 }
 
 fn method(goal: &Goal, old: &[&Member], members: &[Member]) -> (&'static str, String) {

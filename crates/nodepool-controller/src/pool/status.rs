@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangar_blueprint::{accepted_pool::AcceptedPool, inputs::InputError, release::ReleaseError};
 use hangar_cloud::Class;
-use hangar_controller_kit::{Conditions, PATIENCE, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
 use hangar_crds::{
     NodePool,
     common::Pause,
@@ -54,8 +54,9 @@ impl Report<'_> {
         conditions.set(UPDATE_PENDING, rollout::update_pending(goal, members));
         conditions.set(AUTOSCALING_ENABLED, self.autoscaling());
         conditions.set(AUTOREPAIR_ENABLED, self.repair());
-        conditions.set(RECONCILIATION_ACTIVE, Verdict::reconciliation_active(self.pause));
-        conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&ignored_in_pool(pool)));
+        conditions.set(RECONCILIATION_ACTIVE, ConditionUpdate::reconciliation_active(self.pause));
+        conditions
+            .set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&ignored_in_pool(pool)));
 
         let count =
             |test: &dyn Fn(&Member) -> bool| members.iter().filter(|m| test(m)).map(|_| 1).sum();
@@ -72,51 +73,51 @@ impl Report<'_> {
         }
     }
 
-    fn autoscaling(&self) -> Verdict {
+    fn autoscaling(&self) -> ConditionUpdate {
         let size = self.goal.size;
         let bounds = self.pool.spec.auto_scaling;
         let message =
             bounds.map(|b| format!("the size is {size}, between {} and {}", b.min, b.max));
-        Verdict::as_expected(bounds.is_some(), message.unwrap_or_default())
+        ConditionUpdate::as_expected(bounds.is_some(), message.unwrap_or_default())
     }
 
-    fn repair(&self) -> Verdict {
+    fn repair(&self) -> ConditionUpdate {
         match self.outcome {
             Ok(Some(Repair::Held(hold))) => {
-                Verdict::new(true, "RepairHeld", format!("nothing is replaced: {hold}"))
+                ConditionUpdate::new(true, "RepairHeld", format!("nothing is replaced: {hold}"))
             }
-            _ => Verdict::as_expected(self.pool.spec.management.auto_repair, ""),
+            _ => ConditionUpdate::as_expected(self.pool.spec.management.auto_repair, ""),
         }
     }
 
-    fn ready(&self, goal: &Goal) -> Verdict {
+    fn ready(&self, goal: &Goal) -> ConditionUpdate {
         let nodes = self.all(goal, "nodes are Ready", Member::is_ready);
         match (self.outcome.as_ref().err(), self.recipe) {
-            _ if self.pool.metadata.deletion_timestamp.is_some() => Verdict::new(
+            _ if self.pool.metadata.deletion_timestamp.is_some() => ConditionUpdate::new(
                 false,
                 reason::DELETING,
                 format!("deleting{}", self.straggler(|_| false)),
             ),
-            (Some(failure), _) => Verdict::new(false, reason::RECONCILE_ERROR, failure),
+            (Some(failure), _) => ConditionUpdate::new(false, reason::RECONCILE_ERROR, failure),
             (_, Err(blocked))
                 if self.accepted.is_some_and(|it| *it != AcceptedPool::of(self.pool)) =>
             {
                 let message =
                     format!("{blocked}; until then, no part of the latest edit is applied");
-                Verdict::new(false, blocked_reason(blocked), message)
+                ConditionUpdate::new(false, blocked_reason(blocked), message)
             }
-            (_, Err(blocked)) => Verdict::new(false, blocked_reason(blocked), blocked),
+            (_, Err(blocked)) => ConditionUpdate::new(false, blocked_reason(blocked), blocked),
             _ => nodes,
         }
     }
 
     /// Whether the pool has its size, and every machine passes `test`.
-    fn all(&self, goal: &Goal, what: &str, test: impl Fn(&Member) -> bool) -> Verdict {
+    fn all(&self, goal: &Goal, what: &str, test: impl Fn(&Member) -> bool) -> ConditionUpdate {
         let passing = self.members.iter().filter(|member| test(member)).count();
         let message = format!("{passing} of {} {what}{}", goal.size, self.straggler(test));
         match passing == goal.size && self.members.len() == goal.size {
-            true => Verdict::as_expected(true, message),
-            false => Verdict::new(false, "WaitingForMachines", message),
+            true => ConditionUpdate::as_expected(true, message),
+            false => ConditionUpdate::new(false, "WaitingForMachines", message),
         }
     }
 
@@ -160,11 +161,11 @@ impl Report<'_> {
             VALID_MACHINE_CONFIG,
         ] {
             let verdict = match self.recipe {
-                Ok(_) => Verdict::as_expected(true, ""),
+                Ok(_) => ConditionUpdate::as_expected(true, ""),
                 Err(blocked) if at_fault == Some(kind) => {
-                    Verdict::new(false, blocked_reason(blocked), blocked)
+                    ConditionUpdate::new(false, blocked_reason(blocked), blocked)
                 }
-                Err(_) => Verdict::unknown("not checked yet"),
+                Err(_) => ConditionUpdate::unknown("not checked yet"),
             };
             conditions.set(kind, verdict);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hangar_cloud::{Class, Exposure, Ingress};
 use hangar_controller_kit::guest::{Guest, listed, with_deadline};
-use hangar_controller_kit::{Action, Cache, Source, Verdict};
+use hangar_controller_kit::{Action, Cache, ConditionUpdate, ListWatch};
 use hangar_crds::{HostedCluster, conditions::cluster::LOAD_BALANCERS_READY, names::ClusterId};
 use hangar_planner::demand::HeapSize;
 use jiff::Timestamp;
@@ -38,7 +38,7 @@ type Made = BTreeMap<String, Result<Vec<Ingress>, hangar_cloud::Error>>;
 /// What a Service is told.
 struct Answer {
     addresses: Vec<Ingress>,
-    verdict: Verdict,
+    verdict: ConditionUpdate,
 }
 
 impl Workloads {
@@ -50,11 +50,11 @@ impl Workloads {
         if !self.has_balancers(cluster) {
             return Ok(Standing::default());
         }
-        let (id, waker) = (cluster.id(), self.shared.wakers.workloads.clone());
+        let (id, waker) = (cluster.id(), self.shared.queues.workloads.clone());
         let services = guest.services.get_or_init(|| {
-            let (all, id) = (Source::all(guest.server()), id.clone());
+            let (all, id) = (ListWatch::all(guest.server()), id.clone());
             Cache::within_budget(all, "Services", Request::of, HeapSize::heap_size, move |_, _| {
-                waker.wake_cluster(&id)
+                waker.enqueue_cluster(&id)
             })
         });
         listed("Services", services).await?;
@@ -67,7 +67,10 @@ impl Workloads {
             (true, None) => Made::new(),
             // The condition comes first, so that nothing is made that could be forgotten.
             (false, None) => {
-                return Ok(Standing { verdict: Some(Verdict::unknown("starting")), next: None });
+                return Ok(Standing {
+                    verdict: Some(ConditionUpdate::unknown("starting")),
+                    next: None,
+                });
             }
             (_, Some(_)) => self.expose(&id, &wanted).await?,
         };
@@ -82,7 +85,7 @@ impl Workloads {
                 Decision::NotAsked => None,
             };
             if let Some(Answer { verdict, .. }) =
-                answer.as_ref().filter(|answer| !answer.verdict.holds())
+                answer.as_ref().filter(|answer| !answer.verdict.is_true())
             {
                 unready.push(format!(
                     "{}/{}: {}",
@@ -109,7 +112,7 @@ impl Workloads {
         if usage.is_closing {
             return Err(hangar_cloud::Error::transient("leaving the cloud account").into());
         }
-        let made = match account.fleet.cloud().expose(wanted).await {
+        let made = match account.instance_cache.cloud().expose(wanted).await {
             // Credentials that were never let in have left nothing to undo.
             Err(error) if error.class == Class::Auth && !wants_any && !usage.has_exposed => {
                 Made::new()
@@ -125,16 +128,16 @@ impl Workloads {
 
 impl Answer {
     fn refused(why: String) -> Self {
-        Self { addresses: Vec::new(), verdict: Verdict::new(false, REFUSED, why) }
+        Self { addresses: Vec::new(), verdict: ConditionUpdate::new(false, REFUSED, why) }
     }
 
     fn granted(made: Option<Result<Vec<Ingress>, hangar_cloud::Error>>, request: &Request) -> Self {
-        let pending = |why: &str| Verdict::new(false, "Pending", why);
+        let pending = |why: &str| ConditionUpdate::new(false, "Pending", why);
         let (addresses, verdict) = match made.unwrap_or(Ok(Vec::new())) {
             Ok(none) if none.is_empty() => {
                 (none, pending("waiting for the load balancer's address"))
             }
-            Ok(addresses) => (addresses, Verdict::as_expected(true, "")),
+            Ok(addresses) => (addresses, ConditionUpdate::as_expected(true, "")),
             Err(error) if error.class == Class::Invalid => return Self::refused(error.to_string()),
             // What it had before a change that failed is still there.
             Err(error) => (request.addresses.clone(), pending(&error.to_string())),
@@ -143,18 +146,18 @@ impl Answer {
     }
 }
 
-fn summary(mut unready: Vec<String>) -> Verdict {
+fn summary(mut unready: Vec<String>) -> ConditionUpdate {
     if unready.len() > NAMED {
         let others = unready.split_off(NAMED).len();
         unready.push(format!("and {others} more"));
     }
     match unready.is_empty() {
-        true => Verdict::as_expected(true, ""),
-        false => Verdict::new(false, "ServicesWaiting", unready.join("; ")),
+        true => ConditionUpdate::as_expected(true, ""),
+        false => ConditionUpdate::new(false, "ServicesWaiting", unready.join("; ")),
     }
 }
 
-fn since(request: &Request, verdict: &Verdict, now: Timestamp) -> Time {
+fn since(request: &Request, verdict: &ConditionUpdate, now: Timestamp) -> Time {
     let same = request.condition.as_ref().filter(|said| said.reason == verdict.reason);
     same.map_or(Time(now), |said| said.last_transition_time.clone())
 }
@@ -185,7 +188,7 @@ fn news(request: &Request, answer: Option<&Answer>, now: Timestamp) -> Option<Va
     };
     let condition = Condition {
         type_: CONDITION.into(),
-        status: format!("{:?}", verdict.truth),
+        status: format!("{:?}", verdict.status),
         reason: verdict.reason.into(),
         message: verdict.message.clone(),
         last_transition_time: since(request, verdict, now),

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use hangar_controller_kit::guest::{Guest, Guests};
 use hangar_controller_kit::{
-    Action, Cache, Conditions, Key, Managed, Reconciler, TimedOut, Verdict, write_status,
+    Action, Applier, Cache, ConditionUpdate, Conditions, Key, Reconciler, TimedOut, write_status,
 };
 use hangar_crds::{
     HostedCluster,
@@ -37,13 +37,13 @@ pub(crate) struct Workloads {
 /// Each starts when it is first used.
 struct Watches {
     services: OnceLock<Cache<Arc<Request>>>,
-    managed: Managed,
+    managed: Applier,
 }
 
 /// How one part stands. Without a verdict, it has nothing in the cluster or its cloud.
 #[derive(Default)]
 struct Standing {
-    verdict: Option<Verdict>,
+    verdict: Option<ConditionUpdate>,
     next: Option<Action>,
 }
 
@@ -62,7 +62,7 @@ impl Reconciler for Workloads {
         let (balancers, storage) =
             futures::join!(self.balance(cluster, &guest), self.configure_storage(cluster, &guest));
 
-        let failed = |error: &Error| Verdict::new(false, reason::RECONCILE_ERROR, error);
+        let failed = |error: &Error| ConditionUpdate::new(false, reason::RECONCILE_ERROR, error);
         let verdicts = [&balancers, &storage].map(|part| {
             part.as_ref().map_or_else(|error| Some(failed(error)), |p| p.verdict.clone())
         });
@@ -115,13 +115,13 @@ impl Workloads {
 
     fn connect(&self, target: &Target) -> Result<Arc<Guest<Watches>>, Error> {
         let id = target.cluster.id();
-        let (waker, woken) = (self.shared.wakers.workloads.clone(), id.clone());
+        let (waker, woken) = (self.shared.queues.workloads.clone(), id.clone());
         Ok(self.guests.connect(
             &id,
             &target.access.login(&id, target.network.api_port),
             |server| Watches {
                 services: OnceLock::new(),
-                managed: Managed::new(server.clone(), move |_| waker.wake_cluster(&woken)),
+                managed: Applier::new(server.clone(), move |_| waker.enqueue_cluster(&woken)),
             },
         )?)
     }
@@ -130,7 +130,7 @@ impl Workloads {
     async fn report(
         &self,
         cluster: &HostedCluster,
-        verdicts: [Option<Verdict>; 2],
+        verdicts: [Option<ConditionUpdate>; 2],
         now: Timestamp,
     ) -> kube::Result<()> {
         let old = cluster.status.as_ref().map(|status| &*status.conditions).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use hangar_blueprint::{DIGEST, Manifest, inputs::Reference, yaml::text};
 use hangar_cloud::{DriverConfig, DriverLogin, DriverSetup};
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Verdict, delete};
+use hangar_controller_kit::{ConditionUpdate, delete};
 use hangar_crds::{
     HostedCluster, conditions::cluster::STORAGE_DRIVER_CONFIGURED, hosted_cluster::SourceKind,
     names::ClusterId,
@@ -40,13 +40,13 @@ impl Workloads {
                     None
                 }
                 // The condition comes first, so that no credentials are left that could be forgotten.
-                (Some(_), None) => Some(Verdict::unknown("starting")),
+                (Some(_), None) => Some(ConditionUpdate::unknown("starting")),
                 (Some(driver), Some(_)) => {
                     let setup = self.setup(cluster, &driver.credentials_secret.name).await?;
                     let place =
                         format!("the Secret {}/{} is current", setup.namespace, setup.secret.name);
                     with_deadline(apply(guest, &cluster.id(), setup)).await??;
-                    Some(Verdict::as_expected(true, place))
+                    Some(ConditionUpdate::as_expected(true, place))
                 }
             };
         Ok(Standing { verdict, next: None })

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::{Cause, backoff::Backoff, key::split};
+use crate::{Trigger, backoff::Backoff, key::split};
 
 /// A reconcile that has taken this long is waiting for someone, and makes way for another.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ pub(crate) struct Agenda {
 struct Entry {
     turn: Turn,
     /// The most urgent since its last reconcile started.
-    cause: Option<Cause>,
+    cause: Option<Trigger>,
     backoff: Backoff,
     /// Tells the object that was last reconciled from a later one of its name.
     identity: Option<u64>,
@@ -79,14 +79,14 @@ impl Agenda {
         Self { interval, entries, waiting, timers, running }
     }
 
-    pub(crate) fn wake(&mut self, name: &str, lane: Lane, cause: Cause, now: Instant) {
+    pub(crate) fn enqueue(&mut self, name: &str, lane: Lane, cause: Trigger, now: Instant) {
         let name = self.entries.get_key_value(name).map_or_else(|| name.into(), |e| e.0.clone());
         let entry = self.entries.entry(name.clone()).or_default();
         entry.cause = entry.cause.max(Some(cause));
         let earliest = entry.backoff.earliest(cause, self.interval, now);
         match entry.turn {
-            Turn::Running { .. } => self.enqueue(name, lane),
-            _ if earliest <= now => self.enqueue(name, lane),
+            Turn::Running { .. } => self.push(name, lane),
+            _ if earliest <= now => self.push(name, lane),
             Turn::None | Turn::At(_) => self.set_timer(name, earliest),
             Turn::Waiting(_) => {}
         }
@@ -105,7 +105,7 @@ impl Agenda {
         self.timers.insert((time, name));
     }
 
-    fn enqueue(&mut self, name: Name, lane: Lane) {
+    fn push(&mut self, name: Name, lane: Lane) {
         let entry = self.entries.entry(name.clone()).or_default();
         match entry.turn {
             Turn::Running { again } => {
@@ -125,7 +125,7 @@ impl Agenda {
     pub(crate) fn next(&mut self, room: Room, now: Instant) -> Option<Name> {
         while let Some((_, name)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
             let is_failing = self.entries.get(&name).is_some_and(|e| e.backoff.keeps_failing(now));
-            self.enqueue(name, if is_failing { Lane::Failing } else { Lane::Routine });
+            self.push(name, if is_failing { Lane::Failing } else { Lane::Routine });
         }
         [Lane::News, Lane::Routine, Lane::Failing]
             .into_iter()
@@ -195,7 +195,7 @@ impl Agenda {
             self.set_timer(name.clone(), time);
         }
         if let Some((lane, cause)) = again {
-            self.wake(name, lane, cause, now);
+            self.enqueue(name, lane, cause, now);
         }
     }
 
@@ -231,7 +231,7 @@ mod tests {
 
     fn waking(lane: Lane, names: &str) -> Agenda {
         let (mut agenda, now) = (Agenda::new(Duration::from_secs(1)), Instant::now());
-        names.split(' ').for_each(|name| agenda.wake(name, lane, Cause::Change, now));
+        names.split(' ').for_each(|name| agenda.enqueue(name, lane, Trigger::Change, now));
         agenda
     }
 
@@ -239,7 +239,7 @@ mod tests {
     fn news_overtakes_routine_and_is_reconciled_once() {
         let (mut agenda, now) = (waking(Lane::Routine, "a/1 b/1 c/1"), Instant::now());
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("c/1", Lane::News, Cause::Change, now);
+        agenda.enqueue("c/1", Lane::News, Trigger::Change, now);
         assert_eq!(start(&mut agenda, now), "c/1");
         ["a/1", "c/1"].iter().for_each(|&name| agenda.finish(&name.into(), DONE, now));
         assert_eq!(start(&mut agenda, now), "b/1");
@@ -278,7 +278,7 @@ mod tests {
     fn a_change_during_a_reconcile_brings_another_after_it() {
         let (mut agenda, now) = (waking(Lane::News, "a/1"), Instant::now());
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("a/1", Lane::News, Cause::Change, now);
+        agenda.enqueue("a/1", Lane::News, Trigger::Change, now);
         assert_eq!(start(&mut agenda, now), "");
         agenda.finish(&"a/1".into(), Outcome::Gone, now);
         assert_eq!(start(&mut agenda, now), "a/1");
@@ -296,7 +296,7 @@ mod tests {
             now += Duration::from_secs(2);
         }
         assert_eq!(start(&mut agenda, now), "a/1");
-        agenda.wake("b/1", Lane::Routine, Cause::Change, now);
+        agenda.enqueue("b/1", Lane::Routine, Trigger::Change, now);
         assert_eq!(start(&mut agenda, now), "b/1");
     }
 
@@ -305,13 +305,13 @@ mod tests {
         let (mut agenda, now) = (waking(Lane::News, "a/1"), Instant::now());
         assert_eq!(start(&mut agenda, now), "a/1");
         // The watch may report the write before the reconcile ends, or after.
-        agenda.wake("a/1", Lane::News, Cause::Status, now);
+        agenda.enqueue("a/1", Lane::News, Trigger::Status, now);
         agenda.finish(&"a/1".into(), FAILED, now);
         let retry = agenda.next_chance(now);
-        agenda.wake("a/1", Lane::News, Cause::Status, now);
+        agenda.enqueue("a/1", Lane::News, Trigger::Status, now);
         assert_eq!((start(&mut agenda, now), agenda.next_chance(now)), (String::new(), retry));
 
-        agenda.wake("a/1", Lane::News, Cause::Edit, now);
+        agenda.enqueue("a/1", Lane::News, Trigger::Edit, now);
         assert_eq!(start(&mut agenda, now), "a/1");
         assert!(agenda.timers.is_empty());
     }
@@ -323,7 +323,7 @@ mod tests {
             let is_put_off = start(&mut agenda, now).is_empty();
             if !is_put_off {
                 agenda.finish(&"a/1".into(), DONE, now);
-                agenda.wake("a/1", Lane::News, Cause::Change, now);
+                agenda.enqueue("a/1", Lane::News, Trigger::Change, now);
             }
             is_put_off
         };

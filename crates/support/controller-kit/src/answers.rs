@@ -10,7 +10,7 @@ use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tower::BoxError;
 
-use crate::{Budget, Lease, decoded::decoded_size, queue::making_way};
+use crate::{Budget, Reservation, decoded::decoded_size, queue::release_slot_if_slow};
 
 /// An error's words are a webhook's to choose, and are copied into logs and conditions.
 const MAX_ERROR: usize = 16 << 10;
@@ -44,7 +44,7 @@ where
             Arc::clone(if is_page { &page } else { &rest })
         });
         let (answer, mut lease) = (send(request), budget.lease(WHAT));
-        making_way(Box::pin(async move {
+        release_slot_if_slow(Box::pin(async move {
             let (head, body) = answer.await?.into_parts();
             if is_streamed && head.status.is_success() {
                 return Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body)));
@@ -70,7 +70,7 @@ where
 pub(crate) async fn read(
     body: impl HttpBody<Data = Bytes, Error: Into<BoxError>>,
     most: usize,
-    lease: &mut Lease,
+    lease: &mut Reservation,
 ) -> Result<Vec<u8>, BoxError> {
     let (mut body, mut bytes) = (pin!(body), Vec::new());
     while bytes.len() <= most {

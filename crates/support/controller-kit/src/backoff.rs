@@ -23,7 +23,7 @@ const BAD_LUCK: Duration = Duration::from_secs(1);
 
 /// Why an object is to be reconciled, from the least urgent to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
+pub enum Trigger {
     /// Its own status changed. This never brings a retry forward.
     Status,
     /// Something else changed, which a failure or a hosted cluster may be behind. This is
@@ -36,7 +36,7 @@ pub enum Cause {
     Edit,
 }
 
-impl Cause {
+impl Trigger {
     /// Of a change to the object itself. None stands for an object that does not exist.
     pub fn between(old: Option<&ObjectMeta>, new: Option<&ObjectMeta>) -> Self {
         let (Some(old), Some(new)) = (old, new) else { return Self::Edit };
@@ -73,22 +73,22 @@ struct Streak {
 
 impl Backoff {
     /// When `cause` may bring a reconcile. A throttled object has one in each `interval`.
-    pub(crate) fn earliest(&self, cause: Cause, interval: Duration, now: Instant) -> Instant {
+    pub(crate) fn earliest(&self, cause: Trigger, interval: Duration, now: Instant) -> Instant {
         let throttled = now + self.throttle.wait(interval * BURST, now);
         let held = self.streak.filter(|streak| match cause {
-            Cause::Status => true,
-            Cause::Change => streak.is_failing && self.early_retries >= EARLY_RETRIES,
-            Cause::Progress | Cause::Edit => false,
+            Trigger::Status => true,
+            Trigger::Change => streak.is_failing && self.early_retries >= EARLY_RETRIES,
+            Trigger::Progress | Trigger::Edit => false,
         });
         match cause {
-            Cause::Edit => now,
+            Trigger::Edit => now,
             _ => held.map_or(throttled, |streak| streak.held_until.max(throttled)),
         }
     }
 
     /// A reconcile starts, for the most urgent cause since the last, or else for a timer.
-    pub(crate) fn start(&mut self, cause: Option<Cause>, interval: Duration, now: Instant) {
-        if cause == Some(Cause::Edit) {
+    pub(crate) fn start(&mut self, cause: Option<Trigger>, interval: Duration, now: Instant) {
+        if cause == Some(Trigger::Edit) {
             *self = Self::default();
             return;
         }
@@ -96,12 +96,12 @@ impl Backoff {
         if cause.is_some() && self.throttle.wait(interval * BURST, now).is_zero() {
             self.throttle.charge(interval, now);
         }
-        self.follows_status = cause == Some(Cause::Status);
+        self.follows_status = cause == Some(Trigger::Status);
         self.streak.take_if(|streak| !streak.is_failing && now > streak.held_until + WATCH_LAG);
         self.early_retries = match self.streak.filter(|streak| streak.is_failing) {
             None => 0,
             Some(streak) if now >= streak.held_until => self.early_retries.saturating_sub(1),
-            Some(_) => self.early_retries + u8::from(cause == Some(Cause::Change)),
+            Some(_) => self.early_retries + u8::from(cause == Some(Trigger::Change)),
         }
         .min(EARLY_RETRIES);
     }
@@ -168,7 +168,7 @@ mod tests {
     const SPAN: Duration = Duration::from_secs(600);
 
     /// Reconciles an object for ten minutes, and wakes it for `cause` after each reconcile.
-    fn run(fails: bool, cause: Option<Cause>) -> (Backoff, Vec<Instant>) {
+    fn run(fails: bool, cause: Option<Trigger>) -> (Backoff, Vec<Instant>) {
         let (mut backoff, mut now, mut starts) = (Backoff::default(), Instant::now(), Vec::new());
         let end = now + SPAN;
         while now < end {
@@ -189,11 +189,11 @@ mod tests {
     fn no_loop_of_reconciles_runs_freely() {
         for (fails, cause, expected) in [
             (true, None, 19..40),
-            (true, Some(Cause::Status), 19..40),
-            (false, Some(Cause::Status), 19..40),
-            (true, Some(Cause::Change), 35..85),
-            (false, Some(Cause::Change), 640..660),
-            (true, Some(Cause::Progress), 640..665),
+            (true, Some(Trigger::Status), 19..40),
+            (false, Some(Trigger::Status), 19..40),
+            (true, Some(Trigger::Change), 35..85),
+            (false, Some(Trigger::Change), 640..660),
+            (true, Some(Trigger::Progress), 640..665),
         ] {
             let count = run(fails, cause).1.len();
             assert!(expected.contains(&count), "{count} reconciles for {fails} and {cause:?}");
@@ -212,11 +212,14 @@ mod tests {
 
     #[test]
     fn an_edit_is_taken_up_at_once_and_ends_the_back_off() {
-        let (mut backoff, starts) = run(true, Some(Cause::Status));
+        let (mut backoff, starts) = run(true, Some(Trigger::Status));
         let now = *starts.last().unwrap() + SECOND;
         let is_held = |cause| backoff.earliest(cause, SECOND, now) > now;
-        assert_eq!([Cause::Status, Cause::Change, Cause::Edit].map(is_held), [true, false, false]);
-        backoff.start(Some(Cause::Edit), SECOND, now);
+        assert_eq!(
+            [Trigger::Status, Trigger::Change, Trigger::Edit].map(is_held),
+            [true, false, false]
+        );
+        backoff.start(Some(Trigger::Edit), SECOND, now);
         assert!(backoff.fail(Duration::ZERO, now) <= now + FIRST_RETRY);
     }
 
@@ -225,9 +228,9 @@ mod tests {
         let (mut backoff, mut now) = (Backoff::default(), Instant::now());
         for _ in 0..20 {
             now += SECOND * 10;
-            backoff.start(Some(Cause::Status), SECOND, now);
+            backoff.start(Some(Trigger::Status), SECOND, now);
             backoff.succeed(now);
-            assert!(backoff.earliest(Cause::Status, SECOND, now) <= now + FIRST_RETRY);
+            assert!(backoff.earliest(Trigger::Status, SECOND, now) <= now + FIRST_RETRY);
         }
     }
 
@@ -238,21 +241,21 @@ mod tests {
             (
                 json!({ "generation": 1 }),
                 json!({ "generation": 1, "resourceVersion": "2" }),
-                Cause::Status,
+                Trigger::Status,
             ),
-            (json!({ "generation": 1 }), json!({ "generation": 2 }), Cause::Edit),
+            (json!({ "generation": 1 }), json!({ "generation": 2 }), Trigger::Edit),
             (
                 json!({ "generation": 1 }),
                 json!({ "generation": 1, "annotations": { "a": "b" } }),
-                Cause::Edit,
+                Trigger::Edit,
             ),
-            (json!({ "generation": 1 }), json!({ "generation": 1, "uid": "other" }), Cause::Edit),
-            (json!({}), json!({ "annotations": { "a": "b" } }), Cause::Change),
-            (json!({}), json!({ "deletionTimestamp": deleted }), Cause::Edit),
-            (json!({}), json!(null), Cause::Edit),
+            (json!({ "generation": 1 }), json!({ "generation": 1, "uid": "other" }), Trigger::Edit),
+            (json!({}), json!({ "annotations": { "a": "b" } }), Trigger::Change),
+            (json!({}), json!({ "deletionTimestamp": deleted }), Trigger::Edit),
+            (json!({}), json!(null), Trigger::Edit),
         ] {
             let [old, new] = [old, new].map(|it| serde_json::from_value::<ObjectMeta>(it).ok());
-            assert_eq!(Cause::between(old.as_ref(), new.as_ref()), expected, "{new:?}");
+            assert_eq!(Trigger::between(old.as_ref(), new.as_ref()), expected, "{new:?}");
         }
     }
 }

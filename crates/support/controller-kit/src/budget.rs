@@ -1,6 +1,6 @@
 //! How much of a shared controller's memory and processor one hosted cluster may take.
 //!
-//! Whatever holds a cluster's data holds a [`Lease`] for its bytes, and gives the data up if the
+//! Whatever holds a cluster's data holds a [`Reservation`] for its bytes, and gives the data up if the
 //! lease cannot grow.
 
 use std::{
@@ -53,7 +53,7 @@ struct State {
 }
 
 /// Bytes that count against a budget until this is dropped.
-pub struct Lease {
+pub struct Reservation {
     /// None for the management cluster, which has no budget.
     budget: Option<Arc<Budget>>,
     what: &'static str,
@@ -77,8 +77,8 @@ impl Budget {
     }
 
     /// For bytes that are held for a moment. `what` is a plural, such as `pods`.
-    pub fn lease(self: &Arc<Self>, what: &'static str) -> Lease {
-        Lease::new(Some(self), what)
+    pub fn lease(self: &Arc<Self>, what: &'static str) -> Reservation {
+        Reservation::new(Some(self), what)
     }
 
     pub fn cached(&self) -> usize {
@@ -106,7 +106,7 @@ impl Budget {
 }
 
 impl State {
-    fn count(&mut self, lease: &Lease, before: usize, after: usize) {
+    fn count(&mut self, lease: &Reservation, before: usize, after: usize) {
         if lease.is_cached {
             self.cached = self.cached - before + after;
         }
@@ -117,7 +117,7 @@ impl State {
     }
 }
 
-impl Lease {
+impl Reservation {
     pub(crate) fn new(budget: Option<&Arc<Budget>>, what: &'static str) -> Self {
         Self { budget: budget.cloned(), what, is_cached: false, bytes: 0 }
     }
@@ -162,7 +162,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.release();
     }

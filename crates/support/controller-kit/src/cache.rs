@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Key, Lease, Source,
+    Key, ListWatch, Reservation,
     key::{pack, packed, split},
     source::{Event, Failure, Sink},
 };
@@ -59,7 +59,7 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
     /// Keeps what `summarize` makes of each object, and calls `changed` when a summary appears,
     /// changes or goes.
     pub fn watch<K: Resource + DeserializeOwned + 'static>(
-        source: impl Into<Source<K>>,
+        source: impl Into<ListWatch<K>>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         changed: impl Fn(&Key, &V) + Send + 'static,
     ) -> Self {
@@ -69,7 +69,7 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
     /// The same, for a hosted cluster. `weigh` gives the bytes that a summary owns, which count
     /// against the cluster's budget as `what`. Past that, the cache holds nothing and says why.
     pub fn within_budget<K: Resource + DeserializeOwned + 'static>(
-        source: Source<K>,
+        source: ListWatch<K>,
         what: &'static str,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         weigh: Weigh<V>,
@@ -118,7 +118,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     /// [`Cache::watch`], into this store.
     pub fn fill<K: Resource + DeserializeOwned + 'static>(
         &self,
-        source: impl Into<Source<K>>,
+        source: impl Into<ListWatch<K>>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         changed: impl Fn(&Key, &V) + Send + 'static,
     ) -> Cache<V>
@@ -131,7 +131,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     /// Like [`Store::fill`], but `changed` is given the summary before the change, and after it.
     pub fn fill_comparing<K: Resource + DeserializeOwned + 'static>(
         &self,
-        source: impl Into<Source<K>>,
+        source: impl Into<ListWatch<K>>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
     ) -> Cache<V>
@@ -143,7 +143,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
 
     pub(crate) fn fill_by<K: Resource + DeserializeOwned + 'static>(
         &self,
-        source: Source<K>,
+        source: ListWatch<K>,
         is_same: IsSame<V>,
         weigh: Weigh<V>,
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
@@ -156,7 +156,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
 
     fn sink<K: Resource>(
         self,
-        lease: Lease,
+        lease: Reservation,
         is_same: IsSame<V>,
         weigh: Weigh<V>,
         summarize: impl Fn(K) -> Option<V> + Send,
@@ -329,9 +329,9 @@ impl<V: Clone> Store<V> {
 
 /// A watch that lists and keeps nothing, for kinds of which only a few objects matter. It ends when
 /// it is dropped.
-pub struct Tap(Cache<()>);
+pub struct ChangeWatcher(Cache<()>);
 
-impl Tap {
+impl ChangeWatcher {
     /// Calls `touched` for each object of the kind that changes or goes, and `missed` after a gap in
     /// which any may have.
     pub fn watch<K: Resource<DynamicType = ()> + 'static>(
@@ -339,7 +339,7 @@ impl Tap {
         touched: impl Fn(&Key) + Send + 'static,
         missed: impl Fn() + Send + 'static,
     ) -> Self {
-        let mut source = Source::from(Api::<PartialObjectMeta<K>>::all(client.clone()));
+        let mut source = ListWatch::from(Api::<PartialObjectMeta<K>>::all(client.clone()));
         source.skips_the_list = true;
         let store = Store::default();
         let own = store.clone();
@@ -403,7 +403,7 @@ mod tests {
         events
             .into_iter()
             .try_for_each(store.clone().sink(
-                Lease::new(None, ""),
+                Reservation::new(None, ""),
                 i64::eq,
                 |_| 0,
                 generation,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use hangar_crds::{
     common::Pause,
-    conditions::{Condition, Truth, reason},
+    conditions::{Condition, ConditionStatus, reason},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -17,26 +17,30 @@ const MAX_MESSAGE: usize = 8000;
 
 /// Whether something holds, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub truth: Truth,
+pub struct ConditionUpdate {
+    pub status: ConditionStatus,
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Verdict {
-    pub fn new(truth: impl Into<Truth>, reason: &'static str, message: impl Display) -> Self {
+impl ConditionUpdate {
+    pub fn new(
+        status: impl Into<ConditionStatus>,
+        reason: &'static str,
+        message: impl Display,
+    ) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        Self { truth: truth.into(), reason, message }
+        Self { status: status.into(), reason, message }
     }
 
     /// It is as it should be, whether that is true (`Available`) or false (`Degraded`).
-    pub fn as_expected(truth: bool, message: impl Display) -> Self {
-        Self::new(truth, reason::AS_EXPECTED, message)
+    pub fn as_expected(status: bool, message: impl Display) -> Self {
+        Self::new(status, reason::AS_EXPECTED, message)
     }
 
     pub fn unknown(message: impl Display) -> Self {
-        Self::new(Truth::Unknown, reason::STATUS_UNKNOWN, message)
+        Self::new(ConditionStatus::Unknown, reason::STATUS_UNKNOWN, message)
     }
 
     pub fn reconciliation_active(pause: Option<Pause>) -> Self {
@@ -58,12 +62,12 @@ impl Verdict {
     }
 
     /// The same cause, as an answer to another question.
-    pub fn as_truth(&self, truth: impl Into<Truth>) -> Self {
-        Self { truth: truth.into(), ..self.clone() }
+    pub fn with_status(&self, status: impl Into<ConditionStatus>) -> Self {
+        Self { status: status.into(), ..self.clone() }
     }
 
-    pub fn holds(&self) -> bool {
-        self.truth == Truth::True
+    pub fn is_true(&self) -> bool {
+        self.status == ConditionStatus::True
     }
 }
 
@@ -83,13 +87,14 @@ impl<'a> Conditions<'a> {
     }
 
     /// Sets a condition, and says for how long it has had this status.
-    pub fn set(&mut self, kind: &str, verdict: Verdict) -> SignedDuration {
-        let same = self.previous.iter().find(|old| old.kind == kind && old.status == verdict.truth);
+    pub fn set(&mut self, kind: &str, verdict: ConditionUpdate) -> SignedDuration {
+        let same =
+            self.previous.iter().find(|old| old.kind == kind && old.status == verdict.status);
         let since =
             same.and_then(|old| old.last_transition_time.as_ref()).map_or(self.now, |t| t.0);
         self.current.push(Condition {
             kind: kind.into(),
-            status: verdict.truth,
+            status: verdict.status,
             reason: verdict.reason.into(),
             message: verdict.message,
             observed_generation: self.generation,
@@ -121,9 +126,10 @@ mod tests {
 
     #[test]
     fn the_transition_time_moves_only_with_the_status() {
-        let set = |previous: &[Condition], second, truth, message| {
+        let set = |previous: &[Condition], second, status, message| {
             let mut conditions = Conditions::new(previous, None, Timestamp::constant(second, 500));
-            let age = conditions.set("Ready", Verdict::as_expected(truth, message)).as_secs();
+            let age =
+                conditions.set("Ready", ConditionUpdate::as_expected(status, message)).as_secs();
             (conditions.finish(), age)
         };
         let (first, _) = set(&[], 10, false, "a");
@@ -137,7 +143,7 @@ mod tests {
         let set = |previous: &[Condition], kinds: &[&str]| {
             let mut conditions = Conditions::new(previous, None, Timestamp::UNIX_EPOCH);
             for kind in kinds {
-                conditions.set(kind, Verdict::unknown(""));
+                conditions.set(kind, ConditionUpdate::unknown(""));
             }
             conditions.finish()
         };
@@ -148,6 +154,6 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut_between_characters() {
-        assert_eq!(Verdict::unknown("€".repeat(3000)).message.len(), 7998);
+        assert_eq!(ConditionUpdate::unknown("€".repeat(3000)).message.len(), 7998);
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kube::Resource;
 use tokio::time::timeout;
 
-use crate::{Action, Context, Reconciler, Verdict};
+use crate::{Action, ConditionUpdate, Context, Reconciler};
 
 /// The most that one reconcile may take, whatever it calls.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
@@ -23,8 +23,8 @@ impl TimedOut {
     pub const REASON: &str = "ReconcileTimedOut";
 
     /// For a condition that is true when all is well.
-    pub fn verdict(self) -> Verdict {
-        Verdict::new(false, Self::REASON, self)
+    pub fn verdict(self) -> ConditionUpdate {
+        ConditionUpdate::new(false, Self::REASON, self)
     }
 }
 

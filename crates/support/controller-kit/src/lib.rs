@@ -1,7 +1,7 @@
 //! What Hangar's controllers share.
 //!
 //! A controller is a [`Reconciler`] that [`Queue::run`] calls once for each change. [`Cache`]s tell
-//! it what exists and wake it, [`Managed`] makes objects match manifests, and [`Conditions`] report
+//! it what exists and wake it, [`Applier`] makes objects match manifests, and [`Conditions`] report
 //! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
 
 mod agenda;
@@ -33,25 +33,25 @@ mod source;
 mod throttle;
 
 pub use crate::{
-    backoff::Cause,
-    budget::{Budget, Excess, Lease, OverBudget},
-    cache::{Cache, Store, Tap},
-    conditions::{Conditions, PATIENCE, Verdict},
+    backoff::Trigger,
+    budget::{Budget, Excess, OverBudget, Reservation},
+    cache::{Cache, ChangeWatcher, Store},
+    conditions::{ConditionUpdate, Conditions, PATIENCE},
     deadline::TimedOut,
     definitions::first_foreign,
     hub::{find_if_served, hub_platform, openshift_config},
     key::Key,
     listen::listen,
-    managed::{ApplyError, Managed, contains},
+    managed::{Applier, ApplyError, contains},
     metadata::lean_metadata,
-    metrics::Meter,
+    metrics::ControllerMetrics,
     object::{
         add_finalizer, delete, explain, patch_status, remove_finalizer, write_condition,
         write_status,
     },
     paging::{Lister, paged},
     process::{Context, Error, Process},
-    queue::{Action, Queue, Reconciler, Waker, making_way},
+    queue::{Action, Queue, QueueHandle, Reconciler, release_slot_if_slow},
     sharing::{Interner, fingerprint, owner_of},
-    source::{Server, Source},
+    source::{ClientFactory, ListWatch},
 };

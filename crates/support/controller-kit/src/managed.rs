@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    Cache, Key, Server, Source, Store, cache::latest, delete, explain, fingerprint, owner_of,
+    Cache, ClientFactory, Key, ListWatch, Store, cache::latest, delete, explain, fingerprint,
+    owner_of,
 };
 
 /// A connection keeps room for as many calls as it has ever carried at once.
@@ -50,8 +51,8 @@ impl ApplyError {
 ///
 /// Each kind is watched, as metadata only, from its first use. An object is read only when it has
 /// changed since it was last found right, and written only when it is wrong.
-pub struct Managed {
-    server: Server,
+pub struct Applier {
+    server: ClientFactory,
     /// By the fingerprint of their resource.
     kinds: Mutex<HashMap<u64, Watch>>,
     shared: Arc<Shared>,
@@ -80,9 +81,12 @@ struct Verified {
     version: u64,
 }
 
-impl Managed {
+impl Applier {
     /// `changed` is told whose object was changed or deleted.
-    pub fn new(server: Server, changed: impl Fn(&ClusterId) + Send + Sync + 'static) -> Self {
+    pub fn new(
+        server: ClientFactory,
+        changed: impl Fn(&ClusterId) + Send + Sync + 'static,
+    ) -> Self {
         let shared = Shared { verified: Mutex::default(), changed: Box::new(changed) };
         Self { server, kinds: Mutex::default(), shared: shared.into() }
     }
@@ -203,7 +207,7 @@ impl Managed {
                 (shared.changed)(&seen.owner);
             }
         };
-        let source = Source::all_with(&self.server, resource).labelled(label::MANAGED);
+        let source = ListWatch::all_with(&self.server, resource).labelled(label::MANAGED);
         let source = source.called("objects with Hangar's labels");
         store.fill_by(source, Seen::eq, |_| OWNER_SIZE, summarize, latest(changed))
     }

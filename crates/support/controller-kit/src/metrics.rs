@@ -60,7 +60,7 @@ impl Metrics {
 
 /// Counts the objects and the reconciles of one controller.
 #[derive(Clone)]
-pub struct Meter {
+pub struct ControllerMetrics {
     metrics: Arc<Metrics>,
     labels: Labels<2>,
 }
@@ -78,13 +78,16 @@ impl Context {
 
     /// `controller` is a name that no other reconciler in any of Hangar's processes has. A
     /// [`Queue`](crate::Queue) makes its own meter.
-    pub fn meter<K: Resource<DynamicType = ()>>(&self, controller: &'static str) -> Meter {
+    pub fn meter<K: Resource<DynamicType = ()>>(
+        &self,
+        controller: &'static str,
+    ) -> ControllerMetrics {
         let labels = [("controller", controller.into()), ("kind", K::kind(&()).into_owned())];
-        Meter { metrics: Arc::clone(&self.metrics), labels }
+        ControllerMetrics { metrics: Arc::clone(&self.metrics), labels }
     }
 }
 
-impl Meter {
+impl ControllerMetrics {
     pub(crate) fn controller(&self) -> &str {
         let [(_, controller), _] = &self.labels;
         controller

@@ -11,7 +11,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Conditions, Verdict};
+use crate::{ConditionUpdate, Conditions};
 
 /// `object` with Hangar's finalizer on it.
 pub async fn add_finalizer<K>(api: &Api<K>, object: &K) -> kube::Result<K>
@@ -86,7 +86,7 @@ pub async fn write_condition<K>(
     api: &Api<K>,
     name: &str,
     kind: &str,
-    verdict: Option<Verdict>,
+    verdict: Option<ConditionUpdate>,
 ) -> kube::Result<bool>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Serialize,

@@ -11,7 +11,7 @@ use kube::{Api, Resource, api::ListParams};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use crate::{Budget, Lease, OverBudget};
+use crate::{Budget, OverBudget, Reservation};
 
 const PAGE: u32 = 100;
 /// Room for a few fields of an object, in a list or a map that may be half empty.
@@ -43,7 +43,7 @@ where
 
 /// Lists a hosted cluster's objects for a caller that keeps a summary of each. The summaries count
 /// against the cluster's budget until this is dropped.
-pub struct Lister(Mutex<Lease>);
+pub struct Lister(Mutex<Reservation>);
 
 impl Lister {
     pub fn new(budget: &Arc<Budget>) -> Self {

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{
-    Cache, Cause, Context, Key, Meter, Source, Store,
+    Cache, Context, ControllerMetrics, Key, ListWatch, Store, Trigger,
     agenda::{Agenda, Lane, Name, Outcome, Room},
     deadline::{self, DEADLINE},
     fingerprint,
@@ -35,7 +35,7 @@ tokio::task_local! {
 
 /// Awaits a `call` to a tenant's server. Unless that is prompt, the reconcile which made the call
 /// stops counting against [`Reconciler::AT_ONCE`].
-pub async fn making_way<T>(call: impl Future<Output = T>) -> T {
+pub async fn release_slot_if_slow<T>(call: impl Future<Output = T>) -> T {
     let mut call = pin!(call);
     if let Ok(answer) = timeout(PROMPT, &mut call).await {
         return answer;
@@ -73,7 +73,7 @@ pub trait Reconciler: Send + Sync + 'static {
     const PER_NAMESPACE: usize = usize::MAX;
 
     /// Which objects of the kind it is for, if its queue has a watch of its own.
-    fn select(all: Source<Self::Object>) -> Source<Self::Object> {
+    fn select(all: ListWatch<Self::Object>) -> ListWatch<Self::Object> {
         all
     }
 
@@ -100,63 +100,63 @@ pub trait Reconciler: Send + Sync + 'static {
 
 /// The objects of one kind, and the requests to reconcile them.
 pub struct Queue<K> {
-    waker: Waker<K>,
+    waker: QueueHandle<K>,
     has_own_watch: bool,
     interval: Duration,
 }
 
 /// Asks a [`Queue`] for reconciles.
-pub struct Waker<K> {
+pub struct QueueHandle<K> {
     objects: Store<Arc<K>>,
     /// None until the queue runs, which starts with every object.
     agenda: Arc<(Mutex<Option<Agenda>>, Notify)>,
-    cause: Cause,
+    cause: Trigger,
 }
 
-impl<K> Clone for Waker<K> {
+impl<K> Clone for QueueHandle<K> {
     fn clone(&self) -> Self {
-        self.because(self.cause)
+        self.with_trigger(self.cause)
     }
 }
 
-impl<K> Waker<K> {
-    /// One that gives another cause than [`Cause::Change`].
-    pub fn because(&self, cause: Cause) -> Self {
+impl<K> QueueHandle<K> {
+    /// One that gives another cause than [`Trigger::Change`].
+    pub fn with_trigger(&self, cause: Trigger) -> Self {
         Self { objects: self.objects.clone(), agenda: Arc::clone(&self.agenda), cause }
     }
 
-    pub fn wake(&self, namespace: &str, name: &str) {
+    pub fn enqueue(&self, namespace: &str, name: &str) {
         self.send([pack(namespace, name)], Lane::News);
     }
 
-    pub fn knows(&self, namespace: &str, name: &str) -> bool {
+    pub fn contains(&self, namespace: &str, name: &str) -> bool {
         self.objects.get(namespace, name).is_some()
     }
 
     /// Wakes the object that has the cluster's namespace and name.
-    pub fn wake_cluster(&self, cluster: &ClusterId) {
-        self.wake(&cluster.namespace, &cluster.name);
+    pub fn enqueue_cluster(&self, cluster: &ClusterId) {
+        self.enqueue(&cluster.namespace, &cluster.name);
     }
 
-    pub fn wake_where(&self, is_affected: impl Fn(&K) -> bool) {
+    pub fn enqueue_where(&self, is_affected: impl Fn(&K) -> bool) {
         self.send(self.names(None, is_affected), Lane::News);
     }
 
-    pub fn wake_within(&self, namespace: &str, is_affected: impl Fn(&K) -> bool) {
+    pub fn enqueue_within(&self, namespace: &str, is_affected: impl Fn(&K) -> bool) {
         self.send(self.names(Some(namespace), is_affected), Lane::News);
     }
 
-    /// Like [`Waker::wake`], for what nobody is waiting on. It holds up no object that has changed.
-    pub fn remind(&self, namespace: &str, name: &str) {
+    /// Like [`QueueHandle::enqueue`], for what nobody is waiting on. It holds up no object that has changed.
+    pub fn enqueue_low_priority(&self, namespace: &str, name: &str) {
         self.send([pack(namespace, name)], Lane::Routine);
     }
 
-    pub fn remind_within(&self, namespace: &str, is_affected: impl Fn(&K) -> bool) {
+    pub fn enqueue_low_priority_within(&self, namespace: &str, is_affected: impl Fn(&K) -> bool) {
         self.send(self.names(Some(namespace), is_affected), Lane::Routine);
     }
 
     /// Has every object reconciled, behind any that has changed itself.
-    pub fn wake_all(&self) {
+    pub fn enqueue_all(&self) {
         self.send(self.names(None, |_| true), Lane::Routine);
     }
 
@@ -166,7 +166,7 @@ impl<K> Waker<K> {
 
     fn send(&self, names: impl IntoIterator<Item = String>, lane: Lane) {
         for name in names {
-            self.consult(|agenda| agenda.wake(&name, lane, self.cause, Instant::now()));
+            self.consult(|agenda| agenda.enqueue(&name, lane, self.cause, Instant::now()));
             self.agenda.1.notify_one();
         }
     }
@@ -185,15 +185,18 @@ impl<K> Queue<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + Sync + 'static,
 {
-    pub fn new() -> (Self, Waker<K>) {
+    pub fn new() -> (Self, QueueHandle<K>) {
         let (queue, waker) = Self::over(&Store::default());
         (Self { has_own_watch: true, ..queue }, waker)
     }
 
     /// For objects that are cached already. Whoever fills the store wakes each that changes or goes.
-    pub fn over(objects: &Store<Arc<K>>) -> (Self, Waker<K>) {
-        let waker =
-            Waker { objects: objects.clone(), agenda: Arc::default(), cause: Cause::Change };
+    pub fn over(objects: &Store<Arc<K>>) -> (Self, QueueHandle<K>) {
+        let waker = QueueHandle {
+            objects: objects.clone(),
+            agenda: Arc::default(),
+            cause: Trigger::Change,
+        };
         (Self { waker: waker.clone(), has_own_watch: false, interval: THROTTLED }, waker)
     }
 
@@ -213,19 +216,19 @@ where
         let (waker, on_change) = (&self.waker, self.waker.clone());
         let _watch = self.has_own_watch.then(|| {
             let source = R::select(Api::all(context.client.clone()).into());
-            let wake = move |key: &Key, old: Option<&Arc<K>>, new: Option<&Arc<K>>| {
-                let cause = Cause::between(old.map(|it| it.meta()), new.map(|it| it.meta()));
-                on_change.because(cause).wake(&key.namespace, &key.name);
+            let enqueue = move |key: &Key, old: Option<&Arc<K>>, new: Option<&Arc<K>>| {
+                let cause = Trigger::between(old.map(|it| it.meta()), new.map(|it| it.meta()));
+                on_change.with_trigger(cause).enqueue(&key.namespace, &key.name);
             };
             let is_same = |a: &Arc<K>, b: &Arc<K>| a.resource_version() == b.resource_version();
-            waker.objects.fill_by(source, is_same, |_| 0, Cache::whole, wake)
+            waker.objects.fill_by(source, is_same, |_| 0, Cache::whole, enqueue)
         });
         if context.shutdown.run_until_cancelled(waker.objects.synced()).await.is_none() {
             return;
         }
         *waker.agenda.0.lock() = Some(Agenda::new(self.interval));
-        waker.wake_where(R::is_awaited);
-        waker.wake_all();
+        waker.enqueue_where(R::is_awaited);
+        waker.enqueue_all();
 
         let room = Room { for_news: R::AT_ONCE, per_namespace: R::PER_NAMESPACE };
         let meter = context.meter::<K>(controller);
@@ -253,7 +256,7 @@ where
         name: Name,
         reconciler: &impl Reconciler<Object = K>,
         context: &Context,
-        meter: &Meter,
+        meter: &ControllerMetrics,
     ) {
         let key = Key::unpack(&name);
         let cached = || self.waker.objects.get(&key.namespace, &key.name);
@@ -281,7 +284,7 @@ async fn attempt<R: Reconciler>(
     object: &R::Object,
     latest: impl FnOnce() -> Option<Arc<R::Object>>,
     context: &Context,
-    meter: &Meter,
+    meter: &ControllerMetrics,
 ) -> Outcome {
     let (kind, started) = (R::Object::kind(&()), Instant::now());
     // Not `name`, which JSON logs give to the span itself.
@@ -305,9 +308,9 @@ mod tests {
         let made_way = Arc::new(Notify::new());
         let signal = Arc::clone(&made_way);
         let calls = async {
-            making_way(async {}).await;
+            release_slot_if_slow(async {}).await;
             assert!(timeout(Duration::ZERO, made_way.notified()).await.is_err());
-            timeout(DEADLINE, making_way(made_way.notified())).await.unwrap();
+            timeout(DEADLINE, release_slot_if_slow(made_way.notified())).await.unwrap();
         };
         MAKE_WAY.scope(Box::new(move || signal.notify_one()), calls).await;
     }

@@ -18,7 +18,7 @@ use tower::BoxError;
 use url::form_urlencoded;
 
 use crate::{
-    Budget, Lease, OverBudget,
+    Budget, OverBudget, Reservation,
     answers::{self, Streamed},
     backoff::jittered,
     decoded::decoded_size,
@@ -40,13 +40,13 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// An API server, as a way to get a client for it. A client that is not kept costs nothing.
 #[derive(Clone)]
-pub struct Server {
+pub struct ClientFactory {
     client: Arc<dyn Fn() -> Client + Send + Sync>,
     /// Only a hosted cluster has one.
     budget: Option<Arc<Budget>>,
 }
 
-impl Server {
+impl ClientFactory {
     /// A hosted cluster, whose calls `send` makes over a connection that finds out by itself that it
     /// is dead. Its watches need no bookmarks, which would be most of what idle clusters send.
     pub fn hosted<F, B>(
@@ -70,15 +70,15 @@ impl Server {
     }
 }
 
-impl From<Client> for Server {
+impl From<Client> for ClientFactory {
     fn from(client: Client) -> Self {
         Self { client: Arc::new(move || client.clone()), budget: None }
     }
 }
 
 /// Some objects of one kind.
-pub struct Source<K> {
-    server: Server,
+pub struct ListWatch<K> {
+    server: ClientFactory,
     /// With a query, which may be empty.
     url: String,
     what: &'static str,
@@ -131,27 +131,27 @@ struct Bare {
     metadata: ObjectMeta,
 }
 
-impl<K: Resource> From<Api<K>> for Source<K> {
+impl<K: Resource> From<Api<K>> for ListWatch<K> {
     fn from(api: Api<K>) -> Self {
         let path = api.resource_url().to_owned();
         Self::at(&api.into_client().into(), &path)
     }
 }
 
-impl<K: Resource> Source<K> {
+impl<K: Resource> ListWatch<K> {
     /// In every namespace.
-    pub fn all(server: &Server) -> Self
+    pub fn all(server: &ClientFactory) -> Self
     where
         K: Resource<DynamicType = ()>,
     {
         Self::all_with(server, &())
     }
 
-    pub fn all_with(server: &Server, kind: &K::DynamicType) -> Self {
+    pub fn all_with(server: &ClientFactory, kind: &K::DynamicType) -> Self {
         Self::at(server, &K::url_path(kind, None))
     }
 
-    fn at(server: &Server, path: &str) -> Self {
+    fn at(server: &ClientFactory, path: &str) -> Self {
         let (server, url) = (server.clone(), format!("{path}?"));
         Self { server, url, what: "objects", skips_the_list: false, kind: PhantomData }
     }
@@ -169,12 +169,12 @@ impl<K: Resource> Source<K> {
         Self { what, ..self }
     }
 
-    pub(crate) fn lease(&self) -> Lease {
-        Lease::new(self.server.budget.as_ref(), self.what)
+    pub(crate) fn lease(&self) -> Reservation {
+        Reservation::new(self.server.budget.as_ref(), self.what)
     }
 
     /// Room to decode `json` in, and for the copies that summarizing it makes.
-    fn room_for(&self, json: &[u8]) -> Result<Lease, OverBudget> {
+    fn room_for(&self, json: &[u8]) -> Result<Reservation, OverBudget> {
         let mut lease = self.lease();
         if self.server.is_hosted() {
             lease.resize(decoded_size(json).saturating_mul(3))?;
@@ -204,7 +204,7 @@ pub(crate) trait Sink<K>: FnMut(Event<K>) -> Result<(), Failure> + Send {}
 
 impl<K, F: FnMut(Event<K>) -> Result<(), Failure> + Send> Sink<K> for F {}
 
-impl<K: Resource + DeserializeOwned> Source<K> {
+impl<K: Resource + DeserializeOwned> ListWatch<K> {
     pub(crate) async fn follow(self, mut sink: impl Sink<K>) {
         let (mut version, mut pause, mut listing) = (None, FIRST_RETRY, Duration::ZERO);
         loop {
@@ -338,7 +338,7 @@ impl<K: Resource + DeserializeOwned> Source<K> {
     }
 }
 
-async fn whole(body: Body, most: usize, lease: &mut Lease) -> Result<Vec<u8>, Failure> {
+async fn whole(body: Body, most: usize, lease: &mut Reservation) -> Result<Vec<u8>, Failure> {
     match answers::read(body, most, lease).await.map_err(|error| error.downcast::<OverBudget>()) {
         Ok(bytes) if bytes.len() > most => Err(Failure::Garbled),
         Ok(bytes) => Ok(bytes),
@@ -464,7 +464,7 @@ mod tests {
             };
             Ok::<_, tower::BoxError>(http::Response::new(Body::from(body)))
         });
-        let source = Source::<ConfigMap>::all(&Client::new(server, "default").into());
+        let source = ListWatch::<ConfigMap>::all(&Client::new(server, "default").into());
         assert_eq!(source.list(&mut |_: Event<ConfigMap>| Ok(())).await.unwrap(), "7");
     }
 

@@ -21,11 +21,11 @@ pub struct Options {
     pub exempt: Vec<IpNet>,
     /// The PEM certificates that verify BMCs. Without any, the system's roots.
     pub authorities: Option<String>,
-    pub patience: Patience,
+    pub patience: Timeouts,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     /// For the answer to one request, connecting included.
     pub request: Duration,
     /// For one call of a [`Bmc`](crate::Bmc), with all its requests.
@@ -34,7 +34,7 @@ pub struct Patience {
     pub pause: Duration,
 }
 
-impl Default for Patience {
+impl Default for Timeouts {
     fn default() -> Self {
         let [request, call, pause] = [30, 180, 3].map(Duration::from_secs);
         Self { request, call, pause }
@@ -54,7 +54,7 @@ pub struct Connector(Arc<Shared>);
 
 struct Shared {
     guard: Guard,
-    patience: Patience,
+    patience: Timeouts,
     trusting: Client,
     /// For a BMC whose key or certificate is too old to be checked. It reports no certificate.
     unchecked: Client,
@@ -122,7 +122,7 @@ impl Connector {
     }
 }
 
-fn build(builder: ClientBuilder, patience: Patience) -> Result<Client, Error> {
+fn build(builder: ClientBuilder, patience: Timeouts) -> Result<Client, Error> {
     // A BMC's small processor can take many seconds over a TLS handshake.
     let builder = builder.connect_timeout(patience.request);
     // Some BMCs look headers up by their usual spelling.

@@ -73,7 +73,7 @@ mod tests {
         thread,
     };
 
-    use hangar_pki::{Authority, Identity};
+    use hangar_pki::{CertificateAuthority, Identity};
     use jiff::Timestamp;
     use rustls::{
         ServerConfig, ServerConnection, StreamOwned,
@@ -87,7 +87,7 @@ mod tests {
     /// Serves a service root on loopback, and gives its URL.
     fn serve(has_its_key: bool) -> String {
         let (now, provider) = (Timestamp::now(), aws_lc_rs::default_provider());
-        let authority = Authority::generate("test", now).unwrap();
+        let authority = CertificateAuthority::generate("test", now).unwrap();
         let issue = || authority.issue(&Identity::server("bmc", vec!["bmc".into()]), now).unwrap();
         let (shown, other) = (issue(), issue());
         let key = if has_its_key { &shown.key } else { &other.key };

@@ -26,7 +26,7 @@ use reqwest::StatusCode;
 
 use crate::{boot::Device, resource::Resource, service::Service};
 pub use crate::{
-    connector::{Connector, Options, Patience, Verification},
+    connector::{Connector, Options, Timeouts, Verification},
     error::{Error, Refusal},
     power::{Health, Power, PowerState, Reading},
     session::Credentials,

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Credentials, Error, Patience, ROOT,
+    Credentials, Error, ROOT, Timeouts,
     resource::Resource,
     session::Login,
     wire::{Answer, Proof, Request, Wire},
@@ -52,7 +52,7 @@ impl Service {
         self.0.wire.origin()
     }
 
-    pub(crate) fn patience(&self) -> Patience {
+    pub(crate) fn patience(&self) -> Timeouts {
         self.0.wire.patience
     }
 
@@ -146,7 +146,7 @@ impl Service {
     /// A GET that outlasts the failures of a busy BMC. It gives up before the call's deadline,
     /// which would hide their cause.
     async fn insist(&self, link: &str) -> Result<Answer, Error> {
-        let (Patience { call, pause, .. }, start) = (self.patience(), Instant::now());
+        let (Timeouts { call, pause, .. }, start) = (self.patience(), Instant::now());
         loop {
             match self.send(&Request::new(Method::GET, link)).await {
                 Err(error) if error.is_passing() && start.elapsed() < call / 2 => {
@@ -171,7 +171,7 @@ impl Service {
                 (None, _) if answer.status != StatusCode::ACCEPTED => return Ok(()),
                 _ => {}
             }
-            let Patience { pause, request, .. } = self.patience();
+            let Timeouts { pause, request, .. } = self.patience();
             let asked = answer.header(RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
             sleep(asked.map_or(pause, Duration::from_secs).min(request).max(pause)).await;
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Credentials, Error, Patience, Refusal};
+use crate::{Credentials, Error, Refusal, Timeouts};
 
 pub(crate) const TOKEN: &str = "x-auth-token";
 const MAX_ANSWER: usize = 512 << 10;
@@ -23,7 +23,7 @@ const MAX_REDIRECTS: usize = 4;
 pub(crate) struct Wire {
     pub client: Client,
     pub base: Url,
-    pub patience: Patience,
+    pub patience: Timeouts,
 }
 
 #[derive(Clone)]

@@ -91,7 +91,7 @@ pub(super) async fn an_instance_is_what_its_pool_asks_for(moto: Arc<Moto>) -> Re
     ];
     has(&last_launch(&moto)?, &expected)?;
     assert_eq!(machine.spec.provider_id, Some(format!("aws:///eu-west-1b/{}", instance.id)));
-    let listed = operator.fleet.instances();
+    let listed = operator.instance_cache.instances();
     let Some(Addresses::Reported(addresses)) = listed.first().map(|listed| &listed.addresses)
     else {
         bail!("no addresses in {listed:?}")
@@ -196,7 +196,7 @@ pub(super) async fn long_user_data_is_packed_as_its_image_can_read_it(
         let operator = moto.operator(json!({}), json!({})).await?;
         let mut machine = operator.sample()?;
         std::sync::Arc::make_mut(&mut machine.spec.template).user_data = format;
-        operator.fleet.create(&machine, &long, operator.now).await?;
+        operator.instance_cache.create(&machine, &long, operator.now).await?;
         let mut held = moto.aws.account.user_data(&moto.instance(&operator).await?.id).await?;
         if format == UserDataFormat::Ignition {
             let config: Value = serde_json::from_str(&std::mem::take(&mut held))?;
@@ -219,8 +219,12 @@ pub(super) async fn a_launch_repeated_with_other_tags_makes_no_second_instance(
     operator.add(1).await?;
     moto.aws.ledger().trouble = Some(Trouble::Lag);
     let machine = operator.machines.first().cloned().context("no machine")?;
-    let first = operator.fleet.create(&machine, &user_data(&machine), operator.now).await?;
-    assert_eq!(operator.fleet.create(&machine, &user_data(&machine), operator.now).await?, first);
+    let first =
+        operator.instance_cache.create(&machine, &user_data(&machine), operator.now).await?;
+    assert_eq!(
+        operator.instance_cache.create(&machine, &user_data(&machine), operator.now).await?,
+        first
+    );
 
     reconfigure(&mut operator, json!({ "resourceTags": [{ "key": "new", "value": "tag" }] }))?;
     mentions(&operator.step().await?.concat(), &["EC2 to show its instance"])?;
@@ -239,7 +243,8 @@ pub(super) async fn stopped_and_untagged_instances_are_reported_and_left_alone(
     operator.add(1).await?;
     operator.converge().await?;
     let (account, id) = (&moto.aws.account, moto.instance(&operator).await?.id);
-    let (cloud, machine) = (operator.fleet.cloud(), operator.machines.first().context("none")?);
+    let (cloud, machine) =
+        (operator.instance_cache.cloud(), operator.machines.first().context("none")?);
 
     account.ec2("StopInstances", &[("InstanceId.1", &id)]).await?;
     let Some(State::Stuck(words)) = cloud.observe().await?.pop().map(|listed| listed.state) else {
@@ -261,7 +266,7 @@ pub(super) async fn the_workers_group_is_made_once_mended_and_removed_when_unuse
     moto: Arc<Moto>,
 ) -> Result<()> {
     let mut operator = moto.operator(json!({}), json!({})).await?;
-    let (account, cloud) = (&moto.aws.account, operator.fleet.cloud());
+    let (account, cloud) = (&moto.aws.account, operator.instance_cache.cloud());
     moto.aws.ledger().trouble = Some(Trouble::Lag);
     cloud.establish().await?;
     assert_eq!(refusal(cloud.establish().await)?.class, Class::Transient);

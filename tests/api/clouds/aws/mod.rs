@@ -13,7 +13,7 @@ use hangar_cloud::{Account, Egress, Error, Provider};
 use hangar_cloud_aws::{Delegation, Identity, Keys};
 use hangar_crds::{machine::MachineTemplate, names::label};
 use hangar_lab::clouds::merged;
-use hangar_pki::Authority;
+use hangar_pki::CertificateAuthority;
 use hangar_stand_ins::{
     aws::{
         self, Aws, Form, REGION, User, documented_policy, form, policy_allowing, trusting,
@@ -177,7 +177,7 @@ impl Peer for Moto {
                 self.account_of(&other.add_user("stranger", &policy).await?, trust)
             }
             Login::Distrustful => {
-                let stranger = Authority::generate("stranger", Timestamp::now())?;
+                let stranger = CertificateAuthority::generate("stranger", Timestamp::now())?;
                 self.account_of(&self.own, stranger.certificate())
             }
         }

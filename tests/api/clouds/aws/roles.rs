@@ -131,7 +131,7 @@ pub(super) async fn a_session_is_shared_renewed_early_and_outlasts_an_outage(
 
     // Ten minutes are within the margin, so each call renews a session that is still good.
     moto.aws.ledger().session_length = Some(600);
-    let cloud = operator.fleet.cloud();
+    let cloud = operator.instance_cache.cloud();
     cloud.observe().await?;
     cloud.observe().await?;
     assert_eq!(sessions(), 3);

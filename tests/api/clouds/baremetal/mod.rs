@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt, future::join_all};
-use hangar_cloud::{Class, Deletion, Egress, Fleet, State};
+use hangar_cloud::{Class, Deletion, Egress, InstanceCache, State};
 use hangar_crds::BareMetalHost;
 use hangar_validation::Network;
 use kube::ResourceExt;
@@ -83,14 +83,15 @@ async fn another_namespaces_hosts_are_used_only_while_it_offers_them(
         )
     };
     let (sample, network) = (operator.sample()?, Network::parse(&Default::default())?);
-    let refusal = operator.fleet.cloud().prepare(&sample, &network).await.err();
+    let refusal = operator.instance_cache.cloud().prepare(&sample, &network).await.err();
     mentions(&refusal.context("it is prepared")?.to_string(), &["hangar.dev/hosts-for=tenant"])?;
 
     offer("other, tenant")?;
     operator.add(1).await?;
     operator.converge().await?;
     offer("tenants")?;
-    let refusal = operator.fleet.cloud().reserve(&sample).await.err().context("it has a host")?;
+    let refusal =
+        operator.instance_cache.cloud().reserve(&sample).await.err().context("it has a host")?;
     assert_eq!(refusal.class, Class::Invalid);
     operator.finish().await
 }
@@ -103,9 +104,9 @@ async fn a_deleted_host_stays_until_its_machine_lets_it_go(
     operator.converge().await?;
     let host = claimed(rack).await?.pop().context("no host")?.name_any();
     rack.hosts.delete(&host, &Default::default()).await?;
-    operator.fleet.poll().await?;
+    operator.instance_cache.poll().await?;
     assert_eq!(
-        Vec::from_iter(operator.fleet.instances().iter().map(|i| &i.state)),
+        Vec::from_iter(operator.instance_cache.instances().iter().map(|i| &i.state)),
         [&State::Withdrawn]
     );
     ensure!(rack.hosts.get(&host).await?.spec.image.is_some());
@@ -125,8 +126,8 @@ async fn someone_elses_claim_is_never_overwritten(
     rack.patch(&host, json!({ "spec": { "consumerRef": theirs } })).await?;
     let (before, machine) = (rack.hosts.get(&host).await?, operator.machines.remove(0));
 
-    ensure!(!operator.fleet.cloud().exists(&machine).await?);
-    assert_eq!(operator.fleet.delete(&machine, operator.now).await?, Deletion::Finished);
+    ensure!(!operator.instance_cache.cloud().exists(&machine).await?);
+    assert_eq!(operator.instance_cache.delete(&machine, operator.now).await?, Deletion::Finished);
     let after = rack.hosts.get(&host).await?;
     assert_eq!((&after.spec, after.labels().len(), after.finalizers()), (&before.spec, 1, &[][..]));
     Ok(())
@@ -138,9 +139,9 @@ async fn a_cluster_that_is_short_of_hosts_hears_of_a_new_one(
 ) -> Result<()> {
     let provider = rack.provider(&Egress::default())?;
     let mut changes = provider.changes();
-    operator.fleet = Fleet::new(provider.open(&operator.account)?, operator.now);
+    operator.instance_cache = InstanceCache::new(provider.open(&operator.account)?, operator.now);
     rack.hosts.delete_collection(&Default::default(), &Default::default()).await?;
-    let (cloud, machine) = (operator.fleet.cloud(), operator.sample()?);
+    let (cloud, machine) = (operator.instance_cache.cloud(), operator.sample()?);
     assert_eq!(cloud.reserve(&machine).await.map_err(|error| error.class), Err(Class::Capacity));
 
     rack.add("late").await?;

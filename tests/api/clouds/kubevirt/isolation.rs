@@ -64,7 +64,8 @@ pub(super) async fn a_role_without_policies_gets_no_vm_and_holds_up_no_deletion(
 ) -> Result<()> {
     without_right_to("networkpolicies", &peer.vms)?;
     let machine = operator.sample()?;
-    let refusal = operator.fleet.cloud().create(&machine, "").await.err().context("it is made")?;
+    let refusal =
+        operator.instance_cache.cloud().create(&machine, "").await.err().context("it is made")?;
     mentions(&refusal.to_string(), &["networkpolicies", "grant the rights"])?;
     assert_eq!(peer.vms.names("virtualmachines")?, [""; 0]);
 
@@ -83,7 +84,7 @@ pub(super) async fn vms_attach_only_the_networks_of_their_namespace(
         let mut sample = operator.sample()?;
         sample.spec.template =
             template(json!({ "additionalNetworks": [{ "name": multus }] }))?.into();
-        let prepared = operator.fleet.cloud().prepare(&sample, &network).await;
+        let prepared = operator.instance_cache.cloud().prepare(&sample, &network).await;
         anyhow::Ok(prepared.map(drop).map_err(|refusal| refusal.to_string()))
     };
     let is_refused = async |operator: &mut Operator| {

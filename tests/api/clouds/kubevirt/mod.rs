@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fs, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt};
-use hangar_cloud::{Account, Class, Deletion, Egress, Fleet, Provider, State};
+use hangar_cloud::{Account, Class, Deletion, Egress, InstanceCache, Provider, State};
 use hangar_cloud_kubevirt::KubeVirt;
 use hangar_stand_ins::front::{Call, Fate};
 use hangar_tests::{Cluster, Object, infrastructure::kubeconfig, manifests::object};
@@ -66,17 +66,18 @@ async fn evict(vms: &Cluster, operator: &mut Operator) -> Result<()> {
     let first = uid()?;
     vms.patch(&instance, json!({ "status": { "evacuationNodeName": "host-a" } }))?;
     let notice = async |operator: &mut Operator| {
-        operator.fleet.poll().await?;
-        let states: Vec<_> = operator.fleet.instances().iter().map(|i| i.state.clone()).collect();
+        operator.instance_cache.poll().await?;
+        let states: Vec<_> =
+            operator.instance_cache.instances().iter().map(|i| i.state.clone()).collect();
         Ok(if states == [State::Evicting] { Ok(()) } else { Err(format!("{states:?}")) })
     };
     operator.until(notice).await?;
 
-    operator.fleet.cloud().restart(&machine).await?;
-    operator.fleet.cloud().restart(&machine).await?;
+    operator.instance_cache.cloud().restart(&machine).await?;
+    operator.instance_cache.cloud().restart(&machine).await?;
     operator.converge().await?;
     let second = uid()?;
-    operator.fleet.cloud().restart(&machine).await?;
+    operator.instance_cache.cloud().restart(&machine).await?;
     ensure!(first != second && uid()? == second, "not restarted exactly once");
     Ok(())
 }
@@ -139,7 +140,8 @@ async fn the_management_cluster_is_watched_under_the_charts_rights(
     let own = with_platform_apis()?.kubeconfig_of("hangar-nodepool-controller")?;
     let provider = KubeVirt::new(client(own.path()).await?, &Egress::default());
     let mut changes = provider.changes();
-    operator.fleet = Fleet::new(provider.open(&at_home(&operator)?)?, operator.now);
+    operator.instance_cache =
+        InstanceCache::new(provider.open(&at_home(&operator)?)?, operator.now);
     operator.add(1).await?;
     operator.converge().await?;
     let hints = async { while changes.next().await.as_ref() != Some(&operator.account.mark) {} };
@@ -175,7 +177,7 @@ async fn ranges_and_storage_classes_are_checked_as_far_as_the_rights_go(
         template(json!({ "rootVolume": { "persistent": { "storageClass": "x" } } }))?.into();
     let taken = json!({ "serviceNetwork": [{ "cidr": "10.96.0.0/20" }] });
     let network = Network::parse(&serde_json::from_value(taken)?)?;
-    operator.fleet.cloud().prepare(&sample, &network).await?;
+    operator.instance_cache.cloud().prepare(&sample, &network).await?;
 
     let (vms, name) = (&peer.vms, &peer.vms.namespace);
     vms.run(&format!(
@@ -185,7 +187,7 @@ async fn ranges_and_storage_classes_are_checked_as_far_as_the_rights_go(
         "create clusterrolebinding {name} --clusterrole={name} --serviceaccount={name}:hangar"
     ))?;
     let refuse = async |operator: &mut Operator| {
-        let refusal = operator.fleet.cloud().prepare(&sample, &network).await.err();
+        let refusal = operator.instance_cache.cloud().prepare(&sample, &network).await.err();
         let words = refusal.map(|refusal| refusal.to_string()).unwrap_or_default();
         let expected = ["serviceNetwork: 10.96.0.0/20 overlaps 10.96.0.0/16", "no StorageClass x"];
         Ok(mentions(&words, &expected).map_err(|missing| missing.to_string()))
@@ -200,7 +202,8 @@ async fn a_namesake_is_neither_adopted_nor_deleted(
     let machine = operator.sample()?;
     let name = format!("{}-userdata", machine.metadata.name.as_deref().unwrap_or_default());
     peer.vms.apply([object("v1", "Secret", &name, json!({}))])?;
-    let refusal = operator.fleet.cloud().create(&machine, "").await.err().context("adopted")?;
+    let refusal =
+        operator.instance_cache.cloud().create(&machine, "").await.err().context("adopted")?;
     mentions(&refusal.to_string(), &["is not this machine's"])?;
     operator.leaving.push(machine);
     operator.finish().await?;
@@ -231,7 +234,7 @@ async fn a_kubeconfig_is_data_and_its_faults_are_named(
     let admin = Object(serde_json::from_slice(&fs::read(&peer.vms.kubeconfig)?)?);
     let direct =
         identify(&peer.vms.endpoint("127.0.0.1")?, admin.at("/users/0/user").clone()).await?;
-    assert_eq!(direct?, operator.fleet.cloud().identity().await?);
+    assert_eq!(direct?, operator.instance_cache.cloud().identity().await?);
 
     let nameless =
         json!({ "type": "KubeVirt", "kubevirt": { "credentials": { "infraNamespace": "a" } } });

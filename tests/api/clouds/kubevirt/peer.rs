@@ -9,7 +9,7 @@ use hangar_crds::{
     machine::MachineTemplate,
     names::{ClusterId, label},
 };
-use hangar_pki::{Authority, random};
+use hangar_pki::{CertificateAuthority, random};
 use hangar_stand_ins::front::{Call, Front};
 use hangar_tests::{Cluster, Object, infrastructure, manifests::merged};
 use jiff::Timestamp;
@@ -149,7 +149,7 @@ impl Peer for Infrastructure {
                 (namesake.endpoint("127.0.0.1")?, namesake.user("hangar")?)
             }
             Login::Distrustful => {
-                let stranger = Authority::generate("stranger", Timestamp::now())?;
+                let stranger = CertificateAuthority::generate("stranger", Timestamp::now())?;
                 (self.endpoint(stranger.certificate()), self.vms.user("hangar")?)
             }
         };

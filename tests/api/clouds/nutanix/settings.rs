@@ -90,7 +90,7 @@ async fn every_setting_reaches_the_vm(site: Arc<Site>) -> Result<()> {
     let node = operator.machines.first().context("no machine")?.name_any();
     holds(&serde_json::from_slice(&metadata)?, &[("/hostname", json!(node))])?;
 
-    let instance = operator.fleet.instances().first().cloned().context("no instance")?;
+    let instance = operator.instance_cache.instances().first().cloned().context("no instance")?;
     assert_eq!(instance.provider_id, format!("nutanix://{}", vm.text("/extId")));
     assert_eq!(instance.addresses, Addresses::Reported(vec![vm.address().parse()?]));
     assert_eq!(instance.topology, offer.topology);
@@ -133,7 +133,7 @@ async fn uuids_serve_as_names_do_and_a_pool_may_keep_to_one_domain(site: Arc<Sit
         ("/nics/0/networkInfo/subnet/extId", json!(site::VLANS[1])),
     ];
     site.vm(|vm| holds(&vm.document, &expected))??;
-    let zone = operator.fleet.instances().first().and_then(|vm| vm.topology.zone.clone());
+    let zone = operator.instance_cache.instances().first().and_then(|vm| vm.topology.zone.clone());
     assert_eq!(zone.as_deref(), Some("west"));
     ensure!(site.front.calls().iter().all(|call| !call.uri.path().contains("/v3/")));
     Ok(())

@@ -38,8 +38,9 @@ async fn a_failed_task_is_reported_and_then_tried_under_a_new_request_id(
     let cause = "failed: A host restarted (VMM-10011)";
     mentions(&next_error(&mut operator).await?.to_string(), &["\"Create VM\"", cause])?;
     operator.converge().await?;
-    let memo = operator.machines.first().and_then(|machine| machine.spec.memo.clone());
-    mentions(&memo.context("no memo")?, &["\"attempt\":2", "\"task\":\"ZXJnb24=:"])?;
+    let provider_state =
+        operator.machines.first().and_then(|machine| machine.spec.provider_state.clone());
+    mentions(&provider_state.context("no memo")?, &["\"attempt\":2", "\"task\":\"ZXJnb24=:"])?;
 
     site.central.state().quirks.doomed_tasks = 1;
     operator.leaving.append(&mut operator.machines);
@@ -61,7 +62,7 @@ async fn a_lost_memo_is_harmless_even_once_request_ids_are_forgotten(
             site.central.state().requests.clear();
         }
         operator.restart()?;
-        operator.machines.iter_mut().for_each(|machine| machine.spec.memo = None);
+        operator.machines.iter_mut().for_each(|machine| machine.spec.provider_state = None);
         let waits = operator.step().await?;
         Ok(if waits.is_empty() { Ok(()) } else { Err(waits.join("; ")) })
     };
@@ -125,7 +126,7 @@ async fn only_the_category_makes_a_vm_the_clusters_own(site: Arc<Site>) -> Resul
     lookalike.set("extId", site::OVERLAY);
     lookalike.set("categories", json!([{ "extId": site::CATEGORY }]));
     site.central.state().vms.push(lookalike);
-    assert_eq!(operator.fleet.cloud().observe().await?.len(), 1);
+    assert_eq!(operator.instance_cache.cloud().observe().await?.len(), 1);
 
     site.vm(|vm| vm.set("categories", json!([])))?;
     operator.leaving.append(&mut operator.machines);
@@ -134,7 +135,7 @@ async fn only_the_category_makes_a_vm_the_clusters_own(site: Arc<Site>) -> Resul
     // Under another name it is not listed, but it is not forgotten.
     site.vm(|vm| vm.set("categories", categories))?;
     site.vm(|vm| vm.set("name", "renamed"))?;
-    let release = operator.fleet.release().await?;
+    let release = operator.instance_cache.release().await?;
     ensure!(matches!(&release, Deletion::WaitingFor(what) if what.contains("must be taken off")));
     let delete = async |operator: &mut Operator| {
         let waits = operator.step().await?;

@@ -85,7 +85,7 @@ impl Bucket {
 
 async fn start_import(operator: &Operator) -> Result<()> {
     let network = Network::parse(&Default::default())?;
-    let outcome = operator.fleet.cloud().prepare(&operator.sample()?, &network).await?;
+    let outcome = operator.instance_cache.cloud().prepare(&operator.sample()?, &network).await?;
     ensure!(matches!(&outcome, Preparation::WaitingFor(what) if what.contains("the import")));
     Ok(())
 }

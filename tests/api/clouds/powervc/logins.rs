@@ -31,8 +31,8 @@ pub(super) async fn each_kind_of_credential_leads_to_the_project(
         let file = json!({ "clouds": { "powervc": entry } });
         operator.account.secret.insert("clouds.yaml".into(), file.to_string());
         operator.restart()?;
-        operator.fleet.cloud().observe().await?;
-        anyhow::Ok(operator.fleet.cloud().identity().await?)
+        operator.instance_cache.cloud().observe().await?;
+        anyhow::Ok(operator.instance_cache.cloud().identity().await?)
     };
     let by_name = json!({ "username": name, "password": password, "project_name": project.name });
     for auth in [

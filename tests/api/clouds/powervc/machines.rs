@@ -63,7 +63,7 @@ pub(super) async fn ignition_waits_in_swift_until_the_node_has_joined(
     ensure!(machine.get(url).send().await?.status().is_client_error());
     let server = peer.project.servers().await?.pop().context("no server")?;
     assert_eq!((&*server.zone, &*server.config_drive), ("Default Group", "True"));
-    let instance = operator.fleet.instances().first().cloned().context("no instance")?;
+    let instance = operator.instance_cache.instances().first().cloned().context("no instance")?;
     assert_eq!(instance.provider_id, format!("openstack:///{}", server.id));
     assert_eq!(instance.addresses, Addresses::Unknown);
     operator.finish().await
@@ -79,7 +79,7 @@ pub(super) async fn a_machine_that_fits_no_host_says_so_and_leaves_nothing(
     operator.add(1).await?;
     let stuck = async |operator: &mut Operator| {
         let waits = operator.step().await?;
-        Ok(match operator.fleet.instances().first().map(|instance| &instance.state) {
+        Ok(match operator.instance_cache.instances().first().map(|instance| &instance.state) {
             Some(State::Stuck(words)) => Ok(words.clone()),
             _ => Err(waits.join("; ")),
         })
@@ -97,7 +97,7 @@ pub(super) async fn cloud_init_needs_neither_swift_nor_tags(peer: Arc<OpenStack>
     for operator in &mut operators {
         operator.add(1).await?;
         operator.converge().await?;
-        assert_eq!(operator.fleet.instances().len(), 1);
+        assert_eq!(operator.instance_cache.instances().len(), 1);
     }
     ensure!(peer.project.servers().await?.iter().all(|server| server.tags.is_empty()));
     let [first, second] = &mut operators;
@@ -145,7 +145,7 @@ pub(super) async fn each_wrong_setting_is_named(peer: Arc<OpenStack>) -> Result<
 
     let networking = json!({ "machineNetwork": [{ "cidr": "192.0.2.0/24" }] });
     let elsewhere = Network::parse(&serde_json::from_value(networking)?)?;
-    let outcome = operator.fleet.cloud().prepare(&operator.sample()?, &elsewhere).await;
+    let outcome = operator.instance_cache.cloud().prepare(&operator.sample()?, &elsewhere).await;
     let expected = ["machinesSubnet is 10.201.0.0/24", "machineNetwork"];
     refused(outcome.map_err(Into::into), Class::Invalid, &expected)?;
 

@@ -16,7 +16,7 @@ use hangar_cloud::{Account, Egress, Provider};
 use hangar_cloud_powervc::PowerVc;
 use hangar_crds::{machine::MachineTemplate, release::UserDataFormat};
 use hangar_lab::clouds::merged;
-use hangar_pki::Authority;
+use hangar_pki::CertificateAuthority;
 use hangar_stand_ins::{
     front::Front,
     powervc::{HOST_GROUPS, Project, Server, Site, User, check_calls},
@@ -121,7 +121,7 @@ impl Peer for OpenStack {
         };
         let authority = match login {
             Login::Distrustful => {
-                Authority::generate("other", Timestamp::now())?.certificate().into()
+                CertificateAuthority::generate("other", Timestamp::now())?.certificate().into()
             }
             _ => self.front.authority.clone(),
         };

@@ -14,7 +14,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::stream;
-use hangar_pki::{Authority, Identity};
+use hangar_pki::{CertificateAuthority, Identity};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rustls::{
@@ -69,7 +69,7 @@ struct Switchboard {
 impl Front {
     pub async fn serve(address: SocketAddr, cloud: Router) -> Result<Self> {
         let now = Timestamp::now();
-        let authority = Authority::generate("stand-in", now)?;
+        let authority = CertificateAuthority::generate("stand-in", now)?;
         let identity = Identity::server("stand-in", vec![address.ip().to_string()]);
         let leaf = authority.issue(&identity, now)?;
         let provider = rustls::crypto::aws_lc_rs::default_provider();

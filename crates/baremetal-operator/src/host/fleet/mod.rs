@@ -42,7 +42,7 @@ pub(crate) struct Summary {
 pub(crate) struct Seat {
     pub key: Key,
     pub uid: String,
-    pub wake: Notify,
+    pub enqueue: Notify,
     pub visit: Mutex<Visit>,
 }
 
@@ -140,7 +140,7 @@ impl Fleet {
         };
         let old = std::mem::replace(&mut member.summary, Arc::clone(summary));
         member.was_tried = false;
-        member.seat.wake.notify_one();
+        member.seat.enqueue.notify_one();
         if old.held != summary.held {
             self.loosen(&old);
         }
@@ -156,9 +156,10 @@ impl Fleet {
 
     fn add(&self, members: &mut HashMap<String, Member>, summary: &Arc<Summary>) {
         let namesakes = members.values().filter(|member| member.seat.key == summary.key);
-        namesakes.for_each(|member| member.seat.wake.notify_one());
+        namesakes.for_each(|member| member.seat.enqueue.notify_one());
         let (key, uid) = (summary.key.clone(), summary.uid.clone());
-        let seat = Arc::new(Seat { key, uid, wake: Notify::new(), visit: Visit::new(None).into() });
+        let seat =
+            Arc::new(Seat { key, uid, enqueue: Notify::new(), visit: Visit::new(None).into() });
         self.arrivals.send(Arc::clone(&seat)).ok();
         let system = summary.system.clone();
         let member = Member {
@@ -176,7 +177,7 @@ impl Fleet {
         let Some(gone) = members.remove(&seat.uid) else { return };
         self.loosen(&gone.summary);
         let refused = members.values().filter(|member| member.is_refused);
-        refused.for_each(|member| member.seat.wake.notify_one());
+        refused.for_each(|member| member.seat.enqueue.notify_one());
     }
 
     fn loosen(&self, summary: &Summary) {
@@ -195,7 +196,7 @@ impl Fleet {
                 summary.data.contains(&secret.name) && seat.key.namespace == secret.namespace;
             if is_data || summary.holds(secret) {
                 *was_tried = false;
-                seat.wake.notify_one();
+                seat.enqueue.notify_one();
             }
         }
     }
@@ -234,7 +235,7 @@ impl Fleet {
             // Those who waited for this login, and whoever has now lost the server.
             let is_concerned =
                 |it: &&Member| it.is_refused || it.party().likeness(claimant).is_some();
-            others().filter(is_concerned).for_each(|other| other.seat.wake.notify_one());
+            others().filter(is_concerned).for_each(|other| other.seat.enqueue.notify_one());
         }
         if let Some(member) = members.get_mut(&host.uid) {
             member.is_refused = refusal.is_some();

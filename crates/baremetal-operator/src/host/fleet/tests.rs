@@ -48,7 +48,7 @@ fn claim(fleet: &Fleet, host: &Summary, system: &str) -> String {
 }
 
 fn is_woken(fleet: &Fleet, name: &str) -> bool {
-    futures::FutureExt::now_or_never(fleet.seat(name).unwrap().wake.notified()).is_some()
+    futures::FutureExt::now_or_never(fleet.seat(name).unwrap().enqueue.notified()).is_some()
 }
 
 #[test]

@@ -1,34 +1,40 @@
 //! A host's conditions, which follow from the rest of its status.
 
-use hangar_controller_kit::{Conditions, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{CLAIM_FINALIZER, ErrorType, Hardware, Operation, Stage, State, condition},
-    conditions::{ALL_FIELDS_HONORED, Condition, Truth},
+    conditions::{ALL_FIELDS_HONORED, Condition, ConditionStatus},
 };
 
 use super::{draft::Draft, support};
 use crate::host::inventory;
 
-pub(super) fn of(host: &BareMetalHost, draft: &Draft, health: Option<Verdict>) -> Vec<Condition> {
+pub(super) fn of(
+    host: &BareMetalHost,
+    draft: &Draft,
+    health: Option<ConditionUpdate>,
+) -> Vec<Condition> {
     let previous = host.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::new(previous, host.metadata.generation, draft.moment.now);
     let (state, manageable) = (draft.state(), manageable(draft));
     let error = draft.status.error_message.as_deref();
     let is_provisioned = matches!(state, State::Provisioned | State::ExternallyProvisioned);
     let available = match state {
-        State::Available if !manageable.holds() => Verdict::new(false, "NotManageableReason", ""),
-        State::Available if error.is_none() => Verdict::new(true, "Available", ""),
-        _ => Verdict::new(false, "NotAvailable", ""),
+        State::Available if !manageable.is_true() => {
+            ConditionUpdate::new(false, "NotManageableReason", "")
+        }
+        State::Available if error.is_none() => ConditionUpdate::new(true, "Available", ""),
+        _ => ConditionUpdate::new(false, "NotAvailable", ""),
     };
     let provisioned = match state {
-        _ if is_provisioned => Verdict::new(true, "Provisioned", adoption(host, draft)),
-        State::Provisioning => Verdict::new(false, "Provisioning", ""),
-        _ => Verdict::new(false, "NotProvisioned", ""),
+        _ if is_provisioned => ConditionUpdate::new(true, "Provisioned", adoption(host, draft)),
+        State::Provisioning => ConditionUpdate::new(false, "Provisioning", ""),
+        _ => ConditionUpdate::new(false, "NotProvisioned", ""),
     };
     let ready = match error {
-        Some(error) => Verdict::new(false, "Error", error),
-        None if draft.is_detached => Verdict::new(false, "Detached", ""),
+        Some(error) => ConditionUpdate::new(false, "Error", error),
+        None if draft.is_detached => ConditionUpdate::new(false, "Detached", ""),
         None => provisioned.clone(),
     };
     conditions.set(condition::MANAGEABLE, manageable);
@@ -39,29 +45,33 @@ pub(super) fn of(host: &BareMetalHost, draft: &Draft, health: Option<Verdict>) -
     match health {
         Some(health) => drop(conditions.set(condition::HEALTHY, health)),
         None if draft.is_detached || draft.has_login_error() && draft.status.retry.is_some() => {
-            conditions.set(condition::HEALTHY, Verdict::new(Truth::Unknown, "Unknown", ""));
+            conditions.set(
+                condition::HEALTHY,
+                ConditionUpdate::new(ConditionStatus::Unknown, "Unknown", ""),
+            );
         }
         None => conditions.keep(condition::HEALTHY),
     }
     if let Some(hardware) = &draft.status.hardware {
         conditions.set(condition::VIRTUAL_MACHINE, virtual_machine(hardware));
     }
-    conditions.set(ALL_FIELDS_HONORED, Verdict::all_fields_honored(&support::ignored(host)));
+    conditions
+        .set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&support::ignored(host)));
     conditions.finish()
 }
 
-fn manageable(draft: &Draft) -> Verdict {
+fn manageable(draft: &Draft) -> ConditionUpdate {
     let status = &draft.status;
     let error = status.error_message.as_deref().unwrap_or_default();
     match draft.state() {
-        _ if draft.is_detached => Verdict::new(false, "Detached", ""),
-        _ if draft.has_login_error() => Verdict::new(false, "RegistrationFailed", error),
+        _ if draft.is_detached => ConditionUpdate::new(false, "Detached", ""),
+        _ if draft.has_login_error() => ConditionUpdate::new(false, "RegistrationFailed", error),
         _ if status.error_type == Some(ErrorType::PowerManagement) => {
-            Verdict::new(false, "PowerFailure", error)
+            ConditionUpdate::new(false, "PowerFailure", error)
         }
-        State::Unmanaged => Verdict::new(false, "NotManaged", "spec.bmc is not set"),
-        _ if status.good_credentials.is_none() => Verdict::new(false, "Registering", ""),
-        _ => Verdict::new(true, "Manageable", ""),
+        State::Unmanaged => ConditionUpdate::new(false, "NotManaged", "spec.bmc is not set"),
+        _ if status.good_credentials.is_none() => ConditionUpdate::new(false, "Registering", ""),
+        _ => ConditionUpdate::new(true, "Manageable", ""),
     }
 }
 
@@ -75,18 +85,18 @@ fn adoption(host: &BareMetalHost, draft: &Draft) -> &'static str {
     }
 }
 
-fn progressing(host: &BareMetalHost, draft: &Draft) -> Verdict {
+fn progressing(host: &BareMetalHost, draft: &Draft) -> ConditionUpdate {
     let is_deleted = host.metadata.deletion_timestamp.is_some();
     if draft.is_detached {
         let delay = "deletion waits, as the deleteAction of the detached annotation asks";
-        return Verdict::new(false, "Detached", if is_deleted { delay } else { "" });
+        return ConditionUpdate::new(false, "Detached", if is_deleted { delay } else { "" });
     }
     if is_deleted && !support::is_leaving(host) {
         let message = format!(
             "deletion waits for the host's pool to drain and release it; to go on without that, \
              remove the finalizer {CLAIM_FINALIZER}"
         );
-        return Verdict::new(true, "Deleting", message);
+        return ConditionUpdate::new(true, "Deleting", message);
     }
     let (reason, aim) = match draft.state() {
         State::Registering => ("Registering", "logging in to the BMC"),
@@ -96,7 +106,7 @@ fn progressing(host: &BareMetalHost, draft: &Draft) -> Verdict {
         State::Deprovisioning => ("Deprovisioning", "removing the system"),
         State::PoweringOffBeforeDelete => ("PoweringOffBeforeDelete", "powering off"),
         State::Deleting => ("Deleting", "other finalizers"),
-        _ => return Verdict::new(false, "NotProgressing", ""),
+        _ => return ConditionUpdate::new(false, "NotProgressing", ""),
     };
     let detail = match (&draft.status.operation, &draft.status.error_message) {
         (Some(operation), _) => format!(": {}", stage(operation)),
@@ -104,7 +114,7 @@ fn progressing(host: &BareMetalHost, draft: &Draft) -> Verdict {
         (None, None) => String::new(),
     };
     let preface = if is_deleted { "deletion waits for " } else { "" };
-    Verdict::new(true, reason, format!("{preface}{aim}{detail}"))
+    ConditionUpdate::new(true, reason, format!("{preface}{aim}{detail}"))
 }
 
 fn stage(operation: &Operation) -> String {
@@ -122,9 +132,9 @@ fn stage(operation: &Operation) -> String {
     }
 }
 
-fn virtual_machine(hardware: &Hardware) -> Verdict {
+fn virtual_machine(hardware: &Hardware) -> ConditionUpdate {
     match inventory::hypervisor(hardware) {
-        Some(name) => Verdict::new(true, name, format!("inspection found a {name} guest")),
-        None => Verdict::new(false, "NoHypervisorFound", ""),
+        Some(name) => ConditionUpdate::new(true, name, format!("inspection found a {name} guest")),
+        None => ConditionUpdate::new(false, "NoHypervisorFound", ""),
     }
 }

@@ -3,7 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use hangar_blueprint::digest;
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{
@@ -185,7 +185,7 @@ impl<'a> Draft<'a> {
     }
 
     /// `health` is the BMC's word, if it has been heard.
-    pub(super) fn finish(mut self, health: Option<Verdict>) -> BareMetalHostStatus {
+    pub(super) fn finish(mut self, health: Option<ConditionUpdate>) -> BareMetalHostStatus {
         let (state, now) = (self.state(), self.time());
         self.provisioned().state = state.to_string();
         self.status.operational_status = Some(match state {

@@ -20,7 +20,7 @@ mod tests;
 
 use std::{ops::ControlFlow, time::Duration};
 
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{BareMetalHostStatus, Credentials, Hardware, State, annotation},
@@ -83,7 +83,7 @@ pub(crate) struct Seen {
 pub(crate) struct Contact {
     pub system: System,
     pub is_on: bool,
-    pub health: Verdict,
+    pub health: ConditionUpdate,
     /// Whether it was read just now.
     pub is_fresh: bool,
 }

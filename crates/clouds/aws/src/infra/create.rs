@@ -30,7 +30,7 @@ pub struct Layout {
 
 /// With the names that HyperShift's tool prints.
 #[derive(Serialize)]
-pub struct Made {
+pub struct CreatedInfra {
     #[serde(rename = "infraID")]
     pub id: String,
     #[serde(rename = "vpcID")]
@@ -57,7 +57,7 @@ struct Builder<'a> {
 }
 
 impl Infra {
-    pub async fn create(&self, layout: &Layout) -> Result<Made, Error> {
+    pub async fn create(&self, layout: &Layout) -> Result<CreatedInfra, Error> {
         let names = self.zones(layout).await?;
         let builder = Builder::with_vpc(self, layout).await?;
         let gateway = builder.internet_gateway().await?;
@@ -72,7 +72,7 @@ impl Infra {
                 .with("GroupDescription", "Rules of your own for the workers")
         };
         let group = builder.ensure(SECURITY_GROUP, WORKERS, describe).await?;
-        Ok(Made {
+        Ok(CreatedInfra {
             id: self.id.clone(),
             security_group: SECURITY_GROUP.id(&group).into(),
             vpc: builder.vpc,

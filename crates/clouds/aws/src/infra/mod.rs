@@ -13,7 +13,7 @@ use hangar_cloud::{Class, Egress, Error};
 use hangar_crds::platform::aws::{Filter, ResourceRef};
 use tokio::time::{Instant, sleep};
 
-pub use self::create::{Layout, Made, Zone};
+pub use self::create::{CreatedInfra, Layout, Zone};
 use self::parts::{Kind, Part};
 use crate::{
     Identity, Keys,

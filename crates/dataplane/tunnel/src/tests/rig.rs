@@ -4,7 +4,7 @@
 use std::{fs, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use hangar_pki::{Authority, Credential, Identity, certificates_der};
+use hangar_pki::{CertificateAuthority, Credential, Identity, certificates_der};
 use jiff::Timestamp;
 use rustls::{
     CipherSuite, ClientConfig, RootCertStore,
@@ -25,9 +25,9 @@ use crate::{Agent, Door, Node, Nodes, Server, Settings};
 pub(crate) const SERVER_NAME: &str = "tunnel.test";
 
 pub(crate) struct Cluster {
-    pub(crate) serving: Authority,
-    pub(crate) client: Authority,
-    pub(crate) tunnel: Authority,
+    pub(crate) serving: CertificateAuthority,
+    pub(crate) client: CertificateAuthority,
+    pub(crate) tunnel: CertificateAuthority,
     pub(crate) nodes: watch::Sender<Option<Nodes>>,
     files: TempDir,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Replica {
 impl Cluster {
     /// Has a Node for each name, which claims the address beside it.
     pub(crate) fn new(nodes: &[(&str, &str)]) -> Result<Self> {
-        let authority = |name| Authority::generate(name, Timestamp::now());
+        let authority = |name| CertificateAuthority::generate(name, Timestamp::now());
         let node = |&(name, address): &(&str, &str)| {
             let addresses = vec![address.parse()?];
             Ok((name.into(), Node { addresses, is_ready: true, ..Node::default() }))
@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let door = |own, clients: &Authority| {
+        let door = |own, clients: &CertificateAuthority| {
             let identity = issue(own, &Identity::server("tunnel", vec![SERVER_NAME.into()]))?;
             anyhow::Ok(Door { identity, authority: clients.certificate().into() })
         };
@@ -100,7 +100,7 @@ impl Cluster {
 
     pub(crate) fn pair_file(
         &self,
-        authority: &Authority,
+        authority: &CertificateAuthority,
         identity: &Identity,
     ) -> Result<std::path::PathBuf> {
         let Credential { certificate, key } = issue(authority, identity)?;
@@ -122,7 +122,7 @@ impl Cluster {
 pub(crate) struct Caller(pub(crate) TlsConnector);
 
 impl Caller {
-    pub(crate) fn new(trusted: &Authority, identity: &Credential) -> Result<Self> {
+    pub(crate) fn new(trusted: &CertificateAuthority, identity: &Credential) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(certificates_der(trusted.certificate()).pop().context("no authority")?.into())?;
         let (chain, key) = der(identity)?;
@@ -160,7 +160,7 @@ pub(crate) async fn listen() -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-pub(crate) fn issue(authority: &Authority, identity: &Identity) -> Result<Credential> {
+pub(crate) fn issue(authority: &CertificateAuthority, identity: &Identity) -> Result<Credential> {
     Ok(authority.issue(identity, Timestamp::now())?)
 }
 

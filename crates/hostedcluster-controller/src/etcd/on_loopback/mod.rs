@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use self::plane::{Order, Plane};
 use super::{Leader, tests::ORDERS, verdicts};
-use crate::upkeep::holds_etcd;
+use crate::maintenance::holds_etcd;
 
 const ANY: Order = [0, 1, 2];
 
@@ -32,10 +32,10 @@ impl Plane {
 
     fn until_whole(&mut self) {
         self.until("three voters", |plane| {
-            let (report, upkeep) = (plane.report(), &plane.design.upkeep);
+            let (report, maintenance) = (plane.report(), &plane.validated.maintenance);
             report.figures.is_some_and(|figures| figures.unwell_members == 0)
                 && report.membership.values().filter(|member| member.votes).count() == 3
-                && upkeep.recovery.is_none()
+                && maintenance.recovery.is_none()
         });
     }
 
@@ -61,16 +61,19 @@ impl Plane {
 
     fn until_lost(&mut self, survivor: i32) {
         self.until("the quorum's loss to be told", |plane| {
-            let loss = verdicts::loss(&plane.design.cluster, &plane.observed.workloads);
+            let loss = verdicts::loss(&plane.validated.cluster, &plane.observed.workloads);
             loss.is_some_and(|loss| loss.message.contains(&format!("=etcd-{survivor}/")))
         });
     }
 
     fn ask_to_recover(&mut self, survivor: i32) {
-        let (request, before) = (format!("etcd-{survivor}/now"), self.design.upkeep.recoveries);
-        self.design.cluster.annotations_mut().insert(RECOVER_ETCD.into(), request);
-        self.design.inputs.orders.survivor = Some(survivor);
-        self.until("the recovery to begin", |plane| plane.design.upkeep.recoveries > before);
+        let (request, before) =
+            (format!("etcd-{survivor}/now"), self.validated.maintenance.recoveries);
+        self.validated.cluster.annotations_mut().insert(RECOVER_ETCD.into(), request);
+        self.validated.inputs.operations.survivor = Some(survivor);
+        self.until("the recovery to begin", |plane| {
+            plane.validated.maintenance.recoveries > before
+        });
     }
 
     /// The key is spoilt once the snapshot is taken, so only the restore can bring it back.
@@ -173,7 +176,7 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
 
         plane.until("every promotion", |plane| {
             let is_done = plane.told("caught up").len() == names.len();
-            assert!(is_done || plane.design.upkeep.lacks_voter(3));
+            assert!(is_done || plane.validated.maintenance.lacks_voter(3));
             is_done
         });
         let each = |n| {
@@ -181,7 +184,7 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
         };
         assert_eq!(plane.told("vote"), Vec::from_iter(names.iter().flat_map(each)));
         plane.until_whole();
-        assert!(!holds_etcd(&plane.design, &plane.observed.workloads));
+        assert!(!holds_etcd(&plane.validated, &plane.observed.workloads));
         plane.assert_any_member_can_stop();
     };
     thread::scope(|scope| {
@@ -216,7 +219,7 @@ fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_
 
     plane.ask_to_recover(0);
     plane.until("the copy to fail", |plane| {
-        let (recovery, seen) = (plane.design.upkeep.recovery, &plane.observed.workloads);
+        let (recovery, seen) = (plane.validated.maintenance.recovery, &plane.observed.workloads);
         verdicts::recovery_active(recovery, &plane.report(), seen).message.contains("cannot be")
     });
     plane.ask_to_recover(2);

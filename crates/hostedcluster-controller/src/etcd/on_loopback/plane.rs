@@ -15,7 +15,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use hangar_blueprint::{
     control_plane::{
         Component::Etcd,
-        ControlPlane, Design, EtcdMember,
+        ControlPlane, EtcdMember, ValidatedCluster,
         restore::{Load, Loader, purpose},
     },
     record::Record,
@@ -38,9 +38,9 @@ use crate::{
         charge::Seat,
         round::{Management, Notes},
     },
+    maintenance::advance,
     observe::Observed,
-    samples::{cluster, running, site},
-    upkeep::advance,
+    samples::{cluster, operator_config, running},
     validate::validate,
     workloads::{Claim, PodState},
 };
@@ -52,7 +52,7 @@ const TICK: Duration = Duration::from_millis(300);
 pub(super) type Order = [u64; 3];
 
 pub(super) struct Plane {
-    pub(super) design: Design,
+    pub(super) validated: ValidatedCluster,
     pub(super) observed: Observed,
     pub(super) events: Vec<String>,
     order: Order,
@@ -117,7 +117,7 @@ impl Plane {
         let observed = running(&cluster);
         let number = STARTED.fetch_add(1, Ordering::Relaxed);
         let mut plane = Self {
-            design: validate(&cluster, &observed, &site()).unwrap(),
+            validated: validate(&cluster, &observed, &operator_config()).unwrap(),
             observed,
             events: Vec::new(),
             order,
@@ -129,7 +129,7 @@ impl Plane {
             notes: Notes::default(),
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
         };
-        let mut record = Record::new(&plane.design, Timestamp::now()).unwrap();
+        let mut record = Record::new(&plane.validated, Timestamp::now()).unwrap();
         let mut marks = (0..).map(|number| format!("mark{number}"));
         record.mark = marks.find(|mark| (0..3).all(|n| plane.is_in_order(n, mark))).unwrap();
         let names = (0..3).map(|n| plane.address(n)).chain(["127.0.0.1".into()]).collect();
@@ -157,7 +157,7 @@ impl Plane {
     }
 
     pub(super) fn member(&self, ordinal: i32) -> EtcdMember {
-        EtcdMember { host: self.address(ordinal), ..EtcdMember::new(&self.design.id, ordinal) }
+        EtcdMember { host: self.address(ordinal), ..EtcdMember::new(&self.validated.id, ordinal) }
     }
 
     pub(super) fn volume(&self, ordinal: i32) -> PathBuf {
@@ -230,13 +230,14 @@ impl Plane {
                 is_member_running: true,
             };
             let now = Timestamp::now() + SignedDuration::from_secs(seconds);
-            let job = Loader::new(&self.design, load, &self.observed.management, now).unwrap().job;
+            let job =
+                Loader::new(&self.validated, load, &self.observed.management, now).unwrap().job;
             (purpose(&job.metadata).unwrap(), job.spec.unwrap().template.spec.unwrap())
         });
         let (restored, job) = jobs.find(|(it, _)| self.is_in_order(0, &it.directory)).unwrap();
         self.run_tool(0, &Pod::default(), &job.containers[0]).unwrap();
         *self.record() = self.record().clone().restored(restored, 3);
-        self.design.upkeep = self.record().upkeep.clone();
+        self.validated.maintenance = self.record().maintenance.clone();
     }
 
     pub(super) fn report(&self) -> Report {
@@ -245,7 +246,7 @@ impl Plane {
 
     pub(super) fn charge(&self) -> Charge {
         let (record, seen) = (self.observed.record().unwrap(), &self.observed.workloads);
-        let mut charge = Charge::new(&self.design.cluster, record, seen).unwrap();
+        let mut charge = Charge::new(&self.validated.cluster, record, seen).unwrap();
         (0..).zip(&mut charge.etcd.seats).for_each(|(n, seat)| seat.member = self.member(n));
         charge
     }
@@ -281,7 +282,7 @@ impl Plane {
             let log = tail(&self.root.path().join(format!("{n}.log")));
             format!("\netcd-{n}, after {} exits: {}\n{log}", pod.exits, pod.last_words)
         });
-        let state = (self.order, &self.events, self.report(), &self.design.upkeep);
+        let state = (self.order, &self.events, self.report(), &self.validated.maintenance);
         format!("{state:?}{}", String::from_iter(pods))
     }
 
@@ -302,8 +303,8 @@ impl Plane {
         if self.report().replacing.is_some() {
             self.remove_learner_out_of_order();
         }
-        self.design.upkeep = advance(&self.design, &self.observed, Timestamp::now());
-        self.record().upkeep = self.design.upkeep.clone();
+        self.validated.maintenance = advance(&self.validated, &self.observed, Timestamp::now());
+        self.record().maintenance = self.validated.maintenance.clone();
     }
 
     /// A learner's id is a hash of the time, so one is taken back until it has its place.
@@ -322,13 +323,13 @@ impl Plane {
 
     /// Only a lone pod may be replaced for being outdated, since a restart beside one peer is an outage.
     fn run_pods(&mut self) {
-        let plane = ControlPlane::new(&self.design, self.observed.record().unwrap()).unwrap();
+        let plane = ControlPlane::new(&self.validated, self.observed.record().unwrap()).unwrap();
         let set = &plane.workloads.iter().find(|(kind, _)| *kind == Etcd).unwrap().1.body;
         let spec: PodSpec =
             serde_json::from_value(set["spec"]["template"]["spec"].clone()).unwrap();
         let bootstrap = plane.supporting.iter().find(|it| it.name == "etcd-bootstrap").unwrap();
         self.bootstrap = serde_json::from_value(bootstrap.body["data"].clone()).unwrap();
-        let wanted = self.design.upkeep.etcd_members(3);
+        let wanted = self.validated.maintenance.etcd_members(3);
         self.pods.retain(|n, pod| wanted.contains(n) && (wanted.len() > 1 || pod.spec == spec));
         assert!(self.pods.values().all(|pod| pod.spec == spec), "a serving member would restart");
         for ordinal in wanted {
@@ -350,7 +351,7 @@ impl Plane {
         fs::create_dir_all(self.volume(ordinal)).unwrap();
         self.pods_made += 1;
         let mut uids = (0..).map(|attempt| format!("uid-{}-{attempt}", self.pods_made));
-        let prefix = self.design.upkeep.copy_prefix();
+        let prefix = self.validated.maintenance.copy_prefix();
         let uid = uids.find(|uid| self.is_in_order(ordinal, &format!("{prefix}{uid}"))).unwrap();
         let mut pod = Pod { uid, spec: spec.clone(), ..Pod::default() };
         for copy in spec.init_containers.iter().flatten() {
@@ -413,7 +414,8 @@ impl Plane {
         ];
         words
             .extend(self.bootstrap.iter().map(|(key, value)| (format!("$({key})"), value.clone())));
-        words.extend((0..3).map(|n| (EtcdMember::new(&self.design.id, n).host, self.address(n))));
+        words
+            .extend((0..3).map(|n| (EtcdMember::new(&self.validated.id, n).host, self.address(n))));
         let expand = |it: &String| words.iter().fold(it.clone(), |it, (a, b)| it.replace(a, b));
         arguments.iter().flatten().map(expand).collect()
     }

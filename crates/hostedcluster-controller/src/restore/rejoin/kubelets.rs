@@ -72,7 +72,7 @@ impl Pass<'_> {
                 late.push(format!("the kubelet of {name} to report"));
                 continue;
             };
-            let pod = restart::pod(self.design, &name, self.directory);
+            let pod = restart::pod(self.validated, &name, self.directory);
             match (needs_restart(node, machine), phases.get(&pod.name).map(Option::as_deref)) {
                 (false, None) => continue,
                 (false, Some(_)) | (true, Some(Some("Failed"))) => {

@@ -1,7 +1,7 @@
 //! Makes the Machines that came from a backup those of today's instances.
 
 use hangar_blueprint::{
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     record::{Rejoin, Restored},
 };
 use hangar_controller_kit::{Context, delete};
@@ -14,13 +14,13 @@ use super::Awaited;
 /// Waits until nodepool-controller, which alone sees the cloud, has given each instance a Machine.
 pub(super) async fn await_adoption(
     context: &Context,
-    design: &Design,
+    validated: &ValidatedCluster,
     restored: &Restored,
 ) -> kube::Result<Awaited> {
     if restored.is_released {
         return Ok(None);
     }
-    let secrets = context.api::<Secret>(&design.id.control_plane_namespace());
+    let secrets = context.api::<Secret>(&validated.id.control_plane_namespace());
     let account = secrets.get_metadata_opt(CLOUD_ACCOUNT).await?;
     let adopted_for = account.as_ref().and_then(|account| account.annotations().get(ADOPTED_FOR));
     let awaited = "waiting for each instance to have a Machine: the cluster's Events and its \

@@ -15,11 +15,11 @@ mod pods;
 
 use hangar_blueprint::{
     access::Access,
-    control_plane::{Component, Design},
+    control_plane::{Component, ValidatedCluster},
     record::{Record, Rejoin, Restored},
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Lister, Managed, Verdict};
+use hangar_controller_kit::{Applier, ConditionUpdate, Lister};
 use hangar_crds::{
     Machine,
     backup::{RESTORE_FROM, RESTORE_REJOINING},
@@ -37,7 +37,7 @@ const LATEST: SignedDuration = SignedDuration::from_secs(30);
 
 /// How a restore stands whose data is served, and which is not complete.
 pub(crate) struct Rejoining {
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: ConditionUpdate,
     /// Nothing that a pass waits for is watched.
     pub(crate) look_again: Timestamp,
 }
@@ -49,21 +49,21 @@ impl Controller {
     /// None unless the API serves the data of a restore that is not complete.
     pub(crate) async fn rejoin(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         observed: &Observed,
         plan: &Plan,
         guest: &GuestReport,
         now: Timestamp,
     ) -> Result<Option<Rejoining>, Error> {
-        let Some(before) = &plan.record.upkeep.restored else { return Ok(None) };
+        let Some(before) = &plan.record.maintenance.restored else { return Ok(None) };
         let (mut restored, mut rejoining, mut abandoned) = (before.clone(), None, None);
-        restored.is_released |= !design.cluster.annotations().contains_key(RESTORE_FROM);
+        restored.is_released |= !validated.cluster.annotations().contains_key(RESTORE_FROM);
         if let Some(rejoin) = &mut restored.rejoin
             && serves_restored_data(plan, guest)
         {
             let age = now.duration_since(*rejoin.serving_since.get_or_insert(now));
             // The Machines that the pass lists must include those that were adopted.
-            let unadopted = machines::await_adoption(&self.context, design, before).await?;
+            let unadopted = machines::await_adoption(&self.context, validated, before).await?;
             let waiting_since = match &unadopted {
                 Some(_) => None,
                 None if before.is_released => rejoin.serving_since,
@@ -71,9 +71,11 @@ impl Controller {
                 None => rejoin.reached_since,
             };
             let is_overdue = waiting_since.is_some_and(|at| now.duration_since(at) >= PATIENCE);
-            let awaited = self.pass(design, &plan.record, before, rejoin, now).await;
+            let awaited = self.pass(validated, &plan.record, before, rejoin, now).await;
             let words = match awaited.map(|awaited| unadopted.or(awaited)) {
-                Ok(None) if plan.rolling_out.is_none() && design.upkeep.recovery.is_none() => {
+                Ok(None)
+                    if plan.rolling_out.is_none() && validated.maintenance.recovery.is_none() =>
+                {
                     restored.rejoin = None;
                     restored.is_released = true;
                     "finishing".into()
@@ -90,17 +92,17 @@ impl Controller {
             };
             let message = format!("{}: {words:.1000}", before.request);
             rejoining = Some(Rejoining {
-                verdict: Verdict::new(false, RESTORE_REJOINING, message),
+                verdict: ConditionUpdate::new(false, RESTORE_REJOINING, message),
                 look_again: now + (age / 60).clamp(SOONEST, LATEST),
             });
         }
         // A record that this reconcile has written already brings another.
         if restored != *before && observed.record() == Some(&plan.record) {
             let mut record = plan.record.clone();
-            record.upkeep.restored = Some(restored);
-            self.store_record(&design.id, observed, &record).await?;
+            record.maintenance.restored = Some(restored);
+            self.store_record(&validated.id, observed, &record).await?;
             if let Some(note) = abandoned {
-                let cluster = design.cluster.object_ref(&());
+                let cluster = validated.cluster.object_ref(&());
                 self.context.warning(&cluster, "RestoreIncomplete", &format!("{note:.1000}")).await;
             }
         }
@@ -110,18 +112,18 @@ impl Controller {
     /// Fails only if the Nodes cannot be put right. Any other failure is something to wait for.
     async fn pass(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         record: &Record,
         restored: &Restored,
         rejoin: &mut Rejoin,
         now: Timestamp,
     ) -> Result<Awaited, Error> {
-        let access = Access::new(record, &design.inputs.node);
+        let access = Access::new(record, &validated.inputs.node);
         let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
-        let guest = self.connect(&design.id, design.network.api_port, &access)?;
+        let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
         let (namespace, own) = (
-            design.id.control_plane_namespace(),
-            ListParams::default().labels(&design.id.selector()),
+            validated.id.control_plane_namespace(),
+            ListParams::default().labels(&validated.id.selector()),
         );
         let api = self.context.api::<Machine>(&namespace);
         let machines = api.list(&own).await?.items;
@@ -130,7 +132,8 @@ impl Controller {
             false => machines::remove_lost(&api, &machines, rejoin).await?,
         };
         let (guest, machines, directory) = (&*guest, &*machines, &*restored.directory);
-        let pass = Pass { design, guest, machines, directory, lister: Lister::new(guest.budget()) };
+        let pass =
+            Pass { validated, guest, machines, directory, lister: Lister::new(guest.budget()) };
 
         let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
         let control_plane = self.context.api::<Pod>(&namespace);
@@ -149,8 +152,8 @@ impl Controller {
 
 /// One pass through a restored cluster.
 struct Pass<'a> {
-    design: &'a Design,
-    guest: &'a Guest<Managed>,
+    validated: &'a ValidatedCluster,
+    guest: &'a Guest<Applier>,
     machines: &'a [Machine],
     /// etcd's data directory, which tells this restore from every other.
     directory: &'a str,
@@ -164,7 +167,7 @@ async fn attempt(step: impl Future<Output = Result<Awaited, Error>>) -> Awaited 
 
 /// Until etcd's first member has restarted, the API still answers from the old data.
 fn serves_restored_data(plan: &Plan, guest: &GuestReport) -> bool {
-    let is_growing = plan.record.upkeep.recovery.is_some_and(|recovery| recovery.members > 1);
+    let is_growing = plan.record.maintenance.recovery.is_some_and(|recovery| recovery.members > 1);
     matches!(guest, GuestReport::Reached { .. })
         && (plan.rolling_out != Some(Component::Etcd) || is_growing)
 }

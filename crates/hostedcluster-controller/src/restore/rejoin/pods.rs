@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use hangar_blueprint::{
-    add_ons::is_errand,
+    add_ons::is_node_job,
     record::{Rejoin, RootCa},
 };
 use hangar_controller_kit::paged;
@@ -39,7 +39,7 @@ impl Pass<'_> {
         rejoin: &Rejoin,
     ) -> Result<Awaited, Error> {
         let (client, mut awaited) = (self.guest.client(), None);
-        let network = self.design.network.default_pod_network.map(IpNet::from);
+        let network = self.validated.network.default_pod_network.map(IpNet::from);
         let mut pods = paged(Api::<Pod>::all(client.clone()), ListParams::default());
         while let Some(pod) = pods.try_next().await? {
             let Some(fault) = fault(&pod, nodes, rejoin, network) else { continue };
@@ -70,7 +70,7 @@ fn fault(pod: &Pod, nodes: &Nodes, rejoin: &Rejoin, network: Option<IpNet>) -> O
     if pod.metadata.deletion_timestamp.is_some() {
         return None;
     }
-    if is_errand(pod) && is_restored(pod, rejoin.since) {
+    if is_node_job(pod) && is_restored(pod, rejoin.since) {
         return Some(Fault::OldErrand);
     }
     let status = pod.status.as_ref()?;
@@ -163,7 +163,7 @@ mod tests {
     fn pods_go_with_their_node_or_for_an_address_that_is_not_its() {
         let on = |node| ("/spec/nodeName", json!(node));
         let address = |text| ("/status/podIP", json!(text));
-        let (bare, errand) = (
+        let (bare, node_job) = (
             ("/metadata/ownerReferences", json!([])),
             ("/metadata/name", json!("hangar-upgrade-a")),
         );
@@ -175,8 +175,8 @@ mod tests {
             (vec![address("10.132.2.2")], Some(Fault::WrongAddress)),
             (vec![address("10.132.2.2"), bare], None),
             (vec![address("192.0.2.1")], None),
-            (vec![errand.clone()], Some(Fault::OldErrand)),
-            (vec![errand, ("/metadata/creationTimestamp", json!(at(1)))], None),
+            (vec![node_job.clone()], Some(Fault::OldErrand)),
+            (vec![node_job, ("/metadata/creationTimestamp", json!(at(1)))], None),
         ] {
             assert_eq!(fault_of(RootCa::Current, &changes), expected, "{changes:?}");
         }

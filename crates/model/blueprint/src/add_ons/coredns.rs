@@ -16,7 +16,7 @@ use super::{NAMESPACE, config_volume, image, rbac, trust};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     digest,
     manifest::{map, named, strings},
     publishing::Names,
@@ -30,9 +30,9 @@ pub(super) const NAME: &str = "coredns";
 /// The name and label by which other programs look for cluster DNS.
 pub(super) const WELL_KNOWN_NAME: &str = "kube-dns";
 
-pub(super) fn manifests(design: &Design, access: &Access) -> Vec<Manifest> {
-    let (id, own_zones) = (&design.id, access.names.as_ref().map(zones).unwrap_or_default());
-    let mut servers = deployment(design, &own_zones);
+pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Manifest> {
+    let (id, own_zones) = (&validated.id, access.names.as_ref().map(zones).unwrap_or_default());
+    let mut servers = deployment(validated, &own_zones);
     servers.spec.iter_mut().for_each(|spec| trust::stamp(&mut spec.template, access));
     let config = ConfigMap {
         metadata: named(NAMESPACE, NAME),
@@ -45,7 +45,7 @@ pub(super) fn manifests(design: &Design, access: &Access) -> Vec<Manifest> {
     ];
     let objects = vec![
         Manifest::new(id, config),
-        Manifest::new(id, service(design)),
+        Manifest::new(id, service(validated)),
         Manifest::new(id, servers),
     ];
     [rbac::watcher(id, NAME, &watched), objects].concat()
@@ -81,11 +81,11 @@ fn labels() -> BTreeMap<String, String> {
     map([("k8s-app", WELL_KNOWN_NAME)])
 }
 
-fn service(design: &Design) -> Service {
+fn service(validated: &ValidatedCluster) -> Service {
     Service {
         metadata: ObjectMeta { labels: Some(labels()), ..named(NAMESPACE, WELL_KNOWN_NAME) },
         spec: Some(ServiceSpec {
-            cluster_ip: Some(design.network.dns_service.to_string()),
+            cluster_ip: Some(validated.network.dns_service.to_string()),
             selector: Some(labels()),
             ports: Some(vec![
                 service_port("dns", "UDP", 53),
@@ -98,10 +98,10 @@ fn service(design: &Design) -> Service {
     }
 }
 
-fn deployment(design: &Design, own_zones: &str) -> Deployment {
+fn deployment(validated: &ValidatedCluster, own_zones: &str) -> Deployment {
     // A changed ConfigMap can take two minutes to be read, which a moved address should not wait for.
     let annotations = (!own_zones.is_empty()).then(|| map([(CONFIG_DIGEST, &digest(&own_zones))]));
-    let replicas = match design.cluster.spec.infrastructure_availability_policy {
+    let replicas = match validated.cluster.spec.infrastructure_availability_policy {
         AvailabilityPolicy::SingleReplica => 1,
         AvailabilityPolicy::HighlyAvailable => 2,
     };
@@ -116,7 +116,7 @@ fn deployment(design: &Design, own_zones: &str) -> Deployment {
                     annotations,
                     ..ObjectMeta::default()
                 }),
-                spec: Some(pod(design)),
+                spec: Some(pod(validated)),
             },
             ..DeploymentSpec::default()
         }),
@@ -124,10 +124,10 @@ fn deployment(design: &Design, own_zones: &str) -> Deployment {
     }
 }
 
-fn pod(design: &Design) -> PodSpec {
+fn pod(validated: &ValidatedCluster) -> PodSpec {
     let container = Container {
         name: NAME.into(),
-        image: image(design, &design.release.spec.images.coredns),
+        image: image(validated, &validated.release.spec.images.coredns),
         args: Some(strings(["-conf", "/etc/coredns/Corefile"])),
         resources: Some(requesting("50m", "70Mi")),
         security_context: Some(SecurityContext {

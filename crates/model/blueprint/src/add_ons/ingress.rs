@@ -6,14 +6,14 @@ use kube::api::ApiResource;
 use super::{NAMESPACE, Optional};
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{map, named, secret},
     record::Record,
 };
 
 const NAME: &str = "hangar-ingress";
 
-pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
+pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional {
     let asked = record.names.as_ref().zip(record.leaves.ingress.as_ref());
     let manifests = asked.map(|(names, leaf)| {
         let ca = &record.trusted(|all| &all.serving);
@@ -25,7 +25,7 @@ pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
         let files = map([("tls.crt", &leaf.certificate), ("tls.key", leaf.key.pem())]);
         let type_ = Some("kubernetes.io/tls".into());
         let certificate = Secret { type_, ..secret(named(NAMESPACE, NAME), files) };
-        vec![Manifest::new(&design.id, config), Manifest::new(&design.id, certificate)]
+        vec![Manifest::new(&validated.id, config), Manifest::new(&validated.id, certificate)]
     });
     let kinds = vec![ApiResource::erase::<Secret>(&())];
     Optional { name: NAME, kinds, manifests: manifests.unwrap_or_default() }

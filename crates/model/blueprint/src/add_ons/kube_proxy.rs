@@ -7,7 +7,7 @@ use super::{NAMESPACE, config_volume, host_volume, image, on_every_node, rbac, t
 use crate::{
     Error, Manifest,
     access::Access,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{commas, map, named, strings},
     workload::{env_from_field, flag, mount, requesting},
 };
@@ -16,7 +16,10 @@ pub(super) const NAME: &str = "kube-proxy";
 const CONFIG_DIR: &str = "/var/lib/kube-proxy";
 const ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-pub(super) fn manifests(design: &Design, access: &Access) -> Result<Vec<Manifest>, Error> {
+pub(super) fn manifests(
+    validated: &ValidatedCluster,
+    access: &Access,
+) -> Result<Vec<Manifest>, Error> {
     let endpoint = &access.endpoint;
     // It cannot use the `kubernetes` Service, which it is there to make work.
     let (ca, token) = (format!("{ACCOUNT_DIR}/ca.crt"), format!("{ACCOUNT_DIR}/token"));
@@ -29,13 +32,13 @@ pub(super) fn manifests(design: &Design, access: &Access) -> Result<Vec<Manifest
     };
     let container = Container {
         name: NAME.into(),
-        image: image(design, &design.release.spec.images.kube_proxy),
+        image: image(validated, &validated.release.spec.images.kube_proxy),
         command: Some(strings(["/usr/local/bin/kube-proxy"])),
         args: Some(vec![
             flag("kubeconfig", format!("{CONFIG_DIR}/kubeconfig")),
             // As in the kubeconfig. Here, a change restarts the pods.
             flag("master", endpoint.url()),
-            flag("cluster-cidr", commas(design.network.pods.iter().map(|range| range.cidr))),
+            flag("cluster-cidr", commas(validated.network.pods.iter().map(|range| range.cidr))),
             "--hostname-override=$(NODE_NAME)".into(),
         ]),
         env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
@@ -55,7 +58,7 @@ pub(super) fn manifests(design: &Design, access: &Access) -> Result<Vec<Manifest
     ];
     let pod = PodSpec { containers: vec![container], volumes: Some(volumes), ..PodSpec::default() };
 
-    let (id, mut proxies) = (&design.id, on_every_node(NAME, pod));
+    let (id, mut proxies) = (&validated.id, on_every_node(NAME, pod));
     proxies.spec.iter_mut().for_each(|spec| trust::stamp(&mut spec.template, access));
     let workload = vec![Manifest::new(id, config), Manifest::new(id, proxies)];
     Ok([rbac::account(id, NAME, "system:node-proxier"), workload].concat())

@@ -1,10 +1,10 @@
 //! What Hangar keeps applied inside every hosted cluster.
 
 mod coredns;
-mod errand;
 mod ingress;
 mod kube_proxy;
 mod node_agent;
+mod node_job;
 mod rbac;
 mod registry;
 pub mod restart;
@@ -23,11 +23,11 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ObjectMeta};
 
-pub use self::errand::is_errand;
+pub use self::node_job::is_node_job;
 use crate::{
     Error, Manifest,
     access::Access,
-    control_plane::{API_PORT, Design},
+    control_plane::{API_PORT, ValidatedCluster},
     manifest::{map, named},
     mirrors::mirrored,
     record::Record,
@@ -39,14 +39,14 @@ pub const NAMESPACE: &str = "kube-system";
 /// The group of every bootstrap token.
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:hangar";
 
-pub fn manifests(design: &Design, access: &Access) -> Result<Vec<Manifest>, Error> {
+pub fn manifests(validated: &ValidatedCluster, access: &Access) -> Result<Vec<Manifest>, Error> {
     Ok([
-        rbac::joining(&design.id),
-        rbac::tunnel(&design.id),
-        api_endpoints(design),
-        node_agent::manifests(design, access),
-        kube_proxy::manifests(design, access)?,
-        coredns::manifests(design, access),
+        rbac::joining(&validated.id),
+        rbac::tunnel(&validated.id),
+        api_endpoints(validated),
+        node_agent::manifests(validated, access),
+        kube_proxy::manifests(validated, access)?,
+        coredns::manifests(validated, access),
     ]
     .concat())
 }
@@ -66,13 +66,13 @@ pub struct Optional {
     pub manifests: Vec<Manifest>,
 }
 
-pub fn optional(design: &Design, record: &Record) -> [Optional; 2] {
-    [ingress::add_on(design, record), registry::add_on(design, record)]
+pub fn optional(validated: &ValidatedCluster, record: &Record) -> [Optional; 2] {
+    [ingress::add_on(validated, record), registry::add_on(validated, record)]
 }
 
 /// Points the `kubernetes` Service at the address that the node agent serves on every worker.
-fn api_endpoints(design: &Design) -> Vec<Manifest> {
-    let address = design.network.node_local_api;
+fn api_endpoints(validated: &ValidatedCluster) -> Vec<Manifest> {
+    let address = validated.network.node_local_api;
     let labelled = |key, value| ObjectMeta {
         labels: Some(map([(key, value)])),
         ..named("default", "kubernetes")
@@ -106,11 +106,11 @@ fn api_endpoints(design: &Design) -> Vec<Manifest> {
             not_ready_addresses: None,
         }]),
     };
-    vec![Manifest::new(&design.id, slice), Manifest::new(&design.id, endpoints)]
+    vec![Manifest::new(&validated.id, slice), Manifest::new(&validated.id, endpoints)]
 }
 
-fn image(design: &Design, image: &str) -> Option<String> {
-    Some(mirrored(image, &design.cluster.spec.image_content_sources))
+fn image(validated: &ValidatedCluster, image: &str) -> Option<String> {
+    Some(mirrored(image, &validated.cluster.spec.image_content_sources))
 }
 
 /// A pod on the host network of every node, whatever the node's taints.

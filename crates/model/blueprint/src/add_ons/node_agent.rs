@@ -10,7 +10,7 @@ use super::{host_volume, image, on_every_node, rbac, registry};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::{API_PORT, Design},
+    control_plane::{API_PORT, ValidatedCluster},
     workload::{confined, env_from_field, flag, mount, requesting},
 };
 
@@ -18,27 +18,29 @@ pub const NAME: &str = "hangar-node-agent";
 /// The same in the pod as on the host, because the kubelet's links there are absolute.
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
-pub(super) fn manifests(design: &Design, access: &Access) -> Vec<Manifest> {
+pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Manifest> {
     let mut args = vec![
         "node-agent".into(),
         flag("api-server", access.endpoint.authority()),
-        flag("api-listen", SocketAddr::new(design.network.node_local_api, API_PORT)),
+        flag("api-listen", SocketAddr::new(validated.network.node_local_api, API_PORT)),
     ];
     if let Some(tunnel) = &access.tunnel_endpoint {
         args.push(flag("tunnel", tunnel.authority()));
         args.push(flag("tunnel-name", &access.tunnel_server_name));
     }
-    args.extend(design.network.default_pod_network.map(|range| flag("cluster-cidr", range)));
+    args.extend(validated.network.default_pod_network.map(|range| flag("cluster-cidr", range)));
     args.extend(access.envelope_name.as_ref().map(|name| flag("api-envelope", name)));
-    let (spec, platform) = (&design.cluster.spec, &design.cluster.spec.platform);
-    args.extend(spec.image_registry.as_ref().map(|_| flag("registry", registry::address(design))));
+    let (spec, platform) = (&validated.cluster.spec, &validated.cluster.spec.platform);
+    args.extend(
+        spec.image_registry.as_ref().map(|_| flag("registry", registry::address(validated))),
+    );
     let vip = platform.vips().ingress.filter(|_| !platform.is_user_managed());
     args.extend(vip.map(|vip| flag("ingress-vip", vip)));
     // VRRP takes a raw socket.
     let capabilities: &[_] = if vip.is_some() { &["NET_ADMIN", "NET_RAW"] } else { &["NET_ADMIN"] };
     let mut container = Container {
         name: NAME.into(),
-        image: image(design, &design.site.agent_image),
+        image: image(validated, &validated.operator_config.agent_image),
         args: Some(args),
         env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
         resources: Some(requesting("10m", "16Mi")),
@@ -79,7 +81,7 @@ pub(super) fn manifests(design: &Design, access: &Access) -> Vec<Manifest> {
         ..PodSpec::default()
     };
 
-    let mut manifests = rbac::watcher(&design.id, NAME, &[("", &["nodes"])]);
-    manifests.push(Manifest::new(&design.id, on_every_node(NAME, pod)));
+    let mut manifests = rbac::watcher(&validated.id, NAME, &[("", &["nodes"])]);
+    manifests.push(Manifest::new(&validated.id, on_every_node(NAME, pod)));
     manifests
 }

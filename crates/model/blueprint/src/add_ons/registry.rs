@@ -26,7 +26,7 @@ use sha2::{Digest, Sha256};
 use super::{NAMESPACE, Optional, config_volume, image};
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{map, named, secret, strings},
     record::Record,
     workload::{NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port},
@@ -40,17 +40,17 @@ const USER: &str = "push";
 const BCRYPT_COST: u32 = 4;
 
 /// Its Service's, next to DNS's. Kubernetes gives such low addresses out last.
-pub(super) fn address(design: &Design) -> SocketAddr {
-    let host: IpAddr = match design.network.dns_service {
+pub(super) fn address(validated: &ValidatedCluster) -> SocketAddr {
+    let host: IpAddr = match validated.network.dns_service {
         IpAddr::V4(dns) => dns.saturating_add(1).into(),
         IpAddr::V6(dns) => dns.saturating_add(1).into(),
     };
     SocketAddr::new(host, PORT)
 }
 
-pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
-    let id = &design.id;
-    let manifests = design.cluster.spec.image_registry.as_ref().map(|asked| {
+pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional {
+    let id = &validated.id;
+    let manifests = validated.cluster.spec.image_registry.as_ref().map(|asked| {
         let config = ConfigMap {
             metadata: named(NAMESPACE, NAME),
             data: Some(map([
@@ -61,10 +61,10 @@ pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
         };
         vec![
             Manifest::new(id, config),
-            Manifest::new(id, login(design, record)),
+            Manifest::new(id, login(validated, record)),
             Manifest::new(id, claim(asked)),
-            Manifest::new(id, service(design)),
-            Manifest::new(id, deployment(design)),
+            Manifest::new(id, service(validated)),
+            Manifest::new(id, deployment(validated)),
         ]
     });
     // Not the claim: the images outlast a slip in the spec.
@@ -77,8 +77,8 @@ pub(super) fn add_on(design: &Design, record: &Record) -> Optional {
 }
 
 /// It follows from the key that signs tokens, so it is restored and rotated with that.
-fn login(design: &Design, record: &Record) -> Secret {
-    let key = record.token_keys.signing_key(design).pem();
+fn login(validated: &ValidatedCluster, record: &Record) -> Secret {
+    let key = record.token_keys.signing_key(validated).pem();
     let derive = |purpose: &str| {
         let digest = Sha256::digest([NAME, purpose, &record.mark, key].join("\n"));
         digest.first_chunk::<16>().copied().unwrap_or_default()
@@ -107,9 +107,9 @@ fn claim(asked: &ImageRegistry) -> PersistentVolumeClaim {
     PersistentVolumeClaim { metadata: named(NAMESPACE, NAME), spec: Some(spec), status: None }
 }
 
-fn service(design: &Design) -> Service {
+fn service(validated: &ValidatedCluster) -> Service {
     let spec = ServiceSpec {
-        cluster_ip: Some(address(design).ip().to_string()),
+        cluster_ip: Some(address(validated).ip().to_string()),
         selector: Some(labels()),
         ports: Some(vec![
             service_port("http", "TCP", PORT.into()),
@@ -120,7 +120,7 @@ fn service(design: &Design) -> Service {
     Service { metadata: named(NAMESPACE, NAME), spec: Some(spec), status: None }
 }
 
-fn deployment(design: &Design) -> Deployment {
+fn deployment(validated: &ValidatedCluster) -> Deployment {
     let spec = DeploymentSpec {
         replicas: Some(1),
         // Only one node can have the volume.
@@ -128,18 +128,23 @@ fn deployment(design: &Design) -> Deployment {
         selector: selecting(labels()),
         template: PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels()), ..ObjectMeta::default() }),
-            spec: Some(pod(design)),
+            spec: Some(pod(validated)),
         },
         ..DeploymentSpec::default()
     };
     Deployment { metadata: named(NAMESPACE, NAME), spec: Some(spec), status: None }
 }
 
-fn server(design: &Design, name: &str, port: u16, mut mounts: Vec<VolumeMount>) -> Container {
+fn server(
+    validated: &ValidatedCluster,
+    name: &str,
+    port: u16,
+    mut mounts: Vec<VolumeMount>,
+) -> Container {
     mounts.push(mount(NAME, "/etc/registry"));
     Container {
         name: name.into(),
-        image: image(design, &design.site.registry_image),
+        image: image(validated, &validated.operator_config.registry_image),
         command: Some(strings(["registry", "serve", &format!("/etc/registry/{name}.yml")])),
         resources: Some(requesting("10m", "32Mi")),
         security_context: Some(confined(&[])),
@@ -152,7 +157,7 @@ fn server(design: &Design, name: &str, port: u16, mut mounts: Vec<VolumeMount>) 
     }
 }
 
-fn pod(design: &Design) -> PodSpec {
+fn pod(validated: &ValidatedCluster) -> PodSpec {
     let images = mount("data", "/var/lib/registry");
     let read_only = VolumeMount { read_only: Some(true), ..images.clone() };
     let hash = KeyToPath { key: "htpasswd".into(), path: "htpasswd".into(), mode: None };
@@ -167,8 +172,8 @@ fn pod(design: &Design) -> PodSpec {
         Volume { name: "data".into(), persistent_volume_claim: Some(claim), ..Volume::default() };
     PodSpec {
         containers: vec![
-            server(design, "pull", PORT, vec![read_only]),
-            server(design, "push", PUSH_PORT, vec![images, mount("login", "/etc/login")]),
+            server(validated, "pull", PORT, vec![read_only]),
+            server(validated, "push", PUSH_PORT, vec![images, mount("login", "/etc/login")]),
         ],
         volumes: Some(vec![config_volume(NAME), data, login]),
         security_context: Some(PodSecurityContext {
@@ -191,14 +196,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::samples::{design, settled};
+    use crate::samples::{settled, validated};
 
     #[test]
     fn each_cluster_has_a_lasting_login_of_its_own() {
-        let design = design(json!({}));
-        let (record, another) = (settled(&design), settled(&design));
+        let validated = validated(json!({}));
+        let (record, another) = (settled(&validated), settled(&validated));
         let read = |record, key: &str| {
-            String::from_utf8(login(&design, record).data.unwrap()[key].0.clone()).unwrap()
+            String::from_utf8(login(&validated, record).data.unwrap()[key].0.clone()).unwrap()
         };
         let htpasswd = read(&record, "htpasswd");
         let hash = htpasswd.trim().strip_prefix("push:").unwrap();

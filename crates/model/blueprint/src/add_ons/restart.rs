@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::{errand, image};
-use crate::{Manifest, control_plane::Design, digest, workload::flag};
+use super::{image, node_job};
+use crate::{Manifest, control_plane::ValidatedCluster, digest, workload::flag};
 
 pub(super) const NAME: &str = "hangar-restart";
 
@@ -13,12 +13,12 @@ pub fn selector() -> String {
 }
 
 /// It succeeds once the new kubelet reports to the API. That says nothing for another `restore`.
-pub fn pod(design: &Design, node: &str, restore: &str) -> Manifest {
+pub fn pod(validated: &ValidatedCluster, node: &str, restore: &str) -> Manifest {
     let container = Container {
         name: "restart".into(),
-        image: image(design, &design.site.agent_image),
+        image: image(validated, &validated.operator_config.agent_image),
         args: Some(vec!["restart-kubelet".into(), flag("node", node)]),
         ..Container::default()
     };
-    errand::pod(design, NAME, &digest(&(node, restore)), node.into(), container)
+    node_job::pod(validated, NAME, &digest(&(node, restore)), node.into(), container)
 }

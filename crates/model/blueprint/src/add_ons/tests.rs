@@ -3,24 +3,27 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     publishing::Names,
-    samples::{design, settled},
+    samples::{settled, validated},
 };
 
-fn body(design: &Design, names: Option<Names>, kind: &str, name: &str) -> Value {
-    let access = Access { names, ..Access::new(&settled(design), &design.inputs.node).unwrap() };
-    let all = manifests(design, &access).unwrap();
+fn body(validated: &ValidatedCluster, names: Option<Names>, kind: &str, name: &str) -> Value {
+    let access =
+        Access { names, ..Access::new(&settled(validated), &validated.inputs.node).unwrap() };
+    let all = manifests(validated, &access).unwrap();
     all.into_iter().find(|m| m.resource.kind == kind && m.name == name).unwrap().body
 }
 
 #[test]
 fn a_cluster_that_asks_for_nothing_gets_nothing_optional() {
-    let design = design(json!({}));
-    assert!(optional(&design, &settled(&design)).iter().all(|add_on| add_on.manifests.is_empty()));
+    let validated = validated(json!({}));
+    assert!(
+        optional(&validated, &settled(&validated)).iter().all(|add_on| add_on.manifests.is_empty())
+    );
     assert_eq!(
-        body(&design, None, "ConfigMap", "coredns")["data"]["Corefile"],
+        body(&validated, None, "ConfigMap", "coredns")["data"]["Corefile"],
         include_str!("Corefile")
     );
-    let template = &body(&design, None, "Deployment", "coredns")["spec"]["template"];
+    let template = &body(&validated, None, "Deployment", "coredns")["spec"]["template"];
     assert_eq!(template["metadata"]["annotations"], Value::Null);
 }
 
@@ -28,7 +31,7 @@ fn a_cluster_that_asks_for_nothing_gets_nothing_optional() {
 fn a_name_is_answered_with_the_record_that_fits_its_target() {
     let (api, apps) = (Some("fd00::1".into()), Some("lb.test".into()));
     let names = Names { domain: "one.test".into(), api, apps };
-    let config = body(&design(json!({})), Some(names), "ConfigMap", "coredns");
+    let config = body(&validated(json!({})), Some(names), "ConfigMap", "coredns");
     let (api, apps) =
         config["data"]["Corefile"].as_str().unwrap().split_once("apps.one.test:53").unwrap();
     assert!(
@@ -42,8 +45,8 @@ fn a_name_is_answered_with_the_record_that_fits_its_target() {
 fn no_worker_claims_a_vip_that_the_sites_balancer_serves() {
     for (kind, is_held) in [("ClusterManaged", true), ("UserManaged", false)] {
         let agent = json!({ "agentNamespace": "a", "ingressVIP": "192.0.2.9", "loadBalancer": { "type": kind } });
-        let design = design(json!({ "platform": { "type": "Agent", "agent": agent } }));
-        let agents = body(&design, None, "DaemonSet", node_agent::NAME).to_string();
+        let validated = validated(json!({ "platform": { "type": "Agent", "agent": agent } }));
+        let agents = body(&validated, None, "DaemonSet", node_agent::NAME).to_string();
         assert_eq!(
             ["--ingress-vip=192.0.2.9", "NET_RAW"].map(|part| agents.contains(part)),
             [is_held; 2]

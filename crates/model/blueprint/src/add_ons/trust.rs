@@ -6,11 +6,11 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{coredns, errand, image, kube_proxy};
+use super::{coredns, image, kube_proxy, node_job};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     digest,
     record::{Record, Stage, Subject},
     workload::flag,
@@ -65,10 +65,10 @@ impl Trust {
     }
 
     /// It runs the node agent's image once, with the privileges that the agent does without.
-    pub fn pod(&self, design: &Design, node: &impl ResourceExt) -> Manifest {
+    pub fn pod(&self, validated: &ValidatedCluster, node: &impl ResourceExt) -> Manifest {
         let container = Container {
             name: "renew".into(),
-            image: image(design, &design.site.agent_image),
+            image: image(validated, &validated.operator_config.agent_image),
             args: Some(vec![
                 "renew-node".into(),
                 flag("node", node.name_any()),
@@ -77,6 +77,6 @@ impl Trust {
             ..Container::default()
         };
         // So that a pod's success says nothing for another stage, or a later Node of the same name.
-        errand::pod(design, NAME, &digest(&(self, node.uid())), node.name_any(), container)
+        node_job::pod(validated, NAME, &digest(&(self, node.uid())), node.name_any(), container)
     }
 }

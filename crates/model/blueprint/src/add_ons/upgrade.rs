@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::errand;
+use super::node_job;
 pub use super::{NAMESPACE, node_agent::NAME as NODE_AGENT};
 use crate::{
     manifest::{self, named},
@@ -43,7 +43,7 @@ pub fn pod(machine: &Machine, node_agent: DaemonSet) -> Pod {
     let spec = PodSpec {
         priority_class_name: agent.priority_class_name,
         tolerations: agent.tolerations,
-        ..errand::on(machine.node_name(), container, Some(instructions))
+        ..node_job::on(machine.node_name(), container, Some(instructions))
     };
     Pod { metadata: named(NAMESPACE, &name(machine)), spec: Some(spec), status: None }
 }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{
     API_PORT,
     Component::ApiServer,
-    ControlPlane, Design, FRONT_PROXY_USER, audit, oidc,
+    ControlPlane, FRONT_PROXY_USER, ValidatedCluster, audit, oidc,
     pod::{Probes, Program, deployment},
     tunnel,
 };
@@ -24,17 +24,22 @@ pub const LOADED_KEYS: &str = "hangar.dev/encryption-keys";
 /// On each pod: its Kubernetes version.
 pub const VERSION: &str = "hangar.dev/version";
 
-pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record, endpoint: &Endpoint) {
-    let mut server = Program::new(design, ApiServer);
-    serving(&mut server, design, record, endpoint);
-    storage(&mut server, design, record);
-    authentication(&mut server, design, record);
-    service_accounts(&mut server, design, record);
+pub(super) fn add(
+    plane: &mut ControlPlane,
+    validated: &ValidatedCluster,
+    record: &Record,
+    endpoint: &Endpoint,
+) {
+    let mut server = Program::new(validated, ApiServer);
+    serving(&mut server, validated, record, endpoint);
+    storage(&mut server, validated, record);
+    authentication(&mut server, validated, record);
+    service_accounts(&mut server, validated, record);
     backends(&mut server, record);
     tunnel::carry_egress(&mut server, record);
     server.follow_rotation(record);
-    audit::add(&mut server, design);
-    oidc::add(&mut server, design);
+    audit::add(&mut server, validated);
+    oidc::add(&mut server, validated);
 
     let probes = Probes {
         // Restarting the API server does not bring etcd back.
@@ -49,24 +54,29 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record, en
         };
         container.ports = Some(vec![port]);
         let env = container.env.take().into_iter().flatten();
-        container.env = listed(env.chain(oidc::environment(design)));
+        container.env = listed(env.chain(oidc::environment(validated)));
     });
     let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
-    annotations.insert(VERSION.into(), design.control_plane_release.spec.version.to_string());
-    let mut servers = deployment(design, ApiServer, pod);
+    annotations.insert(VERSION.into(), validated.control_plane_release.spec.version.to_string());
+    let mut servers = deployment(validated, ApiServer, pod);
     let keys = commas(record.keyring.keys().map(EncryptionKey::name));
     servers.annotations_mut().insert(LOADED_KEYS.into(), keys);
-    plane.workloads.push((ApiServer, Manifest::new(&design.id, servers)));
+    plane.workloads.push((ApiServer, Manifest::new(&validated.id, servers)));
 }
 
-fn serving(server: &mut Program, design: &Design, record: &Record, endpoint: &Endpoint) {
+fn serving(
+    server: &mut Program,
+    validated: &ValidatedCluster,
+    record: &Record,
+    endpoint: &Endpoint,
+) {
     server
         .flag("secure-port", API_PORT)
-        .flag("advertise-address", design.network.node_local_api)
+        .flag("advertise-address", validated.network.node_local_api)
         // All replicas advertise one address, which the first to stop would withdraw. The
         // `kubernetes` Service's endpoint is an add-on instead.
         .flag("endpoint-reconciler-type", "none")
-        .flag("service-cluster-ip-range", commas(&design.network.services))
+        .flag("service-cluster-ip-range", commas(&validated.network.services))
         .flag("allow-privileged", true)
         .flag("profiling", false)
         // Keeps serving until the Service has stopped sending, then ends watches instead of waiting.
@@ -74,22 +84,22 @@ fn serving(server: &mut Program, design: &Design, record: &Record, endpoint: &En
         .flag("shutdown-send-retry-after", true)
         .credential(["tls-cert-file", "tls-private-key-file"], "serving", &record.leaves.api_server)
         // A changed Secret can take a minute to reach a pod, which a new name should not wait for.
-        .restart_on(&commas(design.api_server_names(Some(endpoint))));
-    design.inputs.tls.add(server);
+        .restart_on(&commas(validated.api_server_names(Some(endpoint))));
+    validated.inputs.tls.add(server);
 
-    for (index, named) in design.inputs.named_certificates.iter().enumerate() {
+    for (index, named) in validated.inputs.named_certificates.iter().enumerate() {
         let files = server.credential_files(&format!("named-{index}"), &named.credential);
         server.flag("tls-sni-cert-key", format!("{}:{}", commas(files), commas(&named.names)));
     }
-    let configuration = design.cluster.spec.configuration.iter().flat_map(|c| &c.api_server);
+    let configuration = validated.cluster.spec.configuration.iter().flat_map(|c| &c.api_server);
     for origin in configuration.flat_map(|api| &api.additional_cors_allowed_origins) {
         // The flag is read as CSV, and an expression may hold commas.
         server.flag("cors-allowed-origins", format!("\"{}\"", origin.replace('"', "\"\"")));
     }
 }
 
-fn storage(server: &mut Program, design: &Design, record: &Record) {
-    let (urls, ca, client) = match &design.inputs.unmanaged_etcd {
+fn storage(server: &mut Program, validated: &ValidatedCluster, record: &Record) {
+    let (urls, ca, client) = match &validated.inputs.unmanaged_etcd {
         Some(etcd) => {
             // Several clusters may share one etcd.
             server.flag("etcd-prefix", format!("/hangar/{}", record.mark));
@@ -97,7 +107,7 @@ fn storage(server: &mut Program, design: &Design, record: &Record) {
         }
         None => {
             let ca = record.trusted(|all| &all.etcd);
-            (design.etcd_client_urls(), ca, &record.leaves.etcd_client)
+            (validated.etcd_client_urls(), ca, &record.leaves.etcd_client)
         }
     };
     server
@@ -105,15 +115,15 @@ fn storage(server: &mut Program, design: &Design, record: &Record) {
         .config("etcd-cafile", "etcd-ca.crt", &ca)
         .credential(["etcd-certfile", "etcd-keyfile"], "etcd-client", client)
         .config("encryption-provider-config", "encryption.json", &record.keyring.configuration());
-    if design.upkeep.recoveries > 0 {
+    if validated.maintenance.recoveries > 0 {
         // Its caches may hold writes that the survivor never got.
-        server.restart_on(&design.upkeep.recoveries.to_string());
+        server.restart_on(&validated.maintenance.recoveries.to_string());
     }
 }
 
-fn authentication(server: &mut Program, design: &Design, record: &Record) {
+fn authentication(server: &mut Program, validated: &ValidatedCluster, record: &Record) {
     let own_ca = record.trusted(|all| &all.client);
-    let client_cas = [&*own_ca, design.inputs.client_ca.as_deref().unwrap_or_default()].concat();
+    let client_cas = [&*own_ca, validated.inputs.client_ca.as_deref().unwrap_or_default()].concat();
     server
         .config("client-ca-file", "client-ca.crt", &client_cas)
         .flag("enable-bootstrap-token-auth", true)
@@ -121,10 +131,10 @@ fn authentication(server: &mut Program, design: &Design, record: &Record) {
         .flag("enable-admission-plugins", "NodeRestriction");
 }
 
-fn service_accounts(server: &mut Program, design: &Design, record: &Record) {
-    let signing_key = record.token_keys.signing_key(design);
+fn service_accounts(server: &mut Program, validated: &ValidatedCluster, record: &Record) {
+    let signing_key = record.token_keys.signing_key(validated);
     server
-        .flag("service-account-issuer", &design.cluster.spec.issuer_url)
+        .flag("service-account-issuer", &validated.cluster.spec.issuer_url)
         .config("service-account-signing-key-file", "service-account.key", signing_key.pem())
         .config("service-account-key-file", "service-account.pub", &record.verifying_keys());
 }

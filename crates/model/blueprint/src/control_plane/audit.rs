@@ -3,12 +3,12 @@
 use hangar_crds::hosted_cluster::{Audit, AuditProfile};
 use serde_json::{Value, json};
 
-use super::{Design, pod::Program};
+use super::{ValidatedCluster, pod::Program};
 
-pub(super) fn add(server: &mut Program, design: &Design) {
-    let configuration = design.cluster.spec.configuration.as_ref();
+pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
+    let configuration = validated.cluster.spec.configuration.as_ref();
     let audit = configuration.and_then(|c| c.api_server.as_ref()?.audit.clone());
-    let webhook = design.inputs.audit_webhook.as_ref().map(|webhook| &webhook.kubeconfig);
+    let webhook = validated.inputs.audit_webhook.as_ref().map(|webhook| &webhook.kubeconfig);
     if audit.is_none() && webhook.is_none() {
         return;
     }

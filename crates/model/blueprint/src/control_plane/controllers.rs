@@ -1,23 +1,27 @@
 //! kube-controller-manager and kube-scheduler.
 
-use hangar_pki::{Authority, Credential, Login, Source, kubeconfig};
+use hangar_pki::{CertificateAuthority, Credential, Login, Source, kubeconfig};
 
 use super::{
     Component::{self, ApiServer, ControllerManager, Scheduler},
-    ControlPlane, Design,
+    ControlPlane, ValidatedCluster,
     pod::{Probes, Program, deployment},
 };
 use crate::{Error, Manifest, manifest::commas, record::Record, workload::http_probe};
 
-pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) -> Result<(), Error> {
-    let manager = controller_manager(design, record)?;
-    let scheduler = client(design, Scheduler, record, &record.leaves.scheduler)?;
+pub(super) fn add(
+    plane: &mut ControlPlane,
+    validated: &ValidatedCluster,
+    record: &Record,
+) -> Result<(), Error> {
+    let manager = controller_manager(validated, record)?;
+    let scheduler = client(validated, Scheduler, record, &record.leaves.scheduler)?;
     for (component, program, port) in
         [(ControllerManager, manager, 10257), (Scheduler, scheduler, 10259)]
     {
         let health = http_probe("HTTPS", port, "/healthz");
         let pod = program.into_pod(plane, Probes { live: health.clone(), ready: health }, |_| ());
-        let manifest = Manifest::new(&design.id, deployment(design, component, pod));
+        let manifest = Manifest::new(&validated.id, deployment(validated, component, pod));
         plane.workloads.push((component, manifest));
     }
     Ok(())
@@ -25,13 +29,13 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) ->
 
 /// A program that acts through the API, while it holds a lease.
 fn client<'a>(
-    design: &'a Design,
+    validated: &'a ValidatedCluster,
     component: Component,
     record: &Record,
     credential: &Credential,
 ) -> Result<Program<'a>, Error> {
-    let mut program = Program::new(design, component);
-    log_in(&mut program, design, record, credential)?;
+    let mut program = Program::new(validated, component);
+    log_in(&mut program, validated, record, credential)?;
     program
         .flag("profiling", false)
         // Also with one replica: it overlaps its successor, and while it waits for the lease it
@@ -39,7 +43,7 @@ fn client<'a>(
         .flag("leader-elect", true)
         .flag("leader-elect-lease-duration", "30s")
         .flag("leader-elect-renew-deadline", "25s");
-    if let Some(restored) = &design.upkeep.restored {
+    if let Some(restored) = &validated.maintenance.restored {
         // They remember more than they list: the pod ranges in use, and which owners are gone.
         program.restart_on(&restored.directory);
     }
@@ -49,7 +53,7 @@ fn client<'a>(
 /// Gives `program` a `--kubeconfig` for its cluster's API.
 pub(super) fn log_in(
     program: &mut Program,
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     credential: &Credential,
 ) -> Result<(), Error> {
@@ -58,7 +62,7 @@ pub(super) fn log_in(
     let [certificate, key] = program.credential_files("client", credential);
     let login =
         Login::Certificate { certificate: Source::File(&certificate), key: Source::File(&key) };
-    let server = format!("https://{ApiServer}:{}", design.network.api_port);
+    let server = format!("https://{ApiServer}:{}", validated.network.api_port);
     let kubeconfig = kubeconfig("local", &server, Source::File(&ca), login)?;
     program.config("kubeconfig", "kubeconfig", &kubeconfig);
     Ok(())
@@ -69,22 +73,26 @@ fn trust_file(record: &Record) -> &'static str {
     if record.rotations.has_new_authorities { "serving-cas.crt" } else { "serving-ca.crt" }
 }
 
-fn controller_manager<'a>(design: &'a Design, record: &Record) -> Result<Program<'a>, Error> {
-    let (network, authorities) = (&design.network, &record.authorities);
-    let mut manager = client(design, ControllerManager, record, &record.leaves.controller_manager)?;
+fn controller_manager<'a>(
+    validated: &'a ValidatedCluster,
+    record: &Record,
+) -> Result<Program<'a>, Error> {
+    let (network, authorities) = (&validated.network, &record.authorities);
+    let mut manager =
+        client(validated, ControllerManager, record, &record.leaves.controller_manager)?;
     manager
         .flag("controllers", "*,tokencleaner")
         .flag("use-service-account-credentials", true)
         .flag("service-cluster-ip-range", commas(&network.services))
         .config("root-ca-file", trust_file(record), &record.trusted(|all| &all.serving));
-    if let Some(life) = design.inputs.orders.certificate_lifetime {
+    if let Some(life) = validated.inputs.operations.certificate_lifetime {
         manager.flag("cluster-signing-duration", format!("{}s", life.as_secs()));
     }
 
-    let token_key = record.token_keys.signing_key(design);
+    let token_key = record.token_keys.signing_key(validated);
     manager.config("service-account-private-key-file", "service-account.key", token_key.pem());
 
-    let mut signer = |name: &str, stem: &str, authority: &Authority| {
+    let mut signer = |name: &str, stem: &str, authority: &CertificateAuthority| {
         let flag = |part| format!("cluster-signing-{name}-{part}-file");
         manager.config(&flag("cert"), &format!("{stem}.crt"), authority.certificate()).config(
             &flag("key"),

@@ -12,7 +12,7 @@ use kube::api::ObjectMeta;
 
 use super::{
     Component::Etcd,
-    ControlPlane, Design,
+    ControlPlane, ValidatedCluster,
     pod::{Probes, Program, selector},
     recovery,
 };
@@ -63,7 +63,7 @@ impl EtcdMember {
     }
 }
 
-impl Design {
+impl ValidatedCluster {
     fn etcd_members(&self) -> impl Iterator<Item = EtcdMember> {
         (0..Etcd.replicas(&self.cluster)).map(|ordinal| EtcdMember::new(&self.id, ordinal))
     }
@@ -84,29 +84,29 @@ impl Design {
     }
 }
 
-pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) {
-    let Some(managed) = &design.cluster.spec.etcd.managed else { return };
-    plane.supporting.push(Manifest::new(&design.id, discovery(design)));
-    plane.supporting.push(Manifest::new(&design.id, bootstrap(design, record)));
+pub(super) fn add(plane: &mut ControlPlane, validated: &ValidatedCluster, record: &Record) {
+    let Some(managed) = &validated.cluster.spec.etcd.managed else { return };
+    plane.supporting.push(Manifest::new(&validated.id, discovery(validated)));
+    plane.supporting.push(Manifest::new(&validated.id, bootstrap(validated, record)));
 
     let probes = Probes {
         live: http_probe("HTTP", HEALTH_PORT, "/livez"),
         ready: http_probe("HTTP", HEALTH_PORT, "/readyz"),
     };
-    let mut template = program(design, record).into_pod(plane, probes, |container| {
+    let mut template = program(validated, record).into_pod(plane, probes, |container| {
         let bootstrap = ConfigMapEnvSource { name: BOOTSTRAP.into(), optional: None };
         container.env.get_or_insert_default().push(env_from_field("POD_NAME", "metadata.name"));
         container.env_from =
             Some(vec![EnvFromSource { config_map_ref: Some(bootstrap), ..Default::default() }]);
         container.volume_mounts.get_or_insert_default().push(mount(DATA_VOLUME, DATA_DIR));
     });
-    recovery::add_copy(&mut template, design);
-    let upkeep = &design.upkeep;
-    let ordinals = upkeep.etcd_members(Etcd.replicas(&design.cluster));
+    recovery::add_copy(&mut template, validated);
+    let maintenance = &validated.maintenance;
+    let ordinals = maintenance.etcd_members(Etcd.replicas(&validated.cluster));
     let members = StatefulSet {
-        metadata: design.named(Etcd.name()),
+        metadata: validated.named(Etcd.name()),
         spec: Some(StatefulSetSpec {
-            replicas: Some(if upkeep.is_asleep { 0 } else { ordinals.end - ordinals.start }),
+            replicas: Some(if maintenance.is_asleep { 0 } else { ordinals.end - ordinals.start }),
             ordinals: (ordinals.start > 0)
                 .then_some(StatefulSetOrdinals { start: Some(ordinals.start) }),
             service_name: Some(Etcd.name().into()),
@@ -114,23 +114,27 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) {
             pod_management_policy: Some("Parallel".into()),
             selector: selecting(selector(Etcd)),
             template,
-            volume_claim_templates: Some(vec![claim(design, &managed.storage.persistent_volume)]),
+            volume_claim_templates: Some(vec![claim(
+                validated,
+                &managed.storage.persistent_volume,
+            )]),
             ..StatefulSetSpec::default()
         }),
         status: None,
     };
-    plane.workloads.push((Etcd, Manifest::new(&design.id, members)));
+    plane.workloads.push((Etcd, Manifest::new(&validated.id, members)));
 }
 
-fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
-    let own = EtcdMember::named(&design.id, "$(POD_NAME)".into());
+fn program<'a>(validated: &'a ValidatedCluster, record: &Record) -> Program<'a> {
+    let own = EtcdMember::named(&validated.id, "$(POD_NAME)".into());
     let (ca, member) = (&record.trusted(|all| &all.etcd), &record.leaves.etcd_member);
     // What a copy took from clients would be lost if its pod were replaced before it is recorded.
-    let (directory, clients) = match design.upkeep.recovery.is_some_and(Recovery::is_copying) {
-        true => (recovery::directory(&design.upkeep), "127.0.0.1"),
-        false => (design.upkeep.data_directory().into(), "0.0.0.0"),
-    };
-    let mut etcd = Program::new(design, Etcd);
+    let (directory, clients) =
+        match validated.maintenance.recovery.is_some_and(Recovery::is_copying) {
+            true => (recovery::directory(&validated.maintenance), "127.0.0.1"),
+            false => (validated.maintenance.data_directory().into(), "0.0.0.0"),
+        };
+    let mut etcd = Program::new(validated, Etcd);
     etcd.expanded_flag("name", &own.name)
         .expanded_flag("advertise-client-urls", &own.client_url())
         .expanded_flag("initial-advertise-peer-urls", &own.peer_url())
@@ -148,11 +152,11 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
         .flag("peer-client-cert-auth", true)
         .config("peer-trusted-ca-file", "ca.crt", ca)
         .credential(["peer-cert-file", "peer-key-file"], "member", member);
-    if let Some(bytes) = design.inputs.orders.etcd_quota {
+    if let Some(bytes) = validated.inputs.operations.etcd_quota {
         etcd.flag("quota-backend-bytes", bytes);
     }
     // Members compare their data at each start, and after each compaction by the API server.
-    if design.has_etcd_3_6() {
+    if validated.has_etcd_3_6() {
         etcd.flag("feature-gates", "InitialCorruptCheck=true,CompactHashCheck=true");
     } else {
         etcd.flag("experimental-initial-corrupt-check", true)
@@ -164,22 +168,22 @@ fn program<'a>(design: &'a Design, record: &Record) -> Program<'a> {
 /// What only an empty member reads. It is not in the pod, so that changing it restarts no member.
 ///
 /// Two empty members started as `new` would form a second cluster, and take writes.
-fn bootstrap(design: &Design, record: &Record) -> ConfigMap {
+fn bootstrap(validated: &ValidatedCluster, record: &Record) -> ConfigMap {
     let state = if record.etcd_bootstrapped { "existing" } else { "new" };
-    let peers = design.upkeep.etcd_members(Etcd.replicas(&design.cluster));
-    let peers = peers.map(|ordinal| EtcdMember::new(&design.id, ordinal));
+    let peers = validated.maintenance.etcd_members(Etcd.replicas(&validated.cluster));
+    let peers = peers.map(|ordinal| EtcdMember::new(&validated.id, ordinal));
     let peers = commas(peers.map(|peer| format!("{}={}", peer.name, peer.peer_url())));
     ConfigMap {
-        metadata: design.named(BOOTSTRAP),
+        metadata: validated.named(BOOTSTRAP),
         data: Some(map([("ETCD_INITIAL_CLUSTER_STATE", state), (PEERS, &peers)])),
         ..ConfigMap::default()
     }
 }
 
 /// Gives each member a name before it is ready, so that they can find each other.
-fn discovery(design: &Design) -> Service {
+fn discovery(validated: &ValidatedCluster) -> Service {
     Service {
-        metadata: design.named(Etcd.name()),
+        metadata: validated.named(Etcd.name()),
         spec: Some(ServiceSpec {
             cluster_ip: Some("None".into()),
             publish_not_ready_addresses: Some(true),
@@ -194,9 +198,9 @@ fn discovery(design: &Design) -> Service {
     }
 }
 
-pub(super) fn claim(design: &Design, volume: &EtcdVolume) -> PersistentVolumeClaim {
+pub(super) fn claim(validated: &ValidatedCluster, volume: &EtcdVolume) -> PersistentVolumeClaim {
     PersistentVolumeClaim {
-        metadata: ObjectMeta { labels: Some(design.id.labels()), ..cluster_wide(DATA_VOLUME) },
+        metadata: ObjectMeta { labels: Some(validated.id.labels()), ..cluster_wide(DATA_VOLUME) },
         spec: Some(PersistentVolumeClaimSpec {
             access_modes: Some(strings(["ReadWriteOnce"])),
             storage_class_name: volume.storage_class_name.clone(),

@@ -4,7 +4,7 @@ use hangar_crds::{hosted_cluster::Endpoint, names::KUBECONFIG_KEY};
 use hangar_pki::{Login, Source, kubeconfig};
 use kube::{Resource, api::ObjectMeta};
 
-use super::Design;
+use super::ValidatedCluster;
 use crate::{
     Error, Manifest,
     manifest::{listed, named, secret},
@@ -13,11 +13,11 @@ use crate::{
 
 /// The Secrets beside the HostedCluster.
 pub(super) fn manifests(
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     endpoint: &Endpoint,
 ) -> Result<Vec<Manifest>, Error> {
-    let (id, admin) = (&design.id, &record.leaves.admin);
+    let (id, admin) = (&validated.id, &record.leaves.admin);
     let login = Login::Certificate {
         certificate: Source::Inline(&admin.certificate),
         key: Source::Inline(admin.key.pem()),
@@ -25,16 +25,16 @@ pub(super) fn manifests(
     let manifest = |name: String, endpoint: &Endpoint, trusted: &str| {
         let text = kubeconfig(&id.name, &endpoint.url(), Source::Inline(trusted), login)?;
         let metadata = ObjectMeta {
-            owner_references: listed(design.cluster.owner_ref(&())),
+            owner_references: listed(validated.cluster.owner_ref(&())),
             ..named(&id.namespace, &name)
         };
         Ok(Manifest::new(id, secret(metadata, [(KUBECONFIG_KEY.into(), text)].into())))
     };
 
     let ca = &*record.trusted(|all| &all.serving);
-    let custom = design.custom_dns_name().map(|host| {
+    let custom = validated.custom_dns_name().map(|host| {
         // A certificate of the user's for that name is served in place of the cluster's.
-        let named = design.inputs.named_certificates.iter().filter(|named| named.covers(host));
+        let named = validated.inputs.named_certificates.iter().filter(|named| named.covers(host));
         let trusted: String =
             named.map(|named| &*named.credential.certificate).chain([ca]).collect();
         let endpoint = Endpoint { host: host.into(), port: endpoint.port };

@@ -41,7 +41,7 @@ use crate::{
     isolation,
     manifest::{Files, files_in, named, secret, strings},
     publishing::{self, Publishing},
-    record::{Record, Upkeep},
+    record::{MaintenanceState, Record},
     release::Pinned,
 };
 
@@ -105,7 +105,7 @@ impl fmt::Display for Component {
 
 /// What the operator's installation decides for every cluster.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct OperatorConfig {
     /// Hangar's own image, which runs as the node agent and as the tunnel.
     pub agent_image: String,
     /// What a cluster with `imageRegistry` runs.
@@ -120,7 +120,7 @@ pub struct Site {
 
 /// A valid spec, with everything that it names looked up.
 #[derive(Clone)]
-pub struct Design {
+pub struct ValidatedCluster {
     pub id: ClusterId,
     pub cluster: HostedCluster,
     pub network: Network,
@@ -129,8 +129,8 @@ pub struct Design {
     /// For the add-ons.
     pub release: Pinned,
     pub control_plane_release: Pinned,
-    pub site: Site,
-    pub upkeep: Upkeep,
+    pub operator_config: OperatorConfig,
+    pub maintenance: MaintenanceState,
 }
 
 /// A control plane's objects, in the order to apply them.
@@ -142,17 +142,17 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Until the API has an address there is no API server: its certificate must hold that address.
-    pub fn new(design: &Design, record: &Record) -> Result<Self, Error> {
-        let mut plane = Self { supporting: publishing::services(design), workloads: vec![] };
-        plane.supporting.extend(publishing::routes(design, record));
-        plane.supporting.extend(pull_secret(design));
-        etcd::add(&mut plane, design, record);
-        if let Some(access) = Access::new(record, &design.inputs.node) {
-            api_server::add(&mut plane, design, record, &access.endpoint);
-            controllers::add(&mut plane, design, record)?;
-            tunnel::add(&mut plane, design, record)?;
-            plane.supporting.extend(kubeconfigs::manifests(design, record, &access.endpoint)?);
-            plane.supporting.push(access.manifest(&design.id));
+    pub fn new(validated: &ValidatedCluster, record: &Record) -> Result<Self, Error> {
+        let mut plane = Self { supporting: publishing::services(validated), workloads: vec![] };
+        plane.supporting.extend(publishing::routes(validated, record));
+        plane.supporting.extend(pull_secret(validated));
+        etcd::add(&mut plane, validated, record);
+        if let Some(access) = Access::new(record, &validated.inputs.node) {
+            api_server::add(&mut plane, validated, record, &access.endpoint);
+            controllers::add(&mut plane, validated, record)?;
+            tunnel::add(&mut plane, validated, record)?;
+            plane.supporting.extend(kubeconfigs::manifests(validated, record, &access.endpoint)?);
+            plane.supporting.push(access.manifest(&validated.id));
         }
         Ok(plane)
     }
@@ -175,10 +175,10 @@ impl ControlPlane {
     }
 
     /// Adds to those, or replaces them.
-    pub fn add_files(&mut self, design: &Design, component: Component, more: Files) {
+    pub fn add_files(&mut self, validated: &ValidatedCluster, component: Component, more: Files) {
         let files = self.files(component).into_iter().chain(more).collect();
         if let Some(old) = self.supporting.iter_mut().find(|old| holds_files_of(component, old)) {
-            *old = Manifest::new(&design.id, secret(design.named(component.name()), files));
+            *old = Manifest::new(&validated.id, secret(validated.named(component.name()), files));
         }
     }
 }
@@ -187,11 +187,11 @@ fn holds_files_of(component: Component, manifest: &Manifest) -> bool {
     manifest.resource.kind == "Secret" && manifest.name == component.name()
 }
 
-fn pull_secret(design: &Design) -> Option<Manifest> {
-    let files = [(".dockerconfigjson".into(), design.inputs.node.pull_secret.clone()?)];
-    let secret = secret(design.named(PULL_SECRET), files.into());
+fn pull_secret(validated: &ValidatedCluster) -> Option<Manifest> {
+    let files = [(".dockerconfigjson".into(), validated.inputs.node.pull_secret.clone()?)];
+    let secret = secret(validated.named(PULL_SECRET), files.into());
     let type_ = Some("kubernetes.io/dockerconfigjson".into());
-    Some(Manifest::new(&design.id, Secret { type_, ..secret }))
+    Some(Manifest::new(&validated.id, Secret { type_, ..secret }))
 }
 
 /// The API server's name inside the management cluster.
@@ -199,14 +199,14 @@ pub fn internal_host(cluster: &ClusterId) -> String {
     format!("{}.{}.svc", Component::ApiServer, cluster.control_plane_namespace())
 }
 
-impl Design {
+impl ValidatedCluster {
     pub(crate) fn named(&self, name: &str) -> kube::api::ObjectMeta {
         named(&self.id.control_plane_namespace(), name)
     }
 
     /// Whether it serves no API. The etcd of one that is owned elsewhere runs on, for a last backup.
     pub fn is_stopped(&self) -> bool {
-        self.upkeep.is_asleep || self.cluster.is_owned_elsewhere()
+        self.maintenance.is_asleep || self.cluster.is_owned_elsewhere()
     }
 
     /// The names under which its releases are pinned.

@@ -9,14 +9,14 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
-use super::{Design, pod::Program};
+use super::{ValidatedCluster, pod::Program};
 use crate::manifest::commas;
 
 /// No such name can exist, and the API server's log repeats it.
 const NO_WAY_OUT: &str = "http://plain-http-is-refused.hangar.invalid.";
 
-pub(super) fn add(server: &mut Program, design: &Design) {
-    let providers = design.inputs.oidc.iter();
+pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
+    let providers = validated.inputs.oidc.iter();
     let jwt: Vec<_> =
         providers.map(|(provider, ca)| authenticator(provider, ca.as_deref())).collect();
     if !jwt.is_empty() {
@@ -32,11 +32,11 @@ pub(super) fn add(server: &mut Program, design: &Design) {
 /// Keeps the API server from calling a name or a metadata service in plain HTTP, as a provider's
 /// `jwks_uri` or redirect could have it do. With TLS, a name that has come to lead to a reserved
 /// address finds no certificate for itself there. Pods are still proxied to, by their addresses.
-pub(super) fn environment(design: &Design) -> Vec<EnvVar> {
-    if design.inputs.oidc.is_empty() {
+pub(super) fn environment(validated: &ValidatedCluster) -> Vec<EnvVar> {
+    if validated.inputs.oidc.is_empty() {
         return Vec::new();
     }
-    let direct = commas(direct_ranges(&design.network));
+    let direct = commas(direct_ranges(&validated.network));
     let variable = |(name, value): (&str, _)| EnvVar {
         name: name.into(),
         value: Some(value),

@@ -18,7 +18,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{Component, ControlPlane, Design, PULL_SECRET, sizes};
+use super::{Component, ControlPlane, PULL_SECRET, ValidatedCluster, sizes};
 use crate::{
     Manifest, digest,
     manifest::{Files, listed, map, secret},
@@ -32,7 +32,7 @@ const FILES_DIR: &str = "/etc/kubernetes";
 
 /// One component's program: its arguments, and the files that they name.
 pub(super) struct Program<'a> {
-    design: &'a Design,
+    validated: &'a ValidatedCluster,
     component: Component,
     args: Vec<String>,
     files: Files,
@@ -47,8 +47,8 @@ pub(super) struct Probes {
 }
 
 impl<'a> Program<'a> {
-    pub(super) fn new(design: &'a Design, component: Component) -> Self {
-        Self { design, component, args: Vec::new(), files: Files::new(), read_once: Vec::new() }
+    pub(super) fn new(validated: &'a ValidatedCluster, component: Component) -> Self {
+        Self { validated, component, args: Vec::new(), files: Files::new(), read_once: Vec::new() }
     }
 
     pub(super) fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -120,17 +120,17 @@ impl<'a> Program<'a> {
         probes: Probes,
         adapt: impl FnOnce(&mut Container),
     ) -> PodTemplateSpec {
-        let Self { design, component, args, files, read_once } = self;
-        let files = secret(design.named(component.name()), files);
-        plane.supporting.push(Manifest::new(&design.id, files));
-        plane.supporting.extend(disruption_budget(design, component));
+        let Self { validated, component, args, files, read_once } = self;
+        let files = secret(validated.named(component.name()), files);
+        plane.supporting.push(Manifest::new(&validated.id, files));
+        plane.supporting.extend(disruption_budget(validated, component));
 
-        let mut container = container(design, component, args, probes);
+        let mut container = container(validated, component, args, probes);
         adapt(&mut container);
-        let mut labels = design.cluster.spec.labels.clone();
-        labels.extend(design.id.labels().into_iter().chain(selector(component)));
+        let mut labels = validated.cluster.spec.labels.clone();
+        labels.extend(validated.id.labels().into_iter().chain(selector(component)));
         let mut annotations = map([(CONFIG_DIGEST, &digest(&read_once))]);
-        let restart = design.cluster.annotations().get_key_value(RESTART_DATE);
+        let restart = validated.cluster.annotations().get_key_value(RESTART_DATE);
         annotations.extend(restart.map(|(key, value)| (key.clone(), value.clone())));
         PodTemplateSpec {
             metadata: Some(ObjectMeta {
@@ -138,7 +138,7 @@ impl<'a> Program<'a> {
                 annotations: Some(annotations),
                 ..ObjectMeta::default()
             }),
-            spec: Some(pod(design, component, container)),
+            spec: Some(pod(validated, component, container)),
         }
     }
 }
@@ -148,22 +148,22 @@ pub(super) fn selector(component: Component) -> BTreeMap<String, String> {
 }
 
 fn container(
-    design: &Design,
+    validated: &ValidatedCluster,
     component: Component,
     args: Vec<String>,
     probes: Probes,
 ) -> Container {
-    let images = &design.control_plane_release.spec.images;
+    let images = &validated.control_plane_release.spec.images;
     let image = match component {
         Component::Etcd => &images.etcd,
         Component::ApiServer => &images.kube_apiserver,
         Component::ControllerManager => &images.kube_controller_manager,
         Component::Scheduler => &images.kube_scheduler,
-        Component::Tunnel => &design.site.agent_image,
+        Component::Tunnel => &validated.operator_config.agent_image,
     };
-    let size = design.upkeep.size;
+    let size = validated.maintenance.size;
     let mut resources = sizes::requests(component, size);
-    let overrides = design.inputs.requests.for_component(component);
+    let overrides = validated.inputs.requests.for_component(component);
     resources.requests.get_or_insert_default().extend(overrides);
     // The API server's binary carries this capability, and cannot be run without it.
     let capabilities: &[_] =
@@ -173,7 +173,7 @@ fn container(
         Probe { period_seconds: Some(1), failure_threshold: Some(900), ..probes.ready.clone() };
     Container {
         name: component.name().into(),
-        image: Some(mirrored(image, &design.site.control_plane_mirrors)),
+        image: Some(mirrored(image, &validated.operator_config.control_plane_mirrors)),
         command: Some(vec![component.name().into()]),
         args: Some(args),
         env: listed(sizes::tuning(component, size)),
@@ -188,9 +188,13 @@ fn container(
     }
 }
 
-pub(super) fn pod(design: &Design, component: Component, container: Container) -> PodSpec {
-    let spec = &design.cluster.spec;
-    let user = (!design.site.assigns_user_ids).then_some(NON_ROOT);
+pub(super) fn pod(
+    validated: &ValidatedCluster,
+    component: Component,
+    container: Container,
+) -> PodSpec {
+    let spec = &validated.cluster.spec;
+    let user = (!validated.operator_config.assigns_user_ids).then_some(NON_ROOT);
     let files = SecretVolumeSource {
         secret_name: Some(component.name().into()),
         default_mode: Some(0o440),
@@ -203,7 +207,7 @@ pub(super) fn pod(design: &Design, component: Component, container: Container) -
         effect: toleration.effect,
         toleration_seconds: toleration.toleration_seconds,
     });
-    let pull_secret = design.inputs.node.pull_secret.as_ref();
+    let pull_secret = validated.inputs.node.pull_secret.as_ref();
     PodSpec {
         containers: vec![container],
         volumes: Some(vec![Volume {
@@ -226,7 +230,7 @@ pub(super) fn pod(design: &Design, component: Component, container: Container) -
             .map(|_| vec![LocalObjectReference { name: PULL_SECRET.into() }]),
         node_selector: Some(spec.node_selector.clone()).filter(|selector| !selector.is_empty()),
         tolerations: listed(tolerations),
-        affinity: (component.replicas(&design.cluster) > 1).then(|| spread(component)),
+        affinity: (component.replicas(&validated.cluster) > 1).then(|| spread(component)),
         ..PodSpec::default()
     }
 }
@@ -248,12 +252,13 @@ fn spread(component: Component) -> Affinity {
 }
 
 /// A single replica has no budget: one would protect nothing, and could block a drain for ever.
-fn disruption_budget(design: &Design, component: Component) -> Option<Manifest> {
-    let replicas = component.replicas(&design.cluster);
+fn disruption_budget(validated: &ValidatedCluster, component: Component) -> Option<Manifest> {
+    let replicas = component.replicas(&validated.cluster);
     // A member of etcd that does not vote is ready all the same.
-    let can_spare_one = component != Component::Etcd || !design.upkeep.lacks_voter(replicas);
+    let can_spare_one =
+        component != Component::Etcd || !validated.maintenance.lacks_voter(replicas);
     let budget = PodDisruptionBudget {
-        metadata: design.named(component.name()),
+        metadata: validated.named(component.name()),
         spec: Some(PodDisruptionBudgetSpec {
             selector: Some(selecting(selector(component))),
             max_unavailable: Some(IntOrString::Int(can_spare_one.into())),
@@ -262,29 +267,29 @@ fn disruption_budget(design: &Design, component: Component) -> Option<Manifest> 
         }),
         status: None,
     };
-    (replicas > 1).then(|| Manifest::new(&design.id, budget))
+    (replicas > 1).then(|| Manifest::new(&validated.id, budget))
 }
 
 pub(super) fn deployment(
-    design: &Design,
+    validated: &ValidatedCluster,
     component: Component,
     pod: PodTemplateSpec,
 ) -> Deployment {
-    let replicas = component.replicas(&design.cluster);
+    let replicas = component.replicas(&validated.cluster);
     // With a replica on every host there is no room for one more. A single replica stays until its
     // successor is ready.
     let (surge, unavailable) = match (replicas, component) {
         (..=1, _) => (1, 0),
         // None of them can serve until etcd has started on the restored data.
-        (_, Component::ApiServer) if design.upkeep.restored_alone_since().is_some() => {
+        (_, Component::ApiServer) if validated.maintenance.restored_alone_since().is_some() => {
             (0, replicas)
         }
         _ => (0, 1),
     };
     Deployment {
-        metadata: design.named(component.name()),
+        metadata: validated.named(component.name()),
         spec: Some(DeploymentSpec {
-            replicas: Some(if design.is_stopped() { 0 } else { replicas }),
+            replicas: Some(if validated.is_stopped() { 0 } else { replicas }),
             selector: selecting(selector(component)),
             template: pod,
             revision_history_limit: Some(2),

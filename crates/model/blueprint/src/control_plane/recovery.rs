@@ -5,10 +5,10 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodTemplateSpec};
 
-use super::{Design, EtcdMember, etcd::DATA_DIR};
+use super::{EtcdMember, ValidatedCluster, etcd::DATA_DIR};
 use crate::{
     manifest::strings,
-    record::Upkeep,
+    record::MaintenanceState,
     workload::{env_from_field, flag},
 };
 
@@ -19,8 +19,8 @@ pub(super) const REVISIONS_PER_SECOND: i64 = 100_000;
 const GREATEST_BUMP: i64 = 1_000_000_000;
 
 /// For the kubelet to expand.
-pub(super) fn directory(upkeep: &Upkeep) -> String {
-    format!("{}$({POD_UID})", upkeep.copy_prefix())
+pub(super) fn directory(maintenance: &MaintenanceState) -> String {
+    format!("{}$({POD_UID})", maintenance.copy_prefix())
 }
 
 /// The data directory that `pod` copies into, if it is of this stage.
@@ -33,25 +33,36 @@ pub fn directory_of(pod: &Pod) -> Option<String> {
 
 /// More than the writes that can have been lost. A restore takes the revision to one that the clock
 /// gives, so this stays below what the clock has added since the data directory was made.
-fn revision_bump(upkeep: &Upkeep) -> i64 {
-    let made = upkeep.data_directory().split('-').nth(1).and_then(|second| second.parse().ok());
-    let age =
-        upkeep.recovery_began.unwrap_or_default().as_second().saturating_sub(made.unwrap_or(0));
+fn revision_bump(maintenance: &MaintenanceState) -> i64 {
+    let made =
+        maintenance.data_directory().split('-').nth(1).and_then(|second| second.parse().ok());
+    let age = maintenance
+        .recovery_began
+        .unwrap_or_default()
+        .as_second()
+        .saturating_sub(made.unwrap_or(0));
     age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(GREATEST_BUMP)
 }
 
 /// Has etcd's pod make the copy before it starts, if that stage is due.
-pub(super) fn add_copy(template: &mut PodTemplateSpec, design: &Design) {
-    let upkeep = &design.upkeep;
-    let Some(recovery) = upkeep.recovery.filter(|recovery| recovery.is_copying()) else { return };
+pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedCluster) {
+    let maintenance = &validated.maintenance;
+    let Some(recovery) = maintenance.recovery.filter(|recovery| recovery.is_copying()) else {
+        return;
+    };
     let Some(pod) = &mut template.spec else { return };
     let Some(etcd) = pod.containers.first_mut() else { return };
     etcd.env.get_or_insert_default().push(env_from_field(POD_UID, "metadata.uid"));
 
-    let database = format!("{DATA_DIR}/{}/member/snap/db", upkeep.data_directory());
-    let survivor = EtcdMember::new(&design.id, recovery.survivor);
-    let (command, mut args) =
-        unpacking(design, &database, &survivor, &directory(upkeep), revision_bump(upkeep));
+    let database = format!("{DATA_DIR}/{}/member/snap/db", maintenance.data_directory());
+    let survivor = EtcdMember::new(&validated.id, recovery.survivor);
+    let (command, mut args) = unpacking(
+        validated,
+        &database,
+        &survivor,
+        &directory(maintenance),
+        revision_bump(maintenance),
+    );
     args.push(flag("skip-hash-check", true));
     pod.init_containers = Some(vec![Container {
         name: "copy".into(),
@@ -67,7 +78,7 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, design: &Design) {
 /// The command and arguments that make `database` a new cluster of one, in `directory`. The kubelet
 /// expands variables in that.
 pub(super) fn unpacking(
-    design: &Design,
+    validated: &ValidatedCluster,
     database: &str,
     member: &EtcdMember,
     directory: &str,
@@ -85,7 +96,7 @@ pub(super) fn unpacking(
         flag("mark-compacted", true),
     ]);
     // Kubernetes' images of etcd 3.5 have no etcdutl, and from 3.6 on etcdctl cannot restore.
-    (strings([if design.has_etcd_3_6() { "etcdutl" } else { "etcdctl" }]), args)
+    (strings([if validated.has_etcd_3_6() { "etcdutl" } else { "etcdctl" }]), args)
 }
 
 #[cfg(test)]
@@ -98,19 +109,21 @@ mod tests {
     #[test]
     fn recoveries_pass_every_lost_write_and_leave_room_for_a_restore_at_any_time() {
         const WRITES_PER_SECOND: i64 = 10_000;
-        let clock =
-            |upkeep: &Upkeep| upkeep.recovery_began.unwrap().as_second() * REVISIONS_PER_SECOND;
-        let mut upkeep = Upkeep { recovery_began: Some(NOW), ..Upkeep::default() };
-        assert_eq!(revision_bump(&upkeep), GREATEST_BUMP);
+        let clock = |maintenance: &MaintenanceState| {
+            maintenance.recovery_began.unwrap().as_second() * REVISIONS_PER_SECOND
+        };
+        let mut maintenance =
+            MaintenanceState { recovery_began: Some(NOW), ..MaintenanceState::default() };
+        assert_eq!(revision_bump(&maintenance), GREATEST_BUMP);
 
-        let mut revision = clock(&upkeep);
+        let mut revision = clock(&maintenance);
         for seconds in [30, 1, 3600, 86_400, 5] {
-            upkeep.recovered_directory = Some(upkeep.copy_prefix() + "a-pods-uid");
-            upkeep.recovery_began =
-                upkeep.recovery_began.map(|t| t + SignedDuration::from_secs(seconds));
-            assert!(revision_bump(&upkeep) > seconds * WRITES_PER_SECOND, "{seconds}");
-            revision += seconds * WRITES_PER_SECOND + revision_bump(&upkeep);
-            assert!(revision < clock(&upkeep), "{seconds}");
+            maintenance.recovered_directory = Some(maintenance.copy_prefix() + "a-pods-uid");
+            maintenance.recovery_began =
+                maintenance.recovery_began.map(|t| t + SignedDuration::from_secs(seconds));
+            assert!(revision_bump(&maintenance) > seconds * WRITES_PER_SECOND, "{seconds}");
+            revision += seconds * WRITES_PER_SECOND + revision_bump(&maintenance);
+            assert!(revision < clock(&maintenance), "{seconds}");
         }
     }
 }

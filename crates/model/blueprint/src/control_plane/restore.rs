@@ -18,7 +18,7 @@ use url::Url;
 
 use super::{
     Component::Etcd,
-    Design, EtcdMember,
+    EtcdMember, ValidatedCluster,
     etcd::{self, DATA_DIR},
     pod::pod,
     pull_secret,
@@ -76,23 +76,29 @@ fn revision_bump(revision: Option<i64>, now: Timestamp) -> i64 {
 
 impl Loader {
     /// None for a cluster whose etcd is not Hangar's.
-    pub fn new(design: &Design, load: Load, site: &Management, now: Timestamp) -> Option<Self> {
-        let (id, member) = (&design.id, EtcdMember::new(&design.id, 0));
-        let storage = &design.cluster.spec.etcd.managed.as_ref()?.storage;
-        let labelled = |name: &str| ObjectMeta { labels: Some(id.labels()), ..design.named(name) };
+    pub fn new(
+        validated: &ValidatedCluster,
+        load: Load,
+        operator_config: &Management,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let (id, member) = (&validated.id, EtcdMember::new(&validated.id, 0));
+        let storage = &validated.cluster.spec.etcd.managed.as_ref()?.storage;
+        let labelled =
+            |name: &str| ObjectMeta { labels: Some(id.labels()), ..validated.named(name) };
         let directory = format!("data-{}", now.as_second());
 
-        let mut labels = design.cluster.spec.labels.clone();
+        let mut labels = validated.cluster.spec.labels.clone();
         labels.extend(id.labels().into_iter().chain(map([(label::COMPONENT, JOB)])));
         let bump = revision_bump(load.revision, now);
         let template = PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }),
             spec: Some(PodSpec {
-                init_containers: Some(vec![fetch(design, load.knows_live_data)]),
+                init_containers: Some(vec![fetch(validated, load.knows_live_data)]),
                 volumes: Some(volumes(&member)),
                 affinity: Some(beside(&member, load.is_member_running)),
                 restart_policy: Some("Never".into()),
-                ..pod(design, Etcd, unpack(design, &member, &directory, bump))
+                ..pod(validated, Etcd, unpack(validated, &member, &directory, bump))
             }),
         };
         let annotations = Some(map([(REQUEST, load.request), (DIRECTORY, &directory)]));
@@ -106,14 +112,14 @@ impl Loader {
             }),
             status: None,
         };
-        let order = secret(design.named(JOB), [("order.json".into(), load.order)].into());
-        let policy = isolation::way_to_storage(design, JOB, &load.url, site);
+        let order = secret(validated.named(JOB), [("order.json".into(), load.order)].into());
+        let policy = isolation::way_to_storage(validated, JOB, &load.url, operator_config);
         Some(Self {
-            pull_secret: pull_secret(design),
+            pull_secret: pull_secret(validated),
             companions: [Manifest::new(id, order)].into_iter().chain(policy).collect(),
             claim: PersistentVolumeClaim {
                 metadata: labelled(&member.claim()),
-                ..etcd::claim(design, &storage.persistent_volume)
+                ..etcd::claim(validated, &storage.persistent_volume)
             },
             job,
         })
@@ -130,10 +136,15 @@ pub fn purpose(job: &ObjectMeta) -> Option<Restored> {
     })
 }
 
-fn container(design: &Design, name: &str, image: &str, args: Vec<String>) -> Container {
+fn container(
+    validated: &ValidatedCluster,
+    name: &str,
+    image: &str,
+    args: Vec<String>,
+) -> Container {
     Container {
         name: name.into(),
-        image: Some(mirrored(image, &design.site.control_plane_mirrors)),
+        image: Some(mirrored(image, &validated.operator_config.control_plane_mirrors)),
         args: Some(args),
         resources: Some(requesting("10m", "32Mi")),
         security_context: Some(confined(&[])),
@@ -143,24 +154,29 @@ fn container(design: &Design, name: &str, image: &str, args: Vec<String>) -> Con
     }
 }
 
-fn fetch(design: &Design, knows_live_data: bool) -> Container {
+fn fetch(validated: &ValidatedCluster, knows_live_data: bool) -> Container {
     let mut args = vec![
         "fetch-snapshot".into(),
         flag("order", format!("{ORDER_DIR}/order.json")),
         flag("out", SNAPSHOT),
         flag("report", "/dev/termination-log"),
     ];
-    let live = format!("{DATA_DIR}/{}", design.upkeep.data_directory());
+    let live = format!("{DATA_DIR}/{}", validated.maintenance.data_directory());
     args.extend(knows_live_data.then(|| flag("keep", live)));
-    let mut fetch = container(design, "fetch", &design.site.agent_image, args);
+    let mut fetch = container(validated, "fetch", &validated.operator_config.agent_image, args);
     fetch.volume_mounts.get_or_insert_default().push(mount("order", ORDER_DIR));
     fetch
 }
 
-fn unpack(design: &Design, member: &EtcdMember, directory: &str, bump: i64) -> Container {
-    let image = &design.control_plane_release.spec.images.etcd;
-    let (command, args) = unpacking(design, SNAPSHOT, member, directory, bump);
-    Container { command: Some(command), ..container(design, "unpack", image, args) }
+fn unpack(
+    validated: &ValidatedCluster,
+    member: &EtcdMember,
+    directory: &str,
+    bump: i64,
+) -> Container {
+    let image = &validated.control_plane_release.spec.images.etcd;
+    let (command, args) = unpacking(validated, SNAPSHOT, member, directory, bump);
+    Container { command: Some(command), ..container(validated, "unpack", image, args) }
 }
 
 fn volumes(member: &EtcdMember) -> Vec<Volume> {
@@ -197,13 +213,13 @@ mod tests {
     use jiff::SignedDuration;
 
     use super::*;
-    use crate::samples::{NOW, design};
+    use crate::samples::{NOW, validated};
 
     #[test]
     fn the_data_that_a_recovery_made_is_kept_while_a_backup_loads() {
-        let mut design = design(serde_json::json!({}));
-        design.upkeep.recovered_directory = Some("data-1-uid".into());
-        let args = fetch(&design, true).args.unwrap();
+        let mut validated = validated(serde_json::json!({}));
+        validated.maintenance.recovered_directory = Some("data-1-uid".into());
+        let args = fetch(&validated, true).args.unwrap();
         assert!(args.contains(&"--keep=/var/lib/etcd/data-1-uid".into()), "{args:?}");
     }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     Component::Tunnel,
-    ControlPlane, Design, controllers,
+    ControlPlane, ValidatedCluster, controllers,
     pod::{Probes, Program, deployment, selector},
 };
 use crate::{
@@ -23,12 +23,16 @@ pub(crate) const TUNNEL_EGRESS: &str = "tunnel-egress";
 pub(crate) const EGRESS_PORT: u16 = 8090;
 const HEALTH_PORT: i32 = 8080;
 
-pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) -> Result<(), Error> {
+pub(super) fn add(
+    plane: &mut ControlPlane,
+    validated: &ValidatedCluster,
+    record: &Record,
+) -> Result<(), Error> {
     let leaves = &record.leaves;
-    let mut server = Program::new(design, Tunnel);
-    controllers::log_in(&mut server, design, record, &leaves.tunnel_client)?;
+    let mut server = Program::new(validated, Tunnel);
+    controllers::log_in(&mut server, validated, record, &leaves.tunnel_client)?;
     server
-        .flag("replicas", Tunnel.replicas(&design.cluster))
+        .flag("replicas", Tunnel.replicas(&validated.cluster))
         .flag("egress-port", EGRESS_PORT)
         .credential(["egress-cert", "egress-key"], "egress", &leaves.tunnel_egress)
         .config("egress-ca", "tunnel-ca.crt", &record.trusted(|all| &all.tunnel))
@@ -41,13 +45,13 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) ->
     for leaf in [&leaves.tunnel_client, &leaves.tunnel_egress, &leaves.tunnel_agents] {
         server.restart_on(&leaf.certificate);
     }
-    for range in &design.network.pods {
+    for range in &validated.network.pods {
         server.flag("pod-range", range.cidr);
     }
-    if !design.network.allocate_node_cidrs {
+    if !validated.network.allocate_node_cidrs {
         server.flag("distrust-node-pod-ranges", true);
     }
-    if let Some(webhook) = &design.inputs.audit_webhook {
+    if let Some(webhook) = &validated.inputs.audit_webhook {
         server.flag("audit-webhook", &webhook.authority);
     }
 
@@ -66,22 +70,23 @@ pub(super) fn add(plane: &mut ControlPlane, design: &Design, record: &Record) ->
         (container.startup_probe, container.readiness_probe) = (None, None);
         container.ports = Some([("egress", EGRESS_PORT), ("agents", AGENT_PORT)].map(port).into());
     });
-    plane.supporting.push(egress_service(design));
-    let mut servers = deployment(design, Tunnel, pod);
+    plane.supporting.push(egress_service(validated));
+    let mut servers = deployment(validated, Tunnel, pod);
     // With no readiness probe, this keeps a pod that exits at once from replacing one that works.
     servers.spec.get_or_insert_default().min_ready_seconds = Some(2);
-    plane.workloads.push((Tunnel, Manifest::new(&design.id, servers)));
+    plane.workloads.push((Tunnel, Manifest::new(&validated.id, servers)));
     Ok(())
 }
 
-fn egress_service(design: &Design) -> Manifest {
+fn egress_service(validated: &ValidatedCluster) -> Manifest {
     let spec = ServiceSpec {
         selector: Some(selector(Tunnel)),
         ports: Some(vec![service_port("egress", "TCP", EGRESS_PORT.into())]),
         ..ServiceSpec::default()
     };
-    let service = Service { metadata: design.named(TUNNEL_EGRESS), spec: Some(spec), status: None };
-    Manifest::new(&design.id, service)
+    let service =
+        Service { metadata: validated.named(TUNNEL_EGRESS), spec: Some(spec), status: None };
+    Manifest::new(&validated.id, service)
 }
 
 /// Sends through the tunnel all that the API server dials on a guest's word: `cluster` carries

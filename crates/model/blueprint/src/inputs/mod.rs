@@ -2,7 +2,7 @@
 //!
 //! Whatever would crash a component is caught here, while the cluster still runs on what it had.
 
-mod orders;
+mod operations;
 mod reader;
 mod requests;
 mod snapshot;
@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 
 use self::reader::Reader;
 pub(crate) use self::webhook::AuditWebhook;
-pub use self::{orders::Orders, requests::Requests, snapshot::Snapshot};
+pub use self::{operations::OperationAnnotations, requests::Requests, snapshot::Snapshot};
 use crate::{
     control_plane::TlsSettings,
     custom_manifests,
@@ -58,7 +58,7 @@ pub struct Inputs {
     pub(crate) oidc: Vec<(OidcProvider, Option<String>)>,
     pub(crate) tls: TlsSettings,
     pub(crate) requests: Requests,
-    pub orders: Orders,
+    pub operations: OperationAnnotations,
     pub(crate) snapshot: Snapshot,
 }
 
@@ -152,7 +152,7 @@ fn read(cluster: &HostedCluster, reader: &mut Reader) -> Inputs {
         tls: reader
             .checked(TlsSettings::of(api_server.and_then(|a| a.tls_security_profile.as_ref()))),
         requests: reader.checked(Requests::of(cluster)),
-        orders: reader.checked(Orders::of(cluster)),
+        operations: reader.checked(OperationAnnotations::of(cluster)),
         snapshot: reader.take_snapshot(),
     }
 }

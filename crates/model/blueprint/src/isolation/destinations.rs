@@ -7,7 +7,7 @@ use super::{
     Management,
     rules::{Labels, Rule, in_namespace, outside},
 };
-use crate::control_plane::{Component, Design};
+use crate::control_plane::{Component, ValidatedCluster};
 
 /// A URL that a pod of the control plane calls.
 pub struct Destination {
@@ -28,8 +28,8 @@ pub struct Backend {
 }
 
 /// The API server calls an unmanaged etcd and OIDC issuers, and the tunnel the audit webhook.
-pub fn destinations(design: &Design) -> Vec<Destination> {
-    let (inputs, mut found) = (&design.inputs, Vec::new());
+pub fn destinations(validated: &ValidatedCluster) -> Vec<Destination> {
+    let (inputs, mut found) = (&validated.inputs, Vec::new());
     let mut add = |caller, field: &str, url: &str| {
         let url = Url::parse(url.trim());
         found.extend(url.map(|url| Destination { field: field.into(), url, caller }));
@@ -62,10 +62,15 @@ pub fn named_service(url: &Url) -> Option<(&str, &str)> {
 }
 
 /// Opens the URL's port: on the pods of the Service that it names, or else outside the cluster.
-pub(super) fn way_to(url: &Url, design: &Design, management: &Management) -> Vec<Rule> {
+pub(super) fn way_to(
+    url: &Url,
+    validated: &ValidatedCluster,
+    management: &Management,
+) -> Vec<Rule> {
     let port = url.port_or_known_default();
     let Some(named) = named_service(url) else {
-        return outside(&management.api, &design.site.isolation.denied).only(port.as_slice());
+        return outside(&management.api, &validated.operator_config.isolation.denied)
+            .only(port.as_slice());
     };
     let mut services = management.services.iter();
     let service = services.find(|service| (&*service.namespace, &*service.name) == named);

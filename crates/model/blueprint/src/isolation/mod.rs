@@ -29,7 +29,7 @@ pub use self::{
 };
 use crate::{
     Manifest,
-    control_plane::{API_PORT, Component, Design, EGRESS_PORT},
+    control_plane::{API_PORT, Component, EGRESS_PORT, ValidatedCluster},
     manifest::map,
     publishing::AGENT_PORT,
     record::Record,
@@ -64,21 +64,21 @@ pub struct Management {
 /// While the management API's addresses are unknown there is no telling what is safe to reach, so the policies
 /// that lead out of the management cluster are left out.
 pub fn network_policies(
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     management: &Management,
 ) -> Vec<Manifest> {
-    if !design.site.isolation.is_enabled {
+    if !validated.operator_config.isolation.is_enabled {
         return Vec::new();
     }
-    let has_vms = design.cluster.spec.platform.kind == PlatformType::KubeVirt;
-    let mut policies = vec![policy(design, "deny-all", Labels::new(), vec![], vec![])];
-    policies.extend(control_plane(design));
+    let has_vms = validated.cluster.spec.platform.kind == PlatformType::KubeVirt;
+    let mut policies = vec![policy(validated, "deny-all", Labels::new(), vec![], vec![])];
+    policies.extend(control_plane(validated));
     if has_vms {
-        policies.extend(kubevirt(design));
+        policies.extend(kubevirt(validated));
     }
     if !management.api.is_empty() {
-        policies.extend(ways_out(design, record, management, has_vms));
+        policies.extend(ways_out(validated, record, management, has_vms));
     }
     policies
 }
@@ -95,14 +95,17 @@ fn importers() -> Labels {
     map([(CDI_COMPONENT, "importer")])
 }
 
-fn hangar(design: &Design, role: &str) -> NetworkPolicyPeer {
-    in_namespace(&design.site.publishing.namespace, map([("app.kubernetes.io/component", role)]))
+fn hangar(validated: &ValidatedCluster, role: &str) -> NetworkPolicyPeer {
+    in_namespace(
+        &validated.operator_config.publishing.namespace,
+        map([("app.kubernetes.io/component", role)]),
+    )
 }
 
 /// The pods through which a Route arrives.
-fn routers(design: &Design) -> Vec<NetworkPolicyPeer> {
-    let mut routers = vec![hangar(design, "router")];
-    if design.site.publishing.has_openshift_routes {
+fn routers(validated: &ValidatedCluster) -> Vec<NetworkPolicyPeer> {
+    let mut routers = vec![hangar(validated, "router")];
+    if validated.operator_config.publishing.has_openshift_routes {
         routers.extend(openshift_routers());
     }
     routers
@@ -117,24 +120,24 @@ fn openshift_routers() -> [NetworkPolicyPeer; 2] {
 }
 
 /// Behind a load balancer or node port, a client can appear to come from anywhere.
-fn published(design: &Design, port: u16, is_routed: bool) -> Rule {
-    if is_routed { Rule::tcp(routers(design), [port]) } else { Rule::tcp_with_anyone([port]) }
+fn published(validated: &ValidatedCluster, port: u16, is_routed: bool) -> Rule {
+    if is_routed { Rule::tcp(routers(validated), [port]) } else { Rule::tcp_with_anyone([port]) }
 }
 
-fn control_plane(design: &Design) -> Vec<Manifest> {
+fn control_plane(validated: &ValidatedCluster) -> Vec<Manifest> {
     let own = |name| pods(component(name));
     let to_api = || Rule::tcp([own("kube-apiserver")], [API_PORT]);
     let between_members = || Rule::tcp([own("etcd")], [ETCD_CLIENT_PORT, ETCD_PEER_PORT]);
     let add = |name, ingress, egress: Vec<Rule>| {
-        policy(design, name, component(name), ingress, [egress, dns()].concat())
+        policy(validated, name, component(name), ingress, [egress, dns()].concat())
     };
-    let etcd_clients = [own("kube-apiserver"), hangar(design, "hostedcluster-controller")];
+    let etcd_clients = [own("kube-apiserver"), hangar(validated, "hostedcluster-controller")];
     let api_clients = [
         own("kube-controller-manager"),
         own("kube-scheduler"),
         own("tunnel"),
-        hangar(design, "hostedcluster-controller"),
-        hangar(design, "nodepool-controller"),
+        hangar(validated, "hostedcluster-controller"),
+        hangar(validated, "nodepool-controller"),
     ];
     vec![
         add(
@@ -146,7 +149,7 @@ fn control_plane(design: &Design) -> Vec<Manifest> {
             "kube-apiserver",
             vec![
                 Rule::tcp(api_clients, [API_PORT]),
-                published(design, API_PORT, design.publishing.api.is_route()),
+                published(validated, API_PORT, validated.publishing.api.is_route()),
             ],
             vec![
                 Rule::tcp([own("etcd")], [ETCD_CLIENT_PORT]),
@@ -159,33 +162,33 @@ fn control_plane(design: &Design) -> Vec<Manifest> {
             "tunnel",
             vec![
                 Rule::tcp([own("kube-apiserver")], [EGRESS_PORT]),
-                published(design, AGENT_PORT, design.publishing.routes_the_tunnel()),
+                published(validated, AGENT_PORT, validated.publishing.routes_the_tunnel()),
             ],
             vec![to_api()],
         ),
     ]
 }
 
-fn kubevirt(design: &Design) -> [Manifest; 2] {
+fn kubevirt(validated: &ValidatedCluster) -> [Manifest; 2] {
     let between_workers = || Rule::all([pods(virtual_machines())]);
     // Within the cluster, a published address is rewritten to a pod's before any policy applies.
     let to_control_plane = vec![
         between_workers(),
         Rule::tcp([pods(component("kube-apiserver"))], [API_PORT]),
         Rule::tcp([pods(component("tunnel"))], [AGENT_PORT]),
-        Rule::tcp(routers(design), ROUTER_PORTS),
+        Rule::tcp(routers(validated), ROUTER_PORTS),
     ];
     let cdi = in_namespaces(Labels::new(), map([(CDI_COMPONENT, "cdi-deployment")]));
     [
         policy(
-            design,
+            validated,
             "virtual-machines",
             virtual_machines(),
             vec![between_workers()],
             [to_control_plane, dns()].concat(),
         ),
         policy(
-            design,
+            validated,
             "importers",
             importers(),
             vec![Rule::tcp([cdi], [IMPORT_PROGRESS_PORT])],
@@ -195,17 +198,17 @@ fn kubevirt(design: &Design) -> [Manifest; 2] {
 }
 
 fn ways_out(
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     management: &Management,
     has_vms: bool,
 ) -> Vec<Manifest> {
-    let denied = &design.site.isolation.denied;
+    let denied = &validated.operator_config.isolation.denied;
     let world = outside(&management.api, denied);
-    let called = destinations(design);
+    let called = destinations(validated);
     let mut ways = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
         let own = called.iter().filter(|destination| destination.caller == caller);
-        let rules = own.flat_map(|own| destinations::way_to(&own.url, design, management));
+        let rules = own.flat_map(|own| destinations::way_to(&own.url, validated, management));
         (caller.name(), component(caller.name()), rules.collect())
     }));
     if has_vms {
@@ -218,6 +221,6 @@ fn ways_out(
         ways.push(("importers", importers(), world.everything(&[])));
     }
     let ways = ways.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
-    ways.map(|(name, pods, egress)| policy(design, &format!("{name}-out"), pods, vec![], egress))
+    ways.map(|(name, pods, egress)| policy(validated, &format!("{name}-out"), pods, vec![], egress))
         .collect()
 }

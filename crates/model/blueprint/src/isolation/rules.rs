@@ -17,7 +17,7 @@ use k8s_openapi::{
 
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{listed, map, strings},
 };
 
@@ -138,14 +138,14 @@ impl Outside<'_> {
 }
 
 pub(super) fn policy(
-    design: &Design,
+    validated: &ValidatedCluster,
     name: &str,
     pods: Labels,
     ingress: Vec<Rule>,
     egress: Vec<Rule>,
 ) -> Manifest {
     let spec = Some(spec(pods, ingress, egress));
-    Manifest::new(&design.id, NetworkPolicy { metadata: design.named(name), spec })
+    Manifest::new(&validated.id, NetworkPolicy { metadata: validated.named(name), spec })
 }
 
 pub(super) fn spec(pods: Labels, ingress: Vec<Rule>, egress: Vec<Rule>) -> NetworkPolicySpec {

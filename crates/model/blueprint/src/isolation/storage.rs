@@ -7,15 +7,19 @@ use super::{
     destinations::way_to,
     rules::{dns, policy},
 };
-use crate::{Manifest, control_plane::Design};
+use crate::{Manifest, control_plane::ValidatedCluster};
 
 /// Lets the pods of the component `name` reach `url`.
 pub(crate) fn way_to_storage(
-    design: &Design,
+    validated: &ValidatedCluster,
     name: &str,
     url: &Url,
     management: &Management,
 ) -> Option<Manifest> {
-    let egress = [way_to(url, design, management), dns()].concat();
-    design.site.isolation.is_enabled.then(|| policy(design, name, component(name), vec![], egress))
+    let egress = [way_to(url, validated, management), dns()].concat();
+    validated
+        .operator_config
+        .isolation
+        .is_enabled
+        .then(|| policy(validated, name, component(name), vec![], egress))
 }

@@ -14,7 +14,7 @@ use crate::{
     control_plane::ControlPlane,
     inputs::{AuditWebhook, UnmanagedEtcd},
     publishing::Strategy,
-    samples::{design, settled},
+    samples::{settled, validated},
 };
 
 const MANAGEMENT_API: [&str; 2] = ["10.0.0.5:6443", "[2001:db8::5]:6443"];
@@ -143,19 +143,19 @@ fn logging_services() -> Vec<Arc<Backend>> {
     services.into()
 }
 
-fn policies(design: &Design, record: &Record) -> Vec<NetworkPolicy> {
+fn policies(validated: &ValidatedCluster, record: &Record) -> Vec<NetworkPolicy> {
     let management = Management {
         api: MANAGEMENT_API.map(|at| at.parse().unwrap()).into(),
         pods: vec!["10.244.0.0/24".parse().unwrap()],
         services: logging_services(),
     };
-    let manifests = network_policies(design, record, &management);
+    let manifests = network_policies(validated, record, &management);
     manifests.into_iter().map(|manifest| serde_json::from_value(manifest.body).unwrap()).collect()
 }
 
 /// Holds both kinds of plugin to `table` and to [`ALWAYS`], with `change` made to the tenant `one`.
-fn check(change: impl Fn(&mut Design, &mut Record), table: &str) {
-    let (mut one, mut two) = (design(json!({})), design(json!({})));
+fn check(change: impl Fn(&mut ValidatedCluster, &mut Record), table: &str) {
+    let (mut one, mut two) = (validated(json!({})), validated(json!({})));
     two.id = ClusterId::new("clusters", "two");
     let mut record = settled(&one);
     let others = policies(&two, &record);
@@ -183,9 +183,9 @@ fn hold(policies: &[NetworkPolicy], rows: &str) {
     }
 }
 
-fn by_route(design: &mut Design) {
-    design.publishing.api = Strategy::Route { hostname: None };
-    design.publishing.tunnel = Some(Strategy::Route { hostname: None });
+fn by_route(validated: &mut ValidatedCluster) {
+    validated.publishing.api = Strategy::Route { hostname: None };
+    validated.publishing.tunnel = Some(Strategy::Route { hostname: None });
 }
 
 #[test]
@@ -213,7 +213,7 @@ fn behind_hangars_router() {
         other/router      x one/kube-apiserver 6443
         hangar/admission  x one/kube-apiserver 6443
         openshift-ingress x one/kube-apiserver 6443";
-    check(|design, _| by_route(design), table);
+    check(|validated, _| by_route(validated), table);
 }
 
 #[test]
@@ -226,9 +226,9 @@ fn behind_openshifts_router_on_the_management_apis_hosts() {
         one/vm            x management-api 10250
         openshift-ingress x one/etcd 2379
         two/vm            x one/kube-apiserver 6443";
-    let change = |design: &mut Design, record: &mut Record| {
-        by_route(design);
-        design.site.publishing.has_openshift_routes = true;
+    let change = |validated: &mut ValidatedCluster, record: &mut Record| {
+        by_route(validated);
+        validated.operator_config.publishing.has_openshift_routes = true;
         record.endpoint = Some(Endpoint { host: "api.apps.test".into(), port: 443 });
     };
     check(change, table);
@@ -246,18 +246,20 @@ fn what_the_spec_names_is_reached_by_the_pod_that_dials_it() {
         one/tunnel         x other 9000
         one/kube-apiserver x logging 9000
         one/kube-apiserver x two/etcd 2379";
-    let change = |design: &mut Design, record: &mut Record| {
+    let change = |validated: &mut ValidatedCluster, record: &mut Record| {
         let (endpoint, client) = ("https://etcd.test:2379".into(), record.leaves.admin.clone());
-        design.inputs.unmanaged_etcd = Some(UnmanagedEtcd { endpoint, ca: String::new(), client });
+        validated.inputs.unmanaged_etcd =
+            Some(UnmanagedEtcd { endpoint, ca: String::new(), client });
         let authority = "audit.logging.svc:443".into();
-        design.inputs.audit_webhook = Some(AuditWebhook { kubeconfig: String::new(), authority });
+        validated.inputs.audit_webhook =
+            Some(AuditWebhook { kubeconfig: String::new(), authority });
         let issuer = json!({
             "issuerURL": "https://login.test",
             "discoveryURL": "https://10.0.0.5:6443/.well-known/openid-configuration",
             "audiences": ["kubernetes"],
         });
         let provider = json!({ "name": "login", "issuer": issuer, "claimMappings": { "username": { "claim": "sub" } } });
-        design.inputs.oidc = vec![(serde_json::from_value(provider).unwrap(), None)];
+        validated.inputs.oidc = vec![(serde_json::from_value(provider).unwrap(), None)];
     };
     check(change, table);
 }
@@ -286,9 +288,9 @@ fn a_services_name_opens_one_port_of_its_pods() {
                  one/tunnel x internet {port}\n"
             )
         });
-        let change = |design: &mut Design, _: &mut Record| {
+        let change = |validated: &mut ValidatedCluster, _: &mut Record| {
             let (kubeconfig, authority) = (String::new(), authority.into());
-            design.inputs.audit_webhook = Some(AuditWebhook { kubeconfig, authority });
+            validated.inputs.audit_webhook = Some(AuditWebhook { kubeconfig, authority });
         };
         check(change, &rows.concat());
     }
@@ -331,8 +333,8 @@ fn vms_on_an_infrastructure_cluster_are_kept_apart() {
 #[test]
 fn an_admin_can_close_more() {
     check(|_, _| (), "one/vm > storage 3260");
-    let deny = |design: &mut Design, _: &mut Record| {
-        design.site.isolation.denied = vec!["10.9.0.0/16".parse().unwrap()];
+    let deny = |validated: &mut ValidatedCluster, _: &mut Record| {
+        validated.operator_config.isolation.denied = vec!["10.9.0.0/16".parse().unwrap()];
     };
     check(deny, "one/vm x storage 3260\none/importer x storage 3260");
 }
@@ -351,9 +353,10 @@ fn workers_are_open_only_on_the_node_ports_that_are_published() {
     };
     let services = [service("LoadBalancer", "UDP", 30001), service("ClusterIP", "TCP", 30002)];
     let seen = crate::publishing::Published { services: services.into(), ..Default::default() };
-    let design = design(json!({}));
-    let mut policies = policies(&design, &settled(&design));
-    policies.push(serde_json::from_value(ways_to_workloads(&design, &seen).unwrap().body).unwrap());
+    let validated = validated(json!({}));
+    let mut policies = policies(&validated, &settled(&validated));
+    policies
+        .push(serde_json::from_value(ways_to_workloads(&validated, &seen).unwrap().body).unwrap());
     let plugin = Plugin { policies: &policies, blocks_match_pods: true };
     for (from, port, passes) in [
         ("internet", ("UDP", 30001), true),
@@ -368,23 +371,24 @@ fn workers_are_open_only_on_the_node_ports_that_are_published() {
 
 #[test]
 fn what_cannot_be_bounded_stays_closed() {
-    let mut design = design(json!({}));
-    let record = settled(&design);
+    let mut validated = validated(json!({}));
+    let record = settled(&validated);
     let leads_out = |manifest: &Manifest| manifest.name.ends_with("-out");
-    assert!(!network_policies(&design, &record, &Management::default()).iter().any(leads_out));
+    assert!(!network_policies(&validated, &record, &Management::default()).iter().any(leads_out));
 
-    design.site.isolation.denied = ["0.0.0.0/0", "::/0"].map(|all| all.parse().unwrap()).into();
-    let plugin = Plugin { policies: &policies(&design, &record), blocks_match_pods: true };
+    validated.operator_config.isolation.denied =
+        ["0.0.0.0/0", "::/0"].map(|all| all.parse().unwrap()).into();
+    let plugin = Plugin { policies: &policies(&validated, &record), blocks_match_pods: true };
     assert!(!plugin.passes(&host("one/vm"), &host("internet"), ("TCP", 443)));
 }
 
 /// A component that is added without a policy would be cut off wherever policies are enforced.
 #[test]
 fn every_workload_has_a_policy_that_selects_its_pods() {
-    let design = design(json!({}));
-    let record = settled(&design);
-    let policies = policies(&design, &record);
-    for (component, workload) in ControlPlane::new(&design, &record).unwrap().workloads {
+    let validated = validated(json!({}));
+    let record = settled(&validated);
+    let policies = policies(&validated, &record);
+    for (component, workload) in ControlPlane::new(&validated, &record).unwrap().workloads {
         let labels = workload.body["spec"]["template"]["metadata"]["labels"].clone();
         let mut pod = host("one/stray");
         pod.pod.as_mut().unwrap().labels = serde_json::from_value(labels).unwrap();

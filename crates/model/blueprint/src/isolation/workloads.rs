@@ -7,23 +7,23 @@ use super::{
 };
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     publishing::{Published, ServiceType},
 };
 
 /// Opens the node ports that a load balancer or the router leads to, and no others.
-pub fn ways_to_workloads(design: &Design, seen: &Published) -> Option<Manifest> {
+pub fn ways_to_workloads(validated: &ValidatedCluster, seen: &Published) -> Option<Manifest> {
     let services = seen.services.values().filter(|service| service.leads_to_workers);
     let rules = services.flat_map(|service| {
         // Behind a load balancer, a client can appear to come from anywhere.
         let clients =
-            if service.kind == ServiceType::LoadBalancer { vec![] } else { routers(design) };
+            if service.kind == ServiceType::LoadBalancer { vec![] } else { routers(validated) };
         let ports = service.ports.iter();
         ports.filter_map(move |port| {
             Some(Rule::on(clients.clone(), &port.protocol, port.target_port?))
         })
     });
     let rules: Vec<_> = rules.collect();
-    (design.site.isolation.is_enabled && !rules.is_empty())
-        .then(|| policy(design, "virtual-machines-in", virtual_machines(), rules, vec![]))
+    (validated.operator_config.isolation.is_enabled && !rules.is_empty())
+        .then(|| policy(validated, "virtual-machines-in", virtual_machines(), rules, vec![]))
 }

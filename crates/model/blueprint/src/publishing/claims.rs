@@ -15,7 +15,7 @@ use serde_json::json;
 use super::{API, Published, TUNNEL, hostnames, listings, names::Purpose};
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     digest,
     manifest::{map, named},
     record::Record,
@@ -67,23 +67,24 @@ impl Claim {
 }
 
 /// A name is claimed at once, and leads somewhere once its Service exists.
-pub fn claims(design: &Design, record: &Record, seen: &Published) -> Vec<Claim> {
-    let by_hangar = !design.site.publishing.has_openshift_routes;
-    let claim = |hostname, destination| Claim { cluster: design.id.clone(), hostname, destination };
+pub fn claims(validated: &ValidatedCluster, record: &Record, seen: &Published) -> Vec<Claim> {
+    let by_hangar = !validated.operator_config.publishing.has_openshift_routes;
+    let claim =
+        |hostname, destination| Claim { cluster: validated.id.clone(), hostname, destination };
     let to = |service: &str, allowed_clients: &[IpNet], is_enveloped| {
         let service = seen.services.get(service)?;
         let backend = SocketAddr::new(service.cluster_ip?, service.port.try_into().ok()?);
         Some(Destination { backend, allowed_clients: allowed_clients.into(), is_enveloped })
     };
-    let clients = &design.network.allowed_clients;
+    let clients = &validated.network.allowed_clients;
 
     let mut claims = Vec::new();
-    for taken in hostnames::taken(&design.cluster, &design.publishing) {
+    for taken in hostnames::taken(&validated.cluster, &validated.publishing) {
         let destination =
             to(API, clients, false).filter(|_| by_hangar && taken.leads_to_api_by_route);
         claims.push(claim(taken.hostname, destination));
     }
-    for listing in listings(design, record, seen).into_iter().flatten().filter(|l| l.is_new) {
+    for listing in listings(validated, record, seen).into_iter().flatten().filter(|l| l.is_new) {
         let destination = match listing.purpose {
             Purpose::Api => to(API, clients, false),
             Purpose::Apps => to(INGRESS_SERVICE, &[], false),
@@ -91,10 +92,10 @@ pub fn claims(design: &Design, record: &Record, seen: &Published) -> Vec<Claim> 
         claims
             .push(claim(listing.hostname, destination.filter(|_| by_hangar && listing.is_routed)));
     }
-    if design.publishing.api.is_route() {
+    if validated.publishing.api.is_route() {
         claims.push(claim(record.envelope_name(), to(API, clients, true)));
     }
-    if by_hangar && design.publishing.routes_the_tunnel() {
+    if by_hangar && validated.publishing.routes_the_tunnel() {
         claims.push(claim(record.tunnel_server_name.clone(), to(TUNNEL, &[], false)));
     }
     claims

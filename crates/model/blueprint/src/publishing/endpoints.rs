@@ -8,7 +8,7 @@ use super::{
     API, Published, ROUTER_SERVICE, RouteState, ServiceState, ServiceType, Strategy, TUNNEL,
     objects::agent_service_port,
 };
-use crate::{control_plane::Design, record::Record};
+use crate::{control_plane::ValidatedCluster, record::Record};
 
 const OPENSHIFT_ROUTER_PORT: i32 = 443;
 
@@ -52,21 +52,25 @@ pub enum Wait {
 }
 
 impl Endpoints {
-    pub fn find(design: &Design, seen: &Published, record: Option<&Record>) -> Self {
-        let api = api(design, seen, record.and_then(|record| record.endpoint.as_ref()));
+    pub fn find(validated: &ValidatedCluster, seen: &Published, record: Option<&Record>) -> Self {
+        let api = api(validated, seen, record.and_then(|record| record.endpoint.as_ref()));
         let last = record.and_then(|record| record.tunnel_endpoint.as_ref());
-        let tunnel = match &design.publishing.tunnel {
-            Some(strategy) => tunnel(design, strategy, seen, last),
-            None => api.clone().map(|api| at(&api.host, agent_service_port(design).into())),
+        let tunnel = match &validated.publishing.tunnel {
+            Some(strategy) => tunnel(validated, strategy, seen, last),
+            None => api.clone().map(|api| at(&api.host, agent_service_port(validated).into())),
         };
         Self { api, tunnel }
     }
 }
 
-fn api(design: &Design, seen: &Published, last: Option<&Endpoint>) -> Result<Endpoint, Wait> {
+fn api(
+    validated: &ValidatedCluster,
+    seen: &Published,
+    last: Option<&Endpoint>,
+) -> Result<Endpoint, Wait> {
     let service = seen.services.get(API).ok_or(Wait::Service(API))?;
-    let platform = &design.cluster.spec.platform;
-    match &design.publishing.api {
+    let platform = &validated.cluster.spec.platform;
+    match &validated.publishing.api {
         Strategy::LoadBalancer { hostname } => match platform.vips().api {
             Some(vip) => {
                 let address = vip.to_string();
@@ -78,7 +82,7 @@ fn api(design: &Design, seen: &Published, last: Option<&Endpoint>) -> Result<End
             None => balanced(service, hostname.as_deref(), last).ok_or(Wait::LoadBalancer(API)),
         },
         Strategy::NodePort { address, .. } => on_node(service, address).ok_or(Wait::Service(API)),
-        Strategy::Route { .. } if design.site.publishing.has_openshift_routes => {
+        Strategy::Route { .. } if validated.operator_config.publishing.has_openshift_routes => {
             admitted(seen, API).map(|(host, _)| at(host, OPENSHIFT_ROUTER_PORT))
         }
         Strategy::Route { hostname } => {
@@ -96,12 +100,12 @@ fn api(design: &Design, seen: &Published, last: Option<&Endpoint>) -> Result<End
 
 /// Agents follow the tunnel when it moves, so it takes what works now.
 fn tunnel(
-    design: &Design,
+    validated: &ValidatedCluster,
     strategy: &Strategy,
     seen: &Published,
     last: Option<&Endpoint>,
 ) -> Result<Endpoint, Wait> {
-    let settings = &design.site.publishing;
+    let settings = &validated.operator_config.publishing;
     let service = seen.services.get(TUNNEL).ok_or(Wait::Service(TUNNEL))?;
     match strategy {
         Strategy::LoadBalancer { hostname } => {
@@ -119,7 +123,7 @@ fn tunnel(
             if let Some(endpoint) = balanced(router, hostname.as_deref(), last) {
                 return Ok(endpoint);
             }
-            let nodes = match &design.publishing.api {
+            let nodes = match &validated.publishing.api {
                 Strategy::NodePort { address, .. } => Some(address.as_str()),
                 _ if seen.lacks_load_balancers() => seen.node_address(settings),
                 _ => return Err(Wait::Router),

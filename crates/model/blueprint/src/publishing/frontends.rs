@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use hangar_crds::hosted_cluster::{Endpoint, Frontend, LoadBalancerStatus};
 
 use super::{API, Published};
-use crate::control_plane::Design;
+use crate::control_plane::ValidatedCluster;
 
 /// None unless the load balancer is the user's to manage. `workers` are the machines' addresses.
 pub fn frontends(
-    design: &Design,
+    validated: &ValidatedCluster,
     seen: &Published,
     workers: &[IpAddr],
 ) -> Option<LoadBalancerStatus> {
-    let platform = &design.cluster.spec.platform;
+    let platform = &validated.cluster.spec.platform;
     let vips = platform.is_user_managed().then(|| platform.vips())?;
     let api_ports = vips.api.and(seen.services.get(API)).into_iter().flat_map(|api| &api.ports);
     // The tunnel is there only if it shares the API's Service.

@@ -16,7 +16,7 @@ use super::{
     hostnames,
     objects::{API_PORT_NAME, dns_record, route},
 };
-use crate::{Manifest, control_plane::Design, record::Record};
+use crate::{Manifest, control_plane::ValidatedCluster, record::Record};
 
 const APPS_ROUTE: &str = "apps";
 
@@ -38,19 +38,23 @@ pub struct Names {
 
 impl Names {
     /// The API's target stays as it was `last` while a load balancer reports no address.
-    pub fn find(design: &Design, seen: &Published, last: Option<&Self>) -> Option<Self> {
-        let (domain, platform) = (design.cluster.domain()?, &design.cluster.spec.platform);
-        let api_target = match &design.publishing.api {
+    pub fn find(
+        validated: &ValidatedCluster,
+        seen: &Published,
+        last: Option<&Self>,
+    ) -> Option<Self> {
+        let (domain, platform) = (validated.cluster.domain()?, &validated.cluster.spec.platform);
+        let api_target = match &validated.publishing.api {
             _ if let Some(vip) = platform.vips().api => Some(vip.to_string()),
             Strategy::LoadBalancer { .. } => {
                 seen.services.get(API).and_then(|service| best(&service.load_balancer))
             }
             Strategy::NodePort { address, .. } => Some(address.to_ascii_lowercase()),
-            Strategy::Route { .. } => router(design, seen, API),
+            Strategy::Route { .. } => router(validated, seen, API),
         };
         let apps_target = match platform.vips().ingress {
             Some(vip) => Some(vip.to_string()),
-            None if platform.passes_ingress_through() => router(design, seen, APPS_ROUTE),
+            None if platform.passes_ingress_through() => router(validated, seen, APPS_ROUTE),
             None => None,
         };
         // A name that led to itself would never resolve.
@@ -58,10 +62,18 @@ impl Names {
         let leads_out = |target: &String| !own.iter().any(|name| hostnames::overlap(name, target));
         // A router would send a name that is refused to whoever holds it.
         let [may_route_api, may_route_apps] = own.each_ref().map(|name| {
-            hostnames::may_take(&design.id, name, true, &design.site.publishing, seen).is_ok()
+            hostnames::may_take(
+                &validated.id,
+                name,
+                true,
+                &validated.operator_config.publishing,
+                seen,
+            )
+            .is_ok()
         });
         let api_target = api_target.or_else(|| last?.api.clone());
-        let api_target = api_target.filter(|_| may_route_api || !design.publishing.api.is_route());
+        let api_target =
+            api_target.filter(|_| may_route_api || !validated.publishing.api.is_route());
         let apps_target =
             apps_target.filter(|_| may_route_apps || !platform.passes_ingress_through());
         Some(Self {
@@ -85,8 +97,8 @@ fn best(hosts: &[String]) -> Option<String> {
     hosts.iter().find(|host| host.parse::<IpAddr>().is_ok()).or(hosts.first()).cloned()
 }
 
-fn router(design: &Design, seen: &Published, route: &'static str) -> Option<String> {
-    let settings = &design.site.publishing;
+fn router(validated: &ValidatedCluster, seen: &Published, route: &'static str) -> Option<String> {
+    let settings = &validated.operator_config.publishing;
     if settings.has_openshift_routes {
         return admitted(seen, route).ok()?.1.map(String::from);
     }
@@ -114,20 +126,26 @@ pub(super) enum Purpose {
 
 /// Each name that has somewhere to lead, or why the cluster may not have it.
 pub fn listings(
-    design: &Design,
+    validated: &ValidatedCluster,
     record: &Record,
     seen: &Published,
 ) -> Vec<Result<Listing, String>> {
     let Some(names) = &record.names else { return Vec::new() };
-    let platform = &design.cluster.spec.platform;
-    let taken = hostnames::taken(&design.cluster, &design.publishing);
+    let platform = &validated.cluster.spec.platform;
+    let taken = hostnames::taken(&validated.cluster, &validated.publishing);
     let list = |purpose, hostname: String, target: &Option<String>, is_routed| {
-        hostnames::may_take(&design.id, &hostname, true, &design.site.publishing, seen)?;
+        hostnames::may_take(
+            &validated.id,
+            &hostname,
+            true,
+            &validated.operator_config.publishing,
+            seen,
+        )?;
         let is_new = taken.iter().all(|taken| taken.hostname != hostname);
         Ok(Listing { hostname, target: target.clone(), purpose, is_routed, is_new })
     };
     let mut listings =
-        vec![list(Purpose::Api, names.api_name(), &names.api, design.publishing.api.is_route())];
+        vec![list(Purpose::Api, names.api_name(), &names.api, validated.publishing.api.is_route())];
     let is_routed = platform.passes_ingress_through();
     if is_routed || platform.vips().ingress.is_some() {
         listings.push(list(Purpose::Apps, wildcard(&names.domain), &names.apps, is_routed));
@@ -137,16 +155,23 @@ pub fn listings(
 
 impl Listing {
     /// What it still lacks.
-    pub fn wait(&self, design: &Design, seen: &Published, workers: &[IpAddr]) -> Option<String> {
+    pub fn wait(
+        &self,
+        validated: &ValidatedCluster,
+        seen: &Published,
+        workers: &[IpAddr],
+    ) -> Option<String> {
         let hostname = &self.hostname;
         let is_passed_through = self.purpose == Purpose::Apps && self.is_routed;
         let is_held =
-            self.purpose == Purpose::Apps && !design.cluster.spec.platform.is_user_managed();
+            self.purpose == Purpose::Apps && !validated.cluster.spec.platform.is_user_managed();
         match &self.target {
             Some(vip) if is_held && vip.parse().is_ok_and(|vip| workers.contains(&vip)) => Some(
                 format!("{hostname} leads to {vip}, which is a worker's: use a free ingressVIP"),
             ),
-            None if is_passed_through && design.site.publishing.has_openshift_routes => {
+            None if is_passed_through
+                && validated.operator_config.publishing.has_openshift_routes =>
+            {
                 let cause = admitted(seen, APPS_ROUTE).err().map(|wait| wait.to_string());
                 let cause =
                     cause.unwrap_or_else(|| "OpenShift's router does not give its own name".into());
@@ -165,7 +190,7 @@ impl Listing {
     }
 
     /// Its record for external-dns, and on OpenShift its Route.
-    pub fn manifests(&self, design: &Design) -> Vec<Manifest> {
+    pub fn manifests(&self, validated: &ValidatedCluster) -> Vec<Manifest> {
         let (record_name, route_name, service) = match self.purpose {
             Purpose::Api => ("dns-api", "kube-apiserver-domain", API),
             Purpose::Apps => ("dns-apps", APPS_ROUTE, INGRESS_SERVICE),
@@ -177,13 +202,19 @@ impl Listing {
             let headless =
                 ServiceSpec { cluster_ip: Some("None".into()), ..ServiceSpec::default() };
             let metadata =
-                ObjectMeta { annotations: Some(annotations), ..design.named(record_name) };
-            Manifest::new(&design.id, Service { metadata, spec: Some(headless), status: None })
+                ObjectMeta { annotations: Some(annotations), ..validated.named(record_name) };
+            Manifest::new(&validated.id, Service { metadata, spec: Some(headless), status: None })
         });
-        let needs_route =
-            self.is_new && self.is_routed && design.site.publishing.has_openshift_routes;
+        let needs_route = self.is_new
+            && self.is_routed
+            && validated.operator_config.publishing.has_openshift_routes;
         let route = needs_route.then(|| {
-            route(design, design.named(route_name), Some(&self.hostname), [service, API_PORT_NAME])
+            route(
+                validated,
+                validated.named(route_name),
+                Some(&self.hostname),
+                [service, API_PORT_NAME],
+            )
         });
         record.into_iter().chain(route).collect()
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{AGENT_PORT, API, ROUTER_PORT_NAME, ROUTER_SERVICE, Strategy, TUNNEL};
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{listed, map, named, strings},
     record::Record,
     workload::service_port,
@@ -25,25 +25,27 @@ const EXTERNAL_DNS: [&str; 2] = ["external-dns.alpha.kubernetes.io", "external-d
 pub(super) const API_PORT_NAME: &str = "https";
 const AGENT_PORT_NAME: &str = "agents";
 
-pub(crate) fn services(design: &Design) -> Vec<Manifest> {
-    let api_port = port(API_PORT_NAME, design.network.api_port);
-    let agent_port = port(AGENT_PORT_NAME, agent_service_port(design));
+pub(crate) fn services(validated: &ValidatedCluster) -> Vec<Manifest> {
+    let api_port = port(API_PORT_NAME, validated.network.api_port);
+    let agent_port = port(AGENT_PORT_NAME, agent_service_port(validated));
     let component = |name| map([(label::COMPONENT, name)]);
-    let how = &design.publishing.api;
-    let services = match &design.publishing.tunnel {
+    let how = &validated.publishing.api;
+    let services = match &validated.publishing.tunnel {
         // Each port leads only to the pods that have a port of that name.
-        None => vec![service(design, API, how, design.id.labels(), vec![api_port, agent_port])],
+        None => {
+            vec![service(validated, API, how, validated.id.labels(), vec![api_port, agent_port])]
+        }
         Some(tunnel) => vec![
-            service(design, API, how, component(API), vec![api_port]),
-            service(design, TUNNEL, tunnel, component(TUNNEL), vec![agent_port]),
+            service(validated, API, how, component(API), vec![api_port]),
+            service(validated, TUNNEL, tunnel, component(TUNNEL), vec![agent_port]),
         ],
     };
-    services.into_iter().map(|service| Manifest::new(&design.id, service)).collect()
+    services.into_iter().map(|service| Manifest::new(&validated.id, service)).collect()
 }
 
 /// Never the API's, with which it may share a load balancer.
-pub(super) fn agent_service_port(design: &Design) -> u16 {
-    AGENT_PORT + u16::from(design.network.api_port == AGENT_PORT)
+pub(super) fn agent_service_port(validated: &ValidatedCluster) -> u16 {
+    AGENT_PORT + u16::from(validated.network.api_port == AGENT_PORT)
 }
 
 fn port(name: &str, number: u16) -> ServicePort {
@@ -54,14 +56,14 @@ fn port(name: &str, number: u16) -> ServicePort {
 }
 
 fn service(
-    design: &Design,
+    validated: &ValidatedCluster,
     name: &str,
     strategy: &Strategy,
     selector: BTreeMap<String, String>,
     mut ports: Vec<ServicePort>,
 ) -> Service {
-    let (mut metadata, mut spec) = (design.named(name), ServiceSpec::default());
-    let platform = &design.cluster.spec.platform;
+    let (mut metadata, mut spec) = (validated.named(name), ServiceSpec::default());
+    let platform = &validated.cluster.spec.platform;
     let vip = platform.vips().api.filter(|_| name == API).map(|vip| vip.to_string());
     let kind = match strategy {
         // The site's own load balancer sends to the node ports.
@@ -72,7 +74,7 @@ fn service(
         Strategy::LoadBalancer { hostname } => {
             spec.load_balancer_ip = vip;
             metadata.annotations = hostname.as_ref().map(|name| dns_record(name, None));
-            let clients = listed(strings(&design.network.allowed_clients));
+            let clients = listed(strings(&validated.network.allowed_clients));
             spec.load_balancer_source_ranges = clients.filter(|_| name == API);
             "LoadBalancer"
         }
@@ -103,28 +105,29 @@ pub fn route_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("route.openshift.io", "v1", "Route"))
 }
 
-pub(crate) fn routes(design: &Design, record: &Record) -> Vec<Manifest> {
-    let settings = &design.site.publishing;
+pub(crate) fn routes(validated: &ValidatedCluster, record: &Record) -> Vec<Manifest> {
+    let settings = &validated.operator_config.publishing;
     let mut routes = Vec::new();
     if !settings.has_openshift_routes {
         return routes;
     }
-    let mut add = |metadata, host: Option<&str>, to| routes.push(route(design, metadata, host, to));
-    if let Strategy::Route { hostname } = &design.publishing.api {
+    let mut add =
+        |metadata, host: Option<&str>, to| routes.push(route(validated, metadata, host, to));
+    if let Strategy::Route { hostname } = &validated.publishing.api {
         let api = [API, API_PORT_NAME];
-        add(design.named(API), hostname.as_deref(), api);
-        let custom = design.custom_dns_name().map(str::to_ascii_lowercase);
+        add(validated.named(API), hostname.as_deref(), api);
+        let custom = validated.custom_dns_name().map(str::to_ascii_lowercase);
         if custom.is_some() && custom != *hostname {
-            add(design.named("kube-apiserver-custom"), custom.as_deref(), api);
+            add(validated.named("kube-apiserver-custom"), custom.as_deref(), api);
         }
         // Only Hangar's router can open an envelope, and a Route stays within its namespace.
-        let beside_router = named(&settings.namespace, &design.id.control_plane_namespace());
+        let beside_router = named(&settings.namespace, &validated.id.control_plane_namespace());
         add(beside_router, Some(&record.envelope_name()), [ROUTER_SERVICE, ROUTER_PORT_NAME]);
     }
-    if design.publishing.routes_the_tunnel() {
+    if validated.publishing.routes_the_tunnel() {
         // By default a client always gets the same pod, and an agent has to meet them all.
         let balance = [("haproxy.router.openshift.io/balance".into(), "random".into())];
-        let metadata = ObjectMeta { annotations: Some(balance.into()), ..design.named(TUNNEL) };
+        let metadata = ObjectMeta { annotations: Some(balance.into()), ..validated.named(TUNNEL) };
         add(metadata, Some(&record.tunnel_server_name), [TUNNEL, AGENT_PORT_NAME]);
     }
     routes
@@ -132,7 +135,7 @@ pub(crate) fn routes(design: &Design, record: &Record) -> Vec<Manifest> {
 
 /// Without a `host`, OpenShift makes one up under its own domain.
 pub(super) fn route(
-    design: &Design,
+    validated: &ValidatedCluster,
     metadata: ObjectMeta,
     host: Option<&str>,
     [service, port]: [&str; 2],
@@ -154,5 +157,5 @@ pub(super) fn route(
     }
     let resource = route_resource();
     let route = DynamicObject::new("", &resource).data(json!({ "spec": spec }));
-    Manifest::dynamic(&design.id, resource, DynamicObject { metadata, ..route })
+    Manifest::dynamic(&validated.id, resource, DynamicObject { metadata, ..route })
 }

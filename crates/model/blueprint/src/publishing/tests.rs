@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     record::Record,
-    samples::{NOW, design, endpoint, settled},
+    samples::{NOW, endpoint, settled, validated},
 };
 
 /// A management cluster, and a spec to publish on it.
 struct Case {
-    design: Design,
+    validated: ValidatedCluster,
     seen: Published,
 }
 
@@ -45,8 +45,8 @@ impl Case {
         let services: Value = (entries.filter(|(_, how)| !how.is_null()))
             .map(|(service, how)| json!({ "service": service, "servicePublishingStrategy": how }))
             .collect();
-        let mut design = design(json!({}));
-        design.cluster.spec.services = serde_json::from_value(services).unwrap();
+        let mut validated = validated(json!({}));
+        validated.cluster.spec.services = serde_json::from_value(services).unwrap();
         let seen = Published {
             services: [
                 (API.into(), load_balancer(&["lb.test", "192.0.2.1"], 6443, 30001)),
@@ -58,7 +58,7 @@ impl Case {
             seen_at: NOW,
             ..Published::default()
         };
-        Self { design, seen }
+        Self { validated, seen }
     }
 
     fn omitted() -> Self {
@@ -66,7 +66,7 @@ impl Case {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings, &mut Published)) -> Self {
-        change(&mut self.design.site.publishing, &mut self.seen);
+        change(&mut self.validated.operator_config.publishing, &mut self.seen);
         self
     }
 
@@ -96,20 +96,21 @@ impl Case {
     }
 
     fn filtered(mut self) -> Self {
-        self.design.network.allowed_clients = vec!["10.0.0.0/8".parse().unwrap()];
+        self.validated.network.allowed_clients = vec!["10.0.0.0/8".parse().unwrap()];
         self
     }
 
     fn choose(mut self, chosen: Option<&Strategy>) -> Result<Self, String> {
-        let Design { cluster, network, site, .. } = &self.design;
-        let choice = Publishing::choose(cluster, network, &site.publishing, &self.seen, chosen);
-        self.design.publishing = choice.map_err(|problems| problems.to_string())?;
+        let ValidatedCluster { cluster, network, operator_config, .. } = &self.validated;
+        let choice =
+            Publishing::choose(cluster, network, &operator_config.publishing, &self.seen, chosen);
+        self.validated.publishing = choice.map_err(|problems| problems.to_string())?;
         Ok(self)
     }
 
     /// The two endpoints, or what is awaited or refused.
     fn outcome(self) -> String {
-        let found = |case: Self| Endpoints::find(&case.design, &case.seen, None);
+        let found = |case: Self| Endpoints::find(&case.validated, &case.seen, None);
         let show = |at: Result<Endpoint, Wait>| {
             at.map_or_else(|wait| format!("{wait:?}"), |at| at.authority())
         };
@@ -172,14 +173,17 @@ fn without_services_the_choice_fits_the_management_cluster() {
         assert_eq!(case.outcome(), expected);
     }
     let waiting = Case::omitted().router_pending_for(4).choose(None).unwrap();
-    assert_eq!(waiting.design.publishing.reconsider_at, Some(NOW + SignedDuration::from_mins(5)));
+    assert_eq!(
+        waiting.validated.publishing.reconsider_at,
+        Some(NOW + SignedDuration::from_mins(5))
+    );
 }
 
 #[test]
 fn what_was_chosen_outlives_a_change_of_the_installation() {
     let first = Strategy::Route { hostname: Some("clusters-one.old.test".into()) };
     for case in [Case::omitted(), Case::new(plain("Route"), Value::Null).with_domain()] {
-        assert_eq!(case.choose(Some(&first)).unwrap().design.publishing.api, first);
+        assert_eq!(case.choose(Some(&first)).unwrap().validated.publishing.api, first);
     }
 }
 
@@ -195,11 +199,11 @@ fn a_filter_that_is_added_later_is_refused_on_the_node_port_that_hangar_chose() 
 
 #[test]
 fn the_endpoint_moves_only_when_the_load_balancer_has_lost_it() {
-    let Case { design, seen } = Case::omitted();
+    let Case { validated, seen } = Case::omitted();
     let after = |last| {
-        let mut record: Record = settled(&design);
+        let mut record: Record = settled(&validated);
         record.endpoint = Some(endpoint(last));
-        Endpoints::find(&design, &seen, Some(&record)).api.unwrap().host
+        Endpoints::find(&validated, &seen, Some(&record)).api.unwrap().host
     };
     assert_eq!([after("192.0.2.1"), after("192.0.2.9")], ["192.0.2.1", "lb.test"]);
 }
@@ -245,10 +249,10 @@ fn what_cannot_work_here_is_refused_at_its_field() {
 fn every_way_to_a_filtered_api_through_the_router_is_filtered() {
     let mut case = Case::new(route("api.test"), Value::Null).filtered();
     case.seen.router.as_mut().unwrap().keeps_client_addresses = true;
-    case.design.cluster.spec.kube_api_server_dns_name = Some("public.test".into());
-    let Case { design, seen } = case.choose(None).unwrap();
-    let record = settled(&design);
-    let ways = claims(&design, &record, &seen).into_iter().map(|claim| {
+    case.validated.cluster.spec.kube_api_server_dns_name = Some("public.test".into());
+    let Case { validated, seen } = case.choose(None).unwrap();
+    let record = settled(&validated);
+    let ways = claims(&validated, &record, &seen).into_iter().map(|claim| {
         let to = claim.destination.unwrap();
         let name = claim.hostname.replace(&record.mark, "MARK");
         format!("{name} {} {:?} {}", to.backend, to.allowed_clients, to.is_enveloped)
@@ -265,11 +269,11 @@ fn every_way_to_a_filtered_api_through_the_router_is_filtered() {
 #[test]
 fn the_router_is_no_way_around_a_load_balancers_filter() {
     let named = json!({ "type": "LoadBalancer", "loadBalancer": { "hostname": "api.test" } });
-    let Case { design, seen } = Case::new(named, Value::Null).filtered().choose(None).unwrap();
-    let claims = claims(&design, &settled(&design), &seen);
+    let Case { validated, seen } = Case::new(named, Value::Null).filtered().choose(None).unwrap();
+    let claims = claims(&validated, &settled(&validated), &seen);
     assert!(matches!(&*claims, [Claim { destination: None, .. }]), "{claims:?}");
     assert_eq!(
-        services(&design)[0].body["spec"]["loadBalancerSourceRanges"],
+        services(&validated)[0].body["spec"]["loadBalancerSourceRanges"],
         json!(["10.0.0.0/8"])
     );
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::{
-    control_plane::{Design, Site},
+    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::{Contents, Inputs},
     publishing::{Published, Publishing},
 };
@@ -63,11 +63,11 @@ pub(crate) fn needs_acceptance(annotation: &str) -> bool {
 }
 
 impl Record {
-    /// This record, with the spec of `design` as the accepted one.
-    pub(super) fn accepting(self, design: &Design) -> Self {
+    /// This record, with the spec of `validated` as the accepted one.
+    pub(super) fn accepting(self, validated: &ValidatedCluster) -> Self {
         Self {
-            accepted: Some(Box::new(Accepted::of(&design.cluster))),
-            accepted_inputs: design.inputs.snapshot.clone(),
+            accepted: Some(Box::new(Accepted::of(&validated.cluster))),
+            accepted_inputs: validated.inputs.snapshot.clone(),
             ..self
         }
     }
@@ -80,24 +80,30 @@ impl Record {
     /// The design of the accepted spec, if the objects that it names are usable in `contents`.
     ///
     /// The spec is not validated again, so a cluster runs on under rules that have become stricter.
-    pub fn accepted_design(
+    pub fn accepted_cluster(
         &self,
         latest: &HostedCluster,
         contents: &Contents,
-        site: &Site,
+        operator_config: &OperatorConfig,
         seen: &Published,
-    ) -> Option<Design> {
+    ) -> Option<ValidatedCluster> {
         let cluster = self.accepted.as_ref()?.in_place_of(latest);
         let network = Network::parse(&cluster.spec.networking).ok()?;
         let chosen = self.api_strategy.as_ref();
-        Some(Design {
+        Some(ValidatedCluster {
             id: cluster.id(),
-            publishing: Publishing::unchecked(&cluster, &network, &site.publishing, seen, chosen),
+            publishing: Publishing::unchecked(
+                &cluster,
+                &network,
+                &operator_config.publishing,
+                seen,
+                chosen,
+            ),
             inputs: Inputs::read(&cluster, contents).ok()?,
             release: self.release.clone(),
             control_plane_release: self.control_plane_release.clone(),
-            site: site.clone(),
-            upkeep: self.upkeep.clone(),
+            operator_config: operator_config.clone(),
+            maintenance: self.maintenance.clone(),
             network,
             cluster,
         })

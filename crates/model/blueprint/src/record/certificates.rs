@@ -1,12 +1,14 @@
 //! A cluster's authorities, and the certificates that they issue.
 
 use hangar_crds::hosted_cluster::Endpoint;
-use hangar_pki::{Authority, Credential, Error, Identity, Usage};
+use hangar_pki::{CertificateAuthority, Credential, Error, Identity, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control_plane::{API_SERVER_USER, Design, FRONT_PROXY_USER, TUNNEL_EGRESS, TUNNEL_USER},
+    control_plane::{
+        API_SERVER_USER, FRONT_PROXY_USER, TUNNEL_EGRESS, TUNNEL_USER, ValidatedCluster,
+    },
     publishing::names,
 };
 
@@ -16,18 +18,19 @@ const ADMINS: Option<&str> = Some("system:masters");
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Authorities {
-    pub serving: Authority,
-    pub client: Authority,
-    pub etcd: Authority,
-    pub front_proxy: Authority,
+    pub serving: CertificateAuthority,
+    pub client: CertificateAuthority,
+    pub etcd: CertificateAuthority,
+    pub front_proxy: CertificateAuthority,
     /// For the hop from the API servers to the tunnel.
-    pub tunnel: Authority,
+    pub tunnel: CertificateAuthority,
 }
 
 impl Authorities {
     pub(super) fn generate(now: Timestamp) -> Result<Self, Error> {
         // The time tells an authority from its successor, while both are trusted.
-        let named = |name| Authority::generate(&format!("{name}-ca@{}", now.as_second()), now);
+        let named =
+            |name| CertificateAuthority::generate(&format!("{name}-ca@{}", now.as_second()), now);
         Ok(Self {
             serving: named("serving")?,
             client: named("client")?,
@@ -89,20 +92,22 @@ impl Leaves {
     pub(super) fn ensure(
         current: Option<&Self>,
         authorities: &Authorities,
-        design: &Design,
+        validated: &ValidatedCluster,
         endpoint: Option<&Endpoint>,
         tunnel_name: &str,
         now: Timestamp,
     ) -> Result<Self, Error> {
         let Authorities { serving, client, etcd, front_proxy, tunnel } = authorities;
-        let life = design.inputs.orders.certificate_lifetime;
-        let leaf = |field: fn(&Self) -> &Credential, authority: &Authority, identity: Identity| {
+        let life = validated.inputs.operations.certificate_lifetime;
+        let leaf = |field: fn(&Self) -> &Credential,
+                    authority: &CertificateAuthority,
+                    identity: Identity| {
             authority.ensure(current.map(field), &identity.shortened(life), now)
         };
         let user = |name| Identity::client(name, None);
-        let domain = design.cluster.domain();
+        let domain = validated.cluster.domain();
         // No API server restarts for this name, since clusters had a domain before it had a use.
-        let mut api_names = design.api_server_names(endpoint);
+        let mut api_names = validated.api_server_names(endpoint);
         api_names
             .extend(domain.as_deref().map(names::api).filter(|name| !api_names.contains(name)));
         let api_server = Identity::server("kube-apiserver", api_names);
@@ -112,7 +117,7 @@ impl Leaves {
             serving.ensure(current.and_then(|leaves| leaves.ingress.as_ref()), &identity, now)
         });
         let member =
-            Identity { usage: Usage::Peer, ..Identity::server("etcd", design.etcd_names()) };
+            Identity { usage: Usage::Peer, ..Identity::server("etcd", validated.etcd_names()) };
         let tunnel_at = |name: &str| Identity::server("tunnel", vec![name.into()]).lasting();
         Ok(Self {
             api_server: leaf(|l| &l.api_server, serving, api_server)?,

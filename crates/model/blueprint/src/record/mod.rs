@@ -6,12 +6,12 @@
 mod accepted;
 mod certificates;
 mod keyring;
+mod maintenance;
 mod rendered;
 mod restored;
 mod restored_releases;
 mod rotation;
 mod token_keys;
-mod upkeep;
 
 use std::collections::BTreeSet;
 
@@ -32,16 +32,16 @@ pub use self::{
     accepted::Accepted,
     certificates::{Authorities, Leaves},
     keyring::{EncryptionKey, Keyring},
+    maintenance::{Joined, MaintenanceState, Membership, Recovery, Size},
     rendered::{Held, KeptFile, Rendered, Rendering},
     restored::{Rejoin, Restored, RootCa},
     restored_releases::MissingRelease,
     rotation::{Pass, Request, Rotation, Rotations, Stage, Subject},
     token_keys::TokenKeys,
-    upkeep::{Joined, Membership, Recovery, Size, Upkeep},
 };
 use crate::{
     Error,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     inputs::Snapshot,
     manifest::{map, named, secret, secret_value},
     publishing::{Names, Strategy},
@@ -87,8 +87,8 @@ pub struct Record {
     pub keyring: Keyring,
     #[serde(default, skip_serializing_if = "Rotations::is_empty")]
     pub rotations: Rotations,
-    #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
-    pub upkeep: Upkeep,
+    #[serde(rename = "upkeep", default, skip_serializing_if = "MaintenanceState::is_empty")]
+    pub maintenance: MaintenanceState,
     /// None in a record from before specs were recorded, until its cluster's next valid spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Box<Accepted>>,
@@ -114,17 +114,17 @@ pub struct Progress {
 
 impl Record {
     /// The record of a cluster that has none yet.
-    pub fn new(design: &Design, now: Timestamp) -> Result<Self, Error> {
+    pub fn new(validated: &ValidatedCluster, now: Timestamp) -> Result<Self, Error> {
         let authorities = Authorities::generate(now)?;
-        let first_key = design.inputs.encryption_key.clone();
+        let first_key = validated.inputs.encryption_key.clone();
         let mark = random::text::<20>()?;
         let tunnel_server_name = Self::tunnel_name_of(&mark);
         Ok(Self {
             format: FORMAT,
             mark,
             owner_epoch: 1,
-            release: design.release.clone(),
-            control_plane_release: design.control_plane_release.clone(),
+            release: validated.release.clone(),
+            control_plane_release: validated.control_plane_release.clone(),
             releases_run: BTreeSet::new(),
             newest_version_run: None,
             etcd_bootstrapped: false,
@@ -132,13 +132,13 @@ impl Record {
             api_strategy: None,
             tunnel_endpoint: None,
             names: None,
-            leaves: Leaves::ensure(None, &authorities, design, None, &tunnel_server_name, now)?,
+            leaves: Leaves::ensure(None, &authorities, validated, None, &tunnel_server_name, now)?,
             tunnel_server_name,
             authorities,
-            token_keys: TokenKeys::new(design)?,
+            token_keys: TokenKeys::new(validated)?,
             keyring: Keyring::new(first_key.map_or_else(EncryptionKey::generate, Ok)?),
-            rotations: Rotations::new(design),
-            upkeep: Upkeep::default(),
+            rotations: Rotations::new(validated),
+            maintenance: MaintenanceState::default(),
             accepted: None,
             accepted_inputs: Snapshot::default(),
             rendered: None,
@@ -148,42 +148,42 @@ impl Record {
     /// This record, brought up to date. A settled cluster's record comes back equal.
     pub fn advanced(
         &self,
-        design: &Design,
+        validated: &ValidatedCluster,
         seen: &Progress,
         now: Timestamp,
     ) -> Result<Self, Error> {
         let endpoint = seen.endpoint.clone().or_else(|| self.endpoint.clone());
-        let (inputs, leaves) = (&design.inputs, Some(&self.leaves));
+        let (inputs, leaves) = (&validated.inputs, Some(&self.leaves));
         let mut keyring = self.keyring.clone();
         inputs.backup_encryption_key.iter().for_each(|key| keyring.admit(key));
         inputs.encryption_key.iter().for_each(|key| keyring.activate(key, &seen.loaded_keys));
         Ok(Self {
-            release: design.release.clone(),
-            control_plane_release: design.control_plane_release.clone(),
+            release: validated.release.clone(),
+            control_plane_release: validated.control_plane_release.clone(),
             releases_run: self
                 .releases_run
-                .intersection(&design.release_names())
+                .intersection(&validated.release_names())
                 .cloned()
                 .collect(),
             newest_version_run: self.newest_version_run.max(seen.newest_api_server),
-            upkeep: design.upkeep.clone(),
-            token_keys: self.token_keys.advanced(design, now)?,
+            maintenance: validated.maintenance.clone(),
+            token_keys: self.token_keys.advanced(validated, now)?,
             etcd_bootstrapped: self.etcd_bootstrapped || seen.etcd_has_quorum,
             leaves: Leaves::ensure(
                 leaves,
                 &self.issuers(),
-                design,
+                validated,
                 endpoint.as_ref(),
                 &self.tunnel_server_name,
                 now,
             )?,
-            api_strategy: endpoint.as_ref().map(|_| design.publishing.api.clone()),
+            api_strategy: endpoint.as_ref().map(|_| validated.publishing.api.clone()),
             endpoint,
             tunnel_endpoint: seen.tunnel_endpoint.clone().or_else(|| self.tunnel_endpoint.clone()),
             names: seen.names.clone(),
             rotations: self.rotations.advanced(&self.keyring, &keyring),
             keyring,
-            ..self.clone().accepting(design)
+            ..self.clone().accepting(validated)
         })
     }
 
@@ -221,8 +221,8 @@ impl Record {
     fn is_etcd_replicated(&self) -> bool {
         let policy = self.accepted.as_ref().map(|it| it.spec.controller_availability_policy);
         policy == Some(AvailabilityPolicy::HighlyAvailable)
-            && !self.upkeep.is_asleep
-            && self.upkeep.recovery.is_none()
+            && !self.maintenance.is_asleep
+            && self.maintenance.recovery.is_none()
     }
 }
 
@@ -231,20 +231,20 @@ mod tests {
     use hangar_pki::Name;
 
     use super::*;
-    use crate::samples::{NOW, design, endpoint, settled};
+    use crate::samples::{NOW, endpoint, settled, validated};
 
     #[test]
     fn a_settled_record_survives_storage_and_does_not_change() {
-        let design = design(json!({}));
-        let record = settled(&design);
-        let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
-        assert_eq!(stored.advanced(&design, &Progress::default(), NOW).unwrap(), record);
+        let validated = validated(json!({}));
+        let record = settled(&validated);
+        let stored = Record::from_secret(&record.to_secret(&validated.id)).unwrap();
+        assert_eq!(stored.advanced(&validated, &Progress::default(), NOW).unwrap(), record);
     }
 
     /// A field that is renamed, or added without a default, would make every stored record unreadable.
     #[test]
     fn format_1_keeps_its_fields() {
-        let record = json!(settled(&design(json!({}))));
+        let record = json!(settled(&validated(json!({}))));
         for (pointer, fields) in [
             (
                 "",
@@ -275,26 +275,26 @@ mod tests {
 
     #[test]
     fn a_record_with_no_accepted_spec_is_read_and_gains_one() {
-        let design = design(json!({}));
-        let record = settled(&design);
-        let earlier = Record { accepted: None, ..record.clone() }.to_secret(&design.id);
+        let validated = validated(json!({}));
+        let record = settled(&validated);
+        let earlier = Record { accepted: None, ..record.clone() }.to_secret(&validated.id);
         let stored = Record::from_secret(&earlier).unwrap();
-        assert_eq!(stored.advanced(&design, &Progress::default(), NOW).unwrap(), record);
+        assert_eq!(stored.advanced(&validated, &Progress::default(), NOW).unwrap(), record);
     }
 
     #[test]
     fn a_record_of_another_format_is_not_read() {
-        let design = design(json!({}));
-        let record = Record { format: FORMAT + 1, ..settled(&design) };
-        assert!(Record::from_secret(&record.to_secret(&design.id)).is_err());
+        let validated = validated(json!({}));
+        let record = Record { format: FORMAT + 1, ..settled(&validated) };
+        assert!(Record::from_secret(&record.to_secret(&validated.id)).is_err());
     }
 
     #[test]
     fn a_new_endpoint_reissues_only_the_serving_certificate() {
-        let design = design(json!({}));
-        let before = settled(&design);
+        let validated = validated(json!({}));
+        let before = settled(&validated);
         let seen = Progress { endpoint: Some(endpoint("lb.example.com")), ..Progress::default() };
-        let after = before.advanced(&design, &seen, NOW).unwrap();
+        let after = before.advanced(&validated, &seen, NOW).unwrap();
         assert!(after.leaves.api_server.names().unwrap().contains(&Name::from("lb.example.com")));
         assert_eq!(
             Leaves { api_server: before.leaves.api_server.clone(), ..after.leaves },

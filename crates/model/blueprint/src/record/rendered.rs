@@ -94,15 +94,15 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{design, settled};
+    use crate::samples::{settled, validated};
 
     #[test]
     fn a_change_of_the_record_since_it_was_rendered_is_noticed() {
-        let design = design(json!({}));
-        let record = settled(&design).rendered_as(BTreeMap::new());
+        let validated = validated(json!({}));
+        let record = settled(&validated).rendered_as(BTreeMap::new());
         let changed = Record { owner_epoch: 2, ..record.clone() };
         let is_current = [record, changed].map(|record| {
-            let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
+            let stored = Record::from_secret(&record.to_secret(&validated.id)).unwrap();
             stored.rendered.unwrap().is_of_this_record()
         });
         assert_eq!(is_current, [true, false]);

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pass, Record, Recovery, Rendered, Upkeep};
-use crate::control_plane::Design;
+use super::{MaintenanceState, Pass, Record, Recovery, Rendered};
+use crate::control_plane::ValidatedCluster;
 
 /// The restore that etcd's data last came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,13 +75,13 @@ impl Rejoin {
     }
 
     /// For another cluster's data. Only a key that the spec names can have signed its tokens.
-    pub fn of_snapshot(design: &Design, since: Timestamp) -> Self {
-        let resigning = design.inputs.service_account_key.is_none().then(Pass::default);
+    pub fn of_snapshot(validated: &ValidatedCluster, since: Timestamp) -> Self {
+        let resigning = validated.inputs.service_account_key.is_none().then(Pass::default);
         Self { root_ca: RootCa::Outdated, resigning, ..Self::new(since) }
     }
 }
 
-impl Upkeep {
+impl MaintenanceState {
     /// None unless a restore has switched the data and is not complete.
     pub fn rejoin(&self) -> Option<&Rejoin> {
         self.restored.as_ref()?.rejoin.as_ref()
@@ -111,11 +111,11 @@ impl Record {
         if let Some(rotation) = &mut self.rotations.current {
             (rotation.rewriting, rotation.resigning) = Default::default();
         }
-        self.upkeep.restored = Some(restored);
-        self.upkeep.recovered_directory = None;
-        self.upkeep.etcd_membership.clear();
-        self.upkeep.recovery = (replicas > 1).then_some(Recovery { survivor: 0, members: 1 });
-        self.upkeep.recoveries = self.upkeep.recoveries.saturating_add(1);
+        self.maintenance.restored = Some(restored);
+        self.maintenance.recovered_directory = None;
+        self.maintenance.etcd_membership.clear();
+        self.maintenance.recovery = (replicas > 1).then_some(Recovery { survivor: 0, members: 1 });
+        self.maintenance.recoveries = self.maintenance.recoveries.saturating_add(1);
         self
     }
 }
@@ -127,44 +127,52 @@ mod tests {
     use super::*;
     use crate::{
         record::{Joined, Request},
-        samples::{NOW, design, settled},
+        samples::{NOW, settled, validated},
     };
 
     #[test]
     fn a_restore_in_place_keeps_the_authorities_and_can_read_the_backups_secrets() {
-        let [current, backup] = [(); 2].map(|()| settled(&design(json!({}))));
+        let [current, backup] = [(); 2].map(|()| settled(&validated(json!({}))));
         let restored = Restored { directory: "data-1".into(), ..Restored::default() };
         let after = current.clone().reading(&backup).restored(restored, 3);
         assert_eq!(after.authorities, current.authorities);
         assert!(after.keyring.keys().eq(current.keyring.keys().chain(backup.keyring.keys())));
-        assert_eq!((after.upkeep.data_directory(), after.upkeep.etcd_members(3)), ("data-1", 0..1));
+        assert_eq!(
+            (after.maintenance.data_directory(), after.maintenance.etcd_members(3)),
+            ("data-1", 0..1)
+        );
     }
 
     #[test]
     fn a_restore_leaves_the_data_and_the_members_of_an_earlier_recovery() {
-        let mut record = settled(&design(json!({})));
-        record.upkeep.recovered_directory = Some("data-1-uid".into());
-        record.upkeep.etcd_membership =
+        let mut record = settled(&validated(json!({})));
+        record.maintenance.recovered_directory = Some("data-1-uid".into());
+        record.maintenance.etcd_membership =
             [("etcd-1".into(), Joined { id: "1".into(), votes: true })].into();
         let restored = Restored { directory: "data-2".into(), ..Restored::default() };
-        let upkeep = record.restored(restored, 3).upkeep;
-        assert_eq!((upkeep.data_directory(), upkeep.is_joining("etcd-0")), ("data-2", false));
+        let maintenance = record.restored(restored, 3).maintenance;
+        assert_eq!(
+            (maintenance.data_directory(), maintenance.is_joining("etcd-0")),
+            ("data-2", false)
+        );
     }
 
     #[test]
     fn what_a_rotation_replaced_since_the_backup_is_replaced_in_its_data() {
-        let design = design(json!({}));
-        let backup = settled(&design);
+        let validated = validated(json!({}));
+        let backup = settled(&validated);
         for (subject, root_ca, is_resigned) in [
             ("encryption-key", RootCa::Current, false),
             ("authorities", RootCa::Outdated, false),
             ("service-account-key", RootCa::Current, true),
         ] {
             let request = Request::parse(&format!("{subject}/a")).unwrap();
-            let mut record = backup.rotating(&request, &design, NOW).unwrap();
+            let mut record = backup.rotating(&request, &validated, NOW).unwrap();
             while record.rotations.current.is_some() {
-                record =
-                    record.in_next_stage(NOW).advanced(&design, &Default::default(), NOW).unwrap();
+                record = record
+                    .in_next_stage(NOW)
+                    .advanced(&validated, &Default::default(), NOW)
+                    .unwrap();
             }
             let rejoin = Rejoin::of_backup(&backup, &record, NOW);
             assert_eq!(
@@ -184,8 +192,9 @@ mod tests {
 
     #[test]
     fn a_rotation_rewrites_the_restored_secrets_before_it_drops_a_key() {
-        let (design, request) = (design(json!({})), Request::parse("encryption-key/a").unwrap());
-        let mut record = settled(&design).rotating(&request, &design, NOW).unwrap();
+        let (validated, request) =
+            (validated(json!({})), Request::parse("encryption-key/a").unwrap());
+        let mut record = settled(&validated).rotating(&request, &validated, NOW).unwrap();
         record.rotations.current.as_mut().unwrap().rewriting.is_done = true;
         let after = record.restored(Restored::default(), 1);
         assert!(!after.rotations.current.unwrap().rewriting.is_done);

@@ -5,7 +5,7 @@
 use hangar_crds::release::{ReleaseSpec, Version};
 
 use super::Record;
-use crate::{control_plane::Design, inputs::Snapshot, release::Pinned};
+use crate::{control_plane::ValidatedCluster, inputs::Snapshot, release::Pinned};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
@@ -18,14 +18,14 @@ pub struct MissingRelease {
 }
 
 impl Record {
-    /// This record, with nothing to run that is not from `design` or one of `releases`. It keeps
+    /// This record, with nothing to run that is not from `validated` or one of `releases`. It keeps
     /// its versions, since a restore is no upgrade.
     ///
     /// It has no accepted spec, since that would be applied unchecked if the latest were refused:
     /// as it is when the record publishes the API under a hostname that the cluster may not have.
     pub fn pinned_to(
         self,
-        design: &Design,
+        validated: &ValidatedCluster,
         releases: &[ReleaseSpec],
     ) -> Result<Self, MissingRelease> {
         let replace = |saved: &Pinned, named: &Pinned| {
@@ -44,10 +44,10 @@ impl Record {
             }
         };
         Ok(Self {
-            release: replace(&self.release, &design.release)?,
+            release: replace(&self.release, &validated.release)?,
             control_plane_release: replace(
                 &self.control_plane_release,
-                &design.control_plane_release,
+                &validated.control_plane_release,
             )?,
             accepted: None,
             accepted_inputs: Snapshot::default(),
@@ -61,11 +61,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::samples::{design, releases, settled};
+    use crate::samples::{releases, settled, validated};
 
     /// The record of a cluster that has run its release as `edit` leaves it.
-    fn backup(design: &Design, edit: impl Fn(&mut ReleaseSpec)) -> Record {
-        let mut record = Record { releases_run: design.release_names(), ..settled(design) };
+    fn backup(validated: &ValidatedCluster, edit: impl Fn(&mut ReleaseSpec)) -> Record {
+        let mut record = Record { releases_run: validated.release_names(), ..settled(validated) };
         edit(&mut record.release.spec);
         edit(&mut record.control_plane_release.spec);
         record
@@ -73,42 +73,42 @@ mod tests {
 
     #[test]
     fn nothing_that_only_the_backup_names_is_left() {
-        let design = design(json!({}));
-        let mut forged = backup(&design, |spec| {
+        let validated = validated(json!({}));
+        let mut forged = backup(&validated, |spec| {
             spec.images.etcd = "tenant.test/etcd".into();
             spec.kubelet[0].url = "https://tenant.test/kubelet".into();
             spec.node_images[0].image = "tenant.test/node".into();
         });
-        for reference in [&*design.release.reference, "another"] {
+        for reference in [&*validated.release.reference, "another"] {
             forged.release.reference = reference.into();
-            let record = forged.clone().pinned_to(&design, &releases()).unwrap();
-            assert_eq!([&record.release, &record.control_plane_release], [&design.release; 2]);
+            let record = forged.clone().pinned_to(&validated, &releases()).unwrap();
+            assert_eq!([&record.release, &record.control_plane_release], [&validated.release; 2]);
         }
     }
 
     #[test]
     fn neither_a_spec_nor_a_pod_template_is_taken_from_a_backup() {
-        let design = design(json!({}));
+        let validated = validated(json!({}));
         let held = json!({ "template": { "image": "tenant.test/etcd" } });
         let etcd = json!({ "template": "", "workload": "", "held": held });
-        let mut forged =
-            settled(&design).rendered_as(serde_json::from_value(json!({ "etcd": etcd })).unwrap());
+        let mut forged = settled(&validated)
+            .rendered_as(serde_json::from_value(json!({ "etcd": etcd })).unwrap());
         forged.accepted.as_mut().unwrap().spec.release.image = "tenant.test/release".into();
-        let record = forged.pinned_to(&design, &releases()).unwrap();
+        let record = forged.pinned_to(&validated, &releases()).unwrap();
         assert!(!json!(record.restored(Default::default(), 1)).to_string().contains("tenant.test"));
     }
 
     #[test]
     fn an_earlier_patch_waits_for_its_release_and_is_then_kept() {
-        let design = design(json!({}));
-        let saved = backup(&design, |spec| spec.version.patch -= 1);
-        let refusal = saved.clone().pinned_to(&design, &releases()).unwrap_err().to_string();
+        let validated = validated(json!({}));
+        let saved = backup(&validated, |spec| spec.version.patch -= 1);
+        let refusal = saved.clone().pinned_to(&validated, &releases()).unwrap_err().to_string();
         assert!(refusal.contains("add a Release with spec.version 1.34.2"), "{refusal}");
 
         let mut mirrored = saved.release.spec.clone();
         mirrored.images.etcd = "mirror.test/etcd".into();
         let added = [mirrored.clone(), saved.release.spec.clone()];
-        assert_eq!(saved.clone().pinned_to(&design, &added).unwrap().release, saved.release);
-        assert_eq!(saved.pinned_to(&design, &added[..1]).unwrap().release.spec, mirrored);
+        assert_eq!(saved.clone().pinned_to(&validated, &added).unwrap().release, saved.release);
+        assert_eq!(saved.pinned_to(&validated, &added[..1]).unwrap().release.spec, mirrored);
     }
 }

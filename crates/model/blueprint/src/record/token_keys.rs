@@ -4,7 +4,7 @@ use hangar_pki::{Error, PrivateKey};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::control_plane::Design;
+use crate::control_plane::ValidatedCluster;
 
 /// Kubelets renew their pods' tokens within an hour.
 const OVERLAP: SignedDuration = SignedDuration::from_hours(2);
@@ -21,15 +21,19 @@ pub struct TokenKeys {
 }
 
 impl TokenKeys {
-    pub(super) fn new(design: &Design) -> Result<Self, Error> {
+    pub(super) fn new(validated: &ValidatedCluster) -> Result<Self, Error> {
         let generated = PrivateKey::generate()?;
         let current =
-            design.inputs.service_account_key.as_ref().unwrap_or(&generated).public_pem()?;
+            validated.inputs.service_account_key.as_ref().unwrap_or(&generated).public_pem()?;
         Ok(Self { generated, current, retired: Vec::new() })
     }
 
-    pub(super) fn advanced(&self, design: &Design, now: Timestamp) -> Result<Self, Error> {
-        let current = self.signing_key(design).public_pem()?;
+    pub(super) fn advanced(
+        &self,
+        validated: &ValidatedCluster,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let current = self.signing_key(validated).public_pem()?;
         let mut retired = self.retired.clone();
         retired.push((self.current.clone(), now));
         retired.retain(|(key, since)| *key != current && now.duration_since(*since) < OVERLAP);
@@ -49,8 +53,8 @@ impl TokenKeys {
         &self.current
     }
 
-    pub(crate) fn signing_key<'a>(&'a self, design: &'a Design) -> &'a PrivateKey {
-        design.inputs.service_account_key.as_ref().unwrap_or(&self.generated)
+    pub(crate) fn signing_key<'a>(&'a self, validated: &'a ValidatedCluster) -> &'a PrivateKey {
+        validated.inputs.service_account_key.as_ref().unwrap_or(&self.generated)
     }
 
     /// The public keys, in PEM.
@@ -65,18 +69,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::samples::{NOW, design};
+    use crate::samples::{NOW, validated};
 
     #[test]
     fn a_replaced_key_verifies_for_two_hours_and_no_longer() {
-        let mut design = design(json!({}));
-        let first = TokenKeys::new(&design).unwrap();
-        let users = design.inputs.service_account_key.insert(PrivateKey::generate().unwrap());
+        let mut validated = validated(json!({}));
+        let first = TokenKeys::new(&validated).unwrap();
+        let users = validated.inputs.service_account_key.insert(PrivateKey::generate().unwrap());
         let (old, new) = (first.verifying(), users.public_pem().unwrap());
 
-        let second = first.advanced(&design, NOW).unwrap();
+        let second = first.advanced(&validated, NOW).unwrap();
         assert_eq!(second.verifying(), format!("{new}{old}"));
-        assert_eq!(second.advanced(&design, NOW + OVERLAP / 2).unwrap(), second);
-        assert_eq!(second.advanced(&design, NOW + OVERLAP).unwrap().verifying(), new);
+        assert_eq!(second.advanced(&validated, NOW + OVERLAP / 2).unwrap(), second);
+        assert_eq!(second.advanced(&validated, NOW + OVERLAP).unwrap().verifying(), new);
     }
 }

@@ -7,23 +7,23 @@ use serde_json::Value;
 use super::*;
 use crate::{
     machine::{machine, template},
-    samples::{design, pool, settled},
+    samples::{pool, settled, validated},
 };
 
 fn user_data(format: UserDataFormat, spec: Value, pull_secret: Option<&str>) -> String {
-    let mut design = design(spec);
-    design.inputs.node.pull_secret = pull_secret.map(Into::into);
-    let node = &design.inputs.node;
+    let mut validated = validated(spec);
+    validated.inputs.node.pull_secret = pull_secret.map(Into::into);
+    let node = &validated.inputs.node;
     let pool = pool(json!({ "taints": [{ "key": "gpu", "effect": "NoSchedule" }] }));
     let config = MachineConfig::default();
-    let mut template = template(&pool, node, &config, &design.release.spec).unwrap();
+    let mut template = template(&pool, node, &config, &validated.release.spec).unwrap();
     template.user_data = format;
     let machine = machine(&pool, "mark", &template).unwrap();
     let joining = Joining {
         machine: &machine,
         config: &config,
-        network: &design.network,
-        access: &Access::new(&settled(&design), node).unwrap(),
+        network: &validated.network,
+        access: &Access::new(&settled(&validated), node).unwrap(),
     };
     joining.user_data(&BootstrapToken::generate(&machine).unwrap()).unwrap()
 }

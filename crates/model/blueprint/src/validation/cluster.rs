@@ -45,7 +45,7 @@ impl From<&NodePool> for PoolVersions {
     }
 }
 
-pub struct ValidCluster {
+pub struct ResolvedSpec {
     pub network: Network,
     pub inputs: Inputs,
     pub release: Pinned,
@@ -56,7 +56,7 @@ pub struct ValidCluster {
 pub fn running(record: &Record) -> Running {
     Running {
         kubernetes_version: record.newest_version_run,
-        etcd_version: record.upkeep.newest_etcd_run,
+        etcd_version: record.maintenance.newest_etcd_run,
         network_type: record.accepted.as_ref().map(|last| last.spec.networking.network_type),
     }
 }
@@ -64,7 +64,7 @@ pub fn running(record: &Record) -> Running {
 pub fn validate_cluster(
     cluster: &HostedCluster,
     facts: &ClusterFacts,
-) -> Result<ValidCluster, Findings> {
+) -> Result<ResolvedSpec, Findings> {
     let releases = releases(cluster, facts);
     let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
     let (mut invalid, mut missing) = (Problems::default(), Problems::default());
@@ -84,7 +84,7 @@ pub fn validate_cluster(
     };
     let [release, control_plane_release] = releases?;
     let inputs = inputs.map_err(|()| Finding::Inputs(InputError::Missing(missing)))?;
-    Ok(ValidCluster { network, inputs, release, control_plane_release })
+    Ok(ResolvedSpec { network, inputs, release, control_plane_release })
 }
 
 /// Every type but `Other` is Hangar's own network, so a change among those changes nothing.

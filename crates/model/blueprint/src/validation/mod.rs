@@ -11,7 +11,7 @@ use std::{fmt, iter};
 use hangar_validation::Problems;
 
 pub use self::{
-    cluster::{ClusterFacts, PoolVersions, ValidCluster, running, validate_cluster},
+    cluster::{ClusterFacts, PoolVersions, ResolvedSpec, running, validate_cluster},
     pool::{PoolFacts, validate_pool},
 };
 use crate::{inputs::InputError, machine::NoImage, release::ReleaseError};

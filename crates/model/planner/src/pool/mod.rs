@@ -18,8 +18,8 @@ use hangar_crds::{
 };
 
 pub use self::{
-    pace::Pace,
-    repair::{Hold, Repair, RepairPolicy, Vigil},
+    pace::RollingUpdateLimits,
+    repair::{Hold, ObservedSince, Repair, RepairPolicy},
 };
 use crate::{Health, Member};
 
@@ -31,7 +31,7 @@ pub struct Goal<'a> {
     /// None while the pool cannot make machines. It can then only shrink, and not in mid-rollout.
     pub wanted: Option<&'a MachineTemplate>,
     /// None if machines that need replacing stay until the user deletes them.
-    pub pace: Option<Pace>,
+    pub pace: Option<RollingUpdateLimits>,
     /// How many machines may be unavailable, in a pool that is upgraded in place.
     pub in_place: Option<usize>,
 }
@@ -48,7 +48,7 @@ impl<'a> Goal<'a> {
         Self {
             size,
             wanted,
-            pace: Pace::of(&pool.spec.management, size),
+            pace: RollingUpdateLimits::of(&pool.spec.management, size),
             in_place: pace::in_place(&pool.spec.management, size),
         }
     }
@@ -155,7 +155,7 @@ impl<'a> Goal<'a> {
 
     /// An old machine goes only when a Ready successor pays for it. So a pool whose nodes cannot
     /// be seen, or whose new image does not boot, loses no more than the pace allows.
-    fn roll(&self, pace: Pace, existing: usize, staying: &[&Member]) -> Step {
+    fn roll(&self, pace: RollingUpdateLimits, existing: usize, staying: &[&Member]) -> Step {
         let (old, lasting): (Vec<&Member>, Vec<_>) =
             staying.iter().partition(|member| self.needs_replacing(member));
         let room = (self.size + pace.surge).saturating_sub(existing);

@@ -5,12 +5,12 @@ use hangar_validation::Amount;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pace {
+pub struct RollingUpdateLimits {
     pub surge: usize,
     pub unavailable: usize,
 }
 
-impl Pace {
+impl RollingUpdateLimits {
     /// As for a Deployment, the surge rounds up and the shortfall down.
     pub(super) fn of(management: &Management, size: usize) -> Option<Self> {
         if management.replace.strategy == Some(ReplaceStrategy::OnDelete) {

@@ -25,7 +25,7 @@ pub struct RepairPolicy {
 /// Since when a pool has been watched with nothing holding its repairs back. Timeouts count from
 /// then, since after an outage nodes come back one by one, and the last must not be condemned.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Vigil(Option<Timestamp>);
+pub struct ObservedSince(Option<Timestamp>);
 
 #[derive(Debug, PartialEq)]
 pub enum Repair {
@@ -67,7 +67,7 @@ impl RepairPolicy {
         &self,
         goal: &Goal,
         members: &[Member],
-        vigil: &mut Vigil,
+        vigil: &mut ObservedSince,
         now: Timestamp,
     ) -> Repair {
         let staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();

@@ -87,12 +87,12 @@ struct World {
     servers: Vec<Server>,
     size: usize,
     template: (u8, u8),
-    pace: Pace,
+    pace: RollingUpdateLimits,
     is_in_place: bool,
     is_partitioned: bool,
     is_blind: bool,
     is_held: bool,
-    vigil: Vigil,
+    vigil: ObservedSince,
     now: Timestamp,
     serial: usize,
 }
@@ -113,12 +113,12 @@ impl World {
             servers: Vec::new(),
             size,
             template: (1, 0),
-            pace: Pace { surge: 1, unavailable: 0 },
+            pace: RollingUpdateLimits { surge: 1, unavailable: 0 },
             is_in_place,
             is_partitioned: false,
             is_blind: false,
             is_held: false,
-            vigil: Vigil::default(),
+            vigil: ObservedSince::default(),
             now: Timestamp::UNIX_EPOCH,
             serial: 0,
         };
@@ -132,13 +132,13 @@ impl World {
             Event::Resize(size) => self.size = size,
             Event::Edit { config, hardware } => self.template = (config, hardware),
             Event::Repace(surge, unavailable) if surge + unavailable > 0 => {
-                self.pace = Pace { surge, unavailable };
+                self.pace = RollingUpdateLimits { surge, unavailable };
             }
             Event::Partition(is_partitioned) => self.is_partitioned = is_partitioned,
             Event::Blind(is_blind) => self.is_blind = is_blind,
             Event::Wait(seconds) => self.now += Duration::from_secs(seconds),
             Event::Reconcile(writes) => self.reconcile(writes),
-            Event::Restart => self.vigil = Vigil::default(),
+            Event::Restart => self.vigil = ObservedSince::default(),
             Event::Mark(n) if count > 0 => self.servers[n % count].report.is_marked = true,
             Event::Progress(n) if count > 0 => self.progress(n % count),
             Event::Die(n) if count > 0 && self.servers[n % count].truth == Truth::Alive => {

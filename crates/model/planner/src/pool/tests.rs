@@ -34,7 +34,12 @@ fn member(name: &str, revision: &str, phase: MachinePhase) -> Member {
 
 fn goal(size: usize) -> Goal<'static> {
     let wanted = Some(&*NEW);
-    Goal { size, wanted, pace: Some(Pace { surge: 1, unavailable: 0 }), in_place: None }
+    Goal {
+        size,
+        wanted,
+        pace: Some(RollingUpdateLimits { surge: 1, unavailable: 0 }),
+        in_place: None,
+    }
 }
 
 fn in_zone(name: &str, zone: &str, minute: i64) -> Member {
@@ -148,7 +153,7 @@ fn pool(phases: &[MachinePhase]) -> Vec<Member> {
 
 /// What is decided after an hour's watch.
 fn repair(policy: RepairPolicy, members: &[Member]) -> Repair {
-    let (goal, mut vigil) = (goal(members.len()), Vigil::default());
+    let (goal, mut vigil) = (goal(members.len()), ObservedSince::default());
     policy.plan(&goal, members, &mut vigil, at(0));
     policy.plan(&goal, members, &mut vigil, at(60))
 }
@@ -181,7 +186,7 @@ fn nothing_is_repaired_while_many_are_unhealthy_or_any_is_unseen() {
 
 #[test]
 fn the_last_node_back_from_an_outage_gets_a_whole_timeout() {
-    let (goal, mut vigil) = (goal(3), Vigil::default());
+    let (goal, mut vigil) = (goal(3), ObservedSince::default());
     POLICY.plan(&goal, &pool(&[Ready; 3]), &mut vigil, at(0));
     POLICY.plan(&goal, &pool(&[NotReady; 3]), &mut vigil, at(1));
     let last = pool(&[Ready, Ready, NotReady]);

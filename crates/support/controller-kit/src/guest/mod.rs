@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Budget, Server, Store, fingerprint};
+use crate::{Budget, ClientFactory, Store, fingerprint};
 use hangar_crds::{login::ApiLogin, names::ClusterId};
 use kube::Client;
 use parking_lot::Mutex;
@@ -44,7 +44,7 @@ pub async fn listed<V>(kind: &'static str, cache: &Store<V>) -> Result<(), Error
 
 /// A hosted cluster's API, and the watches `W` that a controller keeps on it.
 pub struct Guest<W> {
-    server: Server,
+    server: ClientFactory,
     budget: Arc<Budget>,
     watches: W,
     /// Of the port and the certificates that the connection was made with.
@@ -52,7 +52,7 @@ pub struct Guest<W> {
 }
 
 impl<W> Guest<W> {
-    pub fn server(&self) -> &Server {
+    pub fn server(&self) -> &ClientFactory {
         &self.server
     }
 
@@ -129,7 +129,7 @@ impl<W> Guests<W> {
         &self,
         cluster: &ClusterId,
         login: &ApiLogin,
-        watch: impl FnOnce(&Server) -> W,
+        watch: impl FnOnce(&ClientFactory) -> W,
     ) -> Result<Arc<Guest<W>>, Error> {
         let terms = fingerprint(&(cluster, login));
         let mut guests = self.guests.lock();
@@ -139,7 +139,8 @@ impl<W> Guests<W> {
         let link = self.link(terms, login)?;
         // It retries nothing: an eviction that a disruption budget refuses is a 429.
         let budget = self.budget_or_new(cluster);
-        let server = Server::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
+        let server =
+            ClientFactory::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
         let guest = Arc::new(Guest { watches: watch(&server), server, budget, terms });
         guests.insert(cluster.clone(), Arc::clone(&guest));
         Ok(guest)

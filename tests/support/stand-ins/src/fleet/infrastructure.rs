@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use axum::{Json, Router, routing::get};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::StreamExt;
-use hangar_pki::{Authority, Identity};
+use hangar_pki::{CertificateAuthority, Identity};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -55,7 +55,8 @@ impl Infrastructure {
         let routes = Router::new().route("/apis", get(groups)).fallback(api::answer);
 
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, authority) = (listener.local_addr()?, Authority::generate("stand-in", now)?);
+        let (address, authority) =
+            (listener.local_addr()?, CertificateAuthority::generate("stand-in", now)?);
         let leaf =
             authority.issue(&Identity::server("stand-in", vec![address.ip().to_string()]), now)?;
         let routes = routes.with_state(Arc::clone(&objects));

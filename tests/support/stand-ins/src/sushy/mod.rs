@@ -16,7 +16,7 @@ use hangar_lab::{
     process::{Run, TETHER, wait_until},
     tools::python_environment,
 };
-use hangar_pki::{Authority, Identity};
+use hangar_pki::{CertificateAuthority, Identity};
 use jiff::Timestamp;
 use serde_json::json;
 use tempfile::TempDir;
@@ -117,7 +117,7 @@ fn configure(options: &Options, programs: &Path, home: &Path) -> Result<String> 
     let write =
         |name: &str, content: &str| fs::write(home.join(name), content).map(|()| home.join(name));
     let (now, ip) = (Timestamp::now(), options.listen.ip().to_string());
-    let authority = Authority::generate("sushy", now)?;
+    let authority = CertificateAuthority::generate("sushy", now)?;
     let leaf = authority.issue(&Identity::server("sushy-emulator", vec![ip.clone()]), now)?;
     let hash = Command::new(programs.join("python")).args(["-I", "-c", HASH]).feed(PASSWORD)?;
     let systems = options.systems.iter().map(|System { uuid, name, mac }| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_controller_kit::Verdict;
+use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{
@@ -191,7 +191,7 @@ impl Rig {
             Act::BootLive(_) | Act::Power(_) => self.is_on = true,
             _ => {}
         }
-        let (system, health) = (System::parse(self.system), Verdict::as_expected(true, ""));
+        let (system, health) = (System::parse(self.system), ConditionUpdate::as_expected(true, ""));
         let contact = Contact { system, is_on: self.is_on, health, is_fresh: true };
         self.seen.contact = (!matches!(result, Err(Failure::Login(_)))).then_some(contact);
         self.done.extend((act != Act::Contact || result.is_err()).then_some(name));

@@ -7,8 +7,8 @@ const WILDCARD: &str = "*.apps.one.example.com";
 
 impl Case {
     fn on(mut self, platform: Value) -> Self {
-        self.design.cluster.spec.platform = serde_json::from_value(platform).unwrap();
-        self.design.cluster.spec.dns =
+        self.validated.cluster.spec.platform = serde_json::from_value(platform).unwrap();
+        self.validated.cluster.spec.dns =
             serde_json::from_value(json!({ "baseDomain": "Example.com" })).unwrap();
         self
     }
@@ -32,9 +32,9 @@ impl Case {
     }
 
     fn record(&self) -> Record {
-        let names = Names::find(&self.design, &self.seen, None);
-        settled(&self.design)
-            .advanced(&self.design, &Progress { names, ..Progress::default() }, NOW)
+        let names = Names::find(&self.validated, &self.seen, None);
+        settled(&self.validated)
+            .advanced(&self.validated, &Progress { names, ..Progress::default() }, NOW)
             .unwrap()
     }
 
@@ -43,12 +43,12 @@ impl Case {
         let text = |listing: Listing| {
             format!("{} {}", listing.hostname, listing.target.unwrap_or_default())
         };
-        let listed = listings(&case.design, &case.record(), &case.seen).into_iter();
+        let listed = listings(&case.validated, &case.record(), &case.seen).into_iter();
         listed.map(|listing| listing.map_or_else(|refusal| refusal, text)).collect()
     }
 
     fn api_service(self) -> Value {
-        services(&self.choose(None).unwrap().design).remove(0).body["spec"].clone()
+        services(&self.choose(None).unwrap().validated).remove(0).body["spec"].clone()
     }
 }
 
@@ -87,10 +87,10 @@ fn the_sites_balancer_is_told_of_node_ports_and_workers() {
 
     let ports = json!([{ "port": 6443, "nodePort": 30001 }, { "port": 8091, "nodePort": 30002 }]);
     let service: Service = serde_json::from_value(json!({ "spec": { "ports": ports } })).unwrap();
-    let Case { design, mut seen } = case();
+    let Case { validated, mut seen } = case();
     seen.services.insert(API.into(), service.into());
     seen.node_addresses = vec!["10.0.0.1".into(), "fd00::2".into()];
-    let listed = frontends(&design, &seen, &["192.0.2.9".parse().unwrap()]).unwrap().frontends;
+    let listed = frontends(&validated, &seen, &["192.0.2.9".parse().unwrap()]).unwrap().frontends;
     let rows = listed
         .into_iter()
         .map(|f| format!("{} {}:{} {}", f.name, f.address.unwrap(), f.port, f.backends.join(" ")));
@@ -101,7 +101,7 @@ fn the_sites_balancer_is_told_of_node_ports_and_workers() {
         "https 192.0.2.51:443 192.0.2.9:443",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
-    assert_eq!(frontends(&Case::omitted().with_vips("ClusterManaged").design, &seen, &[]), None);
+    assert_eq!(frontends(&Case::omitted().with_vips("ClusterManaged").validated, &seen, &[]), None);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_wildcard_takes_nothing_of_anothers_and_stops_no_cluster() {
         ),
     ] {
         let case = case.choose(None).unwrap();
-        let claimed = claims(&case.design, &case.record(), &case.seen);
+        let claimed = claims(&case.validated, &case.record(), &case.seen);
         assert!(claimed.iter().all(|claim| claim.hostname != WILDCARD));
         assert_eq!(case.record().names.unwrap().apps, None, "pods would reach another's ingress");
         assert!(case.listed()[1].starts_with(&format!("{WILDCARD} {refusal}")), "{refusal}");
@@ -167,8 +167,8 @@ fn a_name_under_anothers_wildcard_is_refused_unless_it_is_held_already() {
 #[test]
 fn an_ingress_vip_that_is_a_workers_address_is_reported() {
     let case = Case::omitted().with_vips("ClusterManaged").choose(None).unwrap();
-    let apps = listings(&case.design, &case.record(), &case.seen).remove(1).unwrap();
-    let wait = |worker: &str| apps.wait(&case.design, &case.seen, &[worker.parse().unwrap()]);
+    let apps = listings(&case.validated, &case.record(), &case.seen).remove(1).unwrap();
+    let wait = |worker: &str| apps.wait(&case.validated, &case.seen, &[worker.parse().unwrap()]);
     assert_eq!(wait("192.0.2.9"), None);
     assert!(wait("192.0.2.51").unwrap().ends_with("use a free ingressVIP"));
 }

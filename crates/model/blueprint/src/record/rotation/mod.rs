@@ -7,13 +7,13 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-use hangar_pki::{Authority, PrivateKey};
+use hangar_pki::{CertificateAuthority, PrivateKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::request::{Request, Subject};
 use super::{Authorities, EncryptionKey, Keyring, Record};
-use crate::{Error, control_plane::Design};
+use crate::{Error, control_plane::ValidatedCluster};
 
 /// What is kept from one rotation to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,8 +95,8 @@ impl Stage {
 
 impl Rotations {
     /// A request that a cluster is born with finds everything new already.
-    pub(super) fn new(design: &Design) -> Self {
-        Self { last_request: design.inputs.orders.rotation.clone(), ..Self::default() }
+    pub(super) fn new(validated: &ValidatedCluster) -> Self {
+        Self { last_request: validated.inputs.operations.rotation.clone(), ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -115,7 +115,7 @@ impl Rotations {
 
 impl Record {
     /// The certificates to accept for one purpose, the newest first.
-    pub fn trusted(&self, purpose: fn(&Authorities) -> &Authority) -> String {
+    pub fn trusted(&self, purpose: fn(&Authorities) -> &CertificateAuthority) -> String {
         let own = purpose(&self.authorities).certificate();
         match self.other_authorities() {
             Some((Stage::Trusting, new)) => [purpose(new).certificate(), own].concat(),
@@ -149,10 +149,10 @@ impl Record {
     pub fn rotating(
         &self,
         request: &Request,
-        design: &Design,
+        validated: &ValidatedCluster,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let (inputs, mut record) = (&design.inputs, self.clone());
+        let (inputs, mut record) = (&validated.inputs, self.clone());
         let authorities = request.has(Subject::Authorities).then(|| Authorities::generate(now));
         let next_token_key = (request.has(Subject::ServiceAccountKey)
             && inputs.service_account_key.is_none())

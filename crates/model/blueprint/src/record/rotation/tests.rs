@@ -7,23 +7,23 @@ use crate::{
     add_ons::trust::Trust,
     control_plane::{Component, ControlPlane},
     record::Progress,
-    samples::{NOW, design, settled},
+    samples::{NOW, settled, validated},
 };
 
 /// Stored, read again and brought up to date, as by the next reconcile.
-fn reconciled(record: &Record, design: &Design, now: Timestamp) -> Record {
-    let stored = Record::from_secret(&record.to_secret(&design.id)).unwrap();
+fn reconciled(record: &Record, validated: &ValidatedCluster, now: Timestamp) -> Record {
+    let stored = Record::from_secret(&record.to_secret(&validated.id)).unwrap();
     let loaded_keys = stored.keyring.keys().map(EncryptionKey::name).collect();
-    stored.advanced(design, &Progress { loaded_keys, ..Progress::default() }, now).unwrap()
+    stored.advanced(validated, &Progress { loaded_keys, ..Progress::default() }, now).unwrap()
 }
 
 /// The record before, in each of the five stages, and after. Each stage takes a day.
-fn history(design: &Design, subjects: &[Subject]) -> Vec<Record> {
-    let mut records = vec![settled(design)];
-    let mut next = records[0].rotating(&Request::new(subjects, 1), design, NOW).unwrap();
+fn history(validated: &ValidatedCluster, subjects: &[Subject]) -> Vec<Record> {
+    let mut records = vec![settled(validated)];
+    let mut next = records[0].rotating(&Request::new(subjects, 1), validated, NOW).unwrap();
     for day in 0..6 {
         let now = NOW + SignedDuration::from_hours(24 * day);
-        let mut record = reconciled(&next, design, now);
+        let mut record = reconciled(&next, validated, now);
         if let Some(rotation) = record.rotations.current.as_mut() {
             rotation.rewriting.is_done =
                 subjects.contains(&Subject::EncryptionKey) && rotation.stage > Stage::Trusting;
@@ -56,7 +56,7 @@ fn accepts(verifier: &Record, maker: &Record) -> [bool; 3] {
 
 #[test]
 fn neighbouring_stages_accept_each_other_and_the_last_accepts_nothing_old() {
-    let records = history(&design(json!({})), &Subject::ALL);
+    let records = history(&validated(json!({})), &Subject::ALL);
     for (index, pair) in records.windows(2).enumerate() {
         let both_ways = [accepts(&pair[0], &pair[1]), accepts(&pair[1], &pair[0])];
         assert_eq!(both_ways, [[true; 3]; 2], "after record {index}");
@@ -72,7 +72,7 @@ fn neighbouring_stages_accept_each_other_and_the_last_accepts_nothing_old() {
 fn only_what_is_asked_for_is_replaced_and_only_its_users_restart() {
     use Component::{ApiServer, ControllerManager, Tunnel};
 
-    let (design, all) = (design(json!({})), &Component::ALL[..]);
+    let (validated, all) = (validated(json!({})), &Component::ALL[..]);
     let cases: [(_, _, [&[Component]; 6], _); 3] = [
         (
             Subject::Authorities,
@@ -94,11 +94,11 @@ fn only_what_is_asked_for_is_replaced_and_only_its_users_restart() {
         ),
     ];
     for (subject, kept, restarts, concerns_nodes) in cases {
-        let records = history(&design, &[subject]);
+        let records = history(&validated, &[subject]);
         assert_eq!(accepts(&records[6], &records[0]), kept, "{subject}");
         for (pair, expected) in records.windows(2).zip(restarts) {
             let [old, new] =
-                [0, 1].map(|i| ControlPlane::new(&design, &pair[i]).unwrap().workloads);
+                [0, 1].map(|i| ControlPlane::new(&validated, &pair[i]).unwrap().workloads);
             let changed = old.iter().zip(&new).filter(|(old, new)| old.1.digest != new.1.digest);
             assert_eq!(Vec::from_iter(changed.map(|(old, _)| old.0)), expected, "{subject}");
         }
@@ -108,8 +108,8 @@ fn only_what_is_asked_for_is_replaced_and_only_its_users_restart() {
 
 #[test]
 fn the_controller_manager_signs_with_one_authority_and_publishes_both() {
-    let design = design(json!({}));
-    let plane = ControlPlane::new(&design, &history(&design, &Subject::ALL)[3]).unwrap();
+    let validated = validated(json!({}));
+    let plane = ControlPlane::new(&validated, &history(&validated, &Subject::ALL)[3]).unwrap();
     let files = plane.supporting.into_iter().find(|m| m.name == "kube-controller-manager").unwrap();
     let files = serde_json::from_value(files.body).unwrap();
     let counts = ["serving-ca.crt", "client-ca.crt", "serving-cas.crt"].map(|name| {
@@ -122,13 +122,13 @@ fn the_controller_manager_signs_with_one_authority_and_publishes_both() {
 #[test]
 fn the_specs_key_stays_and_no_key_goes_that_a_secret_may_be_stored_under() {
     let [first, second] = [1, 2].map(|byte| EncryptionKey::from_bytes(&[byte; 32]).unwrap());
-    let mut design = design(json!({}));
-    design.inputs.encryption_key = Some(first.clone());
-    let records = history(&design, &[Subject::EncryptionKey]);
+    let mut validated = validated(json!({}));
+    validated.inputs.encryption_key = Some(first.clone());
+    let records = history(&validated, &[Subject::EncryptionKey]);
     assert!(records.iter().all(|record| record.keyring.keys().eq([&first])));
 
-    design.inputs.encryption_key = Some(second.clone());
-    let switching = reconciled(&reconciled(&records[4], &design, NOW), &design, NOW);
+    validated.inputs.encryption_key = Some(second.clone());
+    let switching = reconciled(&reconciled(&records[4], &validated, NOW), &validated, NOW);
     assert!(!switching.rotations.current.as_ref().unwrap().rewriting.is_done);
     assert!(switching.in_next_stage(NOW).keyring.keys().eq([&second, &first]));
 }

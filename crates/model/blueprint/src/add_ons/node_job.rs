@@ -6,13 +6,13 @@ use kube::{ResourceExt, api::ObjectMeta};
 use super::{NAMESPACE, host_volume, restart, trust, upgrade};
 use crate::{
     Manifest,
-    control_plane::Design,
+    control_plane::ValidatedCluster,
     manifest::{map, named},
     workload::{flag, mount},
 };
 
 /// Whether `pod` is one that Hangar sent to change its node.
-pub fn is_errand(pod: &Pod) -> bool {
+pub fn is_node_job(pod: &Pod) -> bool {
     let name = pod.name_any();
     let kinds = [restart::NAME, trust::NAME, upgrade::NAME];
     pod.namespace().as_deref() == Some(NAMESPACE)
@@ -21,7 +21,7 @@ pub fn is_errand(pod: &Pod) -> bool {
 
 /// The pod `<app>-<suffix>`, which runs under any taint.
 pub(super) fn pod(
-    design: &Design,
+    validated: &ValidatedCluster,
     app: &str,
     suffix: &str,
     node: String,
@@ -35,7 +35,7 @@ pub(super) fn pod(
     };
     let labels = Some(map([("k8s-app", app)]));
     let metadata = ObjectMeta { labels, ..named(NAMESPACE, &format!("{app}-{suffix}")) };
-    Manifest::new(&design.id, Pod { metadata, spec: Some(spec), status: None })
+    Manifest::new(&validated.id, Pod { metadata, spec: Some(spec), status: None })
 }
 
 pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) -> PodSpec {

@@ -1,7 +1,7 @@
 //! The conditions about etcd's care, hibernation, size and rotation.
 
 use hangar_blueprint::control_plane::Component::Etcd;
-use hangar_controller_kit::{Conditions, Verdict};
+use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,
     conditions::{
@@ -22,23 +22,27 @@ use crate::{
 };
 
 /// True once the control plane is stopped, and for as long as no spec can be applied after that.
-pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Verdict {
+pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> ConditionUpdate {
     let is_asleep = match outcome {
-        Outcome::Applied(applied) => applied.upkeep.is_asleep,
+        Outcome::Applied(applied) => applied.maintenance.is_asleep,
         _ => cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, HIBERNATING)),
     };
     match (is_asleep, cluster.is_hibernating(), outcome.blocked()) {
-        (true, ..) => Verdict::new(true, "Hibernated", format!("hibernated by {HIBERNATE}")),
-        (_, true, Some(cause)) => {
-            Verdict::new(false, cause.reason(), format!("the spec is not applied: {cause}"))
+        (true, ..) => {
+            ConditionUpdate::new(true, "Hibernated", format!("hibernated by {HIBERNATE}"))
         }
-        (_, true, None) => Verdict::new(false, "Stopping", "waiting for the pools' machines to go"),
-        _ => Verdict::as_expected(false, ""),
+        (_, true, Some(cause)) => {
+            ConditionUpdate::new(false, cause.reason(), format!("the spec is not applied: {cause}"))
+        }
+        (_, true, None) => {
+            ConditionUpdate::new(false, "Stopping", "waiting for the pools' machines to go")
+        }
+        _ => ConditionUpdate::as_expected(false, ""),
     }
 }
 
 /// What makes a cluster degraded without the usual ten minutes' wait.
-pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<Verdict> {
+pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
     let full = seen.etcd.as_ref().filter(|report| report.space == Some(Space::Full));
     verdicts::loss(cluster, seen)
         .or_else(|| verdicts::corruption(seen))
@@ -51,11 +55,12 @@ pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<Ver
 
 pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Workloads) {
     let applied = if let Outcome::Applied(applied) = outcome { Some(applied) } else { None };
-    let upkeep = applied.map(|applied| &applied.upkeep);
+    let maintenance = applied.map(|applied| &applied.maintenance);
     let report = seen.etcd.as_ref();
-    let size =
-        upkeep.map(|it| Verdict::as_expected(true, format!("the size class is {}", it.size)));
-    let recovery = upkeep.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
+    let size = maintenance
+        .map(|it| ConditionUpdate::as_expected(true, format!("the size class is {}", it.size)));
+    let recovery =
+        maintenance.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
     for (kind, verdict) in [
         (CLUSTER_SIZE_COMPUTED, size),
         (ETCD_RECOVERY_ACTIVE, recovery),

@@ -3,9 +3,9 @@
 use hangar_blueprint::{
     control_plane::{
         Component::{ApiServer, Etcd},
-        Design, EtcdMember,
+        EtcdMember, ValidatedCluster,
     },
-    record::{Recovery, Size, Upkeep},
+    record::{MaintenanceState, Recovery, Size},
     release::version_in_tag,
 };
 use hangar_crds::names::annotation::RECOVER_ETCD;
@@ -22,35 +22,40 @@ use crate::{
 const SHRINK_AFTER: SignedDuration = SignedDuration::from_hours(1);
 const TIME_FOR_API_SERVERS: SignedDuration = SignedDuration::from_secs(90);
 
-/// `design.upkeep` is what was last recorded.
-pub(crate) fn advance(design: &Design, observed: &Observed, now: Timestamp) -> Upkeep {
-    let mut upkeep = design.upkeep.clone();
+/// `validated.maintenance` is what was last recorded.
+pub(crate) fn advance(
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    now: Timestamp,
+) -> MaintenanceState {
+    let mut maintenance = validated.maintenance.clone();
     let running = observed.workloads.pods_of(Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
     let newest = running.filter_map(|(_, pod)| version_in_tag(pod.image.as_ref()?)).max();
-    upkeep.newest_etcd_run = upkeep.newest_etcd_run.max(newest);
+    maintenance.newest_etcd_run = maintenance.newest_etcd_run.max(newest);
     if let Some(report) = observed.workloads.etcd.as_ref().filter(|report| report.has_quorum()) {
-        upkeep.etcd_membership.clone_from(&report.membership);
+        maintenance.etcd_membership.clone_from(&report.membership);
     }
-    if !awaits_api_servers(&upkeep, &observed.workloads, now) {
-        finish_stage(&mut upkeep, design, &observed.workloads);
+    if !awaits_api_servers(&maintenance, &observed.workloads, now) {
+        finish_stage(&mut maintenance, validated, &observed.workloads);
     }
-    take_request(&mut upkeep, design, observed, now);
+    take_request(&mut maintenance, validated, observed, now);
 
     // Machines need the API in order to leave.
-    let is_hibernating = design.cluster.is_hibernating();
-    upkeep.is_asleep = is_hibernating && observed.machines == 0 && upkeep.recovery.is_none();
+    let is_hibernating = validated.cluster.is_hibernating();
+    maintenance.is_asleep =
+        is_hibernating && observed.machines == 0 && maintenance.recovery.is_none();
     // Restarting a member while another is down would cost the quorum.
-    let lacks_member = observed.workloads.ready(Etcd) < Etcd.replicas(&design.cluster);
-    (upkeep.size, upkeep.smaller_since) = match design.inputs.orders.size {
+    let lacks_member = observed.workloads.ready(Etcd) < Etcd.replicas(&validated.cluster);
+    (maintenance.size, maintenance.smaller_since) = match validated.inputs.operations.size {
         Some(size) => (size, None),
-        None if is_hibernating || lacks_member => (upkeep.size, None),
-        None => resize(upkeep.size, upkeep.smaller_since, observed.machines, now),
+        None if is_hibernating || lacks_member => (maintenance.size, None),
+        None => resize(maintenance.size, maintenance.smaller_since, observed.machines, now),
     };
-    upkeep
+    maintenance
 }
 
 /// The Events that going from `old` to `new` deserves.
-pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
+pub(crate) fn news(old: &MaintenanceState, new: &MaintenanceState) -> Vec<(&'static str, String)> {
     let request =
         new.recovery_request.as_ref().filter(|&r| old.recovery_request.as_ref() != Some(r));
     let recovery = request.map(|request| match new.recoveries > old.recoveries {
@@ -73,55 +78,68 @@ pub(crate) fn news(old: &Upkeep, new: &Upkeep) -> Vec<(&'static str, String)> {
 
 /// Whether a change to etcd's pods must wait. A StatefulSet takes a member that does not vote for a
 /// ready one, and would stop a voter that the quorum needs.
-pub(crate) fn holds_etcd(design: &Design, seen: &Workloads) -> bool {
-    let (upkeep, replicas) = (&design.upkeep, Etcd.replicas(&design.cluster));
+pub(crate) fn holds_etcd(validated: &ValidatedCluster, seen: &Workloads) -> bool {
+    let (maintenance, replicas) = (&validated.maintenance, Etcd.replicas(&validated.cluster));
     // The change may be what lets such a pod start.
     let is_stuck = seen.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
         Phase::Unschedulable(cause) => !cause.to_lowercase().contains("volumeclaim"),
         phase => matches!(phase, Phase::CannotPull(_)),
     });
     let may_lack_voter = match &seen.etcd {
-        Some(report) => report.has_quorum() && upkeep.lacks_voter(replicas),
+        Some(report) => report.has_quorum() && maintenance.lacks_voter(replicas),
         // Its first report is a moment away.
         None => seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
     };
-    may_lack_voter && upkeep.recovery.is_none() && !upkeep.is_asleep && !is_stuck
+    may_lack_voter && maintenance.recovery.is_none() && !maintenance.is_asleep && !is_stuck
 }
 
 /// A learner refuses requests, and an API server that meets one as it starts gives up only a minute
 /// later. So after a restore they start first, unless one cannot.
-fn awaits_api_servers(upkeep: &Upkeep, seen: &Workloads, now: Timestamp) -> bool {
+fn awaits_api_servers(maintenance: &MaintenanceState, seen: &Workloads, now: Timestamp) -> bool {
     let have_started = seen.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
     let is_recent = |since| now.duration_since(since) < TIME_FOR_API_SERVERS;
-    !have_started && upkeep.restored_alone_since().is_some_and(is_recent)
+    !have_started && maintenance.restored_alone_since().is_some_and(is_recent)
 }
 
-fn finish_stage(upkeep: &mut Upkeep, design: &Design, seen: &Workloads) {
-    let Some(stage) = upkeep.recovery else { return };
+fn finish_stage(
+    maintenance: &mut MaintenanceState,
+    validated: &ValidatedCluster,
+    seen: &Workloads,
+) {
+    let Some(stage) = maintenance.recovery else { return };
     if stage.is_copying() {
         // A ready pod shows that etcd starts on the copy.
         let ready = seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
         let mut copies = ready.filter_map(|(_, pod)| pod.member.as_ref()?.copy.as_ref());
-        let prefix = upkeep.copy_prefix();
+        let prefix = maintenance.copy_prefix();
         let Some(copy) = copies.find(|copy| copy.starts_with(&prefix)) else { return };
-        upkeep.recovered_directory = Some(copy.clone());
-    } else if seen.etcd.as_ref().is_none_or(|r| r.completed != Some((upkeep.recoveries, stage))) {
+        maintenance.recovered_directory = Some(copy.clone());
+    } else if seen
+        .etcd
+        .as_ref()
+        .is_none_or(|r| r.completed != Some((maintenance.recoveries, stage)))
+    {
         return;
     }
     let next = Recovery { members: stage.members + 1, ..stage };
-    upkeep.recovery = (stage.members < Etcd.replicas(&design.cluster)).then_some(next);
+    maintenance.recovery = (stage.members < Etcd.replicas(&validated.cluster)).then_some(next);
 }
 
 /// A request is used up even when it is declined, so that none lies in wait for a later outage.
-fn take_request(upkeep: &mut Upkeep, design: &Design, observed: &Observed, now: Timestamp) {
-    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&design.cluster));
-    let request = design.cluster.annotations().get(RECOVER_ETCD);
-    let is_new = request != upkeep.recovery_request.as_ref();
-    let Some(survivor) = design.inputs.orders.survivor.filter(|_| is_new) else { return };
+fn take_request(
+    maintenance: &mut MaintenanceState,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    now: Timestamp,
+) {
+    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&validated.cluster));
+    let request = validated.cluster.annotations().get(RECOVER_ETCD);
+    let is_new = request != maintenance.recovery_request.as_ref();
+    let Some(survivor) = validated.inputs.operations.survivor.filter(|_| is_new) else { return };
     // A restore's Job removes every data directory but the one that was in use when it was made.
-    let is_declined = upkeep.is_asleep
+    let is_declined = maintenance.is_asleep
         || observed.has_restore_job
-        || upkeep.is_joining(&EtcdMember::new(&design.id, survivor).name)
+        || maintenance.is_joining(&EtcdMember::new(&validated.id, survivor).name)
         || seen.etcd.as_ref().is_some_and(|report| report.is_corrupt)
         || !observed.record().is_some_and(|record| record.etcd_bootstrapped)
         || seen.ready(Etcd) >= quorum(Etcd, replicas);
@@ -131,12 +149,12 @@ fn take_request(upkeep: &mut Upkeep, design: &Design, observed: &Observed, now: 
         None => return,
         Some(report) if report.has_quorum() => return,
         Some(_) => {
-            upkeep.recovery = Some(Recovery { survivor, members: 0 });
-            upkeep.recovery_began = Some(now);
-            upkeep.recoveries = upkeep.recoveries.saturating_add(1);
+            maintenance.recovery = Some(Recovery { survivor, members: 0 });
+            maintenance.recovery_began = Some(now);
+            maintenance.recoveries = maintenance.recoveries.saturating_add(1);
         }
     }
-    upkeep.recovery_request = request.cloned();
+    maintenance.recovery_request = request.cloned();
 }
 
 fn resize(
@@ -168,7 +186,7 @@ mod tests {
     use crate::{
         etcd::{MemberPod, Report, Space},
         plan::plan,
-        samples::{NOW, cluster, pod, running, site},
+        samples::{NOW, cluster, operator_config, pod, running},
         validate::validate,
     };
 
@@ -179,11 +197,16 @@ mod tests {
     }
 
     /// Advances and records, with this annotation on the cluster.
-    fn step(cluster: &mut HostedCluster, observed: &mut Observed, note: (&str, &str)) -> Upkeep {
+    fn step(
+        cluster: &mut HostedCluster,
+        observed: &mut Observed,
+        note: (&str, &str),
+    ) -> MaintenanceState {
         cluster.annotations_mut().insert(note.0.into(), note.1.into());
-        let upkeep = advance(&validate(cluster, observed, &site()).unwrap(), observed, NOW);
-        observed.record.as_mut().unwrap().record.upkeep = upkeep.clone();
-        upkeep
+        let maintenance =
+            advance(&validate(cluster, observed, &operator_config()).unwrap(), observed, NOW);
+        observed.record.as_mut().unwrap().record.maintenance = maintenance.clone();
+        maintenance
     }
 
     fn copying(directory: &str, is_ready: bool) -> (String, crate::workloads::PodState) {
@@ -208,11 +231,12 @@ mod tests {
             *record = record
                 .clone()
                 .restored(Restored { rejoin: Some(rejoin), ..Restored::default() }, 3);
-            let completed = record.upkeep.recovery.map(|stage| (record.upkeep.recoveries, stage));
+            let completed =
+                record.maintenance.recovery.map(|stage| (record.maintenance.recoveries, stage));
             observed.workloads.etcd = Some(Report { completed, ..Report::default() });
             observed.workloads.rollouts.get_mut(&ApiServer).unwrap().is_complete = have_started;
-            let upkeep = step(&mut cluster, &mut observed, (HIBERNATE, "false"));
-            assert_eq!(upkeep.recovery.unwrap().members, members);
+            let maintenance = step(&mut cluster, &mut observed, (HIBERNATE, "false"));
+            assert_eq!(maintenance.recovery.unwrap().members, members);
         }
     }
 
@@ -223,8 +247,8 @@ mod tests {
             observed.workloads.rollouts.get_mut(&Etcd).unwrap().ready = 0;
             observed.workloads.etcd = Some(Report::default());
             observed.has_restore_job = has_restore_job;
-            let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-0/a"));
-            assert_eq!(upkeep.recovery.is_none(), has_restore_job);
+            let maintenance = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-0/a"));
+            assert_eq!(maintenance.recovery.is_none(), has_restore_job);
         }
     }
 
@@ -241,8 +265,11 @@ mod tests {
 
         observed.workloads.pods = vec![copying("data-1-uid", true)];
         for _ in 0..2 {
-            let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-1/a"));
-            assert!(upkeep.recovery.unwrap().is_copying() && upkeep.data_directory() == "data");
+            let maintenance = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-1/a"));
+            assert!(
+                maintenance.recovery.unwrap().is_copying()
+                    && maintenance.data_directory() == "data"
+            );
         }
     }
 
@@ -260,8 +287,8 @@ mod tests {
             observed.workloads.etcd = with_members(votes);
             observed.workloads.pods = vec![pod(Etcd, third_pod)];
             step(&mut cluster, &mut observed, (HIBERNATE, "false"));
-            let design = validate(&cluster, &observed, &site()).unwrap();
-            let plan = plan(&design, &observed, NOW).unwrap();
+            let validated = validate(&cluster, &observed, &operator_config()).unwrap();
+            let plan = plan(&validated, &observed, NOW).unwrap();
             let mut budgets = plan.supporting.iter().filter(|it| it.name == "etcd");
             let budget = budgets.find_map(|it| it.body.pointer("/spec/maxUnavailable"));
             assert_eq!(budget, Some(&json!(evictions)), "{votes:?}");
@@ -299,8 +326,8 @@ mod tests {
             observed.workloads.etcd = report;
             observed.workloads.pods =
                 vec![copying(&format!("data-{}-uid", NOW.as_second()), ready > 0)];
-            let upkeep = step(&mut cluster, &mut observed, (RECOVER_ETCD, request));
-            assert_eq!(upkeep.recovery.map(|stage| stage.members), members, "row {row}");
+            let maintenance = step(&mut cluster, &mut observed, (RECOVER_ETCD, request));
+            assert_eq!(maintenance.recovery.map(|stage| stage.members), members, "row {row}");
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Upkeep {
+pub struct MaintenanceState {
     /// No older minor may follow it, since it may have rewritten its files.
     pub newest_etcd_run: Option<Version>,
     /// The last request to recover etcd, whether it was carried out or declined.
@@ -35,7 +35,7 @@ pub struct Upkeep {
     pub smaller_since: Option<Timestamp>,
 }
 
-impl Upkeep {
+impl MaintenanceState {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn a_stored_size_may_be_missing_or_null() {
         let sizes = ["{}", r#"{"size":null}"#, r#"{"size":"large"}"#]
-            .map(|stored| serde_json::from_str::<Upkeep>(stored).unwrap().size);
+            .map(|stored| serde_json::from_str::<MaintenanceState>(stored).unwrap().size);
         assert_eq!(sizes, [Size::Small, Size::Small, Size::Large]);
     }
 
@@ -138,7 +138,7 @@ mod tests {
         let stages = |survivor| {
             [0, 1, 2, 3].map(|members| {
                 let recovery = Some(Recovery { survivor, members });
-                Upkeep { recovery, ..Upkeep::default() }.etcd_members(3)
+                MaintenanceState { recovery, ..MaintenanceState::default() }.etcd_members(3)
             })
         };
         assert_eq!(stages(0), [0..1, 0..1, 0..2, 0..3]);

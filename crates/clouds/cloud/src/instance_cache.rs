@@ -16,7 +16,7 @@ use crate::{
 
 /// One cluster's instances. It remembers nothing that must outlive the process: a new one only
 /// waits longer before it believes that something is gone.
-pub struct Fleet {
+pub struct InstanceCache {
     cloud: Arc<dyn Cloud>,
     opened: Timestamp,
     listed: Mutex<Arc<[Instance]>>,
@@ -42,7 +42,7 @@ pub enum Presence {
     Gone,
 }
 
-impl Fleet {
+impl InstanceCache {
     pub fn new(cloud: Arc<dyn Cloud>, now: Timestamp) -> Self {
         let (listed, launches, strays) = Default::default();
         Self { cloud, opened: now, listed, launches, strays }
@@ -52,7 +52,7 @@ impl Fleet {
         &*self.cloud
     }
 
-    /// The instances of the last [`Fleet::poll`].
+    /// The instances of the last [`InstanceCache::poll`].
     pub fn instances(&self) -> Arc<[Instance]> {
         Arc::clone(&self.listed.lock())
     }

@@ -24,7 +24,7 @@ const DEFAULT_QUOTA: u64 = 2048 * MEBIBYTE;
 const SHORTEST_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Orders {
+pub struct OperationAnnotations {
     /// The member that a recovery of etcd is to start from.
     pub survivor: Option<i32>,
     pub size: Option<Size>,
@@ -35,12 +35,12 @@ pub struct Orders {
     pub(crate) etcd_quota: Option<u64>,
 }
 
-impl Orders {
+impl OperationAnnotations {
     pub fn of(cluster: &HostedCluster) -> Result<Self, Problems> {
         let mut reader = Reader { cluster, problems: Problems::default() };
         let members = Etcd.replicas(cluster);
         reader.read(HIBERNATE, r#"write "true" or "false""#, |text| text.parse::<bool>().ok());
-        let orders = Self {
+        let operations = Self {
             survivor: reader.read(
                 RECOVER_ETCD,
                 "name a member of this cluster's own etcd, then a slash and any new text, such as \
@@ -77,7 +77,7 @@ impl Orders {
                 (16 * MEBIBYTE..=8192 * MEBIBYTE).contains(&bytes).then_some(bytes)
             }),
         };
-        reader.problems.or(orders)
+        reader.problems.or(operations)
     }
 
     /// The size, in bytes, at which etcd stops taking writes.
@@ -108,17 +108,17 @@ mod tests {
     use super::*;
     use crate::samples::cluster;
 
-    fn orders(key: &str, value: &str) -> Result<Orders, Problems> {
+    fn operations(key: &str, value: &str) -> Result<OperationAnnotations, Problems> {
         let mut cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
         cluster.annotations_mut().insert(key.into(), value.into());
-        Orders::of(&cluster)
+        OperationAnnotations::of(&cluster)
     }
 
     #[test]
     fn each_annotation_is_read_or_refused_by_name() {
-        assert_eq!(orders(RECOVER_ETCD, "etcd-2/a/b").unwrap().survivor, Some(2));
-        assert_eq!(orders(SIZE_OVERRIDE, "medium").unwrap().size, Some(Size::Medium));
-        assert_eq!(orders(ETCD_QUOTA, "4Gi").unwrap().etcd_quota(), 4 << 30);
+        assert_eq!(operations(RECOVER_ETCD, "etcd-2/a/b").unwrap().survivor, Some(2));
+        assert_eq!(operations(SIZE_OVERRIDE, "medium").unwrap().size, Some(Size::Medium));
+        assert_eq!(operations(ETCD_QUOTA, "4Gi").unwrap().etcd_quota(), 4 << 30);
         for (key, value) in [
             (RECOVER_ETCD, "etcd-3"),
             (RECOVER_ETCD, "true"),
@@ -137,7 +137,7 @@ mod tests {
             (CERTIFICATE_LIFETIME, "8761h"),
             (CERTIFICATE_LIFETIME, "30d"),
         ] {
-            assert!(orders(key, value).unwrap_err().to_string().contains(key), "{value}");
+            assert!(operations(key, value).unwrap_err().to_string().contains(key), "{value}");
         }
     }
 }
