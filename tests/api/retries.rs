@@ -127,7 +127,7 @@ fn a_reconcile_that_times_out_says_so() -> Result<()> {
     })?;
     hosted.home.apply([hosted_cluster("one", node_port()), node_pool("one", "one", json!({}))])?;
 
-    let words = "timed out after 60s, and will be retried: look for a slow admission webhook";
+    let words = "timed out, and will be retried: look for a slow admission webhook";
     hosted.until_says("ReconciliationSucceeded", "False", words)?;
     hosted.home.until_says("nodepool/one", "Ready", "False", words)?;
 

@@ -27,6 +27,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::clouds::Clouds;
 
+/// As much as the main thread has. An unoptimized reconcile needs more than the default.
+const STACK_SIZE: usize = 8 << 20;
+
 /// Runs Kubernetes control planes as pods, and attaches workers to them.
 #[derive(Parser)]
 #[command(version)]
@@ -137,10 +140,13 @@ fn runtime_for(role: &Role) -> Result<Runtime> {
     let keeps_a_fleet =
         matches!(role, Role::HostedclusterController { .. } | Role::NodepoolController { .. });
     #[cfg(target_env = "gnu")]
-    keeps_a_fleet.then(heap::keep_small);
-    // Reconciles run on the main thread. With one more for all else, a watch event wakes no third.
+    if keeps_a_fleet {
+        heap::keep_small();
+    }
+    // With reconciles and watches on one thread, an event wakes no other. The lease is on the main one.
     let workers = if keeps_a_fleet { 1 } else { 2 };
-    Ok(Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
+    let mut builder = Builder::new_multi_thread();
+    Ok(builder.worker_threads(workers).thread_stack_size(STACK_SIZE).enable_all().build()?)
 }
 
 async fn run(role: Role) -> Result<()> {

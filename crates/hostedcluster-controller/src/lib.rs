@@ -234,7 +234,7 @@ impl Reconciler for Controller {
     type Object = HostedCluster;
     type Error = Error;
     /// Each holds a whole control plane's manifests.
-    const AT_ONCE: usize = 12;
+    const CONCURRENCY: usize = 12;
 
     fn is_awaited(cluster: &HostedCluster) -> bool {
         cluster.status.as_ref().and_then(|s| s.observed_generation) != cluster.metadata.generation

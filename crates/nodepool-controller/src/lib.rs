@@ -24,7 +24,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream::select_all};
 use hangar_cloud::Provider;
 use hangar_controller_kit::guest::Guests;
-use hangar_controller_kit::{Action, ApplyError, Context, Process, Queue, Store, explain};
+use hangar_controller_kit::{Action, ApplyError, Context, Process, Queue, Reflected, explain};
 use hangar_crds::{hosting_crds, names::CLOUD_ACCOUNT, platform::PlatformType};
 
 use crate::{
@@ -99,7 +99,7 @@ pub async fn run(process: &Process, options: Options) -> Result<(), hangar_contr
 }
 
 async fn lead(context: Context, options: Options) {
-    let (all_clusters, all_machines) = (Store::default(), Store::default());
+    let (all_clusters, all_machines) = (Reflected::default(), Reflected::default());
     let ((pools, pool_waker), (stewards, steward_waker)) = (Queue::new(), Queue::new());
     let (machines, machine_waker) = Queue::over(&all_machines);
     let [(keepers, keeper_waker), (autoscalers, autoscaler_waker), (workloads, workload_waker)] =

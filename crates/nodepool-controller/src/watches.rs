@@ -8,7 +8,7 @@ use hangar_blueprint::{
     record::Accepted,
 };
 use hangar_controller_kit::{
-    Cache, ChangeWatcher, Interner, Key, ListWatch, QueueHandle, Reconciler, Store, Trigger,
+    Cache, ChangeWatcher, Interner, Key, ListWatch, QueueHandle, Reconciler, Reflected, Trigger,
     fingerprint, owner_of,
 };
 use hangar_crds::{
@@ -168,20 +168,19 @@ impl Watches {
     pub(crate) fn start(
         client: &Client,
         queues: &Queues,
-        clusters: &Store<Arc<HostedCluster>>,
-        machines: &Store<Arc<Machine>>,
+        clusters: &Reflected<HostedCluster>,
+        machines: &Reflected<Machine>,
     ) -> Self {
         let [on_cluster, on_machine, on_own_secret, on_secrets, on_config_maps] =
             std::array::from_fn(|_| queues.clone());
         let [on_accepted, on_pool, on_release, on_secret, on_config_map] =
             std::array::from_fn(|_| queues.with_trigger(Trigger::Edit));
         let templates = Interner::default();
-        let with_shared_template = move |mut machine: Machine| {
+        let with_shared_template = move |machine: &mut Machine| {
             let template = &mut machine.spec.template;
             *template = templates.share(&(&template.revision, &template.image), template);
             // They repeat the spec, for others to select by.
             machine.metadata.labels = None;
-            Cache::whole(machine)
         };
         Self {
             inputs: [
@@ -196,11 +195,11 @@ impl Watches {
                     move || on_config_maps.on_gap(),
                 ),
             ],
-            clusters: clusters.fill_comparing(
+            clusters: clusters.fill(
                 Api::all(client.clone()),
-                Cache::whole,
+                |_| {},
                 move |_, old, new| {
-                    on_cluster.on_cluster(old.map(Arc::as_ref), new.map(Arc::as_ref));
+                    on_cluster.on_cluster(old, new);
                 },
             ),
             accepted: Cache::watch(
@@ -213,12 +212,10 @@ impl Watches {
             pools: Cache::watch(Api::all(client.clone()), without_status, move |_, pool| {
                 on_pool.on_pool(pool);
             }),
-            machines: machines.fill_comparing(
+            machines: machines.fill(
                 Api::all(client.clone()),
                 with_shared_template,
-                move |key, old, new| {
-                    on_machine.on_machine(key, old.map(Arc::as_ref), new.map(Arc::as_ref))
-                },
+                move |key, old, new| on_machine.on_machine(key, old, new),
             ),
             releases: Cache::watch(
                 Api::all(client.clone()),

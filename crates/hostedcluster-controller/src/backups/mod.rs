@@ -131,7 +131,7 @@ impl Reconciler for Backups {
     type Object = Backup;
     type Error = Error;
     /// A tenant's storage may hang.
-    const PER_NAMESPACE: usize = 8;
+    const PER_NAMESPACE: Option<usize> = Some(8);
 
     async fn reconcile(&self, backup: &Backup) -> Result<Action, Error> {
         let key = Key::of(backup);

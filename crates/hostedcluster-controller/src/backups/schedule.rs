@@ -39,7 +39,7 @@ pub(super) struct Schedules {
 impl Reconciler for Schedules {
     type Object = BackupSchedule;
     type Error = Error;
-    const PER_NAMESPACE: usize = 8;
+    const PER_NAMESPACE: Option<usize> = Some(8);
 
     /// A failure to create or to prune is no error, since backing off would delay the next Backup.
     async fn reconcile(&self, schedule: &BackupSchedule) -> Result<Action, Error> {

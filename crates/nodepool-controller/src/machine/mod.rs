@@ -60,7 +60,7 @@ impl Reconciler for Machines {
     type Object = Machine;
     type Error = Error;
     /// A machine's namespace is its cluster's, whose API may hang.
-    const PER_NAMESPACE: usize = 8;
+    const PER_NAMESPACE: Option<usize> = Some(8);
 
     fn is_awaited(machine: &Machine) -> bool {
         !machine.spec.registered || machine.metadata.deletion_timestamp.is_some()

@@ -6,10 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use kube::{
-    Api, Client, Resource,
-    api::{ObjectMeta, PartialObjectMeta},
-};
+use kube::{Api, Client, Resource, api::PartialObjectMeta};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -18,7 +15,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Key, ListWatch, Reservation,
     key::{pack, packed, split},
-    source::{Event, Failure, Sink},
+    list_watch::{Event, Failure, Sink},
+    reflected::drop_bookkeeping,
 };
 
 type Entries<V> = BTreeMap<Box<str>, V>;
@@ -82,14 +80,19 @@ impl<V: Clone + PartialEq + Send + Sync + 'static> Cache<V> {
 impl<K: Resource + Clone> Cache<Arc<K>> {
     /// Keeps whole objects, without the bookkeeping of those who applied them.
     pub fn whole(mut object: K) -> Option<Arc<K>> {
-        let ObjectMeta { managed_fields, annotations, .. } = object.meta_mut();
-        *managed_fields = None;
-        annotations
-            .as_mut()
-            .map(|all| all.remove("kubectl.kubernetes.io/last-applied-configuration"));
-        annotations.take_if(|all| all.is_empty());
+        drop_bookkeeping(&mut object);
         // A copy has none of the spare room that its lists grew while they were read.
         Some(Arc::new(object.clone()))
+    }
+}
+
+impl<V> Cache<V> {
+    pub(crate) fn spawn<K: Resource + DeserializeOwned + 'static>(
+        store: Store<V>,
+        source: ListWatch<K>,
+        sink: impl Sink<K> + 'static,
+    ) -> Self {
+        Self { store, _watch: AbortOnDropHandle::new(source.follow(sink)) }
     }
 }
 
@@ -125,20 +128,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     where
         V: PartialEq,
     {
-        self.fill_comparing(source, summarize, latest(changed))
-    }
-
-    /// Like [`Store::fill`], but `changed` is given the summary before the change, and after it.
-    pub fn fill_comparing<K: Resource + DeserializeOwned + 'static>(
-        &self,
-        source: impl Into<ListWatch<K>>,
-        summarize: impl Fn(K) -> Option<V> + Send + 'static,
-        changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
-    ) -> Cache<V>
-    where
-        V: PartialEq,
-    {
-        self.fill_by(source.into(), V::eq, |_| 0, summarize, changed)
+        self.fill_by(source.into(), V::eq, |_| 0, summarize, latest(changed))
     }
 
     pub(crate) fn fill_by<K: Resource + DeserializeOwned + 'static>(
@@ -149,12 +139,11 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
         summarize: impl Fn(K) -> Option<V> + Send + 'static,
         changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send + 'static,
     ) -> Cache<V> {
-        let sink = self.clone().sink(source.lease(), is_same, weigh, summarize, changed);
-        let task = tokio::spawn(source.follow(sink));
-        Cache { store: self.clone(), _watch: AbortOnDropHandle::new(task) }
+        let sink = self.clone().sink(source.reservation(), is_same, weigh, summarize, changed);
+        Cache::spawn(self.clone(), source, sink)
     }
 
-    fn sink<K: Resource>(
+    pub(crate) fn sink<K: Resource>(
         self,
         lease: Reservation,
         is_same: IsSame<V>,
@@ -327,7 +316,7 @@ impl<V: Clone> Store<V> {
     }
 }
 
-/// A watch that lists and keeps nothing, for kinds of which only a few objects matter. It ends when
+/// A watch that keeps nothing, for kinds of which only a few objects matter. It ends when
 /// it is dropped.
 pub struct ChangeWatcher(Cache<()>);
 
@@ -339,8 +328,7 @@ impl ChangeWatcher {
         touched: impl Fn(&Key) + Send + 'static,
         missed: impl Fn() + Send + 'static,
     ) -> Self {
-        let mut source = ListWatch::from(Api::<PartialObjectMeta<K>>::all(client.clone()));
-        source.skips_the_list = true;
+        let source = ListWatch::from(Api::<PartialObjectMeta<K>>::all(client.clone()));
         let store = Store::default();
         let own = store.clone();
         let sink = move |event: Event<PartialObjectMeta<K>>| {
@@ -353,7 +341,7 @@ impl ChangeWatcher {
             }
             Ok(())
         };
-        Self(Cache { store, _watch: AbortOnDropHandle::new(tokio::spawn(source.follow(sink))) })
+        Self(Cache::spawn(store, source, sink))
     }
 
     /// Waits until no later change can go unseen.
@@ -367,6 +355,7 @@ mod tests {
     use std::sync::mpsc;
 
     use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::api::ObjectMeta;
 
     use super::*;
     use crate::Budget;

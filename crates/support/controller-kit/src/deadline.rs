@@ -7,14 +7,14 @@ use tokio::time::timeout;
 
 use crate::{Action, ConditionUpdate, Context, Reconciler};
 
-/// The most that one reconcile may take, whatever it calls.
+/// The default of [`Reconciler::TIMEOUT`].
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 /// What held up the reconcile may hold up its report too.
 const REPORT_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
-    "the reconcile timed out after {DEADLINE:?}, and will be retried: look for a slow admission \
+    "the reconcile timed out, and will be retried: look for a slow admission \
      webhook, or for an API server or a cloud that is throttling Hangar or not answering"
 )]
 pub struct TimedOut;
@@ -35,7 +35,7 @@ pub(crate) async fn reconcile<R: Reconciler>(
     latest: impl FnOnce() -> Option<Arc<R::Object>>,
     context: &Context,
 ) -> Result<Action, String> {
-    if let Ok(result) = timeout(DEADLINE, Box::pin(reconciler.reconcile(object))).await {
+    if let Ok(result) = timeout(R::TIMEOUT, Box::pin(reconciler.reconcile(object))).await {
         return result.map_err(|error| error.to_string());
     }
     // The reconcile may have written to the object, and a status written over a stale copy is lost.

@@ -1,6 +1,6 @@
 //! Naming an object.
 
-use kube::{Resource, api::ObjectMeta};
+use kube::{Resource, api::ObjectMeta, runtime::reflector::ObjectRef};
 
 /// An object's place. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,7 +15,17 @@ impl Key {
     }
 
     pub fn of(object: &impl Resource) -> Self {
-        Self::unpack(&packed(object.meta()))
+        Self::of_metadata(object.meta())
+    }
+
+    pub(crate) fn of_metadata(metadata: &ObjectMeta) -> Self {
+        Self::unpack(&packed(metadata))
+    }
+
+    pub(crate) fn to_ref<K: Resource<DynamicType = ()>>(&self) -> ObjectRef<K> {
+        let mut object = ObjectRef::new(&self.name);
+        object.namespace = Some(self.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        object
     }
 
     pub(crate) fn unpack(packed: &str) -> Self {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::{LeaseSpec, Reservation};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::time::{Instant, sleep, timeout};
@@ -75,6 +75,6 @@ async fn renewals_stop(context: &Context) {
 }
 
 async fn read(context: &Context) -> Option<LeaseSpec> {
-    let leases = Api::<Reservation>::default_namespaced(context.leases.clone());
+    let leases = Api::<Lease>::default_namespaced(context.leases.clone());
     timeout(CHECK_EVERY, leases.get(&context.lease())).await.ok()?.ok()?.spec
 }

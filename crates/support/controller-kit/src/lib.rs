@@ -4,8 +4,8 @@
 //! it what exists and wake it, [`Applier`] makes objects match manifests, and [`Conditions`] report
 //! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
 
-mod agenda;
 mod answers;
+mod applier;
 mod backoff;
 mod budget;
 mod cache;
@@ -15,34 +15,41 @@ mod deadline;
 mod decoded;
 mod definitions;
 mod events;
+mod gate;
 pub mod guest;
+mod guest_watch;
 mod hub;
 mod inputs;
 mod key;
 mod leader;
+mod list_watch;
 mod listen;
-mod managed;
+mod management_watch;
 mod metadata;
 mod metrics;
 mod object;
 mod paging;
 mod process;
 mod queue;
+mod reconciler;
+mod reflected;
+mod schedule;
 mod sharing;
-mod source;
 mod throttle;
 
 pub use crate::{
+    applier::{Applier, ApplyError, contains},
     backoff::Trigger,
     budget::{Budget, Excess, OverBudget, Reservation},
     cache::{Cache, ChangeWatcher, Store},
     conditions::{ConditionUpdate, Conditions, PATIENCE},
     deadline::TimedOut,
     definitions::first_foreign,
+    gate::release_slot_if_slow,
     hub::{find_if_served, hub_platform, openshift_config},
     key::Key,
+    list_watch::{ClientFactory, ListWatch},
     listen::listen,
-    managed::{Applier, ApplyError, contains},
     metadata::lean_metadata,
     metrics::ControllerMetrics,
     object::{
@@ -51,7 +58,8 @@ pub use crate::{
     },
     paging::{Lister, paged},
     process::{Context, Error, Process},
-    queue::{Action, Queue, QueueHandle, Reconciler, release_slot_if_slow},
+    queue::{Queue, QueueHandle},
+    reconciler::{Action, Reconciler},
+    reflected::Reflected,
     sharing::{Interner, fingerprint, owner_of},
-    source::{ClientFactory, ListWatch},
 };

@@ -36,7 +36,7 @@ fn history(validated: &ValidatedCluster, subjects: &[Subject]) -> Vec<Record> {
 
 /// Whether `verifier` accepts the certificates, the tokens and the stored Secrets of `maker`.
 fn accepts(verifier: &Record, maker: &Record) -> [bool; 3] {
-    let vouches = |purpose: fn(&Authorities) -> &Authority, leaf: &Credential| {
+    let vouches = |purpose: fn(&Authorities) -> &CertificateAuthority, leaf: &Credential| {
         let bundle = verifier.trusted(purpose);
         let mut authorities = bundle.split_inclusive("-----END CERTIFICATE-----\n");
         authorities.any(|authority| is_issued_by(&leaf.certificate, authority).unwrap())

@@ -1,115 +1,35 @@
-//! Lists a kind and follows its changes, for ever.
+//! Watches on a hosted cluster, which count against its budget.
 //!
 //! kube's watcher holds a client and a buffer, some 30 KiB, where a thousand clusters have fourteen
-//! thousand watches. It also takes lines of any length, and fails a list for one malformed object.
+//! thousand watches. It also takes lines and pages of any length, which a tenant would choose.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::body::HttpBody;
-use bytes::Bytes;
-use http::{Request, Response, StatusCode, header::ACCEPT};
+use http::{Request, header::ACCEPT};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::{Api, Client, Resource, api::ObjectMeta, client::Body, core::Status};
+use kube::{Resource, client::Body, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
-use tower::BoxError;
 use url::form_urlencoded;
 
 use crate::{
-    Budget, OverBudget, Reservation,
+    ListWatch, OverBudget, Reservation,
     answers::{self, Streamed},
     backoff::jittered,
     decoded::decoded_size,
-    explain,
+    list_watch::{Bare, CALL_DEADLINE, Event, Failure, PAGE, Sink, decode, is_expired},
 };
 
-const PAGE: u32 = 100;
 const MAX_PAGE_BYTES: usize = 64 << 20;
 /// Of a page that could be smaller. A hosted cluster's budget has to hold several lists at once.
 const MAX_HOSTED_PAGE_BYTES: usize = 16 << 20;
 /// etcd stores at most 1.5 MiB, and JSON is wordier.
 const MAX_OBJECT_BYTES: usize = 8 << 20;
-const CALL_DEADLINE: Duration = Duration::from_secs(60);
-/// A sound watch has a bookmark each minute.
-const LONGEST_SILENCE: Duration = Duration::from_secs(290);
 const WATCH_SECONDS: std::ops::Range<u32> = 1800..3600;
 const FIRST_RETRY: Duration = Duration::from_millis(400);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-
-/// An API server, as a way to get a client for it. A client that is not kept costs nothing.
-#[derive(Clone)]
-pub struct ClientFactory {
-    client: Arc<dyn Fn() -> Client + Send + Sync>,
-    /// Only a hosted cluster has one.
-    budget: Option<Arc<Budget>>,
-}
-
-impl ClientFactory {
-    /// A hosted cluster, whose calls `send` makes over a connection that finds out by itself that it
-    /// is dead. Its watches need no bookmarks, which would be most of what idle clusters send.
-    pub fn hosted<F, B>(
-        budget: Arc<Budget>,
-        send: impl Fn(Request<Body>) -> F + Clone + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<Response<B>, BoxError>> + Send + 'static,
-        B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        let own = Arc::clone(&budget);
-        Self { client: Arc::new(move || answers::client(&own, send.clone())), budget: Some(budget) }
-    }
-
-    fn is_hosted(&self) -> bool {
-        self.budget.is_some()
-    }
-
-    pub fn client(&self) -> Client {
-        (self.client)()
-    }
-}
-
-impl From<Client> for ClientFactory {
-    fn from(client: Client) -> Self {
-        Self { client: Arc::new(move || client.clone()), budget: None }
-    }
-}
-
-/// Some objects of one kind.
-pub struct ListWatch<K> {
-    server: ClientFactory,
-    /// With a query, which may be empty.
-    url: String,
-    what: &'static str,
-    pub(crate) skips_the_list: bool,
-    kind: PhantomData<fn() -> K>,
-}
-
-pub(crate) enum Event<'a, K> {
-    /// A list begins, and any earlier one that has not ended is void.
-    Listing,
-    Item(K),
-    Listed,
-    Changed(K),
-    /// It was deleted, or can no longer be read.
-    Gone(&'a ObjectMeta),
-    Failed(&'a Failure),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("{}", explain(.0))]
-    Api(#[from] kube::Error),
-    #[error("the API server did not answer in time")]
-    Silent(#[from] tokio::time::error::Elapsed),
-    #[error("the answer is not an API server's, or is too large")]
-    Garbled,
-    #[error(transparent)]
-    OverBudget(#[from] OverBudget),
-    #[error("the watch has expired")]
-    Expired,
-}
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -126,65 +46,24 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
-#[derive(Deserialize)]
-struct Bare {
-    metadata: ObjectMeta,
-}
+/// Lists and watches with no client or buffer of its own.
+pub(crate) struct Reader<K>(pub(crate) ListWatch<K>);
 
-impl<K: Resource> From<Api<K>> for ListWatch<K> {
-    fn from(api: Api<K>) -> Self {
-        let path = api.resource_url().to_owned();
-        Self::at(&api.into_client().into(), &path)
-    }
-}
-
-impl<K: Resource> ListWatch<K> {
-    /// In every namespace.
-    pub fn all(server: &ClientFactory) -> Self
-    where
-        K: Resource<DynamicType = ()>,
-    {
-        Self::all_with(server, &())
-    }
-
-    pub fn all_with(server: &ClientFactory, kind: &K::DynamicType) -> Self {
-        Self::at(server, &K::url_path(kind, None))
-    }
-
-    fn at(server: &ClientFactory, path: &str) -> Self {
-        let (server, url) = (server.clone(), format!("{path}?"));
-        Self { server, url, what: "objects", skips_the_list: false, kind: PhantomData }
-    }
-
-    pub fn labelled(self, selector: &str) -> Self {
-        Self { url: self.url_with([("labelSelector", selector)]), ..self }
-    }
-
-    pub fn named(self, name: &str) -> Self {
-        Self { url: self.url_with([("fieldSelector", &*format!("metadata.name={name}"))]), ..self }
-    }
-
-    /// `what` names the objects when they are past a budget, as in `pods`.
-    pub(crate) fn called(self, what: &'static str) -> Self {
-        Self { what, ..self }
-    }
-
-    pub(crate) fn lease(&self) -> Reservation {
-        Reservation::new(self.server.budget.as_ref(), self.what)
+impl<K: Resource> Reader<K> {
+    fn lease(&self) -> Reservation {
+        self.0.reservation()
     }
 
     /// Room to decode `json` in, and for the copies that summarizing it makes.
     fn room_for(&self, json: &[u8]) -> Result<Reservation, OverBudget> {
         let mut lease = self.lease();
-        if self.server.is_hosted() {
-            lease.resize(decoded_size(json).saturating_mul(3))?;
-        }
+        lease.resize(decoded_size(json).saturating_mul(3))?;
         Ok(lease)
     }
 
     /// Keeps a hosted cluster whose objects never stop changing to its share of the processor.
     async fn pause_after_decoding(&self, start: Instant) {
-        let budget = self.server.budget.as_ref();
+        let budget = self.0.clients.budget.as_ref();
         let pause = budget.map(|budget| budget.pause_after_decoding(start.into_std()));
         if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
             sleep(pause).await;
@@ -192,19 +71,16 @@ impl<K: Resource> ListWatch<K> {
     }
 
     fn url_with<'a>(&self, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-        let start = self.url.find('?').map_or(0, |mark| mark + 1);
-        form_urlencoded::Serializer::for_suffix(self.url.clone(), start)
+        let ListWatch { path, label_selector, field_selector, .. } = &self.0;
+        form_urlencoded::Serializer::for_suffix(format!("{path}?"), path.len() + 1)
+            .extend_pairs(label_selector.iter().map(|selector| ("labelSelector", selector)))
+            .extend_pairs(field_selector.iter().map(|selector| ("fieldSelector", selector)))
             .extend_pairs(query)
             .finish()
     }
 }
 
-/// Takes each event. An error starts the list again.
-pub(crate) trait Sink<K>: FnMut(Event<K>) -> Result<(), Failure> + Send {}
-
-impl<K, F: FnMut(Event<K>) -> Result<(), Failure> + Send> Sink<K> for F {}
-
-impl<K: Resource + DeserializeOwned> ListWatch<K> {
+impl<K: Resource + DeserializeOwned> Reader<K> {
     pub(crate) async fn follow(self, mut sink: impl Sink<K>) {
         let (mut version, mut pause, mut listing) = (None, FIRST_RETRY, Duration::ZERO);
         loop {
@@ -234,7 +110,7 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
                 Err(failure) => {
                     version
                         .take_if(|_| matches!(failure, Failure::OverBudget(_) | Failure::Garbled));
-                    tracing::warn!(resource = self.url, error = %failure, "watch failed");
+                    tracing::warn!(resource = self.0.path, error = %failure, "watch failed");
                     sink(Event::Failed(&failure)).ok();
                     (pause * 2).min(LONGEST_RETRY)
                 }
@@ -246,14 +122,13 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
     /// Gives the version to watch from.
     async fn list(&self, sink: &mut impl Sink<K>) -> Result<String, Failure> {
         sink(Event::Listing)?;
-        let (mut next, mut size) = (None::<String>, if self.skips_the_list { 1 } else { PAGE });
+        let (mut next, mut size) = (None::<String>, PAGE);
         loop {
             let limit = size.to_string();
             let query =
                 [("limit", &*limit)].into_iter().chain(next.iter().map(|n| ("continue", &**n)));
             let body = self.get(self.url_with(query), "PartialObjectMetadataList").await?;
-            let is_shared = size > 1 && self.server.is_hosted();
-            let most = if is_shared { MAX_HOSTED_PAGE_BYTES } else { MAX_PAGE_BYTES };
+            let most = if size > 1 { MAX_HOSTED_PAGE_BYTES } else { MAX_PAGE_BYTES };
             let mut lease = self.lease();
             let bytes = match timeout(CALL_DEADLINE, whole(body, most, &mut lease)).await {
                 // One tenant's large objects must not keep everyone's from being listed.
@@ -268,7 +143,7 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
             drop((bytes, lease));
             self.pause_after_decoding(start).await;
             let metadata = metadata?;
-            next = metadata.continue_.filter(|next| !next.is_empty() && !self.skips_the_list);
+            next = metadata.continue_.filter(|next| !next.is_empty());
             if next.is_none() {
                 let version = metadata.resource_version.ok_or(Failure::Garbled)?;
                 return sink(Event::Listed).map(|()| version);
@@ -280,7 +155,7 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
         let page: Page = serde_json::from_slice(page).map_err(|_| Failure::Garbled)?;
         for item in page.items.into_iter().flatten() {
             let _room = self.room_for(item.get().as_bytes())?;
-            if let Ok(object) = read(item) {
+            if let Ok(object) = decode(item) {
                 sink(Event::Item(object))?;
             }
         }
@@ -290,19 +165,15 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
     async fn watch(&self, version: &mut String, sink: &mut impl Sink<K>) -> Result<(), Failure> {
         let url = self.url_with([
             ("watch", "true"),
-            ("allowWatchBookmarks", if self.server.is_hosted() { "false" } else { "true" }),
+            ("allowWatchBookmarks", "false"),
             ("timeoutSeconds", &fastrand::u32(WATCH_SECONDS).to_string()),
             ("resourceVersion", version),
         ]);
         let mut body = Box::pin(self.get(url, "PartialObjectMetadata")).await?;
         let (mut lines, mut lease) = (Lines::default(), self.lease());
-        let patience = if self.server.is_hosted() {
-            Duration::from_secs(WATCH_SECONDS.end.into())
-        } else {
-            LONGEST_SILENCE
-        };
+        let longest_silence = Duration::from_secs(WATCH_SECONDS.end.into());
         // A stream that breaks or falls silent goes on from the last version, like one that ends.
-        while let Ok(Some(Ok(frame))) = timeout(patience, body.frame()).await {
+        while let Ok(Some(Ok(frame))) = timeout(longest_silence, body.frame()).await {
             if let Some(bytes) = frame.data_ref() {
                 let start = Instant::now();
                 let fed = lines.feed(bytes, |line| {
@@ -325,7 +196,7 @@ impl<K: Resource + DeserializeOwned> ListWatch<K> {
         };
         let request =
             Request::get(url).header(ACCEPT, form).extension(Streamed).body(Body::empty());
-        let (request, client) = (request.map_err(kube::Error::HttpError)?, self.server.client());
+        let (request, client) = (request.map_err(kube::Error::HttpError)?, self.0.clients.client());
         let (head, body) = timeout(CALL_DEADLINE, client.send(request)).await??.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -348,21 +219,7 @@ async fn whole(body: Body, most: usize, lease: &mut Reservation) -> Result<Vec<u
 }
 
 fn refusal(status: Status) -> Failure {
-    // After a restore, the server has not yet reached the version that it once gave.
-    let is_ahead = status.message.contains("Too large resource version");
-    match status.code == StatusCode::GONE || is_ahead {
-        true => Failure::Expired,
-        false => kube::Error::Api(status.boxed()).into(),
-    }
-}
-
-/// One malformed object must not fail the list that holds every other tenant's.
-fn read<K: DeserializeOwned>(object: &RawValue) -> Result<K, Option<Box<ObjectMeta>>> {
-    serde_json::from_str(object.get()).map_err(|_| {
-        let Bare { metadata } = serde_json::from_str(object.get()).ok()?;
-        tracing::error!(metadata.namespace, metadata.name, "cannot read this object");
-        Some(Box::new(metadata))
-    })
+    if is_expired(&status) { Failure::Expired } else { kube::Error::Api(status.boxed()).into() }
 }
 
 fn take<K>(line: &[u8], version: &mut String, sink: &mut impl Sink<K>) -> Result<(), Failure>
@@ -373,7 +230,7 @@ where
     let Line { kind, object } = serde_json::from_slice(line).map_err(garbled)?;
     let metadata = match kind {
         "ERROR" => return Err(refusal(serde_json::from_str(object.get()).map_err(garbled)?)),
-        "ADDED" | "MODIFIED" => match read::<K>(object) {
+        "ADDED" | "MODIFIED" => match decode::<K>(object) {
             Ok(object) => {
                 *version = object.meta().resource_version.clone().ok_or(Failure::Garbled)?;
                 return sink(Event::Changed(object));
@@ -464,7 +321,8 @@ mod tests {
             };
             Ok::<_, tower::BoxError>(http::Response::new(Body::from(body)))
         });
-        let source = ListWatch::<ConfigMap>::all(&Client::new(server, "default").into());
+        let source =
+            Reader(ListWatch::<ConfigMap>::all(&kube::Client::new(server, "default").into()));
         assert_eq!(source.list(&mut |_: Event<ConfigMap>| Ok(())).await.unwrap(), "7");
     }
 
