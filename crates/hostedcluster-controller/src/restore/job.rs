@@ -1,6 +1,6 @@
 //! Starts a restore's Job, reads how it went, and clears it away.
 
-use hangar_backup::fetch::{ListWatch, Order};
+use hangar_backup::fetch::{Order, Source};
 use hangar_blueprint::record::Recovery;
 use hangar_blueprint::{
     DIGEST, Manifest,
@@ -116,7 +116,7 @@ impl Controller {
         validated: &ValidatedCluster,
         observed: &Observed,
         request: &str,
-        source: ListWatch,
+        source: Source,
         revision: Option<i64>,
         now: Timestamp,
     ) -> Result<(), Error> {

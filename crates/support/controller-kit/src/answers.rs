@@ -10,7 +10,7 @@ use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tower::BoxError;
 
-use crate::{Budget, Reservation, decoded::decoded_size, queue::release_slot_if_slow};
+use crate::{Budget, Reservation, decoded::decoded_size, gate::release_slot_if_slow};
 
 /// An error's words are a webhook's to choose, and are copied into logs and conditions.
 const MAX_ERROR: usize = 16 << 10;
