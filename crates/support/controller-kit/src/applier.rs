@@ -21,13 +21,14 @@ use crate::{
 };
 
 /// A connection keeps room for as many calls as it has ever carried at once.
-const AT_ONCE: usize = 4;
+const CONCURRENCY: usize = 4;
 /// In a hosted cluster anyone can give an object Hangar's labels, and another owner to each.
 const OWNER_SIZE: usize = 320;
 const FIELD_MANAGER: &str = "hangar";
 /// A definition that was just applied takes a moment to be served.
-const LIST_PATIENCE: Duration = Duration::from_secs(5);
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Which object could not be applied, and why.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot apply {kind} {name}: {}", explain(source))]
 pub struct ApplyError {
@@ -97,10 +98,11 @@ impl Applier {
         manifests: impl IntoIterator<Item = &Manifest>,
     ) -> Result<(), ApplyError> {
         let applying: Vec<_> = manifests.into_iter().map(|manifest| self.apply(manifest)).collect();
-        let outcomes: Vec<_> = stream::iter(applying).buffered(AT_ONCE).collect().await;
+        let outcomes: Vec<_> = stream::iter(applying).buffered(CONCURRENCY).collect().await;
         outcomes.into_iter().collect()
     }
 
+    /// Makes the object match `manifest`, by server-side apply, unless it does already.
     pub async fn apply(&self, manifest: &Manifest) -> Result<(), ApplyError> {
         let failed = |source| ApplyError {
             kind: manifest.resource.kind.clone(),
@@ -172,6 +174,7 @@ impl Applier {
         Ok(self.kind(resource).await?.get(namespace, name).map(|seen| seen.owner))
     }
 
+    /// The objects of a kind, in one namespace or in all.
     pub fn api(&self, resource: &ApiResource, namespace: Option<&str>) -> Api<DynamicObject> {
         match namespace {
             Some(namespace) => Api::namespaced_with(self.server.client(), namespace, resource),
@@ -184,7 +187,7 @@ impl Applier {
         let watch = || (Arc::new(self.watch(resource)), Instant::now());
         let (kind, start) =
             self.kinds.lock().entry(fingerprint(resource)).or_insert_with(watch).clone();
-        timeout_at(start + LIST_PATIENCE, kind.synced()).await.ok();
+        timeout_at(start + LIST_TIMEOUT, kind.synced()).await.ok();
         let unlisted = |cause| format!("its kind cannot be listed: {cause}").into();
         kind.listed().await.map(|()| kind).map_err(|cause| kube::Error::Service(unlisted(cause)))
     }
@@ -195,8 +198,9 @@ impl Applier {
             let seen = Seen { owner: owner_of(&object.metadata)?, version };
             object.annotations().contains_key(DIGEST).then_some(seen)
         };
-        let (store, shared, kind) =
-            (Store::default(), Arc::clone(&self.shared), fingerprint(resource));
+        let store = Store::default();
+        let shared = Arc::clone(&self.shared);
+        let kind = fingerprint(resource);
         let known = store.clone();
         let changed = move |key: &Key, seen: &Seen| {
             if known.get(&key.namespace, &key.name).is_none() {

@@ -1,6 +1,6 @@
 //! How soon one object may be reconciled again. This takes the time as an argument, and does no I/O.
 //!
-//! A reconcile that fails writes its error somewhere, and that write wakes reconcilers, itself
+//! A reconcile that fails writes its error somewhere, and that write triggers reconcilers, itself
 //! among them. So a retry is held back according to what asks for it, and not only by a timer.
 
 use std::time::Duration;
@@ -19,7 +19,7 @@ const BURST: u32 = 50;
 /// A watch reports a write within this time.
 const WATCH_LAG: Duration = Duration::from_secs(5);
 /// Failures that a conflict or a restart could explain are over by then.
-const BAD_LUCK: Duration = Duration::from_secs(1);
+const TRANSIENT_FAILURE_WINDOW: Duration = Duration::from_secs(1);
 
 /// Why an object is to be reconciled, from the least urgent to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,44 +72,45 @@ struct Streak {
 }
 
 impl Backoff {
-    /// When `cause` may bring a reconcile. A throttled object has one in each `interval`.
-    pub(crate) fn earliest(&self, cause: Trigger, interval: Duration, now: Instant) -> Instant {
+    /// When `trigger` may bring a reconcile. A throttled object has one in each `interval`.
+    pub(crate) fn earliest(&self, trigger: Trigger, interval: Duration, now: Instant) -> Instant {
         let throttled = now + self.throttle.wait(interval * BURST, now);
-        let held = self.streak.filter(|streak| match cause {
+        let held = self.streak.filter(|streak| match trigger {
             Trigger::Status => true,
             Trigger::Change => streak.is_failing && self.early_retries >= EARLY_RETRIES,
             Trigger::Progress | Trigger::Edit => false,
         });
-        match cause {
+        match trigger {
             Trigger::Edit => now,
             _ => held.map_or(throttled, |streak| streak.held_until.max(throttled)),
         }
     }
 
     /// A reconcile starts, for the most urgent cause since the last, or else for a timer.
-    pub(crate) fn start(&mut self, cause: Option<Trigger>, interval: Duration, now: Instant) {
-        if cause == Some(Trigger::Edit) {
+    pub(crate) fn start(&mut self, trigger: Option<Trigger>, interval: Duration, now: Instant) {
+        if trigger == Some(Trigger::Edit) {
             *self = Self::default();
             return;
         }
         // One that a timer brought while it was throttled costs nothing, or the debt would grow.
-        if cause.is_some() && self.throttle.wait(interval * BURST, now).is_zero() {
+        if trigger.is_some() && self.throttle.wait(interval * BURST, now).is_zero() {
             self.throttle.charge(interval, now);
         }
-        self.follows_status = cause == Some(Trigger::Status);
+        self.follows_status = trigger == Some(Trigger::Status);
         self.streak.take_if(|streak| !streak.is_failing && now > streak.held_until + WATCH_LAG);
         self.early_retries = match self.streak.filter(|streak| streak.is_failing) {
             None => 0,
             Some(streak) if now >= streak.held_until => self.early_retries.saturating_sub(1),
-            Some(_) => self.early_retries + u8::from(cause == Some(Trigger::Change)),
+            Some(_) => self.early_retries + u8::from(trigger == Some(Trigger::Change)),
         }
         .min(EARLY_RETRIES);
     }
 
     pub(crate) fn succeed(&mut self, now: Instant) {
-        match self.follows_status {
-            true => drop(self.extend(false, FIRST_RETRY, now)),
-            false => self.streak = None,
+        if self.follows_status {
+            self.extend(false, FIRST_RETRY, now);
+        } else {
+            self.streak = None;
         }
     }
 
@@ -119,7 +120,9 @@ impl Backoff {
     }
 
     pub(crate) fn keeps_failing(&self, now: Instant) -> bool {
-        self.streak.is_some_and(|streak| streak.is_failing && now > streak.since + BAD_LUCK)
+        self.streak.is_some_and(|streak| {
+            streak.is_failing && now > streak.since + TRANSIENT_FAILURE_WINDOW
+        })
     }
 
     /// Each pause is about as long as the streak so far. They double like that, and a burst of
@@ -167,19 +170,21 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
     const SPAN: Duration = Duration::from_secs(600);
 
-    /// Reconciles an object for ten minutes, and wakes it for `cause` after each reconcile.
-    fn run(fails: bool, cause: Option<Trigger>) -> (Backoff, Vec<Instant>) {
-        let (mut backoff, mut now, mut starts) = (Backoff::default(), Instant::now(), Vec::new());
+    /// Reconciles an object for ten minutes, and wakes it for `trigger` after each reconcile.
+    fn run(fails: bool, trigger: Option<Trigger>) -> (Backoff, Vec<Instant>) {
+        let mut backoff = Backoff::default();
+        let mut now = Instant::now();
+        let mut starts = Vec::new();
         let end = now + SPAN;
         while now < end {
-            backoff.start(cause, SECOND, now);
+            backoff.start(trigger, SECOND, now);
             starts.push(now);
             now += Duration::from_millis(10);
             let retry = fails.then(|| backoff.fail(Duration::ZERO, now));
             if !fails {
                 backoff.succeed(now);
             }
-            let woken = cause.map(|cause| backoff.earliest(cause, SECOND, now));
+            let woken = trigger.map(|trigger| backoff.earliest(trigger, SECOND, now));
             now = retry.into_iter().chain(woken).min().unwrap();
         }
         (backoff, starts)
@@ -187,7 +192,7 @@ mod tests {
 
     #[test]
     fn no_loop_of_reconciles_runs_freely() {
-        for (fails, cause, expected) in [
+        for (fails, trigger, expected) in [
             (true, None, 19..40),
             (true, Some(Trigger::Status), 19..40),
             (false, Some(Trigger::Status), 19..40),
@@ -195,8 +200,8 @@ mod tests {
             (false, Some(Trigger::Change), 640..660),
             (true, Some(Trigger::Progress), 640..665),
         ] {
-            let count = run(fails, cause).1.len();
-            assert!(expected.contains(&count), "{count} reconciles for {fails} and {cause:?}");
+            let count = run(fails, trigger).1.len();
+            assert!(expected.contains(&count), "{count} reconciles for {fails} and {trigger:?}");
         }
     }
 
@@ -214,7 +219,7 @@ mod tests {
     fn an_edit_is_taken_up_at_once_and_ends_the_back_off() {
         let (mut backoff, starts) = run(true, Some(Trigger::Status));
         let now = *starts.last().unwrap() + SECOND;
-        let is_held = |cause| backoff.earliest(cause, SECOND, now) > now;
+        let is_held = |trigger| backoff.earliest(trigger, SECOND, now) > now;
         assert_eq!(
             [Trigger::Status, Trigger::Change, Trigger::Edit].map(is_held),
             [true, false, false]
@@ -225,7 +230,8 @@ mod tests {
 
     #[test]
     fn a_status_that_changes_now_and_then_is_never_held_for_long() {
-        let (mut backoff, mut now) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
+        let mut now = Instant::now();
         for _ in 0..20 {
             now += SECOND * 10;
             backoff.start(Some(Trigger::Status), SECOND, now);

@@ -1,7 +1,7 @@
 //! How much of a shared controller's memory and processor one hosted cluster may take.
 //!
-//! Whatever holds a cluster's data holds a [`Reservation`] for its bytes, and gives the data up if the
-//! lease cannot grow.
+//! Whatever holds a cluster's data holds a [`Reservation`] for its bytes, and gives the data up if
+//! that cannot grow.
 
 use std::{
     sync::Arc,
@@ -16,7 +16,7 @@ const MIB: usize = 1 << 20;
 const BASE: usize = 128 * MIB;
 /// Enough for a Node with 250 pods, or 110 that each have a volume and an anti-affinity.
 const PER_MACHINE: usize = 2 * MIB;
-const MOST: usize = 2048 * MIB;
+const MAX: usize = 2048 * MIB;
 
 /// Decoding a cluster's lists and watches may take one part in this many of the time.
 const DECODING_SHARE: u32 = 10;
@@ -24,6 +24,7 @@ const DECODING_SHARE: u32 = 10;
 /// list that is slowed down too much expires before its end.
 const DECODING_BURST: Duration = Duration::from_secs(5);
 
+/// A hosted cluster's objects need more memory than its [`Budget`] allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the cluster's objects do not fit in its memory budget of {} MiB, half of which is for caches, \
@@ -36,7 +37,7 @@ pub struct OverBudget {
     largest: &'static str,
 }
 
-/// One hosted cluster's, in one process.
+/// The memory and decoding time that one hosted cluster may take in one process.
 pub struct Budget {
     state: Mutex<State>,
     on_excess: Box<dyn Fn() + Send + Sync>,
@@ -61,8 +62,11 @@ pub struct Reservation {
     bytes: usize,
 }
 
-/// Something stays undone for want of room, until this is dropped.
-pub struct Excess(Arc<Budget>, OverBudget);
+/// Makes a budget report that it is exceeded, until this is dropped.
+pub struct Excess {
+    budget: Arc<Budget>,
+    over: OverBudget,
+}
 
 impl Budget {
     /// `on_excess` is called whenever [`Budget::excess`] may have changed.
@@ -73,7 +77,7 @@ impl Budget {
 
     /// A larger cluster may hold more. Its Machines tell its size, since it cannot make those up.
     pub fn allow_for(&self, machines: usize) {
-        self.state.lock().limit = BASE + machines.saturating_mul(PER_MACHINE).min(MOST - BASE);
+        self.state.lock().limit = BASE + machines.saturating_mul(PER_MACHINE).min(MAX - BASE);
     }
 
     /// For bytes that are held for a moment. `what` is a plural, such as `pods`.
@@ -81,14 +85,16 @@ impl Budget {
         Reservation::new(Some(self), what)
     }
 
+    /// The bytes that caches hold.
     pub fn cached(&self) -> usize {
         self.state.lock().cached
     }
 
+    /// Makes [`Budget::excess`] report `over` until the result is dropped.
     pub fn note_excess(self: &Arc<Self>, over: OverBudget) -> Excess {
         self.state.lock().excesses.push(over);
         (self.on_excess)();
-        Excess(Arc::clone(self), over)
+        Excess { budget: Arc::clone(self), over }
     }
 
     /// Why something stays undone, if anything does.
@@ -98,7 +104,8 @@ impl Budget {
 
     /// Counts the time since `start` as decoding, and says how long to pause for it.
     pub(crate) fn pause_after_decoding(&self, start: Instant) -> Duration {
-        let (mut state, now) = (self.state.lock(), Instant::now().into());
+        let mut state = self.state.lock();
+        let now = Instant::now().into();
         let burst = DECODING_BURST.mul_f64(state.limit as f64 / BASE as f64);
         state.decoding.charge(start.elapsed() * DECODING_SHARE, now);
         state.decoding.wait(burst * DECODING_SHARE, now)
@@ -122,7 +129,7 @@ impl Reservation {
         Self { budget: budget.cloned(), what, is_cached: false, bytes: 0 }
     }
 
-    /// An empty lease for the same objects. Caches get only half of a budget, so that full ones
+    /// An empty reservation for the same objects. Caches get only half of a budget, so that full ones
     /// leave room for calls.
     pub(crate) fn another(&self, is_cached: bool) -> Self {
         Self { budget: self.budget.clone(), what: self.what, is_cached, bytes: 0 }
@@ -142,7 +149,8 @@ impl Reservation {
             return Ok(());
         };
         // No more than this can fit, and sums of it cannot overflow.
-        let (mut state, bytes) = (budget.state.lock(), bytes.min(MOST + 1));
+        let mut state = budget.state.lock();
+        let bytes = bytes.min(MAX + 1);
         state.count(self, self.bytes, bytes);
         let total: usize = state.held.iter().map(|(_, held)| held).sum();
         let fits = total <= state.limit && (!self.is_cached || state.cached <= state.limit / 2);
@@ -170,12 +178,12 @@ impl Drop for Reservation {
 
 impl Drop for Excess {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        if let Some(place) = state.excesses.iter().position(|over| *over == self.1) {
+        let mut state = self.budget.state.lock();
+        if let Some(place) = state.excesses.iter().position(|over| *over == self.over) {
             state.excesses.remove(place);
         }
         drop(state);
-        (self.0.on_excess)();
+        (self.budget.on_excess)();
     }
 }
 
@@ -190,12 +198,15 @@ mod tests {
         pods.resize(BASE / 2).unwrap();
         assert_eq!(nodes.resize(1), Err(OverBudget { limit: BASE, largest: "pods" }));
 
-        let mut answer = budget.lease("answers");
-        answer.resize(BASE / 2).unwrap();
-        assert_eq!(answer.resize(usize::MAX), Err(OverBudget { limit: BASE, largest: "answers" }));
+        let mut response = budget.lease("answers");
+        response.resize(BASE / 2).unwrap();
+        assert_eq!(
+            response.resize(usize::MAX),
+            Err(OverBudget { limit: BASE, largest: "answers" })
+        );
         drop(pods);
         nodes.resize(1).unwrap();
-        assert_eq!((budget.cached(), answer.bytes()), (1, BASE / 2));
+        assert_eq!((budget.cached(), response.bytes()), (1, BASE / 2));
     }
 
     #[test]

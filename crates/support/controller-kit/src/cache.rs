@@ -30,7 +30,7 @@ const KEY_OVERHEAD: usize = 32;
 
 /// A summary `V` of each watched object. The watch ends when the cache is dropped.
 ///
-/// Unlike a reflector, it holds no whole objects, wakes nobody for a change that leaves the summary
+/// Unlike a reflector, it holds no whole objects, reports no change that leaves the summary
 /// as it was, leaves out an object that cannot be read, and reports objects that vanished while it
 /// was disconnected. Like one, it lags.
 pub struct Cache<V> {
@@ -39,7 +39,14 @@ pub struct Cache<V> {
 }
 
 /// What a [`Cache`] holds. It can be made and handed out before the cache that fills it.
-pub struct Store<V>(Arc<(RwLock<Contents<V>>, Notify)>);
+pub struct Store<V> {
+    shared: Arc<Shared<V>>,
+}
+
+struct Shared<V> {
+    contents: RwLock<Contents<V>>,
+    state_changed: Notify,
+}
 
 struct Contents<V> {
     entries: Entries<V>,
@@ -107,13 +114,15 @@ impl<V> Deref for Cache<V> {
 impl<V> Default for Store<V> {
     fn default() -> Self {
         let contents = Contents { entries: Entries::new(), state: State::Listing };
-        Self(Arc::new((contents.into(), Notify::new())))
+        Self {
+            shared: Arc::new(Shared { contents: contents.into(), state_changed: Notify::new() }),
+        }
     }
 }
 
 impl<V> Clone for Store<V> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self { shared: Arc::clone(&self.shared) }
     }
 }
 
@@ -145,14 +154,16 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
 
     pub(crate) fn sink<K: Resource>(
         self,
-        lease: Reservation,
+        reservation: Reservation,
         is_same: IsSame<V>,
         weigh: Weigh<V>,
         summarize: impl Fn(K) -> Option<V> + Send,
         changed: impl Fn(&Key, Option<&V>, Option<&V>) + Send,
     ) -> impl Sink<K> {
-        let (mut listed, mut listing) = (Entries::new(), lease.another(true));
-        let (mut kept, mut excess) = (lease.another(true), None);
+        let mut listed = Entries::new();
+        let mut listing = reservation.another(true);
+        let mut kept = reservation.another(true);
+        let mut excess = None;
         // A map's nodes may be half empty.
         let size = move |key: &str, summary: &V| {
             2 * size_of::<(Box<str>, V)>() + key.len() + KEY_OVERHEAD + weigh(summary)
@@ -168,7 +179,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
                 Event::Listing => {
                     listed.clear();
                     // A second list stands beside the first only until it replaces it.
-                    listing = lease.another(!self.is_synced());
+                    listing = reservation.another(!self.is_synced());
                     return Ok(());
                 }
                 Event::Item(object) => {
@@ -198,12 +209,13 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
                         kept.release();
                     }
                     if let Failure::OverBudget(over) = failure {
-                        excess = lease.budget().map(|budget| budget.note_excess(*over));
+                        excess = reservation.budget().map(|budget| budget.note_excess(*over));
                     }
                     return Ok(());
                 }
             };
-            let before = self.0.0.read().entries.get(&key).map_or(0, |old| size(&key, old));
+            let before =
+                self.shared.contents.read().entries.get(&key).map_or(0, |old| size(&key, old));
             let after = new.as_ref().map_or(0, |new| size(&key, new));
             kept.resize((kept.bytes() + after).saturating_sub(before))?;
             self.replace((key, new), is_same).into_iter().for_each(changed);
@@ -213,7 +225,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
 
     /// Stores `new`, and gives the change if that was one.
     fn replace(&self, (key, new): (Box<str>, Option<V>), is_same: IsSame<V>) -> Option<Change<V>> {
-        let entries = &mut self.0.0.write().entries;
+        let entries = &mut self.shared.contents.write().entries;
         let old = match new {
             Some(new) => entries.insert(key.clone(), new),
             None => entries.remove(&key),
@@ -227,7 +239,7 @@ impl<V: Clone + Send + Sync + 'static> Store<V> {
     }
 
     fn replace_all(&self, new: Entries<V>, is_same: IsSame<V>) -> Vec<Change<V>> {
-        let entries = &mut self.0.0.write().entries;
+        let entries = &mut self.shared.contents.write().entries;
         let mut before = std::mem::replace(entries, new);
         let changes = entries.iter().filter_map(|(key, new)| match before.remove(key) {
             Some(old) if is_same(&old, new) => None,
@@ -246,19 +258,20 @@ pub(crate) fn latest<V>(changed: impl Fn(&Key, &V)) -> impl Fn(&Key, Option<&V>,
 
 impl<V> Store<V> {
     fn enter(&self, state: State) {
-        self.0.0.write().state = state;
-        self.0.1.notify_waiters();
+        self.shared.contents.write().state = state;
+        self.shared.state_changed.notify_waiters();
     }
 
     /// Whether it has had a list. Until then it is empty, which proves nothing.
     pub fn is_synced(&self) -> bool {
-        matches!(self.0.0.read().state, State::Synced)
+        matches!(self.shared.contents.read().state, State::Synced)
     }
 
     pub(crate) fn is_in_first_list(&self) -> bool {
-        matches!(self.0.0.read().state, State::Listing)
+        matches!(self.shared.contents.read().state, State::Listing)
     }
 
+    /// Waits for the first complete list.
     pub async fn synced(&self) {
         self.until(|state| matches!(state, State::Synced).then_some(())).await;
     }
@@ -275,8 +288,8 @@ impl<V> Store<V> {
 
     async fn until<T>(&self, found: impl Fn(&State) -> Option<T>) -> T {
         loop {
-            let change = self.0.1.notified();
-            if let Some(found) = found(&self.0.0.read().state) {
+            let change = self.shared.state_changed.notified();
+            if let Some(found) = found(&self.shared.contents.read().state) {
                 return found;
             }
             change.await;
@@ -284,7 +297,7 @@ impl<V> Store<V> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.0.read().entries.len()
+        self.shared.contents.read().entries.len()
     }
 
     /// What `pick` makes of each packed key and summary, in `namespace` or in all.
@@ -294,7 +307,7 @@ impl<V> Store<V> {
         pick: impl Fn(&str, &V) -> Option<T>,
     ) -> Vec<T> {
         let start = namespace.map(|namespace| pack(namespace, "")).unwrap_or_default();
-        let entries = &self.0.0.read().entries;
+        let entries = &self.shared.contents.read().entries;
         let from = entries.range::<str, _>((Bound::Included(&*start), Bound::Unbounded));
         let within = from.take_while(|(key, _)| key.starts_with(&start));
         within.filter_map(|(key, summary)| pick(key, summary)).collect()
@@ -302,8 +315,9 @@ impl<V> Store<V> {
 }
 
 impl<V: Clone> Store<V> {
+    /// The summary of one object. The namespace of a cluster-scoped object is empty.
     pub fn get(&self, namespace: &str, name: &str) -> Option<V> {
-        self.0.0.read().entries.get(&*pack(namespace, name)).cloned()
+        self.shared.contents.read().entries.get(&*pack(namespace, name)).cloned()
     }
 
     /// The names and summaries in `namespace`.
@@ -311,6 +325,7 @@ impl<V: Clone> Store<V> {
         self.select(Some(namespace), |key, summary| Some((split(key).1.into(), summary.clone())))
     }
 
+    /// Every summary, in the order of namespaces and names.
     pub fn values(&self) -> Vec<V> {
         self.select(None, |_, summary| Some(summary.clone()))
     }
@@ -361,7 +376,8 @@ mod tests {
     use crate::Budget;
 
     fn object(namespace: &str, name: &str, generation: i64) -> ConfigMap {
-        let (namespace, name) = (Some(namespace.into()), Some(name.into()));
+        let namespace = Some(namespace.into());
+        let name = Some(name.into());
         let metadata =
             ObjectMeta { namespace, name, generation: Some(generation), ..Default::default() };
         ConfigMap { metadata, ..Default::default() }
@@ -386,7 +402,8 @@ mod tests {
             Event::Item(object("a-b", "apart", 1)),
             Event::Listed,
         ];
-        let ((sender, reported), store) = (mpsc::channel(), Store::default());
+        let (sender, reported) = mpsc::channel();
+        let store = Store::default();
         let report =
             move |key: &Key, seen: &i64| sender.send(format!("{} {seen}", key.name)).unwrap();
         events
@@ -407,9 +424,11 @@ mod tests {
 
     #[tokio::test]
     async fn past_its_budget_a_cache_holds_nothing_and_says_why_until_a_list_fits() {
-        let ((sender, reported), store) = (mpsc::channel(), Store::default());
+        let (sender, reported) = mpsc::channel();
+        let store = Store::default();
         let report = move |key: &Key, _: &i64| sender.send(key.name.clone()).unwrap();
-        let (budget, mebibytes) = (Budget::new(|| {}), |size: &i64| (*size as usize) << 20);
+        let budget = Budget::new(|| {});
+        let mebibytes = |size: &i64| (*size as usize) << 20;
         let mut sink = store.clone().sink(
             budget.lease("maps"),
             i64::eq,

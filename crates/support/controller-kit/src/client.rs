@@ -14,7 +14,7 @@ use kube::{
 use tower::{BoxError, ServiceBuilder};
 
 /// Each call takes a connection, and a thousand new clusters would otherwise open thousands.
-const CALLS_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_CALLS: usize = 32;
 const KEEP_IDLE: Duration = Duration::from_secs(30);
 /// A connection keeps the largest buffer that it has needed, and a list would make that 400 KiB.
 const MAX_BUFFER: usize = 16 << 10;
@@ -31,7 +31,7 @@ pub(crate) fn bounded(config: &Config) -> kube::Result<Client> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .retry(RetryPolicy::server_retry())
-        .concurrency_limit(CALLS_AT_ONCE)
+        .concurrency_limit(MAX_CONCURRENT_CALLS)
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)

@@ -15,15 +15,19 @@ pub const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// Messages quote tenants' input and peers' errors, neither of which has a limit.
 const MAX_MESSAGE: usize = 8000;
 
-/// Whether something holds, and why.
+/// A condition's new status, reason and message. [`Conditions`] adds its type and times.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionUpdate {
+    /// Whether the condition is true, false or unknown.
     pub status: ConditionStatus,
+    /// A word in CamelCase, for programs to match on.
     pub reason: &'static str,
+    /// The cause and the remedy, for people.
     pub message: String,
 }
 
 impl ConditionUpdate {
+    /// A message that is too long for a status is cut.
     pub fn new(
         status: impl Into<ConditionStatus>,
         reason: &'static str,
@@ -39,10 +43,12 @@ impl ConditionUpdate {
         Self::new(status, reason::AS_EXPECTED, message)
     }
 
+    /// For something that could not be observed.
     pub fn unknown(message: impl Display) -> Self {
         Self::new(ConditionStatus::Unknown, reason::STATUS_UNKNOWN, message)
     }
 
+    /// The condition `ReconciliationActive`, which is false during a pause.
     pub fn reconciliation_active(pause: Option<Pause>) -> Self {
         let paused = |message: String| Self::new(false, reason::RECONCILIATION_PAUSED, message);
         match pause {
@@ -52,6 +58,7 @@ impl ConditionUpdate {
         }
     }
 
+    /// The condition that lists the fields of a spec that Hangar ignores, if there are any.
     pub fn all_fields_honored(ignored: &impl ToString) -> Self {
         let ignored = ignored.to_string();
         if ignored.is_empty() {
@@ -66,6 +73,7 @@ impl ConditionUpdate {
         Self { status: status.into(), ..self.clone() }
     }
 
+    /// False also when the status is unknown.
     pub fn is_true(&self) -> bool {
         self.status == ConditionStatus::True
     }
@@ -80,6 +88,7 @@ pub struct Conditions<'a> {
 }
 
 impl<'a> Conditions<'a> {
+    /// Starts from the conditions in the object's status. `generation` is the object's.
     pub fn new(previous: &'a [Condition], generation: Option<i64>, now: Timestamp) -> Self {
         // The API stores whole seconds, and a settled status must compare equal to itself.
         let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
@@ -87,16 +96,15 @@ impl<'a> Conditions<'a> {
     }
 
     /// Sets a condition, and says for how long it has had this status.
-    pub fn set(&mut self, kind: &str, verdict: ConditionUpdate) -> SignedDuration {
-        let same =
-            self.previous.iter().find(|old| old.kind == kind && old.status == verdict.status);
+    pub fn set(&mut self, kind: &str, update: ConditionUpdate) -> SignedDuration {
+        let same = self.previous.iter().find(|old| old.kind == kind && old.status == update.status);
         let since =
             same.and_then(|old| old.last_transition_time.as_ref()).map_or(self.now, |t| t.0);
         self.current.push(Condition {
             kind: kind.into(),
-            status: verdict.status,
-            reason: verdict.reason.into(),
-            message: verdict.message,
+            status: update.status,
+            reason: update.reason.into(),
+            message: update.message,
             observed_generation: self.generation,
             last_transition_time: Some(Time(since)),
         });
@@ -108,6 +116,7 @@ impl<'a> Conditions<'a> {
         self.current.extend(self.previous.iter().find(|old| old.kind == kind).cloned());
     }
 
+    /// The time of this reconcile, in whole seconds.
     pub fn now(&self) -> Time {
         Time(self.now)
     }

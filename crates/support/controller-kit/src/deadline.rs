@@ -12,6 +12,7 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 /// What held up the reconcile may hold up its report too.
 const REPORT_DEADLINE: Duration = Duration::from_secs(10);
 
+/// A reconcile took longer than [`Reconciler::TIMEOUT`], and was cancelled.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
     "the reconcile timed out, and will be retried: look for a slow admission \
@@ -20,6 +21,7 @@ const REPORT_DEADLINE: Duration = Duration::from_secs(10);
 pub struct TimedOut;
 
 impl TimedOut {
+    /// The reason in conditions and Events.
     pub const REASON: &str = "ReconcileTimedOut";
 
     /// For a condition that is true when all is well.
@@ -43,7 +45,8 @@ pub(crate) async fn reconcile<R: Reconciler>(
     let Some(object) = latest.as_deref() else { return Err(TimedOut.to_string()) };
     let report = timeout(REPORT_DEADLINE, Box::pin(reconciler.report_timeout(object))).await;
     let report = report.map(|report| report.map_err(|error| error.to_string()));
-    let (subject, note) = (object.object_ref(&()), TimedOut.to_string());
+    let subject = object.object_ref(&());
+    let note = TimedOut.to_string();
     Box::pin(context.warning(&subject, TimedOut::REASON, &note)).await;
     Err(match report {
         Ok(Ok(())) => note,

@@ -13,13 +13,15 @@ const LIST: usize = 128;
 const STRUCT: usize = 2 << 10;
 const LARGE_STRUCT: usize = 12 << 10;
 /// How the names end of the lists whose structs are large.
-const OF_LARGE_STRUCTS: [&[u8]; 4] = [b"ontainers", b"volumes", b"items", b"Statuses"];
+const LARGE_LIST_SUFFIXES: [&[u8]; 4] = [b"ontainers", b"volumes", b"items", b"Statuses"];
 /// serde_json refuses anything deeper.
 const MAX_DEPTH: usize = 128;
 
 /// An upper estimate, as one of Kubernetes' types or as an untyped value.
 pub(crate) fn decoded_size(mut json: &[u8]) -> usize {
-    let (mut size, mut last, mut name) = (LARGE_STRUCT, b':', &[][..]);
+    let mut size = LARGE_STRUCT;
+    let mut last = b':';
+    let mut name = &[][..];
     // The size of a struct in each list that is open.
     let mut lists = Vec::new();
     while let Some((&byte, rest)) = json.split_first() {
@@ -32,7 +34,7 @@ pub(crate) fn decoded_size(mut json: &[u8]) -> usize {
             b',' => PLACE,
             b'{' if last != b':' => lists.last().copied().unwrap_or(0),
             b'[' if lists.len() < MAX_DEPTH => {
-                let is_large = OF_LARGE_STRUCTS.iter().any(|end| name.ends_with(end));
+                let is_large = LARGE_LIST_SUFFIXES.iter().any(|end| name.ends_with(end));
                 lists.push(if is_large { LARGE_STRUCT } else { STRUCT });
                 LIST
             }
@@ -99,7 +101,8 @@ mod tests {
         ] {
             let pod = json!({ "spec": spec });
             let list = json!({ "metadata": {}, "items": vec![&pod; 5] });
-            let (pod, list) = (format!("{pod:#}"), list.to_string());
+            let pod = format!("{pod:#}");
+            let list = list.to_string();
             for (text, taken) in [
                 (&pod, taken::<Pod>(&pod)),
                 (&pod, taken::<Value>(&pod)),

@@ -20,7 +20,7 @@ use crate::{Context, fingerprint};
 /// The API's limit on an Event's note.
 const MAX_NOTE: usize = 1024;
 const DEADLINE: Duration = Duration::from_secs(5);
-const REMEMBERED: usize = 256;
+const MAX_RECENT: usize = 256;
 
 /// The latest Events, so that one which repeats becomes a series.
 #[derive(Default)]
@@ -40,6 +40,7 @@ impl Context {
         self.publish("Normal", object, reason, note).await;
     }
 
+    /// Logs something that went wrong, and publishes it as a Warning Event.
     pub async fn warning(&self, object: &ObjectReference, reason: &str, note: &str) {
         tracing::warn!(reason, "{note}");
         self.publish("Warning", object, reason, note).await;
@@ -47,8 +48,8 @@ impl Context {
 
     /// Events are a courtesy: failing to write one fails nothing.
     async fn publish(&self, kind: &str, object: &ObjectReference, reason: &str, note: &str) {
-        let (now, content) =
-            (Timestamp::now(), fingerprint(&(&object.uid, &object.name, reason, note)));
+        let now = Timestamp::now();
+        let content = fingerprint(&(&object.uid, &object.name, reason, note));
         let subject = object.name.as_deref().unwrap_or(self.role);
         let name = format!("{subject:.200}.{:x}", now.as_nanosecond());
         let Published { name, count, .. } = self.events.note(content, name);
@@ -87,7 +88,7 @@ impl Recent {
         let earlier = place.and_then(|place| recent.remove(place));
         let mut published = earlier.unwrap_or(Published { content, name, count: 0 });
         published.count = published.count.saturating_add(1);
-        recent.truncate(REMEMBERED - 1);
+        recent.truncate(MAX_RECENT - 1);
         recent.push_front(published.clone());
         published
     }

@@ -33,8 +33,8 @@ tokio::task_local! {
 /// counting against [`Reconciler::CONCURRENCY`](crate::Reconciler::CONCURRENCY).
 pub async fn release_slot_if_slow<T>(call: impl Future<Output = T>) -> T {
     let mut call = pin!(call);
-    if let Ok(answer) = timeout(SLOW_CALL, &mut call).await {
-        return answer;
+    if let Ok(response) = timeout(SLOW_CALL, &mut call).await {
+        return response;
     }
     // A watch belongs to no reconcile.
     STALLED.try_with(|stalled| stalled.notify_one()).ok();

@@ -16,9 +16,9 @@ use url::form_urlencoded;
 
 use crate::{
     ListWatch, OverBudget, Reservation,
-    answers::{self, Streamed},
     backoff::jittered,
     decoded::decoded_size,
+    guest_client::{self, Streamed},
     list_watch::{Bare, CALL_DEADLINE, Event, Failure, PAGE, Sink, decode, is_expired},
 };
 
@@ -47,23 +47,25 @@ struct Line<'a> {
 }
 
 /// Lists and watches with no client or buffer of its own.
-pub(crate) struct Reader<K>(pub(crate) ListWatch<K>);
+pub(crate) struct Reader<K> {
+    pub(crate) objects: ListWatch<K>,
+}
 
 impl<K: Resource> Reader<K> {
-    fn lease(&self) -> Reservation {
-        self.0.reservation()
+    fn reservation(&self) -> Reservation {
+        self.objects.reservation()
     }
 
     /// Room to decode `json` in, and for the copies that summarizing it makes.
-    fn room_for(&self, json: &[u8]) -> Result<Reservation, OverBudget> {
-        let mut lease = self.lease();
-        lease.resize(decoded_size(json).saturating_mul(3))?;
-        Ok(lease)
+    fn reserve_to_decode(&self, json: &[u8]) -> Result<Reservation, OverBudget> {
+        let mut reservation = self.reservation();
+        reservation.resize(decoded_size(json).saturating_mul(3))?;
+        Ok(reservation)
     }
 
     /// Keeps a hosted cluster whose objects never stop changing to its share of the processor.
     async fn pause_after_decoding(&self, start: Instant) {
-        let budget = self.0.clients.budget.as_ref();
+        let budget = self.objects.clients.budget.as_ref();
         let pause = budget.map(|budget| budget.pause_after_decoding(start.into_std()));
         if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
             sleep(pause).await;
@@ -71,7 +73,7 @@ impl<K: Resource> Reader<K> {
     }
 
     fn url_with<'a>(&self, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-        let ListWatch { path, label_selector, field_selector, .. } = &self.0;
+        let ListWatch { path, label_selector, field_selector, .. } = &self.objects;
         form_urlencoded::Serializer::for_suffix(format!("{path}?"), path.len() + 1)
             .extend_pairs(label_selector.iter().map(|selector| ("labelSelector", selector)))
             .extend_pairs(field_selector.iter().map(|selector| ("fieldSelector", selector)))
@@ -82,13 +84,16 @@ impl<K: Resource> Reader<K> {
 
 impl<K: Resource + DeserializeOwned> Reader<K> {
     pub(crate) async fn follow(self, mut sink: impl Sink<K>) {
-        let (mut version, mut pause, mut listing) = (None, FIRST_RETRY, Duration::ZERO);
+        let mut version = None;
+        let mut pause = FIRST_RETRY;
+        let mut listing = Duration::ZERO;
         loop {
             let round = match &mut version {
                 Some(version) => self.watch(version, &mut sink).await,
                 None => {
                     // Boxed, so that a task which only watches holds no room for a list.
-                    let (start, listed) = (Instant::now(), Box::pin(self.list(&mut sink)).await);
+                    let start = Instant::now();
+                    let listed = Box::pin(self.list(&mut sink)).await;
                     listing = start.elapsed();
                     match listed {
                         Ok(listed) => {
@@ -110,7 +115,7 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
                 Err(failure) => {
                     version
                         .take_if(|_| matches!(failure, Failure::OverBudget(_) | Failure::Garbled));
-                    tracing::warn!(resource = self.0.path, error = %failure, "watch failed");
+                    tracing::warn!(resource = self.objects.path, error = %failure, "watch failed");
                     sink(Event::Failed(&failure)).ok();
                     (pause * 2).min(LONGEST_RETRY)
                 }
@@ -122,15 +127,16 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
     /// Gives the version to watch from.
     async fn list(&self, sink: &mut impl Sink<K>) -> Result<String, Failure> {
         sink(Event::Listing)?;
-        let (mut next, mut size) = (None::<String>, PAGE);
+        let mut next = None::<String>;
+        let mut size = PAGE;
         loop {
             let limit = size.to_string();
             let query =
                 [("limit", &*limit)].into_iter().chain(next.iter().map(|n| ("continue", &**n)));
             let body = self.get(self.url_with(query), "PartialObjectMetadataList").await?;
-            let most = if size > 1 { MAX_HOSTED_PAGE_BYTES } else { MAX_PAGE_BYTES };
-            let mut lease = self.lease();
-            let bytes = match timeout(CALL_DEADLINE, whole(body, most, &mut lease)).await {
+            let limit = if size > 1 { MAX_HOSTED_PAGE_BYTES } else { MAX_PAGE_BYTES };
+            let mut reservation = self.reservation();
+            let bytes = match timeout(CALL_DEADLINE, whole(body, limit, &mut reservation)).await {
                 // One tenant's large objects must not keep everyone's from being listed.
                 Err(_) | Ok(Err(_)) if size > 1 => {
                     size /= 10;
@@ -140,7 +146,7 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
             };
             let start = Instant::now();
             let metadata = self.take_page(&bytes, sink);
-            drop((bytes, lease));
+            drop((bytes, reservation));
             self.pause_after_decoding(start).await;
             let metadata = metadata?;
             next = metadata.continue_.filter(|next| !next.is_empty());
@@ -154,7 +160,7 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
     fn take_page(&self, page: &[u8], sink: &mut impl Sink<K>) -> Result<ListMeta, Failure> {
         let page: Page = serde_json::from_slice(page).map_err(|_| Failure::Garbled)?;
         for item in page.items.into_iter().flatten() {
-            let _room = self.room_for(item.get().as_bytes())?;
+            let _reservation = self.reserve_to_decode(item.get().as_bytes())?;
             if let Ok(object) = decode(item) {
                 sink(Event::Item(object))?;
             }
@@ -170,18 +176,19 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
             ("resourceVersion", version),
         ]);
         let mut body = Box::pin(self.get(url, "PartialObjectMetadata")).await?;
-        let (mut lines, mut lease) = (Lines::default(), self.lease());
+        let mut lines = Lines::default();
+        let mut reservation = self.reservation();
         let longest_silence = Duration::from_secs(WATCH_SECONDS.end.into());
         // A stream that breaks or falls silent goes on from the last version, like one that ends.
         while let Ok(Some(Ok(frame))) = timeout(longest_silence, body.frame()).await {
             if let Some(bytes) = frame.data_ref() {
                 let start = Instant::now();
                 let fed = lines.feed(bytes, |line| {
-                    let _room = self.room_for(line)?;
+                    let _reservation = self.reserve_to_decode(line)?;
                     take(line, version, sink)
                 });
                 // The line is copied once more when it is complete.
-                lease.resize(lines.0.capacity() + lines.0.len())?;
+                reservation.resize(lines.partial.capacity() + lines.partial.len())?;
                 Box::pin(self.pause_after_decoding(start)).await;
                 fed?;
             }
@@ -190,28 +197,37 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
     }
 
     async fn get(&self, url: String, metadata_kind: &str) -> Result<Body, Failure> {
-        let form = match K::metadata_api() {
-            true => format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1"),
-            false => "application/json".into(),
+        let form = if K::metadata_api() {
+            format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1")
+        } else {
+            "application/json".into()
         };
         let request =
             Request::get(url).header(ACCEPT, form).extension(Streamed).body(Body::empty());
-        let (request, client) = (request.map_err(kube::Error::HttpError)?, self.0.clients.client());
+        let request = request.map_err(kube::Error::HttpError)?;
+        let client = self.objects.clients.client();
         let (head, body) = timeout(CALL_DEADLINE, client.send(request)).await??.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
-        let said =
-            timeout(CALL_DEADLINE, whole(body, MAX_OBJECT_BYTES, &mut self.lease())).await??;
+        let said = timeout(CALL_DEADLINE, whole(body, MAX_OBJECT_BYTES, &mut self.reservation()))
+            .await??;
         let said = serde_json::from_slice(&said);
         let bare = || Status::failure(&head.status.to_string(), "").with_code(head.status.as_u16());
         Err(refusal(said.unwrap_or_else(|_| bare())))
     }
 }
 
-async fn whole(body: Body, most: usize, lease: &mut Reservation) -> Result<Vec<u8>, Failure> {
-    match answers::read(body, most, lease).await.map_err(|error| error.downcast::<OverBudget>()) {
-        Ok(bytes) if bytes.len() > most => Err(Failure::Garbled),
+async fn whole(
+    body: Body,
+    limit: usize,
+    reservation: &mut Reservation,
+) -> Result<Vec<u8>, Failure> {
+    match guest_client::read(body, limit, reservation)
+        .await
+        .map_err(|error| error.downcast::<OverBudget>())
+    {
+        Ok(bytes) if bytes.len() > limit => Err(Failure::Garbled),
         Ok(bytes) => Ok(bytes),
         Err(Ok(over)) => Err((*over).into()),
         Err(Err(other)) => Err(kube::Error::Service(other).into()),
@@ -245,7 +261,9 @@ where
 
 /// Cuts a stream into lines. It holds memory only while one is incomplete.
 #[derive(Default)]
-struct Lines(Vec<u8>);
+struct Lines {
+    partial: Vec<u8>,
+}
 
 impl Lines {
     fn feed(
@@ -255,14 +273,14 @@ impl Lines {
     ) -> Result<(), Failure> {
         while let Some(end) = memchr::memchr(b'\n', bytes) {
             let (line, rest) = bytes.split_at(end + 1);
-            match std::mem::take(&mut self.0) {
+            match std::mem::take(&mut self.partial) {
                 start if start.is_empty() => take(line)?,
                 start => take(&[&start, line].concat())?,
             }
             bytes = rest;
         }
-        self.0.extend_from_slice(bytes);
-        if self.0.len() > MAX_OBJECT_BYTES { Err(Failure::Garbled) } else { Ok(()) }
+        self.partial.extend_from_slice(bytes);
+        if self.partial.len() > MAX_OBJECT_BYTES { Err(Failure::Garbled) } else { Ok(()) }
     }
 }
 
@@ -276,7 +294,8 @@ mod tests {
 
     /// What the sink is told of one line, and the version that the watch would go on from.
     fn taken(line: &[u8]) -> (String, String) {
-        let (mut version, mut told) = ("1".to_owned(), String::new());
+        let mut version = "1".to_owned();
+        let mut told = String::new();
         let outcome = take(line, &mut version, &mut |event: Event<ConfigMap>| {
             told = match event {
                 Event::Changed(_) => "changed".into(),
@@ -306,7 +325,8 @@ mod tests {
 
     #[test]
     fn a_line_without_an_end_is_refused() {
-        let (mut lines, chunk) = (Lines::default(), vec![b'x'; 1 << 20]);
+        let mut lines = Lines::default();
+        let chunk = vec![b'x'; 1 << 20];
         let refused = (0..100).position(|_| lines.feed(&chunk, |_| Ok(())).is_err());
         assert_eq!(refused, Some(MAX_OBJECT_BYTES >> 20));
     }
@@ -321,25 +341,27 @@ mod tests {
             };
             Ok::<_, tower::BoxError>(http::Response::new(Body::from(body)))
         });
-        let source =
-            Reader(ListWatch::<ConfigMap>::all(&kube::Client::new(server, "default").into()));
+        let source = Reader {
+            objects: ListWatch::<ConfigMap>::all(&kube::Client::new(server, "default").into()),
+        };
         assert_eq!(source.list(&mut |_: Event<ConfigMap>| Ok(())).await.unwrap(), "7");
     }
 
     proptest! {
-        #[test]
-        fn lines_do_not_depend_on_where_the_chunks_end(text in "[ab\n]{0,40}", size in 1..9usize) {
-            let (mut lines, mut found) = (Lines::default(), Vec::new());
-            for chunk in text.as_bytes().chunks(size) {
-                lines.feed(chunk, |line| { found.push(line.to_vec()); Ok(()) }).unwrap();
+            #[test]
+            fn lines_do_not_depend_on_where_the_chunks_end(text in "[ab\n]{0,40}", size in 1..9usize) {
+                let mut lines = Lines::default();
+    let mut found = Vec::new();
+                for chunk in text.as_bytes().chunks(size) {
+                    lines.feed(chunk, |line| { found.push(line.to_vec()); Ok(()) }).unwrap();
+                }
+                found.extend((!lines.partial.is_empty()).then_some(lines.partial));
+                prop_assert_eq!(found, Vec::from_iter(text.split_inclusive('\n').map(str::as_bytes)));
             }
-            found.extend((!lines.0.is_empty()).then_some(lines.0));
-            prop_assert_eq!(found, Vec::from_iter(text.split_inclusive('\n').map(str::as_bytes)));
-        }
 
-        #[test]
-        fn noise_is_no_event(noise in any::<Vec<u8>>()) {
-            prop_assert_eq!(taken(&noise), (Failure::Garbled.to_string(), "1".into()));
+            #[test]
+            fn noise_is_no_event(noise in any::<Vec<u8>>()) {
+                prop_assert_eq!(taken(&noise), (Failure::Garbled.to_string(), "1".into()));
+            }
         }
-    }
 }

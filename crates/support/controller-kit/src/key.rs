@@ -2,18 +2,22 @@
 
 use kube::{Resource, api::ObjectMeta, runtime::reflector::ObjectRef};
 
-/// An object's place. The namespace of a cluster-scoped object is empty.
+/// An object's namespace and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
+    /// Empty for a cluster-scoped object.
     pub namespace: String,
+    /// The object's `metadata.name`.
     pub name: String,
 }
 
 impl Key {
+    /// The key of the object with this namespace and name.
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// The key of an object.
     pub fn of(object: &impl Resource) -> Self {
         Self::of_metadata(object.meta())
     }

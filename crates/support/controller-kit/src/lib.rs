@@ -1,22 +1,32 @@
-//! What Hangar's controllers share.
+//! What kube-runtime lacks, for all of Hangar's controllers.
 //!
-//! A controller is a [`Reconciler`] that [`Queue::run`] calls once for each change. [`Cache`]s tell
-//! it what exists and wake it, [`Applier`] makes objects match manifests, and [`Conditions`] report
-//! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
+//! ```text
+//! Process: leader election, health, metrics
+//!   └ Queue: a kube-runtime Controller ──▶ Reconciler ──▶ Applier, Conditions, Events
+//!       ▲ QueueHandle
+//!       └ Reflected, Cache, ChangeWatcher ◀── watches on the management cluster or on a guest
+//! ```
+//!
+//! A [`Queue`] runs a [`Reconciler`], whose documentation states the contract. It adds back-off for
+//! each object, priority, a timeout, and metrics with a `controller` label. Watches on the management
+//! cluster run on kube-runtime's `watcher`. Those on a hosted cluster, and its client, are in
+//! [`guest`], and keep to that cluster's [`Budget`].
+//!
+//! This crate knows nothing of what a spec becomes, and imports nothing from `model/`.
 
-mod answers;
 mod applier;
 mod backoff;
 mod budget;
 mod cache;
 mod client;
 mod conditions;
+mod crds;
 mod deadline;
 mod decoded;
-mod definitions;
 mod events;
 mod gate;
 pub mod guest;
+mod guest_client;
 mod guest_watch;
 mod hub;
 mod inputs;
@@ -43,8 +53,8 @@ pub use crate::{
     budget::{Budget, Excess, OverBudget, Reservation},
     cache::{Cache, ChangeWatcher, Store},
     conditions::{ConditionUpdate, Conditions, PATIENCE},
+    crds::first_foreign,
     deadline::TimedOut,
-    definitions::first_foreign,
     gate::release_slot_if_slow,
     hub::{find_if_served, hub_platform, openshift_config},
     key::Key,

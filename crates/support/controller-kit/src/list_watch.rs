@@ -10,7 +10,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tower::BoxError;
 
-use crate::{Budget, OverBudget, Reservation, answers, explain, guest_watch, management_watch};
+use crate::{
+    Budget, OverBudget, Reservation, explain, guest_client, guest_watch, management_watch,
+};
 
 pub(crate) const PAGE: u32 = 100;
 pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(60);
@@ -35,7 +37,10 @@ impl ClientFactory {
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let own = Arc::clone(&budget);
-        Self { client: Arc::new(move || answers::client(&own, send.clone())), budget: Some(budget) }
+        Self {
+            client: Arc::new(move || guest_client::client(&own, send.clone())),
+            budget: Some(budget),
+        }
     }
 
     /// A client for this API server.
@@ -152,7 +157,7 @@ impl<K: Resource> ListWatch<K> {
         K: DeserializeOwned + 'static,
     {
         if self.clients.budget.is_some() {
-            tokio::spawn(guest_watch::Reader(self).follow(sink))
+            tokio::spawn(guest_watch::Reader { objects: self }.follow(sink))
         } else {
             tokio::spawn(management_watch::follow(self, sink))
         }

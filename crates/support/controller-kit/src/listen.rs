@@ -7,7 +7,7 @@ use std::{
 
 use tokio::net::TcpListener;
 
-/// At `address`, or else at every one.
+/// Listens on `address`, or else on every address of the host.
 pub async fn listen(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
     // The first serves both families, and the second is for hosts without IPv6.
     let every_address = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];

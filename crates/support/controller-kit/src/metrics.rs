@@ -98,6 +98,7 @@ impl ControllerMetrics {
         self.metrics.objects.get_or_create(&self.labels).set(count.try_into().unwrap_or(i64::MAX));
     }
 
+    /// Counts one reconcile, and the time that it took.
     pub fn reconciled(&self, succeeded: bool, took: Duration) {
         let [controller, kind] = self.labels.clone();
         let result = ("result", if succeeded { "success" } else { "error" }.into());

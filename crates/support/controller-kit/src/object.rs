@@ -24,6 +24,7 @@ where
     set_finalizers(api, object, [object.finalizers(), &[FINALIZER.into()]].concat()).await
 }
 
+/// Removes Hangar's finalizer, unless the object has changed or gone since it was read.
 pub async fn remove_finalizer<K>(api: &Api<K>, object: &K) -> kube::Result<()>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
@@ -33,7 +34,7 @@ where
     if others.len() == object.finalizers().len() {
         return Ok(());
     }
-    superseded_is_fine(api, object, set_finalizers(api, object, others).await).await.map(drop)
+    ignore_if_stale(api, object, set_finalizers(api, object, others).await).await.map(drop)
 }
 
 async fn set_finalizers<K>(api: &Api<K>, object: &K, finalizers: Vec<String>) -> kube::Result<K>
@@ -77,7 +78,7 @@ where
         json!({ "metadata": { "resourceVersion": object.resource_version() }, "status": new });
     let written =
         api.patch_status(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
-    superseded_is_fine(api, object, written).await
+    ignore_if_stale(api, object, written).await
 }
 
 /// Sets or removes one condition of the object as it is now, and leaves the rest of its status.
@@ -86,7 +87,7 @@ pub async fn write_condition<K>(
     api: &Api<K>,
     name: &str,
     kind: &str,
-    verdict: Option<ConditionUpdate>,
+    update: Option<ConditionUpdate>,
 ) -> kube::Result<bool>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Serialize,
@@ -96,7 +97,9 @@ where
     let old: Vec<Condition> = serde_json::from_value(stored).map_err(kube::Error::SerdeError)?;
     let mut conditions = Conditions::new(&old, object.meta().generation, Timestamp::now());
     old.iter().filter(|other| other.kind != kind).for_each(|other| conditions.keep(&other.kind));
-    verdict.map(|verdict| conditions.set(kind, verdict));
+    if let Some(update) = update {
+        conditions.set(kind, update);
+    }
     let [old, new] = [&old, &conditions.finish()].map(|list| json!({ "conditions": list }));
     write_status(api, &object, Some(&old), &new).await
 }
@@ -106,7 +109,7 @@ fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }
 
-async fn superseded_is_fine<K>(
+async fn ignore_if_stale<K>(
     api: &Api<K>,
     object: &K,
     write: kube::Result<K>,
@@ -120,10 +123,9 @@ where
         // A webhook or a proxy can say so too, and then no change brings another reconcile.
         Err(kube::Error::Api(status)) if status.is_conflict() => {
             let live = api.list_metadata(&named(&object.name_any())).await?;
-            match live.iter().any(|live| live.resource_version() == object.resource_version()) {
-                true => Err(kube::Error::Api(status)),
-                false => Ok(None),
-            }
+            let is_unchanged =
+                live.iter().any(|live| live.resource_version() == object.resource_version());
+            if is_unchanged { Err(kube::Error::Api(status)) } else { Ok(None) }
         }
         Err(error) => Err(error),
     }

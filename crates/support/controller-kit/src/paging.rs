@@ -46,16 +46,19 @@ where
 pub struct Lister(Mutex<Reservation>);
 
 impl Lister {
+    /// Starts with nothing counted against `budget`.
     pub fn new(budget: &Arc<Budget>) -> Self {
         Self(budget.lease("listed objects").into())
     }
 
+    /// Like [`paged`], and counts a summary of each object.
     pub fn paged<K>(&self, api: Api<K>, which: ListParams) -> BoxStream<'_, kube::Result<K>>
     where
         K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
         let count = |object: K| {
-            let (metadata, mut lease) = (object.meta(), self.0.lock());
+            let metadata = object.meta();
+            let mut lease = self.0.lock();
             let names = metadata.name.iter().chain(&metadata.namespace).chain(&metadata.uid);
             let bytes = lease.bytes() + SUMMARY + names.map(String::len).sum::<usize>();
             let fits = lease.resize(bytes).map_err(|over| kube::Error::Service(over.into()));
@@ -75,16 +78,16 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{answers, explain};
+    use crate::{explain, guest_client};
 
     /// Serves `count` pods, named by their numbers, in pages as large as are asked for.
     fn pods(budget: &Arc<Budget>, count: usize, containers: usize) -> Api<Pod> {
-        Api::all(answers::client(budget, move |request: Request<Body>| {
+        Api::all(guest_client::client(budget, move |request: Request<Body>| {
             let query = url::form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
             let query: HashMap<_, _> = query.collect();
             let number = |name: &str| query.get(name).map_or(0, |text| text.parse().unwrap());
-            let (start, spec) =
-                (number("continue"), json!({ "containers": vec![json!({}); containers] }));
+            let start = number("continue");
+            let spec = json!({ "containers": vec![json!({}); containers] });
             let end = count.min(start + number("limit"));
             let pod = |n: usize| json!({ "metadata": { "name": n.to_string() }, "spec": spec });
             let page = json!({

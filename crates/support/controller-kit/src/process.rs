@@ -18,20 +18,26 @@ use prometheus_client::{collector::Collector, encoding::text::encode};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{client, definitions, events, leader, metrics::Metrics};
+use crate::{client, crds, events, leader, metrics::Metrics};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Why a controller's process has to exit.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The health port cannot be bound.
     #[error("cannot serve health and metrics: choose another --health-address")]
     Listen(#[source] std::io::Error),
+    /// A call failed while the process was starting.
     #[error("cannot use the management cluster")]
     Api(#[from] kube::Error),
+    /// The CRDs could not be waited for.
     #[error("cannot watch the custom resource definitions")]
     Watch(#[from] kube::runtime::wait::Error),
+    /// The Lease could not be set up.
     #[error("cannot take part in leader election")]
     Election(#[from] kube_lease_manager::LeaseManagerError),
+    /// Another replica may be leading by now.
     #[error("lost the leader's lease; stopping so that two leaders never act at once")]
     LeaseLost,
 }
@@ -39,7 +45,9 @@ pub enum Error {
 /// What every reconciler in a process shares.
 #[derive(Clone)]
 pub struct Context {
+    /// For the management cluster.
     pub client: Client,
+    /// Cancelled when the process is told to stop.
     pub shutdown: CancellationToken,
     /// Apart from the other, so that a renewal waits behind no call.
     pub(crate) leases: Client,
@@ -79,7 +87,8 @@ impl Process {
         addresses: &[SocketAddr],
         shutdown: CancellationToken,
     ) -> Result<Self, Error> {
-        let (metrics, is_ready) = (Arc::new(Metrics::new()), Arc::new(AtomicBool::new(false)));
+        let metrics = Arc::new(Metrics::new());
+        let is_ready = Arc::new(AtomicBool::new(false));
         let listener = TcpListener::bind(addresses).await.map_err(Error::Listen)?;
         let server = axum::serve(listener, routes(Arc::clone(&metrics), Arc::clone(&is_ready)));
 
@@ -92,6 +101,7 @@ impl Process {
         })
     }
 
+    /// What to give to the process's reconcilers.
     pub fn context(&self) -> Context {
         self.context.clone()
     }
@@ -111,7 +121,7 @@ impl Process {
         self.is_ready.store(true, Ordering::Relaxed);
     }
 
-    /// Installs the definitions in `needed`, and runs `controller` while this process leads. Where
+    /// Installs the CRDs in `needed`, and runs `controller` while this process leads. Where
     /// another operator owns one of them, it stays off until that one has gone.
     pub async fn run_controller(
         &self,
@@ -121,7 +131,7 @@ impl Process {
         if !self.stand_aside(&needed).await? {
             return Ok(());
         }
-        definitions::install(&Api::all(self.context.client.clone()), &needed).await?;
+        crds::install(&Api::all(self.context.client.clone()), &needed).await?;
         // Their schemas take megabytes.
         drop(needed);
         // A standby is ready too, or a rollout would wait for ever on the old leader's lease.
@@ -132,7 +142,7 @@ impl Process {
     /// Waits while another operator owns one of `needed`. False means that shutdown came first.
     pub async fn stand_aside(&self, needed: &[CustomResourceDefinition]) -> Result<bool, Error> {
         let api = Api::all(self.context.client.clone());
-        while let Some(name) = definitions::first_foreign(&api, needed).await? {
+        while let Some(name) = crds::first_foreign(&api, needed).await? {
             let note = format!(
                 "{} stays off: the CustomResourceDefinition {name} was installed by another \
                  operator, such as HyperShift. It starts by itself once that definition is gone",
@@ -140,7 +150,7 @@ impl Process {
             );
             self.context.warning(&self.pod(), "ForeignDefinition", &note).await;
             self.set_ready();
-            let freed = definitions::until_not_foreign(&api, &name);
+            let freed = crds::until_not_foreign(&api, &name);
             if self.context.shutdown.run_until_cancelled(freed).await.transpose()?.is_none() {
                 return Ok(false);
             }
@@ -167,9 +177,10 @@ fn routes(metrics: Arc<Metrics>, is_ready: Arc<AtomicBool>) -> Router {
 }
 
 async fn readiness(State(is_ready): State<Arc<AtomicBool>>) -> (StatusCode, &'static str) {
-    match is_ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+    if is_ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
     }
 }
 

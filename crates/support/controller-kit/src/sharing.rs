@@ -28,7 +28,8 @@ impl<T> Default for Interner<T> {
 impl<T: PartialEq> Interner<T> {
     /// `value`, or an equal one that was shared under the same `key`.
     pub fn share(&self, key: &impl Hash, value: &Arc<T>) -> Arc<T> {
-        let (key, mut known) = (fingerprint(key), self.0.lock());
+        let key = fingerprint(key);
+        let mut known = self.0.lock();
         if let Some(same) = known.get(&key).and_then(Weak::upgrade).filter(|same| same == value) {
             return same;
         }

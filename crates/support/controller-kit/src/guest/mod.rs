@@ -4,7 +4,7 @@
 //! a deadline, its watches run in tasks of their own, and what is held of it counts against one
 //! [`Budget`], so that it delays no other cluster.
 
-mod link;
+mod connection;
 
 use std::{
     collections::HashMap,
@@ -18,18 +18,27 @@ use hangar_crds::{login::ApiLogin, names::ClusterId};
 use kube::Client;
 use parking_lot::Mutex;
 
-use crate::guest::link::Link;
+use crate::guest::connection::GuestConnection;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
+/// Why a hosted cluster's API could not be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// Its certificates or its key cannot be parsed.
     #[error("the cluster's credentials cannot be used: {0}")]
     Credentials(String),
+    /// A call took too long.
     #[error("the cluster's API did not answer within {DEADLINE:?}")]
     Deadline,
+    /// A watch has had no list.
     #[error("cannot list the cluster's {kind}: {cause:.512}")]
-    Unlisted { kind: &'static str, cause: String },
+    Unlisted {
+        /// What is watched, as a plural.
+        kind: &'static str,
+        /// The last failure.
+        cause: String,
+    },
 }
 
 /// Gives up on `calls` to a hosted cluster if they take too long.
@@ -48,18 +57,21 @@ pub struct Guest<W> {
     budget: Arc<Budget>,
     watches: W,
     /// Of the port and the certificates that the connection was made with.
-    terms: u64,
+    login_fingerprint: u64,
 }
 
 impl<W> Guest<W> {
+    /// Where to start further watches on the cluster.
     pub fn server(&self) -> &ClientFactory {
         &self.server
     }
 
+    /// What everything that is held of the cluster counts against.
     pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
 
+    /// A client whose responses count against the budget for as long as it lives.
     pub fn client(&self) -> Client {
         self.server.client()
     }
@@ -77,7 +89,7 @@ impl<W> Deref for Guest<W> {
 pub struct Guests<W> {
     guests: Mutex<HashMap<ClusterId, Arc<Guest<W>>>>,
     /// By the fingerprint of their cluster and terms.
-    links: Arc<Mutex<HashMap<u64, Weak<Link>>>>,
+    connections: Arc<Mutex<HashMap<u64, Weak<GuestConnection>>>>,
     budgets: Arc<Budgets>,
 }
 
@@ -97,13 +109,14 @@ impl<W> Guests<W> {
     /// `on_budget` is told whose budget is new, or may have been exceeded or ceased to be.
     pub fn new(on_budget: impl Fn(&ClusterId) + Send + Sync + 'static) -> Self {
         let budgets = Budgets { known: Mutex::default(), changed: Box::new(on_budget) }.into();
-        Self { guests: Mutex::default(), links: Arc::default(), budgets }
+        Self { guests: Mutex::default(), connections: Arc::default(), budgets }
     }
 
     /// Other watches, over the same connections and within the same budgets.
     pub fn beside<T>(other: &Guests<T>) -> Self {
-        let (links, budgets) = (Arc::clone(&other.links), Arc::clone(&other.budgets));
-        Self { guests: Mutex::default(), links, budgets }
+        let connections = Arc::clone(&other.connections);
+        let budgets = Arc::clone(&other.budgets);
+        Self { guests: Mutex::default(), connections, budgets }
     }
 
     /// None while nothing is held of `cluster`.
@@ -116,7 +129,8 @@ impl<W> Guests<W> {
         if let Some(budget) = known.get(&fingerprint(cluster)).and_then(Weak::upgrade) {
             return budget;
         }
-        let (budgets, id) = (Arc::clone(&self.budgets), cluster.clone());
+        let budgets = Arc::clone(&self.budgets);
+        let id = cluster.clone();
         let budget = Budget::new(move || (budgets.changed)(&id));
         known.retain(|_, budget| budget.strong_count() > 0);
         known.insert(fingerprint(cluster), Arc::downgrade(&budget));
@@ -131,31 +145,39 @@ impl<W> Guests<W> {
         login: &ApiLogin,
         watch: impl FnOnce(&ClientFactory) -> W,
     ) -> Result<Arc<Guest<W>>, Error> {
-        let terms = fingerprint(&(cluster, login));
+        let login_fingerprint = fingerprint(&(cluster, login));
         let mut guests = self.guests.lock();
-        if let Some(guest) = guests.get(cluster).filter(|guest| guest.terms == terms) {
+        if let Some(guest) =
+            guests.get(cluster).filter(|guest| guest.login_fingerprint == login_fingerprint)
+        {
             return Ok(Arc::clone(guest));
         }
-        let link = self.link(terms, login)?;
+        let connection = self.connection(login_fingerprint, login)?;
         // It retries nothing: an eviction that a disruption budget refuses is a 429.
         let budget = self.budget_or_new(cluster);
-        let server =
-            ClientFactory::hosted(Arc::clone(&budget), move |call| Arc::clone(&link).send(call));
-        let guest = Arc::new(Guest { watches: watch(&server), server, budget, terms });
+        let server = ClientFactory::hosted(Arc::clone(&budget), move |call| {
+            Arc::clone(&connection).send(call)
+        });
+        let guest = Arc::new(Guest { watches: watch(&server), server, budget, login_fingerprint });
         guests.insert(cluster.clone(), Arc::clone(&guest));
         Ok(guest)
     }
 
-    fn link(&self, terms: u64, login: &ApiLogin) -> Result<Arc<Link>, Error> {
-        let mut links = self.links.lock();
-        if let Some(link) = links.get(&terms).and_then(Weak::upgrade) {
-            return Ok(link);
+    fn connection(
+        &self,
+        login_fingerprint: u64,
+        login: &ApiLogin,
+    ) -> Result<Arc<GuestConnection>, Error> {
+        let mut connections = self.connections.lock();
+        if let Some(connection) = connections.get(&login_fingerprint).and_then(Weak::upgrade) {
+            return Ok(connection);
         }
-        let link = Link::new(login);
-        let link = Arc::new(link.map_err(|cause| Error::Credentials(cause.to_string()))?);
-        links.retain(|_, link| link.strong_count() > 0);
-        links.insert(terms, Arc::downgrade(&link));
-        Ok(link)
+        let connection = GuestConnection::new(login);
+        let connection =
+            Arc::new(connection.map_err(|cause| Error::Credentials(cause.to_string()))?);
+        connections.retain(|_, connection| connection.strong_count() > 0);
+        connections.insert(login_fingerprint, Arc::downgrade(&connection));
+        Ok(connection)
     }
 
     /// Ends the watches on `cluster`, and with the last of them the connection.
@@ -163,6 +185,7 @@ impl<W> Guests<W> {
         self.guests.lock().remove(cluster);
     }
 
+    /// Disconnects from every cluster that `is_finished`.
     pub fn disconnect_where(&self, is_finished: impl Fn(&ClusterId) -> bool) {
         self.guests.lock().retain(|cluster, _| !is_finished(cluster));
     }

@@ -35,9 +35,9 @@ use tower::BoxError;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// An API server that has lost power closes no connection, so it is pinged: this often, and as soon
-/// as a call has waited for [`DOUBT_AFTER`].
+/// as a call has waited for [`PING_AFTER_WAITING`].
 const PING_INTERVAL: Duration = Duration::from_secs(150);
-const DOUBT_AFTER: Duration = Duration::from_secs(2);
+const PING_AFTER_WAITING: Duration = Duration::from_secs(2);
 const PING_DEADLINE: Duration = Duration::from_secs(8);
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const MAX_HEADERS: u32 = 64 << 10;
@@ -45,7 +45,7 @@ const MAX_HEADERS: u32 = 64 << 10;
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| aws_lc_rs::default_provider().into());
 
-pub(crate) struct Link {
+pub(crate) struct GuestConnection {
     host: String,
     port: u16,
     tls: TlsConnector,
@@ -61,10 +61,10 @@ enum State {
 #[derive(Clone)]
 struct Open {
     sender: SendRequest<Bytes>,
-    doubt: Arc<Notify>,
+    ping_now: Arc<Notify>,
 }
 
-impl Link {
+impl GuestConnection {
     /// It connects when it is first used, and again whenever the connection has ended.
     pub(crate) fn new(login: &ApiLogin) -> Result<Self, BoxError> {
         let certificates = |pem: &str| {
@@ -95,29 +95,30 @@ impl Link {
         head.headers.insert(USER_AGENT, HeaderValue::from_static("hangar"));
         let body = body.collect_bytes().await?;
 
-        let Open { mut sender, doubt } = self.open().await?;
-        let (answer, mut stream) =
+        let Open { mut sender, ping_now } = self.open().await?;
+        let (response, mut stream) =
             sender.send_request(Request::from_parts(head, ()), body.is_empty())?;
         if !body.is_empty() {
             stream.send_data(body, true)?;
         }
-        let mut answer = pin!(answer);
-        let answer = match timeout(DOUBT_AFTER, &mut answer).await {
-            Ok(answer) => answer?,
+        let mut response = pin!(response);
+        let response = match timeout(PING_AFTER_WAITING, &mut response).await {
+            Ok(response) => response?,
             Err(_) => {
-                doubt.notify_one();
-                answer.await?
+                ping_now.notify_one();
+                response.await?
             }
         };
-        Ok(answer.map(|body| StreamBody::new(chunks(body))))
+        Ok(response.map(|body| StreamBody::new(chunks(body))))
     }
 
     async fn open(&self) -> Result<Open, BoxError> {
-        let (asked, mut state) = (Instant::now(), self.state.lock().await);
+        let asked = Instant::now();
+        let mut state = self.state.lock().await;
         match &*state {
             State::Open(open) => {
                 if let Ok(sender) = open.sender.clone().ready().await {
-                    return Ok(Open { sender, doubt: Arc::clone(&open.doubt) });
+                    return Ok(Open { sender, ping_now: Arc::clone(&open.ping_now) });
                 }
             }
             // Those who waited for one attempt share its outcome.
@@ -144,18 +145,18 @@ impl Link {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .handshake(stream)
             .await?;
-        let doubt = Arc::new(Notify::new());
-        tokio::spawn(drive(Box::new(connection), Arc::clone(&doubt)));
-        Ok(Open { sender, doubt })
+        let ping_now = Arc::new(Notify::new());
+        tokio::spawn(drive(Box::new(connection), Arc::clone(&ping_now)));
+        Ok(Open { sender, ping_now })
     }
 }
 
 /// Ends when nothing uses the connection any more, or the server has fallen silent.
-async fn drive(mut connection: Box<Connection<TlsStream<TcpStream>>>, doubt: Arc<Notify>) {
+async fn drive(mut connection: Box<Connection<TlsStream<TcpStream>>>, ping_now: Arc<Notify>) {
     let Some(mut pings) = connection.ping_pong() else { return };
     let silence = async {
         loop {
-            timeout(PING_INTERVAL, doubt.notified()).await.ok();
+            timeout(PING_INTERVAL, ping_now.notified()).await.ok();
             if !matches!(timeout(PING_DEADLINE, pings.ping(Ping::opaque())).await, Ok(Ok(_))) {
                 return;
             }

@@ -1,4 +1,4 @@
-//! Installing custom resource definitions, and never over someone else's.
+//! Installs CRDs, and never over someone else's.
 //!
 //! The controllers do this rather than the chart, because only they can look first: Argo CD and
 //! kustomize apply whatever they are given.
@@ -15,15 +15,15 @@ use serde_json::json;
 
 use crate::{Error, contains};
 
-type Definitions = Api<CustomResourceDefinition>;
+type CrdApi = Api<CustomResourceDefinition>;
 
-fn is_foreign(definition: &CustomResourceDefinition) -> bool {
-    definition.labels().get(label::MANAGED_BY).is_none_or(|manager| manager != label::HANGAR)
+fn is_foreign(crd: &CustomResourceDefinition) -> bool {
+    crd.labels().get(label::MANAGED_BY).is_none_or(|manager| manager != label::HANGAR)
 }
 
 /// The name of the first of `wanted` that exists and that Hangar did not install.
 pub async fn first_foreign(
-    api: &Definitions,
+    api: &CrdApi,
     wanted: &[CustomResourceDefinition],
 ) -> Result<Option<String>, Error> {
     for name in wanted.iter().map(ResourceExt::name_any) {
@@ -34,7 +34,7 @@ pub async fn first_foreign(
     Ok(None)
 }
 
-pub(crate) async fn until_not_foreign(api: &Definitions, name: &str) -> Result<(), Error> {
+pub(crate) async fn until_not_foreign(api: &CrdApi, name: &str) -> Result<(), Error> {
     let is_free = |found: Option<&CustomResourceDefinition>| !found.is_some_and(is_foreign);
     await_condition(api.clone(), name, is_free).await?;
     Ok(())
@@ -42,14 +42,15 @@ pub(crate) async fn until_not_foreign(api: &Definitions, name: &str) -> Result<(
 
 /// Installs or upgrades `wanted`, and waits until they are served.
 pub(crate) async fn install(
-    api: &Definitions,
+    api: &CrdApi,
     wanted: &[CustomResourceDefinition],
 ) -> Result<(), Error> {
-    for definition in wanted {
-        let (name, params) = (definition.name_any(), PatchParams::apply(label::HANGAR).force());
+    for crd in wanted {
+        let name = crd.name_any();
+        let params = PatchParams::apply(label::HANGAR).force();
         // The digest tells of what was removed, and the rest of what someone else has changed.
-        let mut stamped = definition.clone();
-        stamped.annotations_mut().insert(DIGEST.into(), digest(definition));
+        let mut stamped = crd.clone();
+        stamped.annotations_mut().insert(DIGEST.into(), digest(crd));
         let live = api.get_opt(&name).await?;
         if !contains(&json!(live), &json!(stamped)) {
             api.patch(&name, &params, &Patch::Apply(stamped)).await?;

@@ -1,4 +1,5 @@
-//! Holds a hosted cluster's answers to its budget, before kube decodes them.
+//! The client for a hosted cluster, which counts each response against the budget before kube
+//! decodes it.
 
 use std::{pin::pin, sync::Arc};
 
@@ -16,7 +17,7 @@ use crate::{Budget, Reservation, decoded::decoded_size, gate::release_slot_if_sl
 const MAX_ERROR: usize = 16 << 10;
 const WHAT: &str = "answers to single calls";
 
-/// On a request whose caller reads the answer in pieces, and takes leases for them.
+/// On a request whose caller reads the answer in pieces, and reserves memory for them.
 #[derive(Clone)]
 pub(crate) struct Streamed;
 
@@ -31,8 +32,8 @@ where
     F: Future<Output = Result<Response<B>, BoxError>> + Send + 'static,
     B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let (budget, [page, rest]) =
-        (Arc::clone(budget), [(); 2].map(|()| Arc::new(Mutex::new(Vec::new()))));
+    let budget = Arc::clone(budget);
+    let [page, rest] = [(); 2].map(|()| Arc::new(Mutex::new(Vec::new())));
     let call = move |request: Request<Body>| {
         let is_streamed = request.extensions().get::<Streamed>().is_some();
         let query = request.uri().query().unwrap_or_default();
@@ -43,16 +44,17 @@ where
             }
             Arc::clone(if is_page { &page } else { &rest })
         });
-        let (answer, mut lease) = (send(request), budget.lease(WHAT));
+        let response = send(request);
+        let mut lease = budget.lease(WHAT);
         release_slot_if_slow(Box::pin(async move {
-            let (head, body) = answer.await?.into_parts();
+            let (head, body) = response.await?.into_parts();
             if is_streamed && head.status.is_success() {
                 return Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body)));
             }
-            let most = if head.status.is_success() { usize::MAX } else { MAX_ERROR };
-            let mut bytes = read(body, most, &mut lease).await?;
-            if bytes.len() > most {
-                bytes.truncate(most);
+            let limit = if head.status.is_success() { usize::MAX } else { MAX_ERROR };
+            let mut bytes = read(body, limit, &mut lease).await?;
+            if bytes.len() > limit {
+                bytes.truncate(limit);
                 bytes = String::from_utf8_lossy(&bytes).into_owned().into();
             }
             // kube makes one more copy before it decodes.
@@ -66,14 +68,15 @@ where
     Client::new(tower::service_fn(call), "default")
 }
 
-/// Reads to the end, or until there is more than `most`.
+/// Reads to the end, or until there is more than `limit`.
 pub(crate) async fn read(
     body: impl HttpBody<Data = Bytes, Error: Into<BoxError>>,
-    most: usize,
+    limit: usize,
     lease: &mut Reservation,
 ) -> Result<Vec<u8>, BoxError> {
-    let (mut body, mut bytes) = (pin!(body), Vec::new());
-    while bytes.len() <= most {
+    let mut body = pin!(body);
+    let mut bytes = Vec::new();
+    while bytes.len() <= limit {
         let Some(frame) = body.frame().await else { break };
         let chunk = frame.map_err(Into::into)?.into_data().unwrap_or_default();
         let needed = bytes.len() + chunk.len();
@@ -124,7 +127,8 @@ mod tests {
     #[tokio::test]
     async fn what_is_read_adds_up_but_pages_and_writes_do_not() {
         let api = pods(&Budget::new(|| {}), 200, pod(6_000), 1);
-        let (page, patch) = (ListParams::default().limit(1), Patch::Merge(json!({})));
+        let page = ListParams::default().limit(1);
+        let patch = Patch::Merge(json!({}));
         for _ in 0..2 {
             api.patch("a", &PatchParams::default(), &patch).await.unwrap();
         }
