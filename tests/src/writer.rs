@@ -44,7 +44,8 @@ struct Failure {
 impl Failure {
     /// etcd drops what it was proposing when its leader changes, and what is in flight when it stops.
     fn is_from_an_etcd_restart(&self) -> bool {
-        const SIGNS: [&str; 2] = ["etcdserver: ", "missing HTTP content-type"];
+        const SIGNS: [&str; 3] =
+            ["etcdserver: ", "missing HTTP content-type", "stream without sending trailers"];
         matches!(&self.error, Some(kube::Error::Api(status))
             if status.code == 500 && SIGNS.iter().any(|sign| status.message.contains(sign)))
     }

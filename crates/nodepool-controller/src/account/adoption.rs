@@ -14,7 +14,7 @@ use hangar_crds::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Resource, ResourceExt,
+    Resource,
     api::{Patch, PatchParams, PostParams},
 };
 use serde_json::json;
@@ -119,6 +119,8 @@ fn adopted(
 
 #[cfg(test)]
 mod tests {
+    use kube::ResourceExt;
+
     use super::*;
     use crate::samples;
 
