@@ -1,6 +1,6 @@
 //! A highly available cluster, while parts of its management cluster are lost.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hangar_lab::{Machine, NODES, Outage, process::Run, registry::PROBE_IMAGE};
 use hangar_tests::{
     Writer,
@@ -35,6 +35,7 @@ pub(crate) fn a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_managem
     };
     until_settled(&clusters)?;
     let before = lasting()?;
+    let worker = Machine::find(shop.get("pod/shop")?.text("/spec/nodeName"))?;
 
     let cut = PowerCut::of(&[LOST])?;
     writer.until_writing()?;
@@ -56,8 +57,7 @@ pub(crate) fn a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_managem
 
     let cut = PowerCut::of(&NODES)?;
     ensure!(guest.run("get --raw=/readyz --request-timeout=5s").is_err());
-    let worker = Machine::all()?.into_iter().find(|m| m.hostname().starts_with("workers"));
-    worker.context("the worker is gone")?.command("pgrep")?.arg("sleep").run()?;
+    worker.command("pgrep")?.arg("sleep").run()?;
     drop((outage, cut));
     writer.ensure_nothing_lost()?;
     until_hangar_is_back(&clusters)?;
