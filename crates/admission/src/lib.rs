@@ -6,8 +6,8 @@
 mod bare_metal;
 mod feature_api;
 mod hosting;
-mod keeper;
 mod keys;
+mod rotator;
 mod tls;
 mod warnings;
 mod webhook;
@@ -18,7 +18,7 @@ use hangar_validation::CATALOG;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{bare_metal::Judge, keeper::Keeper, tls::TlsListener};
+use crate::{bare_metal::Judge, rotator::Keeper, tls::TlsListener};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "admission")]

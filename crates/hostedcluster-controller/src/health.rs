@@ -10,7 +10,7 @@ use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{HostedCluster, conditions::reason, hosted_cluster::AvailabilityPolicy};
 
 use crate::{
-    etcd::verdicts,
+    etcd,
     workloads::{Claim, Phase, Workloads, quorum},
 };
 
@@ -24,13 +24,17 @@ pub(crate) fn component(
         (Component::Etcd, _) if replicas == 0 => {
             ConditionUpdate::as_expected(true, "etcd is unmanaged")
         }
-        (Component::Etcd, true) => {
-            ConditionUpdate::new(true, "QuorumAvailable", verdicts::readiness(seen, replicas))
-        }
+        (Component::Etcd, true) => ConditionUpdate::new(
+            true,
+            "QuorumAvailable",
+            etcd::conditions::readiness(seen, replicas),
+        ),
         (Component::Etcd, false) => {
-            let lasting = verdicts::loss(cluster, seen).or_else(|| verdicts::corruption(seen));
+            let lasting = etcd::conditions::loss(cluster, seen)
+                .or_else(|| etcd::conditions::corruption(seen));
             lasting.unwrap_or_else(|| {
-                let cause = obstacle(cluster, seen, component) + &verdicts::remedy(cluster, seen);
+                let cause =
+                    obstacle(cluster, seen, component) + &etcd::conditions::remedy(cluster, seen);
                 ConditionUpdate::new(false, "EtcdWaitingForQuorum", cause)
             })
         }

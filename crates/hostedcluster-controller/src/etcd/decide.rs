@@ -16,8 +16,8 @@ use hangar_blueprint::{
 
 use super::{
     Figures, Report, Space,
-    charge::{Known, Seat},
     gateway::{Member, Sight, Status},
+    target::{Known, Seat},
 };
 
 /// Shares of the quota, in percent.

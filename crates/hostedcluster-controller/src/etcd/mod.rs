@@ -7,17 +7,17 @@
 //! Each etcd has a task of its own, so no reconcile ever waits for one. A reconcile hands the task
 //! what Kubernetes knows, and reads its last report.
 
-mod charge;
+pub(crate) mod conditions;
 mod decide;
 mod gateway;
-mod nurse;
+mod monitor;
 #[cfg(test)]
 mod on_loopback;
 mod round;
 mod snapshot;
+mod target;
 #[cfg(test)]
 mod tests;
-pub(crate) mod verdicts;
 mod voters;
 
 use std::{collections::HashMap, sync::Arc};
@@ -29,9 +29,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::charge::{Charge, MemberPod};
-use self::nurse::Nurse;
+use self::monitor::Nurse;
 pub(crate) use self::snapshot::Leader;
+pub(crate) use self::target::{Charge, MemberPod};
 
 /// What the last look at an etcd found.
 #[derive(Clone, Debug, Default, PartialEq)]

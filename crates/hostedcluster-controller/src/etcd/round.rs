@@ -16,9 +16,9 @@ use tokio::{
 
 use super::{
     Charge, Leader, Report, Space,
-    charge::Seat,
     decide::{Memory, Step, decide, is_overdue},
     gateway::{self, Gateway, Member, Sight},
+    target::Seat,
     voters::{Search, Unreadable},
 };
 

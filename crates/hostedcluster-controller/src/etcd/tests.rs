@@ -8,9 +8,9 @@ use hangar_blueprint::control_plane::EtcdMember;
 use serde_json::json;
 
 use super::{
-    charge::{Known, Seat},
     decide::{Memory, Step, decide, is_overdue},
     gateway::{Header, Member, Sight, Status},
+    target::{Known, Seat},
     *,
 };
 use crate::workloads::Claim;

@@ -16,7 +16,7 @@ use hangar_crds::{
 
 use super::Outcome;
 use crate::{
-    etcd::{Space, verdicts},
+    etcd::{self, Space},
     health,
     workloads::Workloads,
 };
@@ -44,13 +44,15 @@ pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Conditi
 /// What makes a cluster degraded without the usual ten minutes' wait.
 pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
     let full = seen.etcd.as_ref().filter(|report| report.space == Some(Space::Full));
-    verdicts::loss(cluster, seen)
-        .or_else(|| verdicts::corruption(seen))
+    etcd::conditions::loss(cluster, seen)
+        .or_else(|| etcd::conditions::corruption(seen))
         .or_else(|| {
-            verdicts::outage(cluster, seen, || health::component(cluster, seen, Etcd).message)
+            etcd::conditions::outage(cluster, seen, || {
+                health::component(cluster, seen, Etcd).message
+            })
         })
-        .or(full.map(verdicts::has_space))
-        .or_else(|| verdicts::missing_votes(seen))
+        .or(full.map(etcd::conditions::has_space))
+        .or_else(|| etcd::conditions::missing_votes(seen))
 }
 
 pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Workloads) {
@@ -59,12 +61,13 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Wo
     let report = seen.etcd.as_ref();
     let size = maintenance
         .map(|it| ConditionUpdate::as_expected(true, format!("the size class is {}", it.size)));
-    let recovery =
-        maintenance.zip(report).map(|(u, r)| verdicts::recovery_active(u.recovery, r, seen));
+    let recovery = maintenance
+        .zip(report)
+        .map(|(u, r)| etcd::conditions::recovery_active(u.recovery, r, seen));
     for (kind, verdict) in [
         (CLUSTER_SIZE_COMPUTED, size),
         (ETCD_RECOVERY_ACTIVE, recovery),
-        (ETCD_HAS_SPACE, report.map(verdicts::has_space)),
+        (ETCD_HAS_SPACE, report.map(etcd::conditions::has_space)),
         (ROTATION_ACTIVE, applied.and_then(|applied| applied.rotation.clone())),
     ] {
         match verdict {

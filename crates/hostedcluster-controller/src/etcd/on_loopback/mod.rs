@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use self::plane::{Order, Plane};
-use super::{Leader, tests::ORDERS, verdicts};
+use super::{Leader, conditions, tests::ORDERS};
 use crate::maintenance::holds_etcd;
 
 const ANY: Order = [0, 1, 2];
@@ -61,7 +61,7 @@ impl Plane {
 
     fn until_lost(&mut self, survivor: i32) {
         self.until("the quorum's loss to be told", |plane| {
-            let loss = verdicts::loss(&plane.validated.cluster, &plane.observed.workloads);
+            let loss = conditions::loss(&plane.validated.cluster, &plane.observed.workloads);
             loss.is_some_and(|loss| loss.message.contains(&format!("=etcd-{survivor}/")))
         });
     }
@@ -171,8 +171,8 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
         let mut plane = Plane::without_votes(voteless);
         let names = Vec::from_iter(voteless.iter().map(|&n| plane.member(n).name));
         let seen = &plane.observed.workloads;
-        assert!(verdicts::missing_votes(seen).unwrap().message.contains(&names.join(" or ")));
-        assert!(verdicts::readiness(seen, 3).ends_with("etcd-2 does not vote"));
+        assert!(conditions::missing_votes(seen).unwrap().message.contains(&names.join(" or ")));
+        assert!(conditions::readiness(seen, 3).ends_with("etcd-2 does not vote"));
 
         plane.until("every promotion", |plane| {
             let is_done = plane.told("caught up").len() == names.len();
@@ -220,7 +220,7 @@ fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_
     plane.ask_to_recover(0);
     plane.until("the copy to fail", |plane| {
         let (recovery, seen) = (plane.validated.maintenance.recovery, &plane.observed.workloads);
-        verdicts::recovery_active(recovery, &plane.report(), seen).message.contains("cannot be")
+        conditions::recovery_active(recovery, &plane.report(), seen).message.contains("cannot be")
     });
     plane.ask_to_recover(2);
     plane.until("the survivor to serve", |plane| plane.report().has_quorum());
@@ -240,7 +240,8 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
         .into_iter()
         .for_each(|at| file.write_all_at(b"rotten", at).unwrap());
     let says = |plane: &Plane, words| {
-        verdicts::corruption(&plane.observed.workloads).is_some_and(|it| it.message.contains(words))
+        conditions::corruption(&plane.observed.workloads)
+            .is_some_and(|it| it.message.contains(words))
     };
 
     // The check at start compares nothing at the very revision that was compacted.
@@ -266,6 +267,6 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
     plane.until("a promotion", |plane| !plane.told("caught up").is_empty());
     plane.insist(0, "alarm disarm");
     plane.until_whole();
-    assert_eq!(verdicts::corruption(&plane.observed.workloads), None);
+    assert_eq!(conditions::corruption(&plane.observed.workloads), None);
     assert_eq!(plane.insist(2, "get kept --print-value-only").trim(), "honest");
 }

@@ -35,8 +35,8 @@ use tokio::runtime::Runtime;
 use crate::{
     etcd::{
         Charge, Report,
-        charge::Seat,
         round::{Management, Notes},
+        target::Seat,
     },
     maintenance::advance,
     observe::Observed,

@@ -17,8 +17,8 @@ use tokio::{
 
 use super::{
     Charge, Report,
-    charge::Seat,
     round::{Management, Notes, SOON},
+    target::Seat,
 };
 
 pub(super) struct Nurse {
