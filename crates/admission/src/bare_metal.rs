@@ -13,31 +13,31 @@ use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Clone)]
-pub(crate) struct Judge {
+pub(crate) struct Validator {
     pub client: Client,
     pub hub_platform: Option<String>,
 }
 
 #[derive(Default)]
-pub(crate) struct Ruling {
+pub(crate) struct ValidationResult {
     pub refused: Problems,
     pub ignored: Problems,
 }
 
-impl Judge {
+impl Validator {
     /// `old` is null on creation. What cannot be judged is admitted, and left to the controllers.
-    pub(crate) async fn rule(&self, new: &Value, old: &Value) -> Ruling {
-        let ruling = self.try_to_rule(new, old).await;
-        ruling.inspect_err(|error| tracing::warn!(%error, "admitted unchecked")).unwrap_or_default()
+    pub(crate) async fn validate(&self, new: &Value, old: &Value) -> ValidationResult {
+        let result = self.try_validate(new, old).await;
+        result.inspect_err(|error| tracing::warn!(%error, "admitted unchecked")).unwrap_or_default()
     }
 
-    async fn try_to_rule(
+    async fn try_validate(
         &self,
         new: &Value,
         old: &Value,
-    ) -> Result<Ruling, Box<dyn std::error::Error + Send + Sync>> {
-        let ruling = match new.get("kind").and_then(Value::as_str) {
-            Some("BareMetalHost") => on_host(
+    ) -> Result<ValidationResult, Box<dyn std::error::Error + Send + Sync>> {
+        let result = match new.get("kind").and_then(Value::as_str) {
+            Some("BareMetalHost") => validate_host_write(
                 &BareMetalHost::deserialize(new)?,
                 BareMetalHost::deserialize(old).ok().as_ref(),
             ),
@@ -45,29 +45,34 @@ impl Judge {
                 let hub = hub_platform(&self.client, self.hub_platform.as_deref()).await?;
                 let (new, old) =
                     (Provisioning::deserialize(new)?, Provisioning::deserialize(old).ok());
-                let refused = added(&new, old.as_ref(), |it| validate_provisioning(it, &hub));
-                Ruling { refused, ignored: ignored_in_provisioning(&new) }
+                let refused =
+                    new_problems(&new, old.as_ref(), |it| validate_provisioning(it, &hub));
+                ValidationResult { refused, ignored: ignored_in_provisioning(&new) }
             }
-            _ => Ruling::default(),
+            _ => ValidationResult::default(),
         };
-        if ruling.refused.is_empty() && ruling.ignored.is_empty() {
-            return Ok(ruling);
+        if result.refused.is_empty() && result.ignored.is_empty() {
+            return Ok(result);
         }
         // Where another operator serves these kinds, its rules hold.
         let foreign = first_foreign(&Api::all(self.client.clone()), &bare_metal_crds()).await?;
-        Ok(if foreign.is_some() { Ruling::default() } else { ruling })
+        Ok(if foreign.is_some() { ValidationResult::default() } else { result })
     }
 }
 
-fn on_host(new: &BareMetalHost, old: Option<&BareMetalHost>) -> Ruling {
-    let mut refused = added(new, old, validate_host);
+fn validate_host_write(new: &BareMetalHost, old: Option<&BareMetalHost>) -> ValidationResult {
+    let mut refused = new_problems(new, old, validate_host);
     refused.append(old.and_then(|old| validate_host_update(old, new).err()).unwrap_or_default());
-    Ruling { refused, ignored: Problems::default() }
+    ValidationResult { refused, ignored: Problems::default() }
 }
 
 /// The problems that this write brings. One that got in while the webhook was down must not keep
 /// its object from being detached, released or mended in steps.
-fn added<K>(new: &K, old: Option<&K>, validate: impl Fn(&K) -> Result<(), Problems>) -> Problems {
+fn new_problems<K>(
+    new: &K,
+    old: Option<&K>,
+    validate: impl Fn(&K) -> Result<(), Problems>,
+) -> Problems {
     let problems = |object| validate(object).err().unwrap_or_default();
     problems(new).without(&old.map(problems).unwrap_or_default())
 }

@@ -24,10 +24,10 @@ const ARCHITECTURES: [(&str, Arch); 4] = [
     ("S390X_ARCHITECTURE", Arch::S390x),
 ];
 
-type Answer = fn(&Catalog, Question) -> Value;
+type Handler = fn(&Catalog, Selection) -> Value;
 
 pub(crate) fn routes(catalog: &'static Catalog) -> Router {
-    let route = |answer: Answer| get(move |state, query| respond(state, query, answer));
+    let route = |answer: Handler| get(move |state, query| respond(state, query, answer));
     Router::new()
         .route("/v2/support-levels/features", route(features))
         .route("/v2/support-levels/features/detailed", route(detailed_features))
@@ -38,11 +38,11 @@ pub(crate) fn routes(catalog: &'static Catalog) -> Router {
 async fn respond(
     State(catalog): State<&'static Catalog>,
     query: Result<Query<Parameters>, QueryRejection>,
-    answer: Answer,
+    answer: Handler,
 ) -> Response {
     let parameters = query.map_err(|rejection| rejection.body_text());
-    match parameters.and_then(|Query(parameters)| parameters.question(catalog)) {
-        Ok(question) => Json(answer(catalog, question)).into_response(),
+    match parameters.and_then(|Query(parameters)| parameters.selection(catalog)) {
+        Ok(selection) => Json(answer(catalog, selection)).into_response(),
         Err(reason) => {
             let body = Json(json!({ "code": "400", "reason": reason }));
             (StatusCode::BAD_REQUEST, body).into_response()
@@ -50,12 +50,12 @@ async fn respond(
     }
 }
 
-fn features(catalog: &Catalog, Question { platform, target }: Question) -> Value {
+fn features(catalog: &Catalog, Selection { platform, target }: Selection) -> Value {
     let levels = catalog.features(platform, target).map(|(id, support)| (id, support.level()));
     json!({ "features": BTreeMap::from_iter(levels) })
 }
 
-fn detailed_features(catalog: &Catalog, Question { platform, target }: Question) -> Value {
+fn detailed_features(catalog: &Catalog, Selection { platform, target }: Selection) -> Value {
     let entry = |(id, support): (&str, Support)| {
         let reason = match support {
             Support::On(_) => None,
@@ -74,7 +74,7 @@ fn detailed_features(catalog: &Catalog, Question { platform, target }: Question)
     json!({ "features": features, "operators": [] })
 }
 
-fn architectures(catalog: &Catalog, Question { platform, target }: Question) -> Value {
+fn architectures(catalog: &Catalog, Selection { platform, target }: Selection) -> Value {
     let levels = ARCHITECTURES.map(|(id, arch)| {
         let target = Target { arch: Some(arch), ..target };
         (id, catalog.support(Feature::Machines, platform, target).level())
@@ -95,20 +95,20 @@ struct Parameters {
     platform_type: Option<String>,
 }
 
-struct Question {
+struct Selection {
     platform: Option<PlatformType>,
     target: Target,
 }
 
 impl Parameters {
-    fn question(self, catalog: &Catalog) -> Result<Question, String> {
+    fn selection(self, catalog: &Catalog) -> Result<Selection, String> {
         let version = self.openshift_version.as_deref().and_then(version).ok_or(
             "openshift_version must be a Kubernetes version such as 1.34, or an OpenShift version \
              such as 4.21",
         )?;
         let arch = architecture(self.cpu_architecture.as_deref().unwrap_or("x86_64"))?;
         let platform = self.platform_type.map(|name| platform(catalog, &name)).transpose()?;
-        Ok(Question { platform, target: Target { version: Some(version), arch } })
+        Ok(Selection { platform, target: Target { version: Some(version), arch } })
     }
 }
 
@@ -147,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    async fn ask(catalog: &'static Catalog, answer: Answer, query: &str) -> (StatusCode, Value) {
+    async fn ask(catalog: &'static Catalog, answer: Handler, query: &str) -> (StatusCode, Value) {
         let query = Query::try_from_uri(&format!("/?{query}").parse().unwrap());
         let (head, body) = respond(State(catalog), query, answer).await.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();

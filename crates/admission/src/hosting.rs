@@ -16,10 +16,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 /// Leaves time to answer within the webhook's own timeout.
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct ValidationResult {
     pub(crate) refused: Problems,
     pub(crate) awaited: Problems,
     pub(crate) ignored: Problems,
@@ -27,7 +27,7 @@ pub(crate) struct Verdict {
 
 /// The other objects that a verdict depends on. No Secret or ConfigMap is read.
 #[derive(Default)]
-struct Surroundings {
+struct RelatedObjects {
     /// None if they could not be read.
     releases: Option<Vec<ReleaseSpec>>,
     /// A pool's cluster.
@@ -56,22 +56,22 @@ impl Object {
 }
 
 /// `old` is null on creation. If a lookup fails, what shows in the manifest is still judged.
-pub(crate) async fn review(client: &Client, new: &Value, old: &Value) -> Verdict {
+pub(crate) async fn review(client: &Client, new: &Value, old: &Value) -> ValidationResult {
     let is_spec_changed = new.get("spec") != old.get("spec");
     let (new, old) = (Object::read(new), (!old.is_null()).then(|| Object::read(old)));
-    let mut around = Surroundings::default();
+    let mut related = RelatedObjects::default();
     if let Ok(new) = &new {
-        let lookups = around.look_up(client, new, old.iter().flatten().next());
-        match timeout(LOOKUP_DEADLINE, lookups).await {
+        let lookups = related.look_up(client, new, old.iter().flatten().next());
+        match timeout(LOOKUP_TIMEOUT, lookups).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(%error, "checking only the manifest"),
             Err(_) => tracing::warn!("a lookup timed out; checking only the manifest"),
         }
     }
-    around.judge_write(&new, old.as_ref(), is_spec_changed)
+    related.validate_write(&new, old.as_ref(), is_spec_changed)
 }
 
-impl Surroundings {
+impl RelatedObjects {
     async fn look_up(
         &mut self,
         client: &Client,
@@ -113,16 +113,16 @@ impl Surroundings {
     }
 
     /// What was wrong before must not keep an object from being mended in steps, or deleted.
-    fn judge_write(
+    fn validate_write(
         &self,
         new: &Result<Object, Problems>,
         old: Option<&Result<Object, Problems>>,
         is_spec_changed: bool,
-    ) -> Verdict {
+    ) -> ValidationResult {
         let earlier = old.into_iter().flatten().find_map(Object::as_cluster);
-        let new = self.judge(new, earlier);
-        let old = old.map(|old| self.judge(old, earlier)).unwrap_or_default();
-        Verdict {
+        let new = self.validate(new, earlier);
+        let old = old.map(|old| self.validate(old, earlier)).unwrap_or_default();
+        ValidationResult {
             refused: new.refused.without(&old.refused),
             awaited: new.awaited.without(&old.awaited),
             // Whoever changes only an annotation did not write the rest.
@@ -130,15 +130,24 @@ impl Surroundings {
         }
     }
 
-    fn judge(&self, object: &Result<Object, Problems>, earlier: Option<&HostedCluster>) -> Verdict {
+    fn validate(
+        &self,
+        object: &Result<Object, Problems>,
+        earlier: Option<&HostedCluster>,
+    ) -> ValidationResult {
         let (findings, ignored) = match object {
             Ok(Object::Cluster(it)) => (self.check_cluster(it, earlier), ignored_in_cluster(it)),
             Ok(Object::Pool(it)) => (self.check_pool(it), ignored_in_pool(it)),
             Err(unreadable) => {
-                return Verdict { refused: unreadable.clone(), ..Verdict::default() };
+                return ValidationResult {
+                    refused: unreadable.clone(),
+                    ..ValidationResult::default()
+                };
             }
         };
-        let Some(findings) = findings else { return Verdict { ignored, ..Verdict::default() } };
+        let Some(findings) = findings else {
+            return ValidationResult { ignored, ..ValidationResult::default() };
+        };
         // A commit's objects come one at a time, so the upgrade of a pool's cluster may follow.
         let is_early = |finding: &Finding| match (object, finding) {
             (Ok(Object::Pool(_)), Finding::Release(_, error)) => error.is_ahead(),
@@ -150,7 +159,7 @@ impl Surroundings {
                 && !is_refusal(finding)
                 && self.releases.is_some()
         };
-        Verdict {
+        ValidationResult {
             refused: findings.problems(is_refusal),
             awaited: findings.problems(is_awaited),
             ignored,
@@ -199,20 +208,20 @@ mod tests {
         })
     }
 
-    fn verdict(new: &Value, old: Option<&Value>) -> [Vec<String>; 3] {
+    fn paths(new: &Value, old: Option<&Value>) -> [Vec<String>; 3] {
         let is_spec_changed = old.is_none_or(|old| old["spec"] != new["spec"]);
         let (new, old) = (Object::read(new), old.map(Object::read));
-        let Verdict { refused, awaited, ignored } =
-            Surroundings::default().judge_write(&new, old.as_ref(), is_spec_changed);
+        let ValidationResult { refused, awaited, ignored } =
+            RelatedObjects::default().validate_write(&new, old.as_ref(), is_spec_changed);
         [refused, awaited, ignored].map(|found| found.iter().map(|p| p.path.clone()).collect())
     }
 
     #[test]
     fn without_lookups_the_manifest_is_judged_and_no_release_is_missed() {
         let (sound, flawed) = (cluster(json!({}), false), cluster(json!({}), true));
-        assert_eq!(verdict(&sound, None), [[""; 0]; 3]);
+        assert_eq!(paths(&sound, None), [[""; 0]; 3]);
         for old in [None, Some(&sound)] {
-            assert_eq!(verdict(&flawed, old), [&["spec.fips"][..], &[], &["spec.channel"]]);
+            assert_eq!(paths(&flawed, old), [&["spec.fips"][..], &[], &["spec.channel"]]);
         }
     }
 
@@ -220,17 +229,17 @@ mod tests {
     fn an_update_answers_only_for_what_it_adds() {
         let stored = cluster(json!({ "hangar.dev/team": "a" }), true);
         let edited = cluster(json!({ "hangar.dev/team": "b", "example.com/note": "c" }), true);
-        assert_eq!(verdict(&edited, Some(&stored)), [[""; 0]; 3]);
+        assert_eq!(paths(&edited, Some(&stored)), [[""; 0]; 3]);
 
         let worse = cluster(json!({ "hangar.dev/team": "a", "hangar.dev/hibernate": "yes" }), true);
-        let [refused, ..] = verdict(&worse, Some(&stored));
+        let [refused, ..] = paths(&worse, Some(&stored));
         assert_eq!(refused, ["metadata.annotations[hangar.dev/hibernate]"]);
     }
 
     #[test]
     fn an_unreadable_object_is_refused_unless_it_is_stored_so() {
         let pool = json!({ "kind": "NodePool", "metadata": {}, "spec": {} });
-        assert_eq!(verdict(&pool, None)[0], ["spec"]);
-        assert_eq!(verdict(&pool, Some(&pool))[0], [""; 0]);
+        assert_eq!(paths(&pool, None)[0], ["spec"]);
+        assert_eq!(paths(&pool, Some(&pool))[0], [""; 0]);
     }
 }

@@ -12,7 +12,8 @@ const COMMON_NAME: &str = "hangar-admission";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Keys {
-    pub(crate) authority: CertificateAuthority,
+    #[serde(rename = "authority")]
+    pub(crate) ca: CertificateAuthority,
     pub(crate) serving: Credential,
 }
 
@@ -32,15 +33,14 @@ impl Keys {
         hosts: &[String],
         now: Timestamp,
     ) -> Result<Self, hangar_pki::Error> {
-        let authority = match current.map(|keys| &keys.authority) {
+        let ca = match current.map(|keys| &keys.ca) {
             Some(kept) if is_fresh(kept.certificate(), kept.key().pem(), now) => kept.clone(),
             _ => CertificateAuthority::generate(COMMON_NAME, now)?,
         };
         let serving = current.map(|keys| &keys.serving);
         let serving = serving.filter(|leaf| is_fresh(&leaf.certificate, leaf.key.pem(), now));
-        let serving =
-            authority.ensure(serving, &Identity::server(COMMON_NAME, hosts.into()), now)?;
-        Ok(Self { authority, serving })
+        let serving = ca.ensure(serving, &Identity::server(COMMON_NAME, hosts.into()), now)?;
+        Ok(Self { ca, serving })
     }
 }
 
@@ -60,22 +60,22 @@ mod tests {
     #[test]
     fn each_part_is_renewed_only_when_it_must_be() {
         let first = ensure(None, "a.svc", 0);
-        for (host, day, keeps_authority, keeps_serving) in [
+        for (host, day, keeps_ca, keeps_serving) in [
             ("a.svc", 200, true, true),
             ("b.svc", 1, true, false),
             ("a.svc", 300, true, false),
             ("a.svc", 7 * 365, false, false),
         ] {
             let next = ensure(Some(&first), host, day);
-            let kept = (next.authority == first.authority, next.serving == first.serving);
-            assert_eq!(kept, (keeps_authority, keeps_serving), "{host} on day {day}");
+            let kept = (next.ca == first.ca, next.serving == first.serving);
+            assert_eq!(kept, (keeps_ca, keeps_serving), "{host} on day {day}");
         }
     }
 
     #[test]
     fn a_key_that_is_not_the_certificates_is_replaced() {
         let mut keys = ensure(None, "a.svc", 0);
-        keys.serving.key = keys.authority.key().clone();
+        keys.serving.key = keys.ca.key().clone();
         assert_ne!(ensure(Some(&keys), "a.svc", 1).serving, keys.serving);
     }
 

@@ -18,7 +18,7 @@ use hangar_validation::CATALOG;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{bare_metal::Judge, rotator::Keeper, tls::TlsListener};
+use crate::{bare_metal::Validator, rotator::CertRotator, tls::TlsListener};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "admission")]
@@ -64,13 +64,16 @@ pub async fn run(
     let Options { bind_address, webhook_port, feature_api_port, .. } = options;
     let webhook_socket = bind(bind_address, webhook_port).await?;
     let feature_socket = bind(bind_address, feature_api_port).await?;
-    let judge = Judge { client: client.clone(), hub_platform: options.hub_platform.clone() };
-    let (keeper, mut certificate) = Keeper::new(client, options);
+    let validator =
+        Validator { client: client.clone(), hub_platform: options.hub_platform.clone() };
+    let (rotator, mut certificate) = CertRotator::new(client, options);
     let stopped = || shutdown.clone().cancelled_owned();
 
-    let webhook =
-        axum::serve(TlsListener::new(webhook_socket, certificate.clone()), webhook::routes(judge))
-            .with_graceful_shutdown(stopped());
+    let webhook = axum::serve(
+        TlsListener::new(webhook_socket, certificate.clone()),
+        webhook::routes(validator),
+    )
+    .with_graceful_shutdown(stopped());
     let features = axum::serve(feature_socket, feature_api::routes(&CATALOG))
         .with_graceful_shutdown(stopped());
     let announce = async {
@@ -79,7 +82,7 @@ pub async fn run(
             ready();
         }
     };
-    let background = shutdown.run_until_cancelled(futures::future::join(keeper.run(), announce));
+    let background = shutdown.run_until_cancelled(futures::future::join(rotator.run(), announce));
 
     let (webhook, features, _) = tokio::join!(webhook, features, background);
     webhook.map_err(|source| Error { port: webhook_port, source })?;

@@ -30,19 +30,19 @@ use crate::{
 };
 
 const FIELD_MANAGER: &str = "hangar-admission";
-const DEADLINE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(5);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// Renewal falls due months before expiry, so it need not be punctual.
-const RENEWAL_CHECK: Duration = Duration::from_secs(60 * 60);
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// Bounds the rate of writes while someone else keeps undoing them.
-const REST: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
     Kubernetes(#[from] kube::Error),
     #[error("Kubernetes did not answer in time")]
-    Deadline,
+    Timeout,
     #[error(transparent)]
     Pki(#[from] hangar_pki::Error),
     #[error("cannot encode the keys: {0}")]
@@ -51,14 +51,14 @@ enum Error {
     Tls(#[from] tls::Error),
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct CertRotator {
     secrets: Api<Secret>,
     configurations: Api<ValidatingWebhookConfiguration>,
     options: Options,
     certificate: watch::Sender<Certificate>,
 }
 
-impl Keeper {
+impl CertRotator {
     pub(crate) fn new(client: Client, options: Options) -> (Self, watch::Receiver<Certificate>) {
         let (certificate, served) = watch::channel(None);
         let secrets = Api::default_namespaced(client.clone());
@@ -71,17 +71,19 @@ impl Keeper {
             changes(&self.configurations, &self.options.webhook_configuration),
         ));
         loop {
-            let outcome = timeout(DEADLINE, self.reconcile()).await;
-            let next_check = match outcome.unwrap_or(Err(Error::Deadline)) {
-                Ok(()) => RENEWAL_CHECK,
+            let outcome = timeout(SYNC_TIMEOUT, self.reconcile()).await;
+            let next_check = match outcome.unwrap_or(Err(Error::Timeout)) {
+                Ok(()) => RENEWAL_CHECK_INTERVAL,
                 // Another replica wrote first.
-                Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 409 => REST,
+                Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 409 => {
+                    MIN_INTERVAL
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot keep the webhook's certificate; retrying");
-                    RETRY
+                    RETRY_INTERVAL
                 }
             };
-            sleep(REST).await;
+            sleep(MIN_INTERVAL).await;
             let _changed_or_due = timeout(next_check, changes.next()).await;
             // One pass answers every change so far.
             while changes.next().now_or_never().flatten().is_some() {}
@@ -91,7 +93,7 @@ impl Keeper {
     async fn reconcile(&self) -> Result<(), Error> {
         let keys = self.shared_keys().await?;
         self.certificate.send_replace(Some(tls::acceptor(&keys.serving)?));
-        self.publish(keys.authority.certificate()).await
+        self.publish(keys.ca.certificate()).await
     }
 
     async fn shared_keys(&self) -> Result<Keys, Error> {
@@ -114,11 +116,11 @@ impl Keeper {
         Ok(keys)
     }
 
-    async fn publish(&self, authority: &str) -> Result<(), Error> {
+    async fn publish(&self, ca: &str) -> Result<(), Error> {
         let name = &self.options.webhook_configuration;
         // Helm makes the configuration after the Deployment. Its arrival wakes us.
         let Some(configuration) = self.configurations.get_opt(name).await? else { return Ok(()) };
-        let bundle = ByteString(authority.into());
+        let bundle = ByteString(ca.into());
         let outdated: Vec<_> = (configuration.webhooks.iter().flatten())
             .filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(&bundle))
             .map(|webhook| json!({ "name": webhook.name, "clientConfig": { "caBundle": bundle } }))

@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What new connections are greeted with, once there is something.
 pub(crate) type Certificate = Option<TlsAcceptor>;
@@ -89,7 +89,7 @@ async fn handshake(
     stream: TcpStream,
     peer: SocketAddr,
 ) -> Option<Connection> {
-    let outcome = timeout(HANDSHAKE_DEADLINE, certificate?.accept(stream)).await.ok()?;
+    let outcome = timeout(HANDSHAKE_TIMEOUT, certificate?.accept(stream)).await.ok()?;
     let stream = outcome.inspect_err(|error| tracing::debug!(%peer, %error, "a handshake failed"));
     Some((stream.ok()?, peer))
 }

@@ -11,9 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    bare_metal::{Judge, Ruling},
-    hosting::{self, Verdict},
-    warnings,
+    bare_metal::{self, Validator},
+    hosting, warnings,
 };
 
 /// A review holds an object twice, and the API server takes objects of up to 3 MiB.
@@ -35,24 +34,28 @@ struct Request {
     old_object: Value,
 }
 
-pub(crate) fn routes(judge: Judge) -> Router {
+pub(crate) fn routes(validator: Validator) -> Router {
     Router::new()
-        .route("/validate", post(review).with_state(judge.client.clone()))
-        .route("/validate-bare-metal", post(rule).with_state(judge))
+        .route("/validate", post(review_hosting).with_state(validator.client.clone()))
+        .route("/validate-bare-metal", post(review_bare_metal).with_state(validator))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }
 
-async fn review(
+async fn review_hosting(
     State(client): State<Client>,
     Json(Review { request }): Json<Review>,
 ) -> Json<Value> {
-    let Verdict { refused, awaited, ignored } =
+    let hosting::ValidationResult { refused, awaited, ignored } =
         hosting::review(&client, &request.object, &request.old_object).await;
     answer(&request.uid, &refused, &warnings::of(&awaited, &ignored))
 }
 
-async fn rule(State(judge): State<Judge>, Json(Review { request }): Json<Review>) -> Json<Value> {
-    let Ruling { refused, ignored } = judge.rule(&request.object, &request.old_object).await;
+async fn review_bare_metal(
+    State(validator): State<Validator>,
+    Json(Review { request }): Json<Review>,
+) -> Json<Value> {
+    let bare_metal::ValidationResult { refused, ignored } =
+        validator.validate(&request.object, &request.old_object).await;
     answer(&request.uid, &refused, &Vec::from_iter(ignored.iter().map(ToString::to_string)))
 }
 

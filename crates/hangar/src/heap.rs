@@ -7,7 +7,7 @@ use std::{thread, time::Duration};
 const TRIM_INTERVAL: Duration = Duration::from_secs(20);
 
 /// Call it before any other thread starts.
-pub(crate) fn keep_small() {
+pub(crate) fn trim_periodically() {
     // What one thread frees can then serve another.
     // SAFETY: it takes no pointer, and no other thread is allocating yet.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };

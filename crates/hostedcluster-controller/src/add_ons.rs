@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Controller, Error, custom_manifests::Faults, observe::Observed, plan::Plan};
 
 /// A ready pod takes a moment to appear behind its Service, and no event says when it has.
-const CONTACT_WINDOW: Duration = Duration::from_secs(2);
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 const CONTACT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) enum GuestReport {
@@ -32,7 +32,7 @@ pub(crate) enum GuestReport {
 }
 
 impl Controller {
-    pub(crate) async fn serve_guest(
+    pub(crate) async fn sync_guest(
         &self,
         validated: &ValidatedCluster,
         observed: &Observed,
@@ -59,7 +59,7 @@ impl Controller {
         access: &Access,
     ) -> Result<GuestReport, Error> {
         let guest = self.connect(&validated.id, validated.network.api_port, access)?;
-        let version = with_deadline(contact(&guest.client())).await??;
+        let version = with_deadline(api_server_version(&guest.client())).await??;
 
         let (mut manifests, optional) =
             (add_ons::manifests(validated, access)?, add_ons::optional(validated, &plan.record));
@@ -67,7 +67,7 @@ impl Controller {
         manifests.retain(|manifest| !(plan.is_upgrading && follows_the_release(manifest)));
         let converge = async {
             guest.apply_all(&manifests).await?;
-            Ok::<_, Error>(retire(&guest, &optional).await?)
+            Ok::<_, Error>(delete_unwanted(&guest, &optional).await?)
         };
         let add_ons = match with_deadline(converge).await {
             Ok(applied) => applied.map_err(|error| error.to_string()),
@@ -85,10 +85,10 @@ impl Controller {
         port: u16,
         access: &Access,
     ) -> Result<Arc<Guest<Applier>>, Error> {
-        let guest = self.guests.connect(id, &access.login(id, port), |server| {
+        let guest = self.guests.connect(id, &access.login(id, port), |clients| {
             // Whatever a guest's labels say, its changes wake only its own cluster.
-            let (waker, id) = (self.waker.clone(), id.clone());
-            Applier::new(server.clone(), move |_| waker.enqueue_cluster(&id))
+            let (queue, id) = (self.queue.clone(), id.clone());
+            Applier::new(clients.clone(), move |_| queue.enqueue_cluster(&id))
         })?;
         guest.budget().allow_for(self.watches.machine_count(id));
         Ok(guest)
@@ -97,7 +97,7 @@ impl Controller {
 
 /// Deletes the add-ons that are no longer asked for. ConfigMaps are watched in any case, so one that
 /// never was costs no call.
-async fn retire(guest: &Applier, optional: &[Optional]) -> kube::Result<()> {
+async fn delete_unwanted(guest: &Applier, optional: &[Optional]) -> kube::Result<()> {
     let config_maps = ApiResource::erase::<ConfigMap>(&());
     for Optional { name, kinds, .. } in optional.iter().filter(|add_on| add_on.manifests.is_empty())
     {
@@ -111,11 +111,11 @@ async fn retire(guest: &Applier, optional: &[Optional]) -> kube::Result<()> {
 }
 
 /// The version that the API server says it is.
-async fn contact(client: &Client) -> kube::Result<Option<Version>> {
+async fn api_server_version(client: &Client) -> kube::Result<Option<Version>> {
     let started = Instant::now();
     loop {
         match client.apiserver_version().await {
-            Err(_) if started.elapsed() < CONTACT_WINDOW => sleep(CONTACT_INTERVAL).await,
+            Err(_) if started.elapsed() < CONTACT_TIMEOUT => sleep(CONTACT_INTERVAL).await,
             answer => return Ok(answer?.git_version.parse().ok()),
         }
     }

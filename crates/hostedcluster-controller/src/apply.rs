@@ -30,7 +30,7 @@ impl Controller {
             self.store_record(id, observed, &plan.record).await?;
         }
         if let Some(old) = observed.record() {
-            for (reason, note) in maintenance::news(&old.maintenance, &validated.maintenance) {
+            for (reason, note) in maintenance::events(&old.maintenance, &validated.maintenance) {
                 self.context.event(&validated.cluster.object_ref(&()), reason, &note).await;
             }
         }

@@ -29,13 +29,13 @@ use serde_json::json;
 use crate::{Controller, Error};
 
 /// A cluster that is about to go is not worth four more watches.
-pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const UNREACHABLE: &str = "ClusterUnreachable";
 const UNSEEN: &str = "any load balancers and volumes that its workloads made";
-const GATE: &str = "hangar-cluster-is-being-deleted";
+const BLOCKING_WEBHOOK: &str = "hangar-cluster-is-being-deleted";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// How many objects a message names.
-const NAMED: usize = 12;
+const MAX_NAMED: usize = 12;
 
 impl Controller {
     /// Takes a step. Until it is over, the verdict's message is what was last seen to be left.
@@ -46,13 +46,13 @@ impl Controller {
     ) -> ConditionUpdate {
         let left = self.sweep_guest(cluster).await;
         let left = left.inspect_err(|error| tracing::warn!(%error, "cannot clean up")).ok();
-        let verdict = judge(cluster, left, now);
-        if verdict.reason == reason::GAVE_UP {
+        let condition = condition_for(cluster, left, now);
+        if condition.reason == reason::GAVE_UP {
             self.context
-                .warning(&cluster.object_ref(&()), "CleanUpAbandoned", &verdict.message)
+                .warning(&cluster.object_ref(&()), "CleanUpAbandoned", &condition.message)
                 .await;
         }
-        verdict
+        condition
     }
 
     async fn sweep_guest(&self, cluster: &HostedCluster) -> Result<Vec<String>, Error> {
@@ -74,18 +74,23 @@ impl Controller {
 }
 
 /// `left` is none if the cluster could not be asked.
-fn judge(cluster: &HostedCluster, left: Option<Vec<String>>, now: Timestamp) -> ConditionUpdate {
+fn condition_for(
+    cluster: &HostedCluster,
+    left: Option<Vec<String>>,
+    now: Timestamp,
+) -> ConditionUpdate {
     let earlier = cluster.condition(CLOUD_RESOURCES_DESTROYED);
     let (cause, left) = match left {
         Some(left) if left.is_empty() => {
             return ConditionUpdate::as_expected(true, "no load balancer or volume is left");
         }
         Some(left) => (reason::DELETING, shortened(left)),
-        None => (UNREACHABLE, earlier.map_or(UNSEEN, |said| &said.message).into()),
+        None => (UNREACHABLE, earlier.map_or(UNSEEN, |reported| &reported.message).into()),
     };
     // From the first try, so that none of the time is spent while Hangar is down.
-    let started =
-        earlier.and_then(|said| said.last_transition_time.as_ref()).map_or(now, |time| time.0);
+    let started = earlier
+        .and_then(|reported| reported.last_transition_time.as_ref())
+        .map_or(now, |time| time.0);
     let timeout = cleanup_timeout(cluster);
     if now.duration_since(started).unsigned_abs() < timeout {
         return ConditionUpdate::new(false, cause, left);
@@ -96,17 +101,17 @@ fn judge(cluster: &HostedCluster, left: Option<Vec<String>>, now: Timestamp) -> 
     ConditionUpdate::new(false, reason::GAVE_UP, message)
 }
 
-pub(crate) fn describe(verdict: &ConditionUpdate) -> String {
-    match verdict.reason {
-        reason::DELETING => format!("waiting for {}", verdict.message),
-        UNREACHABLE => format!("waiting for the cluster's API, to delete {}", verdict.message),
-        _ => verdict.message.clone(),
+pub(crate) fn describe(condition: &ConditionUpdate) -> String {
+    match condition.reason {
+        reason::DELETING => format!("waiting for {}", condition.message),
+        UNREACHABLE => format!("waiting for the cluster's API, to delete {}", condition.message),
+        _ => condition.message.clone(),
     }
 }
 
 pub(crate) fn shortened(mut left: Vec<String>) -> String {
-    if left.len() > NAMED {
-        let others = left.split_off(NAMED).len();
+    if left.len() > MAX_NAMED {
+        let others = left.split_off(MAX_NAMED).len();
         left.push(format!("and {others} more"));
     }
     left.join(", ")
@@ -114,18 +119,18 @@ pub(crate) fn shortened(mut left: Vec<String>) -> String {
 
 /// Asks for everything to go, and names what is still there.
 async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
-    if let Some(why) = refusal(close_gate(client).await)? {
+    if let Some(why) = refusal(block_creation(client).await)? {
         tracing::warn!(why, "what the clean-up deletes can be made again");
     }
     let is_balanced =
         |s: &Service| s.spec.as_ref().is_some_and(|s| s.type_.as_deref() == Some("LoadBalancer"));
     let mut left = delete_where(client, lister, is_balanced).await?;
-    let claims = delete_where(client, lister, |_: &PersistentVolumeClaim| true).await?;
-    if !claims.is_empty() {
+    let pvcs = delete_where(client, lister, |_: &PersistentVolumeClaim| true).await?;
+    if !pvcs.is_empty() {
         // A claim stays for as long as a pod on a node uses it.
-        delete_where(client, lister, holds_a_claim).await?;
+        delete_where(client, lister, mounts_a_pvc).await?;
     }
-    left.extend(claims);
+    left.extend(pvcs);
     let volumes = select(client, lister, is_to_be_reclaimed)
         .await?
         .into_iter()
@@ -136,20 +141,20 @@ async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
 
 /// StatefulSets and GitOps agents would make again what is deleted. This webhook has nothing behind
 /// it, and so refuses them.
-async fn close_gate(client: &Client) -> kube::Result<()> {
+async fn block_creation(client: &Client) -> kube::Result<()> {
     let rule = json!({
         "apiGroups": [""],
         "apiVersions": ["v1"],
         "operations": ["CREATE"],
         "resources": ["persistentvolumeclaims", "services"],
     });
-    let gate = json!({
+    let webhook = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
-        "metadata": { "name": GATE },
+        "metadata": { "name": BLOCKING_WEBHOOK },
         "webhooks": [{
             "name": "cluster-is-being-deleted.hangar.dev",
-            "clientConfig": { "service": { "namespace": "kube-system", "name": GATE } },
+            "clientConfig": { "service": { "namespace": "kube-system", "name": BLOCKING_WEBHOOK } },
             "rules": [rule],
             "failurePolicy": "Fail",
             "sideEffects": "None",
@@ -157,10 +162,13 @@ async fn close_gate(client: &Client) -> kube::Result<()> {
         }],
     });
     let webhooks = Api::<ValidatingWebhookConfiguration>::all(client.clone());
-    webhooks.patch(GATE, &PatchParams::apply("hangar").force(), &Patch::Apply(gate)).await.map(drop)
+    webhooks
+        .patch(BLOCKING_WEBHOOK, &PatchParams::apply("hangar").force(), &Patch::Apply(webhook))
+        .await
+        .map(drop)
 }
 
-fn holds_a_claim(pod: &Pod) -> bool {
+fn mounts_a_pvc(pod: &Pod) -> bool {
     let mut volumes = pod
         .spec
         .iter()
@@ -179,7 +187,7 @@ fn is_to_be_reclaimed(volume: &PersistentVolume) -> bool {
 async fn delete_where<K>(
     client: &Client,
     lister: &Lister,
-    is_doomed: fn(&K) -> bool,
+    should_delete: fn(&K) -> bool,
 ) -> kube::Result<Vec<String>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -191,7 +199,7 @@ where
         + 'static,
 {
     let mut found = Vec::new();
-    for object in select(client, lister, is_doomed).await? {
+    for object in select(client, lister, should_delete).await? {
         let (namespace, name) =
             (object.namespace.unwrap_or_default(), object.name.unwrap_or_default());
         let mut named = format!("{} {namespace}/{name}", K::kind(&()));
@@ -243,7 +251,10 @@ mod tests {
     #[test]
     fn what_was_last_seen_is_named_when_the_time_is_up() {
         let mut cluster = cluster(json!({}));
-        assert_eq!(judge(&cluster, None, NOW), ConditionUpdate::new(false, UNREACHABLE, UNSEEN));
+        assert_eq!(
+            condition_for(&cluster, None, NOW),
+            ConditionUpdate::new(false, UNREACHABLE, UNSEEN)
+        );
         let condition = json!({
             "type": CLOUD_RESOURCES_DESTROYED,
             "status": "False",
@@ -251,7 +262,8 @@ mod tests {
             "lastTransitionTime": NOW,
         });
         cluster.status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
-        let after = |minutes, left| judge(&cluster, left, NOW + SignedDuration::from_mins(minutes));
+        let after =
+            |minutes, left| condition_for(&cluster, left, NOW + SignedDuration::from_mins(minutes));
 
         assert_eq!(
             after(9, None),

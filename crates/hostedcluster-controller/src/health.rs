@@ -11,15 +11,15 @@ use hangar_crds::{HostedCluster, conditions::reason, hosted_cluster::Availabilit
 
 use crate::{
     etcd,
-    workloads::{Claim, Phase, Workloads, quorum},
+    workloads::{Phase, Pvc, Workloads, quorum},
 };
 
 pub(crate) fn component(
     cluster: &HostedCluster,
-    seen: &Workloads,
+    workloads: &Workloads,
     component: Component,
 ) -> ConditionUpdate {
-    let (ready, replicas) = (seen.ready(component), component.replicas(cluster));
+    let (ready, replicas) = (workloads.ready(component), component.replicas(cluster));
     match (component, ready >= quorum(component, replicas)) {
         (Component::Etcd, _) if replicas == 0 => {
             ConditionUpdate::as_expected(true, "etcd is unmanaged")
@@ -27,14 +27,14 @@ pub(crate) fn component(
         (Component::Etcd, true) => ConditionUpdate::new(
             true,
             "QuorumAvailable",
-            etcd::conditions::readiness(seen, replicas),
+            etcd::conditions::readiness(workloads, replicas),
         ),
         (Component::Etcd, false) => {
-            let lasting = etcd::conditions::loss(cluster, seen)
-                .or_else(|| etcd::conditions::corruption(seen));
+            let lasting = etcd::conditions::loss(cluster, workloads)
+                .or_else(|| etcd::conditions::corruption(workloads));
             lasting.unwrap_or_else(|| {
-                let cause =
-                    obstacle(cluster, seen, component) + &etcd::conditions::remedy(cluster, seen);
+                let cause = obstacle(cluster, workloads, component)
+                    + &etcd::conditions::remedy(cluster, workloads);
                 ConditionUpdate::new(false, "EtcdWaitingForQuorum", cause)
             })
         }
@@ -44,20 +44,24 @@ pub(crate) fn component(
         (_, false) => ConditionUpdate::new(
             false,
             reason::WAITING_FOR_AVAILABLE,
-            obstacle(cluster, seen, component),
+            obstacle(cluster, workloads, component),
         ),
     }
 }
 
 /// What keeps `component` from having all its replicas.
-pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Component) -> String {
+pub(crate) fn obstacle(
+    cluster: &HostedCluster,
+    workloads: &Workloads,
+    component: Component,
+) -> String {
     let namespace = cluster.id().control_plane_namespace();
     let unbound =
-        seen.claims.iter().find(|(_, claim)| !claim.is_bound && component == Component::Etcd);
-    let is_about_the_claim = |cause: &str| unbound.is_some() && cause.contains("VolumeClaim");
-    let of_pod = seen.pods_of(component).find_map(|(pod, state)| match &state.phase {
+        workloads.pvcs.iter().find(|(_, pvc)| !pvc.is_bound && component == Component::Etcd);
+    let is_about_the_pvc = |cause: &str| unbound.is_some() && cause.contains("VolumeClaim");
+    let of_pod = workloads.pods_of(component).find_map(|(pod, state)| match &state.phase {
         Phase::Starting | Phase::Running => None,
-        Phase::Unschedulable(cause) if is_about_the_claim(cause) => None,
+        Phase::Unschedulable(cause) if is_about_the_pvc(cause) => None,
         Phase::Unschedulable(cause) => Some(format!("the pod {pod} cannot be scheduled: {cause}")),
         Phase::CannotPull(image) => Some(format!(
             "the pod {pod} cannot pull {image}: check the Release, pullSecret and the chart value \
@@ -67,17 +71,15 @@ pub(crate) fn obstacle(cluster: &HostedCluster, seen: &Workloads, component: Com
             Some(format!("the pod {pod} is in {cause}: see `kubectl -n {namespace} logs {pod}`"))
         }
     });
-    let of_claim = unbound.map(|(name, Claim { storage_class, .. })| match storage_class {
+    let of_pvc = unbound.map(|(name, Pvc { storage_class, .. })| match storage_class {
         Some(class) => format!("waiting for the StorageClass {class} to bind the volume {name}"),
         None => format!(
             "the volume {name} cannot be bound: give the management cluster a default StorageClass"
         ),
     });
-    let of_workload = seen.rollouts.get(&component).and_then(|rollout| rollout.failure.clone());
-    of_pod
-        .or(of_claim)
-        .or(of_workload)
-        .unwrap_or_else(|| format!("waiting for {component} to start"))
+    let of_workload =
+        workloads.rollouts.get(&component).and_then(|rollout| rollout.failure.clone());
+    of_pod.or(of_pvc).or(of_workload).unwrap_or_else(|| format!("waiting for {component} to start"))
 }
 
 /// Whether the API and the tunnel have addresses.
@@ -94,7 +96,7 @@ pub(crate) fn infrastructure(endpoints: &Endpoints) -> ConditionUpdate {
 }
 
 /// Whether a highly available control plane would survive the loss of a host, and of a zone.
-pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
+pub(crate) fn spread(cluster: &HostedCluster, workloads: &Workloads) -> Option<ConditionUpdate> {
     if cluster.spec.controller_availability_policy == AvailabilityPolicy::SingleReplica {
         return None;
     }
@@ -102,7 +104,7 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Condit
         Phase::Unschedulable(cause) => cause.contains("anti-affinity"),
         _ => false,
     };
-    if seen.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
+    if workloads.pods.iter().any(|(_, pod)| is_crowded_out(&pod.phase)) {
         let message = "HighlyAvailable needs three management nodes that match nodeSelector and \
                        tolerations: add nodes, or create the cluster anew as SingleReplica";
         return Some(ConditionUpdate::new(false, "TooFewHosts", message));
@@ -110,9 +112,9 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Condit
     let members =
         [Component::Etcd, Component::ApiServer].into_iter().find(|c| c.replicas(cluster) > 0)?;
     let hosts: BTreeSet<_> =
-        seen.pods_of(members).filter_map(|(_, pod)| pod.node.as_ref()).collect();
+        workloads.pods_of(members).filter_map(|(_, pod)| pod.node.as_ref()).collect();
     let zones =
-        hosts.iter().filter_map(|&host| seen.zones.get(host)).collect::<BTreeSet<_>>().len();
+        hosts.iter().filter_map(|&host| workloads.zones.get(host)).collect::<BTreeSet<_>>().len();
     Some(match (hosts.len(), zones) {
         (..3, _) => ConditionUpdate::unknown(format!("waiting for {members} to be scheduled")),
         (_, ..3) => ConditionUpdate::new(
@@ -134,23 +136,23 @@ pub(crate) fn spread(cluster: &HostedCluster, seen: &Workloads) -> Option<Condit
 pub(crate) fn names(
     validated: &ValidatedCluster,
     listings: &[Result<Listing, String>],
-    seen: &Published,
+    published: &Published,
     workers: &[IpAddr],
 ) -> Option<ConditionUpdate> {
-    let (mut led, mut waits, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut resolved, mut waits, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
     for listing in listings {
         match listing {
             Err(refusal) => refusals.push(refusal.clone()),
             Ok(listing) => {
-                waits.extend(listing.wait(validated, seen, workers));
-                led.extend(
+                waits.extend(listing.wait(validated, published, workers));
+                resolved.extend(
                     listing.target.as_ref().map(|to| format!("{} leads to {to}", listing.hostname)),
                 );
             }
         }
     }
     (!listings.is_empty()).then(|| match (&*refusals, &*waits) {
-        ([], []) => ConditionUpdate::as_expected(true, led.join("; ")),
+        ([], []) => ConditionUpdate::as_expected(true, resolved.join("; ")),
         ([], _) => ConditionUpdate::new(false, "WaitingForTarget", waits.join("; ")),
         _ => ConditionUpdate::new(false, "HostnameRefused", [refusals, waits].concat().join("; ")),
     })
@@ -166,13 +168,13 @@ mod tests {
     #[test]
     fn the_obstacle_is_the_cause_nearest_the_root() {
         let obstacle = |phase, is_bound| {
-            let claims = vec![(
+            let pvcs = vec![(
                 "data-etcd-0".into(),
-                Claim { is_bound, storage_class: Some("fast".into()), ..Claim::default() },
+                Pvc { is_bound, storage_class: Some("fast".into()), ..Pvc::default() },
             )];
-            let seen =
-                Workloads { pods: vec![pod(Component::Etcd, phase)], claims, ..Default::default() };
-            obstacle(&cluster(json!({})), &seen, Component::Etcd)
+            let workloads =
+                Workloads { pods: vec![pod(Component::Etcd, phase)], pvcs, ..Default::default() };
+            obstacle(&cluster(json!({})), &workloads, Component::Etcd)
         };
         let unbound =
             Phase::Unschedulable("pod has unbound immediate PersistentVolumeClaims".into());
@@ -192,15 +194,15 @@ mod tests {
     fn spread_counts_hosts_and_zones() {
         let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
         let reason = |zones: &[&str], extra: Option<Phase>| {
-            let mut seen = Workloads::default();
+            let mut workloads = Workloads::default();
             for (index, zone) in zones.iter().enumerate() {
                 let (name, mut state) = pod(Component::Etcd, Phase::Running);
                 state.node = Some(index.to_string());
-                seen.pods.push((name, state));
-                seen.zones.insert(index.to_string(), (*zone).into());
+                workloads.pods.push((name, state));
+                workloads.zones.insert(index.to_string(), (*zone).into());
             }
-            seen.pods.extend(extra.map(|phase| pod(Component::Etcd, phase)));
-            spread(&cluster, &seen).unwrap().reason
+            workloads.pods.extend(extra.map(|phase| pod(Component::Etcd, phase)));
+            spread(&cluster, &workloads).unwrap().reason
         };
         let crowded = Phase::Unschedulable("2 node(s) didn't match pod anti-affinity rules".into());
         assert_eq!(reason(&["a", "b", "c"], None), "AsExpected");

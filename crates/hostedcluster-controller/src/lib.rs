@@ -48,9 +48,9 @@ use hangar_crds::{HostedCluster, hosting_crds, names::ClusterId};
 use jiff::Timestamp;
 
 use crate::{
-    backups::Storage, etcd::Charge, metrics::Metrics, network::NetworkWatches, observe::Observed,
-    refusal::Refusal, restore::RestoreWatches, status::Outcome, validate::Blocked,
-    watches::Watches,
+    backups::Storage, etcd::EtcdTarget, metrics::Metrics, network::NetworkWatches,
+    observe::Observed, refusal::Refusal, restore::RestoreWatches, status::Outcome,
+    validate::Blocked, watches::Watches,
 };
 pub use crate::{images::ImageOptions, network::NetworkOptions};
 
@@ -92,15 +92,15 @@ pub async fn run(
     };
 
     let controller = async {
-        let (queue, waker) = Queue::new();
+        let (clusters, queue) = Queue::new();
         let storage = Storage { context: context.clone(), egress: network.egress };
-        let backups = backups::run(process, storage.clone(), waker.clone());
-        let controller = Controller::new(context.clone(), operator_config, storage, waker);
+        let backups = backups::run(process, storage.clone(), queue.clone());
+        let controller = Controller::new(context.clone(), operator_config, storage, queue);
         process.collect(controller.metrics.clone());
         let synced =
             futures::future::join(controller.watches.synced(), controller.network.synced());
         if context.shutdown.run_until_cancelled(synced).await.is_some() {
-            futures::join!(queue.run("hostedcluster", controller, context.clone()), backups);
+            futures::join!(clusters.run("hostedcluster", controller, context.clone()), backups);
         }
     };
     process.run_controller(hosting_crds(), controller).await
@@ -109,7 +109,7 @@ pub async fn run(
 struct Controller {
     context: Context,
     operator_config: OperatorConfig,
-    waker: QueueHandle<HostedCluster>,
+    queue: QueueHandle<HostedCluster>,
     watches: Watches,
     network: NetworkWatches,
     restores: RestoreWatches,
@@ -124,12 +124,12 @@ impl Controller {
         context: Context,
         operator_config: OperatorConfig,
         storage: Storage,
-        waker: QueueHandle<HostedCluster>,
+        queue: QueueHandle<HostedCluster>,
     ) -> Self {
-        let watches = Watches::start(&context.client, &waker);
-        let network = NetworkWatches::start(&context.client, &waker, &operator_config.publishing);
-        let restores = RestoreWatches::start(&context.client, &waker);
-        let enqueue = waker.clone();
+        let watches = Watches::start(&context.client, &queue);
+        let network = NetworkWatches::start(&context.client, &queue, &operator_config.publishing);
+        let restores = RestoreWatches::start(&context.client, &queue);
+        let enqueue = queue.clone();
         let managed = Applier::new(context.client.clone().into(), move |owner| {
             enqueue.enqueue_cluster(owner)
         });
@@ -138,7 +138,7 @@ impl Controller {
         Self {
             context,
             operator_config,
-            waker,
+            queue,
             watches,
             network,
             restores,
@@ -151,13 +151,13 @@ impl Controller {
 
     async fn converge(&self, cluster: &HostedCluster, now: Timestamp) -> Result<Outcome, Error> {
         if let Some(pause) = cluster.pause(now) {
-            self.watches.etcd.discharge(&cluster.id());
-            self.note_certificates(&cluster.id()).await;
-            self.yield_api(cluster).await?;
+            self.watches.etcd.stop(&cluster.id());
+            self.observe_certificates(&cluster.id()).await;
+            self.stop_api_if_owned_elsewhere(cluster).await?;
             return Ok(Outcome::Paused(pause));
         }
         let observed = self.observe(cluster).await?;
-        self.tend(cluster, &observed);
+        self.sync_etcd_monitor(cluster, &observed);
         let checked = async {
             self.check_destinations(validate::validate(cluster, &observed, &self.operator_config)?)
                 .await
@@ -166,12 +166,17 @@ impl Controller {
             Ok(validated) => (validated, observed, None),
             Err(cause) => match Box::pin(self.fall_back(cluster, &observed)).await? {
                 Some((validated, observed)) => (validated, observed, Some(cause)),
-                None => return self.yield_api(cluster).await.map(|()| Outcome::Blocked(cause)),
+                None => {
+                    return self
+                        .stop_api_if_owned_elsewhere(cluster)
+                        .await
+                        .map(|()| Outcome::Blocked(cause));
+                }
             },
         };
         let refusal = cause.map(|cause| Refusal { cause, in_force: validated.cluster.clone() });
         let outcome = self.act(validated, observed, now).await;
-        Ok(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())).despite(refusal))
+        Ok(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())).with_refusal(refusal))
     }
 
     async fn act(
@@ -199,7 +204,7 @@ impl Controller {
             plan = plan::plan(&validated, &observed, now)?;
         }
         self.apply(&validated, &observed, &plan).await?;
-        let guest = self.serve_guest(&validated, &observed, &plan).await;
+        let guest = self.sync_guest(&validated, &observed, &plan).await;
         let rotation = self.rotate(&validated, &observed, &plan, &guest, now).await;
         let rejoining = Box::pin(self.rejoin(&validated, &observed, &plan, &guest, now)).await?;
         let applied = status::Applied::new(&validated, plan, guest).with(rotation);
@@ -208,24 +213,25 @@ impl Controller {
     }
 
     /// These go on while the spec cannot be applied.
-    fn tend(&self, cluster: &HostedCluster, observed: &Observed) {
+    fn sync_etcd_monitor(&self, cluster: &HostedCluster, observed: &Observed) {
         let record = observed.record();
-        record.inspect(|record| self.metrics.note_record(cluster.id(), record));
-        let charge =
-            |record: &Record| Charge::new(&record.in_force(cluster), record, &observed.workloads);
-        match record.and_then(charge) {
-            Some(charge) => self.watches.etcd.admit(charge, &self.context, &self.waker),
-            None => self.watches.etcd.discharge(&cluster.id()),
+        record.inspect(|record| self.metrics.observe_record(cluster.id(), record));
+        let target = |record: &Record| {
+            EtcdTarget::new(&record.in_force(cluster), record, &observed.workloads)
+        };
+        match record.and_then(target) {
+            Some(target) => self.watches.etcd.start(target, &self.context, &self.queue),
+            None => self.watches.etcd.stop(&cluster.id()),
         }
     }
 
     /// A paused cluster is the likeliest to let its certificates expire.
-    async fn note_certificates(&self, id: &ClusterId) {
+    async fn observe_certificates(&self, id: &ClusterId) {
         let namespace = self.watches.namespaces.get("", &id.control_plane_namespace());
         if namespace.is_some_and(|namespace| namespace.is_for(id))
             && let Ok(Some(stored)) = self.record(id).await
         {
-            self.metrics.note_record(id.clone(), &stored.record);
+            self.metrics.observe_record(id.clone(), &stored.record);
         }
     }
 }
@@ -243,7 +249,7 @@ impl Reconciler for Controller {
     async fn reconcile(&self, cluster: &HostedCluster) -> Result<Action, Error> {
         let now = Timestamp::now();
         if cluster.metadata.deletion_timestamp.is_some() {
-            self.watches.etcd.discharge(&cluster.id());
+            self.watches.etcd.stop(&cluster.id());
             self.metrics.forget(&cluster.id());
             return self.tear_down(cluster, now).await;
         }
@@ -266,7 +272,7 @@ impl Reconciler for Controller {
     fn forget(&self, key: &Key) {
         let id = ClusterId::new(&key.namespace, &key.name);
         self.guests.disconnect(&id);
-        self.watches.etcd.discharge(&id);
+        self.watches.etcd.stop(&id);
         self.metrics.forget(&id);
     }
 }

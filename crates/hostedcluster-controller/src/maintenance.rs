@@ -19,8 +19,8 @@ use crate::{
 
 /// A change of class restarts the control plane, so a cluster shrinks only once it has stayed well
 /// within the smaller class.
-const SHRINK_AFTER: SignedDuration = SignedDuration::from_hours(1);
-const TIME_FOR_API_SERVERS: SignedDuration = SignedDuration::from_secs(90);
+const SHRINK_DELAY: SignedDuration = SignedDuration::from_hours(1);
+const API_SERVER_START_TIMEOUT: SignedDuration = SignedDuration::from_secs(90);
 
 /// `validated.maintenance` is what was last recorded.
 pub(crate) fn advance(
@@ -55,7 +55,10 @@ pub(crate) fn advance(
 }
 
 /// The Events that going from `old` to `new` deserves.
-pub(crate) fn news(old: &MaintenanceState, new: &MaintenanceState) -> Vec<(&'static str, String)> {
+pub(crate) fn events(
+    old: &MaintenanceState,
+    new: &MaintenanceState,
+) -> Vec<(&'static str, String)> {
     let request =
         new.recovery_request.as_ref().filter(|&r| old.recovery_request.as_ref() != Some(r));
     let recovery = request.map(|request| match new.recoveries > old.recoveries {
@@ -78,43 +81,48 @@ pub(crate) fn news(old: &MaintenanceState, new: &MaintenanceState) -> Vec<(&'sta
 
 /// Whether a change to etcd's pods must wait. A StatefulSet takes a member that does not vote for a
 /// ready one, and would stop a voter that the quorum needs.
-pub(crate) fn holds_etcd(validated: &ValidatedCluster, seen: &Workloads) -> bool {
+pub(crate) fn must_delay_etcd_rollout(validated: &ValidatedCluster, workloads: &Workloads) -> bool {
     let (maintenance, replicas) = (&validated.maintenance, Etcd.replicas(&validated.cluster));
     // The change may be what lets such a pod start.
-    let is_stuck = seen.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
+    let is_stuck = workloads.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
         Phase::Unschedulable(cause) => !cause.to_lowercase().contains("volumeclaim"),
         phase => matches!(phase, Phase::CannotPull(_)),
     });
-    let may_lack_voter = match &seen.etcd {
+    let may_lack_voter = match &workloads.etcd {
         Some(report) => report.has_quorum() && maintenance.lacks_voter(replicas),
         // Its first report is a moment away.
-        None => seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
+        None => workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
     };
     may_lack_voter && maintenance.recovery.is_none() && !maintenance.is_asleep && !is_stuck
 }
 
 /// A learner refuses requests, and an API server that meets one as it starts gives up only a minute
 /// later. So after a restore they start first, unless one cannot.
-fn awaits_api_servers(maintenance: &MaintenanceState, seen: &Workloads, now: Timestamp) -> bool {
-    let have_started = seen.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
-    let is_recent = |since| now.duration_since(since) < TIME_FOR_API_SERVERS;
+fn awaits_api_servers(
+    maintenance: &MaintenanceState,
+    workloads: &Workloads,
+    now: Timestamp,
+) -> bool {
+    let have_started =
+        workloads.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
+    let is_recent = |since| now.duration_since(since) < API_SERVER_START_TIMEOUT;
     !have_started && maintenance.restored_alone_since().is_some_and(is_recent)
 }
 
 fn finish_stage(
     maintenance: &mut MaintenanceState,
     validated: &ValidatedCluster,
-    seen: &Workloads,
+    workloads: &Workloads,
 ) {
     let Some(stage) = maintenance.recovery else { return };
     if stage.is_copying() {
         // A ready pod shows that etcd starts on the copy.
-        let ready = seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
+        let ready = workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
         let mut copies = ready.filter_map(|(_, pod)| pod.member.as_ref()?.copy.as_ref());
         let prefix = maintenance.copy_prefix();
         let Some(copy) = copies.find(|copy| copy.starts_with(&prefix)) else { return };
         maintenance.recovered_directory = Some(copy.clone());
-    } else if seen
+    } else if workloads
         .etcd
         .as_ref()
         .is_none_or(|r| r.completed != Some((maintenance.recoveries, stage)))
@@ -132,7 +140,7 @@ fn take_request(
     observed: &Observed,
     now: Timestamp,
 ) {
-    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&validated.cluster));
+    let (workloads, replicas) = (&observed.workloads, Etcd.replicas(&validated.cluster));
     let request = validated.cluster.annotations().get(RECOVER_ETCD);
     let is_new = request != maintenance.recovery_request.as_ref();
     let Some(survivor) = validated.inputs.operations.survivor.filter(|_| is_new) else { return };
@@ -140,10 +148,10 @@ fn take_request(
     let is_declined = maintenance.is_asleep
         || observed.has_restore_job
         || maintenance.is_joining(&EtcdMember::new(&validated.id, survivor).name)
-        || seen.etcd.as_ref().is_some_and(|report| report.is_corrupt)
+        || workloads.etcd.as_ref().is_some_and(|report| report.is_corrupt)
         || !observed.record().is_some_and(|record| record.etcd_bootstrapped)
-        || seen.ready(Etcd) >= quorum(Etcd, replicas);
-    match &seen.etcd {
+        || workloads.ready(Etcd) >= quorum(Etcd, replicas);
+    match &workloads.etcd {
         _ if is_declined => {}
         // The members' own word is awaited, whichever it is: pods are slow to tell.
         None => return,
@@ -171,7 +179,7 @@ fn resize(
     let (needed, ample) = (class([10, 100]), class([8, 80]));
     match smaller_since {
         _ if ample >= size => (size.max(needed), None),
-        Some(since) if now.duration_since(since) >= SHRINK_AFTER => (ample, None),
+        Some(since) if now.duration_since(since) >= SHRINK_DELAY => (ample, None),
         since => (size, since.or(Some(now))),
     }
 }
@@ -261,7 +269,7 @@ mod tests {
         observed.workloads.etcd = Some(Report::default());
         let declined = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-2/a"));
         assert_eq!(declined.recovery, None);
-        assert!(news(&before, &declined)[0].1.contains("had yet to catch up"));
+        assert!(events(&before, &declined)[0].1.contains("had yet to catch up"));
 
         observed.workloads.pods = vec![copying("data-1-uid", true)];
         for _ in 0..2 {

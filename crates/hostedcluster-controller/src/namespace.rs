@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 pub(crate) struct NamespaceState {
     control_plane_of: Option<String>,
     /// Otherwise the user made it, and it is never deleted.
-    pub(crate) is_hangars: bool,
+    pub(crate) is_created_by_hangar: bool,
     pub(crate) is_terminating: bool,
 }
 
@@ -20,12 +20,13 @@ impl NamespaceState {
         let annotation = |name| namespace.annotations.as_ref()?.get(name).cloned();
         Self {
             control_plane_of: annotation(CONTROL_PLANE_OF),
-            is_hangars: annotation(CREATED_BY_HANGAR).is_some_and(|value| value == "true"),
+            is_created_by_hangar: annotation(CREATED_BY_HANGAR)
+                .is_some_and(|value| value == "true"),
             is_terminating: namespace.deletion_timestamp.is_some(),
         }
     }
 
-    pub(crate) fn is_a_control_planes(&self) -> bool {
+    pub(crate) fn hosts_a_control_plane(&self) -> bool {
         self.control_plane_of.is_some()
     }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use crate::{
     health,
-    maintenance::holds_etcd,
+    maintenance::must_delay_etcd_rollout,
     observe::Observed,
     updates::{self, Updates},
     workloads::{Phase, Workloads, quorum},
@@ -44,7 +44,7 @@ pub(crate) fn plan(
     observed: &Observed,
     now: Timestamp,
 ) -> Result<Plan, Error> {
-    let seen = &observed.workloads;
+    let current = &observed.workloads;
     let endpoints = observed.endpoints(validated);
     let progress = progress(validated, observed, &endpoints);
     let mut record = match &observed.record {
@@ -64,14 +64,14 @@ pub(crate) fn plan(
     let is_current = |component| {
         let planned = workloads.iter().find(|(planned, _)| *planned == component);
         component.replicas(&validated.cluster) == 0
-            || planned.is_some_and(|(_, manifest)| seen.runs(component, &manifest.digest))
+            || planned.is_some_and(|(_, manifest)| current.runs(component, &manifest.digest))
     };
-    let has_started = |component| seen.rollouts.get(&component).is_some_and(|r| !r.is_stopped);
+    let has_started = |component| current.rollouts.get(&component).is_some_and(|r| !r.is_stopped);
     let is_due = |component| match (component, has_started(component)) {
-        (Component::Etcd, true) => !holds_etcd(validated, seen),
+        (Component::Etcd, true) => !must_delay_etcd_rollout(validated, current),
         _ if validated.is_stopped() => true,
         // An API server that finds no etcd exits, and would then sit out the kubelet's back-off.
-        (Component::ApiServer, false) => etcd_is_running(validated, seen),
+        (Component::ApiServer, false) => etcd_is_running(validated, current),
         // These may never be newer than the API server.
         (Component::ControllerManager | Component::Scheduler, true) => {
             is_current(Component::ApiServer)
@@ -80,7 +80,7 @@ pub(crate) fn plan(
     };
     let rolling_out = Component::ALL.into_iter().find(|&component| !is_current(component));
     let has_run = |(component, manifest): &(Component, Manifest)| {
-        !component.is_upstream() || runs_image_of(seen, *component, manifest)
+        !component.is_upstream() || runs_image_of(current, *component, manifest)
     };
     if record.endpoint.is_some() && workloads.iter().all(has_run) {
         record.releases_run = validated.release_names();
@@ -96,18 +96,19 @@ pub(crate) fn plan(
             .map(|c| c.manifest(&validated.operator_config.publishing.namespace))
             .collect(),
         supporting,
-        stranded_pods: stranded_pods(seen),
+        stranded_pods: stranded_pods(current),
         rolling_out,
-        is_upgrading: workloads.iter().any(|(c, workload)| runs_other_image(seen, *c, workload)),
+        is_upgrading: workloads.iter().any(|(c, workload)| runs_other_image(current, *c, workload)),
         workloads: workloads.iter().filter(|(c, _)| is_due(*c)).map(|(_, m)| m.clone()).collect(),
     })
 }
 
 fn progress(validated: &ValidatedCluster, observed: &Observed, endpoints: &Endpoints) -> Progress {
-    let seen = &observed.workloads;
-    let running = seen.pods_of(Component::ApiServer).filter(|(_, pod)| pod.phase == Phase::Running);
+    let current = &observed.workloads;
+    let running =
+        current.pods_of(Component::ApiServer).filter(|(_, pod)| pod.phase == Phase::Running);
     let api_servers =
-        seen.rollouts.get(&Component::ApiServer).filter(|rollout| rollout.is_complete);
+        current.rollouts.get(&Component::ApiServer).filter(|rollout| rollout.is_complete);
     let is_managed = Component::Etcd.replicas(&validated.cluster) > 0;
     let last_names = observed.record().and_then(|record| record.names.as_ref());
     Progress {
@@ -116,7 +117,7 @@ fn progress(validated: &ValidatedCluster, observed: &Observed, endpoints: &Endpo
         tunnel_endpoint: endpoints.tunnel.clone().ok(),
         newest_api_server: running.filter_map(|(_, pod)| pod.version).max(),
         // A member is ready only under quorum, and so is an API server.
-        etcd_has_quorum: seen.ready(if is_managed {
+        etcd_has_quorum: current.ready(if is_managed {
             Component::Etcd
         } else {
             Component::ApiServer
@@ -126,31 +127,33 @@ fn progress(validated: &ValidatedCluster, observed: &Observed, endpoints: &Endpo
 }
 
 /// One replica shows that an image is sound, and a cluster can serve for ever without the others.
-fn runs_image_of(seen: &Workloads, component: Component, workload: &Manifest) -> bool {
-    seen.pods_of(component)
+fn runs_image_of(current: &Workloads, component: Component, workload: &Manifest) -> bool {
+    current
+        .pods_of(component)
         .any(|(_, pod)| pod.is_ready && pod.image.as_deref() == image_of(workload))
 }
 
-fn runs_other_image(seen: &Workloads, component: Component, workload: &Manifest) -> bool {
+fn runs_other_image(current: &Workloads, component: Component, workload: &Manifest) -> bool {
     component.is_upstream()
-        && seen.pods_of(component).any(|(_, pod)| pod.image.as_deref() != image_of(workload))
+        && current.pods_of(component).any(|(_, pod)| pod.image.as_deref() != image_of(workload))
 }
 
 fn image_of(workload: &Manifest) -> Option<&str> {
     updates::image(workload.template())
 }
 
-fn etcd_is_running(validated: &ValidatedCluster, seen: &Workloads) -> bool {
-    let running = seen.pods_of(Component::Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
+fn etcd_is_running(validated: &ValidatedCluster, current: &Workloads) -> bool {
+    let running = current.pods_of(Component::Etcd).filter(|(_, pod)| pod.phase == Phase::Running);
     let members = validated.maintenance.etcd_members(Component::Etcd.replicas(&validated.cluster));
     running.map(|_| 1).sum::<i32>() >= quorum(Component::Etcd, members.end - members.start)
 }
 
 /// A StatefulSet replaces one pod and waits until it is ready, which no member can be while the
 /// others are stuck on a bad image or node selector. They serve nothing, so they can go at once.
-fn stranded_pods(seen: &Workloads) -> Vec<(String, Option<String>)> {
-    let wanted = seen.rollouts.get(&Component::Etcd).and_then(|rollout| rollout.revision.as_ref());
-    let stranded = seen.pods_of(Component::Etcd).filter(|(_, pod)| {
+fn stranded_pods(current: &Workloads) -> Vec<(String, Option<String>)> {
+    let wanted =
+        current.rollouts.get(&Component::Etcd).and_then(|rollout| rollout.revision.as_ref());
+    let stranded = current.pods_of(Component::Etcd).filter(|(_, pod)| {
         matches!(pod.phase, Phase::Unschedulable(_) | Phase::CannotPull(_) | Phase::Failing(_))
             && wanted.is_some_and(|wanted| pod.revision.as_ref() != Some(wanted))
     });
@@ -219,13 +222,13 @@ mod tests {
 
     #[test]
     fn only_outdated_members_that_cannot_run_are_removed() {
-        let mut seen = running(&cluster(json!({}))).workloads;
-        seen.pods = vec![
+        let mut current = running(&cluster(json!({}))).workloads;
+        current.pods = vec![
             pod(Component::Etcd, Phase::Running),
             pod(Component::Etcd, Phase::CannotPull("x".into())),
         ];
-        assert_eq!(stranded_pods(&seen).len(), 0);
-        seen.rollouts.get_mut(&Component::Etcd).unwrap().revision = Some("newer".into());
-        assert_eq!(stranded_pods(&seen).len(), 1);
+        assert_eq!(stranded_pods(&current).len(), 0);
+        current.rollouts.get_mut(&Component::Etcd).unwrap().revision = Some("newer".into());
+        assert_eq!(stranded_pods(&current).len(), 1);
     }
 }

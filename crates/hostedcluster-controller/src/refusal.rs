@@ -39,9 +39,9 @@ impl Controller {
 fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Record> {
     let mut record = observed.record()?.clone();
     if record.accepted.is_none() {
-        latest.condition(RECONCILIATION_SUCCEEDED).filter(|said| {
-            said.status == ConditionStatus::True
-                && said.observed_generation == latest.metadata.generation
+        latest.condition(RECONCILIATION_SUCCEEDED).filter(|reported| {
+            reported.status == ConditionStatus::True
+                && reported.observed_generation == latest.metadata.generation
         })?;
         record.accepted = Some(Accepted::of(latest).into());
     }
@@ -120,11 +120,11 @@ mod tests {
             let mut latest = cluster(json!({}));
             let mut observed = running(&latest);
             observed.record.as_mut().unwrap().record.accepted = None;
-            let said = json!({
+            let reported = json!({
                 "type": RECONCILIATION_SUCCEEDED, "status": status, "observedGeneration": generation,
             });
             latest.metadata.generation = Some(2);
-            latest.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+            latest.status = serde_json::from_value(json!({ "conditions": [reported] })).unwrap();
             assert_eq!(
                 accepted_cluster(&latest, &observed, &operator_config()).is_some(),
                 is_in_force

@@ -30,7 +30,7 @@ use crate::{Controller, Error, clean_up, namespace::NamespaceState};
 
 /// What takes long to go is watched. This covers the rest, whose kinds a process that started
 /// during the deletion has never applied.
-const RESYNC: Duration = Duration::from_secs(5);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Controller {
     pub(crate) async fn tear_down(
@@ -41,10 +41,10 @@ impl Controller {
         let id = cluster.id();
         if cluster.is_cleaning_up() {
             // Nothing else goes until the status says that this is over.
-            let verdict = self.clean_up(cluster, now).await;
-            let message = format!("deleting: {}", clean_up::describe(&verdict));
-            self.publish(cluster, &deleting(cluster, &message, Some(verdict), now)).await?;
-            return Ok(Action::requeue(clean_up::INTERVAL));
+            let condition = self.clean_up(cluster, now).await;
+            let message = format!("deleting: {}", clean_up::describe(&condition));
+            self.publish(cluster, &deleting(cluster, &message, Some(condition), now)).await?;
+            return Ok(Action::requeue(clean_up::POLL_INTERVAL));
         }
         self.guests.disconnect(&id);
         let remaining = self.delete_next(cluster).await;
@@ -57,7 +57,7 @@ impl Controller {
             Err(error) => format!("deleting: {error}"),
         };
         self.publish(cluster, &deleting(cluster, &message, None, now)).await?;
-        remaining.map(|_| Action::requeue(RESYNC))
+        remaining.map(|_| Action::requeue(RESYNC_INTERVAL))
     }
 
     /// Takes the next step, and names what is left. Every read here is fresh.
@@ -84,10 +84,11 @@ impl Controller {
         }
         let found = namespaces.get_metadata_opt(&name).await?;
         let namespace = found.map(|found| NamespaceState::of(&found.metadata));
-        let owned = namespace.filter(|namespace| namespace.is_for(id) && namespace.is_hangars);
+        let owned =
+            namespace.filter(|namespace| namespace.is_for(id) && namespace.is_created_by_hangar);
         let mut retained = Vec::new();
         if owned.as_ref().is_some_and(|namespace| !namespace.is_terminating) {
-            retained = self.retained_claims(id, &name).await?;
+            retained = self.retained_pvcs(id, &name).await?;
             if retained.is_empty() {
                 delete(&namespaces, &name).await?;
             }
@@ -100,7 +101,7 @@ impl Controller {
         }
         let (hangar, secrets) =
             (&self.operator_config.publishing.namespace, ApiResource::erase::<Secret>(&()));
-        let claims = self.delete_all(id, hangar, &self.kinds_beside_router()).await?;
+        let claims = self.delete_all(id, hangar, &self.operator_namespace_kinds()).await?;
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
             let note = format!(
@@ -138,10 +139,10 @@ impl Controller {
     }
 
     /// The volume claims that deleting the namespace would destroy, and that are not Hangar's.
-    async fn retained_claims(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
+    async fn retained_pvcs(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
         paged(self.context.api::<PersistentVolumeClaim>(namespace), ListParams::default())
-            .try_filter(|claim| ready(is_retained(&claim.metadata, id)))
-            .map_ok(|claim| claim.name_any())
+            .try_filter(|pvc| ready(is_retained(&pvc.metadata, id)))
+            .map_ok(|pvc| pvc.name_any())
             .try_collect()
             .await
     }
@@ -161,8 +162,8 @@ impl Controller {
         if account.metadata.deletion_timestamp.is_none() {
             delete(&secrets, CLOUD_ACCOUNT).await?;
         }
-        let said = account.annotations().get(WAITING_FOR).cloned();
-        Ok(said.or(Some("nodepool-controller to clean up its cloud".into())))
+        let reported = account.annotations().get(WAITING_FOR).cloned();
+        Ok(reported.or(Some("nodepool-controller to clean up its cloud".into())))
     }
 
     /// Takes this cluster's objects, and no others, out of a namespace.
@@ -210,13 +211,13 @@ impl Controller {
 
 /// A storage driver may keep the cluster's volumes in its control plane's namespace. Those that are
 /// still there were to be retained, or nobody asked for them to be cleaned up.
-fn is_retained(claim: &ObjectMeta, id: &ClusterId) -> bool {
-    let is_a_machines = claim.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
+fn is_retained(pvc: &ObjectMeta, id: &ClusterId) -> bool {
+    let is_a_machines = pvc.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
     // An import's scratch space goes with its pod, or with the claim that it fills.
-    let mut owners = claim.owner_references.iter().flatten();
+    let mut owners = pvc.owner_references.iter().flatten();
     let is_scratch = owners.any(|owner| ["Pod", "PersistentVolumeClaim"].contains(&&*owner.kind));
-    claim.deletion_timestamp.is_none()
-        && ClusterId::owner_of(claim).as_ref() != Some(id)
+    pvc.deletion_timestamp.is_none()
+        && ClusterId::owner_of(pvc).as_ref() != Some(id)
         && !is_a_machines
         && !is_scratch
 }
@@ -233,7 +234,7 @@ pub(crate) fn deleting(
     conditions.set(PROGRESSING, ConditionUpdate::new(true, reason::DELETING, message));
     conditions.set(DEGRADED, ConditionUpdate::as_expected(false, ""));
     match clean_up {
-        Some(verdict) => drop(conditions.set(CLOUD_RESOURCES_DESTROYED, verdict)),
+        Some(condition) => drop(conditions.set(CLOUD_RESOURCES_DESTROYED, condition)),
         None => conditions.keep(CLOUD_RESOURCES_DESTROYED),
     }
     HostedClusterStatus {

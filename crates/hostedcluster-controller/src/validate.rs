@@ -35,7 +35,7 @@ pub(crate) enum Blocked {
         secret = record::SECRET
     )]
     LostRecord(String),
-    #[error("{}", .0.verdict.message)]
+    #[error("{}", .0.condition.message)]
     Restoring(Restoring),
 }
 
@@ -48,12 +48,12 @@ impl Blocked {
             Self::ForeignNamespace(_) => "NamespaceConflict",
             Self::TerminatingNamespace(_) => "NamespaceTerminating",
             Self::LostRecord(_) => "RecordLost",
-            Self::Restoring(open) => open.verdict.reason,
+            Self::Restoring(open) => open.condition.reason,
         }
     }
 
     /// Whether this may only be a repository that is not yet wholly applied.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::MissingInput(_)
@@ -123,7 +123,7 @@ pub(crate) fn validate(
 fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
     let (id, workloads) = (cluster.id(), &observed.workloads);
     let has_run = cluster.completed_version().is_some()
-        || !workloads.claims.is_empty()
+        || !workloads.pvcs.is_empty()
         || !workloads.rollouts.is_empty();
     match &observed.namespace {
         Some(namespace) if namespace.is_terminating => {
@@ -245,7 +245,7 @@ mod tests {
         let blocked = validate(&older, &observed, &operator_config()).err().unwrap();
         assert!(
             matches!(blocked, Blocked::Release(ReleaseError::Downgrade { .. }))
-                && !blocked.may_pass()
+                && !blocked.is_transient()
         );
 
         observed.releases.clear();

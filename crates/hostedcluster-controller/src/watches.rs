@@ -31,9 +31,9 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    etcd::Ward,
+    etcd::EtcdMonitors,
     namespace::NamespaceState,
-    workloads::{Claim, PodState, Rollout, Workloads},
+    workloads::{PodState, Pvc, Rollout, Workloads},
 };
 
 /// A summary of something that was made for a cluster.
@@ -45,12 +45,12 @@ pub(crate) struct Watches {
     inputs: [ChangeWatcher; 2],
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
     pools: Cache<PoolState>,
-    pub(crate) etcd: Arc<Ward>,
+    pub(crate) etcd: Arc<EtcdMonitors>,
     zones: Cache<String>,
     deployments: Cache<Owned<Rollout>>,
     stateful_sets: Cache<Owned<Rollout>>,
     pods: Cache<Owned<PodState>>,
-    claims: Cache<Owned<Claim>>,
+    pvcs: Cache<Owned<Pvc>>,
     machines: Cache<Owned<Option<IpAddr>>>,
 }
 
@@ -67,15 +67,15 @@ impl PoolState {
 }
 
 impl Watches {
-    pub(crate) fn start(client: &Client, waker: &QueueHandle<HostedCluster>) -> Self {
-        let sources = Sources { client, waker };
-        let (on_namespace, on_release, on_zone) = (waker.clone(), waker.clone(), waker.clone());
-        let on_pool = waker.clone();
+    pub(crate) fn start(client: &Client, queue: &QueueHandle<HostedCluster>) -> Self {
+        let sources = Sources { client, queue };
+        let (on_namespace, on_release, on_zone) = (queue.clone(), queue.clone(), queue.clone());
+        let on_pool = queue.clone();
         Self {
             namespaces: Cache::watch(
                 Api::<PartialObjectMeta<Namespace>>::all(client.clone()),
                 |namespace| Some(NamespaceState::of(&namespace.metadata)),
-                move |key, _| wake_claimants(&on_namespace, &key.name),
+                move |key, _| enqueue_namespace_claimants(&on_namespace, &key.name),
             ),
             inputs: [
                 sources.referenced::<Secret>(SourceKind::Secret),
@@ -98,7 +98,7 @@ impl Watches {
             deployments: sources.owned::<Deployment, _>(Rollout::of_deployment),
             stateful_sets: sources.owned::<StatefulSet, _>(Rollout::of_stateful_set),
             pods: sources.owned::<Pod, _>(PodState::of),
-            claims: sources.owned::<PersistentVolumeClaim, _>(Claim::of),
+            pvcs: sources.owned::<PersistentVolumeClaim, _>(Pvc::of),
             machines: sources.owned(|machine| Some(address(machine))),
         }
     }
@@ -113,7 +113,7 @@ impl Watches {
             self.deployments.synced(),
             self.stateful_sets.synced(),
             self.pods.synced(),
-            self.claims.synced(),
+            self.pvcs.synced(),
             self.machines.synced(),
         );
     }
@@ -135,7 +135,7 @@ impl Watches {
                 .filter_map(|node| Some((node.clone(), self.zones.get("", &node)?)))
                 .collect(),
             pods,
-            claims: of(cluster, &self.claims).collect(),
+            pvcs: of(cluster, &self.pvcs).collect(),
             etcd: self.etcd.report(cluster),
         }
     }
@@ -181,7 +181,7 @@ where
 
 pub(crate) struct Sources<'a> {
     pub(crate) client: &'a Client,
-    pub(crate) waker: &'a QueueHandle<HostedCluster>,
+    pub(crate) queue: &'a QueueHandle<HostedCluster>,
 }
 
 impl Sources<'_> {
@@ -191,11 +191,11 @@ impl Sources<'_> {
         K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
         V: Clone + PartialEq + Send + Sync + 'static,
     {
-        let waker = self.waker.with_trigger(Trigger::Progress);
+        let queue = self.queue.with_trigger(Trigger::Progress);
         Cache::watch(
             ListWatch::all(&self.client.clone().into()).labelled(label::MANAGED),
             move |object: K| Some((owner_of(object.meta())?, summarize(object)?)),
-            move |_, (owner, _)| waker.enqueue_cluster(owner),
+            move |_, (owner, _)| queue.enqueue_cluster(owner),
         )
     }
 
@@ -204,17 +204,18 @@ impl Sources<'_> {
         &self,
         kind: SourceKind,
     ) -> ChangeWatcher {
-        let (waker, on_gap) = (self.waker.clone(), self.waker.clone());
-        let on_edit = waker.with_trigger(Trigger::Edit);
+        let (queue, on_gap) = (self.queue.clone(), self.queue.clone());
+        let on_edit = queue.with_trigger(Trigger::Edit);
         let touched = move |key: &Key| {
             if key.name == record::SECRET {
-                wake_claimants(&waker, &key.namespace);
+                enqueue_namespace_claimants(&queue, &key.namespace);
             }
-            waker.enqueue_within(&key.namespace, |cluster| {
+            queue.enqueue_within(&key.namespace, |cluster| {
                 // What is in force may then be an earlier spec, which names other objects.
                 let succeeded = cluster.condition(RECONCILIATION_SUCCEEDED);
-                succeeded.is_some_and(|said| {
-                    said.status == ConditionStatus::False && said.reason != reason::RECONCILE_ERROR
+                succeeded.is_some_and(|reported| {
+                    reported.status == ConditionStatus::False
+                        && reported.reason != reason::RECONCILE_ERROR
                 }) || cluster.id().kubeconfig_secrets().contains(&key.name)
             });
             on_edit.enqueue_within(&key.namespace, |cluster| {
@@ -226,8 +227,8 @@ impl Sources<'_> {
 }
 
 /// Wakes the clusters whose control plane namespace has this name.
-fn wake_claimants(waker: &QueueHandle<HostedCluster>, namespace: &str) {
+fn enqueue_namespace_claimants(queue: &QueueHandle<HostedCluster>, namespace: &str) {
     for home in namespace.match_indices('-').filter_map(|(dash, _)| namespace.get(..dash)) {
-        waker.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
+        queue.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
     }
 }

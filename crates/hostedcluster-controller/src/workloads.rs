@@ -20,7 +20,7 @@ use crate::etcd::{MemberPod, Report};
 pub(crate) struct Workloads {
     pub(crate) rollouts: BTreeMap<Component, Rollout>,
     pub(crate) pods: Vec<(String, PodState)>,
-    pub(crate) claims: Vec<(String, Claim)>,
+    pub(crate) pvcs: Vec<(String, Pvc)>,
     /// The zone of each node that runs one of the pods.
     pub(crate) zones: BTreeMap<String, String>,
     /// What etcd says of itself, once it has been asked.
@@ -70,7 +70,7 @@ pub(crate) enum Phase {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Claim {
+pub(crate) struct Pvc {
     pub(crate) uid: Option<String>,
     pub(crate) is_bound: bool,
     /// Its volume no longer exists.
@@ -78,13 +78,13 @@ pub(crate) struct Claim {
     pub(crate) storage_class: Option<String>,
 }
 
-impl Claim {
-    pub(crate) fn of(claim: PersistentVolumeClaim) -> Option<Self> {
-        let spec = claim.spec?;
+impl Pvc {
+    pub(crate) fn of(pvc: PersistentVolumeClaim) -> Option<Self> {
+        let spec = pvc.spec?;
         Some(Self {
-            uid: claim.metadata.uid,
+            uid: pvc.metadata.uid,
             is_bound: spec.volume_name.is_some(),
-            is_lost: claim.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
+            is_lost: pvc.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
             storage_class: spec.storage_class_name,
         })
     }
@@ -104,7 +104,7 @@ impl Workloads {
 
     /// Whether `component` runs the manifest with this digest, and nothing else.
     pub(crate) fn runs(&self, component: Component, digest: &str) -> bool {
-        self.rollouts.get(&component).is_some_and(|seen| seen.is_complete && seen.digest == digest)
+        self.rollouts.get(&component).is_some_and(|it| it.is_complete && it.digest == digest)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 /// A Backup has this long to start, and then this long for its transfer.
-pub(super) const LIMIT: Duration = Duration::from_hours(1);
+pub(super) const TIMEOUT: Duration = Duration::from_hours(1);
 
 fn age(backup: &Backup, now: Timestamp) -> Duration {
     let created = backup.creation_timestamp().map_or(now, |time| time.0);
@@ -21,7 +21,7 @@ pub(super) fn may_wait(
     successor: Option<&str>,
     now: Timestamp,
 ) -> Result<Duration, String> {
-    match (successor, LIMIT.saturating_sub(age(backup, now))) {
+    match (successor, TIMEOUT.saturating_sub(age(backup, now))) {
         (Some(next), _) => Err(format!("it had not started when {next} took its place")),
         (None, Duration::ZERO) => Err("it could not start within an hour".into()),
         (None, left) => Ok(left),
@@ -30,7 +30,7 @@ pub(super) fn may_wait(
 
 /// A transfer starts over with the controller, and so does its time limit.
 pub(super) fn may_start(backup: &Backup, now: Timestamp) -> bool {
-    backup.phase() != BackupPhase::Running || age(backup, now) < 2 * LIMIT
+    backup.phase() != BackupPhase::Running || age(backup, now) < 2 * TIMEOUT
 }
 
 #[cfg(test)]

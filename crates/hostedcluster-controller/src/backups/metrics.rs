@@ -11,7 +11,7 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 use crate::metrics::{CLUSTER_LABEL, encode_gauge};
 
 /// A name, its help, and its value where a schedule has one.
-type Gauge = (&'static str, &'static str, fn(&Noted) -> Option<i64>);
+type Gauge = (&'static str, &'static str, fn(&Sample) -> Option<i64>);
 
 #[rustfmt::skip]
 const GAUGES: [Gauge; 4] = [
@@ -23,10 +23,10 @@ const GAUGES: [Gauge; 4] = [
 
 /// By `NAMESPACE/NAME`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Metrics(Arc<Mutex<BTreeMap<String, Noted>>>);
+pub(super) struct Metrics(Arc<Mutex<BTreeMap<String, Sample>>>);
 
 #[derive(Debug)]
-pub(super) struct Noted {
+pub(super) struct Sample {
     pub(super) cluster: ClusterId,
     pub(super) is_ready: bool,
     pub(super) is_stopped: bool,
@@ -40,8 +40,8 @@ fn label(schedule: &Key) -> String {
 }
 
 impl Metrics {
-    pub(super) fn note(&self, schedule: &Key, noted: Noted) {
-        self.0.lock().insert(label(schedule), noted);
+    pub(super) fn note(&self, schedule: &Key, sample: Sample) {
+        self.0.lock().insert(label(schedule), sample);
     }
 
     pub(super) fn forget(&self, schedule: &Key) {
@@ -53,9 +53,9 @@ impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let schedules = self.0.lock();
         GAUGES.into_iter().try_for_each(|(name, help, read)| {
-            let series = schedules.iter().filter_map(|(schedule, noted)| {
-                let cluster = (CLUSTER_LABEL, noted.cluster.to_string());
-                Some(([("backup_schedule", schedule.clone()), cluster], read(noted)?))
+            let series = schedules.iter().filter_map(|(schedule, sample)| {
+                let cluster = (CLUSTER_LABEL, sample.cluster.to_string());
+                Some(([("backup_schedule", schedule.clone()), cluster], read(sample)?))
             });
             encode_gauge(&mut encoder, name, help, series)
         })

@@ -31,10 +31,10 @@ use self::{metrics::Metrics, schedule::Schedules, transfer::Transfer};
 use crate::Error;
 
 /// Each holds up to 15 MiB.
-const TRANSFERS: usize = 4;
+const MAX_TRANSFERS: usize = 4;
 /// Up to this many, a namespace that has none under way need not wait for others' slow storage.
-const FIRST_TRANSFERS: usize = 16;
-const TRANSFERS_PER_NAMESPACE: usize = 2;
+const MAX_FIRST_TRANSFERS: usize = 16;
+const MAX_TRANSFERS_PER_NAMESPACE: usize = 2;
 
 /// The way to tenants' storage.
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl Storage {
 
 /// What is kept of every Backup.
 #[derive(Clone, PartialEq)]
-struct Listed {
+struct BackupSummary {
     cluster: String,
     schedule: Option<String>,
     phase: BackupPhase,
@@ -65,7 +65,7 @@ struct Listed {
     folder: Option<Address>,
 }
 
-impl Listed {
+impl BackupSummary {
     fn of(backup: &Backup) -> Self {
         let address = backup.stored_at().and_then(|url| url.parse::<Address>().ok());
         Self {
@@ -80,8 +80,8 @@ impl Listed {
 
 struct Backups {
     storage: Storage,
-    waker: QueueHandle<Backup>,
-    all: Cache<Listed>,
+    queue: QueueHandle<Backup>,
+    all: Cache<BackupSummary>,
     /// One that has ended stays until the cache shows how, so that it is not run twice.
     tasks: Mutex<HashMap<Key, Task>>,
 }
@@ -100,30 +100,31 @@ impl Task {
 
 /// Runs until shutdown. A change of a Backup wakes its cluster, which may be waiting for it.
 pub(crate) async fn run(process: &Process, storage: Storage, clusters: QueueHandle<HostedCluster>) {
-    let ((queue, waker), (schedules, on_change)) = (Queue::new(), Queue::new());
-    let (context, siblings) = (storage.context.clone(), waker.clone());
+    let (backup_queue, queue) = Queue::new();
+    let (schedules, on_change) = Queue::new();
+    let (context, siblings) = (storage.context.clone(), queue.clone());
     let all = Cache::watch(
         Api::all(context.client.clone()),
-        |backup: Backup| Some(Listed::of(&backup)),
-        move |key: &Key, listed: &Listed| {
-            clusters.enqueue(&key.namespace, &listed.cluster);
-            listed.schedule.iter().for_each(|name| on_change.enqueue(&key.namespace, name));
+        |backup: Backup| Some(BackupSummary::of(&backup)),
+        move |key: &Key, summary: &BackupSummary| {
+            clusters.enqueue(&key.namespace, &summary.cluster);
+            summary.schedule.iter().for_each(|name| on_change.enqueue(&key.namespace, name));
             siblings.enqueue_within(&key.namespace, |other: &Backup| {
-                other.spec.cluster_name == listed.cluster
+                other.spec.cluster_name == summary.cluster
             });
         },
     );
     if context.shutdown.run_until_cancelled(all.synced()).await.is_some() {
-        let backups = Backups { storage: storage.clone(), waker, all, tasks: Mutex::default() };
+        let backups = Backups { storage: storage.clone(), queue, all, tasks: Mutex::default() };
         let metrics = Metrics::default();
         process.collect(metrics.clone());
         let schedules =
             schedules.run("backupschedule", Schedules { storage, metrics }, context.clone());
-        futures::join!(queue.run("backup", backups, context), schedules);
+        futures::join!(backup_queue.run("backup", backups, context), schedules);
     }
 }
 
-fn saying(phase: BackupPhase, message: impl ToString) -> BackupStatus {
+fn status_with(phase: BackupPhase, message: impl ToString) -> BackupStatus {
     BackupStatus { phase, message: Some(message.to_string()), ..BackupStatus::default() }
 }
 
@@ -143,9 +144,9 @@ impl Reconciler for Backups {
         let (status, next) = match self.advance(backup, now).await {
             Ok(status) => (status, Ok(Action::await_change())),
             Err(Error::Backup(error)) if !error.is_transient() => {
-                (saying(BackupPhase::Failed, error), Ok(Action::await_change()))
+                (status_with(BackupPhase::Failed, error), Ok(Action::await_change()))
             }
-            Err(error) => (saying(BackupPhase::Pending, &error), Err(error)),
+            Err(error) => (status_with(BackupPhase::Pending, &error), Err(error)),
         };
         self.report(backup, status, next, now).await
     }
@@ -156,32 +157,33 @@ impl Reconciler for Backups {
         if has_ended || self.tasks.lock().contains_key(&Key::of(backup)) {
             return Ok(());
         }
-        let (status, next) = (saying(BackupPhase::Pending, TimedOut), Ok(Action::await_change()));
+        let (status, next) =
+            (status_with(BackupPhase::Pending, TimedOut), Ok(Action::await_change()));
         self.report(backup, status, next, Timestamp::now()).await.map(drop)
     }
 
     fn forget(&self, key: &Key) {
         let removed = self.tasks.lock().remove(key);
         if removed.is_some_and(|task| task.is_running()) {
-            wake_pending(&self.waker);
+            enqueue_pending(&self.queue);
         }
     }
 }
 
-fn wake_pending(waker: &QueueHandle<Backup>) {
-    waker.enqueue_where(|backup| backup.phase() == BackupPhase::Pending);
+fn enqueue_pending(queue: &QueueHandle<Backup>) {
+    queue.enqueue_where(|backup| backup.phase() == BackupPhase::Pending);
 }
 
 /// Only transfers under way count, and not those whose outcome has yet to be written.
 fn has_room(tasks: &HashMap<Key, Task>, namespace: &str) -> bool {
     let running = || tasks.iter().filter(|(_, task)| task.is_running());
     let neighbours = running().filter(|(other, _)| other.namespace == namespace).count();
-    let limit = if neighbours == 0 { FIRST_TRANSFERS } else { TRANSFERS };
-    running().count() < limit && neighbours < TRANSFERS_PER_NAMESPACE
+    let limit = if neighbours == 0 { MAX_FIRST_TRANSFERS } else { MAX_TRANSFERS };
+    running().count() < limit && neighbours < MAX_TRANSFERS_PER_NAMESPACE
 }
 
 fn queued() -> BackupStatus {
-    saying(BackupPhase::Pending, "waiting for other backups to finish")
+    status_with(BackupPhase::Pending, "waiting for other backups to finish")
 }
 
 impl Backups {
@@ -199,7 +201,7 @@ impl Backups {
                     Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
                     Err(why) => {
                         let message = format!("{why}: {}", status.message.unwrap_or_default());
-                        (saying(BackupPhase::Failed, message), Ok(Action::await_change()))
+                        (status_with(BackupPhase::Failed, message), Ok(Action::await_change()))
                     }
                 };
         }
@@ -233,7 +235,7 @@ impl Backups {
         }
         if !deadline::may_start(backup, now) {
             let message = "it was interrupted, and is too old to start again: create another";
-            return Ok(saying(BackupPhase::Failed, message));
+            return Ok(status_with(BackupPhase::Failed, message));
         }
         if !has_room(&self.tasks.lock(), &key.namespace) {
             return Ok(queued());
@@ -244,7 +246,7 @@ impl Backups {
 
     /// The name of a later Backup that the same schedule made.
     fn successor(&self, backup: &Backup) -> Option<String> {
-        let (own, key) = (Listed::of(backup), Key::of(backup));
+        let (own, key) = (BackupSummary::of(backup), Key::of(backup));
         own.schedule.as_ref()?;
         let mut all = self.all.within(&key.namespace).into_iter();
         let next = all.find(|(_, other)| {
@@ -262,15 +264,15 @@ impl Backups {
         }
         let running = BackupStatus { phase: BackupPhase::Running, ..BackupStatus::default() };
         let (report, status) = watch::channel(running.clone());
-        let (waker, woken) = (self.waker.clone(), key.clone());
+        let (queue, own_key) = (self.queue.clone(), key.clone());
         let _handle = AbortOnDropHandle::new(tokio::spawn(async move {
-            report.send_replace(match timeout(deadline::LIMIT, transfer.run()).await {
+            report.send_replace(match timeout(deadline::TIMEOUT, transfer.run()).await {
                 Ok(Ok(status)) => status,
-                Ok(Err(error)) => saying(BackupPhase::Failed, error),
-                Err(_) => saying(BackupPhase::Failed, "it took more than an hour"),
+                Ok(Err(error)) => status_with(BackupPhase::Failed, error),
+                Err(_) => status_with(BackupPhase::Failed, "it took more than an hour"),
             });
-            waker.enqueue(&woken.namespace, &woken.name);
-            wake_pending(&waker);
+            queue.enqueue(&own_key.namespace, &own_key.name);
+            enqueue_pending(&queue);
         }));
         tasks.insert(key, Task { uid: backup.uid(), status, _handle });
         running

@@ -12,16 +12,16 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Backups, Listed, transfer::record_of};
+use super::{BackupSummary, Backups, transfer::record_of};
 use crate::Error;
 
 /// Far sooner than a sweep or a repair could come due.
-const INTERVAL: Duration = Duration::from_secs(60);
+const OWNER_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Backups {
     /// Of a cluster's Backups in one folder, the newest does this.
     pub(super) async fn watch_owner(&self, backup: &Backup) -> Result<Action, Error> {
-        let (id, own, name) = (backup.cluster_id(), Listed::of(backup), backup.name_any());
+        let (id, own, name) = (backup.cluster_id(), BackupSummary::of(backup), backup.name_any());
         let has_successor = self.all.within(&id.namespace).iter().any(|(other_name, other)| {
             (&other.cluster, &other.folder) == (&own.cluster, &own.folder)
                 && (other.created, other_name) > (own.created, &name)
@@ -31,7 +31,7 @@ impl Backups {
             return Ok(Action::await_change());
         };
         self.check_owner(backup, &url.parse()?, mark).await?;
-        Ok(Action::requeue(INTERVAL))
+        Ok(Action::requeue(OWNER_CHECK_INTERVAL))
     }
 
     async fn check_owner(

@@ -77,12 +77,12 @@ fn readiness(
     last_success: Option<Timestamp>,
     is_overdue: bool,
 ) -> ConditionUpdate {
-    let said = |backup: &Backup| {
+    let message_of = |backup: &Backup| {
         Some(format!("{}: {}", backup.name_any(), backup.status.as_ref()?.message.as_ref()?))
     };
     let last_ended = backups.iter().find(|backup| [Completed, Failed].contains(&backup.phase()));
-    let failure = last_ended.filter(|last| last.phase() == Failed).map(said);
-    let wait = backups.first().and_then(said);
+    let failure = last_ended.filter(|last| last.phase() == Failed).map(message_of);
+    let wait = backups.first().and_then(message_of);
     if is_overdue {
         let since = last_success.map_or("the schedule was created".into(), |time| time.to_string());
         let cause =

@@ -20,16 +20,16 @@ use tokio::time::timeout;
 
 use super::{
     Storage,
-    metrics::{Metrics, Noted},
+    metrics::{Metrics, Sample},
     plan::{MAX_NAME, backup, plan},
 };
 use crate::Error;
 
 /// The cluster is not watched, and may wake or be given back.
-const RESYNC: SignedDuration = SignedDuration::from_mins(10);
-const RETRY: SignedDuration = SignedDuration::from_mins(1);
+const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Storage that hangs must leave the reconcile time to write its status.
-const PRUNING_DEADLINE: Duration = Duration::from_secs(30);
+const PRUNING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Schedules {
     pub(super) storage: Storage,
@@ -51,20 +51,21 @@ impl Reconciler for Schedules {
         let created = if plan.is_due { self.create(schedule, now).await } else { Ok(()) };
         let pruned = self.prune(schedule, &plan.expired).await;
         let is_scheduled = plan.is_due && created.is_ok();
-        let longest = if created.is_ok() && pruned.is_ok() { RESYNC } else { RETRY };
+        let longest =
+            if created.is_ok() && pruned.is_ok() { RESYNC_INTERVAL } else { RETRY_INTERVAL };
         let ready = match (created, pruned) {
             (Err(failure), _) => failure,
             (_, Err(failure)) if plan.ready.is_true() => failure,
             _ => plan.ready,
         };
-        let noted = Noted {
+        let sample = Sample {
             cluster: id.clone(),
             is_ready: ready.is_true(),
             is_stopped: plan.is_stopped,
             last_success: plan.last_success,
             overdue_at: plan.overdue_at,
         };
-        self.metrics.note(&Key::of(schedule), noted);
+        self.metrics.note(&Key::of(schedule), sample);
 
         let old = schedule.status.clone().unwrap_or_default();
         let mut conditions = Conditions::new(&old.conditions, schedule.metadata.generation, now);
@@ -134,7 +135,7 @@ impl Schedules {
                 }
             }
         };
-        let late = timeout(PRUNING_DEADLINE, pruning).await.err();
+        let late = timeout(PRUNING_TIMEOUT, pruning).await.err();
         let failure = failure.or(late.map(|_| "the storage is slow to delete old backups".into()));
         failure.map_or(Ok(()), |message| Err(ConditionUpdate::new(false, "PruningFailed", message)))
     }

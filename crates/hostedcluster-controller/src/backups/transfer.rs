@@ -16,10 +16,10 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::{Storage, saying};
+use super::{Storage, status_with};
 use crate::{
     Error,
-    etcd::{Charge, Leader},
+    etcd::{EtcdTarget, Leader},
     validate::Blocked,
     workloads::{PodState, Workloads},
 };
@@ -30,10 +30,10 @@ pub(super) struct Transfer {
     repository: Repository,
     address: Address,
     /// None for a backup that exists already.
-    subject: Option<Subject>,
+    live: Option<LiveCluster>,
 }
 
-struct Subject {
+struct LiveCluster {
     cluster: HostedCluster,
     secret: Secret,
     record: Record,
@@ -69,21 +69,21 @@ impl Transfer {
         let (context, id, spec) = (storage.context.clone(), backup.cluster_id(), &backup.spec);
         let mut address: Address = spec.storage.url.parse()?;
         let repository = storage.open(&id.namespace, &spec.storage).await?;
-        let mut subject = None;
+        let mut live = None;
         if !spec.existing {
             // With the UID in it, a later Backup of this name overwrites nothing.
             let name =
                 format!("{}-{:.8}.backup", backup.name_any(), backup.uid().unwrap_or_default());
             address = address.child(&id.namespace).child(&id.name).child(&name);
-            subject = Some(Subject::find(&context, &id).await?);
+            live = Some(LiveCluster::find(&context, &id).await?);
         }
-        Ok(Self { context, id, repository, address, subject })
+        Ok(Self { context, id, repository, address, live })
     }
 
     /// A status that is pending asks for another try.
     pub(super) async fn run(self) -> Result<BackupStatus, Error> {
-        let Self { context, id, repository, address, subject } = self;
-        let Some(Subject { cluster, secret, record, leader }) = subject else {
+        let Self { context, id, repository, address, live } = self;
+        let Some(LiveCluster { cluster, secret, record, leader }) = live else {
             let (Head { summary, .. }, size) = repository.load(&address, std::io::sink()).await?;
             if summary.cluster != id {
                 let other = summary.cluster;
@@ -95,7 +95,7 @@ impl Transfer {
         let (taken_at, snapshot) = (Timestamp::now(), leader.snapshot().await?);
         // Otherwise the snapshot could hold Secrets under a key that the record lacks.
         if record_of(&context, &id).await?.is_none_or(|now| now.data != secret.data) {
-            return Ok(saying(BackupPhase::Pending, "the cluster's keys have just changed"));
+            return Ok(status_with(BackupPhase::Pending, "the cluster's keys have just changed"));
         }
         let summary = Summary {
             cluster: id,
@@ -114,7 +114,7 @@ impl Transfer {
     }
 }
 
-impl Subject {
+impl LiveCluster {
     async fn find(context: &Context, id: &ClusterId) -> Result<Self, Error> {
         let cluster = context.api::<HostedCluster>(&id.namespace).get_opt(&id.name).await?;
         let absent = || waiting(format!("the HostedCluster {}, which does not exist", id.name));
@@ -134,10 +134,10 @@ impl Subject {
         let own = ListParams::default().labels(&id.selector());
         let pods = context.api::<Pod>(&id.control_plane_namespace()).list(&own).await?;
         let pods = pods.into_iter().filter_map(|pod| Some((pod.name_any(), PodState::of(pod)?)));
-        let seen = Workloads { pods: pods.collect(), ..Workloads::default() };
-        let charge = Charge::new(&record.in_force(&cluster), &record, &seen)
+        let workloads = Workloads { pods: pods.collect(), ..Workloads::default() };
+        let target = EtcdTarget::new(&record.in_force(&cluster), &record, &workloads)
             .ok_or_else(|| waiting("etcd to run"))?;
-        let leader = Leader::find(charge).await.ok_or_else(|| waiting("etcd to have a quorum"))?;
+        let leader = Leader::find(target).await.ok_or_else(|| waiting("etcd to have a quorum"))?;
         Ok(Self { cluster, secret, record, leader })
     }
 }

@@ -14,30 +14,30 @@ use crate::workloads::{Workloads, quorum};
 const NO_QUORUM: &str = "EtcdNoQuorum";
 
 /// The members whose pods pass `test`.
-fn members(seen: &Workloads, test: fn(&MemberPod) -> bool) -> Vec<&str> {
-    let pods = seen.pods.iter().filter(|(_, pod)| pod.member.as_ref().is_some_and(test));
+fn members(workloads: &Workloads, test: fn(&MemberPod) -> bool) -> Vec<&str> {
+    let pods = workloads.pods.iter().filter(|(_, pod)| pod.member.as_ref().is_some_and(test));
     pods.map(|(name, _)| name.as_str()).collect()
 }
 
 /// The members that have joined, and that raft counts or does not count as voters.
-fn joined(seen: &Workloads, votes: bool) -> Vec<&str> {
-    let all = seen.etcd.iter().flat_map(|report| &report.membership);
+fn joined(workloads: &Workloads, votes: bool) -> Vec<&str> {
+    let all = workloads.etcd.iter().flat_map(|report| &report.membership);
     all.filter(|(_, member)| member.votes == votes).map(|(name, _)| name.as_str()).collect()
 }
 
 /// Why etcd cannot regain its quorum by itself, if it cannot.
-pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
+pub(crate) fn loss(cluster: &HostedCluster, workloads: &Workloads) -> Option<ConditionUpdate> {
     let all = Vec::from_iter((0..Etcd.replicas(cluster)).map(|n| format!("{Etcd}-{n}")));
-    let (mut voters, empty) = (joined(seen, true), members(seen, |pod| pod.is_empty));
+    let (mut voters, empty) = (joined(workloads, true), members(workloads, |pod| pod.is_empty));
     if voters.is_empty() {
         voters.extend(all.iter().map(String::as_str));
     }
     let mut others = Vec::from_iter(voters.iter().copied().filter(|name| !empty.contains(name)));
-    let has_quorum = seen.etcd.as_ref().is_some_and(Report::has_quorum);
+    let has_quorum = workloads.etcd.as_ref().is_some_and(Report::has_quorum);
     if has_quorum || voters.is_empty() || others.len() > voters.len() / 2 {
         return None;
     }
-    others.extend(joined(seen, false).into_iter().filter(|name| !empty.contains(name)));
+    others.extend(joined(workloads, false).into_iter().filter(|name| !empty.contains(name)));
     let (have, empty) = (if empty.len() == 1 { "has" } else { "have" }, empty.join(" and "));
     Some(match others.first() {
         Some(survivor) => ConditionUpdate::new(
@@ -61,8 +61,8 @@ pub(crate) fn loss(cluster: &HostedCluster, seen: &Workloads) -> Option<Conditio
 }
 
 /// What to add to the cause of an outage. A recovery deletes volumes, so a mere start gets no such advice.
-pub(crate) fn remedy(cluster: &HostedCluster, seen: &Workloads) -> String {
-    let is_lost = seen.etcd.as_ref().is_some_and(|report| report.is_overdue);
+pub(crate) fn remedy(cluster: &HostedCluster, workloads: &Workloads) -> String {
+    let is_lost = workloads.etcd.as_ref().is_some_and(|report| report.is_overdue);
     match is_lost && Etcd.replicas(cluster) > 1 {
         true => format!(
             ". etcd has no quorum: if two members are gone for good, name the third in the \
@@ -75,23 +75,26 @@ pub(crate) fn remedy(cluster: &HostedCluster, seen: &Workloads) -> String {
 /// Whether etcd has been without a quorum for too long, by its members' word and by their pods'.
 pub(crate) fn outage(
     cluster: &HostedCluster,
-    seen: &Workloads,
+    workloads: &Workloads,
     cause: impl FnOnce() -> String,
 ) -> Option<ConditionUpdate> {
     // A controller that has just started has yet to time it again.
-    let said = cluster.condition(DEGRADED).filter(|said| said.status == ConditionStatus::True);
-    let goes_on = said.is_some_and(|said| said.reason == NO_QUORUM) && !cluster.is_hibernating();
-    let is_out = seen.etcd.as_ref().map_or(goes_on, |r| r.is_overdue || goes_on && !r.has_quorum());
-    (is_out && seen.ready(Etcd) < quorum(Etcd, Etcd.replicas(cluster)))
+    let reported =
+        cluster.condition(DEGRADED).filter(|reported| reported.status == ConditionStatus::True);
+    let goes_on =
+        reported.is_some_and(|reported| reported.reason == NO_QUORUM) && !cluster.is_hibernating();
+    let is_out =
+        workloads.etcd.as_ref().map_or(goes_on, |r| r.is_overdue || goes_on && !r.has_quorum());
+    (is_out && workloads.ready(Etcd) < quorum(Etcd, Etcd.replicas(cluster)))
         .then(|| ConditionUpdate::new(false, NO_QUORUM, format!("the API is down: {}", cause())))
 }
 
 /// Hangar does not choose between members that differ: the majority need not be right.
-pub(crate) fn corruption(seen: &Workloads) -> Option<ConditionUpdate> {
+pub(crate) fn corruption(workloads: &Workloads) -> Option<ConditionUpdate> {
     let remedy = "restore a Backup, or find the member that differs with `etcdctl endpoint hashkv \
                   --cluster` and delete its volume claim and pod";
-    let message = match members(seen, |pod| pod.has_diverged).first() {
-        _ if seen.etcd.as_ref().is_some_and(|report| report.is_corrupt) => format!(
+    let message = match members(workloads, |pod| pod.has_diverged).first() {
+        _ if workloads.etcd.as_ref().is_some_and(|report| report.is_corrupt) => format!(
             "etcd has raised its CORRUPT alarm, and takes no writes: {remedy}, then run `etcdctl \
              alarm disarm`"
         ),
@@ -104,8 +107,8 @@ pub(crate) fn corruption(seen: &Workloads) -> Option<ConditionUpdate> {
 }
 
 /// Names the members that etcd lists as voters, and that are none.
-pub(crate) fn missing_votes(seen: &Workloads) -> Option<ConditionUpdate> {
-    let voteless = Some(joined(seen, false).join(" or ")).filter(|names| !names.is_empty())?;
+pub(crate) fn missing_votes(workloads: &Workloads) -> Option<ConditionUpdate> {
+    let voteless = Some(joined(workloads, false).join(" or ")).filter(|names| !names.is_empty())?;
     let message = format!(
         "etcd counts no vote of {voteless}, whatever its member list says, so stopping another \
          member takes the API down. Hangar replaces such members one at a time, while all run"
@@ -114,15 +117,16 @@ pub(crate) fn missing_votes(seen: &Workloads) -> Option<ConditionUpdate> {
 }
 
 /// How many members are ready. A pod is ready whether or not its member votes, so those are left out.
-pub(crate) fn readiness(seen: &Workloads, replicas: i32) -> String {
-    let (voters, mut ready, mut notes) = (joined(seen, true), seen.ready(Etcd), String::new());
-    for (name, _) in seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready) {
+pub(crate) fn readiness(workloads: &Workloads, replicas: i32) -> String {
+    let (voters, mut ready, mut notes) =
+        (joined(workloads, true), workloads.ready(Etcd), String::new());
+    for (name, _) in workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready) {
         if !voters.is_empty() && !voters.contains(&name.as_str()) {
             ready -= 1;
             notes += &format!("; {name} does not vote");
         }
     }
-    if let Some(cause) = seen.etcd.as_ref().and_then(|report| report.unverified.as_ref()) {
+    if let Some(cause) = workloads.etcd.as_ref().and_then(|report| report.unverified.as_ref()) {
         notes += &format!("; Hangar cannot check that all vote: {cause}");
     }
     format!("{ready} of {replicas} members are ready{notes}")
@@ -131,13 +135,13 @@ pub(crate) fn readiness(seen: &Workloads, replicas: i32) -> String {
 pub(crate) fn recovery_active(
     recovery: Option<Recovery>,
     report: &Report,
-    seen: &Workloads,
+    workloads: &Workloads,
 ) -> ConditionUpdate {
     let failure = failure(report);
     match (recovery, &report.replacing) {
         (Some(Recovery { survivor, members }), _) => {
             let stage = match members {
-                0 if !self::members(seen, |pod| pod.has_failed_to_copy).is_empty() => {
+                0 if !self::members(workloads, |pod| pod.has_failed_to_copy).is_empty() => {
                     "its data cannot be copied, and nothing was deleted: name another member, or \
                      free space on its volume and delete its pod to try again"
                         .into()

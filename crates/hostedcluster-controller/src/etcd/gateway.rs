@@ -8,13 +8,13 @@ use reqwest::{Certificate, Client, Identity, redirect::Policy};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::Charge;
+use super::EtcdTarget;
 
-const DEADLINE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the calls that go through the whole database.
-const LONG_DEADLINE: Duration = Duration::from_mins(5);
+const MAINTENANCE_TIMEOUT: Duration = Duration::from_mins(5);
 /// A tenant can write its own backup, and so all that etcd lists.
-const MAX_ANSWER: usize = 16 << 10;
+const MAX_RESPONSE_BYTES: usize = 16 << 10;
 const NO_SPACE: &str = "NOSPACE";
 const CORRUPT: &str = "CORRUPT";
 
@@ -25,12 +25,12 @@ pub(super) enum Error {
     #[error("{0}")]
     Refused(String),
     #[error("the answer is not etcd's")]
-    Garbled,
+    Malformed,
 }
 
 /// An etcd that has a quorum, as it describes itself.
 #[derive(Clone, Debug)]
-pub(super) struct Sight {
+pub(super) struct EtcdStatus {
     pub(super) leader: EtcdMember,
     pub(super) members: Vec<Member>,
     /// Of the members that answered, by their ids.
@@ -77,7 +77,7 @@ fn number<'de, D: Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
     String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
 }
 
-impl Sight {
+impl EtcdStatus {
     pub(super) fn is_out_of_space(&self) -> bool {
         self.has_alarm(NO_SPACE)
     }
@@ -109,26 +109,26 @@ pub(super) struct Gateway {
 
 impl Gateway {
     /// Members are dialled at their pods' addresses, since their names lag behind a restart.
-    pub(super) fn new(charge: &Charge) -> Result<Self, Error> {
-        let identity = [&charge.client.certificate, charge.client.key.pem()].concat();
+    pub(super) fn new(target: &EtcdTarget) -> Result<Self, Error> {
+        let identity = [&target.client.certificate, target.client.key.pem()].concat();
         let mut builder = Client::builder()
             .no_proxy()
             .redirect(Policy::none())
-            .tls_certs_only(Certificate::from_pem_bundle(charge.authority.as_bytes())?)
+            .tls_certs_only(Certificate::from_pem_bundle(target.ca_bundle.as_bytes())?)
             .identity(Identity::from_pem(identity.as_bytes())?);
         let mut reachable = Vec::new();
-        for seat in &charge.etcd.seats {
-            if let Some(address) = seat.pod.as_ref().and_then(|pod| pod.address) {
-                builder = builder.resolve(&seat.member.host, SocketAddr::new(address, 0));
-                reachable.push(seat.member.clone());
+        for slot in &target.expected.slots {
+            if let Some(address) = slot.pod.as_ref().and_then(|pod| pod.address) {
+                builder = builder.resolve(&slot.member.host, SocketAddr::new(address, 0));
+                reachable.push(slot.member.clone());
             }
         }
         Ok(Self { client: builder.build()?, reachable })
     }
 
-    pub(super) async fn look(&self) -> Option<Sight> {
+    pub(super) async fn status(&self) -> Option<EtcdStatus> {
         let asking = self.reachable.iter().map(|member| async move {
-            let status = self.call::<Status>(member, "maintenance/status", json!({}), DEADLINE);
+            let status = self.call::<Status>(member, "maintenance/status", json!({}), CALL_TIMEOUT);
             Some((member, status.await.ok()?))
         });
         let answers: Vec<_> = join_all(asking).await.into_iter().flatten().collect();
@@ -138,34 +138,41 @@ impl Gateway {
         // Only a leader that still has its quorum can answer this.
         let question = json!({ "linearizable": true });
         let mut list: Value =
-            self.call(&leader, "cluster/member/list", question, DEADLINE).await.ok()?;
+            self.call(&leader, "cluster/member/list", question, CALL_TIMEOUT).await.ok()?;
         let members = serde_json::from_value(list.get_mut("members")?.take()).ok()?;
         let statuses = answers.into_iter().map(|(_, s)| (s.header.member_id.clone(), s)).collect();
-        Some(Sight { leader, members, statuses, votes: BTreeMap::new() })
+        Some(EtcdStatus { leader, members, statuses, votes: BTreeMap::new() })
     }
 
     /// Asks the leader to `add`, `remove`, `update` or `promote` a member.
-    pub(super) async fn change(&self, sight: &Sight, verb: &str, body: Value) -> Result<(), Error> {
+    pub(super) async fn change(
+        &self,
+        etcd: &EtcdStatus,
+        verb: &str,
+        body: Value,
+    ) -> Result<(), Error> {
         let path = format!("cluster/member/{verb}");
-        self.call::<Value>(&sight.leader, &path, body, DEADLINE).await.map(drop)
+        self.call::<Value>(&etcd.leader, &path, body, CALL_TIMEOUT).await.map(drop)
     }
 
-    pub(super) async fn compact(&self, sight: &Sight, revision: u64) -> Result<(), Error> {
+    pub(super) async fn compact(&self, etcd: &EtcdStatus, revision: u64) -> Result<(), Error> {
         let body = json!({ "revision": revision.to_string(), "physical": true });
-        match self.call::<Value>(&sight.leader, "kv/compaction", body, LONG_DEADLINE).await {
+        match self.call::<Value>(&etcd.leader, "kv/compaction", body, MAINTENANCE_TIMEOUT).await {
             Err(Error::Refused(cause)) if cause.contains("has been compacted") => Ok(()),
             result => result.map(drop),
         }
     }
 
     pub(super) async fn defragment(&self, member: &EtcdMember) -> Result<(), Error> {
-        let call = self.call::<Value>(member, "maintenance/defragment", json!({}), LONG_DEADLINE);
+        let call =
+            self.call::<Value>(member, "maintenance/defragment", json!({}), MAINTENANCE_TIMEOUT);
         call.await.map(drop)
     }
 
     /// Clears the alarms about space, those of members that are gone included, and no others.
-    pub(super) async fn disarm(&self, sight: &Sight) -> Result<(), Error> {
-        let alarm = |body| self.call::<Value>(&sight.leader, "maintenance/alarm", body, DEADLINE);
+    pub(super) async fn disarm(&self, etcd: &EtcdStatus) -> Result<(), Error> {
+        let alarm =
+            |body| self.call::<Value>(&etcd.leader, "maintenance/alarm", body, CALL_TIMEOUT);
         let raised = alarm(json!({ "action": "GET" })).await?;
         for raised in raised.get("alarms").and_then(Value::as_array).into_iter().flatten() {
             let member = raised.get("memberID");
@@ -186,15 +193,15 @@ impl Gateway {
             (request.json(&body).timeout(deadline).send().await?, Vec::new());
         while let Some(chunk) = response.chunk().await? {
             bytes.extend(chunk);
-            if bytes.len() > MAX_ANSWER {
-                return Err(Error::Garbled);
+            if bytes.len() > MAX_RESPONSE_BYTES {
+                return Err(Error::Malformed);
             }
         }
-        let answer: Value = serde_json::from_slice(&bytes).map_err(|_| Error::Garbled)?;
+        let answer: Value = serde_json::from_slice(&bytes).map_err(|_| Error::Malformed)?;
         match answer.get("message").and_then(Value::as_str) {
-            _ if response.status().is_success() => T::deserialize(answer).or(Err(Error::Garbled)),
+            _ if response.status().is_success() => T::deserialize(answer).or(Err(Error::Malformed)),
             Some(cause) => Err(Error::Refused(cause.into())),
-            None => Err(Error::Garbled),
+            None => Err(Error::Malformed),
         }
     }
 }

@@ -29,9 +29,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::monitor::Nurse;
+use self::monitor::EtcdMonitor;
 pub(crate) use self::snapshot::Leader;
-pub(crate) use self::target::{Charge, MemberPod};
+pub(crate) use self::target::{EtcdTarget, MemberPod};
 
 /// What the last look at an etcd found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,7 +52,7 @@ pub(crate) struct Report {
     pub(crate) completed: Option<(u32, Recovery)>,
     /// Why the last step failed.
     pub(crate) failure: Option<String>,
-    pub(crate) figures: Option<Figures>,
+    pub(crate) stats: Option<EtcdStats>,
 }
 
 impl Report {
@@ -70,47 +70,48 @@ pub(crate) enum Space {
 
 /// For metrics. A change wakes no reconcile.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Figures {
+pub(crate) struct EtcdStats {
     /// Of the largest member's database.
     pub(crate) size: u64,
     pub(crate) quota: u64,
-    pub(crate) unwell_members: usize,
+    pub(crate) unhealthy_members: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct Ward(Mutex<HashMap<ClusterId, Bed>>);
+pub(crate) struct EtcdMonitors(Mutex<HashMap<ClusterId, MonitorHandle>>);
 
-struct Bed {
-    charge: watch::Sender<Arc<Charge>>,
+struct MonitorHandle {
+    target: watch::Sender<Arc<EtcdTarget>>,
     report: watch::Receiver<Option<Report>>,
-    _nurse: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Ward {
-    /// Starts looking after an etcd, or looks again if `charge` is news.
-    pub(crate) fn admit(
+impl EtcdMonitors {
+    /// Starts looking after an etcd, or looks again if `target` is news.
+    pub(crate) fn start(
         &self,
-        charge: Charge,
+        target: EtcdTarget,
         context: &Context,
-        waker: &QueueHandle<HostedCluster>,
+        queue: &QueueHandle<HostedCluster>,
     ) {
-        let mut beds = self.0.lock();
-        if let Some(bed) = beds.get(&charge.id) {
-            if **bed.charge.borrow() != charge {
-                bed.charge.send_replace(charge.into());
+        let mut monitors = self.0.lock();
+        if let Some(handle) = monitors.get(&target.id) {
+            if **handle.target.borrow() != target {
+                handle.target.send_replace(target.into());
             }
             return;
         }
-        let id = charge.id.clone();
-        let ((charge, charges), (reports, report)) =
-            (watch::channel(charge.into()), watch::channel(None));
-        let nurse = Nurse { context: context.clone(), waker: waker.clone(), charges, reports };
-        let _nurse = AbortOnDropHandle::new(tokio::spawn(nurse.run()));
-        beds.insert(id, Bed { charge, report, _nurse });
+        let id = target.id.clone();
+        let ((target, targets), (reports, report)) =
+            (watch::channel(target.into()), watch::channel(None));
+        let monitor =
+            EtcdMonitor { context: context.clone(), queue: queue.clone(), targets, reports };
+        let _task = AbortOnDropHandle::new(tokio::spawn(monitor.run()));
+        monitors.insert(id, MonitorHandle { target, report, _task });
     }
 
     /// Any step may be cut short: the next follows from what is found.
-    pub(crate) fn discharge(&self, cluster: &ClusterId) {
+    pub(crate) fn stop(&self, cluster: &ClusterId) {
         self.0.lock().remove(cluster);
     }
 

@@ -16,82 +16,85 @@ use tokio::{
 };
 
 use super::{
-    Charge, Report,
-    round::{Management, Notes, SOON},
-    target::Seat,
+    EtcdTarget, Report,
+    round::{MIN_INTERVAL, MemberResources, MonitorState},
+    target::MemberSlot,
 };
 
-pub(super) struct Nurse {
+pub(super) struct EtcdMonitor {
     pub(super) context: Context,
-    pub(super) waker: QueueHandle<HostedCluster>,
-    pub(super) charges: watch::Receiver<Arc<Charge>>,
+    pub(super) queue: QueueHandle<HostedCluster>,
+    pub(super) targets: watch::Receiver<Arc<EtcdTarget>>,
     pub(super) reports: watch::Sender<Option<Report>>,
 }
 
 /// One control plane's pods and volumes.
-struct Plane<'a> {
+struct ControlPlaneResources<'a> {
     context: &'a Context,
-    charge: &'a Charge,
+    target: &'a EtcdTarget,
     namespace: String,
 }
 
-impl Nurse {
+impl EtcdMonitor {
     pub(super) async fn run(mut self) {
-        let mut notes = Notes::default();
+        let mut state = MonitorState::default();
         loop {
-            let charge = Arc::clone(&self.charges.borrow_and_update());
-            let namespace = charge.id.control_plane_namespace();
-            let plane = Plane { context: &self.context, charge: &charge, namespace };
+            let target = Arc::clone(&self.targets.borrow_and_update());
+            let namespace = target.id.control_plane_namespace();
+            let resources =
+                ControlPlaneResources { context: &self.context, target: &target, namespace };
             // Boxed, so that a thousand sleeping tasks do not each hold room for a round.
-            if let Some(report) = Box::pin(notes.round(&charge, &plane)).await {
-                self.publish(&charge, report);
+            if let Some(report) = Box::pin(state.round(&target, &resources)).await {
+                self.publish(&target, report);
             }
-            let pause = notes.pause();
-            sleep(SOON).await;
-            match timeout(pause, self.charges.changed()).await {
-                Ok(Ok(())) => notes.idle_rounds = 0,
+            let pause = state.pause();
+            sleep(MIN_INTERVAL).await;
+            match timeout(pause, self.targets.changed()).await {
+                Ok(Ok(())) => state.idle_rounds = 0,
                 Ok(Err(_)) => return,
                 Err(_) => {}
             }
         }
     }
 
-    fn publish(&self, charge: &Charge, report: Report) {
-        let gist = |report: &Report| Report { figures: None, ..report.clone() };
-        let new = gist(&report);
-        if self.reports.send_replace(Some(report)).as_ref().map(gist).as_ref() != Some(&new) {
+    fn publish(&self, target: &EtcdTarget, report: Report) {
+        let without_stats = |report: &Report| Report { stats: None, ..report.clone() };
+        let new = without_stats(&report);
+        if self.reports.send_replace(Some(report)).as_ref().map(without_stats).as_ref()
+            != Some(&new)
+        {
             if let Some(error) = &new.failure {
-                tracing::warn!(cluster = %charge.id, error, "a step for etcd failed");
+                tracing::warn!(cluster = %target.id, error, "a step for etcd failed");
             }
-            self.waker.with_trigger(Trigger::Progress).enqueue_cluster(&charge.id);
+            self.queue.with_trigger(Trigger::Progress).enqueue_cluster(&target.id);
         }
     }
 }
 
-impl Management for Plane<'_> {
-    async fn restart(&self, seat: &Seat) -> kube::Result<()> {
-        let uid = seat.pod.as_ref().and_then(|pod| pod.uid.clone());
-        delete_exactly(&self.context.api::<Pod>(&self.namespace), &seat.member.name, uid).await
+impl MemberResources for ControlPlaneResources<'_> {
+    async fn restart(&self, slot: &MemberSlot) -> kube::Result<()> {
+        let uid = slot.pod.as_ref().and_then(|pod| pod.uid.clone());
+        delete_exactly(&self.context.api::<Pod>(&self.namespace), &slot.member.name, uid).await
     }
 
-    async fn discard(&self, seat: &Seat) -> kube::Result<()> {
-        if let Some(pod) = &seat.pod {
+    async fn discard(&self, slot: &MemberSlot) -> kube::Result<()> {
+        if let Some(pod) = &slot.pod {
             // The volume may be the next pod's already.
             let named =
-                ListParams::default().fields(&format!("metadata.name={}", seat.member.name));
+                ListParams::default().fields(&format!("metadata.name={}", slot.member.name));
             let fresh = self.context.api::<Pod>(&self.namespace).list_metadata(&named).await?;
             if !fresh.iter().any(|fresh| fresh.metadata.uid == pod.uid) {
                 return Ok(());
             }
         }
-        let claims = self.context.api::<PersistentVolumeClaim>(&self.namespace);
-        let uid = seat.claim.as_ref().and_then(|claim| claim.uid.clone());
-        delete_exactly(&claims, &seat.member.claim(), uid).await?;
-        self.restart(seat).await
+        let pvcs = self.context.api::<PersistentVolumeClaim>(&self.namespace);
+        let uid = slot.pvc.as_ref().and_then(|pvc| pvc.uid.clone());
+        delete_exactly(&pvcs, &slot.member.claim(), uid).await?;
+        self.restart(slot).await
     }
 
     async fn event(&self, reason: &'static str, note: &str) {
-        self.context.event(&self.charge.object, reason, note).await;
+        self.context.event(&self.target.object, reason, note).await;
     }
 }
 

@@ -20,11 +20,11 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Charge,
-    gateway::{Gateway, Sight},
+    EtcdTarget,
+    gateway::{EtcdStatus, Gateway},
 };
 
-const STALL: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const WINDOW: u32 = 1 << 20;
 /// etcd sends 32 KiB at a time.
 const MAX_MESSAGE: usize = 1 << 20;
@@ -35,7 +35,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The member that has every acknowledged write.
 pub(crate) struct Leader {
-    charge: Charge,
+    target: EtcdTarget,
     url: String,
     address: IpAddr,
     pub(crate) revision: u64,
@@ -53,21 +53,22 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 
 impl Leader {
     /// None without a quorum, or if etcd has found its data corrupt.
-    pub(crate) async fn find(charge: Charge) -> Option<Self> {
-        let sight = Gateway::new(&charge).ok()?.look().await?;
-        Self::of(charge, &sight).filter(|_| !sight.is_corrupt())
+    pub(crate) async fn find(target: EtcdTarget) -> Option<Self> {
+        let etcd = Gateway::new(&target).ok()?.status().await?;
+        Self::of(target, &etcd).filter(|_| !etcd.is_corrupt())
     }
 
-    pub(super) fn of(charge: Charge, sight: &Sight) -> Option<Self> {
-        let seat = charge.etcd.seats.iter().find(|seat| seat.member == sight.leader)?;
-        let address = seat.pod.as_ref()?.address?;
-        let revision = sight.statuses.values().map(|status| status.header.revision).max()?;
-        Some(Self { charge, url: sight.leader.client_url(), address, revision })
+    pub(super) fn of(target: EtcdTarget, etcd: &EtcdStatus) -> Option<Self> {
+        let slot = target.expected.slots.iter().find(|slot| slot.member == etcd.leader)?;
+        let address = slot.pod.as_ref()?.address?;
+        let revision = etcd.statuses.values().map(|status| status.header.revision).max()?;
+        Some(Self { target, url: etcd.leader.client_url(), address, revision })
     }
 
     /// What the snapshot holds is settled by the time that this returns.
     pub(crate) async fn snapshot(&self) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-        let download = timeout(STALL, self.call()).await.map_err(failed)?.map_err(failed)?;
+        let download =
+            timeout(STALL_TIMEOUT, self.call()).await.map_err(failed)?.map_err(failed)?;
         Ok(try_unfold(download, Download::next).boxed())
     }
 
@@ -95,8 +96,8 @@ impl Leader {
         let certificates = |pem: &str| {
             CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()
         };
-        let (mut roots, client) = (RootCertStore::empty(), &self.charge.client);
-        roots.add_parsable_certificates(certificates(&self.charge.authority)?);
+        let (mut roots, client) = (RootCertStore::empty(), &self.target.client);
+        roots.add_parsable_certificates(certificates(&self.target.ca_bundle)?);
         let key = PrivateKeyDer::from_pem_slice(client.key.pem().as_bytes())?;
         let mut config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
@@ -115,7 +116,8 @@ impl Download {
                 let data = blob(message).ok_or_else(|| failed("the answer is not etcd's"))?;
                 return Ok(Some((data, self)));
             }
-            let Some(frame) = timeout(STALL, self.body.data()).await.map_err(failed)? else {
+            let Some(frame) = timeout(STALL_TIMEOUT, self.body.data()).await.map_err(failed)?
+            else {
                 return Ok(None);
             };
             let frame = frame.map_err(failed)?;

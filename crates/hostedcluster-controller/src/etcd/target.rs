@@ -12,31 +12,31 @@ use hangar_pki::Credential;
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::Resource;
 
-use crate::workloads::{Claim, Workloads};
+use crate::workloads::{Pvc, Workloads};
 
 /// What etcd says as it exits when it has no log and may not join. The last lines of its output
 /// are the container's termination message.
-const WORDS_OF_THE_EMPTY: [&str; 3] = [
+const NO_DATA_ERRORS: [&str; 3] = [
     "no match found for existing member",
     "member count is unequal",
     "cannot fetch cluster info from peer urls",
 ];
 /// What it says when its check at start finds that another member holds other data.
-const WORDS_OF_THE_DIVERGED: &str = "found data inconsistency with peers";
+const DIVERGED_DATA_ERROR: &str = "found data inconsistency with peers";
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Charge {
+pub(crate) struct EtcdTarget {
     pub(super) id: ClusterId,
     pub(super) object: ObjectReference,
-    pub(super) authority: String,
+    pub(super) ca_bundle: String,
     pub(super) client: Credential,
-    pub(super) etcd: Known,
+    pub(super) expected: ExpectedMembers,
 }
 
 /// The part of a charge that decisions depend on.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Known {
-    pub(super) seats: Vec<Seat>,
+pub(super) struct ExpectedMembers {
+    pub(super) slots: Vec<MemberSlot>,
     /// With its number.
     pub(super) recovery: Option<(u32, Recovery)>,
     /// As last recorded.
@@ -48,12 +48,12 @@ pub(super) struct Known {
 
 /// A place for a member, whether or not etcd has one there.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Seat {
+pub(super) struct MemberSlot {
     pub(super) member: EtcdMember,
     /// False while a recovery has yet to reach it.
     pub(super) is_wanted: bool,
     pub(super) pod: Option<MemberPod>,
-    pub(super) claim: Option<Claim>,
+    pub(super) pvc: Option<Pvc>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,38 +74,42 @@ pub(crate) struct MemberPod {
     pub(super) is_backing_off: bool,
 }
 
-impl Charge {
+impl EtcdTarget {
     /// None while there is nothing to look after, or no telling what the user wants.
-    pub(crate) fn new(cluster: &HostedCluster, record: &Record, seen: &Workloads) -> Option<Self> {
+    pub(crate) fn new(
+        cluster: &HostedCluster,
+        record: &Record,
+        workloads: &Workloads,
+    ) -> Option<Self> {
         let (id, maintenance, replicas) =
             (cluster.id(), &record.maintenance, Etcd.replicas(cluster));
         if replicas == 0 || !record.etcd_bootstrapped || maintenance.is_asleep {
             return None;
         }
-        let seat = |ordinal| {
+        let slot = |ordinal| {
             let member = EtcdMember::new(&id, ordinal);
-            let pod = seen.pods.iter().find(|(name, _)| *name == member.name);
-            let claim = seen.claims.iter().find(|(name, _)| *name == member.claim());
-            Seat {
+            let pod = workloads.pods.iter().find(|(name, _)| *name == member.name);
+            let pvc = workloads.pvcs.iter().find(|(name, _)| *name == member.claim());
+            MemberSlot {
                 is_wanted: maintenance.etcd_members(replicas).contains(&ordinal),
                 pod: pod.and_then(|(_, pod)| pod.member.clone()),
-                claim: claim.map(|(_, claim)| claim.clone()),
+                pvc: pvc.map(|(_, pvc)| pvc.clone()),
                 member,
             }
         };
-        let etcd = Known {
-            seats: (0..replicas).map(seat).collect(),
+        let expected = ExpectedMembers {
+            slots: (0..replicas).map(slot).collect(),
             recovery: maintenance.recovery.map(|recovery| (maintenance.recoveries, recovery)),
             membership: maintenance.etcd_membership.clone(),
             quota: OperationAnnotations::of(cluster).ok()?.etcd_quota(),
-            is_settled: seen.rollouts.get(&Etcd).is_some_and(|rollout| rollout.is_complete),
+            is_settled: workloads.rollouts.get(&Etcd).is_some_and(|rollout| rollout.is_complete),
         };
         Some(Self {
             id,
             object: ObjectReference { resource_version: None, ..cluster.object_ref(&()) },
-            authority: record.trusted(|all| &all.etcd),
+            ca_bundle: record.trusted(|all| &all.etcd),
             client: record.leaves.etcd_client.clone(),
-            etcd,
+            expected,
         })
     }
 }
@@ -125,13 +129,13 @@ impl MemberPod {
         if let Some(container) = status.and_then(|s| s.container_statuses.as_ref()?.first()) {
             let mut states = container.state.iter().chain(&container.last_state);
             let exit = states.find_map(|state| state.terminated.as_ref());
-            let last_words = exit.and_then(|exit| exit.message.as_deref()).unwrap_or_default();
+            let exit_message = exit.and_then(|exit| exit.message.as_deref()).unwrap_or_default();
             let has_started = container.started == Some(true);
-            let has_said = |words: &str| !has_started && last_words.contains(words);
+            let exited_with = |words: &str| !has_started && exit_message.contains(words);
             let is_down = container.state.as_ref().is_some_and(|state| state.running.is_none());
             // A new member exits until it is added, and may then be too busy to answer.
-            found.is_empty = is_down && WORDS_OF_THE_EMPTY.into_iter().any(has_said);
-            found.has_diverged = has_said(WORDS_OF_THE_DIVERGED);
+            found.is_empty = is_down && NO_DATA_ERRORS.into_iter().any(exited_with);
+            found.has_diverged = exited_with(DIVERGED_DATA_ERROR);
             found.has_turned_unready =
                 has_started && conditions.any(|c| c.type_ == "Ready" && c.status == "False");
             found.is_backing_off = is_down && container.restart_count >= 2;

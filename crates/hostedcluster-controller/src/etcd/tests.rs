@@ -8,12 +8,12 @@ use hangar_blueprint::control_plane::EtcdMember;
 use serde_json::json;
 
 use super::{
-    decide::{Memory, Step, decide, is_overdue},
-    gateway::{Header, Member, Sight, Status},
-    target::{Known, Seat},
+    decide::{DefragHistory, Step, decide, is_overdue},
+    gateway::{EtcdStatus, Header, Member, Status},
+    target::{ExpectedMembers, MemberSlot},
     *,
 };
-use crate::workloads::Claim;
+use crate::workloads::Pvc;
 
 const QUOTA: u64 = 1000;
 /// The place of each seat's member in a list that is sorted by id, as etcd's is.
@@ -21,27 +21,27 @@ pub(super) const ORDERS: [[u64; 3]; 6] =
     [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
 
 /// The first seat leads, and holds the lock unless the row says `open`.
-fn etcd(row: &str) -> (Known, Sight) {
+fn parse(row: &str) -> (ExpectedMembers, EtcdStatus) {
     let id = ClusterId::new("clusters", "one");
-    let mut known = Known {
-        seats: vec![],
+    let mut expected = ExpectedMembers {
+        slots: vec![],
         recovery: None,
         membership: [].into(),
         quota: QUOTA,
         is_settled: true,
     };
-    let mut sight = Sight {
+    let mut etcd = EtcdStatus {
         leader: EtcdMember::new(&id, 0),
         members: vec![],
         statuses: [].into(),
         votes: [].into(),
     };
     for (ordinal, word) in row.split_whitespace().enumerate() {
-        let is = |fact| word.split(',').any(|said| said == fact);
+        let is = |fact| word.split(',').any(|it| it == fact);
         let (member, id) = (EtcdMember::new(&id, ordinal), ordinal.to_string());
         if !is("vacant") {
             let times = if ordinal == 0 && !is("open") { 2 } else { 1 };
-            sight.members.push(Member {
+            etcd.members.push(Member {
                 id: id.clone(),
                 peer_urls: vec![member.peer_url(); times],
                 client_urls: Vec::from_iter((!is("new")).then(|| member.client_url())),
@@ -49,7 +49,7 @@ fn etcd(row: &str) -> (Known, Sight) {
             });
         }
         if !["vacant", "learner", "unchecked"].into_iter().any(is) {
-            sight.votes.insert(id.clone(), !is("voteless"));
+            etcd.votes.insert(id.clone(), !is("voteless"));
         }
         if !["vacant", "new", "silent"].into_iter().any(is) {
             let sizes = word.split(',').find_map(|fact| fact.split_once('/')).unwrap_or(("9", "9"));
@@ -64,7 +64,7 @@ fn etcd(row: &str) -> (Known, Sight) {
                     alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} ")),
                 ),
             };
-            sight.statuses.insert(id, status);
+            etcd.statuses.insert(id, status);
         }
         let pod = MemberPod {
             address: (!is("pending")).then(|| [10, 0, 0, 1].into()),
@@ -73,13 +73,13 @@ fn etcd(row: &str) -> (Known, Sight) {
             is_backing_off: is("stuck"),
             ..MemberPod::default()
         };
-        let claim = (!is("bare")).then(|| Claim { is_lost: is("lost"), ..Claim::default() });
-        known.seats.push(Seat { member, is_wanted: !is("later"), pod: Some(pod), claim });
+        let pvc = (!is("bare")).then(|| Pvc { is_lost: is("lost"), ..Pvc::default() });
+        expected.slots.push(MemberSlot { member, is_wanted: !is("later"), pod: Some(pod), pvc });
     }
-    (known, sight)
+    (expected, etcd)
 }
 
-fn said(step: Option<Step>) -> String {
+fn describe(step: Option<Step>) -> String {
     match step {
         None => "nothing".into(),
         Some(Step::Lock(member)) if member.is_learner => "lock a learner".into(),
@@ -87,9 +87,9 @@ fn said(step: Option<Step>) -> String {
         Some(Step::Unlock(member)) => format!("unlock {}", member.id),
         Some(Step::Remove(_, member)) => format!("remove {}", member.id),
         Some(Step::Promote(_, member)) => format!("promote {}", member.id),
-        Some(Step::AddLearner(seat)) => format!("add {}", seat.member.name),
-        Some(Step::Restart(seat)) => format!("restart {}", seat.member.name),
-        Some(Step::Discard(seat)) => format!("discard {}", seat.member.name),
+        Some(Step::AddLearner(slot)) => format!("add {}", slot.member.name),
+        Some(Step::Restart(slot)) => format!("restart {}", slot.member.name),
+        Some(Step::Discard(slot)) => format!("discard {}", slot.member.name),
         Some(Step::Defragment(member)) => format!("defragment {}", member.name),
         Some(Step::Reclaim { revision, members }) => {
             let names = Vec::from_iter(members.iter().map(|member| &*member.name));
@@ -100,14 +100,14 @@ fn said(step: Option<Step>) -> String {
 }
 
 /// Each row must hold in every order of ids.
-fn check(change: impl Fn(&mut Known, &mut Memory), table: &str) {
+fn check(change: impl Fn(&mut ExpectedMembers, &mut DefragHistory), table: &str) {
     for row in table.lines().skip(1) {
-        let (seats, expected) = row.split_once("=> ").unwrap();
-        let ((mut known, mut sight), mut memory) = (etcd(seats), Memory::default());
-        change(&mut known, &mut memory);
+        let (slots, wanted) = row.split_once("=> ").unwrap();
+        let ((mut expected, mut etcd), mut history) = (parse(slots), DefragHistory::default());
+        change(&mut expected, &mut history);
         for order in ORDERS {
-            sight.members.sort_by_key(|member| order[member.id.parse::<usize>().unwrap()]);
-            assert_eq!(said(decide(&known, &sight, memory).0), expected, "{seats} {order:?}");
+            etcd.members.sort_by_key(|member| order[member.id.parse::<usize>().unwrap()]);
+            assert_eq!(describe(decide(&expected, &etcd, history).0), wanted, "{slots} {order:?}");
         }
     }
 }
@@ -169,8 +169,8 @@ fn members_without_a_vote_are_replaced_one_at_a_time_and_only_while_all_others_r
 #[test]
 fn only_members_that_raft_counts_are_reported_as_voters() {
     let votes = |row| {
-        let (known, sight) = etcd(row);
-        let report = decide(&known, &sight, Memory::default()).1;
+        let (expected, etcd) = parse(row);
+        let report = decide(&expected, &etcd, DefragHistory::default()).1;
         Vec::from_iter(report.membership.values().map(|member| member.votes))
     };
     assert_eq!(votes("voter silent voteless"), [true, true, false]);
@@ -180,14 +180,14 @@ fn only_members_that_raft_counts_are_reported_as_voters() {
 
 #[test]
 fn a_missing_quorum_is_an_outage_within_a_minute_of_its_loss_and_a_restart_is_none() {
-    for (row, seconds, expected) in [
+    for (row, seconds, wanted) in [
         ("silent", 30, false),
         ("silent", 45, true),
         ("unready silent silent", 2, false),
         // The kubelet has taken half a minute to tell.
         ("unready silent silent", 5, true),
     ] {
-        assert_eq!(is_overdue(&etcd(row).0, Duration::from_secs(seconds)), expected, "{row}");
+        assert_eq!(is_overdue(&parse(row).0, Duration::from_secs(seconds)), wanted, "{row}");
     }
 }
 
@@ -200,9 +200,15 @@ fn a_recovery_discards_volumes_only_once_the_survivor_leads_alone() {
         voter         vacant,later       vacant,later       => discard etcd-1
         voter         vacant,later,bare  vacant,later       => discard etcd-2
         voter         vacant,later,bare  vacant,later,bare  => nothing";
-    check(|known, _| known.recovery = stage(1), table);
-    check(|known, _| known.recovery = stage(0), "\nvoter vacant,later vacant,later => nothing");
-    check(|known, _| known.recovery = stage(2), "\nvoter vacant vacant,later,bare => add etcd-1");
+    check(|expected, _| expected.recovery = stage(1), table);
+    check(
+        |expected, _| expected.recovery = stage(0),
+        "\nvoter vacant,later vacant,later => nothing",
+    );
+    check(
+        |expected, _| expected.recovery = stage(2),
+        "\nvoter vacant vacant,later,bare => add etcd-1",
+    );
 
     for (row, members, is_complete) in [
         ("voter later later", 1, false),
@@ -211,9 +217,9 @@ fn a_recovery_discards_volumes_only_once_the_survivor_leads_alone() {
         ("voter learner vacant,later,bare", 2, false),
         ("voter voter vacant,later,bare", 2, true),
     ] {
-        let (known, sight) = etcd(row);
-        let known = Known { recovery: stage(members), ..known };
-        let (_, report) = decide(&known, &sight, Memory::default());
+        let (expected, etcd) = parse(row);
+        let expected = ExpectedMembers { recovery: stage(members), ..expected };
+        let (_, report) = decide(&expected, &etcd, DefragHistory::default());
         assert_eq!(report.completed.is_some(), is_complete, "{row}");
     }
 }
@@ -229,8 +235,8 @@ fn followers_are_defragmented_before_the_leader_and_only_while_all_is_well() {
         100/300  100/300  silent   => nothing";
     check(|_, _| (), table);
     let held = "\n100/300 100/300 100/300 => nothing";
-    check(|known, _| known.is_settled = false, held);
-    check(|_, memory| memory.is_resting = true, held);
+    check(|expected, _| expected.is_settled = false, held);
+    check(|_, history| history.is_cooling_down = true, held);
 }
 
 #[test]
@@ -240,11 +246,11 @@ fn a_full_etcd_is_reclaimed_once_for_each_revision_and_disarmed_when_it_has_room
         500/500,alarm  500/999  silent   => reclaim 7 etcd-1 etcd-0
         500/500,alarm  500/500  500/500  => disarm";
     check(|_, _| (), table);
-    check(|_, memory| memory.reclaimed_at = Some(7), "\n990/999,alarm => nothing");
+    check(|_, history| history.reclaimed_at = Some(7), "\n990/999,alarm => nothing");
 
     let space = |row| {
-        let (known, sight) = etcd(row);
-        decide(&known, &sight, Memory::default()).1.space.unwrap()
+        let (expected, etcd) = parse(row);
+        decide(&expected, &etcd, DefragHistory::default()).1.space.unwrap()
     };
     assert_eq!(
         ["799/799", "800/800", "9/9,alarm"].map(space),
@@ -269,7 +275,7 @@ fn a_pod_is_empty_only_by_its_last_words_and_while_it_does_not_run() {
 
 #[test]
 fn a_spoilt_answer_does_no_harm() {
-    let (known, sound) = etcd("voter voter voter");
+    let (expected, sound) = parse("voter voter voter");
     let member = |n: usize| {
         let Member { id, peer_urls, client_urls, .. } = &sound.members[n];
         json!({ "ID": id, "peerURLs": peer_urls, "clientURLs": client_urls, "isLearner": false })
@@ -281,10 +287,10 @@ fn a_spoilt_answer_does_no_harm() {
     let sample = json!([[member(0), member(1), member(2)], status]).to_string();
     hangar_generators::text(&sample, 1 << 20, |answers| {
         serde_json::from_str(answers).is_ok_and(|(members, status): (_, Status)| {
-            let mut sight = Sight { members, ..sound.clone() };
-            sight.statuses.insert(status.header.member_id.clone(), status);
-            let memory = Memory { reclaimed_at: None, is_resting: false };
-            decide(&known, &sight, memory).1.space == Some(Space::Full)
+            let mut etcd = EtcdStatus { members, ..sound.clone() };
+            etcd.statuses.insert(status.header.member_id.clone(), status);
+            let history = DefragHistory { reclaimed_at: None, is_cooling_down: false };
+            decide(&expected, &etcd, history).1.space == Some(Space::Full)
         })
     });
 }

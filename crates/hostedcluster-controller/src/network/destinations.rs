@@ -14,7 +14,7 @@ use tokio::{net::lookup_host, time::timeout};
 
 use crate::{Controller, validate::Blocked};
 
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Controller {
     /// Gives the design back, unless one of its URLs leads where a tenant's may not.
@@ -44,14 +44,14 @@ impl Controller {
     pub(super) fn is_reserved(&self, namespace: &str) -> bool {
         let found = self.watches.namespaces.get("", namespace);
         namespace == self.operator_config.publishing.namespace
-            || found.is_some_and(|found| found.is_a_control_planes())
+            || found.is_some_and(|found| found.hosts_a_control_plane())
     }
 }
 
 /// A name that does not resolve now has no address to refuse, and may resolve later.
 async fn resolve(destination: &Destination) -> Vec<IpAddr> {
     let Some(name) = destination.url.domain() else { return Vec::new() };
-    match timeout(LOOKUP_DEADLINE, lookup_host((name, 0))).await {
+    match timeout(LOOKUP_TIMEOUT, lookup_host((name, 0))).await {
         Ok(Ok(found)) => found.map(|socket| socket.ip()).collect(),
         _ => Vec::new(),
     }
@@ -80,7 +80,7 @@ mod tests {
             let addresses = Vec::from_iter(addresses.iter().map(|text| text.parse().unwrap()));
             match (guard_name("login.test", &addresses), refused_as) {
                 (Err(why), Some(words)) => assert!(why.contains(words), "{why}"),
-                (verdict, _) => assert_eq!((verdict, refused_as), (Ok(()), None)),
+                (condition, _) => assert_eq!((condition, refused_as), (Ok(()), None)),
             }
         }
     }

@@ -87,7 +87,7 @@ impl Controller {
 
     /// The kinds that a cluster has in Hangar's namespace. Its claims come last, so that a name is
     /// free only once nothing serves it.
-    pub(crate) fn kinds_beside_router(&self) -> Vec<ApiResource> {
+    pub(crate) fn operator_namespace_kinds(&self) -> Vec<ApiResource> {
         self.routes().into_iter().chain([ApiResource::erase::<ConfigMap>(&())]).collect()
     }
 
@@ -109,7 +109,7 @@ impl Controller {
             self.managed.prune(id, &kind, &id.control_plane_namespace(), &plan.supporting).await?;
         }
         let wanted = [&*plan.supporting, &plan.claims].concat();
-        for kind in self.kinds_beside_router() {
+        for kind in self.operator_namespace_kinds() {
             self.managed
                 .prune(id, &kind, &self.operator_config.publishing.namespace, &wanted)
                 .await?;

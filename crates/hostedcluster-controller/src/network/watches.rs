@@ -46,13 +46,13 @@ struct NodeNetwork {
 impl NetworkWatches {
     pub(crate) fn start(
         client: &Client,
-        waker: &QueueHandle<HostedCluster>,
+        queue: &QueueHandle<HostedCluster>,
         settings: &Settings,
     ) -> Self {
-        let (on_claim, wanting) = (waker.clone(), settings.clone());
-        let on_backend = waker.clone();
+        let (on_claim, own_settings) = (queue.clone(), settings.clone());
+        let on_backend = queue.clone();
         Self {
-            services: Sources { client, waker }.owned(|service: Service| Some(service.into())),
+            services: Sources { client, queue }.owned(|service: Service| Some(service.into())),
             backends: Cache::watch(
                 ListWatch::from(Api::all(client.clone())).labelled(&format!(
                     "{}!={}",
@@ -62,30 +62,32 @@ impl NetworkWatches {
                 |service| Backend::of(service).map(Arc::new),
                 move |_, _| on_backend.enqueue_where(may_name_a_service),
             ),
-            routes: settings.has_openshift_routes.then(|| routes(client, waker.clone())),
+            routes: settings.has_openshift_routes.then(|| routes(client, queue.clone())),
             router: Cache::watch(
                 ListWatch::from(Api::<Service>::namespaced(client.clone(), &settings.namespace))
                     .named(ROUTER_SERVICE),
                 |service| Some(service.into()),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             claims: Cache::watch(
                 ListWatch::from(Api::namespaced(client.clone(), &settings.namespace))
                     .labelled(label::HOSTNAME_CLAIM),
                 Claim::from_config_map,
                 move |_, claim| {
-                    on_claim.enqueue_where(|c| bears_on(claim, &requested_hostnames(c, &wanting)))
+                    on_claim.enqueue_where(|c| {
+                        overlaps_any(claim, &requested_hostnames(c, &own_settings))
+                    })
                 },
             ),
             nodes: Cache::watch(
                 Api::all(client.clone()),
                 |node| Some(NodeNetwork { pods: pod_ranges(&node), address: ready_address(node) }),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             management_api: Cache::watch(
                 ListWatch::from(Api::namespaced(client.clone(), "default")).named("kubernetes"),
                 |slice| Some(addresses(&slice)),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             settings: settings.clone(),
         }
@@ -108,7 +110,7 @@ impl NetworkWatches {
     pub(crate) fn published(&self, cluster: &HostedCluster) -> Published {
         let (id, hostnames) = (cluster.id(), requested_hostnames(cluster, &self.settings));
         let claims = if hostnames.is_empty() { Vec::new() } else { self.claims.values() };
-        let claims = claims.into_iter().filter(|claim| bears_on(claim, &hostnames));
+        let claims = claims.into_iter().filter(|claim| overlaps_any(claim, &hostnames));
         let node_addresses: Vec<_> =
             self.nodes.values().into_iter().filter_map(|node| node.address).collect();
         Published {
@@ -145,20 +147,20 @@ fn may_name_a_service(cluster: &HostedCluster) -> bool {
         || authentication.flat_map(|it| &it.oidc_providers).next().is_some()
 }
 
-fn bears_on(claim: &Claim, hostnames: &[String]) -> bool {
+fn overlaps_any(claim: &Claim, hostnames: &[String]) -> bool {
     hostnames.iter().any(|hostname| overlap(hostname, &claim.hostname))
 }
 
-fn enqueue_all<V>(waker: &QueueHandle<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
-    let waker = waker.clone();
-    move |_, _| waker.enqueue_all()
+fn enqueue_all<V>(queue: &QueueHandle<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
+    let queue = queue.clone();
+    move |_, _| queue.enqueue_all()
 }
 
-fn routes(client: &Client, waker: QueueHandle<HostedCluster>) -> Cache<Owned<RouteState>> {
+fn routes(client: &Client, queue: QueueHandle<HostedCluster>) -> Cache<Owned<RouteState>> {
     Cache::watch(
         ListWatch::all_with(&client.clone().into(), &route_resource()).labelled(label::MANAGED),
         |route: DynamicObject| owner_of(&route.metadata).zip(RouteState::of(&route)),
-        move |_, (owner, _)| waker.enqueue_cluster(owner),
+        move |_, (owner, _)| queue.enqueue_cluster(owner),
     )
 }
 

@@ -64,7 +64,7 @@ impl Controller {
         let address: Address = address.parse()?;
         let repository = self.storage.open(&id.namespace, &backup.spec.storage).await?;
         let head = repository.head(&address).await?;
-        let refused = |words: &str| Ok(Err(Step::Refused(words.into())));
+        let refused = |detail: &str| Ok(Err(Step::Refused(detail.into())));
         let Some(saved) = record_in(&head) else {
             return refused(
                 "the backup's record is altered, or of a newer Hangar: upgrade this one",

@@ -37,13 +37,13 @@ use crate::{
 
 pub(super) const LOADING: &str = "downloading and checking the snapshot";
 /// The tool's last words can quote a snapshot that a tenant wrote.
-const MAX_WORDS: usize = 500;
+const MAX_MESSAGE_CHARS: usize = 500;
 
 pub(crate) struct RestoreWatches {
     /// Their resource versions.
     jobs: Cache<Owned<String>>,
     /// What is wrong with each pod that has trouble.
-    troubles: Cache<Owned<String>>,
+    pod_problems: Cache<Owned<String>>,
 }
 
 pub(super) enum State {
@@ -58,34 +58,34 @@ impl RestoreWatches {
         of(id, &self.jobs).any(|(name, _)| name == JOB)
     }
 
-    pub(crate) fn start(client: &Client, waker: &QueueHandle<HostedCluster>) -> Self {
-        let on_pod = waker.clone();
+    pub(crate) fn start(client: &Client, queue: &QueueHandle<HostedCluster>) -> Self {
+        let on_pod = queue.clone();
         Self {
-            jobs: Sources { client, waker }.owned(|job: Job| job.resource_version()),
-            troubles: Cache::watch(
+            jobs: Sources { client, queue }.owned(|job: Job| job.resource_version()),
+            pod_problems: Cache::watch(
                 hangar_controller_kit::ListWatch::all(&client.clone().into())
                     .labelled(&format!("{}={JOB}", label::COMPONENT)),
-                |pod: Pod| Some((owner_of(&pod.metadata)?, trouble(pod)?)),
+                |pod: Pod| Some((owner_of(&pod.metadata)?, pod_problem(pod)?)),
                 move |_, (owner, _)| on_pod.enqueue_cluster(owner),
             ),
         }
     }
 }
 
-fn trouble(pod: Pod) -> Option<String> {
+fn pod_problem(pod: Pod) -> Option<String> {
     let status = pod.status?;
     let mut conditions = status.conditions.into_iter().flatten();
     if let Some(unplaced) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False") {
         return Some(format!("its pod cannot be placed: {}", unplaced.message?));
     }
     let containers = status.init_container_statuses.into_iter().chain(status.container_statuses);
-    let said = containers.flatten().find_map(|container| {
+    let detail = containers.flatten().find_map(|container| {
         let state = container.state?;
         let exit = state.terminated.filter(|exit| exit.exit_code != 0);
         exit.and_then(|exit| exit.message.or(exit.reason)).or(state.waiting.and_then(|w| w.message))
     });
-    let last_line = said.or(status.message)?.trim_end().lines().next_back()?.to_owned();
-    Some(last_line.chars().take(MAX_WORDS).collect())
+    let last_line = detail.or(status.message)?.trim_end().lines().next_back()?.to_owned();
+    Some(last_line.chars().take(MAX_MESSAGE_CHARS).collect())
 }
 
 impl Controller {
@@ -101,13 +101,13 @@ impl Controller {
             }
             return Ok(State::Waiting("waiting for an earlier restore's Job to go".into()));
         };
-        let trouble = of(id, &self.restores.troubles).next().map(|(_, words)| words);
+        let pod_problem = of(id, &self.restores.pod_problems).next().map(|(_, message)| message);
         let status = job.status.unwrap_or_default();
         let mut conditions = status.conditions.into_iter().flatten();
         Ok(match conditions.find(|c| c.type_ == "Failed" && c.status == "True") {
             _ if status.succeeded > Some(0) => State::Done(restored),
-            Some(failed) => State::Failed(trouble.or(failed.message).unwrap_or_default()),
-            None => State::Waiting(trouble.unwrap_or_else(|| LOADING.into())),
+            Some(failed) => State::Failed(pod_problem.or(failed.message).unwrap_or_default()),
+            None => State::Waiting(pod_problem.unwrap_or_else(|| LOADING.into())),
         })
     }
 
@@ -120,7 +120,7 @@ impl Controller {
         revision: Option<i64>,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let (id, seen, params) = (&validated.id, &observed.workloads, PostParams::default());
+        let (id, workloads, params) = (&validated.id, &observed.workloads, PostParams::default());
         if self.operator_config.isolation.is_enabled && observed.management.api.is_empty() {
             return Err(Error::Unfinished("waiting for the management API's addresses".into()));
         }
@@ -133,8 +133,8 @@ impl Controller {
             revision,
             knows_live_data: observed.record.is_some()
                 && !validated.maintenance.recovery.is_some_and(Recovery::is_copying),
-            is_member_running: seen.ready(Etcd) >= quorum(Etcd, replicas)
-                && seen
+            is_member_running: workloads.ready(Etcd) >= quorum(Etcd, replicas)
+                && workloads
                     .pods
                     .iter()
                     .any(|(name, pod)| *name == first && pod.phase == Phase::Running),

@@ -39,7 +39,7 @@ use crate::{Controller, Error, observe::Observed};
 /// How an open request stands.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Restoring {
-    pub(crate) verdict: ConditionUpdate,
+    pub(crate) condition: ConditionUpdate,
     /// There is no record, or a newer one than was observed, so nothing may be planned.
     pub(crate) is_blocking: bool,
 }
@@ -52,12 +52,12 @@ enum Step {
 
 impl Restoring {
     pub(crate) fn is_refused(&self) -> bool {
-        self.verdict.reason == RESTORE_REFUSED
+        self.condition.reason == RESTORE_REFUSED
     }
 
     /// What failed, if trying again could help.
     pub(crate) fn retry(&self) -> Option<String> {
-        (self.verdict.reason == reason::RECONCILE_ERROR).then(|| self.verdict.message.clone())
+        (self.condition.reason == reason::RECONCILE_ERROR).then(|| self.condition.message.clone())
     }
 }
 
@@ -75,18 +75,21 @@ impl Controller {
         };
         let step = Box::pin(self.take_step(&request, validated, observed, now)).await;
         let is_blocking = observed.record.is_none() || matches!(step, Ok(Step::Committed));
-        let (reason, words) = match step {
-            Ok(Step::Waiting(words)) => ("Restoring", words),
-            Ok(Step::Refused(words)) => (RESTORE_REFUSED, words),
+        let (reason, message) = match step {
+            Ok(Step::Waiting(message)) => ("Restoring", message),
+            Ok(Step::Refused(message)) => (RESTORE_REFUSED, message),
             Ok(Step::Committed) => (RESTORE_STARTING, "starting on the restored data".into()),
             Err(error) => (reason::RECONCILE_ERROR, error.to_string()),
         };
-        let verdict = ConditionUpdate::new(false, reason, format!("{}: {words}", request.text));
-        Ok(Some(Restoring { verdict, is_blocking }))
+        let condition = ConditionUpdate::new(false, reason, format!("{}: {message}", request.text));
+        Ok(Some(Restoring { condition, is_blocking }))
     }
 
     /// Stops the API of a cluster that is owned elsewhere, where no plan can be applied to do so.
-    pub(crate) async fn yield_api(&self, cluster: &HostedCluster) -> Result<(), Error> {
+    pub(crate) async fn stop_api_if_owned_elsewhere(
+        &self,
+        cluster: &HostedCluster,
+    ) -> Result<(), Error> {
         let (id, name) = (cluster.id(), cluster.id().control_plane_namespace());
         let namespace = self.watches.namespaces.get("", &name);
         if cluster.is_owned_elsewhere() && namespace.is_some_and(|found| found.is_for(&id)) {
@@ -113,7 +116,7 @@ impl Controller {
                 self.start_job(validated, observed, request.text, source, revision, now).await?;
                 Ok(Step::Waiting(job::LOADING.into()))
             }
-            State::Waiting(words) => Ok(Step::Waiting(words)),
+            State::Waiting(message) => Ok(Step::Waiting(message)),
             State::Failed(cause) => Ok(Step::Refused(format!(
                 "{cause}. Nothing was changed; to try again, delete the Job {JOB}"
             ))),
@@ -171,7 +174,7 @@ impl Controller {
 
 fn obstacle(backup: &Backup, validated: &ValidatedCluster, observed: &Observed) -> Option<Step> {
     let (name, status) = (backup.name_any(), backup.status.clone().unwrap_or_default());
-    let said = status.message.map(|message| format!(": {message}")).unwrap_or_default();
+    let detail = status.message.map(|message| format!(": {message}")).unwrap_or_default();
     let is_another = observed.record().is_some_and(|r| Some(&r.mark) != status.mark.as_ref());
     Some(match status.phase {
         _ if validated.cluster.spec.etcd.managed.is_none() => {
@@ -181,9 +184,9 @@ fn obstacle(backup: &Backup, validated: &ValidatedCluster, observed: &Observed) 
             Step::Refused(format!("the Backup {name} is of {}", backup.cluster_id()))
         }
         BackupPhase::Pending | BackupPhase::Running => {
-            Step::Waiting(format!("waiting for the Backup {name}{said}"))
+            Step::Waiting(format!("waiting for the Backup {name}{detail}"))
         }
-        BackupPhase::Failed => Step::Refused(format!("the Backup {name} failed{said}")),
+        BackupPhase::Failed => Step::Refused(format!("the Backup {name} failed{detail}")),
         BackupPhase::Completed if is_another => Step::Refused(format!(
             "the Backup {name} is of an earlier cluster of this name: delete this HostedCluster, \
              and create it with the annotation"

@@ -37,9 +37,10 @@ impl<'a> Request<'a> {
                 record.maintenance.restored.iter().any(|done| done.request == request.text)
             }
             // Losing the record must not bring an old request back to life.
-            None => cluster.condition(RESTORED).is_some_and(|said| {
-                [RESTORE_STARTING, RESTORE_REJOINING, reason::AS_EXPECTED].contains(&&*said.reason)
-                    && said.message.starts_with(&format!("{}: ", request.text))
+            None => cluster.condition(RESTORED).is_some_and(|reported| {
+                [RESTORE_STARTING, RESTORE_REJOINING, reason::AS_EXPECTED]
+                    .contains(&&*reported.reason)
+                    && reported.message.starts_with(&format!("{}: ", request.text))
             }),
         };
         (!is_done).then_some(request)
@@ -61,9 +62,9 @@ mod tests {
         let lost = Observed { record: None, ..running(&cluster) };
         restored.record.as_mut().unwrap().record.maintenance.restored =
             Some(Restored { request: "a".into(), ..Restored::default() });
-        let said =
+        let reported =
             json!({ "type": RESTORED, "status": "True", "reason": "AsExpected", "message": "a: " });
-        cluster.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+        cluster.status = serde_json::from_value(json!({ "conditions": [reported] })).unwrap();
         for (value, is_open) in [("a", false), ("a/again", true), ("b", true)] {
             cluster.annotations_mut().insert(RESTORE_FROM.into(), value.into());
             for observed in [&restored, &lost] {

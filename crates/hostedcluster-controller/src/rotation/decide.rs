@@ -11,24 +11,24 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{add_ons::GuestReport, health, observe::Observed, plan::Plan};
 
-const SOONEST: SignedDuration = SignedDuration::from_secs(2);
-const LATEST: SignedDuration = SignedDuration::from_mins(1);
+const MIN_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Course<'a> {
+pub(super) enum NextAction<'a> {
     Begin(&'a Request),
     Continue(&'a Rotation),
 }
 
 /// None while nothing is asked for. A new request waits for the rotation under way.
-pub(super) fn course<'a>(
+pub(super) fn next_action<'a>(
     operations: &'a OperationAnnotations,
     rotations: &'a Rotations,
-) -> Option<Course<'a>> {
+) -> Option<NextAction<'a>> {
     match &rotations.current {
         Some(rotation) if awaits_second_request(operations, rotation) => None,
-        Some(rotation) => Some(Course::Continue(rotation)),
-        None => new_request(operations, rotations).map(Course::Begin),
+        Some(rotation) => Some(NextAction::Continue(rotation)),
+        None => new_request(operations, rotations).map(NextAction::Begin),
     }
 }
 
@@ -70,23 +70,24 @@ pub(super) fn unsettled(
 }
 
 /// Less and less often, since a stage that has taken long waits for a person.
-pub(super) fn look_again(rotations: &Rotations, now: Timestamp) -> Timestamp {
+pub(super) fn recheck_at(rotations: &Rotations, now: Timestamp) -> Timestamp {
     let age = rotations.current.as_ref().map(|rotation| now.duration_since(rotation.since));
-    now + (age.unwrap_or(LATEST * 5) / 60).clamp(SOONEST, LATEST)
+    now + (age.unwrap_or(MAX_RECHECK_INTERVAL * 5) / 60)
+        .clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL)
 }
 
-pub(super) fn verdict(
+pub(super) fn condition(
     operations: &OperationAnnotations,
     rotations: &Rotations,
     wait: Option<&str>,
 ) -> Option<ConditionUpdate> {
     let queued = new_request(operations, rotations);
     let Some(rotation) = &rotations.current else {
-        let (reason, request, words) = match queued {
+        let (reason, request, detail) = match queued {
             Some(request) => ("Pending", request, wait.unwrap_or("about to begin")),
             None => ("Completed", rotations.last_request.as_ref()?, "the rotation is complete"),
         };
-        return Some(ConditionUpdate::new(false, reason, format!("{request}: {words}")));
+        return Some(ConditionUpdate::new(false, reason, format!("{request}: {detail}")));
     };
     let request = &rotation.request;
     let doing = match rotation.stage {
@@ -101,8 +102,8 @@ pub(super) fn verdict(
         Stage::Dropping => "dropping the old".into(),
     };
     let parts = [Some(doing), wait.map(String::from), queued.map(|next| format!("{next} is next"))];
-    let words = Vec::from_iter(parts.into_iter().flatten()).join("; ");
-    Some(ConditionUpdate::new(true, rotation.stage.name(), format!("{request}: {words}")))
+    let detail = Vec::from_iter(parts.into_iter().flatten()).join("; ");
+    Some(ConditionUpdate::new(true, rotation.stage.name(), format!("{request}: {detail}")))
 }
 
 #[cfg(test)]
@@ -151,12 +152,15 @@ mod tests {
             validated.inputs.operations.rotation = Request::parse(rotation);
             validated.inputs.operations.completion = Request::parse(completion);
             let operations = &validated.inputs.operations;
-            record = match course(operations, &record.rotations) {
-                Some(Course::Begin(request)) => record.rotating(request, &validated, NOW).unwrap(),
-                Some(Course::Continue(_)) => record.in_next_stage(NOW),
+            record = match next_action(operations, &record.rotations) {
+                Some(NextAction::Begin(request)) => {
+                    record.rotating(request, &validated, NOW).unwrap()
+                }
+                Some(NextAction::Continue(_)) => record.in_next_stage(NOW),
                 None => record.clone(),
             };
-            let reason = verdict(operations, &record.rotations, None).map(|verdict| verdict.reason);
+            let reason =
+                condition(operations, &record.rotations, None).map(|condition| condition.reason);
             assert_eq!(reason, expected, "row {row}");
         }
     }
@@ -166,7 +170,10 @@ mod tests {
         let mut cluster = cluster(json!({}));
         cluster.annotations_mut().insert(ROTATE.into(), "authorities/a".into());
         let record = running(&cluster).record.unwrap().record;
-        assert_eq!(course(&OperationAnnotations::of(&cluster).unwrap(), &record.rotations), None);
+        assert_eq!(
+            next_action(&OperationAnnotations::of(&cluster).unwrap(), &record.rotations),
+            None
+        );
     }
 
     #[test]

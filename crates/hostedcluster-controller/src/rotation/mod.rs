@@ -24,7 +24,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::ListParams};
 
-use self::decide::Course;
+use self::decide::NextAction;
 pub(crate) use self::{
     nodes::is_ready,
     published::{EXTENSION_AUTHENTICATION, ROOT_CA, publishes},
@@ -34,9 +34,9 @@ use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Pl
 
 pub(crate) struct Report {
     /// None if none was ever asked for.
-    pub(crate) verdict: Option<ConditionUpdate>,
+    pub(crate) condition: Option<ConditionUpdate>,
     /// For a renewal, or for what no watch tells of.
-    pub(crate) look_again: Option<Timestamp>,
+    pub(crate) recheck_at: Option<Timestamp>,
 }
 
 enum Step {
@@ -56,20 +56,20 @@ impl Controller {
     ) -> Report {
         let (operations, record) = (&validated.inputs.operations, &plan.record);
         let renewal = record.leaves.next_renewal();
-        let Some(course) = decide::course(operations, &record.rotations) else {
-            let verdict = decide::verdict(operations, &record.rotations, None);
-            return Report { verdict, look_again: renewal };
+        let Some(next_action) = decide::next_action(operations, &record.rotations) else {
+            let condition = decide::condition(operations, &record.rotations, None);
+            return Report { condition, recheck_at: renewal };
         };
         let step = match decide::unsettled(validated, observed, plan, guest) {
             Some(wait) => Ok(Step::Wait(wait)),
-            None => self.step(validated, observed, course, record, now).await,
+            None => self.step(validated, observed, next_action, record, now).await,
         };
-        let verdict = match step.unwrap_or_else(|error| Step::Wait(error.to_string())) {
-            Step::Wait(wait) => decide::verdict(operations, &record.rotations, Some(&wait)),
-            Step::Record(next) => decide::verdict(operations, &next.rotations, None),
+        let condition = match step.unwrap_or_else(|error| Step::Wait(error.to_string())) {
+            Step::Wait(wait) => decide::condition(operations, &record.rotations, Some(&wait)),
+            Step::Record(next) => decide::condition(operations, &next.rotations, None),
         };
-        let soon = decide::look_again(&record.rotations, now);
-        Report { verdict, look_again: renewal.into_iter().chain([soon]).min() }
+        let soon = decide::recheck_at(&record.rotations, now);
+        Report { condition, recheck_at: renewal.into_iter().chain([soon]).min() }
     }
 
     /// For a control plane that runs exactly what `record` says.
@@ -77,7 +77,7 @@ impl Controller {
         &self,
         validated: &ValidatedCluster,
         observed: &Observed,
-        course: Course<'_>,
+        next_action: NextAction<'_>,
         record: &Record,
         now: Timestamp,
     ) -> Result<Step, Error> {
@@ -88,17 +88,17 @@ impl Controller {
         if let Some(pod) = pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_some()) {
             return Ok(Step::Wait(format!("waiting for the pod {} to stop", pod.name_any())));
         }
-        let step = match (course, Access::new(record, &validated.inputs.node)) {
-            (Course::Begin(request), _) => {
+        let step = match (next_action, Access::new(record, &validated.inputs.node)) {
+            (NextAction::Begin(request), _) => {
                 Step::Record(record.rotating(request, validated, now)?.into())
             }
-            (Course::Continue(_), None) => Step::Wait("waiting for the API's address".into()),
-            (Course::Continue(rotation), Some(access)) => {
+            (NextAction::Continue(_), None) => Step::Wait("waiting for the API's address".into()),
+            (NextAction::Continue(rotation), Some(access)) => {
                 // Before the Nodes are read, so that a machine which joins meanwhile is in one list.
                 let own = ListParams::default().labels(&validated.id.selector());
                 let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
                 let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
-                let stage = InGuest { validated, record, rotation, guest: &guest };
+                let stage = GuestStage { validated, record, rotation, guest: &guest };
                 let step = with_deadline(stage.unfinished(&machines)).await??;
                 step.unwrap_or_else(|| Step::Record(record.in_next_stage(now).into()))
             }
@@ -119,32 +119,33 @@ impl Controller {
         self.store_record(&validated.id, observed, new).await?;
         let stage = |record: &Record| record.rotations.current.as_ref().map(|r| r.stage);
         if stage(old) != stage(new)
-            && let Some(news) = decide::verdict(&validated.inputs.operations, &new.rotations, None)
+            && let Some(condition) =
+                decide::condition(&validated.inputs.operations, &new.rotations, None)
         {
-            let (cluster, reason) = (validated.cluster.object_ref(&()), news.reason);
-            self.context.event(&cluster, &format!("Rotation{reason}"), &news.message).await;
+            let (cluster, reason) = (validated.cluster.object_ref(&()), condition.reason);
+            self.context.event(&cluster, &format!("Rotation{reason}"), &condition.message).await;
         }
         Ok(())
     }
 }
 
 /// The part of a stage that happens inside the hosted cluster.
-struct InGuest<'a> {
+struct GuestStage<'a> {
     validated: &'a ValidatedCluster,
     record: &'a Record,
     rotation: &'a Rotation,
     guest: &'a Guest<Applier>,
 }
 
-impl InGuest<'_> {
+impl GuestStage<'_> {
     /// Works on the first thing that is not done, if there is one.
     async fn unfinished(&self, machines: &[Machine]) -> Result<Option<Step>, Error> {
-        if let Some(step) = self.publish_authorities().await? {
+        if let Some(step) = self.publish_cas().await? {
             return Ok(Some(step));
         }
         if let Some(step) = self.pass_through_secrets().await? {
             return Ok(Some(step));
         }
-        Ok(self.visit_nodes(machines).await?.map(Step::Wait))
+        Ok(self.renew_nodes(machines).await?.map(Step::Wait))
     }
 }

@@ -20,54 +20,55 @@ use kube::{
 };
 use serde_json::json;
 
-use super::InGuest;
+use super::GuestStage;
 use crate::Error;
 
 /// How long after a stage begins a new machine may still be given the last one's authorities.
-const HANDOVER: SignedDuration = SignedDuration::from_mins(1);
+const HANDOVER_PERIOD: SignedDuration = SignedDuration::from_mins(1);
 
-impl InGuest<'_> {
+impl GuestStage<'_> {
     /// Says what is still awaited.
-    pub(super) async fn visit_nodes(&self, machines: &[Machine]) -> Result<Option<String>, Error> {
+    pub(super) async fn renew_nodes(&self, machines: &[Machine]) -> Result<Option<String>, Error> {
         let Some(trust) = Trust::of(self.record) else { return Ok(None) };
         // Its files were chosen when it began, and could undo a visit.
         if let Some(machine) = machines.iter().find(|machine| machine.spec.upgrade.is_some()) {
             return Ok(Some(format!("waiting for the upgrade in place of {}", machine.name_any())));
         }
-        let (client, stamp) = (&self.guest.client(), digest(&trust));
+        let (client, trust_digest) = (&self.guest.client(), digest(&trust));
         let (nodes, pods) =
             (Api::<Node>::all(client.clone()), Api::<Pod>::namespaced(client.clone(), NAMESPACE));
         let all = nodes.list_metadata(&ListParams::default()).await?.items;
-        let visitors = pods.list(&ListParams::default().labels(&trust::visitors())).await?;
-        let visitors = BTreeMap::from_iter(visitors.into_iter().map(|pod| (pod.name_any(), pod)));
+        let renewal_pods = pods.list(&ListParams::default().labels(&trust::visitors())).await?;
+        let renewal_pods =
+            BTreeMap::from_iter(renewal_pods.into_iter().map(|pod| (pod.name_any(), pod)));
 
         let mut due = Vec::new();
-        for node in all.iter().filter(|node| node.annotations().get(TRUST) != Some(&stamp)) {
-            let visit = trust.pod(self.validated, node);
-            if visitors.get(&visit.name).and_then(phase) == Some("Succeeded") {
-                let metadata = json!({ "uid": node.uid(), "annotations": { TRUST: stamp } });
+        for node in all.iter().filter(|node| node.annotations().get(TRUST) != Some(&trust_digest)) {
+            let renewal = trust.pod(self.validated, node);
+            if renewal_pods.get(&renewal.name).and_then(phase) == Some("Succeeded") {
+                let metadata = json!({ "uid": node.uid(), "annotations": { TRUST: trust_digest } });
                 let confirmed = Patch::Merge(json!({ "metadata": metadata }));
                 nodes.patch_metadata(&node.name_any(), &PatchParams::default(), &confirmed).await?;
             } else {
-                due.push((node.name_any(), visit));
+                due.push((node.name_any(), renewal));
             }
         }
         let left = due.len();
         // A kubelet that restarts may report its pods as not ready for a moment.
-        due.sort_by_key(|(_, visit)| !visitors.contains_key(&visit.name));
+        due.sort_by_key(|(_, renewal)| !renewal_pods.contains_key(&renewal.name));
         due.truncate((all.len() / 10).max(1));
 
-        for (name, pod) in &visitors {
+        for (name, pod) in &renewal_pods {
             let is_wanted =
                 phase(pod) != Some("Failed") && due.iter().any(|(_, v)| v.name == *name);
             if !is_wanted && pod.metadata.deletion_timestamp.is_none() {
                 delete(&pods, name).await?;
             }
         }
-        for (_, visit) in &due {
-            self.guest.apply(visit).await?;
+        for (_, renewal) in &due {
+            self.guest.apply(renewal).await?;
         }
-        let Some((node, visit)) = due.first() else {
+        let Some((node, renewal)) = due.first() else {
             let waiting = machines.iter().filter(|machine| !machine.spec.registered);
             let mut late = waiting.filter(|machine| {
                 let made = machine.creation_timestamp().map(|time| time.0);
@@ -81,8 +82,8 @@ impl InGuest<'_> {
                 )
             }));
         };
-        let cause = visitors.get(&visit.name).and_then(last_failure);
-        let cause = cause.map(|words| format!(": {words:.400}")).unwrap_or_default();
+        let cause = renewal_pods.get(&renewal.name).and_then(last_failure);
+        let cause = cause.map(|detail| format!(": {detail:.400}")).unwrap_or_default();
         Ok(Some(format!(
             "{} of {} Nodes have confirmed; waiting for {node}{cause}",
             all.len() - left,
@@ -95,7 +96,7 @@ impl InGuest<'_> {
 fn has_old_user_data(rotation: &Rotation, made: Option<Timestamp>) -> bool {
     rotation.other_authorities.is_some()
         && [Stage::Trusting, Stage::Dropping].contains(&rotation.stage)
-        && made.is_none_or(|made| made.duration_since(rotation.since) < HANDOVER)
+        && made.is_none_or(|made| made.duration_since(rotation.since) < HANDOVER_PERIOD)
 }
 
 pub(crate) fn is_ready(node: &Node) -> bool {

@@ -14,7 +14,7 @@ use kube::{
     api::{ListParams, PostParams},
 };
 
-use super::{InGuest, Step, is_ready};
+use super::{GuestStage, Step, is_ready};
 
 pub(crate) const ROOT_CA: &str = "kube-root-ca.crt";
 pub(crate) const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";
@@ -25,19 +25,19 @@ pub(crate) fn publishes(copy: &ConfigMap, trusted: &str) -> bool {
     published.is_some_and(|text| text.trim() == trusted.trim())
 }
 
-impl InGuest<'_> {
-    pub(super) async fn publish_authorities(&self) -> kube::Result<Option<Step>> {
+impl GuestStage<'_> {
+    pub(super) async fn publish_cas(&self) -> kube::Result<Option<Step>> {
         let Some(other) = &self.rotation.other_authorities else { return Ok(None) };
         let trusted = self.record.trusted(|all| &all.serving);
-        let stamp = digest(&trusted);
+        let trust_digest = digest(&trusted);
         // An add-on that restarted any earlier would read the old file again.
-        if self.record.rotations.pods_trust.as_ref() != Some(&stamp) {
+        if self.record.rotations.pods_trust.as_ref() != Some(&trust_digest) {
             if !publishes(&self.config_maps().get(ROOT_CA).await?, &trusted) {
                 let wait = format!("waiting for kube-controller-manager to update {ROOT_CA}");
                 return Ok(Some(Step::Wait(wait)));
             }
             let mut record = self.record.clone();
-            record.rotations.pods_trust = Some(stamp);
+            record.rotations.pods_trust = Some(trust_digest);
             return Ok(Some(Step::Record(record.into())));
         }
 
@@ -47,7 +47,7 @@ impl InGuest<'_> {
         let pods = pods.list_metadata(&running).await?;
         let stale = pods.iter().find(|pod| {
             pod.metadata.deletion_timestamp.is_none()
-                && pod.annotations().get(TRUST) != Some(&stamp)
+                && pod.annotations().get(TRUST) != Some(&trust_digest)
         });
         if let Some(name) = stale.map(ResourceExt::name_any) {
             // A DaemonSet replaces no healthy pod while one of its others is down.

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{InGuest, Step};
+use super::{GuestStage, Step};
 use crate::Error;
 
 /// Few enough for one reconcile, also behind a slow admission webhook.
@@ -18,7 +18,7 @@ const PAGE_SIZE: u32 = 100;
 const CONCURRENCY: usize = 10;
 const GONE: u16 = 410;
 
-impl InGuest<'_> {
+impl GuestStage<'_> {
     pub(super) async fn pass_through_secrets(&self) -> Result<Option<Step>, Error> {
         let (client, mut rotation) = (&self.guest.client(), self.rotation.clone());
         let (request, stage) = (&self.rotation.request, self.rotation.stage);

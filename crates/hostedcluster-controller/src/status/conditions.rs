@@ -30,7 +30,7 @@ pub(super) fn succeeded(outcome: &Outcome) -> ConditionUpdate {
 pub(super) fn available(
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     was_available: bool,
 ) -> ConditionUpdate {
     let published = match outcome {
@@ -40,7 +40,7 @@ pub(super) fn available(
         _ => None,
     };
     let needed = Component::ALL.into_iter().filter(|component| component.is_upstream());
-    let parts = needed.map(|component| health::component(cluster, seen, component));
+    let parts = needed.map(|component| health::component(cluster, workloads, component));
     let fault = published.into_iter().chain(parts).find(|part| !part.is_true());
     let waiting =
         |message: &str| ConditionUpdate::new(false, reason::WAITING_FOR_AVAILABLE, message);
@@ -48,7 +48,7 @@ pub(super) fn available(
     // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods tell.
     let is_left_alone = matches!(outcome, Outcome::Paused(_) | Outcome::Blocked(_));
     let needs_no_proof = was_available || is_left_alone && cluster.completed_version().is_some();
-    let verdict = match (outcome, fault) {
+    let condition = match (outcome, fault) {
         (_, None) if needs_no_proof => available,
         (Outcome::Blocked(_) | Outcome::Failed(_), _) => return succeeded(outcome),
         (Outcome::Paused(_), _) => {
@@ -68,29 +68,31 @@ pub(super) fn available(
             GuestReport::Reached { .. } => available,
         },
     };
-    let Some(blocked) = outcome.blocked() else { return verdict };
-    let (said, link) = (&verdict.message, if verdict.is_true() { ", but" } else { "; and" });
-    let message = format!("{said}{link} its spec is not applied: {blocked}");
-    ConditionUpdate::new(verdict.status, verdict.reason, message)
+    let Some(blocked) = outcome.blocked() else { return condition };
+    let link = if condition.is_true() { ", but" } else { "; and" };
+    let message = format!("{}{link} its spec is not applied: {blocked}", condition.message);
+    ConditionUpdate::new(condition.status, condition.reason, message)
 }
 
 pub(super) fn progressing(
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     available: &ConditionUpdate,
 ) -> ConditionUpdate {
     let of =
-        |blocked: &Blocked| ConditionUpdate::new(blocked.may_pass(), blocked.reason(), blocked);
+        |blocked: &Blocked| ConditionUpdate::new(blocked.is_transient(), blocked.reason(), blocked);
     match outcome {
         Outcome::Blocked(blocked) => of(blocked),
         Outcome::Failed(_) => succeeded(outcome).with_status(true),
         Outcome::Paused(_) => ConditionUpdate::new(false, reason::RECONCILIATION_PAUSED, ""),
         Outcome::Applied(_) if !available.is_true() => available.with_status(true),
         Outcome::Applied(applied) => match applied.rolling_out {
-            Some(component) => {
-                ConditionUpdate::new(true, "RollingOut", health::obstacle(cluster, seen, component))
-            }
+            Some(component) => ConditionUpdate::new(
+                true,
+                "RollingOut",
+                health::obstacle(cluster, workloads, component),
+            ),
             None if applied.endpoints.tunnel.is_err() => {
                 health::infrastructure(&applied.endpoints).with_status(true)
             }
@@ -112,7 +114,7 @@ pub(super) fn describe_spec(
 ) {
     let (valid, unchecked) =
         (ConditionUpdate::as_expected(true, ""), ConditionUpdate::unknown("not checked yet"));
-    let verdicts = match outcome.blocked() {
+    let updates = match outcome.blocked() {
         None if matches!(outcome, Outcome::Applied(_)) => Some([valid.clone(), valid]),
         Some(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
         Some(Blocked::Invalid(_) | Blocked::ForeignNamespace(_)) => {
@@ -123,7 +125,7 @@ pub(super) fn describe_spec(
         }
         _ => None,
     };
-    match verdicts {
+    match updates {
         Some([configuration, release]) => {
             conditions.set(VALID_CONFIGURATION, configuration);
             conditions.set(VALID_RELEASE_IMAGE, release);
@@ -160,13 +162,15 @@ pub(super) fn describe_parts(
     conditions: &mut Conditions,
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
 ) {
-    conditions.set(ETCD_AVAILABLE, health::component(cluster, seen, Component::Etcd));
-    conditions
-        .set(KUBE_API_SERVER_AVAILABLE, health::component(cluster, seen, Component::ApiServer));
-    conditions.set(TUNNEL_AVAILABLE, health::component(cluster, seen, Component::Tunnel));
-    if let Some(spread) = health::spread(cluster, seen) {
+    conditions.set(ETCD_AVAILABLE, health::component(cluster, workloads, Component::Etcd));
+    conditions.set(
+        KUBE_API_SERVER_AVAILABLE,
+        health::component(cluster, workloads, Component::ApiServer),
+    );
+    conditions.set(TUNNEL_AVAILABLE, health::component(cluster, workloads, Component::Tunnel));
+    if let Some(spread) = health::spread(cluster, workloads) {
         conditions.set(CONTROL_PLANE_SPREAD, spread);
     }
 

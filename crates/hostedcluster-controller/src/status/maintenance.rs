@@ -42,36 +42,36 @@ pub(super) fn hibernating(cluster: &HostedCluster, outcome: &Outcome) -> Conditi
 }
 
 /// What makes a cluster degraded without the usual ten minutes' wait.
-pub(super) fn emergency(cluster: &HostedCluster, seen: &Workloads) -> Option<ConditionUpdate> {
-    let full = seen.etcd.as_ref().filter(|report| report.space == Some(Space::Full));
-    etcd::conditions::loss(cluster, seen)
-        .or_else(|| etcd::conditions::corruption(seen))
+pub(super) fn emergency(cluster: &HostedCluster, workloads: &Workloads) -> Option<ConditionUpdate> {
+    let full = workloads.etcd.as_ref().filter(|report| report.space == Some(Space::Full));
+    etcd::conditions::loss(cluster, workloads)
+        .or_else(|| etcd::conditions::corruption(workloads))
         .or_else(|| {
-            etcd::conditions::outage(cluster, seen, || {
-                health::component(cluster, seen, Etcd).message
+            etcd::conditions::outage(cluster, workloads, || {
+                health::component(cluster, workloads, Etcd).message
             })
         })
         .or(full.map(etcd::conditions::has_space))
-        .or_else(|| etcd::conditions::missing_votes(seen))
+        .or_else(|| etcd::conditions::missing_votes(workloads))
 }
 
-pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, seen: &Workloads) {
+pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, workloads: &Workloads) {
     let applied = if let Outcome::Applied(applied) = outcome { Some(applied) } else { None };
     let maintenance = applied.map(|applied| &applied.maintenance);
-    let report = seen.etcd.as_ref();
+    let report = workloads.etcd.as_ref();
     let size = maintenance
         .map(|it| ConditionUpdate::as_expected(true, format!("the size class is {}", it.size)));
     let recovery = maintenance
         .zip(report)
-        .map(|(u, r)| etcd::conditions::recovery_active(u.recovery, r, seen));
-    for (kind, verdict) in [
+        .map(|(u, r)| etcd::conditions::recovery_active(u.recovery, r, workloads));
+    for (kind, condition) in [
         (CLUSTER_SIZE_COMPUTED, size),
         (ETCD_RECOVERY_ACTIVE, recovery),
         (ETCD_HAS_SPACE, report.map(etcd::conditions::has_space)),
         (ROTATION_ACTIVE, applied.and_then(|applied| applied.rotation.clone())),
     ] {
-        match verdict {
-            Some(verdict) => drop(conditions.set(kind, verdict)),
+        match condition {
+            Some(condition) => drop(conditions.set(kind, condition)),
             None => conditions.keep(kind),
         }
     }
@@ -91,10 +91,10 @@ mod tests {
     #[test]
     fn an_outage_a_corruption_and_a_missing_vote_are_told_at_once() {
         let mut cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
-        let mut seen = running(&cluster).workloads;
+        let mut workloads = running(&cluster).workloads;
         let mut reason = |cluster: &HostedCluster, ready, report: Option<Report>| {
-            (seen.rollouts.get_mut(&Etcd).unwrap().ready, seen.etcd) = (ready, report);
-            emergency(cluster, &seen).map_or("", |verdict| verdict.reason)
+            (workloads.rollouts.get_mut(&Etcd).unwrap().ready, workloads.etcd) = (ready, report);
+            emergency(cluster, &workloads).map_or("", |condition| condition.reason)
         };
         let (silent, sound) =
             (Report::default(), Report { space: Some(Space::Enough), ..Report::default() });
@@ -111,8 +111,8 @@ mod tests {
             assert_eq!(reason(&cluster, ready, Some(report)), expected);
         }
 
-        let said = json!({ "type": "Degraded", "status": "True", "reason": "EtcdNoQuorum" });
-        cluster.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+        let reported = json!({ "type": "Degraded", "status": "True", "reason": "EtcdNoQuorum" });
+        cluster.status = serde_json::from_value(json!({ "conditions": [reported] })).unwrap();
         let after_a_restart = [None, Some(silent), Some(sound)].map(|it| reason(&cluster, 1, it));
         assert_eq!(after_a_restart, ["EtcdNoQuorum", "EtcdNoQuorum", ""]);
     }
@@ -122,8 +122,8 @@ mod tests {
         let cluster = cluster(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
         let advises = [false, true].map(|is_overdue| {
             let etcd = Some(Report { is_overdue, ..Report::default() });
-            let seen = Workloads { etcd, ..Workloads::default() };
-            health::component(&cluster, &seen, Etcd).message.contains("recover-etcd")
+            let workloads = Workloads { etcd, ..Workloads::default() };
+            health::component(&cluster, &workloads, Etcd).message.contains("recover-etcd")
         });
         assert_eq!(advises, [false, true]);
     }

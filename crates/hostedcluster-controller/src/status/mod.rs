@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Some things come due without any event.
-const RESYNC: SignedDuration = SignedDuration::from_hours(1);
+const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
 impl Controller {
     pub(crate) async fn report(
@@ -55,7 +55,7 @@ impl Controller {
     ) -> kube::Result<Duration> {
         let (status, look_again) =
             status(cluster, outcome, &self.watches.workloads(&cluster.id()), now);
-        self.metrics.note_conditions(cluster.id(), &status.conditions);
+        self.metrics.observe_conditions(cluster.id(), &status.conditions);
         self.publish(cluster, &status).await.map(|()| look_again)
     }
 
@@ -90,7 +90,7 @@ impl Controller {
 fn status(
     latest: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     now: Timestamp,
 ) -> (HostedClusterStatus, Duration) {
     let cluster = outcome.in_force(latest);
@@ -101,9 +101,9 @@ fn status(
     let hibernating = maintenance::hibernating(latest, outcome);
     let asleep = hibernating.is_true().then(|| hibernating.with_status(false));
     let asleep = restore::owned_elsewhere(cluster).or(asleep);
-    let available = available(cluster, outcome, seen, is_true(&old.conditions, AVAILABLE));
+    let available = available(cluster, outcome, workloads, is_true(&old.conditions, AVAILABLE));
     let succeeded = succeeded(outcome);
-    let progressing = progressing(cluster, outcome, seen, &available);
+    let progressing = progressing(cluster, outcome, workloads, &available);
     let [available, progressing] = [available, progressing].map(|v| asleep.clone().unwrap_or(v));
     let awake_for = conditions.set(HIBERNATING, hibernating);
     let pause = if let Outcome::Paused(pause) = outcome { Some(*pause) } else { None };
@@ -127,22 +127,24 @@ fn status(
         .filter(|(_, is_waiting, _)| *is_waiting)
         .map(|(age, _, why)| (age.min(active_for).min(awake_for), why));
     let (degraded, mut look_again) = match (outcome, waits.max_by_key(|(age, _)| *age)) {
-        _ if outcome.blocked().is_some_and(|blocked| !blocked.may_pass()) => {
-            (succeeded.with_status(true), RESYNC)
+        _ if outcome.blocked().is_some_and(|blocked| !blocked.is_transient()) => {
+            (succeeded.with_status(true), RESYNC_INTERVAL)
         }
-        (Outcome::Paused(_), _) | (_, None) => (ConditionUpdate::as_expected(false, ""), RESYNC),
-        (_, Some((age, why))) if age >= PATIENCE => (why.with_status(true), RESYNC),
+        (Outcome::Paused(_), _) | (_, None) => {
+            (ConditionUpdate::as_expected(false, ""), RESYNC_INTERVAL)
+        }
+        (_, Some((age, why))) if age >= PATIENCE => (why.with_status(true), RESYNC_INTERVAL),
         (_, Some((age, _))) => (ConditionUpdate::as_expected(false, ""), PATIENCE - age),
     };
-    let emergency = maintenance::emergency(cluster, seen).map(|cause| cause.with_status(true));
+    let emergency = maintenance::emergency(cluster, workloads).map(|cause| cause.with_status(true));
     conditions.set(DEGRADED, emergency.unwrap_or(degraded));
     if let Some(Pause::Until(end)) = pause {
         look_again = look_again.min(end.duration_since(now));
     }
-    maintenance::describe(&mut conditions, outcome, seen);
+    maintenance::describe(&mut conditions, outcome, workloads);
     restore::describe(&mut conditions, cluster, outcome);
     describe_spec(&mut conditions, latest, outcome);
-    describe_parts(&mut conditions, cluster, outcome, seen);
+    describe_parts(&mut conditions, cluster, outcome, workloads);
     OF_THE_CLOUD.iter().for_each(|kind| conditions.keep(kind));
 
     let mut status = HostedClusterStatus { observed_generation: generation, ..old.clone() };

@@ -66,7 +66,7 @@ impl Applied {
             reconsider_at: validated.publishing.reconsider_at,
             has_custom_kubeconfig: validated.custom_dns_name().is_some(),
             rolling_out: plan.rolling_out,
-            update_pending: plan.updates.verdict(),
+            update_pending: plan.updates.condition(),
             guest,
             restoring: None,
             rejoining: None,
@@ -77,20 +77,20 @@ impl Applied {
     }
 
     pub(crate) fn with(self, rotation: rotation::Report) -> Self {
-        let reconsider_at = self.reconsider_at.into_iter().chain(rotation.look_again).min();
-        Self { reconsider_at, rotation: rotation.verdict, ..self }
+        let reconsider_at = self.reconsider_at.into_iter().chain(rotation.recheck_at).min();
+        Self { reconsider_at, rotation: rotation.condition, ..self }
     }
 
     pub(crate) fn beside(self, restoring: Option<Restoring>, rejoining: Option<Rejoining>) -> Self {
-        let look_again = rejoining.as_ref().map(|it| it.look_again);
-        let reconsider_at = self.reconsider_at.into_iter().chain(look_again).min();
-        Self { reconsider_at, restoring, rejoining: rejoining.map(|it| it.verdict), ..self }
+        let recheck_at = rejoining.as_ref().map(|it| it.recheck_at);
+        let reconsider_at = self.reconsider_at.into_iter().chain(recheck_at).min();
+        Self { reconsider_at, restoring, rejoining: rejoining.map(|it| it.condition), ..self }
     }
 }
 
 impl Outcome {
     /// This outcome, as that of the accepted spec if the latest was refused.
-    pub(crate) fn despite(self, refusal: Option<Refusal>) -> Self {
+    pub(crate) fn with_refusal(self, refusal: Option<Refusal>) -> Self {
         match (self, refusal) {
             (Self::Applied(mut applied), refusal) => {
                 applied.refusal = refusal;

@@ -38,29 +38,30 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
     describe_hold(conditions, cluster, outcome);
     let applied = match (outcome.restoring(), outcome) {
         (Some(open), _) => {
-            conditions.set(RESTORED, open.verdict.clone());
+            conditions.set(RESTORED, open.condition.clone());
             return;
         }
         (None, Outcome::Applied(applied)) => applied,
         (None, _) => return conditions.keep(RESTORED),
     };
     let Some(restored) = &applied.maintenance.restored else { return };
-    if let Some(verdict) = &applied.rejoining {
-        conditions.set(RESTORED, verdict.clone());
+    if let Some(condition) = &applied.rejoining {
+        conditions.set(RESTORED, condition.clone());
         return;
     }
     let start = format!("{}: ", restored.request);
-    let said = cluster.condition(RESTORED).filter(|said| said.message.starts_with(&start));
+    let reported =
+        cluster.condition(RESTORED).filter(|reported| reported.message.starts_with(&start));
     let serves = applied.rolling_out.is_none()
         && applied.maintenance.recovery.is_none()
         && matches!(applied.guest, GuestReport::Reached { .. });
     let is_complete = restored.rejoin.is_none()
-        && (serves || said.is_some_and(|said| said.status == ConditionStatus::True));
-    let verdict = match is_complete {
+        && (serves || reported.is_some_and(|reported| reported.status == ConditionStatus::True));
+    let condition = match is_complete {
         true => ConditionUpdate::as_expected(true, format!("{start}restored")),
         false => starting(restored),
     };
-    conditions.set(RESTORED, verdict);
+    conditions.set(RESTORED, condition);
 }
 
 /// Whether the request to restore, if there is one, keeps every machine.
@@ -73,11 +74,11 @@ fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: 
         (_, None) => return conditions.keep(MACHINES_HELD),
     };
     let held = |reason, until| {
-        let words =
+        let detail =
             format!("{request}: no machine is swept, repaired or scaled away until {until}");
-        ConditionUpdate::new(true, reason, words)
+        ConditionUpdate::new(true, reason, detail)
     };
-    let verdict = match maintenance.map(|maintenance| &maintenance.restored) {
+    let condition = match maintenance.map(|maintenance| &maintenance.restored) {
         Some(Some(Restored { is_released: false, rejoin: Some(_), .. })) => {
             held(ADOPTING, "every instance has a Machine, and the workers are back")
         }
@@ -89,5 +90,5 @@ fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: 
         }
         Some(_) => ConditionUpdate::as_expected(false, format!("{request}: no machine is held")),
     };
-    conditions.set(MACHINES_HELD, verdict);
+    conditions.set(MACHINES_HELD, condition);
 }

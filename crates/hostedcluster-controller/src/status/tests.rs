@@ -15,10 +15,10 @@ use crate::{
 fn report(
     cluster: &mut HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     minute: i64,
 ) -> &'static str {
-    let (status, _) = status(cluster, outcome, seen, NOW + SignedDuration::from_mins(minute));
+    let (status, _) = status(cluster, outcome, workloads, NOW + SignedDuration::from_mins(minute));
     let conditions = &cluster.status.insert(status).conditions;
     match (is_true(conditions, DEGRADED), is_true(conditions, AVAILABLE)) {
         (true, _) => "Degraded",
@@ -56,29 +56,29 @@ fn an_invalid_cluster_is_degraded_at_once_and_a_waiting_one_after_ten_minutes() 
     let health = [0, 9, 10].map(|minute| report(&mut cluster, &waiting, &nothing, minute));
     assert_eq!(health, ["Progressing", "Progressing", "Degraded"]);
 
-    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    assert_eq!(report(&mut cluster, &outcome, &seen, 11), "Healthy");
+    let (workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    assert_eq!(report(&mut cluster, &outcome, &workloads, 11), "Healthy");
 }
 
 #[test]
 fn a_refusal_is_reported_beside_the_truth_about_what_runs() {
     let mut cluster = cluster(json!({}));
-    let mut seen = running(&cluster).workloads;
+    let mut workloads = running(&cluster).workloads;
     let cause = Blocked::Invalid(Problems::one("spec.fips", "cause"));
     let refusal = Refusal { cause, in_force: cluster.clone() };
-    let outcome = applied(&cluster, reached()).despite(Some(refusal));
-    let mut available = |seen: &Workloads| {
-        assert_eq!(report(&mut cluster, &outcome, seen, 0), "Degraded");
+    let outcome = applied(&cluster, reached()).with_refusal(Some(refusal));
+    let mut available = |workloads: &Workloads| {
+        assert_eq!(report(&mut cluster, &outcome, workloads, 0), "Degraded");
         assert_eq!(cluster.condition(VALID_CONFIGURATION).unwrap().message, "spec.fips: cause");
         cluster.condition(AVAILABLE).unwrap().message.clone()
     };
     assert_eq!(
-        available(&seen),
+        available(&workloads),
         "The hosted control plane is available, but its spec is not applied: spec.fips: cause"
     );
-    seen.rollouts.remove(&Component::Scheduler);
+    workloads.rollouts.remove(&Component::Scheduler);
     assert_eq!(
-        available(&seen),
+        available(&workloads),
         "waiting for kube-scheduler to start; and its spec is not applied: spec.fips: cause"
     );
 }
@@ -100,7 +100,7 @@ fn a_paused_or_blocked_cluster_is_available_again_once_its_pods_are_back() {
         assert_eq!(report(&mut cluster, &outcome, &up, 0), "Progressing");
         let serving = applied(&cluster, reached());
         report(&mut cluster, &serving, &up, 1);
-        let health = [&down, &up].map(|seen| report(&mut cluster, &outcome, seen, 2));
+        let health = [&down, &up].map(|workloads| report(&mut cluster, &outcome, workloads, 2));
         assert_eq!(health, ["Progressing", "Healthy"]);
     }
 }
@@ -120,12 +120,12 @@ fn time_spent_hibernating_is_not_time_spent_waiting() {
 #[test]
 fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
     let mut cluster = cluster(json!({}));
-    let seen = running(&cluster).workloads;
+    let workloads = running(&cluster).workloads;
     let (lost, found) = (
         applied(&cluster, GuestReport::Unreachable("refused".into())),
         applied(&cluster, reached()),
     );
-    let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &seen, 0));
+    let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &workloads, 0));
     assert_eq!(health, ["Progressing", "Healthy", "Healthy"]);
     assert_eq!(report(&mut cluster, &lost, &Workloads::default(), 0), "Progressing");
 }
@@ -133,19 +133,19 @@ fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
 #[test]
 fn a_cluster_is_available_without_its_tunnel_and_says_so() {
     let mut cluster = cluster(json!({}));
-    let (mut seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    seen.rollouts.remove(&Component::Tunnel);
-    assert_eq!(report(&mut cluster, &outcome, &seen, 0), "Healthy");
+    let (mut workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    workloads.rollouts.remove(&Component::Tunnel);
+    assert_eq!(report(&mut cluster, &outcome, &workloads, 0), "Healthy");
     assert!(!is_true(&cluster.status.unwrap().conditions, TUNNEL_AVAILABLE));
 }
 
 #[test]
 fn a_settled_status_does_not_change_with_time() {
     let mut cluster = cluster(json!({}));
-    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    report(&mut cluster, &outcome, &seen, 0);
+    let (workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    report(&mut cluster, &outcome, &workloads, 0);
     let first = cluster.status.clone();
-    report(&mut cluster, &outcome, &seen, 600);
+    report(&mut cluster, &outcome, &workloads, 600);
     assert_eq!(cluster.status, first);
 }
 
@@ -164,9 +164,9 @@ fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
         let Outcome::Applied(mut applied) = applied(&cluster, reached()) else { unreachable!() };
         applied.maintenance.restored =
             Some(Restored { request: "a".into(), rejoin, is_released, ..Restored::default() });
-        let seen = running(&cluster).workloads;
+        let workloads = running(&cluster).workloads;
         cluster.annotations_mut().insert(hangar_crds::backup::RESTORE_FROM.into(), "a".into());
-        report(&mut cluster, &Outcome::Applied(applied), &seen, 0);
+        report(&mut cluster, &Outcome::Applied(applied), &workloads, 0);
         let is_progressing = is_true(&cluster.status.as_ref().unwrap().conditions, PROGRESSING);
         let is_adopting = cluster.restore_awaiting_adoption().is_some();
         assert_eq!([is_progressing, cluster.holds_machines(), is_adopting], expected);

@@ -37,7 +37,7 @@ pub(crate) struct Updates {
 }
 
 impl Updates {
-    pub(crate) fn verdict(&self) -> ConditionUpdate {
+    pub(crate) fn condition(&self) -> ConditionUpdate {
         if self.pending.is_empty() {
             return ConditionUpdate::as_expected(false, "");
         }
@@ -186,8 +186,8 @@ fn is_stopped(workload: &Manifest) -> bool {
 
 /// Whether no pod runs the held image, and one cannot pull it. The update may be the remedy, as a
 /// new mirror is, and pods of an earlier template may still be serving.
-fn lacks_image(held: &Held, seen: &Workloads, component: Component) -> bool {
-    let pods = seen.pods_of(component).map(|(_, pod)| pod);
+fn lacks_image(held: &Held, workloads: &Workloads, component: Component) -> bool {
+    let pods = workloads.pods_of(component).map(|(_, pod)| pod);
     let of_image = pods.filter(|pod| pod.image.as_deref() == image(&held.template));
     let phases = Vec::from_iter(of_image.map(|pod| &pod.phase));
     phases.iter().any(|phase| matches!(phase, Phase::CannotPull(_)))

@@ -94,7 +94,7 @@ impl Rig {
         };
         let plan = plan(&validated, &self.observed, self.now).unwrap();
         self.pending = plan.updates.pending.iter().map(|(component, _)| *component).collect();
-        self.message = plan.updates.verdict().message;
+        self.message = plan.updates.condition().message;
         self.observed.record = Some(StoredRecord { record: plan.record, resource_version: None });
 
         let workloads = plan.workloads.into_iter().map(|w| (Component::named(&w.name).unwrap(), w));
@@ -292,8 +292,8 @@ fn an_etcd_without_corruption_checks_runs_on_through_a_repair_and_gains_them_wit
         (rig.record().accepted, rig.record().rendered) = (None, None);
         flags(&mut rig).retain(|flag| !is_check(flag));
         rig.observed.workloads.pods = vec![pod(Etcd, Phase::Running); 3];
-        for seen in [None, report(&[true, true, false]), report(&[true; 2]), report(&[true; 3])] {
-            rig.observed.workloads.etcd = seen;
+        for etcd in [None, report(&[true, true, false]), report(&[true; 2]), report(&[true; 3])] {
+            rig.observed.workloads.etcd = etcd;
             assert_eq!((rig.settle(), rig.pending.clone()), (vec![], vec![Etcd]));
         }
         rig

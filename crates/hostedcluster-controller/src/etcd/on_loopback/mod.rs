@@ -17,15 +17,15 @@ use serde_json::Value;
 
 use self::plane::{Order, Plane};
 use super::{Leader, conditions, tests::ORDERS};
-use crate::maintenance::holds_etcd;
+use crate::maintenance::must_delay_etcd_rollout;
 
 const ANY: Order = [0, 1, 2];
 
 impl Plane {
     /// Hangar has seen it whole, and it holds a key.
-    fn tended(order: Order) -> Self {
+    fn healthy(order: Order) -> Self {
         let mut plane = Self::start(order);
-        plane.insist(0, "put kept honest");
+        plane.retry_etcdctl(0, "put kept honest");
         plane.until_whole();
         plane
     }
@@ -33,7 +33,7 @@ impl Plane {
     fn until_whole(&mut self) {
         self.until("three voters", |plane| {
             let (report, maintenance) = (plane.report(), &plane.validated.maintenance);
-            report.figures.is_some_and(|figures| figures.unwell_members == 0)
+            report.stats.is_some_and(|stats| stats.unhealthy_members == 0)
                 && report.membership.values().filter(|member| member.votes).count() == 3
                 && maintenance.recovery.is_none()
         });
@@ -41,7 +41,7 @@ impl Plane {
 
     /// Gives the write's revision.
     fn write(&mut self, through: i32, key: &str) -> u64 {
-        let answer = self.insist(through, &format!("put {key} value --write-out=json"));
+        let answer = self.retry_etcdctl(through, &format!("put {key} value --write-out=json"));
         serde_json::from_str::<Value>(&answer).unwrap()["header"]["revision"].as_u64().unwrap()
     }
 
@@ -50,12 +50,12 @@ impl Plane {
     fn assert_any_member_can_stop(&mut self) {
         for ordinal in 0..3 {
             let (other, revision) = ((ordinal + 1) % 3, self.write(ordinal, "before"));
-            self.insist(other, &format!("compaction {revision}"));
+            self.retry_etcdctl(other, &format!("compaction {revision}"));
             self.stop(ordinal);
             self.write(other, "meanwhile");
             self.resume(ordinal);
             self.until_ready();
-            assert_eq!(self.insist(ordinal, "get kept --print-value-only").trim(), "honest");
+            assert_eq!(self.retry_etcdctl(ordinal, "get kept --print-value-only").trim(), "honest");
         }
     }
 
@@ -78,8 +78,8 @@ impl Plane {
 
     /// The key is spoilt once the snapshot is taken, so only the restore can bring it back.
     fn go_back_to_a_snapshot(&mut self) {
-        self.insist(0, "snapshot save snapshot.db");
-        self.insist(0, "put kept spoilt");
+        self.retry_etcdctl(0, "snapshot save snapshot.db");
+        self.retry_etcdctl(0, "put kept spoilt");
         self.restore();
     }
 
@@ -88,13 +88,13 @@ impl Plane {
         let update = |plane: &mut Self, ordinal, times| {
             let urls = vec![plane.member(ordinal).peer_url(); times].join(",");
             let (id, _) = plane.listed(0)[&ordinal];
-            plane.insist(0, &format!("member update {id:x} --peer-urls={urls}"));
+            plane.retry_etcdctl(0, &format!("member update {id:x} --peer-urls={urls}"));
         };
         let url = self.member(ordinal).peer_url();
-        self.insist(0, &format!("member remove {:x}", self.listed(0)[&ordinal].0));
+        self.retry_etcdctl(0, &format!("member remove {:x}", self.listed(0)[&ordinal].0));
         self.lose_volume(ordinal);
         self.listed(0).into_keys().for_each(|other| update(self, other, 1));
-        self.insist(0, &format!("member add any --learner --peer-urls={url}"));
+        self.retry_etcdctl(0, &format!("member add any --learner --peer-urls={url}"));
         self.until_ready();
         update(self, ordinal, 2);
         assert!(self.listed(0).values().all(|(_, is_learner)| !is_learner));
@@ -119,13 +119,13 @@ impl Plane {
 
     fn without_votes(voteless: &[i32]) -> Self {
         let mut plane = Self::start(ANY);
-        plane.insist(0, "put kept honest");
+        plane.retry_etcdctl(0, "put kept honest");
         voteless.iter().for_each(|&ordinal| plane.take_vote_from(ordinal));
         plane.until("a first report", |plane| plane.report().has_quorum());
         plane
     }
 
-    fn told(&self, words: &str) -> Vec<&str> {
+    fn events_with(&self, words: &str) -> Vec<&str> {
         self.events.iter().map(String::as_str).filter(|event| event.contains(words)).collect()
     }
 }
@@ -135,30 +135,33 @@ fn every_member_votes_after_a_repair_a_recovery_and_a_restore_in_every_order_of_
     thread::scope(|scope| {
         for order in ORDERS {
             scope.spawn(move || {
-                let mut plane = Plane::tended(order);
+                let mut plane = Plane::healthy(order);
                 plane.lose_volume(1);
-                plane.until("a promotion", |plane| !plane.told("caught up").is_empty());
+                plane.until("a promotion", |plane| !plane.events_with("caught up").is_empty());
                 plane.until_whole();
                 plane.assert_in_order();
-                assert_eq!(plane.told("replaced"), ["etcd-1 has lost its data, and is replaced"]);
+                assert_eq!(
+                    plane.events_with("replaced"),
+                    ["etcd-1 has lost its data, and is replaced"]
+                );
                 plane.assert_any_member_can_stop();
             });
             scope.spawn(move || {
-                let mut plane = Plane::tended(order);
+                let mut plane = Plane::healthy(order);
                 [0, 2].into_iter().for_each(|ordinal| plane.lose_volume(ordinal));
                 plane.until_lost(1);
                 plane.ask_to_recover(1);
                 plane.until_whole();
                 plane.assert_in_order();
-                assert_eq!(plane.told("does not vote"), [""; 0]);
+                assert_eq!(plane.events_with("does not vote"), [""; 0]);
                 plane.assert_any_member_can_stop();
             });
             scope.spawn(move || {
-                let mut plane = Plane::tended(order);
+                let mut plane = Plane::healthy(order);
                 plane.go_back_to_a_snapshot();
                 plane.until_whole();
                 plane.assert_in_order();
-                assert_eq!(plane.told("does not vote"), [""; 0]);
+                assert_eq!(plane.events_with("does not vote"), [""; 0]);
                 plane.assert_any_member_can_stop();
             });
         }
@@ -170,21 +173,23 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
     let replace = |voteless: &[i32]| {
         let mut plane = Plane::without_votes(voteless);
         let names = Vec::from_iter(voteless.iter().map(|&n| plane.member(n).name));
-        let seen = &plane.observed.workloads;
-        assert!(conditions::missing_votes(seen).unwrap().message.contains(&names.join(" or ")));
-        assert!(conditions::readiness(seen, 3).ends_with("etcd-2 does not vote"));
+        let workloads = &plane.observed.workloads;
+        assert!(
+            conditions::missing_votes(workloads).unwrap().message.contains(&names.join(" or "))
+        );
+        assert!(conditions::readiness(workloads, 3).ends_with("etcd-2 does not vote"));
 
         plane.until("every promotion", |plane| {
-            let is_done = plane.told("caught up").len() == names.len();
+            let is_done = plane.events_with("caught up").len() == names.len();
             assert!(is_done || plane.validated.maintenance.lacks_voter(3));
             is_done
         });
         let each = |n| {
             [format!("{n} does not vote, and is replaced"), format!("{n} has caught up, and votes")]
         };
-        assert_eq!(plane.told("vote"), Vec::from_iter(names.iter().flat_map(each)));
+        assert_eq!(plane.events_with("vote"), Vec::from_iter(names.iter().flat_map(each)));
         plane.until_whole();
-        assert!(!holds_etcd(&plane.validated, &plane.observed.workloads));
+        assert!(!must_delay_etcd_rollout(&plane.validated, &plane.observed.workloads));
         plane.assert_any_member_can_stop();
     };
     thread::scope(|scope| {
@@ -192,7 +197,7 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
         scope.spawn(|| replace(&[1, 2]));
         scope.spawn(|| {
             let mut plane = Plane::start(ANY);
-            plane.insist(0, "put kept honest");
+            plane.retry_etcdctl(0, "put kept honest");
             plane.take_vote_from(2);
             plane.stop(1);
             assert!(plane.etcdctl(0, "put meanwhile value").is_err(), "etcd-2 votes after all");
@@ -210,7 +215,7 @@ fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_t
 
 #[test]
 fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_ahead() {
-    let mut plane = Plane::tended(ANY);
+    let mut plane = Plane::healthy(ANY);
     plane.until_stored(2, "honest");
     plane.stop(2);
     let ahead = (0..5).map(|_| plane.write(0, "lost")).max().unwrap();
@@ -219,13 +224,16 @@ fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_
 
     plane.ask_to_recover(0);
     plane.until("the copy to fail", |plane| {
-        let (recovery, seen) = (plane.validated.maintenance.recovery, &plane.observed.workloads);
-        conditions::recovery_active(recovery, &plane.report(), seen).message.contains("cannot be")
+        let (recovery, workloads) =
+            (plane.validated.maintenance.recovery, &plane.observed.workloads);
+        conditions::recovery_active(recovery, &plane.report(), workloads)
+            .message
+            .contains("cannot be")
     });
     plane.ask_to_recover(2);
     plane.until("the survivor to serve", |plane| plane.report().has_quorum());
-    assert_eq!(plane.insist(2, "get kept --print-value-only").trim(), "honest");
-    assert_eq!(plane.insist(2, "get lost").trim(), "");
+    assert_eq!(plane.retry_etcdctl(2, "get kept --print-value-only").trim(), "honest");
+    assert_eq!(plane.retry_etcdctl(2, "get lost").trim(), "");
     assert!(plane.write(2, "after") > ahead);
     let refusal = plane.etcdctl(2, &format!("get kept --rev={ahead}")).unwrap_err();
     assert!(refusal.contains("has been compacted"), "{refusal}");
@@ -233,7 +241,7 @@ fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_
 
 #[test]
 fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
-    let mut plane = Plane::tended(ANY);
+    let mut plane = Plane::healthy(ANY);
     let file = File::options().write(true).open(plane.database(2)).unwrap();
     plane
         .until_stored(2, "honest")
@@ -246,10 +254,10 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
 
     // The check at start compares nothing at the very revision that was compacted.
     let [revision, _] = ["compacted", "later"].map(|key| plane.write(0, key));
-    plane.insist(0, &format!("compaction {revision}"));
+    plane.retry_etcdctl(0, &format!("compaction {revision}"));
     plane.until("the alarm", |plane| says(plane, "CORRUPT alarm"));
-    assert!(plane.block_on(Leader::find(plane.charge())).is_none(), "it could be backed up");
-    let hashes = plane.insist(0, "endpoint hashkv --cluster");
+    assert!(plane.block_on(Leader::find(plane.target())).is_none(), "it could be backed up");
+    let hashes = plane.retry_etcdctl(0, "endpoint hashkv --cluster");
     let [first, second, third] = [0, 1, 2].map(|ordinal| {
         let url = plane.member(ordinal).client_url();
         hashes.lines().find_map(|line| line.strip_prefix(&url)).unwrap()
@@ -260,13 +268,13 @@ fn a_member_whose_data_differs_is_found_and_the_stated_remedy_works() {
     plane.stop(2);
     plane.resume(2);
     plane.until("the check at start", |plane| {
-        plane.charge().etcd.seats[2].pod.as_ref().is_some_and(|pod| pod.has_diverged)
+        plane.target().expected.slots[2].pod.as_ref().is_some_and(|pod| pod.has_diverged)
     });
 
     plane.lose_volume(2);
-    plane.until("a promotion", |plane| !plane.told("caught up").is_empty());
-    plane.insist(0, "alarm disarm");
+    plane.until("a promotion", |plane| !plane.events_with("caught up").is_empty());
+    plane.retry_etcdctl(0, "alarm disarm");
     plane.until_whole();
     assert_eq!(conditions::corruption(&plane.observed.workloads), None);
-    assert_eq!(plane.insist(2, "get kept --print-value-only").trim(), "honest");
+    assert_eq!(plane.retry_etcdctl(2, "get kept --print-value-only").trim(), "honest");
 }

@@ -34,19 +34,19 @@ use tokio::runtime::Runtime;
 
 use crate::{
     etcd::{
-        Charge, Report,
-        round::{Management, Notes},
-        target::Seat,
+        EtcdTarget, Report,
+        round::{MemberResources, MonitorState},
+        target::MemberSlot,
     },
     maintenance::advance,
     observe::Observed,
     samples::{cluster, operator_config, running},
     validate::validate,
-    workloads::{Claim, PodState},
+    workloads::{PodState, Pvc},
 };
 
-const PATIENCE: Duration = Duration::from_secs(70);
-const TICK: Duration = Duration::from_millis(300);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(70);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 /// For each ordinal, the third of all ids that its member's id is in.
 pub(super) type Order = [u64; 3];
@@ -62,7 +62,7 @@ pub(super) struct Plane {
     pods_made: u32,
     /// The variables that a container gets from its ConfigMap as it starts.
     bootstrap: BTreeMap<String, String>,
-    notes: Notes,
+    monitor: MonitorState,
     runtime: Runtime,
 }
 
@@ -77,7 +77,7 @@ struct Pod {
     has_started: bool,
     is_ready: bool,
     exits: i32,
-    last_words: String,
+    exit_message: String,
 }
 
 /// What a round asked for.
@@ -88,14 +88,14 @@ struct Requests {
     events: RefCell<Vec<String>>,
 }
 
-impl Management for Requests {
-    async fn restart(&self, seat: &Seat) -> kube::Result<()> {
-        self.deletions.borrow_mut().push((seat.member.name.clone(), false));
+impl MemberResources for Requests {
+    async fn restart(&self, slot: &MemberSlot) -> kube::Result<()> {
+        self.deletions.borrow_mut().push((slot.member.name.clone(), false));
         Ok(())
     }
 
-    async fn discard(&self, seat: &Seat) -> kube::Result<()> {
-        self.deletions.borrow_mut().push((seat.member.name.clone(), true));
+    async fn discard(&self, slot: &MemberSlot) -> kube::Result<()> {
+        self.deletions.borrow_mut().push((slot.member.name.clone(), true));
         Ok(())
     }
 
@@ -126,7 +126,7 @@ impl Plane {
             pods: BTreeMap::new(),
             pods_made: 0,
             bootstrap: BTreeMap::new(),
-            notes: Notes::default(),
+            monitor: MonitorState::default(),
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
         };
         let mut record = Record::new(&plane.validated, Timestamp::now()).unwrap();
@@ -180,7 +180,7 @@ impl Plane {
     }
 
     /// Repeats a call until etcd takes it. Hangar does nothing meanwhile.
-    pub(super) fn insist(&mut self, ordinal: i32, arguments: &str) -> String {
+    pub(super) fn retry_etcdctl(&mut self, ordinal: i32, arguments: &str) -> String {
         let mut answer = Err(String::new());
         self.repeat(arguments, Self::run_pods, |plane| {
             answer = plane.etcdctl(ordinal, arguments);
@@ -244,11 +244,11 @@ impl Plane {
         self.observed.workloads.etcd.clone().unwrap_or_default()
     }
 
-    pub(super) fn charge(&self) -> Charge {
-        let (record, seen) = (self.observed.record().unwrap(), &self.observed.workloads);
-        let mut charge = Charge::new(&self.validated.cluster, record, seen).unwrap();
-        (0..).zip(&mut charge.etcd.seats).for_each(|(n, seat)| seat.member = self.member(n));
-        charge
+    pub(super) fn target(&self) -> EtcdTarget {
+        let (record, workloads) = (self.observed.record().unwrap(), &self.observed.workloads);
+        let mut target = EtcdTarget::new(&self.validated.cluster, record, workloads).unwrap();
+        (0..).zip(&mut target.expected.slots).for_each(|(n, slot)| slot.member = self.member(n));
+        target
     }
 
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -266,21 +266,21 @@ impl Plane {
     }
 
     fn repeat(&mut self, what: &str, step: fn(&mut Self), mut is_done: impl FnMut(&Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             step(self);
             if is_done(self) {
                 return;
             }
             assert!(Instant::now() < deadline, "waited in vain for {what}: {}", self.describe());
-            sleep(TICK);
+            sleep(POLL_INTERVAL);
         }
     }
 
     fn describe(&self) -> String {
         let pods = self.pods.iter().map(|(n, pod)| {
             let log = tail(&self.root.path().join(format!("{n}.log")));
-            format!("\netcd-{n}, after {} exits: {}\n{log}", pod.exits, pod.last_words)
+            format!("\netcd-{n}, after {} exits: {}\n{log}", pod.exits, pod.exit_message)
         });
         let state = (self.order, &self.events, self.report(), &self.validated.maintenance);
         format!("{state:?}{}", String::from_iter(pods))
@@ -288,8 +288,8 @@ impl Plane {
 
     fn reconcile(&mut self) {
         self.run_pods();
-        let (charge, requests) = (self.charge(), Requests::default());
-        if let Some(report) = self.runtime.block_on(self.notes.round(&charge, &requests)) {
+        let (target, requests) = (self.target(), Requests::default());
+        if let Some(report) = self.runtime.block_on(self.monitor.round(&target, &requests)) {
             self.observed.workloads.etcd = Some(report);
         }
         self.events.extend(requests.events.take());
@@ -338,13 +338,13 @@ impl Plane {
             self.pods.insert(ordinal, pod);
         }
         let pods = self.pods.iter().map(|(&n, pod)| (self.member(n).name, self.state(n, pod)));
-        let claims = (0..3).filter(|&n| self.volume(n).exists());
-        let claims = claims.map(|n| (self.member(n).claim(), Claim::default()));
-        let (pods, claims) = (pods.collect(), claims.collect());
-        let seen = &mut self.observed.workloads;
-        (seen.pods, seen.claims) = (pods, claims);
+        let pvcs = (0..3).filter(|&n| self.volume(n).exists());
+        let pvcs = pvcs.map(|n| (self.member(n).claim(), Pvc::default()));
+        let (pods, pvcs) = (pods.collect(), pvcs.collect());
+        let workloads = &mut self.observed.workloads;
+        (workloads.pods, workloads.pvcs) = (pods, pvcs);
         let ready = self.pods.values().filter(|pod| pod.is_ready).count();
-        seen.rollouts.get_mut(&Etcd).unwrap().ready = ready as i32;
+        workloads.rollouts.get_mut(&Etcd).unwrap().ready = ready as i32;
     }
 
     fn make(&mut self, ordinal: i32, spec: &PodSpec) -> Pod {
@@ -356,7 +356,7 @@ impl Plane {
         let mut pod = Pod { uid, spec: spec.clone(), ..Pod::default() };
         for copy in spec.init_containers.iter().flatten() {
             if let Err(error) = self.run_tool(ordinal, &pod, copy) {
-                (pod.has_failed_to_copy, pod.last_words) = (true, error);
+                (pod.has_failed_to_copy, pod.exit_message) = (true, error);
             }
         }
         pod
@@ -385,7 +385,7 @@ impl Plane {
                 let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
                 let probe =
                     client.unwrap().get(format!("http://{}:2381/readyz", self.address(ordinal)));
-                let answer = self.block_on(async { probe.timeout(3 * TICK).send().await });
+                let answer = self.block_on(async { probe.timeout(3 * POLL_INTERVAL).send().await });
                 pod.is_ready = answer.is_ok_and(|answer| answer.status().is_success());
                 pod.has_started |= pod.is_ready;
             }
@@ -393,7 +393,7 @@ impl Plane {
                 // As much as a kubelet keeps.
                 let output = fs::read(log).unwrap();
                 let end = &output[output.len().saturating_sub(2048)..];
-                pod.last_words = String::from_utf8_lossy(end).into();
+                pod.exit_message = String::from_utf8_lossy(end).into();
                 (pod.process, pod.has_started, pod.is_ready) = (None, false, false);
                 pod.exits += 1;
             }
@@ -426,7 +426,7 @@ impl Plane {
             "started": pod.has_started,
             "restartCount": pod.exits,
             "state": { "running": pod.process.as_ref().map(|_| json!({})) },
-            "lastState": { "terminated": { "exitCode": 1, "message": pod.last_words } },
+            "lastState": { "terminated": { "exitCode": 1, "message": pod.exit_message } },
         });
         let pod = json!({
             "metadata": { "uid": pod.uid, "labels": { hangar_crds::names::label::COMPONENT: "etcd" } },

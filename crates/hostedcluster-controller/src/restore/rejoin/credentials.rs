@@ -17,7 +17,7 @@ use crate::{
 };
 
 impl Pass<'_> {
-    pub(super) async fn await_authorities(
+    pub(super) async fn await_root_ca(
         &self,
         record: &Record,
         rejoin: &mut Rejoin,

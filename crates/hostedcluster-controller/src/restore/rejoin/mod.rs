@@ -31,15 +31,15 @@ use kube::{Resource, ResourceExt, api::ListParams};
 use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Plan};
 
 /// A worker that is still silent by then is left to its pool, like any other that is NotReady.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
-const SOONEST: SignedDuration = SignedDuration::from_secs(1);
-const LATEST: SignedDuration = SignedDuration::from_secs(30);
+const WORKER_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+const MIN_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 
 /// How a restore stands whose data is served, and which is not complete.
 pub(crate) struct Rejoining {
-    pub(crate) verdict: ConditionUpdate,
+    pub(crate) condition: ConditionUpdate,
     /// Nothing that a pass waits for is watched.
-    pub(crate) look_again: Timestamp,
+    pub(crate) recheck_at: Timestamp,
 }
 
 /// What a step still waits for.
@@ -70,9 +70,10 @@ impl Controller {
                 // Workers find another management cluster only once someone moves the API's address.
                 None => rejoin.reached_since,
             };
-            let is_overdue = waiting_since.is_some_and(|at| now.duration_since(at) >= PATIENCE);
+            let is_overdue =
+                waiting_since.is_some_and(|at| now.duration_since(at) >= WORKER_TIMEOUT);
             let awaited = self.pass(validated, &plan.record, before, rejoin, now).await;
-            let words = match awaited.map(|awaited| unadopted.or(awaited)) {
+            let detail = match awaited.map(|awaited| unadopted.or(awaited)) {
                 Ok(None)
                     if plan.rolling_out.is_none() && validated.maintenance.recovery.is_none() =>
                 {
@@ -84,16 +85,16 @@ impl Controller {
                 Ok(Some(awaited)) if is_overdue => {
                     restored.rejoin = None;
                     restored.is_released = true;
-                    abandoned.insert(format!("gave up after {PATIENCE:#}: {awaited}")).clone()
+                    abandoned.insert(format!("gave up after {WORKER_TIMEOUT:#}: {awaited}")).clone()
                 }
                 Ok(Some(awaited)) => awaited,
                 // There is no giving up here, since a machine without a Node would be replaced.
                 Err(error) => format!("cannot bring its Nodes up to date: {error}"),
             };
-            let message = format!("{}: {words:.1000}", before.request);
+            let message = format!("{}: {detail:.1000}", before.request);
             rejoining = Some(Rejoining {
-                verdict: ConditionUpdate::new(false, RESTORE_REJOINING, message),
-                look_again: now + (age / 60).clamp(SOONEST, LATEST),
+                condition: ConditionUpdate::new(false, RESTORE_REJOINING, message),
+                recheck_at: now + (age / 60).clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL),
             });
         }
         // A record that this reconcile has written already brings another.
@@ -140,7 +141,7 @@ impl Controller {
         let awaited = [
             lost,
             attempt(pass.hand_over_leases(&control_plane)).await,
-            attempt(pass.await_authorities(record, rejoin, now)).await,
+            attempt(pass.await_root_ca(record, rejoin, now)).await,
             attempt(pass.sign_tokens_again(rejoin)).await,
             attempt(pass.delete_pods(&nodes, rejoin)).await,
             attempt(pass.await_kubelets(&nodes, rejoin, now)).await,

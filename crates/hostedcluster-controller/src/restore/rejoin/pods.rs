@@ -25,11 +25,11 @@ enum Fault {
     /// No kubelet is left that could confirm its end.
     NodeIsGone,
     /// It would change its node for an upgrade or a rotation that is over.
-    OldErrand,
+    OldNodeJob,
     /// Its node had to take another pod range, and it started before the node's network followed.
     WrongAddress,
     /// It may have read the backup's authorities, which do not verify the API.
-    OldAuthorities,
+    OldCas,
 }
 
 impl Pass<'_> {
@@ -71,7 +71,7 @@ fn fault(pod: &Pod, nodes: &Nodes, rejoin: &Rejoin, network: Option<IpNet>) -> O
         return None;
     }
     if is_node_job(pod) && is_restored(pod, rejoin.since) {
-        return Some(Fault::OldErrand);
+        return Some(Fault::OldNodeJob);
     }
     let status = pod.status.as_ref()?;
     // Nothing would bring back a pod that has no controller.
@@ -93,7 +93,7 @@ fn fault(pod: &Pod, nodes: &Nodes, rejoin: &Rejoin, network: Option<IpNet>) -> O
     let RootCa::UpdatedAt(updated) = rejoin.root_ca else { return None };
     let is_early = pod.creation_timestamp().is_some_and(|created| created.0 <= updated);
     (is_early && mounts_root_ca(pod) && !has_run_since_before(pod, rejoin.since))
-        .then_some(Fault::OldAuthorities)
+        .then_some(Fault::OldCas)
 }
 
 fn mounts_root_ca(pod: &Pod) -> bool {
@@ -175,7 +175,7 @@ mod tests {
             (vec![address("10.132.2.2")], Some(Fault::WrongAddress)),
             (vec![address("10.132.2.2"), bare], None),
             (vec![address("192.0.2.1")], None),
-            (vec![node_job.clone()], Some(Fault::OldErrand)),
+            (vec![node_job.clone()], Some(Fault::OldNodeJob)),
             (vec![node_job, ("/metadata/creationTimestamp", json!(at(1)))], None),
         ] {
             assert_eq!(fault_of(RootCa::Current, &changes), expected, "{changes:?}");
@@ -185,7 +185,7 @@ mod tests {
     #[test]
     fn only_a_pod_that_may_have_read_the_old_authorities_is_replaced() {
         let started = ("/status/containerStatuses/0/state/running/startedAt", json!(at(5)));
-        let (updated, replaced) = (RootCa::UpdatedAt(at(10)), || Some(Fault::OldAuthorities));
+        let (updated, replaced) = (RootCa::UpdatedAt(at(10)), || Some(Fault::OldCas));
         for (root_ca, other, expected) in [
             (updated, None, replaced()),
             (updated, Some(("/status/containerStatuses", json!(null))), replaced()),
