@@ -43,8 +43,8 @@ impl Validator {
             ),
             Some("Provisioning") => {
                 let hub = hub_platform(&self.client, self.hub_platform.as_deref()).await?;
-                let (new, old) =
-                    (Provisioning::deserialize(new)?, Provisioning::deserialize(old).ok());
+                let new = Provisioning::deserialize(new)?;
+                let old = Provisioning::deserialize(old).ok();
                 let refused =
                     new_problems(&new, old.as_ref(), |it| validate_provisioning(it, &hub));
                 ValidationResult { refused, ignored: ignored_in_provisioning(&new) }

@@ -24,6 +24,21 @@ const ARCHITECTURES: [(&str, Arch); 4] = [
     ("S390X_ARCHITECTURE", Arch::S390x),
 ];
 
+#[derive(Debug, thiserror::Error)]
+enum BadRequest {
+    #[error("{0}")]
+    Query(String),
+    #[error(
+        "openshift_version must be a Kubernetes version such as 1.34, or an OpenShift version \
+         such as 4.21"
+    )]
+    Version,
+    #[error("cpu_architecture must be one of x86_64, aarch64, ppc64le, s390x, multi")]
+    Architecture,
+    #[error("platform_type must be one of {}", .0.join(", "))]
+    Platform(Vec<&'static str>),
+}
+
 type Handler = fn(&Catalog, Selection) -> Value;
 
 pub(crate) fn routes(catalog: &'static Catalog) -> Router {
@@ -40,11 +55,11 @@ async fn respond(
     query: Result<Query<Parameters>, QueryRejection>,
     answer: Handler,
 ) -> Response {
-    let parameters = query.map_err(|rejection| rejection.body_text());
+    let parameters = query.map_err(|rejection| BadRequest::Query(rejection.body_text()));
     match parameters.and_then(|Query(parameters)| parameters.selection(catalog)) {
         Ok(selection) => Json(answer(catalog, selection)).into_response(),
         Err(reason) => {
-            let body = Json(json!({ "code": "400", "reason": reason }));
+            let body = Json(json!({ "code": "400", "reason": reason.to_string() }));
             (StatusCode::BAD_REQUEST, body).into_response()
         }
     }
@@ -101,11 +116,9 @@ struct Selection {
 }
 
 impl Parameters {
-    fn selection(self, catalog: &Catalog) -> Result<Selection, String> {
-        let version = self.openshift_version.as_deref().and_then(version).ok_or(
-            "openshift_version must be a Kubernetes version such as 1.34, or an OpenShift version \
-             such as 4.21",
-        )?;
+    fn selection(self, catalog: &Catalog) -> Result<Selection, BadRequest> {
+        let version =
+            self.openshift_version.as_deref().and_then(version).ok_or(BadRequest::Version)?;
         let arch = architecture(self.cpu_architecture.as_deref().unwrap_or("x86_64"))?;
         let platform = self.platform_type.map(|name| platform(catalog, &name)).transpose()?;
         Ok(Selection { platform, target: Target { version: Some(version), arch } })
@@ -122,22 +135,21 @@ fn version(text: &str) -> Option<Version> {
     Some(Version { major: 1, minor, patch: 0 })
 }
 
-fn architecture(name: &str) -> Result<Option<Arch>, &'static str> {
+fn architecture(name: &str) -> Result<Option<Arch>, BadRequest> {
     match name {
         "x86_64" | "amd64" => Ok(Some(Arch::Amd64)),
         "aarch64" | "arm64" => Ok(Some(Arch::Arm64)),
         "ppc64le" => Ok(Some(Arch::Ppc64le)),
         "s390x" => Ok(Some(Arch::S390x)),
         "multi" => Ok(None),
-        _ => Err("cpu_architecture must be one of x86_64, aarch64, ppc64le, s390x, multi"),
+        _ => Err(BadRequest::Architecture),
     }
 }
 
-fn platform(catalog: &Catalog, name: &str) -> Result<PlatformType, String> {
+fn platform(catalog: &Catalog, name: &str) -> Result<PlatformType, BadRequest> {
     let found = catalog.0.iter().find(|platform| platform.name.eq_ignore_ascii_case(name));
     found.map(|platform| platform.kind).ok_or_else(|| {
-        let names: Vec<_> = catalog.0.iter().map(|platform| platform.name).collect();
-        format!("platform_type must be one of {}", names.join(", "))
+        BadRequest::Platform(catalog.0.iter().map(|platform| platform.name).collect())
     })
 }
 

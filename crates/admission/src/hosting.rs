@@ -58,7 +58,8 @@ impl Object {
 /// `old` is null on creation. If a lookup fails, what shows in the manifest is still judged.
 pub(crate) async fn review(client: &Client, new: &Value, old: &Value) -> ValidationResult {
     let is_spec_changed = new.get("spec") != old.get("spec");
-    let (new, old) = (Object::read(new), (!old.is_null()).then(|| Object::read(old)));
+    let new = Object::read(new);
+    let old = (!old.is_null()).then(|| Object::read(old));
     let mut related = RelatedObjects::default();
     if let Ok(new) = &new {
         let lookups = related.look_up(client, new, old.iter().flatten().next());
@@ -91,7 +92,9 @@ impl RelatedObjects {
                 self.cluster = found.filter(|it| it.metadata.deletion_timestamp.is_none());
             }
             (Object::Cluster(new), Some(old)) => {
-                let (id, new, old) = (new.id(), &new.spec, &old.spec);
+                let id = new.id();
+                let new = &new.spec;
+                let old = &old.spec;
                 if new.networking.network_type != old.networking.network_type {
                     let namespace = id.control_plane_namespace();
                     let machines = Api::<Machine>::namespaced(client.clone(), &namespace);
@@ -210,7 +213,8 @@ mod tests {
 
     fn paths(new: &Value, old: Option<&Value>) -> [Vec<String>; 3] {
         let is_spec_changed = old.is_none_or(|old| old["spec"] != new["spec"]);
-        let (new, old) = (Object::read(new), old.map(Object::read));
+        let new = Object::read(new);
+        let old = old.map(Object::read);
         let ValidationResult { refused, awaited, ignored } =
             RelatedObjects::default().validate_write(&new, old.as_ref(), is_spec_changed);
         [refused, awaited, ignored].map(|found| found.iter().map(|p| p.path.clone()).collect())
@@ -218,7 +222,8 @@ mod tests {
 
     #[test]
     fn without_lookups_the_manifest_is_judged_and_no_release_is_missed() {
-        let (sound, flawed) = (cluster(json!({}), false), cluster(json!({}), true));
+        let sound = cluster(json!({}), false);
+        let flawed = cluster(json!({}), true);
         assert_eq!(paths(&sound, None), [[""; 0]; 3]);
         for old in [None, Some(&sound)] {
             assert_eq!(paths(&flawed, old), [&["spec.fips"][..], &[], &["spec.channel"]]);

@@ -10,7 +10,8 @@ const WARNING_CHARS: usize = 400;
 
 pub(crate) fn of(awaited: &Problems, ignored: &Problems) -> Vec<String> {
     let awaited = awaited.iter().map(|problem| format!("will wait: {problem}"));
-    fit(&Vec::from_iter(awaited.chain(ignored.iter().map(|problem| format!("ignored: {problem}")))))
+    let ignored = ignored.iter().map(|problem| format!("ignored: {problem}"));
+    fit(&awaited.chain(ignored).collect::<Vec<_>>())
 }
 
 fn fit(warnings: &[String]) -> Vec<String> {

@@ -56,7 +56,8 @@ async fn review_bare_metal(
 ) -> Json<Value> {
     let bare_metal::ValidationResult { refused, ignored } =
         validator.validate(&request.object, &request.old_object).await;
-    answer(&request.uid, &refused, &Vec::from_iter(ignored.iter().map(ToString::to_string)))
+    let warnings: Vec<_> = ignored.iter().map(ToString::to_string).collect();
+    answer(&request.uid, &refused, &warnings)
 }
 
 fn answer(uid: &str, refused: &Problems, warnings: &[String]) -> Json<Value> {

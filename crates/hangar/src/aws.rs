@@ -40,7 +40,8 @@ impl AwsFlags {
     pub(crate) fn delegation(self) -> Delegation {
         // A Secret made from files ends each value with a line break.
         let given = |text: Option<String>| Some(text?.trim().to_owned()).filter(|t| !t.is_empty());
-        let (session_token, role) = (given(self.aws_session_token), given(self.aws_role_arn));
+        let session_token = given(self.aws_session_token);
+        let role = given(self.aws_role_arn);
         let keys = given(self.aws_access_key_id).zip(given(self.aws_secret_access_key));
         let keys = keys.map(|(id, secret)| Identity::Keys(Keys { id, secret, session_token }));
         let token = self.aws_web_identity_token_file.map(|file| Identity::WebToken { file, role });

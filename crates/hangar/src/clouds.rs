@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use hangar_cloud::{Egress, Provider};
 use hangar_cloud_aws::Aws;
@@ -68,14 +69,13 @@ impl Clouds {
     }
 }
 
-fn sweep_age(text: &str) -> Result<Duration, String> {
-    match parse_duration(text).map_err(|error| error.to_string())? {
-        age if age < Duration::from_secs(10) => Err("give 10s or more".into()),
-        age => Ok(age),
-    }
+fn sweep_age(text: &str) -> Result<Duration> {
+    let age = parse_duration(text).map_err(|error| anyhow!("{error}"))?;
+    ensure!(age >= Duration::from_secs(10), "give 10s or more");
+    Ok(age)
 }
 
-fn bytes(text: &str) -> Result<u64, &'static str> {
+fn bytes(text: &str) -> Result<u64> {
     let thousandths = parse_thousandths(text).and_then(|number| u64::try_from(number).ok());
-    thousandths.map(|number| number / 1000).ok_or("give a quantity, such as 8Gi or 100G")
+    thousandths.map(|number| number / 1000).context("give a quantity, such as 8Gi or 100G")
 }

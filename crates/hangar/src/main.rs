@@ -123,9 +123,10 @@ fn main() -> ExitCode {
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(&cli.log))
         .with_writer(std::io::stderr);
-    match std::io::stderr().is_terminal() {
-        true => logs.init(),
-        false => logs.json().flatten_event(true).with_span_list(false).init(),
+    if std::io::stderr().is_terminal() {
+        logs.init();
+    } else {
+        logs.json().flatten_event(true).with_span_list(false).init();
     }
     match runtime_for(&cli.role).and_then(|runtime| runtime.block_on(Box::pin(run(cli.role)))) {
         Ok(()) => ExitCode::SUCCESS,
@@ -203,8 +204,8 @@ impl Pod {
 }
 
 fn on_termination() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let shutdown = CancellationToken::new();
     let trigger = shutdown.clone();
     tokio::spawn(async move {

@@ -23,10 +23,10 @@ const CONTACT_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) enum GuestReport {
     /// No API server is ready.
     Down,
-    Unreachable(String),
+    Unreachable(Error),
     Reached {
         version: Option<Version>,
-        add_ons: Result<(), String>,
+        add_ons: Result<(), Error>,
         custom_manifests: Faults,
     },
 }
@@ -45,7 +45,7 @@ impl Controller {
         match Access::new(&plan.record, &validated.inputs.node) {
             Some(access) if observed.workloads.ready(Component::ApiServer) > 0 => {
                 let report = self.apply_in_guest(validated, observed, plan, &access).await;
-                report.unwrap_or_else(|error| GuestReport::Unreachable(error.to_string()))
+                report.unwrap_or_else(GuestReport::Unreachable)
             }
             _ => GuestReport::Down,
         }
@@ -61,18 +61,15 @@ impl Controller {
         let guest = self.connect(&validated.id, validated.network.api_port, access)?;
         let version = with_deadline(api_server_version(&guest.client())).await??;
 
-        let (mut manifests, optional) =
-            (add_ons::manifests(validated, access)?, add_ons::optional(validated, &plan.record));
+        let mut manifests = add_ons::manifests(validated, access)?;
+        let optional = add_ons::optional(validated, &plan.record);
         manifests.extend(optional.iter().flat_map(|add_on| add_on.manifests.clone()));
         manifests.retain(|manifest| !(plan.is_upgrading && follows_the_release(manifest)));
         let converge = async {
             guest.apply_all(&manifests).await?;
             Ok::<_, Error>(delete_unwanted(&guest, &optional).await?)
         };
-        let add_ons = match with_deadline(converge).await {
-            Ok(applied) => applied.map_err(|error| error.to_string()),
-            Err(late) => Err(late.to_string()),
-        };
+        let add_ons = with_deadline(converge).await.unwrap_or_else(|late| Err(late.into()));
         let custom =
             crate::custom_manifests::apply(&guest, validated, &observed.contents, &manifests);
         let custom_manifests = with_deadline(custom).await.unwrap_or_else(Faults::transient);
@@ -87,7 +84,8 @@ impl Controller {
     ) -> Result<Arc<Guest<Applier>>, Error> {
         let guest = self.guests.connect(id, &access.login(id, port), |clients| {
             // Whatever a guest's labels say, its changes wake only its own cluster.
-            let (queue, id) = (self.queue.clone(), id.clone());
+            let queue = self.queue.clone();
+            let id = id.clone();
             Applier::new(clients.clone(), move |_| queue.enqueue_cluster(&id))
         })?;
         guest.budget().allow_for(self.watches.machine_count(id));

@@ -20,7 +20,8 @@ impl Controller {
         observed: &Observed,
         plan: &Plan,
     ) -> Result<(), Error> {
-        let (id, namespace) = (&validated.id, validated.id.control_plane_namespace());
+        let id = &validated.id;
+        let namespace = validated.id.control_plane_namespace();
         if observed.namespace.is_none() {
             // Creating fails if the name has been taken meanwhile, where applying would adopt.
             let namespaces = Api::<Namespace>::all(self.context.client.clone());
@@ -71,7 +72,8 @@ impl Controller {
         record: &Record,
     ) -> kube::Result<()> {
         let secrets = self.context.api::<Secret>(&id.control_plane_namespace());
-        let (mut secret, params) = (record.to_secret(id), PostParams::default());
+        let mut secret = record.to_secret(id);
+        let params = PostParams::default();
         match &observed.record {
             Some(stored) => {
                 secret.metadata.resource_version.clone_from(&stored.resource_version);

@@ -200,8 +200,8 @@ where
 {
     let mut found = Vec::new();
     for object in select(client, lister, should_delete).await? {
-        let (namespace, name) =
-            (object.namespace.unwrap_or_default(), object.name.unwrap_or_default());
+        let namespace = object.namespace.unwrap_or_default();
+        let name = object.name.unwrap_or_default();
         let mut named = format!("{} {namespace}/{name}", K::kind(&()));
         let api = Api::<K>::namespaced(client.clone(), &namespace);
         if object.deletion_timestamp.is_none()

@@ -69,7 +69,8 @@ async fn resolve(
     add_ons: &[Manifest],
     faults: &mut Vec<Fault>,
 ) -> Vec<Resolved> {
-    let (mut kinds, mut wanted) = (HashMap::new(), Vec::<Resolved>::new());
+    let mut kinds = HashMap::new();
+    let mut wanted = Vec::<Resolved>::new();
     for Document { source, place, mut object } in documents {
         let types = object.types.clone().unwrap_or_default();
         let name = format!("{} in {}", types.kind, types.api_version);

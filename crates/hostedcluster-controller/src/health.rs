@@ -19,7 +19,8 @@ pub(crate) fn component(
     workloads: &Workloads,
     component: Component,
 ) -> ConditionUpdate {
-    let (ready, replicas) = (workloads.ready(component), component.replicas(cluster));
+    let ready = workloads.ready(component);
+    let replicas = component.replicas(cluster);
     match (component, ready >= quorum(component, replicas)) {
         (Component::Etcd, _) if replicas == 0 => {
             ConditionUpdate::as_expected(true, "etcd is unmanaged")
@@ -139,7 +140,9 @@ pub(crate) fn names(
     published: &Published,
     workers: &[IpAddr],
 ) -> Option<ConditionUpdate> {
-    let (mut resolved, mut waits, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+    let mut resolved = Vec::new();
+    let mut waits = Vec::new();
+    let mut refusals = Vec::new();
     for listing in listings {
         match listing {
             Err(refusal) => refusals.push(refusal.clone()),

@@ -22,7 +22,9 @@ pub(crate) fn advance(
     let mut head = match history.first_mut() {
         Some(head) if head.image == release.reference => history.remove(0),
         superseded => {
-            superseded.map(|entry| entry.completion_time.get_or_insert_with(|| now.clone()));
+            if let Some(entry) = superseded {
+                entry.completion_time.get_or_insert_with(|| now.clone());
+            }
             VersionEntry {
                 image: release.reference.clone(),
                 version: release.spec.version.to_string(),

@@ -215,7 +215,9 @@ impl Controller {
     /// These go on while the spec cannot be applied.
     fn sync_etcd_monitor(&self, cluster: &HostedCluster, observed: &Observed) {
         let record = observed.record();
-        record.inspect(|record| self.metrics.observe_record(cluster.id(), record));
+        if let Some(record) = record {
+            self.metrics.observe_record(cluster.id(), record);
+        }
         let target = |record: &Record| {
             EtcdTarget::new(&record.in_force(cluster), record, &observed.workloads)
         };

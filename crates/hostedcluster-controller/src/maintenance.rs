@@ -61,18 +61,16 @@ pub(crate) fn events(
 ) -> Vec<(&'static str, String)> {
     let request =
         new.recovery_request.as_ref().filter(|&r| old.recovery_request.as_ref() != Some(r));
-    let recovery = request.map(|request| match new.recoveries > old.recoveries {
-        true => ("EtcdRecoveryStarted", format!("recovering etcd, as {request} asks")),
-        false if new.is_joining(request.split('/').next().unwrap_or_default()) => (
-            "EtcdRecoveryDeclined",
-            format!("{request} is declined: that member had yet to catch up, so name another"),
-        ),
-        false => (
-            "EtcdRecoveryDeclined",
-            format!(
-                "{request} is declined: no quorum is lost, or a restore has yet to be withdrawn"
-            ),
-        ),
+    let recovery = request.map(|request| {
+        if new.recoveries > old.recoveries {
+            return ("EtcdRecoveryStarted", format!("recovering etcd, as {request} asks"));
+        }
+        let why = if new.is_joining(request.split('/').next().unwrap_or_default()) {
+            "that member had yet to catch up, so name another"
+        } else {
+            "no quorum is lost, or a restore has yet to be withdrawn"
+        };
+        ("EtcdRecoveryDeclined", format!("{request} is declined: {why}"))
     });
     let size = (new.size != old.size)
         .then(|| ("Resized", format!("the control plane is now {}", new.size)));
@@ -82,7 +80,8 @@ pub(crate) fn events(
 /// Whether a change to etcd's pods must wait. A StatefulSet takes a member that does not vote for a
 /// ready one, and would stop a voter that the quorum needs.
 pub(crate) fn must_delay_etcd_rollout(validated: &ValidatedCluster, workloads: &Workloads) -> bool {
-    let (maintenance, replicas) = (&validated.maintenance, Etcd.replicas(&validated.cluster));
+    let maintenance = &validated.maintenance;
+    let replicas = Etcd.replicas(&validated.cluster);
     // The change may be what lets such a pod start.
     let is_stuck = workloads.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
         Phase::Unschedulable(cause) => !cause.to_lowercase().contains("volumeclaim"),
@@ -140,7 +139,8 @@ fn take_request(
     observed: &Observed,
     now: Timestamp,
 ) {
-    let (workloads, replicas) = (&observed.workloads, Etcd.replicas(&validated.cluster));
+    let workloads = &observed.workloads;
+    let replicas = Etcd.replicas(&validated.cluster);
     let request = validated.cluster.annotations().get(RECOVER_ETCD);
     let is_new = request != maintenance.recovery_request.as_ref();
     let Some(survivor) = validated.inputs.operations.survivor.filter(|_| is_new) else { return };
@@ -176,7 +176,8 @@ fn resize(
         count if count <= medium => Size::Medium,
         _ => Size::Large,
     };
-    let (needed, ample) = (class([10, 100]), class([8, 80]));
+    let needed = class([10, 100]);
+    let ample = class([8, 80]);
     match smaller_since {
         _ if ample >= size => (size.max(needed), None),
         Some(since) if now.duration_since(since) >= SHRINK_DELAY => (ample, None),

@@ -82,7 +82,8 @@ impl Metrics {
         };
         let mut clusters = self.clusters.lock();
         let sample = clusters.entry(cluster).or_default();
-        (sample.leaves_expire, sample.cas_expire) = (first(&leaves), first(&cas));
+        sample.leaves_expire = first(&leaves);
+        sample.cas_expire = first(&cas);
         sample.leaves_are_due = record.leaves.next_renewal().map(|due| due.as_second());
     }
 

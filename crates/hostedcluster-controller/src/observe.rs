@@ -89,7 +89,9 @@ impl Controller {
     }
 
     async fn taken_secrets(&self, cluster: &HostedCluster) -> kube::Result<Vec<String>> {
-        let (id, kind, mut taken) = (cluster.id(), ApiResource::erase::<Secret>(&()), Vec::new());
+        let id = cluster.id();
+        let kind = ApiResource::erase::<Secret>(&());
+        let mut taken = Vec::new();
         let custom = cluster.spec.kube_api_server_dns_name.as_ref().filter(|name| !name.is_empty());
         let custom = custom.map(|_| id.custom_kubeconfig_secret());
         for name in [Some(id.admin_kubeconfig_secret()), custom].into_iter().flatten() {

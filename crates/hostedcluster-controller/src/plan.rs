@@ -56,8 +56,8 @@ pub(crate) fn plan(
     let ControlPlane { mut supporting, workloads } = plane;
     supporting.extend(network_policies(validated, &record, &observed.management));
     let published = &observed.published;
-    let (claims, listings) =
-        (claims(validated, &record, published), listings(validated, &record, published));
+    let claims = claims(validated, &record, published);
+    let listings = listings(validated, &record, published);
     supporting.extend(listings.iter().flatten().flat_map(|listing| listing.manifests(validated)));
     supporting.extend(ways_to_workloads(validated, published));
 

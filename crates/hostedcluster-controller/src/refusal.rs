@@ -66,8 +66,8 @@ fn accepted_cluster(
         .or_else(|| with(&record.accepted_inputs.contents()))
         // Of two clusters that ask for one hostname at the same moment, both specs are accepted.
         .filter(|validated| {
-            let (holders, wanted) =
-                (&observed.published.holders, claims(validated, record, &observed.published));
+            let holders = &observed.published.holders;
+            let wanted = claims(validated, record, &observed.published);
             wanted
                 .iter()
                 .all(|claim| holders.get(&claim.hostname).is_none_or(|id| *id == validated.id))
@@ -103,7 +103,8 @@ mod tests {
 
         let validated = accepted_cluster(&latest, &observed, &operator_config()).unwrap();
         assert!(!validated.cluster.is_hibernating());
-        let (old, today) = (observed.record().unwrap(), plan(&validated, &observed, NOW).unwrap());
+        let old = observed.record().unwrap();
+        let today = plan(&validated, &observed, NOW).unwrap();
         assert_eq!((today.rolling_out, &today.record), (None, old));
 
         let later =

@@ -63,8 +63,8 @@ impl Controller {
     /// Takes the next step, and names what is left. Every read here is fresh.
     async fn delete_next(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
         let id = &cluster.id();
-        let (namespaces, name) =
-            (Api::<Namespace>::all(self.context.client.clone()), id.control_plane_namespace());
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        let name = id.control_plane_namespace();
         // Such a name can be neither a namespace's nor a label's value, so nothing was ever made.
         if name.len() > 63 {
             return self.delete_pools(cluster).await;
@@ -99,8 +99,8 @@ impl Controller {
         if let Some(left) = contents.or(owned.map(|_| format!("the namespace {name}"))) {
             return Ok(Some(left));
         }
-        let (hangar, secrets) =
-            (&self.operator_config.publishing.namespace, ApiResource::erase::<Secret>(&()));
+        let hangar = &self.operator_config.publishing.namespace;
+        let secrets = ApiResource::erase::<Secret>(&());
         let claims = self.delete_all(id, hangar, &self.operator_namespace_kinds()).await?;
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
@@ -117,7 +117,8 @@ impl Controller {
     /// Pools that stayed would fill again under the next cluster of this name. One that was made
     /// after the deletion began is meant for that cluster, or is put back by GitOps each time.
     async fn delete_pools(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
-        let (id, mut left) = (cluster.id(), Vec::new());
+        let id = cluster.id();
+        let mut left = Vec::new();
         let api = self.managed.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
         let is_own = |pool: &DynamicObject| {
             pool.data.pointer("/spec/clusterName").is_some_and(|name| *name == *id.name)

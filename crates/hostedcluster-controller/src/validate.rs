@@ -121,7 +121,8 @@ pub(crate) fn validate(
 }
 
 fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
-    let (id, workloads) = (cluster.id(), &observed.workloads);
+    let id = cluster.id();
+    let workloads = &observed.workloads;
     let has_run = cluster.completed_version().is_some()
         || !workloads.pvcs.is_empty()
         || !workloads.rollouts.is_empty();
@@ -208,7 +209,8 @@ mod tests {
         let refusal = |release: &str, kubelet: &str, etcd: &str| {
             let mut observed =
                 running(&cluster(json!({ "release": { "image": "kubernetes:v1.33" } })));
-            let (release, oldest_kubelet) = (format!("kubernetes:{release}"), kubelet.parse().ok());
+            let release = format!("kubernetes:{release}");
+            let oldest_kubelet = kubelet.parse().ok();
             observed.pools.push(PoolVersions { name: "old".into(), release, oldest_kubelet });
             observed.record.as_mut().unwrap().record.maintenance.newest_etcd_run =
                 etcd.parse().ok();

@@ -69,7 +69,9 @@ impl PoolState {
 impl Watches {
     pub(crate) fn start(client: &Client, queue: &QueueHandle<HostedCluster>) -> Self {
         let sources = Sources { client, queue };
-        let (on_namespace, on_release, on_zone) = (queue.clone(), queue.clone(), queue.clone());
+        let on_namespace = queue.clone();
+        let on_release = queue.clone();
+        let on_zone = queue.clone();
         let on_pool = queue.clone();
         Self {
             namespaces: Cache::watch(
@@ -204,7 +206,8 @@ impl Sources<'_> {
         &self,
         kind: SourceKind,
     ) -> ChangeWatcher {
-        let (queue, on_gap) = (self.queue.clone(), self.queue.clone());
+        let queue = self.queue.clone();
+        let on_gap = self.queue.clone();
         let on_edit = queue.with_trigger(Trigger::Edit);
         let touched = move |key: &Key| {
             if key.name == record::SECRET {

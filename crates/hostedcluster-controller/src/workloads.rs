@@ -116,8 +116,10 @@ pub(crate) fn quorum(component: Component, replicas: i32) -> i32 {
 impl Rollout {
     pub(crate) fn of_deployment(deployment: Deployment) -> Option<Self> {
         let annotation = |name| deployment.annotations().get(name).cloned();
-        let (digest, keys) = (annotation(DIGEST)?, annotation(LOADED_KEYS).unwrap_or_default());
-        let (wanted, status) = (deployment.spec?.replicas, deployment.status.unwrap_or_default());
+        let digest = annotation(DIGEST)?;
+        let keys = annotation(LOADED_KEYS).unwrap_or_default();
+        let wanted = deployment.spec?.replicas;
+        let status = deployment.status.unwrap_or_default();
         let mut conditions = status.conditions.into_iter().flatten();
         Some(Self {
             digest,
@@ -133,7 +135,8 @@ impl Rollout {
 
     pub(crate) fn of_stateful_set(set: StatefulSet) -> Option<Self> {
         let digest = set.annotations().get(DIGEST)?.clone();
-        let (wanted, status) = (set.spec?.replicas, set.status.unwrap_or_default());
+        let wanted = set.spec?.replicas;
+        let status = set.status.unwrap_or_default();
         let is_observed = status.observed_generation >= set.metadata.generation;
         Some(Self {
             digest,
@@ -163,7 +166,8 @@ impl PodState {
         };
         let is_leaving = pod.metadata.deletion_timestamp.is_some();
         let spec = pod.spec?;
-        let (node, image) = (spec.node_name, spec.containers.into_iter().next()?.image);
+        let node = spec.node_name;
+        let image = spec.containers.into_iter().next()?.image;
         (!is_leaving).then_some(Self {
             component,
             uid: pod.metadata.uid,

@@ -19,10 +19,18 @@ pub(super) struct Cron {
     is_either_day: bool,
 }
 
-impl FromStr for Cron {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CronError {
+    #[error("write five fields: minute, hour, day, month and weekday")]
+    FieldCount,
+    #[error("{text} is not made of *, ranges, steps and {least} to {most}")]
+    Field { text: String, least: i8, most: i8 },
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Cron {
+    type Err = CronError;
+
+    fn from_str(text: &str) -> Result<Self, CronError> {
         let text = match text.trim() {
             "@hourly" => "0 * * * *",
             "@daily" => "0 0 * * *",
@@ -30,9 +38,9 @@ impl FromStr for Cron {
             "@monthly" => "0 0 1 * *",
             other => other,
         };
-        let [minute, hour, day, month, weekday] = Vec::from_iter(text.split_whitespace())[..]
-        else {
-            return Err("write five fields: minute, hour, day, month and weekday".into());
+        let fields: Vec<_> = text.split_whitespace().collect();
+        let [minute, hour, day, month, weekday] = fields[..] else {
+            return Err(CronError::FieldCount);
         };
         Ok(Self {
             minutes: field(minute, 0..=59, "")?,
@@ -46,8 +54,9 @@ impl FromStr for Cron {
 }
 
 /// The values that a field allows, in order.
-fn field(text: &str, range: RangeInclusive<i8>, names: &str) -> Result<Vec<i8>, String> {
-    let (least, most) = (*range.start(), *range.end());
+fn field(text: &str, range: RangeInclusive<i8>, names: &str) -> Result<Vec<i8>, CronError> {
+    let least = *range.start();
+    let most = *range.end();
     let value = |word: &str| {
         let mut named = names.split_whitespace().zip(least..);
         let named = named.find(|(name, _)| name.eq_ignore_ascii_case(word));
@@ -62,9 +71,9 @@ fn field(text: &str, range: RangeInclusive<i8>, names: &str) -> Result<Vec<i8>, 
             None => (value(span)?, most),
         };
         let step = step.parse::<usize>().ok().filter(|&step| step > 0 && first <= last)?;
-        Some(Vec::from_iter((first..=last).step_by(step)))
+        Some((first..=last).step_by(step).collect::<Vec<_>>())
     };
-    let malformed = || format!("{text} is not made of *, ranges, steps and {least} to {most}");
+    let malformed = || CronError::Field { text: text.into(), least, most };
     let terms: Option<Vec<_>> = text.split(',').map(term).collect();
     let mut values = terms.ok_or_else(malformed)?.concat();
     values.sort_unstable();

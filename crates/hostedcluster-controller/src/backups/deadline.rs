@@ -9,6 +9,15 @@ use kube::ResourceExt;
 /// A Backup has this long to start, and then this long for its transfer.
 pub(super) const TIMEOUT: Duration = Duration::from_hours(1);
 
+/// Why a pending Backup may wait no longer.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Expired {
+    #[error("it had not started when {0} took its place")]
+    Superseded(String),
+    #[error("it could not start within an hour")]
+    TimedOut,
+}
+
 fn age(backup: &Backup, now: Timestamp) -> Duration {
     let created = backup.creation_timestamp().map_or(now, |time| time.0);
     now.duration_since(created).try_into().unwrap_or_default()
@@ -20,10 +29,10 @@ pub(super) fn may_wait(
     backup: &Backup,
     successor: Option<&str>,
     now: Timestamp,
-) -> Result<Duration, String> {
+) -> Result<Duration, Expired> {
     match (successor, TIMEOUT.saturating_sub(age(backup, now))) {
-        (Some(next), _) => Err(format!("it had not started when {next} took its place")),
-        (None, Duration::ZERO) => Err("it could not start within an hour".into()),
+        (Some(next), _) => Err(Expired::Superseded(next.into())),
+        (None, Duration::ZERO) => Err(Expired::TimedOut),
         (None, left) => Ok(left),
     }
 }

@@ -102,13 +102,16 @@ impl Task {
 pub(crate) async fn run(process: &Process, storage: Storage, clusters: QueueHandle<HostedCluster>) {
     let (backup_queue, queue) = Queue::new();
     let (schedules, on_change) = Queue::new();
-    let (context, siblings) = (storage.context.clone(), queue.clone());
+    let context = storage.context.clone();
+    let siblings = queue.clone();
     let all = Cache::watch(
         Api::all(context.client.clone()),
         |backup: Backup| Some(BackupSummary::of(&backup)),
         move |key: &Key, summary: &BackupSummary| {
             clusters.enqueue(&key.namespace, &summary.cluster);
-            summary.schedule.iter().for_each(|name| on_change.enqueue(&key.namespace, name));
+            if let Some(name) = &summary.schedule {
+                on_change.enqueue(&key.namespace, name);
+            }
             siblings.enqueue_within(&key.namespace, |other: &Backup| {
                 other.spec.cluster_name == summary.cluster
             });
@@ -157,8 +160,8 @@ impl Reconciler for Backups {
         if has_ended || self.tasks.lock().contains_key(&Key::of(backup)) {
             return Ok(());
         }
-        let (status, next) =
-            (status_with(BackupPhase::Pending, TimedOut), Ok(Action::await_change()));
+        let status = status_with(BackupPhase::Pending, TimedOut);
+        let next = Ok(Action::await_change());
         self.report(backup, status, next, Timestamp::now()).await.map(drop)
     }
 
@@ -196,16 +199,17 @@ impl Backups {
         now: Timestamp,
     ) -> Result<Action, Error> {
         if status.phase == BackupPhase::Pending {
-            (status, next) =
-                match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
-                    Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
-                    Err(why) => {
-                        let message = format!("{why}: {}", status.message.unwrap_or_default());
-                        (status_with(BackupPhase::Failed, message), Ok(Action::await_change()))
-                    }
-                };
+            match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
+                Ok(left) => next = next.and(Ok(Action::requeue(left))),
+                Err(why) => {
+                    let message = format!("{why}: {}", status.message.unwrap_or_default());
+                    status = status_with(BackupPhase::Failed, message);
+                    next = Ok(Action::await_change());
+                }
+            }
         }
-        let (context, object) = (&self.storage.context, backup.object_ref(&()));
+        let context = &self.storage.context;
+        let object = backup.object_ref(&());
         if write_status(
             &context.api(&Key::of(backup).namespace),
             backup,
@@ -246,7 +250,8 @@ impl Backups {
 
     /// The name of a later Backup that the same schedule made.
     fn successor(&self, backup: &Backup) -> Option<String> {
-        let (own, key) = (BackupSummary::of(backup), Key::of(backup));
+        let own = BackupSummary::of(backup);
+        let key = Key::of(backup);
         own.schedule.as_ref()?;
         let mut all = self.all.within(&key.namespace).into_iter();
         let next = all.find(|(_, other)| {
@@ -257,14 +262,16 @@ impl Backups {
     }
 
     fn start(&self, backup: &Backup, transfer: Transfer) -> BackupStatus {
-        let (key, mut tasks) = (Key::of(backup), self.tasks.lock());
+        let key = Key::of(backup);
+        let mut tasks = self.tasks.lock();
         // Another may have started while this one was prepared.
         if !has_room(&tasks, &key.namespace) {
             return queued();
         }
         let running = BackupStatus { phase: BackupPhase::Running, ..BackupStatus::default() };
         let (report, status) = watch::channel(running.clone());
-        let (queue, own_key) = (self.queue.clone(), key.clone());
+        let queue = self.queue.clone();
+        let own_key = key.clone();
         let _handle = AbortOnDropHandle::new(tokio::spawn(async move {
             report.send_replace(match timeout(deadline::TIMEOUT, transfer.run()).await {
                 Ok(Ok(status)) => status,

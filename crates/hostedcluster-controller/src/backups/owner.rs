@@ -21,7 +21,9 @@ const OWNER_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 impl Backups {
     /// Of a cluster's Backups in one folder, the newest does this.
     pub(super) async fn watch_owner(&self, backup: &Backup) -> Result<Action, Error> {
-        let (id, own, name) = (backup.cluster_id(), BackupSummary::of(backup), backup.name_any());
+        let id = backup.cluster_id();
+        let own = BackupSummary::of(backup);
+        let name = backup.name_any();
         let has_successor = self.all.within(&id.namespace).iter().any(|(other_name, other)| {
             (&other.cluster, &other.folder) == (&own.cluster, &own.folder)
                 && (other.created, other_name) > (own.created, &name)
@@ -40,7 +42,8 @@ impl Backups {
         stored: &Address,
         mark: &str,
     ) -> Result<(), Error> {
-        let (context, id) = (&self.storage.context, backup.cluster_id());
+        let context = &self.storage.context;
+        let id = backup.cluster_id();
         let clusters = context.api::<HostedCluster>(&id.namespace);
         let cluster = clusters.get_opt(&id.name).await?;
         let Some(cluster) = cluster.filter(|cluster| !cluster.is_owned_elsewhere()) else {

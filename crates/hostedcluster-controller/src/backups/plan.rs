@@ -12,7 +12,7 @@ use hangar_crds::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::cron::Cron;
+use super::cron::{Cron, CronError};
 
 /// It is the value of a label.
 pub(super) const MAX_NAME: usize = 63;
@@ -42,9 +42,14 @@ pub(super) fn plan<'a>(
     let completed = backups.iter().filter(|backup| backup.phase() == Completed);
     let last_success =
         completed.filter_map(|b| Some(b.status.as_ref()?.taken_at.as_ref()?.0)).max();
-    let idle = |is_stopped, ready| {
-        let (next, overdue_at, expired) = (None, None, Vec::new());
-        Plan { is_due: false, is_stopped, next, last_success, overdue_at, expired, ready }
+    let idle = |is_stopped, ready| Plan {
+        is_due: false,
+        is_stopped,
+        next: None,
+        last_success,
+        overdue_at: None,
+        expired: Vec::new(),
+        ready,
     };
     let cron = match (cron_of(schedule, now), stop(schedule, cluster)) {
         (Err(fault), _) => {
@@ -96,13 +101,22 @@ fn readiness(
     }
 }
 
-fn cron_of(schedule: &BackupSchedule, now: Timestamp) -> Result<Cron, String> {
-    let cron = schedule.spec.schedule.parse::<Cron>();
-    let cron = cron.map_err(|fault| format!("spec.schedule: {fault}"))?;
+#[derive(Debug, thiserror::Error)]
+enum InvalidSchedule {
+    #[error("spec.schedule: {0}")]
+    Cron(#[from] CronError),
+    #[error("spec.schedule: that day never comes")]
+    NeverDue,
+    #[error("metadata.name: give it at most {MAX_NAME} characters")]
+    NameTooLong,
+}
+
+fn cron_of(schedule: &BackupSchedule, now: Timestamp) -> Result<Cron, InvalidSchedule> {
+    let cron: Cron = schedule.spec.schedule.parse()?;
     if cron.next_after(now).is_none() {
-        Err("spec.schedule: that day never comes".into())
+        Err(InvalidSchedule::NeverDue)
     } else if schedule.name_any().len() > MAX_NAME {
-        Err(format!("metadata.name: give it at most {MAX_NAME} characters"))
+        Err(InvalidSchedule::NameTooLong)
     } else {
         Ok(cron)
     }
@@ -137,7 +151,8 @@ fn expired<'a>(
 }
 
 pub(super) fn backup(schedule: &BackupSchedule, now: Timestamp) -> Backup {
-    let (name, spec) = (schedule.name_any(), schedule.spec.clone());
+    let name = schedule.name_any();
+    let spec = schedule.spec.clone();
     let spec =
         BackupSpec { cluster_name: spec.cluster_name, storage: spec.storage, existing: false };
     let mut backup = Backup::new(&format!("{name}-{}", now.strftime("%Y%m%d-%H%M")), spec);
@@ -177,12 +192,13 @@ mod tests {
             backup.status = serde_json::from_value(status).unwrap();
             backup
         };
-        Vec::from_iter(words.split_whitespace().zip(1..).map(one)).into_iter().rev().collect()
+        words.split_whitespace().zip(1..).map(one).collect::<Vec<_>>().into_iter().rev().collect()
     }
 
     #[test]
     fn a_backup_is_due_whatever_came_before_and_two_missed_times_are_too_many() {
-        let (fine, overdue) = (reason::AS_EXPECTED, "BackupOverdue");
+        let fine = reason::AS_EXPECTED;
+        let overdue = "BackupOverdue";
         for (cron, words, now, is_due, reason) in [
             ("@hourly", "", 0, false, fine),
             ("@hourly", "", 1, true, fine),
@@ -212,7 +228,8 @@ mod tests {
     #[test]
     fn a_hibernated_cluster_is_backed_up_as_it_wakes_and_is_not_overdue_until_then() {
         for (status, is_asleep) in [("True", true), ("False", false)] {
-            let (mut cluster, backups) = (cluster(json!({})), history("a"));
+            let mut cluster = cluster(json!({}));
+            let backups = history("a");
             let condition =
                 json!({ "type": HIBERNATING, "status": status, "reason": "", "message": "" });
             cluster.status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
@@ -231,10 +248,11 @@ mod tests {
             ("a a a a", RESTORE_FROM, "2"),
             ("a a a a", OWNED_ELSEWHERE, ""),
         ] {
-            let (mut cluster, backups) = (cluster(json!({})), history(words));
+            let mut cluster = cluster(json!({}));
+            let backups = history(words);
             cluster.annotations_mut().insert(annotation.into(), "1/again".into());
             let plan = plan(&schedule("@daily"), Some(&cluster), &backups, hour(9));
-            let names = Vec::from_iter(plan.expired.iter().map(|backup| backup.name_any()));
+            let names: Vec<_> = plan.expired.iter().map(|backup| backup.name_any()).collect();
             assert_eq!(names.join(" "), expected, "{words} {annotation}");
         }
     }

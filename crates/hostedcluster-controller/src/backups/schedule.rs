@@ -43,7 +43,9 @@ impl Reconciler for Schedules {
 
     /// A failure to create or to prune is no error, since backing off would delay the next Backup.
     async fn reconcile(&self, schedule: &BackupSchedule) -> Result<Action, Error> {
-        let (context, id, now) = (&self.storage.context, schedule.cluster_id(), Timestamp::now());
+        let context = &self.storage.context;
+        let id = schedule.cluster_id();
+        let now = Timestamp::now();
         let cluster = context.api::<HostedCluster>(&id.namespace).get_opt(&id.name).await?;
         let backups = self.newest_first(schedule).await?;
         let plan = plan(schedule, cluster.as_ref(), &backups, now);
@@ -97,7 +99,8 @@ impl Reconciler for Schedules {
 
 impl Schedules {
     async fn newest_first(&self, schedule: &BackupSchedule) -> kube::Result<Vec<Backup>> {
-        let (id, name) = (schedule.cluster_id(), schedule.name_any());
+        let id = schedule.cluster_id();
+        let name = schedule.name_any();
         if name.len() > MAX_NAME {
             return Ok(Vec::new());
         }
@@ -142,9 +145,11 @@ impl Schedules {
 
     /// The stored object goes first, since nothing else remembers it.
     async fn remove(&self, schedule: &BackupSchedule, backup: &Backup) -> Result<(), Error> {
-        let (namespace, storage) = (backup.cluster_id().namespace, &self.storage);
+        let namespace = backup.cluster_id().namespace;
+        let storage = &self.storage;
         if let Some(url) = backup.stored_at() {
-            let (own, current) = (&backup.spec.storage, &schedule.spec.storage);
+            let own = &backup.spec.storage;
+            let current = &schedule.spec.storage;
             let repository = match storage.open(&namespace, own).await {
                 // A Backup cannot be edited, so it names a renamed Secret by the old name.
                 Err(Error::Backup(_)) if own.url == current.url => {

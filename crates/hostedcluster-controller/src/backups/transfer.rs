@@ -66,7 +66,9 @@ pub(super) async fn record_of(context: &Context, id: &ClusterId) -> kube::Result
 
 impl Transfer {
     pub(super) async fn prepare(storage: &Storage, backup: &Backup) -> Result<Self, Error> {
-        let (context, id, spec) = (storage.context.clone(), backup.cluster_id(), &backup.spec);
+        let context = storage.context.clone();
+        let id = backup.cluster_id();
+        let spec = &backup.spec;
         let mut address: Address = spec.storage.url.parse()?;
         let repository = storage.open(&id.namespace, &spec.storage).await?;
         let mut live = None;
@@ -92,7 +94,8 @@ impl Transfer {
             }
             return Ok(completed(summary, &address, size));
         };
-        let (taken_at, snapshot) = (Timestamp::now(), leader.snapshot().await?);
+        let taken_at = Timestamp::now();
+        let snapshot = leader.snapshot().await?;
         // Otherwise the snapshot could hold Secrets under a key that the record lacks.
         if record_of(&context, &id).await?.is_none_or(|now| now.data != secret.data) {
             return Ok(status_with(BackupPhase::Pending, "the cluster's keys have just changed"));

@@ -27,18 +27,20 @@ fn joined(workloads: &Workloads, votes: bool) -> Vec<&str> {
 
 /// Why etcd cannot regain its quorum by itself, if it cannot.
 pub(crate) fn loss(cluster: &HostedCluster, workloads: &Workloads) -> Option<ConditionUpdate> {
-    let all = Vec::from_iter((0..Etcd.replicas(cluster)).map(|n| format!("{Etcd}-{n}")));
-    let (mut voters, empty) = (joined(workloads, true), members(workloads, |pod| pod.is_empty));
+    let all: Vec<_> = (0..Etcd.replicas(cluster)).map(|n| format!("{Etcd}-{n}")).collect();
+    let mut voters = joined(workloads, true);
+    let empty = members(workloads, |pod| pod.is_empty);
     if voters.is_empty() {
         voters.extend(all.iter().map(String::as_str));
     }
-    let mut others = Vec::from_iter(voters.iter().copied().filter(|name| !empty.contains(name)));
+    let mut others: Vec<_> = voters.iter().copied().filter(|name| !empty.contains(name)).collect();
     let has_quorum = workloads.etcd.as_ref().is_some_and(Report::has_quorum);
     if has_quorum || voters.is_empty() || others.len() > voters.len() / 2 {
         return None;
     }
     others.extend(joined(workloads, false).into_iter().filter(|name| !empty.contains(name)));
-    let (have, empty) = (if empty.len() == 1 { "has" } else { "have" }, empty.join(" and "));
+    let have = if empty.len() == 1 { "has" } else { "have" };
+    let empty = empty.join(" and ");
     Some(match others.first() {
         Some(survivor) => ConditionUpdate::new(
             false,
@@ -63,13 +65,13 @@ pub(crate) fn loss(cluster: &HostedCluster, workloads: &Workloads) -> Option<Con
 /// What to add to the cause of an outage. A recovery deletes volumes, so a mere start gets no such advice.
 pub(crate) fn remedy(cluster: &HostedCluster, workloads: &Workloads) -> String {
     let is_lost = workloads.etcd.as_ref().is_some_and(|report| report.is_overdue);
-    match is_lost && Etcd.replicas(cluster) > 1 {
-        true => format!(
-            ". etcd has no quorum: if two members are gone for good, name the third in the \
-             annotation {RECOVER_ETCD}"
-        ),
-        false => String::new(),
+    if !is_lost || Etcd.replicas(cluster) <= 1 {
+        return String::new();
     }
+    format!(
+        ". etcd has no quorum: if two members are gone for good, name the third in the \
+         annotation {RECOVER_ETCD}"
+    )
 }
 
 /// Whether etcd has been without a quorum for too long, by its members' word and by their pods'.
@@ -118,8 +120,9 @@ pub(crate) fn missing_votes(workloads: &Workloads) -> Option<ConditionUpdate> {
 
 /// How many members are ready. A pod is ready whether or not its member votes, so those are left out.
 pub(crate) fn readiness(workloads: &Workloads, replicas: i32) -> String {
-    let (voters, mut ready, mut notes) =
-        (joined(workloads, true), workloads.ready(Etcd), String::new());
+    let voters = joined(workloads, true);
+    let mut ready = workloads.ready(Etcd);
+    let mut notes = String::new();
     for (name, _) in workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready) {
         if !voters.is_empty() && !voters.contains(&name.as_str()) {
             ready -= 1;

@@ -93,10 +93,12 @@ pub(super) fn decide<'a>(
         _ => membership_lock_step(expected, etcd, &unhealthy).or_else(|| replace(&unhealthy)),
     };
     let size = etcd.statuses.values().map(|status| status.db_size).max().unwrap_or(0);
-    let space = match etcd.is_out_of_space() {
-        true => Space::Full,
-        false if size >= share(expected.quota, FILLING_PERCENT) => Space::Filling,
-        false => Space::Enough,
+    let space = if etcd.is_out_of_space() {
+        Space::Full
+    } else if size >= share(expected.quota, FILLING_PERCENT) {
+        Space::Filling
+    } else {
+        Space::Enough
     };
     let replacing = unhealthy.iter().filter(|(_, state)| match state {
         State::Awaited(member) => member.is_learner,

@@ -189,8 +189,8 @@ impl Gateway {
         deadline: Duration,
     ) -> Result<T, Error> {
         let request = self.client.post(format!("{}/v3/{path}", member.client_url()));
-        let (mut response, mut bytes) =
-            (request.json(&body).timeout(deadline).send().await?, Vec::new());
+        let mut response = request.json(&body).timeout(deadline).send().await?;
+        let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             bytes.extend(chunk);
             if bytes.len() > MAX_RESPONSE_BYTES {

@@ -102,8 +102,8 @@ impl EtcdMonitors {
             return;
         }
         let id = target.id.clone();
-        let ((target, targets), (reports, report)) =
-            (watch::channel(target.into()), watch::channel(None));
+        let (target, targets) = watch::channel(target.into());
+        let (reports, report) = watch::channel(None);
         let monitor =
             EtcdMonitor { context: context.clone(), queue: queue.clone(), targets, reports };
         let _task = AbortOnDropHandle::new(tokio::spawn(monitor.run()));

@@ -91,7 +91,9 @@ impl MonitorState {
             Some((gateway.status().await?, gateway))
         };
         let Some((mut etcd, gateway)) = observation.await else { return self.miss(target, began) };
-        (self.misses, self.no_quorum_since, self.is_overdue) = (0, None, false);
+        self.misses = 0;
+        self.no_quorum_since = None;
+        self.is_overdue = false;
         self.count_votes(target, &mut etcd).await;
 
         let is_cooling_down = self.cooldown_until.is_some_and(|end| Instant::now() < end);
@@ -140,7 +142,7 @@ impl MonitorState {
         self.votes.retain(|id, _| etcd.members.iter().any(|member| member.id == *id));
         self.votes.extend(etcd.leader_id().map(|id| (id.to_owned(), true)));
         let is_unchecked = |m: &&Member| !m.is_learner && !self.votes.contains_key(&m.id);
-        let unchecked = Vec::from_iter(etcd.members.iter().filter(is_unchecked));
+        let unchecked: Vec<_> = etcd.members.iter().filter(is_unchecked).collect();
         self.failed_search
             .take_if(|(at, _)| unchecked.is_empty() || at.elapsed() > HEALTHY_INTERVAL);
         if !unchecked.is_empty() && self.failed_search.is_none() {
@@ -196,7 +198,10 @@ async fn take(
     gateway: &Gateway,
     etcd: &EtcdStatus,
 ) -> Result<(), Error> {
-    let listing = |member: &Member, times| json!({ "ID": member.id, "peerURLs": vec![member.peer_urls.first(); times] });
+    let listing = |member: &Member, times| {
+        let urls = vec![member.peer_urls.first(); times];
+        json!({ "ID": member.id, "peerURLs": urls })
+    };
     match step {
         Step::Lock(member) => gateway.change(etcd, "update", listing(member, 2)).await?,
         Step::Unlock(member) => gateway.change(etcd, "update", listing(member, 1)).await?,

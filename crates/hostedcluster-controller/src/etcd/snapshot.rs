@@ -96,7 +96,8 @@ impl Leader {
         let certificates = |pem: &str| {
             CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()
         };
-        let (mut roots, client) = (RootCertStore::empty(), &self.target.client);
+        let mut roots = RootCertStore::empty();
+        let client = &self.target.client;
         roots.add_parsable_certificates(certificates(&self.target.ca_bundle)?);
         let key = PrivateKeyDer::from_pem_slice(client.key.pem().as_bytes())?;
         let mut config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
@@ -139,7 +140,8 @@ fn take_message(unread: &mut BytesMut) -> Result<Option<Bytes>, Error> {
 /// The message has only numbers, and fields that follow their length.
 fn blob(mut message: Bytes) -> Option<Bytes> {
     while message.has_remaining() {
-        let (key, number) = (varint(&mut message)?, varint(&mut message)?);
+        let key = varint(&mut message)?;
+        let number = varint(&mut message)?;
         if key & 7 == 2 {
             let length = usize::try_from(number).ok().filter(|&length| length <= message.len())?;
             let field = message.split_to(length);

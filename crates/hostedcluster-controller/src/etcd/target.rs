@@ -81,8 +81,9 @@ impl EtcdTarget {
         record: &Record,
         workloads: &Workloads,
     ) -> Option<Self> {
-        let (id, maintenance, replicas) =
-            (cluster.id(), &record.maintenance, Etcd.replicas(cluster));
+        let id = cluster.id();
+        let maintenance = &record.maintenance;
+        let replicas = Etcd.replicas(cluster);
         if replicas == 0 || !record.etcd_bootstrapped || maintenance.is_asleep {
             return None;
         }

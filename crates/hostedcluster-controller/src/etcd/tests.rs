@@ -38,7 +38,8 @@ fn parse(row: &str) -> (ExpectedMembers, EtcdStatus) {
     };
     for (ordinal, word) in row.split_whitespace().enumerate() {
         let is = |fact| word.split(',').any(|it| it == fact);
-        let (member, id) = (EtcdMember::new(&id, ordinal), ordinal.to_string());
+        let member = EtcdMember::new(&id, ordinal);
+        let id = ordinal.to_string();
         if !is("vacant") {
             let times = if ordinal == 0 && !is("open") { 2 } else { 1 };
             etcd.members.push(Member {
@@ -60,9 +61,7 @@ fn parse(row: &str) -> (ExpectedMembers, EtcdStatus) {
                 leader: Some("0".into()),
                 db_size_in_use: sizes.0.parse().unwrap(),
                 db_size: sizes.1.parse().unwrap(),
-                errors: Vec::from_iter(
-                    alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} ")),
-                ),
+                errors: alarms.map(|(_, alarm)| format!("memberID:1 alarm:{alarm} ")).collect(),
             };
             etcd.statuses.insert(id, status);
         }
@@ -92,7 +91,7 @@ fn describe(step: Option<Step>) -> String {
         Some(Step::Discard(slot)) => format!("discard {}", slot.member.name),
         Some(Step::Defragment(member)) => format!("defragment {}", member.name),
         Some(Step::Reclaim { revision, members }) => {
-            let names = Vec::from_iter(members.iter().map(|member| &*member.name));
+            let names: Vec<_> = members.iter().map(|member| &*member.name).collect();
             format!("reclaim {revision} {}", names.join(" "))
         }
         Some(Step::Disarm) => "disarm".into(),
@@ -103,7 +102,8 @@ fn describe(step: Option<Step>) -> String {
 fn check(change: impl Fn(&mut ExpectedMembers, &mut DefragHistory), table: &str) {
     for row in table.lines().skip(1) {
         let (slots, wanted) = row.split_once("=> ").unwrap();
-        let ((mut expected, mut etcd), mut history) = (parse(slots), DefragHistory::default());
+        let (mut expected, mut etcd) = parse(slots);
+        let mut history = DefragHistory::default();
         change(&mut expected, &mut history);
         for order in ORDERS {
             etcd.members.sort_by_key(|member| order[member.id.parse::<usize>().unwrap()]);

@@ -87,7 +87,8 @@ impl Search {
 impl Layout {
     /// In a snapshot the first of the two meta pages is the newer.
     fn read(page: &[u8]) -> Option<Self> {
-        let (page_size, root) = (size(page, HEADER + 8, 4)?, number(page, HEADER + 16, 8)?);
+        let page_size = size(page, HEADER + 8, 4)?;
+        let root = number(page, HEADER + 16, 8)?;
         let is_bbolt = number(page, HEADER, 4)? == MAGIC && PAGE_SIZES.contains(&page_size);
         is_bbolt.then_some(Self { page_size, root })
     }
@@ -167,7 +168,9 @@ mod tests {
 
     #[test]
     fn only_the_copy_that_the_root_leads_to_counts_wherever_it_is() {
-        let (old, new, other) = (buckets("1"), buckets("1,2"), leaf("key", b""));
+        let old = buckets("1");
+        let new = buckets("1,2");
+        let other = leaf("key", b"");
         for (root, pages) in [
             (1, vec![new.clone(), old.clone()]),
             (2, vec![old.clone(), new.clone()]),

@@ -14,7 +14,7 @@ impl Controller {
     /// Succeeds only if every one of `claims` is this cluster's. Nothing may use a name before.
     pub(crate) async fn hold(&self, id: &ClusterId, claims: &[Manifest]) -> Result<(), Error> {
         // In one order for all, so that two clusters do not each take what the other needs.
-        let mut claims = Vec::from_iter(claims);
+        let mut claims: Vec<_> = claims.iter().collect();
         claims.sort_by_key(|claim| &claim.name);
         for claim in claims {
             if self.network.holder(&claim.name).as_ref() != Some(id) {
@@ -34,8 +34,9 @@ async fn take(api: &Api<DynamicObject>, id: &ClusterId, claim: &Manifest) -> Res
         Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(&claim.name).await?,
         created => created?,
     };
-    match ClusterId::owner_of(&held.metadata).as_ref() == Some(id) {
-        true => Ok(()),
-        false => Err(Error::Claimed(claim.name.clone())),
+    if ClusterId::owner_of(&held.metadata).as_ref() == Some(id) {
+        Ok(())
+    } else {
+        Err(Error::Claimed(claim.name.clone()))
     }
 }

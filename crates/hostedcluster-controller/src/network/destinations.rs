@@ -22,7 +22,8 @@ impl Controller {
         &self,
         validated: ValidatedCluster,
     ) -> Result<ValidatedCluster, Blocked> {
-        let (all, own) = (destinations(&validated), validated.id.control_plane_namespace());
+        let all = destinations(&validated);
+        let own = validated.id.control_plane_namespace();
         let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
         let mut problems = Problems::default();
         for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
@@ -77,7 +78,7 @@ mod tests {
             (&["10.0.0.7", "169.254.0.9"], Some("169.254.0.9 is link-local")),
             (&["::ffff:127.0.0.1"], Some("loopback")),
         ] {
-            let addresses = Vec::from_iter(addresses.iter().map(|text| text.parse().unwrap()));
+            let addresses: Vec<_> = addresses.iter().map(|text| text.parse().unwrap()).collect();
             match (guard_name("login.test", &addresses), refused_as) {
                 (Err(why), Some(words)) => assert!(why.contains(words), "{why}"),
                 (condition, _) => assert_eq!((condition, refused_as), (Ok(()), None)),

@@ -104,7 +104,8 @@ impl Controller {
         // Without the management API's addresses the plan lacks policies that are still wanted.
         let is_whole =
             !observed.management.api.is_empty() || !self.operator_config.isolation.is_enabled;
-        let kinds = if is_whole { self.network_kinds() } else { Vec::from_iter(self.routes()) };
+        let kinds =
+            if is_whole { self.network_kinds() } else { self.routes().into_iter().collect() };
         for kind in kinds.into_iter().chain([ApiResource::erase::<Service>(&())]) {
             self.managed.prune(id, &kind, &id.control_plane_namespace(), &plan.supporting).await?;
         }

@@ -49,7 +49,8 @@ impl NetworkWatches {
         queue: &QueueHandle<HostedCluster>,
         settings: &Settings,
     ) -> Self {
-        let (on_claim, own_settings) = (queue.clone(), settings.clone());
+        let on_claim = queue.clone();
+        let own_settings = settings.clone();
         let on_backend = queue.clone();
         Self {
             services: Sources { client, queue }.owned(|service: Service| Some(service.into())),
@@ -108,7 +109,8 @@ impl NetworkWatches {
     }
 
     pub(crate) fn published(&self, cluster: &HostedCluster) -> Published {
-        let (id, hostnames) = (cluster.id(), requested_hostnames(cluster, &self.settings));
+        let id = cluster.id();
+        let hostnames = requested_hostnames(cluster, &self.settings);
         let claims = if hostnames.is_empty() { Vec::new() } else { self.claims.values() };
         let claims = claims.into_iter().filter(|claim| overlaps_any(claim, &hostnames));
         let node_addresses: Vec<_> =

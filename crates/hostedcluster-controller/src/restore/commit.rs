@@ -60,7 +60,8 @@ impl Controller {
         backup: &Backup,
         now: Timestamp,
     ) -> Result<Result<(Record, Rejoin), Step>, Error> {
-        let (id, address) = (&validated.id, backup.stored_at().unwrap_or_default());
+        let id = &validated.id;
+        let address = backup.stored_at().unwrap_or_default();
         let address: Address = address.parse()?;
         let repository = self.storage.open(&id.namespace, &backup.spec.storage).await?;
         let head = repository.head(&address).await?;
@@ -94,8 +95,8 @@ impl Controller {
         let owner = Owner { epoch: record.owner_epoch, holder };
         repository.set_owner(&address, &record.mark, &owner).await?;
 
-        let (api, earlier) =
-            (self.context.api::<Machine>(&id.control_plane_namespace()), machines::saved(&head));
+        let api = self.context.api::<Machine>(&id.control_plane_namespace());
+        let earlier = machines::saved(&head);
         if !has_its_machines(validated, observed) {
             for machine in earlier.iter().filter_map(|it| machines::adopted(it, id, &record.mark)) {
                 match api.create(&PostParams::default(), &machine).await {

@@ -120,11 +120,14 @@ impl Controller {
         revision: Option<i64>,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let (id, workloads, params) = (&validated.id, &observed.workloads, PostParams::default());
+        let id = &validated.id;
+        let workloads = &observed.workloads;
+        let params = PostParams::default();
         if self.operator_config.isolation.is_enabled && observed.management.api.is_empty() {
             return Err(Error::Unfinished("waiting for the management API's addresses".into()));
         }
-        let (first, replicas) = (EtcdMember::new(id, 0).name, Etcd.replicas(&validated.cluster));
+        let first = EtcdMember::new(id, 0).name;
+        let replicas = Etcd.replicas(&validated.cluster);
         let order = Order::new(source, &self.storage.egress)?;
         let load = Load {
             request,
@@ -164,8 +167,10 @@ impl Controller {
 
     /// Whatever has a digest and is in no plan would be pruned.
     async fn apply_unpruned(&self, mut manifest: Manifest) -> kube::Result<()> {
-        let annotations = manifest.body.pointer_mut("/metadata/annotations");
-        annotations.and_then(Value::as_object_mut).and_then(|all| all.remove(DIGEST));
+        if let Some(Value::Object(annotations)) = manifest.body.pointer_mut("/metadata/annotations")
+        {
+            annotations.remove(DIGEST);
+        }
         let api = self.managed.api(&manifest.resource, manifest.namespace.as_deref());
         let params = PatchParams::apply(label::HANGAR).force();
         api.patch(&manifest.name, &params, &Patch::Apply(&manifest.body)).await.map(drop)
@@ -174,7 +179,8 @@ impl Controller {
     /// The Job goes last, since it is what shows that there is anything to clear.
     pub(super) async fn clear_job(&self, id: &ClusterId) -> Result<(), Error> {
         if self.restores.has_job(id) {
-            let (context, namespace) = (&self.context, id.control_plane_namespace());
+            let context = &self.context;
+            let namespace = id.control_plane_namespace();
             delete(&context.api::<Secret>(&namespace), JOB).await?;
             delete(&context.api::<NetworkPolicy>(&namespace), JOB).await?;
             context.api::<Job>(&namespace).delete_opt(JOB, &DeleteParams::foreground()).await?;

@@ -36,7 +36,7 @@ pub(super) fn adopted(saved: &Machine, id: &ClusterId, mark: &str) -> Option<Mac
 
 /// The Nodes of saved machines that have gone since. Keys tell, since a host keeps its Node's name.
 pub(super) fn former_nodes(saved: &[Machine], current: &[Machine]) -> BTreeSet<String> {
-    let keys = BTreeSet::from_iter(current.iter().map(|machine| &machine.spec.key));
+    let keys: BTreeSet<_> = current.iter().map(|machine| &machine.spec.key).collect();
     let gone = saved.iter().filter(|machine| !keys.contains(&machine.spec.key));
     gone.map(Machine::node_name).collect()
 }
@@ -48,7 +48,8 @@ mod tests {
 
     #[test]
     fn only_a_machine_that_has_joined_is_adopted_and_only_as_this_clusters() {
-        let (mut saved, id) = (machine("a", &[]), ClusterId::new("clusters", "two"));
+        let mut saved = machine("a", &[]);
+        let id = ClusterId::new("clusters", "two");
         let spec = adopted(&saved, &id, "own").unwrap().spec;
         assert_eq!(
             (&spec.cluster, &*spec.mark, &spec.template),

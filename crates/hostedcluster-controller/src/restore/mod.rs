@@ -90,7 +90,8 @@ impl Controller {
         &self,
         cluster: &HostedCluster,
     ) -> Result<(), Error> {
-        let (id, name) = (cluster.id(), cluster.id().control_plane_namespace());
+        let id = cluster.id();
+        let name = cluster.id().control_plane_namespace();
         let namespace = self.watches.namespaces.get("", &name);
         if cluster.is_owned_elsewhere() && namespace.is_some_and(|found| found.is_for(&id)) {
             delete(&self.context.api::<Deployment>(&name), Component::ApiServer.name()).await?;
@@ -150,7 +151,8 @@ impl Controller {
         request: &Request<'_>,
         backup: Option<&Backup>,
     ) -> Result<Source, Error> {
-        let (namespace, url) = (&validated.id.namespace, request.snapshot.unwrap_or_default());
+        let namespace = &validated.id.namespace;
+        let url = request.snapshot.unwrap_or_default();
         if let Some(backup) = backup {
             let repository = self.storage.open(namespace, &backup.spec.storage).await?;
             return Ok(Source::backup(repository, backup.stored_at().unwrap_or_default().parse()?));
@@ -173,7 +175,8 @@ impl Controller {
 }
 
 fn obstacle(backup: &Backup, validated: &ValidatedCluster, observed: &Observed) -> Option<Step> {
-    let (name, status) = (backup.name_any(), backup.status.clone().unwrap_or_default());
+    let name = backup.name_any();
+    let status = backup.status.clone().unwrap_or_default();
     let detail = status.message.map(|message| format!(": {message}")).unwrap_or_default();
     let is_another = observed.record().is_some_and(|r| Some(&r.mark) != status.mark.as_ref());
     Some(match status.phase {

@@ -62,7 +62,7 @@ pub(super) fn unsettled(
         }
         (_, GuestReport::Down) => Some("waiting for kube-apiserver to start".into()),
         (_, GuestReport::Unreachable(cause) | GuestReport::Reached { add_ons: Err(cause), .. }) => {
-            Some(cause.clone())
+            Some(cause.to_string())
         }
         _ => (observed.record() != Some(&plan.record) || validated.maintenance.recovery.is_some())
             .then(|| "waiting for the control plane to settle".into()),
@@ -102,7 +102,7 @@ pub(super) fn condition(
         Stage::Dropping => "dropping the old".into(),
     };
     let parts = [Some(doing), wait.map(String::from), queued.map(|next| format!("{next} is next"))];
-    let detail = Vec::from_iter(parts.into_iter().flatten()).join("; ");
+    let detail = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
     Some(ConditionUpdate::new(true, rotation.stage.name(), format!("{request}: {detail}")))
 }
 

@@ -54,7 +54,8 @@ impl Controller {
         guest: &GuestReport,
         now: Timestamp,
     ) -> Report {
-        let (operations, record) = (&validated.inputs.operations, &plan.record);
+        let operations = &validated.inputs.operations;
+        let record = &plan.record;
         let renewal = record.leaves.next_renewal();
         let Some(next_action) = decide::next_action(operations, &record.rotations) else {
             let condition = decide::condition(operations, &record.rotations, None);
@@ -122,7 +123,8 @@ impl Controller {
             && let Some(condition) =
                 decide::condition(&validated.inputs.operations, &new.rotations, None)
         {
-            let (cluster, reason) = (validated.cluster.object_ref(&()), condition.reason);
+            let cluster = validated.cluster.object_ref(&());
+            let reason = condition.reason;
             self.context.event(&cluster, &format!("Rotation{reason}"), &condition.message).await;
         }
         Ok(())

@@ -34,13 +34,14 @@ impl GuestStage<'_> {
         if let Some(machine) = machines.iter().find(|machine| machine.spec.upgrade.is_some()) {
             return Ok(Some(format!("waiting for the upgrade in place of {}", machine.name_any())));
         }
-        let (client, trust_digest) = (&self.guest.client(), digest(&trust));
-        let (nodes, pods) =
-            (Api::<Node>::all(client.clone()), Api::<Pod>::namespaced(client.clone(), NAMESPACE));
+        let client = &self.guest.client();
+        let trust_digest = digest(&trust);
+        let nodes = Api::<Node>::all(client.clone());
+        let pods = Api::<Pod>::namespaced(client.clone(), NAMESPACE);
         let all = nodes.list_metadata(&ListParams::default()).await?.items;
         let renewal_pods = pods.list(&ListParams::default().labels(&trust::visitors())).await?;
-        let renewal_pods =
-            BTreeMap::from_iter(renewal_pods.into_iter().map(|pod| (pod.name_any(), pod)));
+        let renewal_pods: BTreeMap<_, _> =
+            renewal_pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
 
         let mut due = Vec::new();
         for node in all.iter().filter(|node| node.annotations().get(TRUST) != Some(&trust_digest)) {

@@ -20,14 +20,17 @@ const GONE: u16 = 410;
 
 impl GuestStage<'_> {
     pub(super) async fn pass_through_secrets(&self) -> Result<Option<Step>, Error> {
-        let (client, mut rotation) = (&self.guest.client(), self.rotation.clone());
-        let (request, stage) = (&self.rotation.request, self.rotation.stage);
+        let client = &self.guest.client();
+        let mut rotation = self.rotation.clone();
+        let request = &self.rotation.request;
+        let stage = self.rotation.stage;
         if request.has(Subject::EncryptionKey)
             && (Stage::Reissuing..Stage::Dropping).contains(&stage)
             && !rotation.rewriting.is_done
         {
             // The API server stores even an unchanged object again if another key encrypted it.
-            let (all, nothing) = (ListParams::default(), json!({}));
+            let all = ListParams::default();
+            let nothing = json!({});
             rotation.rewriting = next_page(client, &rotation.rewriting, all, &nothing).await?;
         } else if request.has(Subject::ServiceAccountKey)
             && stage == Stage::Switching
@@ -80,7 +83,8 @@ async fn patch_one(
     secret: &PartialObjectMeta<Secret>,
     patch: &Value,
 ) -> Result<(), Error> {
-    let (namespace, name) = (secret.namespace().unwrap_or_default(), secret.name_any());
+    let namespace = secret.namespace().unwrap_or_default();
+    let name = secret.name_any();
     let api = Api::<Secret>::namespaced(client.clone(), &namespace);
     let patched = api.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
     match patched {

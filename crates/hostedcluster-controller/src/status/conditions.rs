@@ -63,7 +63,7 @@ pub(super) fn available(
             GuestReport::Reached { add_ons: Err(cause), .. }
                 if cluster.completed_version().is_none() =>
             {
-                waiting(cause)
+                waiting(&cause.to_string())
             }
             GuestReport::Reached { .. } => available,
         },
@@ -112,8 +112,8 @@ pub(super) fn describe_spec(
     cluster: &HostedCluster,
     outcome: &Outcome,
 ) {
-    let (valid, unchecked) =
-        (ConditionUpdate::as_expected(true, ""), ConditionUpdate::unknown("not checked yet"));
+    let valid = ConditionUpdate::as_expected(true, "");
+    let unchecked = ConditionUpdate::unknown("not checked yet");
     let updates = match outcome.blocked() {
         None if matches!(outcome, Outcome::Applied(_)) => Some([valid.clone(), valid]),
         Some(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
@@ -198,7 +198,7 @@ pub(super) fn describe_parts(
         GuestReport::Down => [(); 2].map(|()| ConditionUpdate::unknown("no API server is ready")),
         GuestReport::Unreachable(cause) => [(); 2].map(|()| ConditionUpdate::unknown(cause)),
         GuestReport::Reached { add_ons, custom_manifests, .. } => [
-            applied_unless(add_ons.clone().err().as_slice()),
+            applied_unless(add_ons.as_ref().err().map(ToString::to_string).as_slice()),
             applied_unless(&custom_manifests.messages),
         ],
     };

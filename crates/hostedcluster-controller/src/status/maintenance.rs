@@ -96,8 +96,8 @@ mod tests {
             (workloads.rollouts.get_mut(&Etcd).unwrap().ready, workloads.etcd) = (ready, report);
             emergency(cluster, &workloads).map_or("", |condition| condition.reason)
         };
-        let (silent, sound) =
-            (Report::default(), Report { space: Some(Space::Enough), ..Report::default() });
+        let silent = Report::default();
+        let sound = Report { space: Some(Space::Enough), ..Report::default() };
         let overdue = Report { is_overdue: true, ..Report::default() };
         let membership = [("etcd-1".into(), Joined { id: "1".into(), votes: false })].into();
         for (ready, report, expected) in [

@@ -65,7 +65,8 @@ impl Controller {
         cluster: &HostedCluster,
         status: &HostedClusterStatus,
     ) -> kube::Result<()> {
-        let (api, old) = (self.context.api(&cluster.id().namespace), cluster.status.as_ref());
+        let api = self.context.api(&cluster.id().namespace);
+        let old = cluster.status.as_ref();
         if !write_status(&api, cluster, old, status).await? {
             return Ok(());
         }
@@ -162,8 +163,9 @@ fn status(
             (GuestReport::Reached { version, add_ons: Ok(()), .. }, None) => *version,
             _ => None,
         };
-        let (release, control_plane, now) =
-            (&applied.release, &applied.control_plane_release, conditions.now());
+        let release = &applied.release;
+        let control_plane = &applied.control_plane_release;
+        let now = conditions.now();
         let add_ons = if release == control_plane {
             running
         } else {
@@ -193,7 +195,8 @@ fn status(
 }
 
 fn describe_access(status: &mut HostedClusterStatus, cluster: &HostedCluster, applied: &Applied) {
-    let (id, is_published) = (cluster.id(), applied.endpoint.is_some());
+    let id = cluster.id();
+    let is_published = applied.endpoint.is_some();
     status.control_plane_endpoint.clone_from(&applied.endpoint);
     status.load_balancer.clone_from(&applied.load_balancer);
     status.kubeconfig = is_published.then(|| LocalRef { name: id.admin_kubeconfig_secret() });

@@ -138,7 +138,7 @@ impl Outcome {
         };
         match &applied.guest {
             GuestReport::Unreachable(cause) | GuestReport::Reached { add_ons: Err(cause), .. } => {
-                Some(cause.clone())
+                Some(cause.to_string())
             }
             GuestReport::Reached { custom_manifests: faults, .. } if faults.is_worth_retrying => {
                 Some(faults.messages.join("; "))

@@ -57,9 +57,10 @@ pub(super) fn describe(conditions: &mut Conditions, cluster: &HostedCluster, out
         && matches!(applied.guest, GuestReport::Reached { .. });
     let is_complete = restored.rejoin.is_none()
         && (serves || reported.is_some_and(|reported| reported.status == ConditionStatus::True));
-    let condition = match is_complete {
-        true => ConditionUpdate::as_expected(true, format!("{start}restored")),
-        false => starting(restored),
+    let condition = if is_complete {
+        ConditionUpdate::as_expected(true, format!("{start}restored"))
+    } else {
+        starting(restored)
     };
     conditions.set(RESTORED, condition);
 }

@@ -47,16 +47,18 @@ fn reached() -> GuestReport {
 
 #[test]
 fn an_invalid_cluster_is_degraded_at_once_and_a_waiting_one_after_ten_minutes() {
-    let (problem, nothing) = (Problems::one("spec.pullSecret", "cause"), Workloads::default());
+    let problem = Problems::one("spec.pullSecret", "cause");
+    let nothing = Workloads::default();
     let invalid = Outcome::Blocked(Blocked::Invalid(problem.clone()));
     assert_eq!(report(&mut cluster(json!({})), &invalid, &nothing, 0), "Degraded");
 
-    let (mut cluster, waiting) =
-        (cluster(json!({})), Outcome::Blocked(Blocked::MissingInput(problem)));
+    let mut cluster = cluster(json!({}));
+    let waiting = Outcome::Blocked(Blocked::MissingInput(problem));
     let health = [0, 9, 10].map(|minute| report(&mut cluster, &waiting, &nothing, minute));
     assert_eq!(health, ["Progressing", "Progressing", "Degraded"]);
 
-    let (workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    let workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
     assert_eq!(report(&mut cluster, &outcome, &workloads, 11), "Healthy");
 }
 
@@ -85,7 +87,8 @@ fn a_refusal_is_reported_beside_the_truth_about_what_runs() {
 
 #[test]
 fn time_spent_paused_is_not_time_spent_waiting() {
-    let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
+    let mut cluster = cluster(json!({}));
+    let nothing = Workloads::default();
     report(&mut cluster, &Outcome::Paused(Pause::Indefinitely), &nothing, 0);
     let starting = applied(&cluster, GuestReport::Down);
     assert_eq!(report(&mut cluster, &starting, &nothing, 60), "Progressing");
@@ -96,7 +99,8 @@ fn a_paused_or_blocked_cluster_is_available_again_once_its_pods_are_back() {
     let blocked = Blocked::MissingInput(Problems::one("spec.pullSecret", "cause"));
     for outcome in [Outcome::Paused(Pause::Indefinitely), Outcome::Blocked(blocked)] {
         let mut cluster = cluster(json!({}));
-        let (up, down) = (running(&cluster).workloads, Workloads::default());
+        let up = running(&cluster).workloads;
+        let down = Workloads::default();
         assert_eq!(report(&mut cluster, &outcome, &up, 0), "Progressing");
         let serving = applied(&cluster, reached());
         report(&mut cluster, &serving, &up, 1);
@@ -107,7 +111,8 @@ fn a_paused_or_blocked_cluster_is_available_again_once_its_pods_are_back() {
 
 #[test]
 fn time_spent_hibernating_is_not_time_spent_waiting() {
-    let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
+    let mut cluster = cluster(json!({}));
+    let nothing = Workloads::default();
     let [mut asleep, waking] = [(); 2].map(|()| applied(&cluster, GuestReport::Down));
     if let Outcome::Applied(applied) = &mut asleep {
         applied.maintenance.is_asleep = true;
@@ -121,10 +126,9 @@ fn time_spent_hibernating_is_not_time_spent_waiting() {
 fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
     let mut cluster = cluster(json!({}));
     let workloads = running(&cluster).workloads;
-    let (lost, found) = (
-        applied(&cluster, GuestReport::Unreachable("refused".into())),
-        applied(&cluster, reached()),
-    );
+    let lost =
+        applied(&cluster, GuestReport::Unreachable(crate::Error::Unfinished("refused".into())));
+    let found = applied(&cluster, reached());
     let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &workloads, 0));
     assert_eq!(health, ["Progressing", "Healthy", "Healthy"]);
     assert_eq!(report(&mut cluster, &lost, &Workloads::default(), 0), "Progressing");
@@ -133,7 +137,8 @@ fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
 #[test]
 fn a_cluster_is_available_without_its_tunnel_and_says_so() {
     let mut cluster = cluster(json!({}));
-    let (mut workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    let mut workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
     workloads.rollouts.remove(&Component::Tunnel);
     assert_eq!(report(&mut cluster, &outcome, &workloads, 0), "Healthy");
     assert!(!is_true(&cluster.status.unwrap().conditions, TUNNEL_AVAILABLE));
@@ -142,7 +147,8 @@ fn a_cluster_is_available_without_its_tunnel_and_says_so() {
 #[test]
 fn a_settled_status_does_not_change_with_time() {
     let mut cluster = cluster(json!({}));
-    let (workloads, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
+    let workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
     report(&mut cluster, &outcome, &workloads, 0);
     let first = cluster.status.clone();
     report(&mut cluster, &outcome, &workloads, 600);

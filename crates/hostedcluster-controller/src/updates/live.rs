@@ -18,15 +18,21 @@ use crate::Controller;
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub(crate) struct Live {
-    /// The digest of the manifest that it was applied from, and its pod template. None if putting
-    /// it back would restart its pods in any case.
-    pub(super) workload: Option<(String, Value)>,
+    /// None if putting it back would restart its pods in any case.
+    pub(super) workload: Option<AppliedWorkload>,
     pub(super) files: Files,
+}
+
+pub(super) struct AppliedWorkload {
+    /// The digest of the manifest that it was applied from.
+    pub(super) digest: String,
+    pub(super) template: Value,
 }
 
 impl Controller {
     pub(crate) async fn live(&self, id: &ClusterId, component: Component) -> kube::Result<Live> {
-        let (namespace, name) = (id.control_plane_namespace(), component.name());
+        let namespace = id.control_plane_namespace();
+        let name = component.name();
         let kind = match component {
             Component::Etcd => ApiResource::erase::<StatefulSet>(&()),
             _ => ApiResource::erase::<Deployment>(&()),
@@ -40,7 +46,7 @@ impl Controller {
     }
 }
 
-fn applied(mut workload: DynamicObject) -> Option<(String, Value)> {
+fn applied(mut workload: DynamicObject) -> Option<AppliedWorkload> {
     if is_edited(&workload) || workload.data.pointer("/spec/replicas")? == 0 {
         return None;
     }
@@ -49,7 +55,7 @@ fn applied(mut workload: DynamicObject) -> Option<(String, Value)> {
     // Older API servers add it, as null.
     metadata.remove("creationTimestamp");
     metadata.get_mut("annotations")?.as_object_mut()?.remove(RESTARTED_AT);
-    Some((workload.annotations().get(DIGEST)?.clone(), template))
+    Some(AppliedWorkload { digest: workload.annotations().get(DIGEST)?.clone(), template })
 }
 
 /// Whether someone else has taken over its image or its flags while Hangar was down.

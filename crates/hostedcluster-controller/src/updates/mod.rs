@@ -48,7 +48,7 @@ impl Updates {
         let message = format!(
             "a change of Hangar's version or settings reaches {} at the next restart: to take it \
              now, give the annotation {RESTART_DATE} a new value",
-            Vec::from_iter(named).join(", ")
+            named.collect::<Vec<_>>().join(", ")
         );
         ConditionUpdate::new(true, "RestartNeeded", message)
     }
@@ -63,12 +63,14 @@ pub(crate) fn hold(
     observed: &Observed,
 ) -> (BTreeMap<String, Rendering>, Updates) {
     let as_recorded = LazyCell::new(|| render_as_recorded(validated, observed));
-    let (mut renderings, mut updates) = (BTreeMap::new(), Updates::default());
+    let mut renderings = BTreeMap::new();
+    let mut updates = Updates::default();
     for component in Component::ALL.into_iter().filter(|component| component.is_upstream()) {
         let Some(mut workload) = plane.workload(component).cloned() else { continue };
-        let (template, last) = (workload.template(), last_rendering(observed, component));
-        let (rendered_as, mut files) =
-            (digest(template), last.map(|last| last.files.clone()).unwrap_or_default());
+        let template = workload.template();
+        let last = last_rendering(observed, component);
+        let rendered_as = digest(template);
+        let mut files = last.map(|last| last.files.clone()).unwrap_or_default();
         let is_hangars_doing = || {
             let recorded = as_recorded.as_ref().and_then(|plane| plane.workload(component));
             recorded.is_some_and(|recorded| recorded.template() == template)
@@ -162,7 +164,7 @@ fn running(
     if let Some(held) = last.and_then(|last| last.held.clone()) {
         return Some(held);
     }
-    let (applied, template) = live.workload.as_ref()?;
+    let live::AppliedWorkload { digest: applied, template } = live.workload.as_ref()?;
     let is_as_asked = match (&observed.record()?.rendered, last) {
         (_, Some(last)) => *applied == last.workload,
         (Some(_), None) => false,
@@ -189,7 +191,7 @@ fn is_stopped(workload: &Manifest) -> bool {
 fn lacks_image(held: &Held, workloads: &Workloads, component: Component) -> bool {
     let pods = workloads.pods_of(component).map(|(_, pod)| pod);
     let of_image = pods.filter(|pod| pod.image.as_deref() == image(&held.template));
-    let phases = Vec::from_iter(of_image.map(|pod| &pod.phase));
+    let phases: Vec<_> = of_image.map(|pod| &pod.phase).collect();
     phases.iter().any(|phase| matches!(phase, Phase::CannotPull(_)))
         && !phases.contains(&&Phase::Running)
 }

@@ -57,7 +57,7 @@ impl Rig {
         (rig.record().accepted, rig.record().rendered) = (None, None);
         let certificate = rig.record().leaves.etcd_member.certificate.clone();
         let etcd = rig.observed.live.get_mut(&Etcd).unwrap();
-        let template = &mut etcd.workload.as_mut().unwrap().1;
+        let template = &mut etcd.workload.as_mut().unwrap().template;
         template["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--old".into());
         etcd.files.extend([("old.crt".into(), certificate), ("old.json".into(), "{}".into())]);
         rig
@@ -101,11 +101,17 @@ impl Rig {
         let plane = ControlPlane { supporting: plan.supporting, workloads: workloads.collect() };
         let mut restarted = Vec::new();
         for (component, workload) in &plane.workloads {
-            let applied = (workload.digest.clone(), workload.template().clone());
-            self.observed.workloads.rollouts.get_mut(component).unwrap().digest = applied.0.clone();
+            let applied = live::AppliedWorkload {
+                digest: workload.digest.clone(),
+                template: workload.template().clone(),
+            };
+            self.observed.workloads.rollouts.get_mut(component).unwrap().digest =
+                applied.digest.clone();
             let live = Live { workload: Some(applied), files: plane.files(*component) };
             let old = self.observed.live.insert(*component, live).and_then(|old| old.workload);
-            if component.is_upstream() && old.is_some_and(|(_, old)| old != *workload.template()) {
+            if component.is_upstream()
+                && old.is_some_and(|old| old.template != *workload.template())
+            {
                 restarted.push(*component);
             }
         }
@@ -117,7 +123,7 @@ impl Rig {
     }
 
     fn image(&self, component: Component) -> String {
-        image(&self.observed.live[&component].workload.as_ref().unwrap().1).unwrap().into()
+        image(&self.observed.live[&component].workload.as_ref().unwrap().template).unwrap().into()
     }
 
     fn file(&self, name: &str) -> Option<String> {
@@ -207,7 +213,7 @@ fn images_from_a_tenants_mirror_run_on_until_a_restart_and_are_named() {
     let mut rig = Rig::unrecorded();
     let tenants = rig.image(Etcd).replace("registry.k8s.io", "tenant.test");
     let etcd = rig.observed.live.get_mut(&Etcd).unwrap().workload.as_mut().unwrap();
-    etcd.1["spec"]["containers"][0]["image"] = tenants.clone().into();
+    etcd.template["spec"]["containers"][0]["image"] = tenants.clone().into();
     rig.edit(json!({ "imageContentSources": mirrors("tenant.test") }));
     assert_eq!(rig.settle(), []);
     assert!(rig.message.contains(&format!("etcd (now {tenants})")), "{}", rig.message);
@@ -262,7 +268,7 @@ fn once_the_status_shows_the_spec_as_applied_only_annotations_explain_a_differen
         let status = json!({ "controlPlaneVersion": { "desired": desired } });
         rig.cluster.status = serde_json::from_value(status).unwrap();
         let servers = rig.observed.live.get_mut(&ApiServer).unwrap().workload.as_mut().unwrap();
-        servers.1["metadata"]["annotations"]["hangar.dev/config-digest"] = "earlier".into();
+        servers.template["metadata"]["annotations"]["hangar.dev/config-digest"] = "earlier".into();
         assert_eq!(rig.annotate(annotation.0, annotation.1).settle(), restarted, "{annotation:?}");
     }
 }
@@ -276,7 +282,7 @@ fn an_etcd_without_corruption_checks_runs_on_through_a_repair_and_gains_them_wit
 
     fn flags(rig: &mut Rig) -> &mut Vec<Value> {
         let etcd = rig.observed.live.get_mut(&Etcd).unwrap().workload.as_mut().unwrap();
-        etcd.1["spec"]["containers"][0]["args"].as_array_mut().unwrap()
+        etcd.template["spec"]["containers"][0]["args"].as_array_mut().unwrap()
     }
     let is_check = |flag: &Value| flag.as_str().unwrap().contains("-check");
     let report = |votes: &[bool]| {

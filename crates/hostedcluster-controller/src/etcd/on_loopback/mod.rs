@@ -32,7 +32,8 @@ impl Plane {
 
     fn until_whole(&mut self) {
         self.until("three voters", |plane| {
-            let (report, maintenance) = (plane.report(), &plane.validated.maintenance);
+            let report = plane.report();
+            let maintenance = &plane.validated.maintenance;
             report.stats.is_some_and(|stats| stats.unhealthy_members == 0)
                 && report.membership.values().filter(|member| member.votes).count() == 3
                 && maintenance.recovery.is_none()
@@ -49,7 +50,8 @@ impl Plane {
     /// corruption, which must find none.
     fn assert_any_member_can_stop(&mut self) {
         for ordinal in 0..3 {
-            let (other, revision) = ((ordinal + 1) % 3, self.write(ordinal, "before"));
+            let other = (ordinal + 1) % 3;
+            let revision = self.write(ordinal, "before");
             self.retry_etcdctl(other, &format!("compaction {revision}"));
             self.stop(ordinal);
             self.write(other, "meanwhile");
@@ -67,8 +69,8 @@ impl Plane {
     }
 
     fn ask_to_recover(&mut self, survivor: i32) {
-        let (request, before) =
-            (format!("etcd-{survivor}/now"), self.validated.maintenance.recoveries);
+        let request = format!("etcd-{survivor}/now");
+        let before = self.validated.maintenance.recoveries;
         self.validated.cluster.annotations_mut().insert(RECOVER_ETCD.into(), request);
         self.validated.inputs.operations.survivor = Some(survivor);
         self.until("the recovery to begin", |plane| {
@@ -172,7 +174,7 @@ fn every_member_votes_after_a_repair_a_recovery_and_a_restore_in_every_order_of_
 fn members_that_are_listed_as_voters_and_do_not_vote_are_found_and_replaced_in_turn() {
     let replace = |voteless: &[i32]| {
         let mut plane = Plane::without_votes(voteless);
-        let names = Vec::from_iter(voteless.iter().map(|&n| plane.member(n).name));
+        let names: Vec<_> = voteless.iter().map(|&n| plane.member(n).name).collect();
         let workloads = &plane.observed.workloads;
         assert!(
             conditions::missing_votes(workloads).unwrap().message.contains(&names.join(" or "))
@@ -224,8 +226,8 @@ fn a_recovery_deletes_nothing_for_an_empty_member_and_ends_every_watch_that_was_
 
     plane.ask_to_recover(0);
     plane.until("the copy to fail", |plane| {
-        let (recovery, workloads) =
-            (plane.validated.maintenance.recovery, &plane.observed.workloads);
+        let recovery = plane.validated.maintenance.recovery;
+        let workloads = &plane.observed.workloads;
         conditions::recovery_active(recovery, &plane.report(), workloads)
             .message
             .contains("cannot be")

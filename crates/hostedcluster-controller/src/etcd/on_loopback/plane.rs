@@ -245,7 +245,8 @@ impl Plane {
     }
 
     pub(super) fn target(&self) -> EtcdTarget {
-        let (record, workloads) = (self.observed.record().unwrap(), &self.observed.workloads);
+        let record = self.observed.record().unwrap();
+        let workloads = &self.observed.workloads;
         let mut target = EtcdTarget::new(&self.validated.cluster, record, workloads).unwrap();
         (0..).zip(&mut target.expected.slots).for_each(|(n, slot)| slot.member = self.member(n));
         target
@@ -288,7 +289,8 @@ impl Plane {
 
     fn reconcile(&mut self) {
         self.run_pods();
-        let (target, requests) = (self.target(), Requests::default());
+        let target = self.target();
+        let requests = Requests::default();
         if let Some(report) = self.runtime.block_on(self.monitor.round(&target, &requests)) {
             self.observed.workloads.etcd = Some(report);
         }
@@ -340,7 +342,8 @@ impl Plane {
         let pods = self.pods.iter().map(|(&n, pod)| (self.member(n).name, self.state(n, pod)));
         let pvcs = (0..3).filter(|&n| self.volume(n).exists());
         let pvcs = pvcs.map(|n| (self.member(n).claim(), Pvc::default()));
-        let (pods, pvcs) = (pods.collect(), pvcs.collect());
+        let pods = pods.collect();
+        let pvcs = pvcs.collect();
         let workloads = &mut self.observed.workloads;
         (workloads.pods, workloads.pvcs) = (pods, pvcs);
         let ready = self.pods.values().filter(|pod| pod.is_ready).count();

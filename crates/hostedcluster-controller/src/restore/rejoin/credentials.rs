@@ -26,7 +26,8 @@ impl Pass<'_> {
         if rejoin.root_ca != RootCa::Outdated {
             return Ok(None);
         }
-        let (client, trusted) = (self.guest.client(), record.trusted(|all| &all.serving));
+        let client = self.guest.client();
+        let trusted = record.trusted(|all| &all.serving);
         let copies = ListParams::default().fields(&format!("metadata.name={ROOT_CA}"));
         let mut outdated = paged(Api::<ConfigMap>::all(client.clone()), copies)
             .try_filter(|copy| ready(!publishes(copy, &trusted)));

@@ -61,7 +61,8 @@ impl Pass<'_> {
         let phases: BTreeMap<_, _> =
             self.lister.paged(pods.clone(), own).map_ok(phase).try_collect().await?;
 
-        let (mut expected, mut late) = (0, Vec::new());
+        let mut expected = 0;
+        let mut late = Vec::new();
         for machine in self.machines.iter().filter(|machine| is_expected(machine)) {
             let name = machine.node_name();
             expected += 1;

@@ -21,8 +21,8 @@ impl Pass<'_> {
         &self,
         control_plane: &Api<Pod>,
     ) -> Result<Awaited, Error> {
-        let (leases, mut awaited) =
-            (Api::<Lease>::namespaced(self.guest.client(), NAMESPACE), None);
+        let leases = Api::<Lease>::namespaced(self.guest.client(), NAMESPACE);
+        let mut awaited = None;
         for component in [Scheduler, ControllerManager] {
             // Before the pods, so that a holder which is not among them has really ended.
             let lease = leases.get_opt(component.name()).await?;

@@ -56,7 +56,9 @@ impl Controller {
         now: Timestamp,
     ) -> Result<Option<Rejoining>, Error> {
         let Some(before) = &plan.record.maintenance.restored else { return Ok(None) };
-        let (mut restored, mut rejoining, mut abandoned) = (before.clone(), None, None);
+        let mut restored = before.clone();
+        let mut rejoining = None;
+        let mut abandoned = None;
         restored.is_released |= !validated.cluster.annotations().contains_key(RESTORE_FROM);
         if let Some(rejoin) = &mut restored.rejoin
             && serves_restored_data(plan, guest)
@@ -122,17 +124,18 @@ impl Controller {
         let access = Access::new(record, &validated.inputs.node);
         let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
         let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
-        let (namespace, own) = (
-            validated.id.control_plane_namespace(),
-            ListParams::default().labels(&validated.id.selector()),
-        );
+        let namespace = validated.id.control_plane_namespace();
+        let own = ListParams::default().labels(&validated.id.selector());
         let api = self.context.api::<Machine>(&namespace);
         let machines = api.list(&own).await?.items;
-        let lost = match restored.is_released {
-            true => None,
-            false => machines::remove_lost(&api, &machines, rejoin).await?,
+        let lost = if restored.is_released {
+            None
+        } else {
+            machines::remove_lost(&api, &machines, rejoin).await?
         };
-        let (guest, machines, directory) = (&*guest, &*machines, &*restored.directory);
+        let guest = &*guest;
+        let machines = &*machines;
+        let directory = &*restored.directory;
         let pass =
             Pass { validated, guest, machines, directory, lister: Lister::new(guest.budget()) };
 
@@ -146,7 +149,7 @@ impl Controller {
             attempt(pass.delete_pods(&nodes, rejoin)).await,
             attempt(pass.await_kubelets(&nodes, rejoin, now)).await,
         ];
-        let awaited = Vec::from_iter(awaited.into_iter().rev().flatten());
+        let awaited: Vec<_> = awaited.into_iter().rev().flatten().collect();
         Ok((!awaited.is_empty()).then(|| awaited.join("; ")))
     }
 }

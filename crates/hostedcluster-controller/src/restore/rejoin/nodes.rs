@@ -64,8 +64,9 @@ pub(super) fn known_node(machine: &Machine) -> Option<&KnownNode> {
 impl Pass<'_> {
     pub(super) async fn match_nodes(&self, rejoin: &Rejoin) -> Result<Nodes, Error> {
         let api = Api::<Node>::all(self.guest.client());
-        let machines = BTreeMap::from_iter(self.machines.iter().map(|m| (m.node_name(), m)));
-        let (mut present, mut gone) = (self.list_nodes(rejoin).await?, rejoin.former_nodes.clone());
+        let machines: BTreeMap<_, _> = self.machines.iter().map(|m| (m.node_name(), m)).collect();
+        let mut present = self.list_nodes(rejoin).await?;
+        let mut gone = rejoin.former_nodes.clone();
         let mut has_deleted = false;
         for (name, node) in &present {
             let is_former = rejoin.former_nodes.contains(name);
@@ -80,11 +81,10 @@ impl Pass<'_> {
             present = self.list_nodes(rejoin).await?;
         }
 
-        let mut missing = Vec::from_iter(
-            machines
-                .iter()
-                .filter(|(name, machine)| is_expected(machine) && !present.contains_key(*name)),
-        );
+        let mut missing: Vec<_> = machines
+            .iter()
+            .filter(|(name, machine)| is_expected(machine) && !present.contains_key(*name))
+            .collect();
         // The controller manager must not give a range away before its owner is back.
         missing.sort_by_key(|(_, machine)| known_ranges(machine).is_empty());
         let untyped = self.guest.api(&ApiResource::erase::<Node>(&()), None);
@@ -160,9 +160,10 @@ fn free_ranges(machine: &Machine, nodes: &BTreeMap<String, NodeState>) -> Vec<Ip
 
 /// What its kubelet would register. nodepool-controller adds the rest, as for any new Node.
 fn manifest(machine: &Machine, ranges: &[IpNet], restore: &str) -> DynamicObject {
-    let (name, spec) = (machine.node_name(), &machine.spec);
-    let taints = Vec::from_iter(spec.taints.iter().map(Taint::from));
-    let ranges = Vec::from_iter(ranges.iter().map(ToString::to_string));
+    let name = machine.node_name();
+    let spec = &machine.spec;
+    let taints: Vec<_> = spec.taints.iter().map(Taint::from).collect();
+    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
     let body =
         json!({ "spec": { "taints": taints, "podCIDR": ranges.first(), "podCIDRs": ranges } });
     let mut node = DynamicObject::new(&name, &ApiResource::erase::<Node>(&())).data(body);
@@ -194,7 +195,8 @@ mod tests {
 
     #[test]
     fn only_a_restored_node_that_is_not_todays_goes() {
-        let (known, unknown) = (machine("a", &[OWN]), machine("a", &[]));
+        let known = machine("a", &[OWN]);
+        let unknown = machine("a", &[]);
         let fresh = NodeState { is_restored: false, ..restored("10.132.2.0/24", true) };
         for (case, node, machine, is_former, expected) in [
             ("its machine is gone", restored(OWN, true), None, true, true),

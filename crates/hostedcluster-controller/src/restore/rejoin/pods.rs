@@ -38,12 +38,14 @@ impl Pass<'_> {
         nodes: &Nodes,
         rejoin: &Rejoin,
     ) -> Result<Awaited, Error> {
-        let (client, mut awaited) = (self.guest.client(), None);
+        let client = self.guest.client();
+        let mut awaited = None;
         let network = self.validated.network.default_pod_network.map(IpNet::from);
         let mut pods = paged(Api::<Pod>::all(client.clone()), ListParams::default());
         while let Some(pod) = pods.try_next().await? {
             let Some(fault) = fault(&pod, nodes, rejoin, network) else { continue };
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+            let namespace = pod.namespace().unwrap_or_default();
+            let name = pod.name_any();
             let params = DeleteParams {
                 grace_period_seconds: (fault == Fault::NodeIsGone).then_some(0),
                 preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }),
@@ -163,10 +165,8 @@ mod tests {
     fn pods_go_with_their_node_or_for_an_address_that_is_not_its() {
         let on = |node| ("/spec/nodeName", json!(node));
         let address = |text| ("/status/podIP", json!(text));
-        let (bare, node_job) = (
-            ("/metadata/ownerReferences", json!([])),
-            ("/metadata/name", json!("hangar-upgrade-a")),
-        );
+        let bare = ("/metadata/ownerReferences", json!([]));
+        let node_job = ("/metadata/name", json!("hangar-upgrade-a"));
         for (changes, expected) in [
             (vec![], None),
             (vec![on("gone"), bare.clone()], Some(Fault::NodeIsGone)),
@@ -185,7 +185,8 @@ mod tests {
     #[test]
     fn only_a_pod_that_may_have_read_the_old_authorities_is_replaced() {
         let started = ("/status/containerStatuses/0/state/running/startedAt", json!(at(5)));
-        let (updated, replaced) = (RootCa::UpdatedAt(at(10)), || Some(Fault::OldCas));
+        let updated = RootCa::UpdatedAt(at(10));
+        let replaced = || Some(Fault::OldCas);
         for (root_ca, other, expected) in [
             (updated, None, replaced()),
             (updated, Some(("/status/containerStatuses", json!(null))), replaced()),
@@ -195,7 +196,7 @@ mod tests {
             (RootCa::Outdated, None, None),
             (RootCa::Current, None, None),
         ] {
-            let changes = Vec::from_iter([started.clone()].into_iter().chain(other));
+            let changes: Vec<_> = [started.clone()].into_iter().chain(other).collect();
             assert_eq!(fault_of(root_ca, &changes), expected, "{root_ca:?} {changes:?}");
         }
         assert_eq!(fault_of(updated, &[]), None);
