@@ -4,26 +4,27 @@ mod conditions;
 mod maintenance;
 mod outcome;
 mod restore;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use hangar_controller_kit::{Action, ConditionUpdate, Conditions, PATIENCE, write_status};
+use hangar_controller_kit::{Action, Conditions, write_status};
 use hangar_crds::{
     HostedCluster,
     common::{LocalRef, Pause},
     conditions::{
-        RECONCILIATION_ACTIVE, RECONCILIATION_SUCCEEDED,
-        cluster::{AVAILABLE, DEGRADED, HIBERNATING, OF_THE_CLOUD, PROGRESSING},
+        cluster::{AVAILABLE, DEGRADED, OF_THE_CLOUD},
         is_true,
     },
     hosted_cluster::{HostedClusterStatus, Running},
 };
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 
-use self::conditions::{available, describe_parts, describe_spec, progressing, succeeded};
+use self::conditions::{describe_parts, describe_spec};
 pub(crate) use self::outcome::{Applied, Outcome};
 use crate::{
     Controller, Error, add_ons::GuestReport, history, validate::Blocked, workloads::Workloads,
@@ -31,6 +32,8 @@ use crate::{
 
 /// Some things come due without any event.
 const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
+/// After a restore etcd waits for the API servers, and no event says that one cannot start.
+const API_SERVER_POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
 impl Controller {
     pub(crate) async fn report(
@@ -87,7 +90,7 @@ impl Controller {
     }
 }
 
-/// The status, and how long it holds if nothing happens.
+/// The status, and how long until it must be computed again if nothing changes.
 fn status(
     latest: &HostedCluster,
     outcome: &Outcome,
@@ -97,51 +100,9 @@ fn status(
     let cluster = outcome.in_force(latest);
     let old = cluster.status.clone().unwrap_or_default();
     let generation = cluster.metadata.generation;
-    let mut conditions = Conditions::new(&old.conditions, generation, now);
 
-    let hibernating = maintenance::hibernating(latest, outcome);
-    let asleep = hibernating.is_true().then(|| hibernating.with_status(false));
-    let asleep = restore::owned_elsewhere(cluster).or(asleep);
-    let available = available(cluster, outcome, workloads, is_true(&old.conditions, AVAILABLE));
-    let succeeded = succeeded(outcome);
-    let progressing = progressing(cluster, outcome, workloads, &available);
-    let [available, progressing] = [available, progressing].map(|v| asleep.clone().unwrap_or(v));
-    let awake_for = conditions.set(HIBERNATING, hibernating);
-    let pause = if let Outcome::Paused(pause) = outcome { Some(*pause) } else { None };
-    let active_for =
-        conditions.set(RECONCILIATION_ACTIVE, ConditionUpdate::reconciliation_active(pause));
-    let ages = [
-        (
-            conditions.set(RECONCILIATION_SUCCEEDED, succeeded.clone()),
-            !succeeded.is_true(),
-            &succeeded,
-        ),
-        (
-            conditions.set(AVAILABLE, available.clone()),
-            !available.is_true() && asleep.is_none(),
-            &available,
-        ),
-        (conditions.set(PROGRESSING, progressing.clone()), progressing.is_true(), &progressing),
-    ];
-    let waits = ages
-        .into_iter()
-        .filter(|(_, is_waiting, _)| *is_waiting)
-        .map(|(age, _, why)| (age.min(active_for).min(awake_for), why));
-    let (degraded, mut look_again) = match (outcome, waits.max_by_key(|(age, _)| *age)) {
-        _ if outcome.blocked().is_some_and(|blocked| !blocked.is_transient()) => {
-            (succeeded.with_status(true), RESYNC_INTERVAL)
-        }
-        (Outcome::Paused(_), _) | (_, None) => {
-            (ConditionUpdate::as_expected(false, ""), RESYNC_INTERVAL)
-        }
-        (_, Some((age, why))) if age >= PATIENCE => (why.with_status(true), RESYNC_INTERVAL),
-        (_, Some((age, _))) => (ConditionUpdate::as_expected(false, ""), PATIENCE - age),
-    };
-    let emergency = maintenance::emergency(cluster, workloads).map(|cause| cause.with_status(true));
-    conditions.set(DEGRADED, emergency.unwrap_or(degraded));
-    if let Some(Pause::Until(end)) = pause {
-        look_again = look_again.min(end.duration_since(now));
-    }
+    let mut conditions = Conditions::new(&old.conditions, generation, now);
+    let degraded_in = summary::describe(&mut conditions, latest, outcome, workloads);
     maintenance::describe(&mut conditions, outcome, workloads);
     restore::describe(&mut conditions, cluster, outcome);
     describe_spec(&mut conditions, latest, outcome);
@@ -149,49 +110,70 @@ fn status(
     OF_THE_CLOUD.iter().for_each(|kind| conditions.keep(kind));
 
     let mut status = HostedClusterStatus { observed_generation: generation, ..old.clone() };
-    if let Outcome::Applied(applied) = outcome {
-        describe_access(&mut status, cluster, applied);
-        status.running = Some(applied.running);
-        if applied.maintenance.restored_alone_since().is_some() {
-            // No event ends the wait for an API server that cannot start.
-            look_again = look_again.min(SignedDuration::from_secs(10));
+    match outcome {
+        Outcome::Applied(applied) => {
+            status.running = Some(applied.running);
+            describe_access(&mut status, cluster, applied);
+            describe_versions(&mut status, applied, outcome.blocked().is_some(), &conditions.now());
         }
-        if let Some(deadline) = applied.reconsider_at {
-            look_again = look_again.min(deadline.duration_since(now));
-        }
-        let running = match (&applied.guest, applied.rolling_out) {
-            (GuestReport::Reached { version, add_ons: Ok(()), .. }, None) => *version,
-            _ => None,
-        };
-        let release = &applied.release;
-        let control_plane = &applied.control_plane_release;
-        let now = conditions.now();
-        let add_ons = if release == control_plane {
-            running
-        } else {
-            running.and(Some(release.spec.version))
-        };
-        // The versions are those of the last spec that was applied.
-        let generation = match outcome.blocked() {
-            Some(_) => old.version.as_ref().and_then(|version| version.observed_generation),
-            None => generation,
-        };
-        status.version =
-            Some(history::advance(old.version.as_ref(), release, add_ons, generation, &now));
-        status.control_plane_version = Some(history::advance(
-            old.control_plane_version.as_ref(),
-            control_plane,
-            running,
-            generation,
-            &now,
-        ));
-    }
-    if let Outcome::Blocked(Blocked::LostRecord(_)) = outcome {
-        // What ran went with the record, and the Backup that brings one back may be of an older release.
-        status.running = Some(Running::default());
+        // The versions that ran were lost with the record, and the Backup that brings a record
+        // back may be of an older release.
+        Outcome::Blocked(Blocked::LostRecord(_)) => status.running = Some(Running::default()),
+        _ => {}
     }
     status.conditions = conditions.finish();
-    (status, look_again.unsigned_abs())
+    (status, requeue_after(outcome, degraded_in, now))
+}
+
+/// The time to the first deadline that no event will announce.
+fn requeue_after(
+    outcome: &Outcome,
+    degraded_in: Option<SignedDuration>,
+    now: Timestamp,
+) -> Duration {
+    let mut deadlines = Vec::new();
+    match outcome {
+        Outcome::Paused(Pause::Until(end)) => deadlines.push(end.duration_since(now)),
+        Outcome::Applied(applied) => {
+            if applied.maintenance.restored_alone_since().is_some() {
+                deadlines.push(API_SERVER_POLL_INTERVAL);
+            }
+            deadlines.extend(applied.reconsider_at.map(|time| time.duration_since(now)));
+        }
+        _ => {}
+    }
+    deadlines.into_iter().fold(degraded_in.unwrap_or(RESYNC_INTERVAL), Ord::min).unsigned_abs()
+}
+
+/// Advances both version histories. `is_refused` means that an earlier spec was applied in place of
+/// the latest, so that the histories keep that spec's generation.
+fn describe_versions(
+    status: &mut HostedClusterStatus,
+    applied: &Applied,
+    is_refused: bool,
+    now: &Time,
+) {
+    let Applied { release, control_plane_release, .. } = applied;
+    let control_plane_version = match (&applied.guest, applied.rolling_out) {
+        (GuestReport::Reached { version, add_ons: Ok(()), .. }, None) => *version,
+        _ => None,
+    };
+    let add_on_version = if release == control_plane_release {
+        control_plane_version
+    } else {
+        control_plane_version.and(Some(release.spec.version))
+    };
+    let generation = if is_refused {
+        status.version.as_ref().and_then(|version| version.observed_generation)
+    } else {
+        status.observed_generation
+    };
+    for (versions, release, running) in [
+        (&mut status.version, release, add_on_version),
+        (&mut status.control_plane_version, control_plane_release, control_plane_version),
+    ] {
+        *versions = Some(history::advance(versions.as_ref(), release, running, generation, now));
+    }
 }
 
 fn describe_access(status: &mut HostedClusterStatus, cluster: &HostedCluster, applied: &Applied) {

@@ -1,5 +1,5 @@
 use hangar_blueprint::control_plane::Component;
-use hangar_crds::conditions::cluster::{TUNNEL_AVAILABLE, VALID_CONFIGURATION};
+use hangar_crds::conditions::cluster::{PROGRESSING, TUNNEL_AVAILABLE, VALID_CONFIGURATION};
 use hangar_validation::Problems;
 use serde_json::json;
 
