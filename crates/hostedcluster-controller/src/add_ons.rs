@@ -1,20 +1,22 @@
 //! Keeps what belongs inside a hosted cluster applied there.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use hangar_blueprint::{
     access::Access,
     add_ons::{self, Optional, follows_the_release},
     control_plane::{Component, ValidatedCluster},
 };
-use hangar_controller_kit::guest::{Guest, with_deadline};
+use hangar_controller_kit::guest::with_deadline;
 use hangar_controller_kit::{Applier, delete};
-use hangar_crds::{names::ClusterId, release::Version};
+use hangar_crds::release::Version;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, api::ApiResource};
 use tokio::time::{Instant, sleep};
 
-use crate::{Controller, Error, custom_manifests::Faults, observe::Observed, plan::Plan};
+use crate::{
+    Error, custom_manifests::Faults, guests::GuestConnections, observe::Observed, plan::Plan,
+};
 
 /// A ready pod takes a moment to appear behind its Service, and no event says when it has.
 const CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,66 +33,47 @@ pub(crate) enum GuestReport {
     },
 }
 
-impl Controller {
-    pub(crate) async fn sync_guest(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        plan: &Plan,
-    ) -> GuestReport {
-        if validated.is_stopped() {
-            self.guests.disconnect(&validated.id);
-            return GuestReport::Down;
+pub(crate) async fn sync_guest(
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    plan: &Plan,
+) -> GuestReport {
+    if validated.is_stopped() {
+        guests.disconnect(&validated.id);
+        return GuestReport::Down;
+    }
+    match Access::new(&plan.record, &validated.inputs.node) {
+        Some(access) if observed.workloads.ready(Component::ApiServer) > 0 => {
+            let report = apply_in_guest(guests, validated, observed, plan, &access).await;
+            report.unwrap_or_else(GuestReport::Unreachable)
         }
-        match Access::new(&plan.record, &validated.inputs.node) {
-            Some(access) if observed.workloads.ready(Component::ApiServer) > 0 => {
-                let report = self.apply_in_guest(validated, observed, plan, &access).await;
-                report.unwrap_or_else(GuestReport::Unreachable)
-            }
-            _ => GuestReport::Down,
-        }
+        _ => GuestReport::Down,
     }
+}
 
-    async fn apply_in_guest(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        plan: &Plan,
-        access: &Access,
-    ) -> Result<GuestReport, Error> {
-        let guest = self.connect(&validated.id, validated.network.api_port, access)?;
-        let version = with_deadline(api_server_version(&guest.client())).await??;
+async fn apply_in_guest(
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    plan: &Plan,
+    access: &Access,
+) -> Result<GuestReport, Error> {
+    let guest = guests.connect(&validated.id, validated.network.api_port, access)?;
+    let version = with_deadline(api_server_version(&guest.client())).await??;
 
-        let mut manifests = add_ons::manifests(validated, access)?;
-        let optional = add_ons::optional(validated, &plan.record);
-        manifests.extend(optional.iter().flat_map(|add_on| add_on.manifests.clone()));
-        manifests.retain(|manifest| !(plan.is_upgrading && follows_the_release(manifest)));
-        let converge = async {
-            guest.apply_all(&manifests).await?;
-            Ok::<_, Error>(delete_unwanted(&guest, &optional).await?)
-        };
-        let add_ons = with_deadline(converge).await.unwrap_or_else(|late| Err(late.into()));
-        let custom =
-            crate::custom_manifests::apply(&guest, validated, &observed.contents, &manifests);
-        let custom_manifests = with_deadline(custom).await.unwrap_or_else(Faults::transient);
-        Ok(GuestReport::Reached { version, add_ons, custom_manifests })
-    }
-
-    pub(crate) fn connect(
-        &self,
-        id: &ClusterId,
-        port: u16,
-        access: &Access,
-    ) -> Result<Arc<Guest<Applier>>, Error> {
-        let guest = self.guests.connect(id, &access.login(id, port), |clients| {
-            // Whatever a guest's labels say, its changes wake only its own cluster.
-            let queue = self.queue.clone();
-            let id = id.clone();
-            Applier::new(clients.clone(), move |_| queue.enqueue_cluster(&id))
-        })?;
-        guest.budget().allow_for(self.watches.machine_count(id));
-        Ok(guest)
-    }
+    let mut manifests = add_ons::manifests(validated, access)?;
+    let optional = add_ons::optional(validated, &plan.record);
+    manifests.extend(optional.iter().flat_map(|add_on| add_on.manifests.clone()));
+    manifests.retain(|manifest| !(plan.is_upgrading && follows_the_release(manifest)));
+    let converge = async {
+        guest.apply_all(&manifests).await?;
+        Ok::<_, Error>(delete_unwanted(&guest, &optional).await?)
+    };
+    let add_ons = with_deadline(converge).await.unwrap_or_else(|late| Err(late.into()));
+    let custom = crate::custom_manifests::apply(&guest, validated, &observed.contents, &manifests);
+    let custom_manifests = with_deadline(custom).await.unwrap_or_else(Faults::transient);
+    Ok(GuestReport::Reached { version, add_ons, custom_manifests })
 }
 
 /// Deletes the add-ons that are no longer asked for. ConfigMaps are watched in any case, so one that

@@ -26,7 +26,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Controller, Error};
+use crate::{Error, guests::GuestConnections, observe::Observer};
 
 /// A cluster that is about to go is not worth four more watches.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -37,39 +37,43 @@ const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// How many objects a message names.
 const MAX_NAMED: usize = 12;
 
-impl Controller {
-    /// Takes a step. Until it is over, the verdict's message is what was last seen to be left.
-    pub(crate) async fn clean_up(
-        &self,
-        cluster: &HostedCluster,
-        now: Timestamp,
-    ) -> ConditionUpdate {
-        let left = self.sweep_guest(cluster).await;
-        let left = left.inspect_err(|error| tracing::warn!(%error, "cannot clean up")).ok();
-        let condition = condition_for(cluster, left, now);
-        if condition.reason == reason::GAVE_UP {
-            self.context
-                .warning(&cluster.object_ref(&()), "CleanUpAbandoned", &condition.message)
-                .await;
-        }
-        condition
+/// Takes a step. Until it is over, the verdict's message is what was last seen to be left.
+pub(crate) async fn clean_up(
+    observer: &Observer,
+    guests: &GuestConnections,
+    cluster: &HostedCluster,
+    now: Timestamp,
+) -> ConditionUpdate {
+    let left = sweep_guest(observer, guests, cluster).await;
+    let left = left.inspect_err(|error| tracing::warn!(%error, "cannot clean up")).ok();
+    let condition = condition_for(cluster, left, now);
+    if condition.reason == reason::GAVE_UP {
+        observer
+            .context
+            .warning(&cluster.object_ref(&()), "CleanUpAbandoned", &condition.message)
+            .await;
     }
+    condition
+}
 
-    async fn sweep_guest(&self, cluster: &HostedCluster) -> Result<Vec<String>, Error> {
-        let id = cluster.id();
-        let is_own = self.namespace(&id).await?.is_some_and(|namespace| namespace.is_for(&id));
-        let stored = if is_own { self.record(&id).await? } else { None };
-        let record = stored.map(|stored| stored.record).filter(|record| record.etcd_bootstrapped);
-        let access = record.and_then(|record| Access::new(&record, &NodeInputs::default()));
-        match access.zip(Network::parse(&cluster.spec.networking).ok()) {
-            Some((access, network)) => {
-                let guest = self.connect(&id, network.api_port, &access)?;
-                let lister = Lister::new(guest.budget());
-                Ok(with_deadline(sweep(&guest.client(), &lister)).await??)
-            }
-            None if cluster.completed_version().is_none() => Ok(Vec::new()),
-            None => Err(Error::Unfinished("there is no way into the cluster any more".into())),
+async fn sweep_guest(
+    observer: &Observer,
+    guests: &GuestConnections,
+    cluster: &HostedCluster,
+) -> Result<Vec<String>, Error> {
+    let id = cluster.id();
+    let is_own = observer.namespace(&id).await?.is_some_and(|namespace| namespace.is_for(&id));
+    let stored = if is_own { observer.record(&id).await? } else { None };
+    let record = stored.map(|stored| stored.record).filter(|record| record.etcd_bootstrapped);
+    let access = record.and_then(|record| Access::new(&record, &NodeInputs::default()));
+    match access.zip(Network::parse(&cluster.spec.networking).ok()) {
+        Some((access, network)) => {
+            let guest = guests.connect(&id, network.api_port, &access)?;
+            let lister = Lister::new(guest.budget());
+            Ok(with_deadline(sweep(&guest.client(), &lister)).await??)
         }
+        None if cluster.completed_version().is_none() => Ok(Vec::new()),
+        None => Err(Error::Unfinished("there is no way into the cluster any more".into())),
     }
 }
 

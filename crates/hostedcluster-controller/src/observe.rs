@@ -7,15 +7,19 @@ use hangar_blueprint::{
     control_plane::{Component, ValidatedCluster},
     inputs::{Contents, references},
     isolation::Management,
-    publishing::{Endpoints, Published},
+    publishing::{Endpoints, Published, Settings},
     record::{self, Record},
     validation::PoolVersions,
 };
+use hangar_controller_kit::{Applier, Context, QueueHandle, Store};
 use hangar_crds::{HostedCluster, names::ClusterId, release::ReleaseSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, api::ApiResource};
 
-use crate::{Controller, Error, namespace::NamespaceState, updates::Live, workloads::Workloads};
+use crate::{
+    Error, namespace::NamespaceState, network::NetworkWatches, restore::RestoreWatches,
+    updates::Live, watches::Watches, workloads::Workloads,
+};
 
 #[derive(Default)]
 pub(crate) struct Observed {
@@ -54,8 +58,37 @@ pub(crate) struct StoredRecord {
     pub(crate) resource_version: Option<String>,
 }
 
-impl Controller {
-    pub(crate) async fn observe(&self, cluster: &HostedCluster) -> Result<Observed, Error> {
+/// The read side of the management cluster: the shared caches, and a client for fresh reads.
+pub(crate) struct Observer {
+    pub(crate) context: Context,
+    pub(crate) watches: Watches,
+    pub(crate) network: NetworkWatches,
+    pub(crate) restores: RestoreWatches,
+}
+
+impl Observer {
+    pub(crate) fn start(
+        context: Context,
+        queue: &QueueHandle<HostedCluster>,
+        publishing: &Settings,
+    ) -> Self {
+        let watches = Watches::start(&context.client, queue);
+        let namespaces = Store::clone(&watches.namespaces);
+        let network = NetworkWatches::start(&context.client, queue, publishing, namespaces);
+        let restores = RestoreWatches::start(&context.client, queue);
+        Self { context, watches, network, restores }
+    }
+
+    pub(crate) async fn synced(&self) {
+        futures::join!(self.watches.synced(), self.network.synced());
+    }
+
+    /// `applier` knows who owns each Secret that it has applied.
+    pub(crate) async fn observe(
+        &self,
+        applier: &Applier,
+        cluster: &HostedCluster,
+    ) -> Result<Observed, Error> {
         let id = cluster.id();
         // Workloads first: the record is written before them, so it cannot then seem to be missing.
         let workloads = self.watches.workloads(&id);
@@ -79,23 +112,27 @@ impl Controller {
             machines: self.watches.machine_count(&id),
             has_restore_job: self.restores.has_job(&id),
             releases: self.watches.releases.values().iter().map(|spec| (**spec).clone()).collect(),
-            taken_secrets: self.taken_secrets(cluster).await?,
+            taken_secrets: self.taken_secrets(applier, cluster).await?,
             workloads,
             live: BTreeMap::new(),
             published: self.network.published(cluster),
             workers: self.watches.workers(&id),
-            management: self.management(),
+            management: self.network.management(),
         })
     }
 
-    async fn taken_secrets(&self, cluster: &HostedCluster) -> kube::Result<Vec<String>> {
+    async fn taken_secrets(
+        &self,
+        applier: &Applier,
+        cluster: &HostedCluster,
+    ) -> kube::Result<Vec<String>> {
         let id = cluster.id();
         let kind = ApiResource::erase::<Secret>(&());
         let mut taken = Vec::new();
         let custom = cluster.spec.kube_api_server_dns_name.as_ref().filter(|name| !name.is_empty());
         let custom = custom.map(|_| id.custom_kubeconfig_secret());
         for name in [Some(id.admin_kubeconfig_secret()), custom].into_iter().flatten() {
-            if self.managed.owner(&kind, &id.namespace, &name).await?.as_deref() != Some(&id)
+            if applier.owner(&kind, &id.namespace, &name).await?.as_deref() != Some(&id)
                 && let Some(found) =
                     self.context.api::<Secret>(&id.namespace).get_metadata_opt(&name).await?
                 && ClusterId::owner_of(&found.metadata).as_ref() != Some(&id)
@@ -104,6 +141,12 @@ impl Controller {
             }
         }
         Ok(taken)
+    }
+
+    /// Whether the cache shows the control plane namespace as this cluster's.
+    pub(crate) fn has_own_namespace(&self, id: &ClusterId) -> bool {
+        let namespace = self.watches.namespaces.get("", &id.control_plane_namespace());
+        namespace.is_some_and(|namespace| namespace.is_for(id))
     }
 
     /// The cache may not yet have the namespace that the last reconcile made.

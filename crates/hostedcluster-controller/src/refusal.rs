@@ -6,12 +6,17 @@ use hangar_blueprint::{
     publishing::claims,
     record::{Accepted, Record},
 };
+use hangar_controller_kit::Applier;
 use hangar_crds::{
     HostedCluster,
     conditions::{ConditionStatus, RECONCILIATION_SUCCEEDED},
 };
 
-use crate::{Controller, Error, observe::Observed, validate::Blocked};
+use crate::{
+    Error,
+    observe::{Observed, Observer},
+    validate::Blocked,
+};
 
 /// Why the latest spec is not applied, and what is applied instead.
 pub(crate) struct Refusal {
@@ -19,19 +24,18 @@ pub(crate) struct Refusal {
     pub(crate) in_force: HostedCluster,
 }
 
-impl Controller {
-    /// The accepted design, and what is observed for it. None if there is nothing to go on with.
-    pub(crate) async fn fall_back(
-        &self,
-        latest: &HostedCluster,
-        observed: &Observed,
-    ) -> Result<Option<(ValidatedCluster, Observed)>, Error> {
-        let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
-        // It names other Secrets and hostnames than the latest spec does.
-        let observed = self.observe(&record.in_force(latest)).await?;
-        Ok(accepted_cluster(latest, &observed, &self.operator_config)
-            .map(|validated| (validated, observed)))
-    }
+/// The accepted design, and what is observed for it. None if there is nothing to go on with.
+pub(crate) async fn fall_back(
+    observer: &Observer,
+    applier: &Applier,
+    operator_config: &OperatorConfig,
+    latest: &HostedCluster,
+    observed: &Observed,
+) -> Result<Option<(ValidatedCluster, Observed)>, Error> {
+    let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
+    // It names other Secrets and hostnames than the latest spec does.
+    let observed = observer.observe(applier, &record.in_force(latest)).await?;
+    Ok(accepted_cluster(latest, &observed, operator_config).map(|validated| (validated, observed)))
 }
 
 /// A record may have no spec. If the status says that the latest one was applied, that is the one,

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use futures::{TryStreamExt, future::ready};
-use hangar_controller_kit::{Action, ConditionUpdate, Conditions, delete, paged, remove_finalizer};
+use hangar_blueprint::publishing::Settings;
+use hangar_controller_kit::{
+    Action, Applier, ConditionUpdate, Conditions, Context, delete, paged, remove_finalizer,
+};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
@@ -26,27 +29,28 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Preconditions},
 };
 
-use crate::{Controller, Error, clean_up, namespace::NamespaceState};
+use crate::{Error, clean_up, namespace::NamespaceState, network, status};
 
 /// What takes long to go is watched. This covers the rest, whose kinds a process that started
 /// during the deletion has never applied.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
-impl Controller {
-    pub(crate) async fn tear_down(
+/// Deletes what a cluster has on the management cluster.
+pub(crate) struct Teardown<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) applier: &'a Applier,
+    pub(crate) publishing: &'a Settings,
+}
+
+impl Teardown<'_> {
+    /// Takes the next step and reports it, or removes the finalizer if nothing is left.
+    pub(crate) async fn run(
         &self,
         cluster: &HostedCluster,
         now: Timestamp,
     ) -> Result<Action, Error> {
         let id = cluster.id();
-        if cluster.is_cleaning_up() {
-            // Nothing else goes until the status says that this is over.
-            let condition = self.clean_up(cluster, now).await;
-            let message = format!("deleting: {}", clean_up::describe(&condition));
-            self.publish(cluster, &deleting(cluster, &message, Some(condition), now)).await?;
-            return Ok(Action::requeue(clean_up::POLL_INTERVAL));
-        }
-        self.guests.disconnect(&id);
+
         let remaining = self.delete_next(cluster).await;
         let message = match &remaining {
             Ok(None) => {
@@ -56,7 +60,7 @@ impl Controller {
             Ok(Some(what)) => format!("deleting: waiting for {what}"),
             Err(error) => format!("deleting: {error}"),
         };
-        self.publish(cluster, &deleting(cluster, &message, None, now)).await?;
+        status::publish(self.context, cluster, &deleting(cluster, &message, None, now)).await?;
         remaining.map(|_| Action::requeue(RESYNC_INTERVAL))
     }
 
@@ -99,9 +103,11 @@ impl Controller {
         if let Some(left) = contents.or(owned.map(|_| format!("the namespace {name}"))) {
             return Ok(Some(left));
         }
-        let hangar = &self.operator_config.publishing.namespace;
+        let hangar = &self.publishing.namespace;
         let secrets = ApiResource::erase::<Secret>(&());
-        let claims = self.delete_all(id, hangar, &self.operator_namespace_kinds()).await?;
+        let claims = self
+            .delete_all(id, hangar, &network::operator_namespace_kinds(self.publishing))
+            .await?;
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
             let note = format!(
@@ -119,7 +125,7 @@ impl Controller {
     async fn delete_pools(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
         let id = cluster.id();
         let mut left = Vec::new();
-        let api = self.managed.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
+        let api = self.applier.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
         let is_own = |pool: &DynamicObject| {
             pool.data.pointer("/spec/clusterName").is_some_and(|name| *name == *id.name)
                 && pool.metadata.creation_timestamp <= cluster.metadata.deletion_timestamp
@@ -182,7 +188,11 @@ impl Controller {
             ApiResource::erase::<ConfigMap>(&()),
             ApiResource::erase::<PersistentVolumeClaim>(&()),
         ];
-        let last = [self.network_kinds(), vec![ApiResource::erase::<Secret>(&())]].concat();
+        let last = [
+            network::control_plane_kinds(self.publishing),
+            vec![ApiResource::erase::<Secret>(&())],
+        ]
+        .concat();
         match self.delete_all(id, namespace, &kinds).await? {
             Some(left) => Ok(Some(left)),
             None => self.delete_all(id, namespace, &last).await,
@@ -198,7 +208,7 @@ impl Controller {
     ) -> Result<Option<String>, Error> {
         let mut found = Vec::new();
         for kind in kinds {
-            let api = self.managed.api(kind, Some(namespace));
+            let api = self.applier.api(kind, Some(namespace));
             for object in api.list_metadata(&ListParams::default().labels(&id.selector())).await? {
                 if object.metadata.deletion_timestamp.is_none() {
                     delete(&api, &object.name_any()).await?;

@@ -10,7 +10,7 @@ use hangar_blueprint::{
     record,
 };
 use hangar_controller_kit::{
-    Cache, ChangeWatcher, Key, ListWatch, QueueHandle, Trigger, lean_metadata, owner_of,
+    Cache, ChangeWatcher, Key, ListWatch, QueueHandle, Store, Trigger, lean_metadata, owner_of,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
@@ -51,7 +51,7 @@ pub(crate) struct Watches {
     stateful_sets: Cache<Owned<Rollout>>,
     pods: Cache<Owned<PodState>>,
     pvcs: Cache<Owned<Pvc>>,
-    machines: Cache<Owned<Option<IpAddr>>>,
+    pub(crate) machines: Cache<Owned<Option<IpAddr>>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -171,7 +171,7 @@ fn address(machine: MachineReport) -> Option<IpAddr> {
 
 pub(crate) fn of<V>(
     cluster: &ClusterId,
-    cache: &Cache<Owned<V>>,
+    cache: &Store<Owned<V>>,
 ) -> impl Iterator<Item = (String, V)>
 where
     V: Clone + PartialEq + Send + Sync + 'static,

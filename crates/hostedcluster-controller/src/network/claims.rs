@@ -1,6 +1,7 @@
 //! Takes hostnames, first come first served.
 
 use hangar_blueprint::Manifest;
+use hangar_controller_kit::Applier;
 use hangar_crds::names::ClusterId;
 use kube::{
     Api,
@@ -8,23 +9,27 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{Controller, Error};
+use super::NetworkWatches;
+use crate::Error;
 
-impl Controller {
-    /// Succeeds only if every one of `claims` is this cluster's. Nothing may use a name before.
-    pub(crate) async fn hold(&self, id: &ClusterId, claims: &[Manifest]) -> Result<(), Error> {
-        // In one order for all, so that two clusters do not each take what the other needs.
-        let mut claims: Vec<_> = claims.iter().collect();
-        claims.sort_by_key(|claim| &claim.name);
-        for claim in claims {
-            if self.network.holder(&claim.name).as_ref() != Some(id) {
-                let api = self.managed.api(&claim.resource, claim.namespace.as_deref());
-                take(&api, id, claim).await?;
-            }
-            self.managed.apply(claim).await?;
+/// Succeeds only if every one of `claims` is this cluster's. Nothing may use a name before.
+pub(crate) async fn take_hostnames(
+    applier: &Applier,
+    network: &NetworkWatches,
+    id: &ClusterId,
+    claims: &[Manifest],
+) -> Result<(), Error> {
+    // In one order for all, so that two clusters do not each take what the other needs.
+    let mut claims: Vec<_> = claims.iter().collect();
+    claims.sort_by_key(|claim| &claim.name);
+    for claim in claims {
+        if network.holder(&claim.name).as_ref() != Some(id) {
+            let api = applier.api(&claim.resource, claim.namespace.as_deref());
+            take(&api, id, claim).await?;
         }
-        Ok(())
+        applier.apply(claim).await?;
     }
+    Ok(())
 }
 
 /// Creating fails if the name has been taken meanwhile, where applying would steal it.

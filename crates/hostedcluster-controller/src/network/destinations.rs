@@ -12,41 +12,33 @@ use hangar_egress::guard_address;
 use hangar_validation::Problems;
 use tokio::{net::lookup_host, time::timeout};
 
-use crate::{Controller, validate::Blocked};
+use super::NetworkWatches;
+use crate::validate::Blocked;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Controller {
-    /// Gives the design back, unless one of its URLs leads where a tenant's may not.
-    pub(crate) async fn check_destinations(
-        &self,
-        validated: ValidatedCluster,
-    ) -> Result<ValidatedCluster, Blocked> {
-        let all = destinations(&validated);
-        let own = validated.id.control_plane_namespace();
-        let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
-        let mut problems = Problems::default();
-        for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
-            let host = url.host_str().unwrap_or_default();
-            problems.note(field, guard_name(host, &addresses));
-            // Nothing is opened in the cluster's own either, but an admin may add a policy there.
-            if let Some((namespace, _)) = named_service(url)
-                && namespace != own
-                && self.is_reserved(namespace)
-            {
-                let remedy = "is Hangar's or a control plane's: name a Service in another";
-                problems.add(field, format!("the namespace {namespace} {remedy}"));
-            }
+/// Gives the design back, unless one of its URLs leads where a tenant's may not.
+pub(crate) async fn check_destinations(
+    network: &NetworkWatches,
+    validated: ValidatedCluster,
+) -> Result<ValidatedCluster, Blocked> {
+    let all = destinations(&validated);
+    let own = validated.id.control_plane_namespace();
+    let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
+    let mut problems = Problems::default();
+    for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
+        let host = url.host_str().unwrap_or_default();
+        problems.note(field, guard_name(host, &addresses));
+        // Nothing is opened in the cluster's own either, but an admin may add a policy there.
+        if let Some((namespace, _)) = named_service(url)
+            && namespace != own
+            && network.is_reserved(namespace)
+        {
+            let remedy = "is Hangar's or a control plane's: name a Service in another";
+            problems.add(field, format!("the namespace {namespace} {remedy}"));
         }
-        problems.or(validated).map_err(Blocked::Invalid)
     }
-
-    /// Whether it is Hangar's namespace or a control plane's.
-    pub(super) fn is_reserved(&self, namespace: &str) -> bool {
-        let found = self.watches.namespaces.get("", namespace);
-        namespace == self.operator_config.publishing.namespace
-            || found.is_some_and(|found| found.hosts_a_control_plane())
-    }
+    problems.or(validated).map_err(Blocked::Invalid)
 }
 
 /// A name that does not resolve now has no address to refuse, and may resolve later.

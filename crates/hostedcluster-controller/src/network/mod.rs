@@ -5,10 +5,11 @@ mod destinations;
 mod watches;
 
 use hangar_blueprint::{
+    control_plane::ValidatedCluster,
     isolation,
     publishing::{self, HostnamePattern, route_resource},
 };
-use hangar_crds::names::ClusterId;
+use hangar_controller_kit::Applier;
 use hangar_egress::Egress;
 use ipnet::IpNet;
 use k8s_openapi::api::{
@@ -17,8 +18,10 @@ use k8s_openapi::api::{
 };
 use kube::api::ApiResource;
 
-pub(crate) use self::watches::NetworkWatches;
-use crate::{Controller, observe::Observed, plan::Plan};
+pub(crate) use self::{
+    claims::take_hostnames, destinations::check_destinations, watches::NetworkWatches,
+};
+use crate::{observe::Observed, plan::Plan};
 
 /// How clusters are published and kept apart.
 #[derive(clap::Args, Debug)]
@@ -73,48 +76,43 @@ impl NetworkOptions {
     }
 }
 
-impl Controller {
-    pub(crate) fn management(&self) -> isolation::Management {
-        let mut management = self.network.management();
-        management.services.retain(|service| !self.is_reserved(&service.namespace));
-        management
-    }
+/// The kinds that a cluster has in its control plane namespace.
+pub(crate) fn control_plane_kinds(settings: &publishing::Settings) -> Vec<ApiResource> {
+    [ApiResource::erase::<NetworkPolicy>(&())].into_iter().chain(routes(settings)).collect()
+}
 
-    /// The kinds that a cluster has in its control plane namespace.
-    pub(crate) fn network_kinds(&self) -> Vec<ApiResource> {
-        [ApiResource::erase::<NetworkPolicy>(&())].into_iter().chain(self.routes()).collect()
-    }
+/// The kinds that a cluster has in Hangar's namespace. Its claims come last, so that a name is
+/// free only once nothing serves it.
+pub(crate) fn operator_namespace_kinds(settings: &publishing::Settings) -> Vec<ApiResource> {
+    routes(settings).into_iter().chain([ApiResource::erase::<ConfigMap>(&())]).collect()
+}
 
-    /// The kinds that a cluster has in Hangar's namespace. Its claims come last, so that a name is
-    /// free only once nothing serves it.
-    pub(crate) fn operator_namespace_kinds(&self) -> Vec<ApiResource> {
-        self.routes().into_iter().chain([ApiResource::erase::<ConfigMap>(&())]).collect()
-    }
+fn routes(settings: &publishing::Settings) -> Option<ApiResource> {
+    settings.has_openshift_routes.then(route_resource)
+}
 
-    fn routes(&self) -> Option<ApiResource> {
-        self.operator_config.publishing.has_openshift_routes.then(route_resource)
+pub(crate) async fn prune(
+    applier: &Applier,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    plan: &Plan,
+) -> kube::Result<()> {
+    let id = &validated.id;
+    let settings = &validated.operator_config.publishing;
+    // Without the management API's addresses the plan lacks policies that are still wanted.
+    let is_whole =
+        !observed.management.api.is_empty() || !validated.operator_config.isolation.is_enabled;
+    let kinds = if is_whole {
+        control_plane_kinds(settings)
+    } else {
+        routes(settings).into_iter().collect()
+    };
+    for kind in kinds.into_iter().chain([ApiResource::erase::<Service>(&())]) {
+        applier.prune(id, &kind, &id.control_plane_namespace(), &plan.supporting).await?;
     }
-
-    pub(crate) async fn prune_network(
-        &self,
-        id: &ClusterId,
-        observed: &Observed,
-        plan: &Plan,
-    ) -> kube::Result<()> {
-        // Without the management API's addresses the plan lacks policies that are still wanted.
-        let is_whole =
-            !observed.management.api.is_empty() || !self.operator_config.isolation.is_enabled;
-        let kinds =
-            if is_whole { self.network_kinds() } else { self.routes().into_iter().collect() };
-        for kind in kinds.into_iter().chain([ApiResource::erase::<Service>(&())]) {
-            self.managed.prune(id, &kind, &id.control_plane_namespace(), &plan.supporting).await?;
-        }
-        let wanted = [&*plan.supporting, &plan.claims].concat();
-        for kind in self.operator_namespace_kinds() {
-            self.managed
-                .prune(id, &kind, &self.operator_config.publishing.namespace, &wanted)
-                .await?;
-        }
-        Ok(())
+    let wanted = [&*plan.supporting, &plan.claims].concat();
+    for kind in operator_namespace_kinds(settings) {
+        applier.prune(id, &kind, &settings.namespace, &wanted).await?;
     }
+    Ok(())
 }

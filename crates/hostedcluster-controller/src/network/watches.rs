@@ -9,7 +9,7 @@ use hangar_blueprint::{
         requested_hostnames, route_resource,
     },
 };
-use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, owner_of};
+use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, Store, owner_of};
 use hangar_crds::{
     HostedCluster,
     names::{ClusterId, label},
@@ -22,10 +22,14 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::DynamicObject};
 
-use crate::watches::{Owned, Sources, of};
+use crate::{
+    namespace::NamespaceState,
+    watches::{Owned, Sources, of},
+};
 
 pub(crate) struct NetworkWatches {
     settings: Settings,
+    namespaces: Store<NamespaceState>,
     services: Cache<Owned<ServiceState>>,
     /// Other people's Services, which a spec's URLs may name.
     backends: Cache<Arc<Backend>>,
@@ -48,6 +52,7 @@ impl NetworkWatches {
         client: &Client,
         queue: &QueueHandle<HostedCluster>,
         settings: &Settings,
+        namespaces: Store<NamespaceState>,
     ) -> Self {
         let on_claim = queue.clone();
         let own_settings = settings.clone();
@@ -91,6 +96,7 @@ impl NetworkWatches {
                 enqueue_all(queue),
             ),
             settings: settings.clone(),
+            namespaces,
         }
     }
 
@@ -130,13 +136,18 @@ impl NetworkWatches {
         Some(self.claims.get(&self.settings.namespace, claim)?.cluster)
     }
 
-    pub(super) fn management(&self) -> Management {
+    /// The management cluster's network, without the Services that no tenant may name.
+    pub(crate) fn management(&self) -> Management {
         let pods = self.nodes.values().into_iter().flat_map(|node| node.pods).collect();
-        Management {
-            api: self.management_api.values().concat(),
-            pods,
-            services: self.backends.values(),
-        }
+        let mut services = self.backends.values();
+        services.retain(|service| !self.is_reserved(&service.namespace));
+        Management { api: self.management_api.values().concat(), pods, services }
+    }
+
+    /// Whether `namespace` is Hangar's or a control plane's.
+    pub(super) fn is_reserved(&self, namespace: &str) -> bool {
+        namespace == self.settings.namespace
+            || self.namespaces.get("", namespace).is_some_and(|found| found.hosts_a_control_plane())
     }
 }
 

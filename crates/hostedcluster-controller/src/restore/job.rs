@@ -11,11 +11,12 @@ use hangar_blueprint::{
     },
     record::Restored,
 };
-use hangar_controller_kit::{Cache, QueueHandle, delete, owner_of};
+use hangar_controller_kit::{Applier, Cache, Context, QueueHandle, delete, owner_of};
 use hangar_crds::{
     HostedCluster,
     names::{ClusterId, label},
 };
+use hangar_egress::Egress;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -29,7 +30,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    Controller, Error, namespace,
+    Error, namespace,
     observe::Observed,
     watches::{Owned, Sources, of},
     workloads::{Phase, quorum},
@@ -88,8 +89,16 @@ fn pod_problem(pod: Pod) -> Option<String> {
     Some(last_line.chars().take(MAX_MESSAGE_CHARS).collect())
 }
 
-impl Controller {
-    pub(super) async fn job_state(&self, id: &ClusterId, request: &str) -> Result<State, Error> {
+/// Manages the Job that loads a snapshot into a new data directory.
+pub(crate) struct RestoreJobs<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) applier: &'a Applier,
+    pub(crate) watches: &'a RestoreWatches,
+    pub(crate) egress: &'a Egress,
+}
+
+impl RestoreJobs<'_> {
+    pub(super) async fn state(&self, id: &ClusterId, request: &str) -> Result<State, Error> {
         let jobs = self.context.api::<Job>(&id.control_plane_namespace());
         let Some(job) = jobs.get_opt(JOB).await? else { return Ok(State::Absent) };
         let is_live = job.metadata.deletion_timestamp.is_none();
@@ -101,7 +110,7 @@ impl Controller {
             }
             return Ok(State::Waiting("waiting for an earlier restore's Job to go".into()));
         };
-        let pod_problem = of(id, &self.restores.pod_problems).next().map(|(_, message)| message);
+        let pod_problem = of(id, &self.watches.pod_problems).next().map(|(_, message)| message);
         let status = job.status.unwrap_or_default();
         let mut conditions = status.conditions.into_iter().flatten();
         Ok(match conditions.find(|c| c.type_ == "Failed" && c.status == "True") {
@@ -111,7 +120,7 @@ impl Controller {
         })
     }
 
-    pub(super) async fn start_job(
+    pub(super) async fn start(
         &self,
         validated: &ValidatedCluster,
         observed: &Observed,
@@ -123,12 +132,12 @@ impl Controller {
         let id = &validated.id;
         let workloads = &observed.workloads;
         let params = PostParams::default();
-        if self.operator_config.isolation.is_enabled && observed.management.api.is_empty() {
+        if validated.operator_config.isolation.is_enabled && observed.management.api.is_empty() {
             return Err(Error::Unfinished("waiting for the management API's addresses".into()));
         }
         let first = EtcdMember::new(id, 0).name;
         let replicas = Etcd.replicas(&validated.cluster);
-        let order = Order::new(source, &self.storage.egress)?;
+        let order = Order::new(source, self.egress)?;
         let load = Load {
             request,
             url: order.first_hop()?,
@@ -150,7 +159,7 @@ impl Controller {
             namespaces.create(&params, &namespace::manifest(id)).await?;
         }
         if let Some(pull_secret) = &loader.pull_secret {
-            self.managed.apply(pull_secret).await?;
+            self.applier.apply(pull_secret).await?;
         }
         for companion in loader.companions {
             self.apply_unpruned(companion).await?;
@@ -171,15 +180,15 @@ impl Controller {
         {
             annotations.remove(DIGEST);
         }
-        let api = self.managed.api(&manifest.resource, manifest.namespace.as_deref());
+        let api = self.applier.api(&manifest.resource, manifest.namespace.as_deref());
         let params = PatchParams::apply(label::HANGAR).force();
         api.patch(&manifest.name, &params, &Patch::Apply(&manifest.body)).await.map(drop)
     }
 
     /// The Job goes last, since it is what shows that there is anything to clear.
-    pub(super) async fn clear_job(&self, id: &ClusterId) -> Result<(), Error> {
-        if self.restores.has_job(id) {
-            let context = &self.context;
+    pub(super) async fn clear(&self, id: &ClusterId) -> Result<(), Error> {
+        if self.watches.has_job(id) {
+            let context = self.context;
             let namespace = id.control_plane_namespace();
             delete(&context.api::<Secret>(&namespace), JOB).await?;
             delete(&context.api::<NetworkPolicy>(&namespace), JOB).await?;

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Until the record is written, the Job is all that there is of a restore, and the cluster runs on
-//! as it was. From then on the usual plan starts etcd on the new data, and [`rejoin`] brings the
+//! as it was. From then on the usual plan starts etcd on the new data, and [`rejoin()`] brings the
 //! workers back.
 
 mod commit;
@@ -21,7 +21,7 @@ use hangar_blueprint::{
     control_plane::{Component, ValidatedCluster, restore::JOB},
     inputs::Reference,
 };
-use hangar_controller_kit::{ConditionUpdate, delete};
+use hangar_controller_kit::{ConditionUpdate, Context, delete};
 use hangar_crds::{
     Backup, HostedCluster,
     backup::{BackupPhase, RESTORE_REFUSED, RESTORE_STARTING, SNAPSHOT_CREDENTIALS},
@@ -33,8 +33,16 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
 use self::job::State;
-pub(crate) use self::{job::RestoreWatches, rejoin::Rejoining, request::Request};
-use crate::{Controller, Error, observe::Observed};
+pub(crate) use self::{
+    job::{RestoreJobs, RestoreWatches},
+    rejoin::{Rejoining, rejoin},
+    request::Request,
+};
+use crate::{
+    Error,
+    backups::Storage,
+    observe::{Observed, Observer},
+};
 
 /// How an open request stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,117 +69,118 @@ impl Restoring {
     }
 }
 
-impl Controller {
-    /// None unless a request is open. Its troubles hold up nothing else of a cluster that runs.
-    pub(crate) async fn restore(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        now: Timestamp,
-    ) -> Result<Option<Restoring>, Error> {
-        let Some(request) = Request::open(&validated.cluster, observed) else {
-            self.clear_job(&validated.id).await?;
-            return Ok(None);
-        };
-        let step = Box::pin(self.take_step(&request, validated, observed, now)).await;
-        let is_blocking = observed.record.is_none() || matches!(step, Ok(Step::Committed));
-        let (reason, message) = match step {
-            Ok(Step::Waiting(message)) => ("Restoring", message),
-            Ok(Step::Refused(message)) => (RESTORE_REFUSED, message),
-            Ok(Step::Committed) => (RESTORE_STARTING, "starting on the restored data".into()),
-            Err(error) => (reason::RECONCILE_ERROR, error.to_string()),
-        };
-        let condition = ConditionUpdate::new(false, reason, format!("{}: {message}", request.text));
-        Ok(Some(Restoring { condition, is_blocking }))
-    }
+/// None unless a request is open. Its troubles hold up nothing else of a cluster that runs.
+pub(crate) async fn restore(
+    storage: &Storage,
+    jobs: &RestoreJobs<'_>,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    now: Timestamp,
+) -> Result<Option<Restoring>, Error> {
+    let Some(request) = Request::open(&validated.cluster, observed) else {
+        jobs.clear(&validated.id).await?;
+        return Ok(None);
+    };
+    let step = Box::pin(take_step(storage, jobs, &request, validated, observed, now)).await;
+    let is_blocking = observed.record.is_none() || matches!(step, Ok(Step::Committed));
+    let (reason, message) = match step {
+        Ok(Step::Waiting(message)) => ("Restoring", message),
+        Ok(Step::Refused(message)) => (RESTORE_REFUSED, message),
+        Ok(Step::Committed) => (RESTORE_STARTING, "starting on the restored data".into()),
+        Err(error) => (reason::RECONCILE_ERROR, error.to_string()),
+    };
+    let condition = ConditionUpdate::new(false, reason, format!("{}: {message}", request.text));
+    Ok(Some(Restoring { condition, is_blocking }))
+}
 
-    /// Stops the API of a cluster that is owned elsewhere, where no plan can be applied to do so.
-    pub(crate) async fn stop_api_if_owned_elsewhere(
-        &self,
-        cluster: &HostedCluster,
-    ) -> Result<(), Error> {
-        let id = cluster.id();
-        let name = cluster.id().control_plane_namespace();
-        let namespace = self.watches.namespaces.get("", &name);
-        if cluster.is_owned_elsewhere() && namespace.is_some_and(|found| found.is_for(&id)) {
-            delete(&self.context.api::<Deployment>(&name), Component::ApiServer.name()).await?;
-        }
-        Ok(())
+/// Stops the API of a cluster that is owned elsewhere, where no plan can be applied to do so.
+pub(crate) async fn stop_api_if_owned_elsewhere(
+    observer: &Observer,
+    cluster: &HostedCluster,
+) -> Result<(), Error> {
+    let id = cluster.id();
+    if cluster.is_owned_elsewhere() && observer.has_own_namespace(&id) {
+        let deployments = observer.context.api::<Deployment>(&id.control_plane_namespace());
+        delete(&deployments, Component::ApiServer.name()).await?;
     }
+    Ok(())
+}
 
-    async fn take_step(
-        &self,
-        request: &Request<'_>,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        now: Timestamp,
-    ) -> Result<Step, Error> {
-        let backup = match self.backup_for(request, validated, observed).await? {
-            Ok(backup) => backup,
-            Err(step) => return self.clear_job(&validated.id).await.map(|()| step),
-        };
-        match self.job_state(&validated.id, request.text).await? {
-            State::Absent => {
-                let source = self.source(validated, request, backup.as_ref()).await?;
-                let revision = backup.and_then(|backup| backup.status?.revision);
-                self.start_job(validated, observed, request.text, source, revision, now).await?;
-                Ok(Step::Waiting(job::LOADING.into()))
-            }
-            State::Waiting(message) => Ok(Step::Waiting(message)),
-            State::Failed(cause) => Ok(Step::Refused(format!(
-                "{cause}. Nothing was changed; to try again, delete the Job {JOB}"
-            ))),
-            State::Done(restored) => self.commit(validated, observed, backup, restored, now).await,
+async fn take_step(
+    storage: &Storage,
+    jobs: &RestoreJobs<'_>,
+    request: &Request<'_>,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    now: Timestamp,
+) -> Result<Step, Error> {
+    let backup = match backup_for(&storage.context, request, validated, observed).await? {
+        Ok(backup) => backup,
+        Err(step) => return jobs.clear(&validated.id).await.map(|()| step),
+    };
+    match jobs.state(&validated.id, request.text).await? {
+        State::Absent => {
+            let source = source(storage, validated, request, backup.as_ref()).await?;
+            let revision = backup.and_then(|backup| backup.status?.revision);
+            jobs.start(validated, observed, request.text, source, revision, now).await?;
+            Ok(Step::Waiting(job::LOADING.into()))
+        }
+        State::Waiting(message) => Ok(Step::Waiting(message)),
+        State::Failed(cause) => Ok(Step::Refused(format!(
+            "{cause}. Nothing was changed; to try again, delete the Job {JOB}"
+        ))),
+        State::Done(restored) => {
+            commit::commit(storage, validated, observed, backup, restored, now).await
         }
     }
+}
 
-    /// The completed Backup, if the request names one, or why it cannot be used.
-    async fn backup_for(
-        &self,
-        request: &Request<'_>,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-    ) -> kube::Result<Result<Option<Backup>, Step>> {
-        let Some(name) = validated.cluster.backup_to_restore() else { return Ok(Ok(None)) };
-        let as_secret = Reference { kind: SourceKind::Secret, name: name.into() };
-        if name.is_empty() || !as_secret.is_well_formed() {
-            let remedy = format!("{:?} names no Backup: write NAME or NAME/any-text", request.text);
-            return Ok(Err(Step::Refused(remedy)));
-        }
-        let found = self.context.api::<Backup>(&validated.id.namespace).get_opt(name).await?;
-        let Some(backup) = found else {
-            return Ok(Err(Step::Waiting(format!("waiting for the Backup {name}: create it"))));
-        };
-        Ok(obstacle(&backup, validated, observed).map_or(Ok(Some(backup)), Err))
+/// The completed Backup, if the request names one, or why it cannot be used.
+async fn backup_for(
+    context: &Context,
+    request: &Request<'_>,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+) -> kube::Result<Result<Option<Backup>, Step>> {
+    let Some(name) = validated.cluster.backup_to_restore() else { return Ok(Ok(None)) };
+    let as_secret = Reference { kind: SourceKind::Secret, name: name.into() };
+    if name.is_empty() || !as_secret.is_well_formed() {
+        let remedy = format!("{:?} names no Backup: write NAME or NAME/any-text", request.text);
+        return Ok(Err(Step::Refused(remedy)));
     }
+    let found = context.api::<Backup>(&validated.id.namespace).get_opt(name).await?;
+    let Some(backup) = found else {
+        return Ok(Err(Step::Waiting(format!("waiting for the Backup {name}: create it"))));
+    };
+    Ok(obstacle(&backup, validated, observed).map_or(Ok(Some(backup)), Err))
+}
 
-    async fn source(
-        &self,
-        validated: &ValidatedCluster,
-        request: &Request<'_>,
-        backup: Option<&Backup>,
-    ) -> Result<Source, Error> {
-        let namespace = &validated.id.namespace;
-        let url = request.snapshot.unwrap_or_default();
-        if let Some(backup) = backup {
-            let repository = self.storage.open(namespace, &backup.spec.storage).await?;
-            return Ok(Source::backup(repository, backup.stored_at().unwrap_or_default().parse()?));
-        }
-        if !url.starts_with("s3://") {
-            let authorities = Some(validated.inputs.node.trust_bundles.join("\n"));
-            let authorities = authorities.filter(|bundle| !bundle.is_empty());
-            return Ok(Source::Link { url: url.into(), authorities });
-        }
-        let name = validated.cluster.annotations().get(SNAPSHOT_CREDENTIALS);
-        let secret = name.map(|name| Reference { kind: SourceKind::Secret, name: name.clone() });
-        let found = self.context.read(namespace, secret.filter(|s| !s.name.is_empty())).await?;
-        let Some((secret, keys)) = found.first_key_value() else {
-            let remedy = format!("name a Secret with S3 credentials in {SNAPSHOT_CREDENTIALS}");
-            return Err(Error::Unfinished(remedy));
-        };
-        let service = Service::from_secret(&secret.name, keys)?;
-        Ok(Source::Object { service, address: url.parse()? })
+async fn source(
+    storage: &Storage,
+    validated: &ValidatedCluster,
+    request: &Request<'_>,
+    backup: Option<&Backup>,
+) -> Result<Source, Error> {
+    let namespace = &validated.id.namespace;
+    let url = request.snapshot.unwrap_or_default();
+    if let Some(backup) = backup {
+        let repository = storage.open(namespace, &backup.spec.storage).await?;
+        return Ok(Source::backup(repository, backup.stored_at().unwrap_or_default().parse()?));
     }
+    if !url.starts_with("s3://") {
+        let authorities = Some(validated.inputs.node.trust_bundles.join("\n"));
+        let authorities = authorities.filter(|bundle| !bundle.is_empty());
+        return Ok(Source::Link { url: url.into(), authorities });
+    }
+    let name = validated.cluster.annotations().get(SNAPSHOT_CREDENTIALS);
+    let secret = name.map(|name| Reference { kind: SourceKind::Secret, name: name.clone() });
+    let found = storage.context.read(namespace, secret.filter(|s| !s.name.is_empty())).await?;
+    let Some((secret, keys)) = found.first_key_value() else {
+        let remedy = format!("name a Secret with S3 credentials in {SNAPSHOT_CREDENTIALS}");
+        return Err(Error::Unfinished(remedy));
+    };
+    let service = Service::from_secret(&secret.name, keys)?;
+    Ok(Source::Object { service, address: url.parse()? })
 }
 
 fn obstacle(backup: &Backup, validated: &ValidatedCluster, observed: &Observed) -> Option<Step> {

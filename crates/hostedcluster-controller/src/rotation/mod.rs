@@ -18,7 +18,7 @@ use hangar_blueprint::{
     record::{Record, Rotation},
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Applier, ConditionUpdate};
+use hangar_controller_kit::{Applier, ConditionUpdate, Context};
 use hangar_crds::{Machine, names::label};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -30,8 +30,12 @@ pub(crate) use self::{
     published::{EXTENSION_AUTHENTICATION, ROOT_CA, publishes},
     secrets::sign_tokens_again,
 };
-use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Plan};
+use crate::{
+    Error, add_ons::GuestReport, apply::store_record, guests::GuestConnections, observe::Observed,
+    plan::Plan,
+};
 
+#[derive(Default)]
 pub(crate) struct Report {
     /// None if none was ever asked for.
     pub(crate) condition: Option<ConditionUpdate>,
@@ -44,91 +48,91 @@ enum Step {
     Record(Box<Record>),
 }
 
-impl Controller {
-    /// A failure is only reported, since it holds up nothing but the rotation.
-    pub(crate) async fn rotate(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        plan: &Plan,
-        guest: &GuestReport,
-        now: Timestamp,
-    ) -> Report {
-        let operations = &validated.inputs.operations;
-        let record = &plan.record;
-        let renewal = record.leaves.next_renewal();
-        let Some(next_action) = decide::next_action(operations, &record.rotations) else {
-            let condition = decide::condition(operations, &record.rotations, None);
-            return Report { condition, recheck_at: renewal };
-        };
-        let step = match decide::unsettled(validated, observed, plan, guest) {
-            Some(wait) => Ok(Step::Wait(wait)),
-            None => self.step(validated, observed, next_action, record, now).await,
-        };
-        let condition = match step.unwrap_or_else(|error| Step::Wait(error.to_string())) {
-            Step::Wait(wait) => decide::condition(operations, &record.rotations, Some(&wait)),
-            Step::Record(next) => decide::condition(operations, &next.rotations, None),
-        };
-        let soon = decide::recheck_at(&record.rotations, now);
-        Report { condition, recheck_at: renewal.into_iter().chain([soon]).min() }
-    }
+/// A failure is only reported, since it holds up nothing but the rotation.
+pub(crate) async fn rotate(
+    context: &Context,
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    plan: &Plan,
+    guest: &GuestReport,
+    now: Timestamp,
+) -> Report {
+    let operations = &validated.inputs.operations;
+    let record = &plan.record;
+    let renewal = record.leaves.next_renewal();
+    let Some(next_action) = decide::next_action(operations, &record.rotations) else {
+        let condition = decide::condition(operations, &record.rotations, None);
+        return Report { condition, recheck_at: renewal };
+    };
+    let step = match decide::unsettled(validated, observed, plan, guest) {
+        Some(wait) => Ok(Step::Wait(wait)),
+        None => step(context, guests, validated, observed, next_action, record, now).await,
+    };
+    let condition = match step.unwrap_or_else(|error| Step::Wait(error.to_string())) {
+        Step::Wait(wait) => decide::condition(operations, &record.rotations, Some(&wait)),
+        Step::Record(next) => decide::condition(operations, &next.rotations, None),
+    };
+    let soon = decide::recheck_at(&record.rotations, now);
+    Report { condition, recheck_at: renewal.into_iter().chain([soon]).min() }
+}
 
-    /// For a control plane that runs exactly what `record` says.
-    async fn step(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        next_action: NextAction<'_>,
-        record: &Record,
-        now: Timestamp,
-    ) -> Result<Step, Error> {
-        // A rollout counts as complete while its last old pod may still be serving.
-        let namespace = validated.id.control_plane_namespace();
-        let components = ListParams::default().labels(label::COMPONENT);
-        let pods = self.context.api::<Pod>(&namespace).list_metadata(&components).await?;
-        if let Some(pod) = pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_some()) {
-            return Ok(Step::Wait(format!("waiting for the pod {} to stop", pod.name_any())));
-        }
-        let step = match (next_action, Access::new(record, &validated.inputs.node)) {
-            (NextAction::Begin(request), _) => {
-                Step::Record(record.rotating(request, validated, now)?.into())
-            }
-            (NextAction::Continue(_), None) => Step::Wait("waiting for the API's address".into()),
-            (NextAction::Continue(rotation), Some(access)) => {
-                // Before the Nodes are read, so that a machine which joins meanwhile is in one list.
-                let own = ListParams::default().labels(&validated.id.selector());
-                let machines = self.context.api::<Machine>(&namespace).list(&own).await?.items;
-                let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
-                let stage = GuestStage { validated, record, rotation, guest: &guest };
-                let step = with_deadline(stage.unfinished(&machines)).await??;
-                step.unwrap_or_else(|| Step::Record(record.in_next_stage(now).into()))
-            }
-        };
-        if let Step::Record(next) = &step {
-            self.record_step(validated, observed, record, next).await?;
-        }
-        Ok(step)
+/// For a control plane that runs exactly what `record` says.
+async fn step(
+    context: &Context,
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    next_action: NextAction<'_>,
+    record: &Record,
+    now: Timestamp,
+) -> Result<Step, Error> {
+    // A rollout counts as complete while its last old pod may still be serving.
+    let namespace = validated.id.control_plane_namespace();
+    let components = ListParams::default().labels(label::COMPONENT);
+    let pods = context.api::<Pod>(&namespace).list_metadata(&components).await?;
+    if let Some(pod) = pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_some()) {
+        return Ok(Step::Wait(format!("waiting for the pod {} to stop", pod.name_any())));
     }
+    let step = match (next_action, Access::new(record, &validated.inputs.node)) {
+        (NextAction::Begin(request), _) => {
+            Step::Record(record.rotating(request, validated, now)?.into())
+        }
+        (NextAction::Continue(_), None) => Step::Wait("waiting for the API's address".into()),
+        (NextAction::Continue(rotation), Some(access)) => {
+            // Before the Nodes are read, so that a machine which joins meanwhile is in one list.
+            let own = ListParams::default().labels(&validated.id.selector());
+            let machines = context.api::<Machine>(&namespace).list(&own).await?.items;
+            let guest = guests.connect(&validated.id, validated.network.api_port, &access)?;
+            let stage = GuestStage { validated, record, rotation, guest: &guest };
+            let step = with_deadline(stage.unfinished(&machines)).await??;
+            step.unwrap_or_else(|| Step::Record(record.in_next_stage(now).into()))
+        }
+    };
+    if let Step::Record(next) = &step {
+        record_step(context, validated, observed, record, next).await?;
+    }
+    Ok(step)
+}
 
-    async fn record_step(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        old: &Record,
-        new: &Record,
-    ) -> kube::Result<()> {
-        self.store_record(&validated.id, observed, new).await?;
-        let stage = |record: &Record| record.rotations.current.as_ref().map(|r| r.stage);
-        if stage(old) != stage(new)
-            && let Some(condition) =
-                decide::condition(&validated.inputs.operations, &new.rotations, None)
-        {
-            let cluster = validated.cluster.object_ref(&());
-            let reason = condition.reason;
-            self.context.event(&cluster, &format!("Rotation{reason}"), &condition.message).await;
-        }
-        Ok(())
+async fn record_step(
+    context: &Context,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    old: &Record,
+    new: &Record,
+) -> kube::Result<()> {
+    store_record(context, &validated.id, observed, new).await?;
+    let stage = |record: &Record| record.rotations.current.as_ref().map(|r| r.stage);
+    if stage(old) != stage(new)
+        && let Some(condition) =
+            decide::condition(&validated.inputs.operations, &new.rotations, None)
+    {
+        let cluster = validated.cluster.object_ref(&());
+        let reason = condition.reason;
+        context.event(&cluster, &format!("Rotation{reason}"), &condition.message).await;
     }
+    Ok(())
 }
 
 /// The part of a stage that happens inside the hosted cluster.

@@ -10,7 +10,7 @@ mod tests;
 
 use std::time::Duration;
 
-use hangar_controller_kit::{Action, Conditions, write_status};
+use hangar_controller_kit::{Conditions, Context, write_status};
 use hangar_crds::{
     HostedCluster,
     common::{LocalRef, Pause},
@@ -25,9 +25,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 
 use self::conditions::{describe_parts, describe_spec};
-pub(crate) use self::outcome::{Applied, Outcome};
+pub(crate) use self::outcome::{Applied, Operations, Outcome};
 use crate::{
-    Controller, Error, add_ons::GuestReport, history, validate::Blocked, workloads::Workloads,
+    add_ons::GuestReport, history, metrics::Metrics, validate::Blocked, workloads::Workloads,
 };
 
 /// Some things come due without any event.
@@ -35,59 +35,44 @@ const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 /// After a restore etcd waits for the API servers, and no event says that one cannot start.
 const API_SERVER_POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
-impl Controller {
-    pub(crate) async fn report(
-        &self,
-        cluster: &HostedCluster,
-        outcome: &Outcome,
-        now: Timestamp,
-    ) -> Result<Action, Error> {
-        let look_again = self.describe(cluster, outcome, now).await?;
-        match outcome.retry() {
-            Some(cause) => Err(Error::Unfinished(cause)),
-            None => Ok(Action::requeue(look_again)),
-        }
-    }
+/// Puts `outcome` in the status and the metrics, and returns the time until the next reconcile.
+pub(crate) async fn report(
+    context: &Context,
+    metrics: &Metrics,
+    cluster: &HostedCluster,
+    outcome: &Outcome,
+    workloads: &Workloads,
+    now: Timestamp,
+) -> kube::Result<Duration> {
+    let (status, requeue_after) = status(cluster, outcome, workloads, now);
+    metrics.observe_conditions(cluster.id(), &status.conditions);
+    publish(context, cluster, &status).await?;
+    Ok(requeue_after)
+}
 
-    /// Puts `outcome` in the status and the metrics, and says how long that holds.
-    pub(crate) async fn describe(
-        &self,
-        cluster: &HostedCluster,
-        outcome: &Outcome,
-        now: Timestamp,
-    ) -> kube::Result<Duration> {
-        let (status, look_again) =
-            status(cluster, outcome, &self.watches.workloads(&cluster.id()), now);
-        self.metrics.observe_conditions(cluster.id(), &status.conditions);
-        self.publish(cluster, &status).await.map(|()| look_again)
+/// Writes `status`, with an Event if the cluster has become available or degraded.
+pub(crate) async fn publish(
+    context: &Context,
+    cluster: &HostedCluster,
+    status: &HostedClusterStatus,
+) -> kube::Result<()> {
+    let api = context.api(&cluster.id().namespace);
+    let old = cluster.status.as_ref();
+    if !write_status(&api, cluster, old, status).await? {
+        return Ok(());
     }
-
-    /// Writes `status`, with an Event if the cluster has become available or degraded.
-    pub(crate) async fn publish(
-        &self,
-        cluster: &HostedCluster,
-        status: &HostedClusterStatus,
-    ) -> kube::Result<()> {
-        let api = self.context.api(&cluster.id().namespace);
-        let old = cluster.status.as_ref();
-        if !write_status(&api, cluster, old, status).await? {
-            return Ok(());
-        }
-        let was = |kind: &str| old.is_some_and(|old| is_true(&old.conditions, kind));
-        let object = cluster.object_ref(&());
-        for new in &status.conditions {
-            match (&*new.kind, was(&new.kind), is_true(&status.conditions, &new.kind)) {
-                (AVAILABLE, false, true) => {
-                    self.context.event(&object, AVAILABLE, &new.message).await
-                }
-                (AVAILABLE, true, false) | (DEGRADED, false, true) => {
-                    self.context.warning(&object, &new.reason, &new.message).await;
-                }
-                _ => {}
+    let was = |kind: &str| old.is_some_and(|old| is_true(&old.conditions, kind));
+    let object = cluster.object_ref(&());
+    for new in &status.conditions {
+        match (&*new.kind, was(&new.kind), is_true(&status.conditions, &new.kind)) {
+            (AVAILABLE, false, true) => context.event(&object, AVAILABLE, &new.message).await,
+            (AVAILABLE, true, false) | (DEGRADED, false, true) => {
+                context.warning(&object, &new.reason, &new.message).await;
             }
+            _ => {}
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// The status, and how long until it must be computed again if nothing changes.

@@ -53,8 +53,27 @@ pub(crate) struct Applied {
     refusal: Option<Refusal>,
 }
 
+/// How the operations stand that take many reconciles.
+#[derive(Default)]
+pub(crate) struct Operations {
+    pub(crate) restoring: Option<Restoring>,
+    pub(crate) rejoining: Option<Rejoining>,
+    pub(crate) rotation: rotation::Report,
+}
+
 impl Applied {
-    pub(crate) fn new(validated: &ValidatedCluster, plan: Plan, guest: GuestReport) -> Self {
+    pub(crate) fn new(
+        validated: &ValidatedCluster,
+        plan: Plan,
+        guest: GuestReport,
+        operations: Operations,
+    ) -> Self {
+        let Operations { restoring, rejoining, rotation } = operations;
+        let deadlines = [
+            validated.publishing.reconsider_at,
+            rotation.recheck_at,
+            rejoining.as_ref().map(|it| it.recheck_at),
+        ];
         Self {
             running: running(&plan.record),
             release: plan.record.release,
@@ -63,28 +82,17 @@ impl Applied {
             endpoints: plan.endpoints,
             names: plan.names,
             load_balancer: plan.load_balancer,
-            reconsider_at: validated.publishing.reconsider_at,
+            reconsider_at: deadlines.into_iter().flatten().min(),
             has_custom_kubeconfig: validated.custom_dns_name().is_some(),
             rolling_out: plan.rolling_out,
             update_pending: plan.updates.condition(),
             guest,
-            restoring: None,
-            rejoining: None,
+            restoring,
+            rejoining: rejoining.map(|it| it.condition),
             maintenance: plan.record.maintenance,
-            rotation: None,
+            rotation: rotation.condition,
             refusal: None,
         }
-    }
-
-    pub(crate) fn with(self, rotation: rotation::Report) -> Self {
-        let reconsider_at = self.reconsider_at.into_iter().chain(rotation.recheck_at).min();
-        Self { reconsider_at, rotation: rotation.condition, ..self }
-    }
-
-    pub(crate) fn beside(self, restoring: Option<Restoring>, rejoining: Option<Rejoining>) -> Self {
-        let recheck_at = rejoining.as_ref().map(|it| it.recheck_at);
-        let reconsider_at = self.reconsider_at.into_iter().chain(recheck_at).min();
-        Self { reconsider_at, restoring, rejoining: rejoining.map(|it| it.condition), ..self }
     }
 }
 
@@ -129,7 +137,7 @@ impl Outcome {
     }
 
     /// What failed, if trying again could help.
-    pub(super) fn retry(&self) -> Option<String> {
+    pub(crate) fn retry(&self) -> Option<String> {
         if let Some(cause) = self.restoring().and_then(Restoring::retry) {
             return Some(cause);
         }

@@ -34,6 +34,7 @@ fn applied(cluster: &HostedCluster, guest: GuestReport) -> Outcome {
         &validated,
         plan(&validated, &observed, NOW).unwrap(),
         guest,
+        Operations::default(),
     )))
 }
 

@@ -1,6 +1,7 @@
 //! Reads a component's workload and files whole, which the watches do not keep.
 
 use hangar_blueprint::{DIGEST, Files, control_plane::Component, files_in};
+use hangar_controller_kit::{Applier, Context};
 use hangar_crds::names::{ClusterId, label};
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -11,8 +12,6 @@ use kube::{
     api::{ApiResource, DynamicObject},
 };
 use serde_json::Value;
-
-use crate::Controller;
 
 /// `kubectl rollout restart` sets it, and must go on owning it.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -29,19 +28,34 @@ pub(super) struct AppliedWorkload {
     pub(super) template: Value,
 }
 
-impl Controller {
-    pub(crate) async fn live(&self, id: &ClusterId, component: Component) -> kube::Result<Live> {
+impl Live {
+    pub(crate) async fn read(
+        context: &Context,
+        applier: &Applier,
+        id: &ClusterId,
+        component: Component,
+    ) -> kube::Result<Self> {
         let namespace = id.control_plane_namespace();
         let name = component.name();
         let kind = match component {
             Component::Etcd => ApiResource::erase::<StatefulSet>(&()),
             _ => ApiResource::erase::<Deployment>(&()),
         };
-        let workload = self.managed.api(&kind, Some(&namespace)).get_opt(name).await?;
-        let secret = self.context.api::<Secret>(&namespace).get_opt(name).await?;
-        Ok(Live {
+        let workload = applier.api(&kind, Some(&namespace)).get_opt(name).await?;
+        let secret = context.api::<Secret>(&namespace).get_opt(name).await?;
+        Ok(Self {
             workload: workload.filter(|_| secret.is_some()).and_then(applied),
             files: secret.map(files_in).unwrap_or_default(),
+        })
+    }
+
+    /// The files that would go, or change. Certificates and keys are not held back from changing.
+    pub(super) fn files_unlike<'a>(
+        &'a self,
+        rendered: &'a Files,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
+        self.files.iter().filter(|&(name, text)| {
+            rendered.get(name).is_none_or(|new| new != text && !text.starts_with("-----BEGIN"))
         })
     }
 }
@@ -67,16 +81,4 @@ fn is_edited(workload: &DynamicObject) -> bool {
     own.filter_map(|entry| entry.fields_v1.as_ref()).any(|owned| {
         ["image", "args"].iter().any(|f| owned.0.pointer(&format!("{container}/f:{f}")).is_none())
     })
-}
-
-impl Live {
-    /// The files that would go, or change. Certificates and keys are not held back from changing.
-    pub(super) fn files_unlike<'a>(
-        &'a self,
-        rendered: &'a Files,
-    ) -> impl Iterator<Item = (&'a String, &'a String)> {
-        self.files.iter().filter(|&(name, text)| {
-            rendered.get(name).is_none_or(|new| new != text && !text.starts_with("-----BEGIN"))
-        })
-    }
 }

@@ -19,7 +19,7 @@ use hangar_blueprint::{
     record::{Record, Rejoin, Restored},
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_controller_kit::{Applier, ConditionUpdate, Lister};
+use hangar_controller_kit::{Applier, ConditionUpdate, Context, Lister};
 use hangar_crds::{
     Machine,
     backup::{RESTORE_FROM, RESTORE_REJOINING},
@@ -28,7 +28,10 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::ListParams};
 
-use crate::{Controller, Error, add_ons::GuestReport, observe::Observed, plan::Plan};
+use crate::{
+    Error, add_ons::GuestReport, apply::store_record, guests::GuestConnections, observe::Observed,
+    plan::Plan,
+};
 
 /// A worker that is still silent by then is left to its pool, like any other that is NotReady.
 const WORKER_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
@@ -45,113 +48,112 @@ pub(crate) struct Rejoining {
 /// What a step still waits for.
 type Awaited = Option<String>;
 
-impl Controller {
-    /// None unless the API serves the data of a restore that is not complete.
-    pub(crate) async fn rejoin(
-        &self,
-        validated: &ValidatedCluster,
-        observed: &Observed,
-        plan: &Plan,
-        guest: &GuestReport,
-        now: Timestamp,
-    ) -> Result<Option<Rejoining>, Error> {
-        let Some(before) = &plan.record.maintenance.restored else { return Ok(None) };
-        let mut restored = before.clone();
-        let mut rejoining = None;
-        let mut abandoned = None;
-        restored.is_released |= !validated.cluster.annotations().contains_key(RESTORE_FROM);
-        if let Some(rejoin) = &mut restored.rejoin
-            && serves_restored_data(plan, guest)
-        {
-            let age = now.duration_since(*rejoin.serving_since.get_or_insert(now));
-            // The Machines that the pass lists must include those that were adopted.
-            let unadopted = machines::await_adoption(&self.context, validated, before).await?;
-            let waiting_since = match &unadopted {
-                Some(_) => None,
-                None if before.is_released => rejoin.serving_since,
-                // Workers find another management cluster only once someone moves the API's address.
-                None => rejoin.reached_since,
-            };
-            let is_overdue =
-                waiting_since.is_some_and(|at| now.duration_since(at) >= WORKER_TIMEOUT);
-            let awaited = self.pass(validated, &plan.record, before, rejoin, now).await;
-            let detail = match awaited.map(|awaited| unadopted.or(awaited)) {
-                Ok(None)
-                    if plan.rolling_out.is_none() && validated.maintenance.recovery.is_none() =>
-                {
-                    restored.rejoin = None;
-                    restored.is_released = true;
-                    "finishing".into()
-                }
-                Ok(None) => "waiting for the control plane to restart".into(),
-                Ok(Some(awaited)) if is_overdue => {
-                    restored.rejoin = None;
-                    restored.is_released = true;
-                    abandoned.insert(format!("gave up after {WORKER_TIMEOUT:#}: {awaited}")).clone()
-                }
-                Ok(Some(awaited)) => awaited,
-                // There is no giving up here, since a machine without a Node would be replaced.
-                Err(error) => format!("cannot bring its Nodes up to date: {error}"),
-            };
-            let message = format!("{}: {detail:.1000}", before.request);
-            rejoining = Some(Rejoining {
-                condition: ConditionUpdate::new(false, RESTORE_REJOINING, message),
-                recheck_at: now + (age / 60).clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL),
-            });
-        }
-        // A record that this reconcile has written already brings another.
-        if restored != *before && observed.record() == Some(&plan.record) {
-            let mut record = plan.record.clone();
-            record.maintenance.restored = Some(restored);
-            self.store_record(&validated.id, observed, &record).await?;
-            if let Some(note) = abandoned {
-                let cluster = validated.cluster.object_ref(&());
-                self.context.warning(&cluster, "RestoreIncomplete", &format!("{note:.1000}")).await;
-            }
-        }
-        Ok(rejoining)
-    }
-
-    /// Fails only if the Nodes cannot be put right. Any other failure is something to wait for.
-    async fn pass(
-        &self,
-        validated: &ValidatedCluster,
-        record: &Record,
-        restored: &Restored,
-        rejoin: &mut Rejoin,
-        now: Timestamp,
-    ) -> Result<Awaited, Error> {
-        let access = Access::new(record, &validated.inputs.node);
-        let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
-        let guest = self.connect(&validated.id, validated.network.api_port, &access)?;
-        let namespace = validated.id.control_plane_namespace();
-        let own = ListParams::default().labels(&validated.id.selector());
-        let api = self.context.api::<Machine>(&namespace);
-        let machines = api.list(&own).await?.items;
-        let lost = if restored.is_released {
-            None
-        } else {
-            machines::remove_lost(&api, &machines, rejoin).await?
+/// None unless the API serves the data of a restore that is not complete.
+pub(crate) async fn rejoin(
+    context: &Context,
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    observed: &Observed,
+    plan: &Plan,
+    guest: &GuestReport,
+    now: Timestamp,
+) -> Result<Option<Rejoining>, Error> {
+    let Some(before) = &plan.record.maintenance.restored else { return Ok(None) };
+    let mut restored = before.clone();
+    let mut rejoining = None;
+    let mut abandoned = None;
+    restored.is_released |= !validated.cluster.annotations().contains_key(RESTORE_FROM);
+    if let Some(rejoin) = &mut restored.rejoin
+        && serves_restored_data(plan, guest)
+    {
+        let age = now.duration_since(*rejoin.serving_since.get_or_insert(now));
+        // The Machines that the pass lists must include those that were adopted.
+        let unadopted = machines::await_adoption(context, validated, before).await?;
+        let waiting_since = match &unadopted {
+            Some(_) => None,
+            None if before.is_released => rejoin.serving_since,
+            // Workers find another management cluster only once someone moves the API's address.
+            None => rejoin.reached_since,
         };
-        let guest = &*guest;
-        let machines = &*machines;
-        let directory = &*restored.directory;
-        let pass =
-            Pass { validated, guest, machines, directory, lister: Lister::new(guest.budget()) };
-
-        let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
-        let control_plane = self.context.api::<Pod>(&namespace);
-        let awaited = [
-            lost,
-            attempt(pass.hand_over_leases(&control_plane)).await,
-            attempt(pass.await_root_ca(record, rejoin, now)).await,
-            attempt(pass.sign_tokens_again(rejoin)).await,
-            attempt(pass.delete_pods(&nodes, rejoin)).await,
-            attempt(pass.await_kubelets(&nodes, rejoin, now)).await,
-        ];
-        let awaited: Vec<_> = awaited.into_iter().rev().flatten().collect();
-        Ok((!awaited.is_empty()).then(|| awaited.join("; ")))
+        let is_overdue = waiting_since.is_some_and(|at| now.duration_since(at) >= WORKER_TIMEOUT);
+        let awaited = pass(context, guests, validated, &plan.record, before, rejoin, now).await;
+        let detail = match awaited.map(|awaited| unadopted.or(awaited)) {
+            Ok(None) if plan.rolling_out.is_none() && validated.maintenance.recovery.is_none() => {
+                restored.rejoin = None;
+                restored.is_released = true;
+                "finishing".into()
+            }
+            Ok(None) => "waiting for the control plane to restart".into(),
+            Ok(Some(awaited)) if is_overdue => {
+                restored.rejoin = None;
+                restored.is_released = true;
+                abandoned.insert(format!("gave up after {WORKER_TIMEOUT:#}: {awaited}")).clone()
+            }
+            Ok(Some(awaited)) => awaited,
+            // There is no giving up here, since a machine without a Node would be replaced.
+            Err(error) => format!("cannot bring its Nodes up to date: {error}"),
+        };
+        let message = format!("{}: {detail:.1000}", before.request);
+        rejoining = Some(Rejoining {
+            condition: ConditionUpdate::new(false, RESTORE_REJOINING, message),
+            recheck_at: now + (age / 60).clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL),
+        });
     }
+    // A record that this reconcile has written already brings another.
+    if restored != *before && observed.record() == Some(&plan.record) {
+        let mut record = plan.record.clone();
+        record.maintenance.restored = Some(restored);
+        store_record(context, &validated.id, observed, &record).await?;
+        if let Some(note) = abandoned {
+            let cluster = validated.cluster.object_ref(&());
+            context.warning(&cluster, "RestoreIncomplete", &format!("{note:.1000}")).await;
+        }
+    }
+    Ok(rejoining)
+}
+
+/// Fails only if the Nodes cannot be put right. Any other failure is something to wait for.
+async fn pass(
+    context: &Context,
+    guests: &GuestConnections,
+    validated: &ValidatedCluster,
+    record: &Record,
+    restored: &Restored,
+    rejoin: &mut Rejoin,
+    now: Timestamp,
+) -> Result<Awaited, Error> {
+    let access = Access::new(record, &validated.inputs.node);
+    let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
+    let guest = guests.connect(&validated.id, validated.network.api_port, &access)?;
+    let namespace = validated.id.control_plane_namespace();
+    let own = ListParams::default().labels(&validated.id.selector());
+    let api = context.api::<Machine>(&namespace);
+    let machines = api.list(&own).await?.items;
+    let lost = if restored.is_released {
+        None
+    } else {
+        machines::remove_lost(&api, &machines, rejoin).await?
+    };
+    let pass = Pass {
+        validated,
+        guest: &guest,
+        machines: &machines,
+        directory: &restored.directory,
+        lister: Lister::new(guest.budget()),
+    };
+
+    let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
+    let control_plane = context.api::<Pod>(&namespace);
+    let awaited = [
+        lost,
+        attempt(pass.hand_over_leases(&control_plane)).await,
+        attempt(pass.await_root_ca(record, rejoin, now)).await,
+        attempt(pass.sign_tokens_again(rejoin)).await,
+        attempt(pass.delete_pods(&nodes, rejoin)).await,
+        attempt(pass.await_kubelets(&nodes, rejoin, now)).await,
+    ];
+    let awaited: Vec<_> = awaited.into_iter().rev().flatten().collect();
+    Ok((!awaited.is_empty()).then(|| awaited.join("; ")))
 }
 
 /// One pass through a restored cluster.
