@@ -12,20 +12,25 @@ use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
+/// Validates writes of Metal3's kinds.
 #[derive(Clone)]
 pub(crate) struct Validator {
     pub client: Client,
+    /// From `--hub-platform`. None has it detected.
     pub hub_platform: Option<String>,
 }
 
 #[derive(Default)]
 pub(crate) struct ValidationResult {
+    /// Any of these denies the write.
     pub refused: Problems,
+    /// Fields that have no effect. They become warnings.
     pub ignored: Problems,
 }
 
 impl Validator {
-    /// `old` is null on creation. What cannot be judged is admitted, and left to the controllers.
+    /// `old` is null on creation. A write that cannot be checked is admitted, and left to the
+    /// controllers.
     pub(crate) async fn validate(&self, new: &Value, old: &Value) -> ValidationResult {
         let result = self.try_validate(new, old).await;
         result.inspect_err(|error| tracing::warn!(%error, "admitted unchecked")).unwrap_or_default()
@@ -66,8 +71,8 @@ fn validate_host_write(new: &BareMetalHost, old: Option<&BareMetalHost>) -> Vali
     ValidationResult { refused, ignored: Problems::default() }
 }
 
-/// The problems that this write brings. One that got in while the webhook was down must not keep
-/// its object from being detached, released or mended in steps.
+/// The problems that this write adds. One that was admitted while the webhook was down must not
+/// keep its object from being detached, released or fixed in steps.
 fn new_problems<K>(
     new: &K,
     old: Option<&K>,

@@ -110,6 +110,7 @@ struct Parameters {
     platform_type: Option<String>,
 }
 
+/// What a request asks about. Without a platform, it asks about all of them.
 struct Selection {
     platform: Option<PlatformType>,
     target: Target,

@@ -20,12 +20,15 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct ValidationResult {
+    /// Any of these denies the write.
     pub(crate) refused: Problems,
+    /// What the object will wait for, such as a missing Release. They become warnings.
     pub(crate) awaited: Problems,
+    /// Fields that have no effect. They become warnings.
     pub(crate) ignored: Problems,
 }
 
-/// The other objects that a verdict depends on. No Secret or ConfigMap is read.
+/// The other objects that validation depends on. No Secret or ConfigMap is read.
 #[derive(Default)]
 struct RelatedObjects {
     /// None if they could not be read.
@@ -55,7 +58,7 @@ impl Object {
     }
 }
 
-/// `old` is null on creation. If a lookup fails, what shows in the manifest is still judged.
+/// `old` is null on creation. If a lookup fails, the manifest is still checked on its own.
 pub(crate) async fn review(client: &Client, new: &Value, old: &Value) -> ValidationResult {
     let is_spec_changed = new.get("spec") != old.get("spec");
     let new = Object::read(new);
@@ -115,7 +118,8 @@ impl RelatedObjects {
         Ok(())
     }
 
-    /// What was wrong before must not keep an object from being mended in steps, or deleted.
+    /// Reports only what the write adds, so that an object that was already invalid can be fixed in
+    /// steps, or deleted.
     fn validate_write(
         &self,
         new: &Result<Object, Problems>,
@@ -151,7 +155,8 @@ impl RelatedObjects {
         let Some(findings) = findings else {
             return ValidationResult { ignored, ..ValidationResult::default() };
         };
-        // A commit's objects come one at a time, so the upgrade of a pool's cluster may follow.
+        // GitOps applies a commit's objects one at a time, so the upgrade of a pool's cluster may
+        // follow.
         let is_early = |finding: &Finding| match (object, finding) {
             (Ok(Object::Pool(_)), Finding::Release(_, error)) => error.is_ahead(),
             _ => false,

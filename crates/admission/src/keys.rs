@@ -1,4 +1,4 @@
-//! The webhook's authority and serving certificate, and their form in a Secret.
+//! The webhook's CA and serving certificate, and their form in a Secret.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ impl Keys {
         Ok([(SECRET_KEY.into(), ByteString(serde_json::to_vec(self)?))].into())
     }
 
-    /// `current`, with whatever is missing, unusable or due for renewal made anew.
+    /// `current`, with each part regenerated that is missing, unusable or due for renewal.
     pub(crate) fn ensure(
         current: Option<&Self>,
         hosts: &[String],

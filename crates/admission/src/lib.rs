@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{bare_metal::Validator, rotator::CertRotator, tls::TlsListener};
 
+/// The flags of the admission role.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "admission")]
 pub struct Options {
@@ -46,6 +47,7 @@ pub struct Options {
     pub hub_platform: Option<String>,
 }
 
+/// The webhook or the feature API could not listen on its port, or stopped serving.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve on port {port}: {source}")]
 pub struct Error {

@@ -22,7 +22,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What new connections are greeted with, once there is something.
+/// The certificate for new connections. None until the first has been loaded.
 pub(crate) type Certificate = Option<TlsAcceptor>;
 
 type Connection = (TlsStream<TcpStream>, SocketAddr);
@@ -49,7 +49,7 @@ pub(crate) fn acceptor(credential: &Credential) -> Result<TlsAcceptor, Error> {
 pub(crate) struct TlsListener {
     socket: TcpListener,
     certificate: watch::Receiver<Certificate>,
-    /// They run apart, so that a silent client delays no other.
+    /// Handshakes run as tasks of their own, so that a silent client delays no other.
     handshakes: JoinSet<Option<Connection>>,
 }
 

@@ -36,7 +36,7 @@ pub(crate) struct Clouds {
     /// The fewest cores that a BareMetalHost must have to join a pool.
     #[arg(long, value_name = "COUNT", default_value_t = 2)]
     host_min_cores: u32,
-    /// The least memory.
+    /// The least memory that a BareMetalHost must have to join a pool.
     #[arg(long, value_name = "QUANTITY", default_value = "8Gi", value_parser = bytes)]
     host_min_memory: u64,
     /// The least size of the disk that its image goes on.

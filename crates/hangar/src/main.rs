@@ -93,7 +93,7 @@ enum Role {
     Tunnel(hangar_tunnel::daemon::Options),
     /// Upgrades the worker that it runs on, or puts it back as it was.
     UpgradeNode(hangar_node_agent::upgrade::Options),
-    /// Gives the worker that it runs on a rotation's authorities and certificates.
+    /// Gives the worker that it runs on a rotation's CAs and certificates.
     RenewNode(hangar_node_agent::upgrade::trust::Options),
     /// Restarts the kubelet of the worker that it runs on, after a restore.
     RestartKubelet(hangar_node_agent::upgrade::restart::Options),
@@ -144,7 +144,8 @@ fn runtime_for(role: &Role) -> Result<Runtime> {
     if caches_every_cluster {
         heap::trim_periodically();
     }
-    // With reconciles and watches on one thread, an event wakes no other. The lease is on the main one.
+    // With reconciles and watches on one thread, an event needs no cross-thread wake-up. The
+    // leader's Lease is renewed on the main thread, where they cannot delay it.
     let workers = if caches_every_cluster { 1 } else { 2 };
     let mut builder = Builder::new_multi_thread();
     Ok(builder.worker_threads(workers).thread_stack_size(STACK_SIZE).enable_all().build()?)

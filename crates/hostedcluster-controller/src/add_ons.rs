@@ -22,6 +22,7 @@ use crate::{
 const CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 const CONTACT_INTERVAL: Duration = Duration::from_millis(50);
 
+/// What came of applying the add-ons and custom manifests to a hosted cluster.
 pub(crate) enum GuestReport {
     /// No API server is ready.
     Down,
@@ -33,6 +34,7 @@ pub(crate) enum GuestReport {
     },
 }
 
+/// Applies the add-ons and custom manifests, if an API server is ready.
 pub(crate) async fn sync_guest(
     guests: &GuestConnections,
     validated: &ValidatedCluster,
@@ -76,8 +78,8 @@ async fn apply_in_guest(
     Ok(GuestReport::Reached { version, add_ons, custom_manifests })
 }
 
-/// Deletes the add-ons that are no longer asked for. ConfigMaps are watched in any case, so one that
-/// never was costs no call.
+/// Deletes the optional add-ons that are no longer asked for. Each has a ConfigMap, and those are
+/// watched anyway, so an add-on that was never installed costs no call.
 async fn delete_unwanted(guest: &Applier, optional: &[Optional]) -> kube::Result<()> {
     let config_maps = ApiResource::erase::<ConfigMap>(&());
     for Optional { name, kinds, .. } in optional.iter().filter(|add_on| add_on.manifests.is_empty())

@@ -19,6 +19,8 @@ use crate::{
     plan::Plan,
 };
 
+/// Writes the namespace, the record, the hostname claims and the manifests, in that order, and then
+/// prunes.
 pub(crate) async fn apply(
     context: &Context,
     applier: &Applier,

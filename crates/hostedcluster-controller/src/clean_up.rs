@@ -28,7 +28,7 @@ use serde_json::json;
 
 use crate::{Error, guests::GuestConnections, observe::Observer};
 
-/// A cluster that is about to go is not worth four more watches.
+/// The clean-up polls, since a cluster that is being deleted is not worth four more watches.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const UNREACHABLE: &str = "ClusterUnreachable";
 const UNSEEN: &str = "any load balancers and volumes that its workloads made";
@@ -37,7 +37,8 @@ const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// How many objects a message names.
 const MAX_NAMED: usize = 12;
 
-/// Takes a step. Until it is over, the verdict's message is what was last seen to be left.
+/// Takes a step, and returns the CloudResourcesDestroyed condition. Until the clean-up is over, its
+/// message lists what was last seen to be left.
 pub(crate) async fn clean_up(
     observer: &Observer,
     guests: &GuestConnections,
@@ -91,7 +92,8 @@ fn condition_for(
         Some(left) => (reason::DELETING, shortened(left)),
         None => (UNREACHABLE, earlier.map_or(UNSEEN, |reported| &reported.message).into()),
     };
-    // From the first try, so that none of the time is spent while Hangar is down.
+    // The timeout runs from the first attempt and not from the deletion, so that none of it is
+    // spent while Hangar is down.
     let started = earlier
         .and_then(|reported| reported.last_transition_time.as_ref())
         .map_or(now, |time| time.0);
@@ -121,7 +123,7 @@ pub(crate) fn shortened(mut left: Vec<String>) -> String {
     left.join(", ")
 }
 
-/// Asks for everything to go, and names what is still there.
+/// Deletes the load balancers and PVCs, and names what is still there.
 async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
     if let Some(why) = refusal(block_creation(client).await)? {
         tracing::warn!(why, "what the clean-up deletes can be made again");
@@ -131,7 +133,7 @@ async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
     let mut left = delete_where(client, lister, is_balanced).await?;
     let pvcs = delete_where(client, lister, |_: &PersistentVolumeClaim| true).await?;
     if !pvcs.is_empty() {
-        // A claim stays for as long as a pod on a node uses it.
+        // A PVC is not removed while a scheduled pod uses it.
         delete_where(client, lister, mounts_a_pvc).await?;
     }
     left.extend(pvcs);
@@ -143,8 +145,8 @@ async fn sweep(client: &Client, lister: &Lister) -> kube::Result<Vec<String>> {
     Ok(left)
 }
 
-/// StatefulSets and GitOps agents would make again what is deleted. This webhook has nothing behind
-/// it, and so refuses them.
+/// StatefulSets and GitOps agents would recreate what is deleted. This webhook has no server and
+/// fails closed, so it refuses every new PVC and Service.
 async fn block_creation(client: &Client) -> kube::Result<()> {
     let rule = json!({
         "apiGroups": [""],
@@ -181,7 +183,7 @@ fn mounts_a_pvc(pod: &Pod) -> bool {
     volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
 }
 
-/// One that is to be retained, or that no driver made, stays.
+/// A volume is left alone if its reclaim policy retains it, or if no driver provisioned it.
 fn is_to_be_reclaimed(volume: &PersistentVolume) -> bool {
     let policy =
         volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref());

@@ -25,7 +25,8 @@ use crate::Error;
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) messages: Vec<String>,
-    /// Whether trying again could help. If not, the edit that mends the fault brings the next try.
+    /// Whether trying again could help. If not, the edit that fixes the fault triggers the next
+    /// try.
     pub(crate) is_worth_retrying: bool,
 }
 
@@ -60,8 +61,8 @@ pub(crate) async fn apply(
     }
 }
 
-/// Finds each document's resource. A kind that is not served yet may be once its definition, among
-/// these very documents, has been applied.
+/// Finds each document's API resource. A kind that is not served yet may be on a later try, once
+/// its CRD among these documents has been applied.
 async fn resolve(
     client: &Client,
     cluster: &ClusterId,
@@ -131,7 +132,8 @@ async fn converge(
     let listed = wanted.iter().map(|resolved| Applied::new(&resolved.source, &resolved.manifest));
     let mut kept: Vec<_> = listed.chain(held).collect();
 
-    // Listed before it is applied, and deleted before it is struck off, so that nothing leaks.
+    // An object enters the inventory before it is applied, and leaves it only after it is deleted,
+    // so that nothing leaks.
     guest.apply(&inventory(cluster, &[&kept[..], &removed].concat())).await?;
     faults.extend(apply_each(guest, wanted).await);
     for entry in removed {

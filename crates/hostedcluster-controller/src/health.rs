@@ -133,7 +133,7 @@ pub(crate) fn spread(cluster: &HostedCluster, workloads: &Workloads) -> Option<C
     })
 }
 
-/// None for a cluster with no domain.
+/// The NamesPublished condition. None for a cluster with no domain.
 pub(crate) fn names(
     validated: &ValidatedCluster,
     listings: &[Result<Listing, String>],

@@ -1,4 +1,5 @@
-//! Decides what a cluster's spec does not: its size, its sleep, and each stage of a recovery.
+//! Decides the state that a spec does not give: the size class, hibernation, and each stage of an
+//! etcd recovery.
 
 use hangar_blueprint::{
     control_plane::{
@@ -54,7 +55,7 @@ pub(crate) fn advance(
     maintenance
 }
 
-/// The Events that going from `old` to `new` deserves.
+/// The reasons and messages of the Events for a change from `old` to `new`.
 pub(crate) fn events(
     old: &MaintenanceState,
     new: &MaintenanceState,
@@ -89,7 +90,7 @@ pub(crate) fn must_delay_etcd_rollout(validated: &ValidatedCluster, workloads: &
     });
     let may_lack_voter = match &workloads.etcd {
         Some(report) => report.has_quorum() && maintenance.lacks_voter(replicas),
-        // Its first report is a moment away.
+        // The monitor is about to make its first report.
         None => workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
     };
     may_lack_voter && maintenance.recovery.is_none() && !maintenance.is_asleep && !is_stuck
@@ -132,7 +133,8 @@ fn finish_stage(
     maintenance.recovery = (stage.members < Etcd.replicas(&validated.cluster)).then_some(next);
 }
 
-/// A request is used up even when it is declined, so that none lies in wait for a later outage.
+/// A request is consumed even when it is declined, so that it cannot start a recovery in a later
+/// outage.
 fn take_request(
     maintenance: &mut MaintenanceState,
     validated: &ValidatedCluster,
@@ -153,7 +155,8 @@ fn take_request(
         || workloads.ready(Etcd) >= quorum(Etcd, replicas);
     match &workloads.etcd {
         _ if is_declined => {}
-        // The members' own word is awaited, whichever it is: pods are slow to tell.
+        // Pod readiness lags, so the request waits until the monitor confirms that the quorum is
+        // lost.
         None => return,
         Some(report) if report.has_quorum() => return,
         Some(_) => {

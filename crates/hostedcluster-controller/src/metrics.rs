@@ -1,4 +1,4 @@
-//! Each cluster's metrics, as of its last reconcile and the last look at its etcd.
+//! Each cluster's metrics, as of its last reconcile and its etcd monitor's last round.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -20,7 +20,7 @@ use prometheus_client::{
 
 use crate::etcd::{EtcdMonitors, EtcdStats};
 
-/// Prometheus gives `namespace` to the pod that it scrapes, and often `cluster` too.
+/// Prometheus sets the label `namespace` to that of the scraped pod, and often sets `cluster` too.
 pub(crate) const CLUSTER_LABEL: &str = "hosted_cluster";
 const CONDITIONS: [&str; 4] = [AVAILABLE, DEGRADED, ETCD_AVAILABLE, HIBERNATING];
 
@@ -34,7 +34,7 @@ const GAUGES: [Gauge; 10] = [
     ("cluster_hibernating", "Whether the cluster is hibernated", |n, _| n.is_true(HIBERNATING)),
     ("cluster_certificate_expiry_timestamp_seconds", "When its first leaf expires", |n, _| n.leaves_expire),
     ("cluster_certificate_renewal_timestamp_seconds", "When its first leaf is to be renewed", |n, _| n.leaves_are_due),
-    ("cluster_authority_expiry_timestamp_seconds", "When its first authority expires", |n, _| n.cas_expire),
+    ("cluster_authority_expiry_timestamp_seconds", "When its first CA expires", |n, _| n.cas_expire),
     ("etcd_available", "Whether a quorum of members is ready", |n, _| n.is_true(ETCD_AVAILABLE)),
     ("etcd_unwell_members", "Members that do not vote", |_, etcd| etcd?.unhealthy_members.try_into().ok()),
     ("etcd_size_bytes", "The largest member's database", |_, etcd| etcd?.size.try_into().ok()),

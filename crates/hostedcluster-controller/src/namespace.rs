@@ -10,7 +10,7 @@ use kube::api::ObjectMeta;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NamespaceState {
     control_plane_of: Option<String>,
-    /// Otherwise the user made it, and it is never deleted.
+    /// If false, the user made it, and Hangar never deletes it.
     pub(crate) is_created_by_hangar: bool,
     pub(crate) is_terminating: bool,
 }
@@ -30,7 +30,8 @@ impl NamespaceState {
         self.control_plane_of.is_some()
     }
 
-    /// Only those who may edit the namespace can say so, which a tenant may not.
+    /// Whether it is annotated as this cluster's. Only someone who may edit namespaces can do that,
+    /// which a tenant may not.
     pub(crate) fn is_for(&self, cluster: &ClusterId) -> bool {
         self.control_plane_of == Some(cluster.to_string())
     }

@@ -34,7 +34,7 @@ pub(crate) struct Observed {
     pub(crate) taken_secrets: Vec<String>,
     pub(crate) workloads: Workloads,
     pub(crate) has_restore_job: bool,
-    /// Only those that a plan has asked for.
+    /// Whole workloads. They are read only for the components that a plan asks for.
     pub(crate) live: BTreeMap<Component, Live>,
     pub(crate) published: Published,
     /// The address of each machine that has one.

@@ -22,13 +22,13 @@ use crate::{
 pub(crate) struct Plan {
     pub(crate) record: Record,
     pub(crate) endpoints: Endpoints,
-    /// How the names of `spec.dns` stand.
+    /// The NamesPublished condition, for the names in `spec.dns`.
     pub(crate) names: Option<ConditionUpdate>,
     pub(crate) load_balancer: Option<LoadBalancerStatus>,
-    /// On hostnames. They are taken before anything else is applied.
+    /// The claims on hostnames. They are taken before anything else is applied.
     pub(crate) claims: Vec<Manifest>,
     pub(crate) supporting: Vec<Manifest>,
-    /// Only those whose turn has come.
+    /// Only those that may be applied now, given the order of a rollout.
     pub(crate) workloads: Vec<Manifest>,
     /// The names and UIDs of etcd pods that are outdated and not running.
     pub(crate) stranded_pods: Vec<(String, Option<String>)>,

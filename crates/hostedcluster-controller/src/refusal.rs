@@ -24,7 +24,8 @@ pub(crate) struct Refusal {
     pub(crate) in_force: HostedCluster,
 }
 
-/// The accepted design, and what is observed for it. None if there is nothing to go on with.
+/// The last accepted spec, and what is observed for it. None if there is none, or it cannot be
+/// applied.
 pub(crate) async fn fall_back(
     observer: &Observer,
     applier: &Applier,

@@ -31,8 +31,8 @@ use kube::{
 
 use crate::{Error, clean_up, namespace::NamespaceState, network, status};
 
-/// What takes long to go is watched. This covers the rest, whose kinds a process that started
-/// during the deletion has never applied.
+/// The objects that are slow to go are watched. This covers the rest, whose kinds a process that
+/// started during the deletion has never applied, and so does not watch.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Deletes what a cluster has on the management cluster.
@@ -111,7 +111,7 @@ impl Teardown<'_> {
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
             let note = format!(
-                "the namespace {name} stays, since it holds the volume claims {:.800}: delete it \
+                "the namespace {name} stays, since it holds the PVCs {:.800}: delete it \
                  once their data is no longer needed",
                 clean_up::shortened(retained)
             );
@@ -145,7 +145,7 @@ impl Teardown<'_> {
         Ok((!left.is_empty()).then(|| clean_up::shortened(left)))
     }
 
-    /// The volume claims that deleting the namespace would destroy, and that are not Hangar's.
+    /// The PVCs that deleting the namespace would destroy, and that are not Hangar's.
     async fn retained_pvcs(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
         paged(self.context.api::<PersistentVolumeClaim>(namespace), ListParams::default())
             .try_filter(|pvc| ready(is_retained(&pvc.metadata, id)))
@@ -224,7 +224,7 @@ impl Teardown<'_> {
 /// still there were to be retained, or nobody asked for them to be cleaned up.
 fn is_retained(pvc: &ObjectMeta, id: &ClusterId) -> bool {
     let is_a_machines = pvc.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
-    // An import's scratch space goes with its pod, or with the claim that it fills.
+    // An import's scratch space is deleted with its pod, or with the PVC that it fills.
     let mut owners = pvc.owner_references.iter().flatten();
     let is_scratch = owners.any(|owner| ["Pod", "PersistentVolumeClaim"].contains(&&*owner.kind));
     pvc.deletion_timestamp.is_none()

@@ -52,7 +52,8 @@ impl Blocked {
         }
     }
 
-    /// Whether this may only be a repository that is not yet wholly applied.
+    /// Whether it may clear up with no edit, as when GitOps has not yet applied the whole
+    /// repository.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -187,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn an_upgrade_that_never_ran_can_be_mended_or_undone_but_not_built_on() {
+    fn an_upgrade_that_never_ran_can_be_fixed_or_undone_but_not_built_on() {
         let on =
             |minor| cluster(json!({ "release": { "image": format!("kubernetes:v1.{minor}") } }));
         let mut observed = running(&on(31));
@@ -196,12 +197,12 @@ mod tests {
                 .unwrap()
                 .record;
         observed.record = Some(StoredRecord { record, resource_version: None });
-        observed.releases.iter_mut().for_each(|release| release.images.etcd = "mended".into());
+        observed.releases.iter_mut().for_each(|release| release.images.etcd = "fixed".into());
 
         let etcd_on = |minor| {
             Some(validate(&on(minor), &observed, &operator_config()).ok()?.release.spec.images.etcd)
         };
-        assert_eq!([31, 32, 33].map(etcd_on), [Some("mended".into()), Some("mended".into()), None]);
+        assert_eq!([31, 32, 33].map(etcd_on), [Some("fixed".into()), Some("fixed".into()), None]);
     }
 
     #[test]

@@ -187,7 +187,7 @@ pub(crate) struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// Objects made for a cluster. A change wakes that cluster.
+    /// Objects made for a cluster. A change enqueues that cluster.
     pub(crate) fn owned<K, V>(&self, summarize: fn(K) -> Option<V>) -> Cache<Owned<V>>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
@@ -201,7 +201,7 @@ impl Sources<'_> {
         )
     }
 
-    /// Every Secret or ConfigMap. A change wakes the clusters that name it.
+    /// Every Secret or ConfigMap. A change enqueues the clusters that name it.
     fn referenced<K: Resource<DynamicType = ()> + 'static>(
         &self,
         kind: SourceKind,
@@ -229,7 +229,7 @@ impl Sources<'_> {
     }
 }
 
-/// Wakes the clusters whose control plane namespace has this name.
+/// Enqueues the clusters whose control plane namespace has this name.
 fn enqueue_namespace_claimants(queue: &QueueHandle<HostedCluster>, namespace: &str) {
     for home in namespace.match_indices('-').filter_map(|(dash, _)| namespace.get(..dash)) {
         queue.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);

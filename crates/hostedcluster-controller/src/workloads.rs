@@ -23,7 +23,7 @@ pub(crate) struct Workloads {
     pub(crate) pvcs: Vec<(String, Pvc)>,
     /// The zone of each node that runs one of the pods.
     pub(crate) zones: BTreeMap<String, String>,
-    /// What etcd says of itself, once it has been asked.
+    /// The etcd monitor's last report. None before its first, or while it is stopped.
     pub(crate) etcd: Option<Report>,
 }
 

@@ -1,6 +1,7 @@
 //! Takes and checks Backups, makes them on schedule, and notices when one is restored elsewhere.
 //!
-//! A transfer outlasts any reconcile, so each has a task, whose end wakes its Backup.
+//! A transfer outlasts any reconcile, so each runs in a task, which enqueues its Backup when it
+//! ends.
 
 mod cron;
 mod deadline;
@@ -30,13 +31,14 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{metrics::Metrics, schedule::Schedules, transfer::Transfer};
 use crate::Error;
 
-/// Each holds up to 15 MiB.
+/// How many transfers run at once. Each holds up to 15 MiB.
 const MAX_TRANSFERS: usize = 4;
-/// Up to this many, a namespace that has none under way need not wait for others' slow storage.
+/// The higher limit for a namespace's first transfer, so that it need not wait for other tenants'
+/// slow storage.
 const MAX_FIRST_TRANSFERS: usize = 16;
 const MAX_TRANSFERS_PER_NAMESPACE: usize = 2;
 
-/// The way to tenants' storage.
+/// Opens tenants' backup repositories.
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) context: Context,
@@ -82,7 +84,8 @@ struct Backups {
     storage: Storage,
     queue: QueueHandle<Backup>,
     all: Cache<BackupSummary>,
-    /// One that has ended stays until the cache shows how, so that it is not run twice.
+    /// A finished task stays until the cache shows its Backup's final status, so that the transfer
+    /// is not run twice.
     tasks: Mutex<HashMap<Key, Task>>,
 }
 
@@ -98,7 +101,8 @@ impl Task {
     }
 }
 
-/// Runs until shutdown. A change of a Backup wakes its cluster, which may be waiting for it.
+/// Runs until shutdown. A change of a Backup enqueues its cluster, whose restore may be waiting for
+/// it.
 pub(crate) async fn run(process: &Process, storage: Storage, clusters: QueueHandle<HostedCluster>) {
     let (backup_queue, queue) = Queue::new();
     let (schedules, on_change) = Queue::new();

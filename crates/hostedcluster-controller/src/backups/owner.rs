@@ -15,11 +15,13 @@ use serde_json::json;
 use super::{BackupSummary, Backups, transfer::record_of};
 use crate::Error;
 
-/// Far sooner than a sweep or a repair could come due.
+/// Short enough to stop the cluster here before it sweeps or repairs machines that another
+/// management cluster now owns.
 const OWNER_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Backups {
-    /// Of a cluster's Backups in one folder, the newest does this.
+    /// Polls the storage for a new owner. Of a cluster's Backups in one folder, only the newest
+    /// polls.
     pub(super) async fn watch_owner(&self, backup: &Backup) -> Result<Action, Error> {
         let id = backup.cluster_id();
         let own = BackupSummary::of(backup);
@@ -50,7 +52,8 @@ impl Backups {
             return Ok(());
         };
         let repository = self.storage.open(&id.namespace, &backup.spec.storage).await?;
-        // A restore here writes its note before its record.
+        // A restore on this management cluster writes the owner file before the record, so the
+        // holder is compared as well as the epoch.
         let owner = repository.owner(stored, mark).await?;
         let Some(owner) =
             owner.filter(|owner| Some(&owner.holder) != cluster.metadata.uid.as_ref())

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 
 use super::cron::{Cron, CronError};
 
-/// It is the value of a label.
+/// A schedule's name is a label value on its Backups.
 pub(super) const MAX_NAME: usize = 63;
 const FAILURES_KEPT: usize = 3;
 

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::Error;
 
-/// The cluster is not watched, and may wake or be given back.
+/// The HostedCluster is not watched, and may wake from hibernation or stop being owned elsewhere.
 const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Storage that hangs must leave the reconcile time to write its status.
@@ -124,7 +124,7 @@ impl Schedules {
         api.create(&PostParams::default(), &backup(schedule, now)).await.map(drop).map_err(refused)
     }
 
-    /// One that cannot be deleted keeps no other.
+    /// Deletes the expired Backups. A failure to delete one does not stop the others.
     async fn prune(
         &self,
         schedule: &BackupSchedule,

@@ -82,7 +82,7 @@ impl Transfer {
         Ok(Self { context, id, repository, address, live })
     }
 
-    /// A status that is pending asks for another try.
+    /// Returns a Pending status if the transfer is to be tried again.
     pub(super) async fn run(self) -> Result<BackupStatus, Error> {
         let Self { context, id, repository, address, live } = self;
         let Some(LiveCluster { cluster, secret, record, leader }) = live else {

@@ -62,7 +62,8 @@ pub(crate) fn loss(cluster: &HostedCluster, workloads: &Workloads) -> Option<Con
     })
 }
 
-/// What to add to the cause of an outage. A recovery deletes volumes, so a mere start gets no such advice.
+/// The advice to append to the cause of an outage. A recovery deletes volumes, so it is not advised
+/// while etcd is merely starting.
 pub(crate) fn remedy(cluster: &HostedCluster, workloads: &Workloads) -> String {
     let is_lost = workloads.etcd.as_ref().is_some_and(|report| report.is_overdue);
     if !is_lost || Etcd.replicas(cluster) <= 1 {
@@ -74,13 +75,15 @@ pub(crate) fn remedy(cluster: &HostedCluster, workloads: &Workloads) -> String {
     )
 }
 
-/// Whether etcd has been without a quorum for too long, by its members' word and by their pods'.
+/// The outage, if both the monitor and the pods' readiness show no quorum, and it has lasted too
+/// long.
 pub(crate) fn outage(
     cluster: &HostedCluster,
     workloads: &Workloads,
     cause: impl FnOnce() -> String,
 ) -> Option<ConditionUpdate> {
-    // A controller that has just started has yet to time it again.
+    // A controller that has just started has not timed the outage yet, so it goes by the last
+    // status.
     let reported =
         cluster.condition(DEGRADED).filter(|reported| reported.status == ConditionStatus::True);
     let goes_on =
@@ -94,7 +97,7 @@ pub(crate) fn outage(
 /// Hangar does not choose between members that differ: the majority need not be right.
 pub(crate) fn corruption(workloads: &Workloads) -> Option<ConditionUpdate> {
     let remedy = "restore a Backup, or find the member that differs with `etcdctl endpoint hashkv \
-                  --cluster` and delete its volume claim and pod";
+                  --cluster` and delete its PVC and pod";
     let message = match members(workloads, |pod| pod.has_diverged).first() {
         _ if workloads.etcd.as_ref().is_some_and(|report| report.is_corrupt) => format!(
             "etcd has raised its CORRUPT alarm, and takes no writes: {remedy}, then run `etcdctl \
@@ -108,7 +111,7 @@ pub(crate) fn corruption(workloads: &Workloads) -> Option<ConditionUpdate> {
     Some(ConditionUpdate::new(false, "EtcdCorrupt", message))
 }
 
-/// Names the members that etcd lists as voters, and that are none.
+/// Names the members that etcd lists as voters, but that raft does not count.
 pub(crate) fn missing_votes(workloads: &Workloads) -> Option<ConditionUpdate> {
     let voteless = Some(joined(workloads, false).join(" or ")).filter(|names| !names.is_empty())?;
     let message = format!(

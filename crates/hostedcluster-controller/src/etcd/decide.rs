@@ -20,9 +20,11 @@ use super::{
     target::{ExpectedMembers, MemberSlot},
 };
 
-/// Shares of the quota, in percent.
+/// From this share of its quota, a database is reported as filling.
 const FILLING_PERCENT: u64 = 80;
+/// Below this share of its quota, a full database may take writes again.
 const DISARM_BELOW_PERCENT: u64 = 90;
+/// A defragmentation must free at least this share of the quota.
 const MIN_FREED_PERCENT: u64 = 5;
 /// The share of a database that must be free for it to be defragmented, unless it is filling.
 const FRAGMENTED_PERCENT: u64 = 45;
@@ -31,7 +33,9 @@ const FRAGMENTED_PERCENT: u64 = 45;
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One change to an etcd. A round makes at most one.
 pub(super) enum Step<'a> {
+    /// Gives this member its peer URL twice, so that no empty member can join.
     Lock(&'a Member),
     Unlock(&'a Member),
     Remove(&'a MemberSlot, &'a Member),
@@ -39,7 +43,7 @@ pub(super) enum Step<'a> {
     Promote(&'a MemberSlot, &'a Member),
     /// Deletes its pod.
     Restart(&'a MemberSlot),
-    /// Deletes its volume, which holds nothing of any voter's, and its pod.
+    /// Deletes its pod and its PVC, which holds no voter's data.
     Discard(&'a MemberSlot),
     Defragment(&'a EtcdMember),
     /// Compacts, which API servers cannot while writes are refused, then defragments each in turn.
@@ -47,12 +51,14 @@ pub(super) enum Step<'a> {
         revision: u64,
         members: Vec<&'a EtcdMember>,
     },
+    /// Clears the NOSPACE alarm.
     Disarm,
 }
 
-/// What earlier steps have left to remember. Forgetting it costs only a repeated step.
+/// What is remembered of earlier defragmentations. Forgetting it costs only a repeated step.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct DefragHistory {
+    /// The revision at which space was last reclaimed.
     pub(super) reclaimed_at: Option<u64>,
     /// A member was defragmented a moment ago.
     pub(super) is_cooling_down: bool,
@@ -65,8 +71,11 @@ enum State<'a> {
     NotVoting(&'a Member),
     /// It may come back with its data, so it is left alone.
     Down,
+    /// It is listed, and has lost its data.
     Emptied(&'a Member),
+    /// etcd lists no member for the slot.
     Vacant,
+    /// It has been added, and has not yet started.
     Awaited(&'a Member),
     Learning(&'a Member),
 }
@@ -171,6 +180,7 @@ fn has_lost_pvc(slot: &MemberSlot) -> bool {
     slot.pvc.as_ref().is_some_and(|pvc| pvc.is_lost)
 }
 
+/// Unlocks the member list while a new member is awaited, and locks it again afterwards.
 fn membership_lock_step<'a>(
     expected: &ExpectedMembers,
     etcd: &'a EtcdStatus,

@@ -13,7 +13,7 @@ use super::EtcdTarget;
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the calls that go through the whole database.
 const MAINTENANCE_TIMEOUT: Duration = Duration::from_mins(5);
-/// A tenant can write its own backup, and so all that etcd lists.
+/// A tenant can forge a backup, and so controls everything that a restored etcd lists.
 const MAX_RESPONSE_BYTES: usize = 16 << 10;
 const NO_SPACE: &str = "NOSPACE";
 const CORRUPT: &str = "CORRUPT";
@@ -101,7 +101,7 @@ impl EtcdStatus {
     }
 }
 
-/// It lasts for one round, so that no connection is held between looks.
+/// A client for one round, so that no connection is held between rounds.
 pub(super) struct Gateway {
     client: Client,
     reachable: Vec<EtcdMember>,
@@ -126,6 +126,7 @@ impl Gateway {
         Ok(Self { client: builder.build()?, reachable })
     }
 
+    /// Asks every member for its status, and the leader for the member list. None without a quorum.
     pub(super) async fn status(&self) -> Option<EtcdStatus> {
         let asking = self.reachable.iter().map(|member| async move {
             let status = self.call::<Status>(member, "maintenance/status", json!({}), CALL_TIMEOUT);

@@ -1,7 +1,7 @@
-//! Looks after each cluster's etcd: its members, and its space.
+//! Monitors and repairs each cluster's etcd: its members, and its space.
 //!
 //! ```text
-//! look → decide → act → report
+//! status → decide → act → report
 //! ```
 //!
 //! Each etcd has a task of its own, so no reconcile ever waits for one. A reconcile hands the task
@@ -33,7 +33,7 @@ use self::monitor::EtcdMonitor;
 pub(crate) use self::snapshot::Leader;
 pub(crate) use self::target::{EtcdTarget, MemberPod};
 
-/// What the last look at an etcd found.
+/// What the last round found.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Report {
     /// None if no leader with a quorum answered.
@@ -68,7 +68,7 @@ pub(crate) enum Space {
     Full,
 }
 
-/// For metrics. A change wakes no reconcile.
+/// For metrics. A change triggers no reconcile.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct EtcdStats {
     /// Of the largest member's database.
@@ -87,7 +87,8 @@ struct MonitorHandle {
 }
 
 impl EtcdMonitors {
-    /// Starts looking after an etcd, or looks again if `target` is news.
+    /// Starts monitoring an etcd. If it is monitored already and `target` has changed, this
+    /// triggers a round.
     pub(crate) fn start(
         &self,
         target: EtcdTarget,
@@ -110,7 +111,8 @@ impl EtcdMonitors {
         monitors.insert(id, MonitorHandle { target, report, _task });
     }
 
-    /// Any step may be cut short: the next follows from what is found.
+    /// Stops monitoring, and drops the last report. A step may be interrupted at any point, since
+    /// each round decides from what it finds.
     pub(crate) fn stop(&self, cluster: &ClusterId) {
         self.0.lock().remove(cluster);
     }

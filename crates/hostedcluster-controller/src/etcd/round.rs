@@ -1,4 +1,4 @@
-//! One look at an etcd, and the step that follows from it.
+//! One round: reads an etcd's status, and takes the step that follows from it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,20 +22,22 @@ use super::{
     voters::{Search, Unreadable},
 };
 
-/// Between looks, when no pod changes: for a sound etcd, and at most for any other.
+/// The time between rounds while no pod changes: for a healthy etcd, and at most for any other.
 const HEALTHY_INTERVAL: Duration = Duration::from_mins(5);
 const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
-/// Until a missing quorum has been called an outage.
+/// The most between rounds until a missing quorum has been reported as an outage.
 const NO_QUORUM_INTERVAL: Duration = Duration::from_secs(3);
+/// The least time between rounds, whatever changes.
 pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// After a defragmentation, for the member to catch up. One that failed may still be running.
 const DEFRAG_COOLDOWN: Duration = Duration::from_secs(20);
 const FAILED_DEFRAG_COOLDOWN: Duration = Duration::from_mins(5);
-/// An election, or a busy moment, is not worth a report.
+/// How many rounds in a row must find no quorum. Fewer may be only an election or a busy moment.
 const MISSES_TO_REPORT: u32 = 3;
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 const SEARCH_TIMEOUT: Duration = Duration::from_mins(5);
-/// Each search holds a megabyte or two, and a whole fleet may be unchecked at once.
+/// Limits the searches for voters in snapshots. Each holds a megabyte or two, and every cluster may
+/// need one at once.
 static SEARCHES: Semaphore = Semaphore::const_new(8);
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +54,7 @@ enum Error {
     Timeout(#[from] tokio::time::error::Elapsed),
 }
 
-/// What a round needs of the cluster that the members run on.
+/// What a round does on the management cluster. Tests implement it over local processes.
 pub(super) trait MemberResources {
     /// Deletes the pod.
     async fn restart(&self, slot: &MemberSlot) -> kube::Result<()>;

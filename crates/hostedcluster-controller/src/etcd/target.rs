@@ -1,4 +1,4 @@
-//! What Kubernetes knows of an etcd.
+//! An etcd cluster as Kubernetes sees it: its pods, its PVCs and the credentials to reach it.
 
 use std::net::IpAddr;
 
@@ -24,20 +24,22 @@ const NO_DATA_ERRORS: [&str; 3] = [
 /// What it says when its check at start finds that another member holds other data.
 const DIVERGED_DATA_ERROR: &str = "found data inconsistency with peers";
 
+/// Everything that a monitor needs to know about one etcd.
 #[derive(Clone, PartialEq)]
 pub(crate) struct EtcdTarget {
     pub(super) id: ClusterId,
+    /// The HostedCluster, for Events.
     pub(super) object: ObjectReference,
     pub(super) ca_bundle: String,
     pub(super) client: Credential,
     pub(super) expected: ExpectedMembers,
 }
 
-/// The part of a charge that decisions depend on.
+/// The part of a target that decisions depend on.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ExpectedMembers {
     pub(super) slots: Vec<MemberSlot>,
-    /// With its number.
+    /// The recovery under way, and which of the cluster's recoveries it is.
     pub(super) recovery: Option<(u32, Recovery)>,
     /// As last recorded.
     pub(super) membership: Membership,
@@ -46,7 +48,7 @@ pub(super) struct ExpectedMembers {
     pub(super) is_settled: bool,
 }
 
-/// A place for a member, whether or not etcd has one there.
+/// One ordinal of the StatefulSet, whether or not etcd lists a member for it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct MemberSlot {
     pub(super) member: EtcdMember,
@@ -75,7 +77,8 @@ pub(crate) struct MemberPod {
 }
 
 impl EtcdTarget {
-    /// None while there is nothing to look after, or no telling what the user wants.
+    /// None if the etcd is unmanaged, not yet bootstrapped or hibernated, or if the cluster's
+    /// annotations cannot be parsed.
     pub(crate) fn new(
         cluster: &HostedCluster,
         record: &Record,

@@ -12,14 +12,16 @@ use serde::Deserialize;
 use super::NetworkWatches;
 use crate::Error;
 
-/// Succeeds only if every one of `claims` is this cluster's. Nothing may use a name before.
+/// Succeeds only if this cluster holds every one of `claims`. Nothing may use a hostname before
+/// that.
 pub(crate) async fn take_hostnames(
     applier: &Applier,
     network: &NetworkWatches,
     id: &ClusterId,
     claims: &[Manifest],
 ) -> Result<(), Error> {
-    // In one order for all, so that two clusters do not each take what the other needs.
+    // All clusters take claims in the same order, so that two cannot each take one that the other
+    // needs.
     let mut claims: Vec<_> = claims.iter().collect();
     claims.sort_by_key(|claim| &claim.name);
     for claim in claims {

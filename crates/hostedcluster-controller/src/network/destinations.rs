@@ -1,4 +1,4 @@
-//! Checks where the names lead that a spec has its control plane call.
+//! Checks the addresses behind the URLs that a spec makes its control plane call.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::validate::Blocked;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Gives the design back, unless one of its URLs leads where a tenant's may not.
+/// Returns `validated`, unless one of its URLs resolves to somewhere that a tenant may not reach.
 pub(crate) async fn check_destinations(
     network: &NetworkWatches,
     validated: ValidatedCluster,
@@ -29,7 +29,8 @@ pub(crate) async fn check_destinations(
     for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
         let host = url.host_str().unwrap_or_default();
         problems.note(field, guard_name(host, &addresses));
-        // Nothing is opened in the cluster's own either, but an admin may add a policy there.
+        // The cluster's own namespace is allowed. Hangar opens no path into it either, but an admin
+        // may add a NetworkPolicy there.
         if let Some((namespace, _)) = named_service(url)
             && namespace != own
             && network.is_reserved(namespace)

@@ -1,4 +1,4 @@
-//! Makes a restore count. Each step can be repeated, and the record comes last.
+//! Commits a restore. Each step can be repeated, and the record is written last.
 
 use futures::{TryStreamExt, future::ready};
 use hangar_backup::{Address, Head, Owner};
@@ -50,7 +50,8 @@ pub(super) async fn commit(
     Ok(Step::Committed)
 }
 
-/// The record to go on with, once other management clusters have been told.
+/// Tells other management clusters that this one owns the cluster, and returns the record to
+/// continue with.
 async fn take_over(
     storage: &Storage,
     validated: &ValidatedCluster,
@@ -84,7 +85,7 @@ async fn take_over(
     };
     let last = repository.owner(&address, &record.mark).await?.map(|owner| owner.epoch);
     let next = record.owner_epoch.max(last.unwrap_or(0)).saturating_add(1);
-    // Each folder has a note of its own, so a plain count could give two owners one epoch.
+    // Each folder has an owner file of its own, so a plain count could give two owners one epoch.
     record.owner_epoch = next.max(now.as_second().try_into().unwrap_or(0));
     let holder = validated.cluster.uid().unwrap_or_default();
     let owner = Owner { epoch: record.owner_epoch, holder };
@@ -113,7 +114,7 @@ async fn is_mark_taken(context: &Context, mark: &str, id: &ClusterId) -> kube::R
         owner.is_some_and(|owner| Some(owner.control_plane_namespace()) == secret.namespace())
             && Record::from_secret(secret).is_ok_and(|record| record.mark == mark)
     };
-    // These outlast a record that was lost.
+    // Machines outlast a record that was lost.
     let on_machine = |DeserializeGuard(machine): &DeserializeGuard<Machine>| {
         machine.as_ref().is_ok_and(|it| it.spec.mark == mark && it.spec.cluster != *id)
     };

@@ -37,13 +37,13 @@ use crate::{
 };
 
 pub(super) const LOADING: &str = "downloading and checking the snapshot";
-/// The tool's last words can quote a snapshot that a tenant wrote.
+/// The Job's termination message can quote a snapshot that a tenant wrote.
 const MAX_MESSAGE_CHARS: usize = 500;
 
 pub(crate) struct RestoreWatches {
-    /// Their resource versions.
+    /// The resource version of each Job.
     jobs: Cache<Owned<String>>,
-    /// What is wrong with each pod that has trouble.
+    /// Why each of the Jobs' pods has failed or cannot start.
     pod_problems: Cache<Owned<String>>,
 }
 
@@ -174,7 +174,8 @@ impl RestoreJobs<'_> {
         Ok(())
     }
 
-    /// Whatever has a digest and is in no plan would be pruned.
+    /// Applies `manifest` without its digest, since an object that has one and is in no plan is
+    /// pruned.
     async fn apply_unpruned(&self, mut manifest: Manifest) -> kube::Result<()> {
         if let Some(Value::Object(annotations)) = manifest.body.pointer_mut("/metadata/annotations")
         {

@@ -44,7 +44,7 @@ use crate::{
     observe::{Observed, Observer},
 };
 
-/// How an open request stands.
+/// The state of a request that has not been committed, or only just.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Restoring {
     pub(crate) condition: ConditionUpdate,
@@ -69,7 +69,8 @@ impl Restoring {
     }
 }
 
-/// None unless a request is open. Its troubles hold up nothing else of a cluster that runs.
+/// Takes a step of the open request, if there is one. A failure holds up nothing else in a cluster
+/// that already runs.
 pub(crate) async fn restore(
     storage: &Storage,
     jobs: &RestoreJobs<'_>,

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use crate::observe::Observed;
 
-/// Stands for the URL, which may hold a signature.
+/// Messages show this in place of the URL, which may hold a signature.
 const SNAPSHOT: &str = "restoreSnapshotURL";
 
 pub(crate) struct Request<'a> {

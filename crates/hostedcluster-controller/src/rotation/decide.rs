@@ -69,7 +69,8 @@ pub(super) fn unsettled(
     }
 }
 
-/// Less and less often, since a stage that has taken long waits for a person.
+/// When to poll next. The interval grows, since a stage that has taken long is waiting for a
+/// person.
 pub(super) fn recheck_at(rotations: &Rotations, now: Timestamp) -> Timestamp {
     let age = rotations.current.as_ref().map(|rotation| now.duration_since(rotation.since));
     now + (age.unwrap_or(MAX_RECHECK_INTERVAL * 5) / 60)

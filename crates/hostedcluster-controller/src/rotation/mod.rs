@@ -1,7 +1,7 @@
 //! Moves a rotation on, once everything has taken up its stage.
 //!
 //! ```text
-//! control plane → pods' authorities → stored Secrets → nodes → next stage
+//! control plane → pods' CAs → stored Secrets → nodes → next stage
 //! ```
 //!
 //! What a stage means is in the record, and is applied like the rest of it. A step here ends in a
@@ -37,9 +37,9 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Report {
-    /// None if none was ever asked for.
+    /// The RotationActive condition. None if no rotation was ever asked for.
     pub(crate) condition: Option<ConditionUpdate>,
-    /// For a renewal, or for what no watch tells of.
+    /// When to reconcile again: to renew a certificate, or to poll what is not watched.
     pub(crate) recheck_at: Option<Timestamp>,
 }
 

@@ -23,14 +23,15 @@ use serde_json::json;
 use super::GuestStage;
 use crate::Error;
 
-/// How long after a stage begins a new machine may still be given the last one's authorities.
+/// How long after a stage begins a new machine may still be given the last one's CAs.
 const HANDOVER_PERIOD: SignedDuration = SignedDuration::from_mins(1);
 
 impl GuestStage<'_> {
-    /// Says what is still awaited.
+    /// Runs a renewal pod on each Node that has not confirmed this stage, and says what is still
+    /// awaited.
     pub(super) async fn renew_nodes(&self, machines: &[Machine]) -> Result<Option<String>, Error> {
         let Some(trust) = Trust::of(self.record) else { return Ok(None) };
-        // Its files were chosen when it began, and could undo a visit.
+        // An upgrade in place chose its files when it began, and could undo a renewal.
         if let Some(machine) = machines.iter().find(|machine| machine.spec.upgrade.is_some()) {
             return Ok(Some(format!("waiting for the upgrade in place of {}", machine.name_any())));
         }
@@ -93,7 +94,8 @@ impl GuestStage<'_> {
     }
 }
 
-/// Such a machine would join too late to be visited: unable to trust the API, or trusting too much.
+/// Such a machine would join after the renewals, and either not trust the API or still trust the
+/// old CAs.
 fn has_old_user_data(rotation: &Rotation, made: Option<Timestamp>) -> bool {
     rotation.other_authorities.is_some()
         && [Stage::Trusting, Stage::Dropping].contains(&rotation.stage)

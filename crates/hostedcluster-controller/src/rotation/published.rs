@@ -1,4 +1,4 @@
-//! The authorities that a cluster hands to its own pods.
+//! The CAs that a cluster hands to its own pods.
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{
@@ -19,7 +19,7 @@ use super::{GuestStage, Step, is_ready};
 pub(crate) const ROOT_CA: &str = "kube-root-ca.crt";
 pub(crate) const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";
 
-/// Whether a namespace's copy of [`ROOT_CA`] holds exactly the authorities in `trusted`.
+/// Whether a namespace's copy of [`ROOT_CA`] holds exactly the CAs in `trusted`.
 pub(crate) fn publishes(copy: &ConfigMap, trusted: &str) -> bool {
     let published = copy.data.as_ref().and_then(|data| data.get("ca.crt"));
     published.is_some_and(|text| text.trim() == trusted.trim())
@@ -52,9 +52,7 @@ impl GuestStage<'_> {
         if let Some(name) = stale.map(ResourceExt::name_any) {
             // A DaemonSet replaces no healthy pod while one of its others is down.
             let cause = self.first_unready_node().await?.map(|node| {
-                format!(
-                    ", which the Node {node} may hold up, as it is not Ready: mend or delete it"
-                )
+                format!(", which the Node {node} may hold up, as it is not Ready: fix or delete it")
             });
             return Ok(Some(Step::Wait(format!(
                 "waiting for the pod {NAMESPACE}/{name} to be replaced{}",
@@ -73,7 +71,7 @@ impl GuestStage<'_> {
         Ok(unready.map(|node| node.name_any()))
     }
 
-    /// API servers add their authorities to this ConfigMap, and take out only those that expire.
+    /// API servers add their CAs to this ConfigMap, and take out only those that expire.
     async fn withdraw_from_aggregated_apis(&self, old: &Authorities) -> kube::Result<()> {
         let before = self.config_maps().get(EXTENSION_AUTHENTICATION).await?;
         let mut after = before.clone();

@@ -36,7 +36,7 @@ impl GuestStage<'_> {
             && stage == Stage::Switching
             && !rotation.resigning.is_done
         {
-            // No sooner, since copies stop working at once.
+            // This waits until now, since copies of the old tokens stop working at once.
             rotation.resigning = sign_tokens_again(client, &rotation.resigning).await?;
         } else {
             return Ok(None);

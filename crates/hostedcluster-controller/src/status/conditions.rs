@@ -45,7 +45,8 @@ pub(super) fn available(
     let waiting =
         |message: &str| ConditionUpdate::new(false, reason::WAITING_FOR_AVAILABLE, message);
     let available = ConditionUpdate::as_expected(true, "The hosted control plane is available");
-    // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods tell.
+    // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods'
+    // readiness is enough.
     let is_left_alone = matches!(outcome, Outcome::Paused(_) | Outcome::Blocked(_));
     let needs_no_proof = was_available || is_left_alone && cluster.completed_version().is_some();
     let condition = match (outcome, fault) {

@@ -1,4 +1,4 @@
-//! The conditions about etcd's care, hibernation, size and rotation.
+//! The conditions about etcd's recovery and space, hibernation, size and rotation.
 
 use hangar_blueprint::control_plane::Component::Etcd;
 use hangar_controller_kit::{ConditionUpdate, Conditions};

@@ -30,7 +30,7 @@ use crate::{
     add_ons::GuestReport, history, metrics::Metrics, validate::Blocked, workloads::Workloads,
 };
 
-/// Some things come due without any event.
+/// Some deadlines pass without any event.
 const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 /// After a restore etcd waits for the API servers, and no event says that one cannot start.
 const API_SERVER_POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(10);

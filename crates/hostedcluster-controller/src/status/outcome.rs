@@ -31,6 +31,7 @@ pub(crate) enum Outcome {
     Applied(Box<Applied>),
 }
 
+/// What the status needs to know of a reconcile that applied a plan.
 pub(crate) struct Applied {
     pub(super) running: Running,
     pub(super) release: Pinned,
@@ -47,7 +48,7 @@ pub(crate) struct Applied {
     restoring: Option<Restoring>,
     pub(super) rejoining: Option<ConditionUpdate>,
     pub(super) maintenance: MaintenanceState,
-    /// None if none was ever asked for.
+    /// The RotationActive condition. None if no rotation was ever asked for.
     pub(super) rotation: Option<ConditionUpdate>,
     /// Set if it was an earlier spec that was applied.
     refusal: Option<Refusal>,

@@ -1,4 +1,4 @@
-//! Replaces the authorities and tokens that a backup from before a rotation has brought back.
+//! Replaces the CAs and tokens that a backup from before a rotation has brought back.
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{

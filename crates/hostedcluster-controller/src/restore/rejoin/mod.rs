@@ -1,7 +1,7 @@
 //! Brings restored data up to date with the cluster around it, which has not gone back in time.
 //!
 //! ```text
-//! Machines → Nodes → leader leases → authorities → tokens → pods → kubelets
+//! Machines → Nodes → leader leases → CAs → tokens → pods → kubelets
 //! ```
 //!
 //! Each pass takes every step again from what it reads, until none has anything to wait for.
@@ -38,10 +38,10 @@ const WORKER_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const MIN_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 
-/// How a restore stands whose data is served, and which is not complete.
+/// The state of a restore whose data is being served, and which is not yet complete.
 pub(crate) struct Rejoining {
     pub(crate) condition: ConditionUpdate,
-    /// Nothing that a pass waits for is watched.
+    /// When to make the next pass. Nothing that a pass waits for is watched.
     pub(crate) recheck_at: Timestamp,
 }
 
@@ -99,7 +99,8 @@ pub(crate) async fn rejoin(
             recheck_at: now + (age / 60).clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL),
         });
     }
-    // A record that this reconcile has written already brings another.
+    // If this reconcile has already written the record, that write triggers another, which stores
+    // this.
     if restored != *before && observed.record() == Some(&plan.record) {
         let mut record = plan.record.clone();
         record.maintenance.restored = Some(restored);

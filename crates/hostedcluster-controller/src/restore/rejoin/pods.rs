@@ -28,7 +28,7 @@ enum Fault {
     OldNodeJob,
     /// Its node had to take another pod range, and it started before the node's network followed.
     WrongAddress,
-    /// It may have read the backup's authorities, which do not verify the API.
+    /// It may have read the backup's CAs, which do not verify the API.
     OldCas,
 }
 
