@@ -2,9 +2,13 @@
 //!
 //! Replicas need no leader. Each write names the version that it read, so one of them wins, and
 //! the others are woken by that write and adopt it.
+//!
+//! This is a plain loop over two watchers, and not a `Controller`, which reconciles only objects
+//! that exist. At first neither the Secret nor the webhook configuration does.
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -31,7 +35,9 @@ use crate::{
 
 const FIELD_MANAGER: &str = "hangar-admission";
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
-const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(MAX_RETRY_INTERVAL).without_max_times();
 /// Renewal falls due months before expiry, so it need not be punctual.
 const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// Bounds the rate of writes while someone else keeps undoing them.
@@ -70,17 +76,21 @@ impl CertRotator {
             changes(&self.secrets, &self.options.certificate_secret),
             changes(&self.configurations, &self.options.webhook_configuration),
         ));
+        let mut retries = RETRIES.build();
         loop {
             let outcome = timeout(SYNC_TIMEOUT, self.reconcile()).await;
             let next_check = match outcome.unwrap_or(Err(Error::Timeout)) {
-                Ok(()) => RENEWAL_CHECK_INTERVAL,
+                Ok(()) => {
+                    retries = RETRIES.build();
+                    RENEWAL_CHECK_INTERVAL
+                }
                 // Another replica wrote first.
                 Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 409 => {
                     MIN_INTERVAL
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot keep the webhook's certificate; retrying");
-                    RETRY_INTERVAL
+                    retries.next().unwrap_or(MAX_RETRY_INTERVAL)
                 }
             };
             sleep(MIN_INTERVAL).await;
