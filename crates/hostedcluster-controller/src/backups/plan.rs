@@ -192,7 +192,8 @@ mod tests {
             backup.status = serde_json::from_value(status).unwrap();
             backup
         };
-        words.split_whitespace().zip(1..).map(one).collect::<Vec<_>>().into_iter().rev().collect()
+        let oldest_first: Vec<_> = words.split_whitespace().zip(1..).map(one).collect();
+        oldest_first.into_iter().rev().collect()
     }
 
     #[test]

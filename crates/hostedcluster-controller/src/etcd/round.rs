@@ -36,6 +36,7 @@ const FAILED_DEFRAG_COOLDOWN: Duration = Duration::from_mins(5);
 const MISSES_TO_REPORT: u32 = 3;
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 const SEARCH_TIMEOUT: Duration = Duration::from_mins(5);
+const SEARCH_RETRY_INTERVAL: Duration = Duration::from_mins(5);
 /// Limits the searches for voters in snapshots. Each holds a megabyte or two, and every cluster may
 /// need one at once.
 static SEARCHES: Semaphore = Semaphore::const_new(8);
@@ -58,7 +59,7 @@ enum Error {
 pub(super) trait MemberResources {
     /// Deletes the pod.
     async fn restart(&self, slot: &MemberSlot) -> kube::Result<()>;
-    /// Deletes the volume and the pod.
+    /// Deletes the PVC and the pod.
     async fn discard(&self, slot: &MemberSlot) -> kube::Result<()>;
     async fn event(&self, reason: &'static str, note: &str);
 }
@@ -76,7 +77,7 @@ pub(super) struct MonitorState {
     cooldown_until: Option<Instant>,
     /// Whether raft counts each listed voter, by its id. That never changes.
     votes: BTreeMap<String, bool>,
-    /// When and why a snapshot last failed to tell.
+    /// When and why the last search for voters in a snapshot failed.
     failed_search: Option<(Instant, String)>,
 }
 
@@ -146,7 +147,7 @@ impl MonitorState {
         let is_unchecked = |m: &&Member| !m.is_learner && !self.votes.contains_key(&m.id);
         let unchecked: Vec<_> = etcd.members.iter().filter(is_unchecked).collect();
         self.failed_search
-            .take_if(|(at, _)| unchecked.is_empty() || at.elapsed() > HEALTHY_INTERVAL);
+            .take_if(|(at, _)| unchecked.is_empty() || at.elapsed() > SEARCH_RETRY_INTERVAL);
         if !unchecked.is_empty() && self.failed_search.is_none() {
             let search = async { timeout(SEARCH_TIMEOUT, search(target, etcd)).await? };
             match search.await {
@@ -166,8 +167,8 @@ impl MonitorState {
             self.idle_rounds = 0;
         }
         if let Step::Defragment(_) | Step::Reclaim { .. } = step {
-            let rest = if succeeded { DEFRAG_COOLDOWN } else { FAILED_DEFRAG_COOLDOWN };
-            self.cooldown_until = Some(Instant::now() + rest);
+            let cooldown = if succeeded { DEFRAG_COOLDOWN } else { FAILED_DEFRAG_COOLDOWN };
+            self.cooldown_until = Some(Instant::now() + cooldown);
         }
         match step {
             Step::Reclaim { revision, .. } if succeeded => self.reclaimed_at = Some(*revision),

@@ -61,9 +61,9 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, workloads
     let report = workloads.etcd.as_ref();
     let size = maintenance
         .map(|it| ConditionUpdate::as_expected(true, format!("the size class is {}", it.size)));
-    let recovery = maintenance
-        .zip(report)
-        .map(|(u, r)| etcd::conditions::recovery_active(u.recovery, r, workloads));
+    let recovery = maintenance.zip(report).map(|(state, report)| {
+        etcd::conditions::recovery_active(state.recovery, report, workloads)
+    });
     for (kind, condition) in [
         (CLUSTER_SIZE_COMPUTED, size),
         (ETCD_RECOVERY_ACTIVE, recovery),

@@ -99,8 +99,8 @@ pub(crate) async fn rejoin(
             recheck_at: now + (age / 60).clamp(MIN_RECHECK_INTERVAL, MAX_RECHECK_INTERVAL),
         });
     }
-    // If this reconcile has already written the record, that write triggers another, which stores
-    // this.
+    // If this reconcile has written the record already, the next one, which that write triggers,
+    // stores the progress.
     if restored != *before && observed.record() == Some(&plan.record) {
         let mut record = plan.record.clone();
         record.maintenance.restored = Some(restored);
