@@ -36,11 +36,18 @@ mod validate;
 mod watches;
 mod workloads;
 
-use hangar_blueprint::control_plane::OperatorConfig;
-use hangar_controller_kit::{ApplyError, Process, Queue, explain};
-use hangar_crds::hosting_crds;
+use std::sync::Arc;
 
-use crate::{backups::Storage, reconciler::ClusterReconciler};
+use hangar_blueprint::control_plane::OperatorConfig;
+use hangar_controller_kit::{ApplyError, Key, Process, Queue, Reflected, Trigger, explain};
+use hangar_crds::{HostedCluster, hosting_crds};
+use kube::{Api, Resource};
+
+use crate::{
+    backups::Storage,
+    etcd::{EtcdMonitors, EtcdReconciler},
+    reconciler::ClusterReconciler,
+};
 pub use crate::{images::ImageOptions, network::NetworkOptions};
 
 #[derive(Debug, thiserror::Error)]
@@ -80,14 +87,42 @@ pub async fn run(
         isolation: network.isolation(),
     };
 
-    let controller = async {
-        let (clusters, queue) = Queue::new();
-        let storage = Storage { context: context.clone(), egress: network.egress };
-        let backups = backups::run(process, storage.clone(), queue.clone());
-        let reconciler = ClusterReconciler::new(process, operator_config, storage, queue);
-        if context.shutdown.run_until_cancelled(reconciler.synced()).await.is_some() {
-            futures::join!(clusters.run("hostedcluster", reconciler, context.clone()), backups);
+    let storage = Storage { context, egress: network.egress };
+    process.run_controller(hosting_crds(), run_queues(process, operator_config, storage)).await
+}
+
+/// Runs the HostedCluster, etcd and backup controllers. The first two share one watch.
+async fn run_queues(process: &Process, config: OperatorConfig, storage: Storage) {
+    let context = process.context();
+    let clusters = Reflected::<HostedCluster>::default();
+    let (cluster_queue, cluster_handle) = Queue::over(&clusters);
+    let (etcd_queue, etcd_handle) = Queue::over(&clusters);
+
+    let monitors = Arc::new(EtcdMonitors::new(&etcd_handle));
+    let etcd = EtcdReconciler {
+        context: context.clone(),
+        monitors: Arc::clone(&monitors),
+        clusters: cluster_handle.clone(),
+    };
+    let backups = backups::run(process, storage.clone(), cluster_handle.clone());
+    let reconciler =
+        ClusterReconciler::new(process, config, storage, cluster_handle.clone(), monitors);
+    if context.shutdown.run_until_cancelled(reconciler.synced()).await.is_none() {
+        return;
+    }
+
+    let enqueue = move |key: &Key, old: Option<&HostedCluster>, new: Option<&HostedCluster>| {
+        let trigger = Trigger::between(old.map(Resource::meta), new.map(Resource::meta));
+        cluster_handle.with_trigger(trigger).enqueue(&key.namespace, &key.name);
+        // A change reaches a monitor through its target. Its queue needs only to forget the cluster.
+        if new.is_none() {
+            etcd_handle.enqueue(&key.namespace, &key.name);
         }
     };
-    process.run_controller(hosting_crds(), controller).await
+    let _watch = clusters.fill(Api::<HostedCluster>::all(context.client.clone()), |_| {}, enqueue);
+    futures::join!(
+        cluster_queue.run("hostedcluster", reconciler, context.clone()),
+        etcd_queue.run("etcd", etcd, context.clone()),
+        backups,
+    );
 }

@@ -41,7 +41,7 @@ const GAUGES: [Gauge; 10] = [
     ("etcd_quota_bytes", "The size at which writes stop", |_, etcd| etcd?.quota.try_into().ok()),
 ];
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Metrics {
     clusters: Arc<Mutex<BTreeMap<ClusterId, Sample>>>,
     monitors: Arc<EtcdMonitors>,
@@ -64,7 +64,7 @@ impl Sample {
 
 impl Metrics {
     pub(crate) fn new(monitors: Arc<EtcdMonitors>) -> Self {
-        Self { monitors, ..Self::default() }
+        Self { clusters: Arc::default(), monitors }
     }
 
     pub(crate) fn observe_conditions(&self, cluster: ClusterId, conditions: &[Condition]) {

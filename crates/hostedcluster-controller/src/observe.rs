@@ -1,6 +1,6 @@
 //! Reads everything that a cluster's next step depends on.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use futures::TryFutureExt;
 use hangar_blueprint::{
@@ -17,8 +17,8 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, api::ApiResource};
 
 use crate::{
-    Error, namespace::NamespaceState, network::NetworkWatches, restore::RestoreWatches,
-    updates::Live, watches::Watches, workloads::Workloads,
+    Error, etcd::EtcdMonitors, namespace::NamespaceState, network::NetworkWatches,
+    restore::RestoreWatches, updates::Live, watches::Watches, workloads::Workloads,
 };
 
 #[derive(Default)]
@@ -71,8 +71,9 @@ impl Observer {
         context: Context,
         queue: &QueueHandle<HostedCluster>,
         publishing: &Settings,
+        etcd: Arc<EtcdMonitors>,
     ) -> Self {
-        let watches = Watches::start(&context.client, queue);
+        let watches = Watches::start(&context.client, queue, etcd);
         let namespaces = Store::clone(&watches.namespaces);
         let network = NetworkWatches::start(&context.client, queue, publishing, namespaces);
         let restores = RestoreWatches::start(&context.client, queue);

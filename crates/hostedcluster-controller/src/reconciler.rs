@@ -38,7 +38,6 @@ use crate::{
 pub(crate) struct ClusterReconciler {
     context: Context,
     config: OperatorConfig,
-    queue: QueueHandle<HostedCluster>,
     observer: Observer,
     /// Applies manifests to the management cluster.
     applier: Applier,
@@ -98,18 +97,19 @@ impl ClusterReconciler {
         config: OperatorConfig,
         storage: Storage,
         queue: QueueHandle<HostedCluster>,
+        etcd: Arc<EtcdMonitors>,
     ) -> Self {
         let context = process.context();
-        let observer = Observer::start(context.clone(), &queue, &config.publishing);
+        let observer =
+            Observer::start(context.clone(), &queue, &config.publishing, Arc::clone(&etcd));
         let guests = GuestConnections::new(queue.clone(), &observer.watches);
-        let on_change = queue.clone();
-        let applier = Applier::new(context.client.clone().into(), move |owner| {
-            on_change.enqueue_cluster(owner)
-        });
-        let etcd = Arc::clone(&observer.watches.etcd);
+
+        let applier =
+            Applier::new(context.client.clone().into(), move |owner| queue.enqueue_cluster(owner));
+
         let metrics = Metrics::new(Arc::clone(&etcd));
         process.collect(metrics.clone());
-        Self { context, config, queue, observer, applier, guests, storage, etcd, metrics }
+        Self { context, config, observer, applier, guests, storage, etcd, metrics }
     }
 
     /// Waits until the caches have had their first lists.
@@ -216,7 +216,7 @@ impl ClusterReconciler {
             EtcdTarget::new(&record.in_force(cluster), record, &observed.workloads)
         };
         match record.and_then(target) {
-            Some(target) => self.etcd.start(target, &self.context, &self.queue),
+            Some(target) => self.etcd.start(target),
             None => self.etcd.stop(&cluster.id()),
         }
     }

@@ -45,7 +45,7 @@ pub(crate) struct Watches {
     inputs: [ChangeWatcher; 2],
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
     pools: Cache<PoolState>,
-    pub(crate) etcd: Arc<EtcdMonitors>,
+    etcd: Arc<EtcdMonitors>,
     zones: Cache<String>,
     deployments: Cache<Owned<Rollout>>,
     stateful_sets: Cache<Owned<Rollout>>,
@@ -67,7 +67,11 @@ impl PoolState {
 }
 
 impl Watches {
-    pub(crate) fn start(client: &Client, queue: &QueueHandle<HostedCluster>) -> Self {
+    pub(crate) fn start(
+        client: &Client,
+        queue: &QueueHandle<HostedCluster>,
+        etcd: Arc<EtcdMonitors>,
+    ) -> Self {
         let sources = Sources { client, queue };
         let on_namespace = queue.clone();
         let on_release = queue.clone();
@@ -91,7 +95,7 @@ impl Watches {
             pools: Cache::watch(Api::all(client.clone()), PoolState::of, move |key, pool| {
                 on_pool.enqueue(&key.namespace, &pool.cluster)
             }),
-            etcd: Arc::default(),
+            etcd,
             zones: Cache::watch(
                 Api::<PartialObjectMeta<Node>>::all(client.clone()),
                 |node| node.labels().get(label::ZONE).cloned(),

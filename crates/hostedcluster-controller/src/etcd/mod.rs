@@ -4,8 +4,8 @@
 //! status → decide → act → report
 //! ```
 //!
-//! Each etcd has a task of its own, so no reconcile ever waits for one. A reconcile hands the task
-//! what Kubernetes knows, and reads its last report.
+//! The rounds run on a queue of their own, so no reconcile of a HostedCluster waits for an etcd.
+//! That reconcile gives the monitor what Kubernetes knows, and reads the monitor's last report.
 
 pub(crate) mod conditions;
 mod decide;
@@ -13,6 +13,7 @@ mod gateway;
 mod monitor;
 #[cfg(test)]
 mod on_loopback;
+mod resources;
 mod round;
 mod snapshot;
 mod target;
@@ -20,18 +21,13 @@ mod target;
 mod tests;
 mod voters;
 
-use std::{collections::HashMap, sync::Arc};
-
 use hangar_blueprint::record::{Membership, Recovery};
-use hangar_controller_kit::{Context, QueueHandle};
-use hangar_crds::{HostedCluster, names::ClusterId};
-use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
-use self::monitor::EtcdMonitor;
-pub(crate) use self::snapshot::Leader;
-pub(crate) use self::target::{EtcdTarget, MemberPod};
+pub(crate) use self::{
+    monitor::{EtcdMonitors, EtcdReconciler},
+    snapshot::Leader,
+    target::{EtcdTarget, MemberPod},
+};
 
 /// What the last round found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,49 +71,4 @@ pub(crate) struct EtcdStats {
     pub(crate) size: u64,
     pub(crate) quota: u64,
     pub(crate) unhealthy_members: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct EtcdMonitors(Mutex<HashMap<ClusterId, MonitorHandle>>);
-
-struct MonitorHandle {
-    target: watch::Sender<Arc<EtcdTarget>>,
-    report: watch::Receiver<Option<Report>>,
-    _task: AbortOnDropHandle<()>,
-}
-
-impl EtcdMonitors {
-    /// Starts monitoring an etcd. If it is monitored already and `target` has changed, this
-    /// triggers a round.
-    pub(crate) fn start(
-        &self,
-        target: EtcdTarget,
-        context: &Context,
-        queue: &QueueHandle<HostedCluster>,
-    ) {
-        let mut monitors = self.0.lock();
-        if let Some(handle) = monitors.get(&target.id) {
-            if **handle.target.borrow() != target {
-                handle.target.send_replace(target.into());
-            }
-            return;
-        }
-        let id = target.id.clone();
-        let (target, targets) = watch::channel(target.into());
-        let (reports, report) = watch::channel(None);
-        let monitor =
-            EtcdMonitor { context: context.clone(), queue: queue.clone(), targets, reports };
-        let _task = AbortOnDropHandle::new(tokio::spawn(monitor.run()));
-        monitors.insert(id, MonitorHandle { target, report, _task });
-    }
-
-    /// Stops monitoring, and drops the last report. A step may be interrupted at any point, since
-    /// each round decides from what it finds.
-    pub(crate) fn stop(&self, cluster: &ClusterId) {
-        self.0.lock().remove(cluster);
-    }
-
-    pub(crate) fn report(&self, cluster: &ClusterId) -> Option<Report> {
-        self.0.lock().get(cluster)?.report.borrow().clone()
-    }
 }

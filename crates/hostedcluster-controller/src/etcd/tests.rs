@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use hangar_blueprint::control_plane::EtcdMember;
+use hangar_crds::names::ClusterId;
 use serde_json::json;
 
 use super::{
