@@ -20,9 +20,9 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What new connections are greeted with, once there is something.
+/// The certificate for new connections. None until the first has been loaded.
 pub(crate) type Certificate = Option<TlsAcceptor>;
 
 type Connection = (TlsStream<TcpStream>, SocketAddr);
@@ -49,7 +49,7 @@ pub(crate) fn acceptor(credential: &Credential) -> Result<TlsAcceptor, Error> {
 pub(crate) struct TlsListener {
     socket: TcpListener,
     certificate: watch::Receiver<Certificate>,
-    /// They run apart, so that a silent client delays no other.
+    /// Handshakes run as tasks of their own, so that a silent client delays no other.
     handshakes: JoinSet<Option<Connection>>,
 }
 
@@ -89,7 +89,7 @@ async fn handshake(
     stream: TcpStream,
     peer: SocketAddr,
 ) -> Option<Connection> {
-    let outcome = timeout(HANDSHAKE_DEADLINE, certificate?.accept(stream)).await.ok()?;
+    let outcome = timeout(HANDSHAKE_TIMEOUT, certificate?.accept(stream)).await.ok()?;
     let stream = outcome.inspect_err(|error| tracing::debug!(%peer, %error, "a handshake failed"));
     Some((stream.ok()?, peer))
 }

@@ -1,4 +1,5 @@
-//! Decides what a cluster's spec does not: its size, its sleep, and each stage of a recovery.
+//! Decides the state that a spec does not give: the size class, hibernation, and each stage of an
+//! etcd recovery.
 
 use hangar_blueprint::{
     control_plane::{
@@ -19,8 +20,8 @@ use crate::{
 
 /// A change of class restarts the control plane, so a cluster shrinks only once it has stayed well
 /// within the smaller class.
-const SHRINK_AFTER: SignedDuration = SignedDuration::from_hours(1);
-const TIME_FOR_API_SERVERS: SignedDuration = SignedDuration::from_secs(90);
+const SHRINK_DELAY: SignedDuration = SignedDuration::from_hours(1);
+const API_SERVER_START_TIMEOUT: SignedDuration = SignedDuration::from_secs(90);
 
 /// `validated.maintenance` is what was last recorded.
 pub(crate) fn advance(
@@ -54,22 +55,23 @@ pub(crate) fn advance(
     maintenance
 }
 
-/// The Events that going from `old` to `new` deserves.
-pub(crate) fn news(old: &MaintenanceState, new: &MaintenanceState) -> Vec<(&'static str, String)> {
+/// The reasons and messages of the Events for a change from `old` to `new`.
+pub(crate) fn events(
+    old: &MaintenanceState,
+    new: &MaintenanceState,
+) -> Vec<(&'static str, String)> {
     let request =
         new.recovery_request.as_ref().filter(|&r| old.recovery_request.as_ref() != Some(r));
-    let recovery = request.map(|request| match new.recoveries > old.recoveries {
-        true => ("EtcdRecoveryStarted", format!("recovering etcd, as {request} asks")),
-        false if new.is_joining(request.split('/').next().unwrap_or_default()) => (
-            "EtcdRecoveryDeclined",
-            format!("{request} is declined: that member had yet to catch up, so name another"),
-        ),
-        false => (
-            "EtcdRecoveryDeclined",
-            format!(
-                "{request} is declined: no quorum is lost, or a restore has yet to be withdrawn"
-            ),
-        ),
+    let recovery = request.map(|request| {
+        if new.recoveries > old.recoveries {
+            return ("EtcdRecoveryStarted", format!("recovering etcd, as {request} asks"));
+        }
+        let why = if new.is_joining(request.split('/').next().unwrap_or_default()) {
+            "that member had yet to catch up, so name another"
+        } else {
+            "no quorum is lost, or a restore has yet to be withdrawn"
+        };
+        ("EtcdRecoveryDeclined", format!("{request} is declined: {why}"))
     });
     let size = (new.size != old.size)
         .then(|| ("Resized", format!("the control plane is now {}", new.size)));
@@ -78,43 +80,49 @@ pub(crate) fn news(old: &MaintenanceState, new: &MaintenanceState) -> Vec<(&'sta
 
 /// Whether a change to etcd's pods must wait. A StatefulSet takes a member that does not vote for a
 /// ready one, and would stop a voter that the quorum needs.
-pub(crate) fn holds_etcd(validated: &ValidatedCluster, seen: &Workloads) -> bool {
-    let (maintenance, replicas) = (&validated.maintenance, Etcd.replicas(&validated.cluster));
+pub(crate) fn must_delay_etcd_rollout(validated: &ValidatedCluster, workloads: &Workloads) -> bool {
+    let maintenance = &validated.maintenance;
+    let replicas = Etcd.replicas(&validated.cluster);
     // The change may be what lets such a pod start.
-    let is_stuck = seen.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
+    let is_stuck = workloads.pods_of(Etcd).any(|(_, pod)| match &pod.phase {
         Phase::Unschedulable(cause) => !cause.to_lowercase().contains("volumeclaim"),
         phase => matches!(phase, Phase::CannotPull(_)),
     });
-    let may_lack_voter = match &seen.etcd {
+    let may_lack_voter = match &workloads.etcd {
         Some(report) => report.has_quorum() && maintenance.lacks_voter(replicas),
-        // Its first report is a moment away.
-        None => seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
+        // The monitor is about to make its first report.
+        None => workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready).count() > 1,
     };
     may_lack_voter && maintenance.recovery.is_none() && !maintenance.is_asleep && !is_stuck
 }
 
 /// A learner refuses requests, and an API server that meets one as it starts gives up only a minute
 /// later. So after a restore they start first, unless one cannot.
-fn awaits_api_servers(maintenance: &MaintenanceState, seen: &Workloads, now: Timestamp) -> bool {
-    let have_started = seen.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
-    let is_recent = |since| now.duration_since(since) < TIME_FOR_API_SERVERS;
+fn awaits_api_servers(
+    maintenance: &MaintenanceState,
+    workloads: &Workloads,
+    now: Timestamp,
+) -> bool {
+    let have_started =
+        workloads.rollouts.get(&ApiServer).is_some_and(|rollout| rollout.is_complete);
+    let is_recent = |since| now.duration_since(since) < API_SERVER_START_TIMEOUT;
     !have_started && maintenance.restored_alone_since().is_some_and(is_recent)
 }
 
 fn finish_stage(
     maintenance: &mut MaintenanceState,
     validated: &ValidatedCluster,
-    seen: &Workloads,
+    workloads: &Workloads,
 ) {
     let Some(stage) = maintenance.recovery else { return };
     if stage.is_copying() {
         // A ready pod shows that etcd starts on the copy.
-        let ready = seen.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
+        let ready = workloads.pods_of(Etcd).filter(|(_, pod)| pod.is_ready);
         let mut copies = ready.filter_map(|(_, pod)| pod.member.as_ref()?.copy.as_ref());
         let prefix = maintenance.copy_prefix();
         let Some(copy) = copies.find(|copy| copy.starts_with(&prefix)) else { return };
         maintenance.recovered_directory = Some(copy.clone());
-    } else if seen
+    } else if workloads
         .etcd
         .as_ref()
         .is_none_or(|r| r.completed != Some((maintenance.recoveries, stage)))
@@ -125,14 +133,16 @@ fn finish_stage(
     maintenance.recovery = (stage.members < Etcd.replicas(&validated.cluster)).then_some(next);
 }
 
-/// A request is used up even when it is declined, so that none lies in wait for a later outage.
+/// A request is consumed even when it is declined, so that it cannot start a recovery in a later
+/// outage.
 fn take_request(
     maintenance: &mut MaintenanceState,
     validated: &ValidatedCluster,
     observed: &Observed,
     now: Timestamp,
 ) {
-    let (seen, replicas) = (&observed.workloads, Etcd.replicas(&validated.cluster));
+    let workloads = &observed.workloads;
+    let replicas = Etcd.replicas(&validated.cluster);
     let request = validated.cluster.annotations().get(RECOVER_ETCD);
     let is_new = request != maintenance.recovery_request.as_ref();
     let Some(survivor) = validated.inputs.operations.survivor.filter(|_| is_new) else { return };
@@ -140,12 +150,13 @@ fn take_request(
     let is_declined = maintenance.is_asleep
         || observed.has_restore_job
         || maintenance.is_joining(&EtcdMember::new(&validated.id, survivor).name)
-        || seen.etcd.as_ref().is_some_and(|report| report.is_corrupt)
+        || workloads.etcd.as_ref().is_some_and(|report| report.is_corrupt)
         || !observed.record().is_some_and(|record| record.etcd_bootstrapped)
-        || seen.ready(Etcd) >= quorum(Etcd, replicas);
-    match &seen.etcd {
+        || workloads.ready(Etcd) >= quorum(Etcd, replicas);
+    match &workloads.etcd {
         _ if is_declined => {}
-        // The members' own word is awaited, whichever it is: pods are slow to tell.
+        // Pod readiness lags, so the request waits until the monitor confirms that the quorum is
+        // lost.
         None => return,
         Some(report) if report.has_quorum() => return,
         Some(_) => {
@@ -168,10 +179,11 @@ fn resize(
         count if count <= medium => Size::Medium,
         _ => Size::Large,
     };
-    let (needed, ample) = (class([10, 100]), class([8, 80]));
+    let needed = class([10, 100]);
+    let ample = class([8, 80]);
     match smaller_since {
         _ if ample >= size => (size.max(needed), None),
-        Some(since) if now.duration_since(since) >= SHRINK_AFTER => (ample, None),
+        Some(since) if now.duration_since(since) >= SHRINK_DELAY => (ample, None),
         since => (size, since.or(Some(now))),
     }
 }
@@ -261,7 +273,7 @@ mod tests {
         observed.workloads.etcd = Some(Report::default());
         let declined = step(&mut cluster, &mut observed, (RECOVER_ETCD, "etcd-2/a"));
         assert_eq!(declined.recovery, None);
-        assert!(news(&before, &declined)[0].1.contains("had yet to catch up"));
+        assert!(events(&before, &declined)[0].1.contains("had yet to catch up"));
 
         observed.workloads.pods = vec![copying("data-1-uid", true)];
         for _ in 0..2 {

@@ -6,12 +6,17 @@ use hangar_blueprint::{
     publishing::claims,
     record::{Accepted, Record},
 };
+use hangar_controller_kit::Applier;
 use hangar_crds::{
     HostedCluster,
     conditions::{ConditionStatus, RECONCILIATION_SUCCEEDED},
 };
 
-use crate::{Controller, Error, observe::Observed, validate::Blocked};
+use crate::{
+    Error,
+    observe::{Observed, Observer},
+    validate::Blocked,
+};
 
 /// Why the latest spec is not applied, and what is applied instead.
 pub(crate) struct Refusal {
@@ -19,19 +24,19 @@ pub(crate) struct Refusal {
     pub(crate) in_force: HostedCluster,
 }
 
-impl Controller {
-    /// The accepted design, and what is observed for it. None if there is nothing to go on with.
-    pub(crate) async fn fall_back(
-        &self,
-        latest: &HostedCluster,
-        observed: &Observed,
-    ) -> Result<Option<(ValidatedCluster, Observed)>, Error> {
-        let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
-        // It names other Secrets and hostnames than the latest spec does.
-        let observed = self.observe(&record.in_force(latest)).await?;
-        Ok(accepted_cluster(latest, &observed, &self.operator_config)
-            .map(|validated| (validated, observed)))
-    }
+/// The last accepted spec, and what is observed for it. None if there is none, or it cannot be
+/// applied.
+pub(crate) async fn fall_back(
+    observer: &Observer,
+    applier: &Applier,
+    operator_config: &OperatorConfig,
+    latest: &HostedCluster,
+    observed: &Observed,
+) -> Result<Option<(ValidatedCluster, Observed)>, Error> {
+    let Some(record) = with_accepted_spec(latest, observed) else { return Ok(None) };
+    // It names other Secrets and hostnames than the latest spec does.
+    let observed = observer.observe(applier, &record.in_force(latest)).await?;
+    Ok(accepted_cluster(latest, &observed, operator_config).map(|validated| (validated, observed)))
 }
 
 /// A record may have no spec. If the status says that the latest one was applied, that is the one,
@@ -39,9 +44,9 @@ impl Controller {
 fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Record> {
     let mut record = observed.record()?.clone();
     if record.accepted.is_none() {
-        latest.condition(RECONCILIATION_SUCCEEDED).filter(|said| {
-            said.status == ConditionStatus::True
-                && said.observed_generation == latest.metadata.generation
+        latest.condition(RECONCILIATION_SUCCEEDED).filter(|reported| {
+            reported.status == ConditionStatus::True
+                && reported.observed_generation == latest.metadata.generation
         })?;
         record.accepted = Some(Accepted::of(latest).into());
     }
@@ -66,8 +71,8 @@ fn accepted_cluster(
         .or_else(|| with(&record.accepted_inputs.contents()))
         // Of two clusters that ask for one hostname at the same moment, both specs are accepted.
         .filter(|validated| {
-            let (holders, wanted) =
-                (&observed.published.holders, claims(validated, record, &observed.published));
+            let holders = &observed.published.holders;
+            let wanted = claims(validated, record, &observed.published);
             wanted
                 .iter()
                 .all(|claim| holders.get(&claim.hostname).is_none_or(|id| *id == validated.id))
@@ -103,7 +108,8 @@ mod tests {
 
         let validated = accepted_cluster(&latest, &observed, &operator_config()).unwrap();
         assert!(!validated.cluster.is_hibernating());
-        let (old, today) = (observed.record().unwrap(), plan(&validated, &observed, NOW).unwrap());
+        let old = observed.record().unwrap();
+        let today = plan(&validated, &observed, NOW).unwrap();
         assert_eq!((today.rolling_out, &today.record), (None, old));
 
         let later =
@@ -120,11 +126,11 @@ mod tests {
             let mut latest = cluster(json!({}));
             let mut observed = running(&latest);
             observed.record.as_mut().unwrap().record.accepted = None;
-            let said = json!({
+            let reported = json!({
                 "type": RECONCILIATION_SUCCEEDED, "status": status, "observedGeneration": generation,
             });
             latest.metadata.generation = Some(2);
-            latest.status = serde_json::from_value(json!({ "conditions": [said] })).unwrap();
+            latest.status = serde_json::from_value(json!({ "conditions": [reported] })).unwrap();
             assert_eq!(
                 accepted_cluster(&latest, &observed, &operator_config()).is_some(),
                 is_in_force

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use futures::{TryStreamExt, future::ready};
-use hangar_controller_kit::{Action, ConditionUpdate, Conditions, delete, paged, remove_finalizer};
+use hangar_blueprint::publishing::Settings;
+use hangar_controller_kit::{
+    Action, Applier, ConditionUpdate, Conditions, Context, delete, paged, remove_finalizer,
+};
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
@@ -26,27 +29,28 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Preconditions},
 };
 
-use crate::{Controller, Error, clean_up, namespace::NamespaceState};
+use crate::{Error, clean_up, namespace::NamespaceState, network, status};
 
-/// What takes long to go is watched. This covers the rest, whose kinds a process that started
-/// during the deletion has never applied.
-const RESYNC: Duration = Duration::from_secs(5);
+/// The objects that are slow to go are watched. This covers the rest, whose kinds a process that
+/// started during the deletion has never applied, and so does not watch.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
-impl Controller {
-    pub(crate) async fn tear_down(
+/// Deletes what a cluster has on the management cluster.
+pub(crate) struct Teardown<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) applier: &'a Applier,
+    pub(crate) publishing: &'a Settings,
+}
+
+impl Teardown<'_> {
+    /// Takes the next step and reports it, or removes the finalizer if nothing is left.
+    pub(crate) async fn run(
         &self,
         cluster: &HostedCluster,
         now: Timestamp,
     ) -> Result<Action, Error> {
         let id = cluster.id();
-        if cluster.is_cleaning_up() {
-            // Nothing else goes until the status says that this is over.
-            let verdict = self.clean_up(cluster, now).await;
-            let message = format!("deleting: {}", clean_up::describe(&verdict));
-            self.publish(cluster, &deleting(cluster, &message, Some(verdict), now)).await?;
-            return Ok(Action::requeue(clean_up::INTERVAL));
-        }
-        self.guests.disconnect(&id);
+
         let remaining = self.delete_next(cluster).await;
         let message = match &remaining {
             Ok(None) => {
@@ -56,15 +60,15 @@ impl Controller {
             Ok(Some(what)) => format!("deleting: waiting for {what}"),
             Err(error) => format!("deleting: {error}"),
         };
-        self.publish(cluster, &deleting(cluster, &message, None, now)).await?;
-        remaining.map(|_| Action::requeue(RESYNC))
+        status::publish(self.context, cluster, &deleting(cluster, &message, None, now)).await?;
+        remaining.map(|_| Action::requeue(RESYNC_INTERVAL))
     }
 
     /// Takes the next step, and names what is left. Every read here is fresh.
     async fn delete_next(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
         let id = &cluster.id();
-        let (namespaces, name) =
-            (Api::<Namespace>::all(self.context.client.clone()), id.control_plane_namespace());
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        let name = id.control_plane_namespace();
         // Such a name can be neither a namespace's nor a label's value, so nothing was ever made.
         if name.len() > 63 {
             return self.delete_pools(cluster).await;
@@ -84,10 +88,11 @@ impl Controller {
         }
         let found = namespaces.get_metadata_opt(&name).await?;
         let namespace = found.map(|found| NamespaceState::of(&found.metadata));
-        let owned = namespace.filter(|namespace| namespace.is_for(id) && namespace.is_hangars);
+        let owned =
+            namespace.filter(|namespace| namespace.is_for(id) && namespace.is_created_by_hangar);
         let mut retained = Vec::new();
         if owned.as_ref().is_some_and(|namespace| !namespace.is_terminating) {
-            retained = self.retained_claims(id, &name).await?;
+            retained = self.retained_pvcs(id, &name).await?;
             if retained.is_empty() {
                 delete(&namespaces, &name).await?;
             }
@@ -98,13 +103,15 @@ impl Controller {
         if let Some(left) = contents.or(owned.map(|_| format!("the namespace {name}"))) {
             return Ok(Some(left));
         }
-        let (hangar, secrets) =
-            (&self.operator_config.publishing.namespace, ApiResource::erase::<Secret>(&()));
-        let claims = self.delete_all(id, hangar, &self.kinds_beside_router()).await?;
+        let hangar = &self.publishing.namespace;
+        let secrets = ApiResource::erase::<Secret>(&());
+        let claims = self
+            .delete_all(id, hangar, &network::operator_namespace_kinds(self.publishing))
+            .await?;
         let left = self.delete_all(id, &id.namespace, &[secrets]).await?.or(claims).or(pools);
         if left.is_none() && !retained.is_empty() {
             let note = format!(
-                "the namespace {name} stays, since it holds the volume claims {:.800}: delete it \
+                "the namespace {name} stays, since it holds the PVCs {:.800}: delete it \
                  once their data is no longer needed",
                 clean_up::shortened(retained)
             );
@@ -116,8 +123,9 @@ impl Controller {
     /// Pools that stayed would fill again under the next cluster of this name. One that was made
     /// after the deletion began is meant for that cluster, or is put back by GitOps each time.
     async fn delete_pools(&self, cluster: &HostedCluster) -> Result<Option<String>, Error> {
-        let (id, mut left) = (cluster.id(), Vec::new());
-        let api = self.managed.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
+        let id = cluster.id();
+        let mut left = Vec::new();
+        let api = self.applier.api(&ApiResource::erase::<NodePool>(&()), Some(&id.namespace));
         let is_own = |pool: &DynamicObject| {
             pool.data.pointer("/spec/clusterName").is_some_and(|name| *name == *id.name)
                 && pool.metadata.creation_timestamp <= cluster.metadata.deletion_timestamp
@@ -137,11 +145,11 @@ impl Controller {
         Ok((!left.is_empty()).then(|| clean_up::shortened(left)))
     }
 
-    /// The volume claims that deleting the namespace would destroy, and that are not Hangar's.
-    async fn retained_claims(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
+    /// The PVCs that deleting the namespace would destroy, and that are not Hangar's.
+    async fn retained_pvcs(&self, id: &ClusterId, namespace: &str) -> kube::Result<Vec<String>> {
         paged(self.context.api::<PersistentVolumeClaim>(namespace), ListParams::default())
-            .try_filter(|claim| ready(is_retained(&claim.metadata, id)))
-            .map_ok(|claim| claim.name_any())
+            .try_filter(|pvc| ready(is_retained(&pvc.metadata, id)))
+            .map_ok(|pvc| pvc.name_any())
             .try_collect()
             .await
     }
@@ -161,8 +169,8 @@ impl Controller {
         if account.metadata.deletion_timestamp.is_none() {
             delete(&secrets, CLOUD_ACCOUNT).await?;
         }
-        let said = account.annotations().get(WAITING_FOR).cloned();
-        Ok(said.or(Some("nodepool-controller to clean up its cloud".into())))
+        let reported = account.annotations().get(WAITING_FOR).cloned();
+        Ok(reported.or(Some("nodepool-controller to clean up its cloud".into())))
     }
 
     /// Takes this cluster's objects, and no others, out of a namespace.
@@ -180,7 +188,11 @@ impl Controller {
             ApiResource::erase::<ConfigMap>(&()),
             ApiResource::erase::<PersistentVolumeClaim>(&()),
         ];
-        let last = [self.network_kinds(), vec![ApiResource::erase::<Secret>(&())]].concat();
+        let last = [
+            network::control_plane_kinds(self.publishing),
+            vec![ApiResource::erase::<Secret>(&())],
+        ]
+        .concat();
         match self.delete_all(id, namespace, &kinds).await? {
             Some(left) => Ok(Some(left)),
             None => self.delete_all(id, namespace, &last).await,
@@ -196,7 +208,7 @@ impl Controller {
     ) -> Result<Option<String>, Error> {
         let mut found = Vec::new();
         for kind in kinds {
-            let api = self.managed.api(kind, Some(namespace));
+            let api = self.applier.api(kind, Some(namespace));
             for object in api.list_metadata(&ListParams::default().labels(&id.selector())).await? {
                 if object.metadata.deletion_timestamp.is_none() {
                     delete(&api, &object.name_any()).await?;
@@ -210,13 +222,13 @@ impl Controller {
 
 /// A storage driver may keep the cluster's volumes in its control plane's namespace. Those that are
 /// still there were to be retained, or nobody asked for them to be cleaned up.
-fn is_retained(claim: &ObjectMeta, id: &ClusterId) -> bool {
-    let is_a_machines = claim.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
-    // An import's scratch space goes with its pod, or with the claim that it fills.
-    let mut owners = claim.owner_references.iter().flatten();
+fn is_retained(pvc: &ObjectMeta, id: &ClusterId) -> bool {
+    let is_a_machines = pvc.labels.as_ref().is_some_and(|all| all.contains_key(label::MARK));
+    // An import's scratch space is deleted with its pod, or with the PVC that it fills.
+    let mut owners = pvc.owner_references.iter().flatten();
     let is_scratch = owners.any(|owner| ["Pod", "PersistentVolumeClaim"].contains(&&*owner.kind));
-    claim.deletion_timestamp.is_none()
-        && ClusterId::owner_of(claim).as_ref() != Some(id)
+    pvc.deletion_timestamp.is_none()
+        && ClusterId::owner_of(pvc).as_ref() != Some(id)
         && !is_a_machines
         && !is_scratch
 }
@@ -233,7 +245,7 @@ pub(crate) fn deleting(
     conditions.set(PROGRESSING, ConditionUpdate::new(true, reason::DELETING, message));
     conditions.set(DEGRADED, ConditionUpdate::as_expected(false, ""));
     match clean_up {
-        Some(verdict) => drop(conditions.set(CLOUD_RESOURCES_DESTROYED, verdict)),
+        Some(condition) => drop(conditions.set(CLOUD_RESOURCES_DESTROYED, condition)),
         None => conditions.keep(CLOUD_RESOURCES_DESTROYED),
     }
     HostedClusterStatus {

@@ -35,7 +35,7 @@ pub(crate) enum Blocked {
         secret = record::SECRET
     )]
     LostRecord(String),
-    #[error("{}", .0.verdict.message)]
+    #[error("{}", .0.condition.message)]
     Restoring(Restoring),
 }
 
@@ -48,12 +48,13 @@ impl Blocked {
             Self::ForeignNamespace(_) => "NamespaceConflict",
             Self::TerminatingNamespace(_) => "NamespaceTerminating",
             Self::LostRecord(_) => "RecordLost",
-            Self::Restoring(open) => open.verdict.reason,
+            Self::Restoring(open) => open.condition.reason,
         }
     }
 
-    /// Whether this may only be a repository that is not yet wholly applied.
-    pub(crate) fn may_pass(&self) -> bool {
+    /// Whether it may clear up with no edit, as when GitOps has not yet applied the whole
+    /// repository.
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::MissingInput(_)
@@ -121,9 +122,10 @@ pub(crate) fn validate(
 }
 
 fn check_namespace(cluster: &HostedCluster, observed: &Observed) -> Result<(), Blocked> {
-    let (id, workloads) = (cluster.id(), &observed.workloads);
+    let id = cluster.id();
+    let workloads = &observed.workloads;
     let has_run = cluster.completed_version().is_some()
-        || !workloads.claims.is_empty()
+        || !workloads.pvcs.is_empty()
         || !workloads.rollouts.is_empty();
     match &observed.namespace {
         Some(namespace) if namespace.is_terminating => {
@@ -186,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn an_upgrade_that_never_ran_can_be_mended_or_undone_but_not_built_on() {
+    fn an_upgrade_that_never_ran_can_be_fixed_or_undone_but_not_built_on() {
         let on =
             |minor| cluster(json!({ "release": { "image": format!("kubernetes:v1.{minor}") } }));
         let mut observed = running(&on(31));
@@ -195,12 +197,12 @@ mod tests {
                 .unwrap()
                 .record;
         observed.record = Some(StoredRecord { record, resource_version: None });
-        observed.releases.iter_mut().for_each(|release| release.images.etcd = "mended".into());
+        observed.releases.iter_mut().for_each(|release| release.images.etcd = "fixed".into());
 
         let etcd_on = |minor| {
             Some(validate(&on(minor), &observed, &operator_config()).ok()?.release.spec.images.etcd)
         };
-        assert_eq!([31, 32, 33].map(etcd_on), [Some("mended".into()), Some("mended".into()), None]);
+        assert_eq!([31, 32, 33].map(etcd_on), [Some("fixed".into()), Some("fixed".into()), None]);
     }
 
     #[test]
@@ -208,7 +210,8 @@ mod tests {
         let refusal = |release: &str, kubelet: &str, etcd: &str| {
             let mut observed =
                 running(&cluster(json!({ "release": { "image": "kubernetes:v1.33" } })));
-            let (release, oldest_kubelet) = (format!("kubernetes:{release}"), kubelet.parse().ok());
+            let release = format!("kubernetes:{release}");
+            let oldest_kubelet = kubelet.parse().ok();
             observed.pools.push(PoolVersions { name: "old".into(), release, oldest_kubelet });
             observed.record.as_mut().unwrap().record.maintenance.newest_etcd_run =
                 etcd.parse().ok();
@@ -245,7 +248,7 @@ mod tests {
         let blocked = validate(&older, &observed, &operator_config()).err().unwrap();
         assert!(
             matches!(blocked, Blocked::Release(ReleaseError::Downgrade { .. }))
-                && !blocked.may_pass()
+                && !blocked.is_transient()
         );
 
         observed.releases.clear();

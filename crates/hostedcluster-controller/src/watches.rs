@@ -10,7 +10,7 @@ use hangar_blueprint::{
     record,
 };
 use hangar_controller_kit::{
-    Cache, ChangeWatcher, Key, ListWatch, QueueHandle, Trigger, lean_metadata, owner_of,
+    Cache, ChangeWatcher, Key, ListWatch, QueueHandle, Store, Trigger, lean_metadata, owner_of,
 };
 use hangar_crds::{
     HostedCluster, Machine, NodePool, Release,
@@ -31,9 +31,9 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    etcd::Ward,
+    etcd::EtcdMonitors,
     namespace::NamespaceState,
-    workloads::{Claim, PodState, Rollout, Workloads},
+    workloads::{PodState, Pvc, Rollout, Workloads},
 };
 
 /// A summary of something that was made for a cluster.
@@ -45,13 +45,13 @@ pub(crate) struct Watches {
     inputs: [ChangeWatcher; 2],
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
     pools: Cache<PoolState>,
-    pub(crate) etcd: Arc<Ward>,
+    etcd: Arc<EtcdMonitors>,
     zones: Cache<String>,
     deployments: Cache<Owned<Rollout>>,
     stateful_sets: Cache<Owned<Rollout>>,
     pods: Cache<Owned<PodState>>,
-    claims: Cache<Owned<Claim>>,
-    machines: Cache<Owned<Option<IpAddr>>>,
+    pvcs: Cache<Owned<Pvc>>,
+    pub(crate) machines: Cache<Owned<Option<IpAddr>>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -67,15 +67,21 @@ impl PoolState {
 }
 
 impl Watches {
-    pub(crate) fn start(client: &Client, waker: &QueueHandle<HostedCluster>) -> Self {
-        let sources = Sources { client, waker };
-        let (on_namespace, on_release, on_zone) = (waker.clone(), waker.clone(), waker.clone());
-        let on_pool = waker.clone();
+    pub(crate) fn start(
+        client: &Client,
+        queue: &QueueHandle<HostedCluster>,
+        etcd: Arc<EtcdMonitors>,
+    ) -> Self {
+        let sources = Sources { client, queue };
+        let on_namespace = queue.clone();
+        let on_release = queue.clone();
+        let on_zone = queue.clone();
+        let on_pool = queue.clone();
         Self {
             namespaces: Cache::watch(
                 Api::<PartialObjectMeta<Namespace>>::all(client.clone()),
                 |namespace| Some(NamespaceState::of(&namespace.metadata)),
-                move |key, _| wake_claimants(&on_namespace, &key.name),
+                move |key, _| enqueue_namespace_claimants(&on_namespace, &key.name),
             ),
             inputs: [
                 sources.referenced::<Secret>(SourceKind::Secret),
@@ -89,7 +95,7 @@ impl Watches {
             pools: Cache::watch(Api::all(client.clone()), PoolState::of, move |key, pool| {
                 on_pool.enqueue(&key.namespace, &pool.cluster)
             }),
-            etcd: Arc::default(),
+            etcd,
             zones: Cache::watch(
                 Api::<PartialObjectMeta<Node>>::all(client.clone()),
                 |node| node.labels().get(label::ZONE).cloned(),
@@ -98,7 +104,7 @@ impl Watches {
             deployments: sources.owned::<Deployment, _>(Rollout::of_deployment),
             stateful_sets: sources.owned::<StatefulSet, _>(Rollout::of_stateful_set),
             pods: sources.owned::<Pod, _>(PodState::of),
-            claims: sources.owned::<PersistentVolumeClaim, _>(Claim::of),
+            pvcs: sources.owned::<PersistentVolumeClaim, _>(Pvc::of),
             machines: sources.owned(|machine| Some(address(machine))),
         }
     }
@@ -113,7 +119,7 @@ impl Watches {
             self.deployments.synced(),
             self.stateful_sets.synced(),
             self.pods.synced(),
-            self.claims.synced(),
+            self.pvcs.synced(),
             self.machines.synced(),
         );
     }
@@ -135,7 +141,7 @@ impl Watches {
                 .filter_map(|node| Some((node.clone(), self.zones.get("", &node)?)))
                 .collect(),
             pods,
-            claims: of(cluster, &self.claims).collect(),
+            pvcs: of(cluster, &self.pvcs).collect(),
             etcd: self.etcd.report(cluster),
         }
     }
@@ -169,7 +175,7 @@ fn address(machine: MachineReport) -> Option<IpAddr> {
 
 pub(crate) fn of<V>(
     cluster: &ClusterId,
-    cache: &Cache<Owned<V>>,
+    cache: &Store<Owned<V>>,
 ) -> impl Iterator<Item = (String, V)>
 where
     V: Clone + PartialEq + Send + Sync + 'static,
@@ -181,40 +187,42 @@ where
 
 pub(crate) struct Sources<'a> {
     pub(crate) client: &'a Client,
-    pub(crate) waker: &'a QueueHandle<HostedCluster>,
+    pub(crate) queue: &'a QueueHandle<HostedCluster>,
 }
 
 impl Sources<'_> {
-    /// Objects made for a cluster. A change wakes that cluster.
+    /// Objects made for a cluster. A change enqueues that cluster.
     pub(crate) fn owned<K, V>(&self, summarize: fn(K) -> Option<V>) -> Cache<Owned<V>>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
         V: Clone + PartialEq + Send + Sync + 'static,
     {
-        let waker = self.waker.with_trigger(Trigger::Progress);
+        let queue = self.queue.with_trigger(Trigger::Progress);
         Cache::watch(
             ListWatch::all(&self.client.clone().into()).labelled(label::MANAGED),
             move |object: K| Some((owner_of(object.meta())?, summarize(object)?)),
-            move |_, (owner, _)| waker.enqueue_cluster(owner),
+            move |_, (owner, _)| queue.enqueue_cluster(owner),
         )
     }
 
-    /// Every Secret or ConfigMap. A change wakes the clusters that name it.
+    /// Every Secret or ConfigMap. A change enqueues the clusters that name it.
     fn referenced<K: Resource<DynamicType = ()> + 'static>(
         &self,
         kind: SourceKind,
     ) -> ChangeWatcher {
-        let (waker, on_gap) = (self.waker.clone(), self.waker.clone());
-        let on_edit = waker.with_trigger(Trigger::Edit);
+        let queue = self.queue.clone();
+        let on_gap = self.queue.clone();
+        let on_edit = queue.with_trigger(Trigger::Edit);
         let touched = move |key: &Key| {
             if key.name == record::SECRET {
-                wake_claimants(&waker, &key.namespace);
+                enqueue_namespace_claimants(&queue, &key.namespace);
             }
-            waker.enqueue_within(&key.namespace, |cluster| {
+            queue.enqueue_within(&key.namespace, |cluster| {
                 // What is in force may then be an earlier spec, which names other objects.
                 let succeeded = cluster.condition(RECONCILIATION_SUCCEEDED);
-                succeeded.is_some_and(|said| {
-                    said.status == ConditionStatus::False && said.reason != reason::RECONCILE_ERROR
+                succeeded.is_some_and(|reported| {
+                    reported.status == ConditionStatus::False
+                        && reported.reason != reason::RECONCILE_ERROR
                 }) || cluster.id().kubeconfig_secrets().contains(&key.name)
             });
             on_edit.enqueue_within(&key.namespace, |cluster| {
@@ -225,9 +233,9 @@ impl Sources<'_> {
     }
 }
 
-/// Wakes the clusters whose control plane namespace has this name.
-fn wake_claimants(waker: &QueueHandle<HostedCluster>, namespace: &str) {
+/// Enqueues the clusters whose control plane namespace has this name.
+fn enqueue_namespace_claimants(queue: &QueueHandle<HostedCluster>, namespace: &str) {
     for home in namespace.match_indices('-').filter_map(|(dash, _)| namespace.get(..dash)) {
-        waker.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
+        queue.enqueue_within(home, |cluster| cluster.id().control_plane_namespace() == namespace);
     }
 }

@@ -20,10 +20,10 @@ use crate::etcd::{MemberPod, Report};
 pub(crate) struct Workloads {
     pub(crate) rollouts: BTreeMap<Component, Rollout>,
     pub(crate) pods: Vec<(String, PodState)>,
-    pub(crate) claims: Vec<(String, Claim)>,
+    pub(crate) pvcs: Vec<(String, Pvc)>,
     /// The zone of each node that runs one of the pods.
     pub(crate) zones: BTreeMap<String, String>,
-    /// What etcd says of itself, once it has been asked.
+    /// The etcd monitor's last report. None before its first, or while it is stopped.
     pub(crate) etcd: Option<Report>,
 }
 
@@ -70,7 +70,7 @@ pub(crate) enum Phase {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Claim {
+pub(crate) struct Pvc {
     pub(crate) uid: Option<String>,
     pub(crate) is_bound: bool,
     /// Its volume no longer exists.
@@ -78,13 +78,13 @@ pub(crate) struct Claim {
     pub(crate) storage_class: Option<String>,
 }
 
-impl Claim {
-    pub(crate) fn of(claim: PersistentVolumeClaim) -> Option<Self> {
-        let spec = claim.spec?;
+impl Pvc {
+    pub(crate) fn of(pvc: PersistentVolumeClaim) -> Option<Self> {
+        let spec = pvc.spec?;
         Some(Self {
-            uid: claim.metadata.uid,
+            uid: pvc.metadata.uid,
             is_bound: spec.volume_name.is_some(),
-            is_lost: claim.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
+            is_lost: pvc.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
             storage_class: spec.storage_class_name,
         })
     }
@@ -104,7 +104,7 @@ impl Workloads {
 
     /// Whether `component` runs the manifest with this digest, and nothing else.
     pub(crate) fn runs(&self, component: Component, digest: &str) -> bool {
-        self.rollouts.get(&component).is_some_and(|seen| seen.is_complete && seen.digest == digest)
+        self.rollouts.get(&component).is_some_and(|it| it.is_complete && it.digest == digest)
     }
 }
 
@@ -116,8 +116,10 @@ pub(crate) fn quorum(component: Component, replicas: i32) -> i32 {
 impl Rollout {
     pub(crate) fn of_deployment(deployment: Deployment) -> Option<Self> {
         let annotation = |name| deployment.annotations().get(name).cloned();
-        let (digest, keys) = (annotation(DIGEST)?, annotation(LOADED_KEYS).unwrap_or_default());
-        let (wanted, status) = (deployment.spec?.replicas, deployment.status.unwrap_or_default());
+        let digest = annotation(DIGEST)?;
+        let keys = annotation(LOADED_KEYS).unwrap_or_default();
+        let wanted = deployment.spec?.replicas;
+        let status = deployment.status.unwrap_or_default();
         let mut conditions = status.conditions.into_iter().flatten();
         Some(Self {
             digest,
@@ -133,7 +135,8 @@ impl Rollout {
 
     pub(crate) fn of_stateful_set(set: StatefulSet) -> Option<Self> {
         let digest = set.annotations().get(DIGEST)?.clone();
-        let (wanted, status) = (set.spec?.replicas, set.status.unwrap_or_default());
+        let wanted = set.spec?.replicas;
+        let status = set.status.unwrap_or_default();
         let is_observed = status.observed_generation >= set.metadata.generation;
         Some(Self {
             digest,
@@ -163,7 +166,8 @@ impl PodState {
         };
         let is_leaving = pod.metadata.deletion_timestamp.is_some();
         let spec = pod.spec?;
-        let (node, image) = (spec.node_name, spec.containers.into_iter().next()?.image);
+        let node = spec.node_name;
+        let image = spec.containers.into_iter().next()?.image;
         (!is_leaving).then_some(Self {
             component,
             uid: pod.metadata.uid,

@@ -7,7 +7,16 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 /// A Backup has this long to start, and then this long for its transfer.
-pub(super) const LIMIT: Duration = Duration::from_hours(1);
+pub(super) const TIMEOUT: Duration = Duration::from_hours(1);
+
+/// Why a pending Backup may wait no longer.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Expired {
+    #[error("it had not started when {0} took its place")]
+    Superseded(String),
+    #[error("it could not start within an hour")]
+    TimedOut,
+}
 
 fn age(backup: &Backup, now: Timestamp) -> Duration {
     let created = backup.creation_timestamp().map_or(now, |time| time.0);
@@ -20,17 +29,17 @@ pub(super) fn may_wait(
     backup: &Backup,
     successor: Option<&str>,
     now: Timestamp,
-) -> Result<Duration, String> {
-    match (successor, LIMIT.saturating_sub(age(backup, now))) {
-        (Some(next), _) => Err(format!("it had not started when {next} took its place")),
-        (None, Duration::ZERO) => Err("it could not start within an hour".into()),
+) -> Result<Duration, Expired> {
+    match (successor, TIMEOUT.saturating_sub(age(backup, now))) {
+        (Some(next), _) => Err(Expired::Superseded(next.into())),
+        (None, Duration::ZERO) => Err(Expired::TimedOut),
         (None, left) => Ok(left),
     }
 }
 
 /// A transfer starts over with the controller, and so does its time limit.
 pub(super) fn may_start(backup: &Backup, now: Timestamp) -> bool {
-    backup.phase() != BackupPhase::Running || age(backup, now) < 2 * LIMIT
+    backup.phase() != BackupPhase::Running || age(backup, now) < 2 * TIMEOUT
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Takes and checks Backups, makes them on schedule, and notices when one is restored elsewhere.
 //!
-//! A transfer outlasts any reconcile, so each has a task, whose end wakes its Backup.
+//! A transfer outlasts any reconcile, so each runs in a task, which enqueues its Backup when it
+//! ends.
 
 mod cron;
 mod deadline;
@@ -30,13 +31,14 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{metrics::Metrics, schedule::Schedules, transfer::Transfer};
 use crate::Error;
 
-/// Each holds up to 15 MiB.
-const TRANSFERS: usize = 4;
-/// Up to this many, a namespace that has none under way need not wait for others' slow storage.
-const FIRST_TRANSFERS: usize = 16;
-const TRANSFERS_PER_NAMESPACE: usize = 2;
+/// How many transfers run at once. Each holds up to 15 MiB.
+const MAX_TRANSFERS: usize = 4;
+/// The higher limit for a namespace's first transfer, so that it need not wait for other tenants'
+/// slow storage.
+const MAX_FIRST_TRANSFERS: usize = 16;
+const MAX_TRANSFERS_PER_NAMESPACE: usize = 2;
 
-/// The way to tenants' storage.
+/// Opens tenants' backup repositories.
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) context: Context,
@@ -56,7 +58,7 @@ impl Storage {
 
 /// What is kept of every Backup.
 #[derive(Clone, PartialEq)]
-struct Listed {
+struct BackupSummary {
     cluster: String,
     schedule: Option<String>,
     phase: BackupPhase,
@@ -65,7 +67,7 @@ struct Listed {
     folder: Option<Address>,
 }
 
-impl Listed {
+impl BackupSummary {
     fn of(backup: &Backup) -> Self {
         let address = backup.stored_at().and_then(|url| url.parse::<Address>().ok());
         Self {
@@ -80,9 +82,10 @@ impl Listed {
 
 struct Backups {
     storage: Storage,
-    waker: QueueHandle<Backup>,
-    all: Cache<Listed>,
-    /// One that has ended stays until the cache shows how, so that it is not run twice.
+    queue: QueueHandle<Backup>,
+    all: Cache<BackupSummary>,
+    /// A finished task stays until the cache shows its Backup's final status, so that the transfer
+    /// is not run twice.
     tasks: Mutex<HashMap<Key, Task>>,
 }
 
@@ -98,32 +101,37 @@ impl Task {
     }
 }
 
-/// Runs until shutdown. A change of a Backup wakes its cluster, which may be waiting for it.
+/// Runs until shutdown. A change of a Backup enqueues its cluster, whose restore may be waiting for
+/// it.
 pub(crate) async fn run(process: &Process, storage: Storage, clusters: QueueHandle<HostedCluster>) {
-    let ((queue, waker), (schedules, on_change)) = (Queue::new(), Queue::new());
-    let (context, siblings) = (storage.context.clone(), waker.clone());
+    let (backup_queue, queue) = Queue::new();
+    let (schedules, on_change) = Queue::new();
+    let context = storage.context.clone();
+    let siblings = queue.clone();
     let all = Cache::watch(
         Api::all(context.client.clone()),
-        |backup: Backup| Some(Listed::of(&backup)),
-        move |key: &Key, listed: &Listed| {
-            clusters.enqueue(&key.namespace, &listed.cluster);
-            listed.schedule.iter().for_each(|name| on_change.enqueue(&key.namespace, name));
+        |backup: Backup| Some(BackupSummary::of(&backup)),
+        move |key: &Key, summary: &BackupSummary| {
+            clusters.enqueue(&key.namespace, &summary.cluster);
+            if let Some(name) = &summary.schedule {
+                on_change.enqueue(&key.namespace, name);
+            }
             siblings.enqueue_within(&key.namespace, |other: &Backup| {
-                other.spec.cluster_name == listed.cluster
+                other.spec.cluster_name == summary.cluster
             });
         },
     );
     if context.shutdown.run_until_cancelled(all.synced()).await.is_some() {
-        let backups = Backups { storage: storage.clone(), waker, all, tasks: Mutex::default() };
+        let backups = Backups { storage: storage.clone(), queue, all, tasks: Mutex::default() };
         let metrics = Metrics::default();
         process.collect(metrics.clone());
         let schedules =
             schedules.run("backupschedule", Schedules { storage, metrics }, context.clone());
-        futures::join!(queue.run("backup", backups, context), schedules);
+        futures::join!(backup_queue.run("backup", backups, context), schedules);
     }
 }
 
-fn saying(phase: BackupPhase, message: impl ToString) -> BackupStatus {
+fn status_with(phase: BackupPhase, message: impl ToString) -> BackupStatus {
     BackupStatus { phase, message: Some(message.to_string()), ..BackupStatus::default() }
 }
 
@@ -143,9 +151,9 @@ impl Reconciler for Backups {
         let (status, next) = match self.advance(backup, now).await {
             Ok(status) => (status, Ok(Action::await_change())),
             Err(Error::Backup(error)) if !error.is_transient() => {
-                (saying(BackupPhase::Failed, error), Ok(Action::await_change()))
+                (status_with(BackupPhase::Failed, error), Ok(Action::await_change()))
             }
-            Err(error) => (saying(BackupPhase::Pending, &error), Err(error)),
+            Err(error) => (status_with(BackupPhase::Pending, &error), Err(error)),
         };
         self.report(backup, status, next, now).await
     }
@@ -156,32 +164,33 @@ impl Reconciler for Backups {
         if has_ended || self.tasks.lock().contains_key(&Key::of(backup)) {
             return Ok(());
         }
-        let (status, next) = (saying(BackupPhase::Pending, TimedOut), Ok(Action::await_change()));
+        let status = status_with(BackupPhase::Pending, TimedOut);
+        let next = Ok(Action::await_change());
         self.report(backup, status, next, Timestamp::now()).await.map(drop)
     }
 
     fn forget(&self, key: &Key) {
         let removed = self.tasks.lock().remove(key);
         if removed.is_some_and(|task| task.is_running()) {
-            wake_pending(&self.waker);
+            enqueue_pending(&self.queue);
         }
     }
 }
 
-fn wake_pending(waker: &QueueHandle<Backup>) {
-    waker.enqueue_where(|backup| backup.phase() == BackupPhase::Pending);
+fn enqueue_pending(queue: &QueueHandle<Backup>) {
+    queue.enqueue_where(|backup| backup.phase() == BackupPhase::Pending);
 }
 
 /// Only transfers under way count, and not those whose outcome has yet to be written.
 fn has_room(tasks: &HashMap<Key, Task>, namespace: &str) -> bool {
     let running = || tasks.iter().filter(|(_, task)| task.is_running());
     let neighbours = running().filter(|(other, _)| other.namespace == namespace).count();
-    let limit = if neighbours == 0 { FIRST_TRANSFERS } else { TRANSFERS };
-    running().count() < limit && neighbours < TRANSFERS_PER_NAMESPACE
+    let limit = if neighbours == 0 { MAX_FIRST_TRANSFERS } else { MAX_TRANSFERS };
+    running().count() < limit && neighbours < MAX_TRANSFERS_PER_NAMESPACE
 }
 
 fn queued() -> BackupStatus {
-    saying(BackupPhase::Pending, "waiting for other backups to finish")
+    status_with(BackupPhase::Pending, "waiting for other backups to finish")
 }
 
 impl Backups {
@@ -194,16 +203,17 @@ impl Backups {
         now: Timestamp,
     ) -> Result<Action, Error> {
         if status.phase == BackupPhase::Pending {
-            (status, next) =
-                match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
-                    Ok(left) => (status, next.and(Ok(Action::requeue(left)))),
-                    Err(why) => {
-                        let message = format!("{why}: {}", status.message.unwrap_or_default());
-                        (saying(BackupPhase::Failed, message), Ok(Action::await_change()))
-                    }
-                };
+            match deadline::may_wait(backup, self.successor(backup).as_deref(), now) {
+                Ok(left) => next = next.and(Ok(Action::requeue(left))),
+                Err(why) => {
+                    let message = format!("{why}: {}", status.message.unwrap_or_default());
+                    status = status_with(BackupPhase::Failed, message);
+                    next = Ok(Action::await_change());
+                }
+            }
         }
-        let (context, object) = (&self.storage.context, backup.object_ref(&()));
+        let context = &self.storage.context;
+        let object = backup.object_ref(&());
         if write_status(
             &context.api(&Key::of(backup).namespace),
             backup,
@@ -233,7 +243,7 @@ impl Backups {
         }
         if !deadline::may_start(backup, now) {
             let message = "it was interrupted, and is too old to start again: create another";
-            return Ok(saying(BackupPhase::Failed, message));
+            return Ok(status_with(BackupPhase::Failed, message));
         }
         if !has_room(&self.tasks.lock(), &key.namespace) {
             return Ok(queued());
@@ -244,7 +254,8 @@ impl Backups {
 
     /// The name of a later Backup that the same schedule made.
     fn successor(&self, backup: &Backup) -> Option<String> {
-        let (own, key) = (Listed::of(backup), Key::of(backup));
+        let own = BackupSummary::of(backup);
+        let key = Key::of(backup);
         own.schedule.as_ref()?;
         let mut all = self.all.within(&key.namespace).into_iter();
         let next = all.find(|(_, other)| {
@@ -255,22 +266,24 @@ impl Backups {
     }
 
     fn start(&self, backup: &Backup, transfer: Transfer) -> BackupStatus {
-        let (key, mut tasks) = (Key::of(backup), self.tasks.lock());
+        let key = Key::of(backup);
+        let mut tasks = self.tasks.lock();
         // Another may have started while this one was prepared.
         if !has_room(&tasks, &key.namespace) {
             return queued();
         }
         let running = BackupStatus { phase: BackupPhase::Running, ..BackupStatus::default() };
         let (report, status) = watch::channel(running.clone());
-        let (waker, woken) = (self.waker.clone(), key.clone());
+        let queue = self.queue.clone();
+        let own_key = key.clone();
         let _handle = AbortOnDropHandle::new(tokio::spawn(async move {
-            report.send_replace(match timeout(deadline::LIMIT, transfer.run()).await {
+            report.send_replace(match timeout(deadline::TIMEOUT, transfer.run()).await {
                 Ok(Ok(status)) => status,
-                Ok(Err(error)) => saying(BackupPhase::Failed, error),
-                Err(_) => saying(BackupPhase::Failed, "it took more than an hour"),
+                Ok(Err(error)) => status_with(BackupPhase::Failed, error),
+                Err(_) => status_with(BackupPhase::Failed, "it took more than an hour"),
             });
-            waker.enqueue(&woken.namespace, &woken.name);
-            wake_pending(&waker);
+            queue.enqueue(&own_key.namespace, &own_key.name);
+            enqueue_pending(&queue);
         }));
         tasks.insert(key, Task { uid: backup.uid(), status, _handle });
         running

@@ -12,16 +12,20 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Backups, Listed, transfer::record_of};
+use super::{BackupSummary, Backups, transfer::record_of};
 use crate::Error;
 
-/// Far sooner than a sweep or a repair could come due.
-const INTERVAL: Duration = Duration::from_secs(60);
+/// Short enough to stop the cluster here before it sweeps or repairs machines that another
+/// management cluster now owns.
+const OWNER_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Backups {
-    /// Of a cluster's Backups in one folder, the newest does this.
+    /// Polls the storage for a new owner. Of a cluster's Backups in one folder, only the newest
+    /// polls.
     pub(super) async fn watch_owner(&self, backup: &Backup) -> Result<Action, Error> {
-        let (id, own, name) = (backup.cluster_id(), Listed::of(backup), backup.name_any());
+        let id = backup.cluster_id();
+        let own = BackupSummary::of(backup);
+        let name = backup.name_any();
         let has_successor = self.all.within(&id.namespace).iter().any(|(other_name, other)| {
             (&other.cluster, &other.folder) == (&own.cluster, &own.folder)
                 && (other.created, other_name) > (own.created, &name)
@@ -31,7 +35,7 @@ impl Backups {
             return Ok(Action::await_change());
         };
         self.check_owner(backup, &url.parse()?, mark).await?;
-        Ok(Action::requeue(INTERVAL))
+        Ok(Action::requeue(OWNER_CHECK_INTERVAL))
     }
 
     async fn check_owner(
@@ -40,14 +44,16 @@ impl Backups {
         stored: &Address,
         mark: &str,
     ) -> Result<(), Error> {
-        let (context, id) = (&self.storage.context, backup.cluster_id());
+        let context = &self.storage.context;
+        let id = backup.cluster_id();
         let clusters = context.api::<HostedCluster>(&id.namespace);
         let cluster = clusters.get_opt(&id.name).await?;
         let Some(cluster) = cluster.filter(|cluster| !cluster.is_owned_elsewhere()) else {
             return Ok(());
         };
         let repository = self.storage.open(&id.namespace, &backup.spec.storage).await?;
-        // A restore here writes its note before its record.
+        // A restore on this management cluster writes the owner file before the record, so the
+        // holder is compared as well as the epoch.
         let owner = repository.owner(stored, mark).await?;
         let Some(owner) =
             owner.filter(|owner| Some(&owner.holder) != cluster.metadata.uid.as_ref())

@@ -20,16 +20,16 @@ use tokio::time::timeout;
 
 use super::{
     Storage,
-    metrics::{Metrics, Noted},
+    metrics::{Metrics, Sample},
     plan::{MAX_NAME, backup, plan},
 };
 use crate::Error;
 
-/// The cluster is not watched, and may wake or be given back.
-const RESYNC: SignedDuration = SignedDuration::from_mins(10);
-const RETRY: SignedDuration = SignedDuration::from_mins(1);
+/// The HostedCluster is not watched, and may wake from hibernation or stop being owned elsewhere.
+const RESYNC_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Storage that hangs must leave the reconcile time to write its status.
-const PRUNING_DEADLINE: Duration = Duration::from_secs(30);
+const PRUNING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Schedules {
     pub(super) storage: Storage,
@@ -43,7 +43,9 @@ impl Reconciler for Schedules {
 
     /// A failure to create or to prune is no error, since backing off would delay the next Backup.
     async fn reconcile(&self, schedule: &BackupSchedule) -> Result<Action, Error> {
-        let (context, id, now) = (&self.storage.context, schedule.cluster_id(), Timestamp::now());
+        let context = &self.storage.context;
+        let id = schedule.cluster_id();
+        let now = Timestamp::now();
         let cluster = context.api::<HostedCluster>(&id.namespace).get_opt(&id.name).await?;
         let backups = self.newest_first(schedule).await?;
         let plan = plan(schedule, cluster.as_ref(), &backups, now);
@@ -51,20 +53,21 @@ impl Reconciler for Schedules {
         let created = if plan.is_due { self.create(schedule, now).await } else { Ok(()) };
         let pruned = self.prune(schedule, &plan.expired).await;
         let is_scheduled = plan.is_due && created.is_ok();
-        let longest = if created.is_ok() && pruned.is_ok() { RESYNC } else { RETRY };
+        let longest =
+            if created.is_ok() && pruned.is_ok() { RESYNC_INTERVAL } else { RETRY_INTERVAL };
         let ready = match (created, pruned) {
             (Err(failure), _) => failure,
             (_, Err(failure)) if plan.ready.is_true() => failure,
             _ => plan.ready,
         };
-        let noted = Noted {
+        let sample = Sample {
             cluster: id.clone(),
             is_ready: ready.is_true(),
             is_stopped: plan.is_stopped,
             last_success: plan.last_success,
             overdue_at: plan.overdue_at,
         };
-        self.metrics.note(&Key::of(schedule), noted);
+        self.metrics.note(&Key::of(schedule), sample);
 
         let old = schedule.status.clone().unwrap_or_default();
         let mut conditions = Conditions::new(&old.conditions, schedule.metadata.generation, now);
@@ -96,7 +99,8 @@ impl Reconciler for Schedules {
 
 impl Schedules {
     async fn newest_first(&self, schedule: &BackupSchedule) -> kube::Result<Vec<Backup>> {
-        let (id, name) = (schedule.cluster_id(), schedule.name_any());
+        let id = schedule.cluster_id();
+        let name = schedule.name_any();
         if name.len() > MAX_NAME {
             return Ok(Vec::new());
         }
@@ -120,7 +124,7 @@ impl Schedules {
         api.create(&PostParams::default(), &backup(schedule, now)).await.map(drop).map_err(refused)
     }
 
-    /// One that cannot be deleted keeps no other.
+    /// Deletes the expired Backups. A failure to delete one does not stop the others.
     async fn prune(
         &self,
         schedule: &BackupSchedule,
@@ -134,16 +138,18 @@ impl Schedules {
                 }
             }
         };
-        let late = timeout(PRUNING_DEADLINE, pruning).await.err();
+        let late = timeout(PRUNING_TIMEOUT, pruning).await.err();
         let failure = failure.or(late.map(|_| "the storage is slow to delete old backups".into()));
         failure.map_or(Ok(()), |message| Err(ConditionUpdate::new(false, "PruningFailed", message)))
     }
 
     /// The stored object goes first, since nothing else remembers it.
     async fn remove(&self, schedule: &BackupSchedule, backup: &Backup) -> Result<(), Error> {
-        let (namespace, storage) = (backup.cluster_id().namespace, &self.storage);
+        let namespace = backup.cluster_id().namespace;
+        let storage = &self.storage;
         if let Some(url) = backup.stored_at() {
-            let (own, current) = (&backup.spec.storage, &schedule.spec.storage);
+            let own = &backup.spec.storage;
+            let current = &schedule.spec.storage;
             let repository = match storage.open(&namespace, own).await {
                 // A Backup cannot be edited, so it names a renamed Secret by the old name.
                 Err(Error::Backup(_)) if own.url == current.url => {

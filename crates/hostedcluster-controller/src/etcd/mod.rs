@@ -1,39 +1,35 @@
-//! Looks after each cluster's etcd: its members, and its space.
+//! Monitors and repairs each cluster's etcd: its members, and its space.
 //!
 //! ```text
-//! look → decide → act → report
+//! status → decide → act → report
 //! ```
 //!
-//! Each etcd has a task of its own, so no reconcile ever waits for one. A reconcile hands the task
-//! what Kubernetes knows, and reads its last report.
+//! The rounds run on a queue of their own, so no reconcile of a HostedCluster waits for an etcd.
+//! That reconcile gives the monitor what Kubernetes knows, and reads the monitor's last report.
 
-mod charge;
+pub(crate) mod conditions;
 mod decide;
 mod gateway;
-mod nurse;
+mod monitor;
 #[cfg(test)]
 mod on_loopback;
+mod resources;
 mod round;
 mod snapshot;
+mod target;
 #[cfg(test)]
 mod tests;
-pub(crate) mod verdicts;
 mod voters;
 
-use std::{collections::HashMap, sync::Arc};
-
 use hangar_blueprint::record::{Membership, Recovery};
-use hangar_controller_kit::{Context, QueueHandle};
-use hangar_crds::{HostedCluster, names::ClusterId};
-use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::charge::{Charge, MemberPod};
-use self::nurse::Nurse;
-pub(crate) use self::snapshot::Leader;
+pub(crate) use self::{
+    monitor::{EtcdMonitors, EtcdReconciler},
+    snapshot::Leader,
+    target::{EtcdTarget, MemberPod},
+};
 
-/// What the last look at an etcd found.
+/// What the last round found.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Report {
     /// None if no leader with a quorum answered.
@@ -52,7 +48,7 @@ pub(crate) struct Report {
     pub(crate) completed: Option<(u32, Recovery)>,
     /// Why the last step failed.
     pub(crate) failure: Option<String>,
-    pub(crate) figures: Option<Figures>,
+    pub(crate) stats: Option<EtcdStats>,
 }
 
 impl Report {
@@ -68,53 +64,11 @@ pub(crate) enum Space {
     Full,
 }
 
-/// For metrics. A change wakes no reconcile.
+/// For metrics. A change triggers no reconcile.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Figures {
+pub(crate) struct EtcdStats {
     /// Of the largest member's database.
     pub(crate) size: u64,
     pub(crate) quota: u64,
-    pub(crate) unwell_members: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct Ward(Mutex<HashMap<ClusterId, Bed>>);
-
-struct Bed {
-    charge: watch::Sender<Arc<Charge>>,
-    report: watch::Receiver<Option<Report>>,
-    _nurse: AbortOnDropHandle<()>,
-}
-
-impl Ward {
-    /// Starts looking after an etcd, or looks again if `charge` is news.
-    pub(crate) fn admit(
-        &self,
-        charge: Charge,
-        context: &Context,
-        waker: &QueueHandle<HostedCluster>,
-    ) {
-        let mut beds = self.0.lock();
-        if let Some(bed) = beds.get(&charge.id) {
-            if **bed.charge.borrow() != charge {
-                bed.charge.send_replace(charge.into());
-            }
-            return;
-        }
-        let id = charge.id.clone();
-        let ((charge, charges), (reports, report)) =
-            (watch::channel(charge.into()), watch::channel(None));
-        let nurse = Nurse { context: context.clone(), waker: waker.clone(), charges, reports };
-        let _nurse = AbortOnDropHandle::new(tokio::spawn(nurse.run()));
-        beds.insert(id, Bed { charge, report, _nurse });
-    }
-
-    /// Any step may be cut short: the next follows from what is found.
-    pub(crate) fn discharge(&self, cluster: &ClusterId) {
-        self.0.lock().remove(cluster);
-    }
-
-    pub(crate) fn report(&self, cluster: &ClusterId) -> Option<Report> {
-        self.0.lock().get(cluster)?.report.borrow().clone()
-    }
+    pub(crate) unhealthy_members: usize,
 }

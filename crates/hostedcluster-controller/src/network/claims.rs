@@ -1,6 +1,7 @@
 //! Takes hostnames, first come first served.
 
 use hangar_blueprint::Manifest;
+use hangar_controller_kit::Applier;
 use hangar_crds::names::ClusterId;
 use kube::{
     Api,
@@ -8,23 +9,29 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{Controller, Error};
+use super::NetworkWatches;
+use crate::Error;
 
-impl Controller {
-    /// Succeeds only if every one of `claims` is this cluster's. Nothing may use a name before.
-    pub(crate) async fn hold(&self, id: &ClusterId, claims: &[Manifest]) -> Result<(), Error> {
-        // In one order for all, so that two clusters do not each take what the other needs.
-        let mut claims = Vec::from_iter(claims);
-        claims.sort_by_key(|claim| &claim.name);
-        for claim in claims {
-            if self.network.holder(&claim.name).as_ref() != Some(id) {
-                let api = self.managed.api(&claim.resource, claim.namespace.as_deref());
-                take(&api, id, claim).await?;
-            }
-            self.managed.apply(claim).await?;
+/// Succeeds only if this cluster holds every one of `claims`. Nothing may use a hostname before
+/// that.
+pub(crate) async fn take_hostnames(
+    applier: &Applier,
+    network: &NetworkWatches,
+    id: &ClusterId,
+    claims: &[Manifest],
+) -> Result<(), Error> {
+    // All clusters take claims in the same order, so that two cannot each take one that the other
+    // needs.
+    let mut claims: Vec<_> = claims.iter().collect();
+    claims.sort_by_key(|claim| &claim.name);
+    for claim in claims {
+        if network.holder(&claim.name).as_ref() != Some(id) {
+            let api = applier.api(&claim.resource, claim.namespace.as_deref());
+            take(&api, id, claim).await?;
         }
-        Ok(())
+        applier.apply(claim).await?;
     }
+    Ok(())
 }
 
 /// Creating fails if the name has been taken meanwhile, where applying would steal it.
@@ -34,8 +41,9 @@ async fn take(api: &Api<DynamicObject>, id: &ClusterId, claim: &Manifest) -> Res
         Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(&claim.name).await?,
         created => created?,
     };
-    match ClusterId::owner_of(&held.metadata).as_ref() == Some(id) {
-        true => Ok(()),
-        false => Err(Error::Claimed(claim.name.clone())),
+    if ClusterId::owner_of(&held.metadata).as_ref() == Some(id) {
+        Ok(())
+    } else {
+        Err(Error::Claimed(claim.name.clone()))
     }
 }

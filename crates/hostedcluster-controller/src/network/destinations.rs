@@ -1,4 +1,4 @@
-//! Checks where the names lead that a spec has its control plane call.
+//! Checks the addresses behind the URLs that a spec makes its control plane call.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -12,46 +12,40 @@ use hangar_egress::guard_address;
 use hangar_validation::Problems;
 use tokio::{net::lookup_host, time::timeout};
 
-use crate::{Controller, validate::Blocked};
+use super::NetworkWatches;
+use crate::validate::Blocked;
 
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Controller {
-    /// Gives the design back, unless one of its URLs leads where a tenant's may not.
-    pub(crate) async fn check_destinations(
-        &self,
-        validated: ValidatedCluster,
-    ) -> Result<ValidatedCluster, Blocked> {
-        let (all, own) = (destinations(&validated), validated.id.control_plane_namespace());
-        let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
-        let mut problems = Problems::default();
-        for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
-            let host = url.host_str().unwrap_or_default();
-            problems.note(field, guard_name(host, &addresses));
-            // Nothing is opened in the cluster's own either, but an admin may add a policy there.
-            if let Some((namespace, _)) = named_service(url)
-                && namespace != own
-                && self.is_reserved(namespace)
-            {
-                let remedy = "is Hangar's or a control plane's: name a Service in another";
-                problems.add(field, format!("the namespace {namespace} {remedy}"));
-            }
+/// Returns `validated`, unless one of its URLs resolves to somewhere that a tenant may not reach.
+pub(crate) async fn check_destinations(
+    network: &NetworkWatches,
+    validated: ValidatedCluster,
+) -> Result<ValidatedCluster, Blocked> {
+    let all = destinations(&validated);
+    let own = validated.id.control_plane_namespace();
+    let answers = release_slot_if_slow(join_all(all.iter().map(resolve))).await;
+    let mut problems = Problems::default();
+    for (Destination { field, url, .. }, addresses) in all.iter().zip(answers) {
+        let host = url.host_str().unwrap_or_default();
+        problems.note(field, guard_name(host, &addresses));
+        // The cluster's own namespace is allowed. Hangar opens no path into it either, but an admin
+        // may add a NetworkPolicy there.
+        if let Some((namespace, _)) = named_service(url)
+            && namespace != own
+            && network.is_reserved(namespace)
+        {
+            let remedy = "is Hangar's or a control plane's: name a Service in another";
+            problems.add(field, format!("the namespace {namespace} {remedy}"));
         }
-        problems.or(validated).map_err(Blocked::Invalid)
     }
-
-    /// Whether it is Hangar's namespace or a control plane's.
-    pub(super) fn is_reserved(&self, namespace: &str) -> bool {
-        let found = self.watches.namespaces.get("", namespace);
-        namespace == self.operator_config.publishing.namespace
-            || found.is_some_and(|found| found.is_a_control_planes())
-    }
+    problems.or(validated).map_err(Blocked::Invalid)
 }
 
 /// A name that does not resolve now has no address to refuse, and may resolve later.
 async fn resolve(destination: &Destination) -> Vec<IpAddr> {
     let Some(name) = destination.url.domain() else { return Vec::new() };
-    match timeout(LOOKUP_DEADLINE, lookup_host((name, 0))).await {
+    match timeout(LOOKUP_TIMEOUT, lookup_host((name, 0))).await {
         Ok(Ok(found)) => found.map(|socket| socket.ip()).collect(),
         _ => Vec::new(),
     }
@@ -77,10 +71,10 @@ mod tests {
             (&["10.0.0.7", "169.254.0.9"], Some("169.254.0.9 is link-local")),
             (&["::ffff:127.0.0.1"], Some("loopback")),
         ] {
-            let addresses = Vec::from_iter(addresses.iter().map(|text| text.parse().unwrap()));
+            let addresses: Vec<_> = addresses.iter().map(|text| text.parse().unwrap()).collect();
             match (guard_name("login.test", &addresses), refused_as) {
                 (Err(why), Some(words)) => assert!(why.contains(words), "{why}"),
-                (verdict, _) => assert_eq!((verdict, refused_as), (Ok(()), None)),
+                (condition, _) => assert_eq!((condition, refused_as), (Ok(()), None)),
             }
         }
     }

@@ -9,7 +9,7 @@ use hangar_blueprint::{
         requested_hostnames, route_resource,
     },
 };
-use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, owner_of};
+use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, Store, owner_of};
 use hangar_crds::{
     HostedCluster,
     names::{ClusterId, label},
@@ -22,10 +22,14 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::DynamicObject};
 
-use crate::watches::{Owned, Sources, of};
+use crate::{
+    namespace::NamespaceState,
+    watches::{Owned, Sources, of},
+};
 
 pub(crate) struct NetworkWatches {
     settings: Settings,
+    namespaces: Store<NamespaceState>,
     services: Cache<Owned<ServiceState>>,
     /// Other people's Services, which a spec's URLs may name.
     backends: Cache<Arc<Backend>>,
@@ -46,13 +50,15 @@ struct NodeNetwork {
 impl NetworkWatches {
     pub(crate) fn start(
         client: &Client,
-        waker: &QueueHandle<HostedCluster>,
+        queue: &QueueHandle<HostedCluster>,
         settings: &Settings,
+        namespaces: Store<NamespaceState>,
     ) -> Self {
-        let (on_claim, wanting) = (waker.clone(), settings.clone());
-        let on_backend = waker.clone();
+        let on_claim = queue.clone();
+        let own_settings = settings.clone();
+        let on_backend = queue.clone();
         Self {
-            services: Sources { client, waker }.owned(|service: Service| Some(service.into())),
+            services: Sources { client, queue }.owned(|service: Service| Some(service.into())),
             backends: Cache::watch(
                 ListWatch::from(Api::all(client.clone())).labelled(&format!(
                     "{}!={}",
@@ -62,32 +68,35 @@ impl NetworkWatches {
                 |service| Backend::of(service).map(Arc::new),
                 move |_, _| on_backend.enqueue_where(may_name_a_service),
             ),
-            routes: settings.has_openshift_routes.then(|| routes(client, waker.clone())),
+            routes: settings.has_openshift_routes.then(|| routes(client, queue.clone())),
             router: Cache::watch(
                 ListWatch::from(Api::<Service>::namespaced(client.clone(), &settings.namespace))
                     .named(ROUTER_SERVICE),
                 |service| Some(service.into()),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             claims: Cache::watch(
                 ListWatch::from(Api::namespaced(client.clone(), &settings.namespace))
                     .labelled(label::HOSTNAME_CLAIM),
                 Claim::from_config_map,
                 move |_, claim| {
-                    on_claim.enqueue_where(|c| bears_on(claim, &requested_hostnames(c, &wanting)))
+                    on_claim.enqueue_where(|c| {
+                        overlaps_any(claim, &requested_hostnames(c, &own_settings))
+                    })
                 },
             ),
             nodes: Cache::watch(
                 Api::all(client.clone()),
                 |node| Some(NodeNetwork { pods: pod_ranges(&node), address: ready_address(node) }),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             management_api: Cache::watch(
                 ListWatch::from(Api::namespaced(client.clone(), "default")).named("kubernetes"),
                 |slice| Some(addresses(&slice)),
-                enqueue_all(waker),
+                enqueue_all(queue),
             ),
             settings: settings.clone(),
+            namespaces,
         }
     }
 
@@ -106,9 +115,10 @@ impl NetworkWatches {
     }
 
     pub(crate) fn published(&self, cluster: &HostedCluster) -> Published {
-        let (id, hostnames) = (cluster.id(), requested_hostnames(cluster, &self.settings));
+        let id = cluster.id();
+        let hostnames = requested_hostnames(cluster, &self.settings);
         let claims = if hostnames.is_empty() { Vec::new() } else { self.claims.values() };
-        let claims = claims.into_iter().filter(|claim| bears_on(claim, &hostnames));
+        let claims = claims.into_iter().filter(|claim| overlaps_any(claim, &hostnames));
         let node_addresses: Vec<_> =
             self.nodes.values().into_iter().filter_map(|node| node.address).collect();
         Published {
@@ -126,13 +136,18 @@ impl NetworkWatches {
         Some(self.claims.get(&self.settings.namespace, claim)?.cluster)
     }
 
-    pub(super) fn management(&self) -> Management {
+    /// The management cluster's network, without the Services that no tenant may name.
+    pub(crate) fn management(&self) -> Management {
         let pods = self.nodes.values().into_iter().flat_map(|node| node.pods).collect();
-        Management {
-            api: self.management_api.values().concat(),
-            pods,
-            services: self.backends.values(),
-        }
+        let mut services = self.backends.values();
+        services.retain(|service| !self.is_reserved(&service.namespace));
+        Management { api: self.management_api.values().concat(), pods, services }
+    }
+
+    /// Whether `namespace` is Hangar's or a control plane's.
+    pub(super) fn is_reserved(&self, namespace: &str) -> bool {
+        namespace == self.settings.namespace
+            || self.namespaces.get("", namespace).is_some_and(|found| found.hosts_a_control_plane())
     }
 }
 
@@ -145,20 +160,20 @@ fn may_name_a_service(cluster: &HostedCluster) -> bool {
         || authentication.flat_map(|it| &it.oidc_providers).next().is_some()
 }
 
-fn bears_on(claim: &Claim, hostnames: &[String]) -> bool {
+fn overlaps_any(claim: &Claim, hostnames: &[String]) -> bool {
     hostnames.iter().any(|hostname| overlap(hostname, &claim.hostname))
 }
 
-fn enqueue_all<V>(waker: &QueueHandle<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
-    let waker = waker.clone();
-    move |_, _| waker.enqueue_all()
+fn enqueue_all<V>(queue: &QueueHandle<HostedCluster>) -> impl Fn(&Key, &V) + Send + use<V> {
+    let queue = queue.clone();
+    move |_, _| queue.enqueue_all()
 }
 
-fn routes(client: &Client, waker: QueueHandle<HostedCluster>) -> Cache<Owned<RouteState>> {
+fn routes(client: &Client, queue: QueueHandle<HostedCluster>) -> Cache<Owned<RouteState>> {
     Cache::watch(
         ListWatch::all_with(&client.clone().into(), &route_resource()).labelled(label::MANAGED),
         |route: DynamicObject| owner_of(&route.metadata).zip(RouteState::of(&route)),
-        move |_, (owner, _)| waker.enqueue_cluster(owner),
+        move |_, (owner, _)| queue.enqueue_cluster(owner),
     )
 }
 

@@ -1,4 +1,4 @@
-//! The authorities that a cluster hands to its own pods.
+//! The CAs that a cluster hands to its own pods.
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{
@@ -14,30 +14,30 @@ use kube::{
     api::{ListParams, PostParams},
 };
 
-use super::{InGuest, Step, is_ready};
+use super::{GuestStage, Step, is_ready};
 
 pub(crate) const ROOT_CA: &str = "kube-root-ca.crt";
 pub(crate) const EXTENSION_AUTHENTICATION: &str = "extension-apiserver-authentication";
 
-/// Whether a namespace's copy of [`ROOT_CA`] holds exactly the authorities in `trusted`.
+/// Whether a namespace's copy of [`ROOT_CA`] holds exactly the CAs in `trusted`.
 pub(crate) fn publishes(copy: &ConfigMap, trusted: &str) -> bool {
     let published = copy.data.as_ref().and_then(|data| data.get("ca.crt"));
     published.is_some_and(|text| text.trim() == trusted.trim())
 }
 
-impl InGuest<'_> {
-    pub(super) async fn publish_authorities(&self) -> kube::Result<Option<Step>> {
+impl GuestStage<'_> {
+    pub(super) async fn publish_cas(&self) -> kube::Result<Option<Step>> {
         let Some(other) = &self.rotation.other_authorities else { return Ok(None) };
         let trusted = self.record.trusted(|all| &all.serving);
-        let stamp = digest(&trusted);
+        let trust_digest = digest(&trusted);
         // An add-on that restarted any earlier would read the old file again.
-        if self.record.rotations.pods_trust.as_ref() != Some(&stamp) {
+        if self.record.rotations.pods_trust.as_ref() != Some(&trust_digest) {
             if !publishes(&self.config_maps().get(ROOT_CA).await?, &trusted) {
                 let wait = format!("waiting for kube-controller-manager to update {ROOT_CA}");
                 return Ok(Some(Step::Wait(wait)));
             }
             let mut record = self.record.clone();
-            record.rotations.pods_trust = Some(stamp);
+            record.rotations.pods_trust = Some(trust_digest);
             return Ok(Some(Step::Record(record.into())));
         }
 
@@ -47,14 +47,12 @@ impl InGuest<'_> {
         let pods = pods.list_metadata(&running).await?;
         let stale = pods.iter().find(|pod| {
             pod.metadata.deletion_timestamp.is_none()
-                && pod.annotations().get(TRUST) != Some(&stamp)
+                && pod.annotations().get(TRUST) != Some(&trust_digest)
         });
         if let Some(name) = stale.map(ResourceExt::name_any) {
             // A DaemonSet replaces no healthy pod while one of its others is down.
             let cause = self.first_unready_node().await?.map(|node| {
-                format!(
-                    ", which the Node {node} may hold up, as it is not Ready: mend or delete it"
-                )
+                format!(", which the Node {node} may hold up, as it is not Ready: fix or delete it")
             });
             return Ok(Some(Step::Wait(format!(
                 "waiting for the pod {NAMESPACE}/{name} to be replaced{}",
@@ -73,7 +71,7 @@ impl InGuest<'_> {
         Ok(unready.map(|node| node.name_any()))
     }
 
-    /// API servers add their authorities to this ConfigMap, and take out only those that expire.
+    /// API servers add their CAs to this ConfigMap, and take out only those that expire.
     async fn withdraw_from_aggregated_apis(&self, old: &Authorities) -> kube::Result<()> {
         let before = self.config_maps().get(EXTENSION_AUTHENTICATION).await?;
         let mut after = before.clone();

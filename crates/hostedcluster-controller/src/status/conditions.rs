@@ -30,7 +30,7 @@ pub(super) fn succeeded(outcome: &Outcome) -> ConditionUpdate {
 pub(super) fn available(
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     was_available: bool,
 ) -> ConditionUpdate {
     let published = match outcome {
@@ -40,15 +40,16 @@ pub(super) fn available(
         _ => None,
     };
     let needed = Component::ALL.into_iter().filter(|component| component.is_upstream());
-    let parts = needed.map(|component| health::component(cluster, seen, component));
+    let parts = needed.map(|component| health::component(cluster, workloads, component));
     let fault = published.into_iter().chain(parts).find(|part| !part.is_true());
     let waiting =
         |message: &str| ConditionUpdate::new(false, reason::WAITING_FOR_AVAILABLE, message);
     let available = ConditionUpdate::as_expected(true, "The hosted control plane is available");
-    // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods tell.
+    // Nothing calls the API of a paused or blocked cluster, so once it has served, its pods'
+    // readiness is enough.
     let is_left_alone = matches!(outcome, Outcome::Paused(_) | Outcome::Blocked(_));
     let needs_no_proof = was_available || is_left_alone && cluster.completed_version().is_some();
-    let verdict = match (outcome, fault) {
+    let condition = match (outcome, fault) {
         (_, None) if needs_no_proof => available,
         (Outcome::Blocked(_) | Outcome::Failed(_), _) => return succeeded(outcome),
         (Outcome::Paused(_), _) => {
@@ -63,34 +64,36 @@ pub(super) fn available(
             GuestReport::Reached { add_ons: Err(cause), .. }
                 if cluster.completed_version().is_none() =>
             {
-                waiting(cause)
+                waiting(&cause.to_string())
             }
             GuestReport::Reached { .. } => available,
         },
     };
-    let Some(blocked) = outcome.blocked() else { return verdict };
-    let (said, link) = (&verdict.message, if verdict.is_true() { ", but" } else { "; and" });
-    let message = format!("{said}{link} its spec is not applied: {blocked}");
-    ConditionUpdate::new(verdict.status, verdict.reason, message)
+    let Some(blocked) = outcome.blocked() else { return condition };
+    let link = if condition.is_true() { ", but" } else { "; and" };
+    let message = format!("{}{link} its spec is not applied: {blocked}", condition.message);
+    ConditionUpdate::new(condition.status, condition.reason, message)
 }
 
 pub(super) fn progressing(
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     available: &ConditionUpdate,
 ) -> ConditionUpdate {
     let of =
-        |blocked: &Blocked| ConditionUpdate::new(blocked.may_pass(), blocked.reason(), blocked);
+        |blocked: &Blocked| ConditionUpdate::new(blocked.is_transient(), blocked.reason(), blocked);
     match outcome {
         Outcome::Blocked(blocked) => of(blocked),
         Outcome::Failed(_) => succeeded(outcome).with_status(true),
         Outcome::Paused(_) => ConditionUpdate::new(false, reason::RECONCILIATION_PAUSED, ""),
         Outcome::Applied(_) if !available.is_true() => available.with_status(true),
         Outcome::Applied(applied) => match applied.rolling_out {
-            Some(component) => {
-                ConditionUpdate::new(true, "RollingOut", health::obstacle(cluster, seen, component))
-            }
+            Some(component) => ConditionUpdate::new(
+                true,
+                "RollingOut",
+                health::obstacle(cluster, workloads, component),
+            ),
             None if applied.endpoints.tunnel.is_err() => {
                 health::infrastructure(&applied.endpoints).with_status(true)
             }
@@ -110,9 +113,9 @@ pub(super) fn describe_spec(
     cluster: &HostedCluster,
     outcome: &Outcome,
 ) {
-    let (valid, unchecked) =
-        (ConditionUpdate::as_expected(true, ""), ConditionUpdate::unknown("not checked yet"));
-    let verdicts = match outcome.blocked() {
+    let valid = ConditionUpdate::as_expected(true, "");
+    let unchecked = ConditionUpdate::unknown("not checked yet");
+    let updates = match outcome.blocked() {
         None if matches!(outcome, Outcome::Applied(_)) => Some([valid.clone(), valid]),
         Some(Blocked::Release(_)) => Some([valid, succeeded(outcome)]),
         Some(Blocked::Invalid(_) | Blocked::ForeignNamespace(_)) => {
@@ -123,7 +126,7 @@ pub(super) fn describe_spec(
         }
         _ => None,
     };
-    match verdicts {
+    match updates {
         Some([configuration, release]) => {
             conditions.set(VALID_CONFIGURATION, configuration);
             conditions.set(VALID_RELEASE_IMAGE, release);
@@ -160,13 +163,15 @@ pub(super) fn describe_parts(
     conditions: &mut Conditions,
     cluster: &HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
 ) {
-    conditions.set(ETCD_AVAILABLE, health::component(cluster, seen, Component::Etcd));
-    conditions
-        .set(KUBE_API_SERVER_AVAILABLE, health::component(cluster, seen, Component::ApiServer));
-    conditions.set(TUNNEL_AVAILABLE, health::component(cluster, seen, Component::Tunnel));
-    if let Some(spread) = health::spread(cluster, seen) {
+    conditions.set(ETCD_AVAILABLE, health::component(cluster, workloads, Component::Etcd));
+    conditions.set(
+        KUBE_API_SERVER_AVAILABLE,
+        health::component(cluster, workloads, Component::ApiServer),
+    );
+    conditions.set(TUNNEL_AVAILABLE, health::component(cluster, workloads, Component::Tunnel));
+    if let Some(spread) = health::spread(cluster, workloads) {
         conditions.set(CONTROL_PLANE_SPREAD, spread);
     }
 
@@ -194,7 +199,7 @@ pub(super) fn describe_parts(
         GuestReport::Down => [(); 2].map(|()| ConditionUpdate::unknown("no API server is ready")),
         GuestReport::Unreachable(cause) => [(); 2].map(|()| ConditionUpdate::unknown(cause)),
         GuestReport::Reached { add_ons, custom_manifests, .. } => [
-            applied_unless(add_ons.clone().err().as_slice()),
+            applied_unless(add_ons.as_ref().err().map(ToString::to_string).as_slice()),
             applied_unless(&custom_manifests.messages),
         ],
     };

@@ -31,6 +31,7 @@ pub(crate) enum Outcome {
     Applied(Box<Applied>),
 }
 
+/// What the status needs to know of a reconcile that applied a plan.
 pub(crate) struct Applied {
     pub(super) running: Running,
     pub(super) release: Pinned,
@@ -47,14 +48,33 @@ pub(crate) struct Applied {
     restoring: Option<Restoring>,
     pub(super) rejoining: Option<ConditionUpdate>,
     pub(super) maintenance: MaintenanceState,
-    /// None if none was ever asked for.
+    /// The RotationActive condition. None if no rotation was ever asked for.
     pub(super) rotation: Option<ConditionUpdate>,
     /// Set if it was an earlier spec that was applied.
     refusal: Option<Refusal>,
 }
 
+/// How the operations stand that take many reconciles.
+#[derive(Default)]
+pub(crate) struct Operations {
+    pub(crate) restoring: Option<Restoring>,
+    pub(crate) rejoining: Option<Rejoining>,
+    pub(crate) rotation: rotation::Report,
+}
+
 impl Applied {
-    pub(crate) fn new(validated: &ValidatedCluster, plan: Plan, guest: GuestReport) -> Self {
+    pub(crate) fn new(
+        validated: &ValidatedCluster,
+        plan: Plan,
+        guest: GuestReport,
+        operations: Operations,
+    ) -> Self {
+        let Operations { restoring, rejoining, rotation } = operations;
+        let deadlines = [
+            validated.publishing.reconsider_at,
+            rotation.recheck_at,
+            rejoining.as_ref().map(|it| it.recheck_at),
+        ];
         Self {
             running: running(&plan.record),
             release: plan.record.release,
@@ -63,34 +83,23 @@ impl Applied {
             endpoints: plan.endpoints,
             names: plan.names,
             load_balancer: plan.load_balancer,
-            reconsider_at: validated.publishing.reconsider_at,
+            reconsider_at: deadlines.into_iter().flatten().min(),
             has_custom_kubeconfig: validated.custom_dns_name().is_some(),
             rolling_out: plan.rolling_out,
-            update_pending: plan.updates.verdict(),
+            update_pending: plan.updates.condition(),
             guest,
-            restoring: None,
-            rejoining: None,
+            restoring,
+            rejoining: rejoining.map(|it| it.condition),
             maintenance: plan.record.maintenance,
-            rotation: None,
+            rotation: rotation.condition,
             refusal: None,
         }
-    }
-
-    pub(crate) fn with(self, rotation: rotation::Report) -> Self {
-        let reconsider_at = self.reconsider_at.into_iter().chain(rotation.look_again).min();
-        Self { reconsider_at, rotation: rotation.verdict, ..self }
-    }
-
-    pub(crate) fn beside(self, restoring: Option<Restoring>, rejoining: Option<Rejoining>) -> Self {
-        let look_again = rejoining.as_ref().map(|it| it.look_again);
-        let reconsider_at = self.reconsider_at.into_iter().chain(look_again).min();
-        Self { reconsider_at, restoring, rejoining: rejoining.map(|it| it.verdict), ..self }
     }
 }
 
 impl Outcome {
     /// This outcome, as that of the accepted spec if the latest was refused.
-    pub(crate) fn despite(self, refusal: Option<Refusal>) -> Self {
+    pub(crate) fn with_refusal(self, refusal: Option<Refusal>) -> Self {
         match (self, refusal) {
             (Self::Applied(mut applied), refusal) => {
                 applied.refusal = refusal;
@@ -129,7 +138,7 @@ impl Outcome {
     }
 
     /// What failed, if trying again could help.
-    pub(super) fn retry(&self) -> Option<String> {
+    pub(crate) fn retry(&self) -> Option<String> {
         if let Some(cause) = self.restoring().and_then(Restoring::retry) {
             return Some(cause);
         }
@@ -138,7 +147,7 @@ impl Outcome {
         };
         match &applied.guest {
             GuestReport::Unreachable(cause) | GuestReport::Reached { add_ons: Err(cause), .. } => {
-                Some(cause.clone())
+                Some(cause.to_string())
             }
             GuestReport::Reached { custom_manifests: faults, .. } if faults.is_worth_retrying => {
                 Some(faults.messages.join("; "))

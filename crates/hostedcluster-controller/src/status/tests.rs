@@ -1,5 +1,5 @@
 use hangar_blueprint::control_plane::Component;
-use hangar_crds::conditions::cluster::{TUNNEL_AVAILABLE, VALID_CONFIGURATION};
+use hangar_crds::conditions::cluster::{PROGRESSING, TUNNEL_AVAILABLE, VALID_CONFIGURATION};
 use hangar_validation::Problems;
 use serde_json::json;
 
@@ -15,10 +15,10 @@ use crate::{
 fn report(
     cluster: &mut HostedCluster,
     outcome: &Outcome,
-    seen: &Workloads,
+    workloads: &Workloads,
     minute: i64,
 ) -> &'static str {
-    let (status, _) = status(cluster, outcome, seen, NOW + SignedDuration::from_mins(minute));
+    let (status, _) = status(cluster, outcome, workloads, NOW + SignedDuration::from_mins(minute));
     let conditions = &cluster.status.insert(status).conditions;
     match (is_true(conditions, DEGRADED), is_true(conditions, AVAILABLE)) {
         (true, _) => "Degraded",
@@ -34,6 +34,7 @@ fn applied(cluster: &HostedCluster, guest: GuestReport) -> Outcome {
         &validated,
         plan(&validated, &observed, NOW).unwrap(),
         guest,
+        Operations::default(),
     )))
 }
 
@@ -47,45 +48,48 @@ fn reached() -> GuestReport {
 
 #[test]
 fn an_invalid_cluster_is_degraded_at_once_and_a_waiting_one_after_ten_minutes() {
-    let (problem, nothing) = (Problems::one("spec.pullSecret", "cause"), Workloads::default());
+    let problem = Problems::one("spec.pullSecret", "cause");
+    let nothing = Workloads::default();
     let invalid = Outcome::Blocked(Blocked::Invalid(problem.clone()));
     assert_eq!(report(&mut cluster(json!({})), &invalid, &nothing, 0), "Degraded");
 
-    let (mut cluster, waiting) =
-        (cluster(json!({})), Outcome::Blocked(Blocked::MissingInput(problem)));
+    let mut cluster = cluster(json!({}));
+    let waiting = Outcome::Blocked(Blocked::MissingInput(problem));
     let health = [0, 9, 10].map(|minute| report(&mut cluster, &waiting, &nothing, minute));
     assert_eq!(health, ["Progressing", "Progressing", "Degraded"]);
 
-    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    assert_eq!(report(&mut cluster, &outcome, &seen, 11), "Healthy");
+    let workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
+    assert_eq!(report(&mut cluster, &outcome, &workloads, 11), "Healthy");
 }
 
 #[test]
 fn a_refusal_is_reported_beside_the_truth_about_what_runs() {
     let mut cluster = cluster(json!({}));
-    let mut seen = running(&cluster).workloads;
+    let mut workloads = running(&cluster).workloads;
     let cause = Blocked::Invalid(Problems::one("spec.fips", "cause"));
     let refusal = Refusal { cause, in_force: cluster.clone() };
-    let outcome = applied(&cluster, reached()).despite(Some(refusal));
-    let mut available = |seen: &Workloads| {
-        assert_eq!(report(&mut cluster, &outcome, seen, 0), "Degraded");
+    let outcome = applied(&cluster, reached()).with_refusal(Some(refusal));
+    let mut available = |workloads: &Workloads| {
+        assert_eq!(report(&mut cluster, &outcome, workloads, 0), "Degraded");
         assert_eq!(cluster.condition(VALID_CONFIGURATION).unwrap().message, "spec.fips: cause");
         cluster.condition(AVAILABLE).unwrap().message.clone()
     };
     assert_eq!(
-        available(&seen),
+        available(&workloads),
         "The hosted control plane is available, but its spec is not applied: spec.fips: cause"
     );
-    seen.rollouts.remove(&Component::Scheduler);
+    workloads.rollouts.remove(&Component::Scheduler);
     assert_eq!(
-        available(&seen),
+        available(&workloads),
         "waiting for kube-scheduler to start; and its spec is not applied: spec.fips: cause"
     );
 }
 
 #[test]
 fn time_spent_paused_is_not_time_spent_waiting() {
-    let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
+    let mut cluster = cluster(json!({}));
+    let nothing = Workloads::default();
     report(&mut cluster, &Outcome::Paused(Pause::Indefinitely), &nothing, 0);
     let starting = applied(&cluster, GuestReport::Down);
     assert_eq!(report(&mut cluster, &starting, &nothing, 60), "Progressing");
@@ -96,18 +100,20 @@ fn a_paused_or_blocked_cluster_is_available_again_once_its_pods_are_back() {
     let blocked = Blocked::MissingInput(Problems::one("spec.pullSecret", "cause"));
     for outcome in [Outcome::Paused(Pause::Indefinitely), Outcome::Blocked(blocked)] {
         let mut cluster = cluster(json!({}));
-        let (up, down) = (running(&cluster).workloads, Workloads::default());
+        let up = running(&cluster).workloads;
+        let down = Workloads::default();
         assert_eq!(report(&mut cluster, &outcome, &up, 0), "Progressing");
         let serving = applied(&cluster, reached());
         report(&mut cluster, &serving, &up, 1);
-        let health = [&down, &up].map(|seen| report(&mut cluster, &outcome, seen, 2));
+        let health = [&down, &up].map(|workloads| report(&mut cluster, &outcome, workloads, 2));
         assert_eq!(health, ["Progressing", "Healthy"]);
     }
 }
 
 #[test]
 fn time_spent_hibernating_is_not_time_spent_waiting() {
-    let (mut cluster, nothing) = (cluster(json!({})), Workloads::default());
+    let mut cluster = cluster(json!({}));
+    let nothing = Workloads::default();
     let [mut asleep, waking] = [(); 2].map(|()| applied(&cluster, GuestReport::Down));
     if let Outcome::Applied(applied) = &mut asleep {
         applied.maintenance.is_asleep = true;
@@ -120,12 +126,11 @@ fn time_spent_hibernating_is_not_time_spent_waiting() {
 #[test]
 fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
     let mut cluster = cluster(json!({}));
-    let seen = running(&cluster).workloads;
-    let (lost, found) = (
-        applied(&cluster, GuestReport::Unreachable("refused".into())),
-        applied(&cluster, reached()),
-    );
-    let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &seen, 0));
+    let workloads = running(&cluster).workloads;
+    let lost =
+        applied(&cluster, GuestReport::Unreachable(crate::Error::Unfinished("refused".into())));
+    let found = applied(&cluster, reached());
+    let health = [&lost, &found, &lost].map(|outcome| report(&mut cluster, outcome, &workloads, 0));
     assert_eq!(health, ["Progressing", "Healthy", "Healthy"]);
     assert_eq!(report(&mut cluster, &lost, &Workloads::default(), 0), "Progressing");
 }
@@ -133,19 +138,21 @@ fn the_api_must_answer_once_but_losing_sight_of_it_is_not_an_outage() {
 #[test]
 fn a_cluster_is_available_without_its_tunnel_and_says_so() {
     let mut cluster = cluster(json!({}));
-    let (mut seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    seen.rollouts.remove(&Component::Tunnel);
-    assert_eq!(report(&mut cluster, &outcome, &seen, 0), "Healthy");
+    let mut workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
+    workloads.rollouts.remove(&Component::Tunnel);
+    assert_eq!(report(&mut cluster, &outcome, &workloads, 0), "Healthy");
     assert!(!is_true(&cluster.status.unwrap().conditions, TUNNEL_AVAILABLE));
 }
 
 #[test]
 fn a_settled_status_does_not_change_with_time() {
     let mut cluster = cluster(json!({}));
-    let (seen, outcome) = (running(&cluster).workloads, applied(&cluster, reached()));
-    report(&mut cluster, &outcome, &seen, 0);
+    let workloads = running(&cluster).workloads;
+    let outcome = applied(&cluster, reached());
+    report(&mut cluster, &outcome, &workloads, 0);
     let first = cluster.status.clone();
-    report(&mut cluster, &outcome, &seen, 600);
+    report(&mut cluster, &outcome, &workloads, 600);
     assert_eq!(cluster.status, first);
 }
 
@@ -164,9 +171,9 @@ fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
         let Outcome::Applied(mut applied) = applied(&cluster, reached()) else { unreachable!() };
         applied.maintenance.restored =
             Some(Restored { request: "a".into(), rejoin, is_released, ..Restored::default() });
-        let seen = running(&cluster).workloads;
+        let workloads = running(&cluster).workloads;
         cluster.annotations_mut().insert(hangar_crds::backup::RESTORE_FROM.into(), "a".into());
-        report(&mut cluster, &Outcome::Applied(applied), &seen, 0);
+        report(&mut cluster, &Outcome::Applied(applied), &workloads, 0);
         let is_progressing = is_true(&cluster.status.as_ref().unwrap().conditions, PROGRESSING);
         let is_adopting = cluster.restore_awaiting_adoption().is_some();
         assert_eq!([is_progressing, cluster.holds_machines(), is_adopting], expected);

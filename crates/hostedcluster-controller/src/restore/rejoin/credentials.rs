@@ -1,4 +1,4 @@
-//! Replaces the authorities and tokens that a backup from before a rotation has brought back.
+//! Replaces the CAs and tokens that a backup from before a rotation has brought back.
 
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{
@@ -17,7 +17,7 @@ use crate::{
 };
 
 impl Pass<'_> {
-    pub(super) async fn await_authorities(
+    pub(super) async fn await_root_ca(
         &self,
         record: &Record,
         rejoin: &mut Rejoin,
@@ -26,7 +26,8 @@ impl Pass<'_> {
         if rejoin.root_ca != RootCa::Outdated {
             return Ok(None);
         }
-        let (client, trusted) = (self.guest.client(), record.trusted(|all| &all.serving));
+        let client = self.guest.client();
+        let trusted = record.trusted(|all| &all.serving);
         let copies = ListParams::default().fields(&format!("metadata.name={ROOT_CA}"));
         let mut outdated = paged(Api::<ConfigMap>::all(client.clone()), copies)
             .try_filter(|copy| ready(!publishes(copy, &trusted)));

@@ -25,11 +25,11 @@ enum Fault {
     /// No kubelet is left that could confirm its end.
     NodeIsGone,
     /// It would change its node for an upgrade or a rotation that is over.
-    OldErrand,
+    OldNodeJob,
     /// Its node had to take another pod range, and it started before the node's network followed.
     WrongAddress,
-    /// It may have read the backup's authorities, which do not verify the API.
-    OldAuthorities,
+    /// It may have read the backup's CAs, which do not verify the API.
+    OldCas,
 }
 
 impl Pass<'_> {
@@ -38,12 +38,14 @@ impl Pass<'_> {
         nodes: &Nodes,
         rejoin: &Rejoin,
     ) -> Result<Awaited, Error> {
-        let (client, mut awaited) = (self.guest.client(), None);
+        let client = self.guest.client();
+        let mut awaited = None;
         let network = self.validated.network.default_pod_network.map(IpNet::from);
         let mut pods = paged(Api::<Pod>::all(client.clone()), ListParams::default());
         while let Some(pod) = pods.try_next().await? {
             let Some(fault) = fault(&pod, nodes, rejoin, network) else { continue };
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+            let namespace = pod.namespace().unwrap_or_default();
+            let name = pod.name_any();
             let params = DeleteParams {
                 grace_period_seconds: (fault == Fault::NodeIsGone).then_some(0),
                 preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }),
@@ -71,7 +73,7 @@ fn fault(pod: &Pod, nodes: &Nodes, rejoin: &Rejoin, network: Option<IpNet>) -> O
         return None;
     }
     if is_node_job(pod) && is_restored(pod, rejoin.since) {
-        return Some(Fault::OldErrand);
+        return Some(Fault::OldNodeJob);
     }
     let status = pod.status.as_ref()?;
     // Nothing would bring back a pod that has no controller.
@@ -93,7 +95,7 @@ fn fault(pod: &Pod, nodes: &Nodes, rejoin: &Rejoin, network: Option<IpNet>) -> O
     let RootCa::UpdatedAt(updated) = rejoin.root_ca else { return None };
     let is_early = pod.creation_timestamp().is_some_and(|created| created.0 <= updated);
     (is_early && mounts_root_ca(pod) && !has_run_since_before(pod, rejoin.since))
-        .then_some(Fault::OldAuthorities)
+        .then_some(Fault::OldCas)
 }
 
 fn mounts_root_ca(pod: &Pod) -> bool {
@@ -163,10 +165,8 @@ mod tests {
     fn pods_go_with_their_node_or_for_an_address_that_is_not_its() {
         let on = |node| ("/spec/nodeName", json!(node));
         let address = |text| ("/status/podIP", json!(text));
-        let (bare, node_job) = (
-            ("/metadata/ownerReferences", json!([])),
-            ("/metadata/name", json!("hangar-upgrade-a")),
-        );
+        let bare = ("/metadata/ownerReferences", json!([]));
+        let node_job = ("/metadata/name", json!("hangar-upgrade-a"));
         for (changes, expected) in [
             (vec![], None),
             (vec![on("gone"), bare.clone()], Some(Fault::NodeIsGone)),
@@ -175,7 +175,7 @@ mod tests {
             (vec![address("10.132.2.2")], Some(Fault::WrongAddress)),
             (vec![address("10.132.2.2"), bare], None),
             (vec![address("192.0.2.1")], None),
-            (vec![node_job.clone()], Some(Fault::OldErrand)),
+            (vec![node_job.clone()], Some(Fault::OldNodeJob)),
             (vec![node_job, ("/metadata/creationTimestamp", json!(at(1)))], None),
         ] {
             assert_eq!(fault_of(RootCa::Current, &changes), expected, "{changes:?}");
@@ -185,7 +185,8 @@ mod tests {
     #[test]
     fn only_a_pod_that_may_have_read_the_old_authorities_is_replaced() {
         let started = ("/status/containerStatuses/0/state/running/startedAt", json!(at(5)));
-        let (updated, replaced) = (RootCa::UpdatedAt(at(10)), || Some(Fault::OldAuthorities));
+        let updated = RootCa::UpdatedAt(at(10));
+        let replaced = || Some(Fault::OldCas);
         for (root_ca, other, expected) in [
             (updated, None, replaced()),
             (updated, Some(("/status/containerStatuses", json!(null))), replaced()),
@@ -195,7 +196,7 @@ mod tests {
             (RootCa::Outdated, None, None),
             (RootCa::Current, None, None),
         ] {
-            let changes = Vec::from_iter([started.clone()].into_iter().chain(other));
+            let changes: Vec<_> = [started.clone()].into_iter().chain(other).collect();
             assert_eq!(fault_of(root_ca, &changes), expected, "{root_ca:?} {changes:?}");
         }
         assert_eq!(fault_of(updated, &[]), None);
