@@ -69,12 +69,14 @@ impl Link {
                 }
             };
             let bmc = self.bmc.insert(bmc);
-            let (uuid, peer) = (bmc.uuid().map(String::from), bmc.peer().cloned());
+            let uuid = bmc.uuid().map(String::from);
+            let peer = bmc.peer().cloned();
             let system = System { url: bmc.system_url(), uuid, peer };
             Ok::<_, Error>((system, bmc.read().await?))
         };
         let (system, reading) = reading.await.map_err(|error| self.hang_up(error.to_string()))?;
-        let (is_on, health) = (reading.power == PowerState::On, health(reading.health));
+        let is_on = reading.power == PowerState::On;
+        let health = health(reading.health);
         self.contact = Some(Contact { system, is_on, health, is_fresh: true });
         Ok(())
     }
@@ -89,7 +91,8 @@ impl Link {
             return self.contact(controller).await.map(|()| None);
         };
         let ticket = agent::operation(host).map(|operation| Ticket::of(host, operation));
-        let (mode, mut hardware) = (support::boot_mode(host), None);
+        let mode = support::boot_mode(host);
+        let mut hardware = None;
         let done = match act {
             Act::ReadInventory => bmc.inventory().await.map(|found| hardware = Some(found.into())),
             Act::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
@@ -121,7 +124,8 @@ impl Link {
     }
 
     fn hang_up(&mut self, why: String) -> Failure {
-        (self.bmc, self.contact) = (None, None);
+        self.bmc = None;
+        self.contact = None;
         Failure::Login(why)
     }
 
@@ -145,7 +149,8 @@ async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, 
 
 /// The power goes off first: a server that is on would not boot, and some refuse changes in POST.
 async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Result<(), Error> {
-    let (mode, stays_on) = (support::boot_mode(host), support::stays_on(host));
+    let mode = support::boot_mode(host);
+    let stays_on = support::stays_on(host);
     if !stays_on {
         bmc.set_power(Power::Off).await?;
     }

@@ -95,7 +95,8 @@ fn network_data(path: &str, keys: Keys) -> Result<Option<String>, String> {
 
 fn meta_data(host: &BareMetalHost, own: Option<Vec<u8>>) -> Result<String, String> {
     let names = ["name", "metal3-name", "local-hostname", "local_hostname"];
-    let mut fields = Map::from_iter(names.map(|key| (key.into(), json!(host.name_any()))));
+    let mut fields: Map<_, _> =
+        names.into_iter().map(|key| (key.into(), json!(host.name_any()))).collect();
     fields.insert("uuid".into(), json!(host.uid()));
     fields.insert("metal3-namespace".into(), json!(host.namespace()));
     fields.extend(mapping("spec.metaData", &own.unwrap_or_default())?);

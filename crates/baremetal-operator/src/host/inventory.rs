@@ -72,8 +72,8 @@ fn cut_text(text: &mut String) {
 /// The hypervisor whose guest the server is, by the names that it puts in its guests' SMBIOS.
 pub(crate) fn hypervisor(hardware: &Hardware) -> Option<&'static str> {
     let vendor = hardware.system_vendor.as_ref()?;
-    let [maker, product] =
-        [&vendor.manufacturer, &vendor.product_name].map(|it| it.as_deref().unwrap_or_default());
+    let maker = vendor.manufacturer.as_deref().unwrap_or_default();
+    let product = vendor.product_name.as_deref().unwrap_or_default();
     match (maker, product) {
         // Nutanix also sells real servers, whose names start with NX.
         ("Nutanix", _) if !product.starts_with("NX") => Some("Nutanix"),

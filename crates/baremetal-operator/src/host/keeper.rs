@@ -54,7 +54,10 @@ pub(crate) async fn within<T>(
 
 impl Keeper {
     pub(crate) fn new(controller: Arc<Controller>, seat: Arc<Seat>) -> Self {
-        let (secret, link, asked_off, outcome) = (None, None, None, None);
+        let secret = None;
+        let link = None;
+        let asked_off = None;
+        let outcome = None;
         Self {
             controller,
             seat,
@@ -84,7 +87,8 @@ impl Keeper {
         let controller = Arc::clone(&self.controller);
         let mut retries = controller.context.retries();
         loop {
-            let (turn, span) = (controller.turns.acquire().await.ok(), self.seat.span());
+            let turn = controller.turns.acquire().await.ok();
+            let span = self.seat.span();
             let started = Instant::now();
             let outcome = Box::pin(self.pass(turn).instrument(span)).await;
             controller.meter.reconciled(outcome.is_ok(), started.elapsed());
@@ -186,7 +190,8 @@ impl Keeper {
             Some(system) => last_tenant::read(&self.controller.context, system).await?,
             None => None,
         };
-        let (agent, outcome) = (self.seat.visit.lock().heard, self.outcome.clone());
+        let agent = self.seat.visit.lock().heard;
+        let outcome = self.outcome.clone();
         Ok(Seen { login, contact, twin, last_tenant, agent, asked_off: self.asked_off, outcome })
     }
 
@@ -205,7 +210,8 @@ impl Keeper {
     }
 
     async fn read_secret(&mut self, host: &BareMetalHost) -> kube::Result<()> {
-        let (context, namespace) = (&self.controller.context, &self.seat.key.namespace);
+        let context = &self.controller.context;
+        let namespace = &self.seat.key.namespace;
         let name = support::bmc(host).map_or("", |bmc| &bmc.credentials_name);
         let at = |credentials_version| Credentials {
             credentials: Some(NamespacedRef {
@@ -229,7 +235,8 @@ impl Keeper {
     }
 
     async fn hold_secrets(&self, host: &BareMetalHost) -> kube::Result<()> {
-        let (context, namespace) = (&self.controller.context, &self.seat.key.namespace);
+        let context = &self.controller.context;
+        let namespace = &self.seat.key.namespace;
         for name in secrets::to_hold(host) {
             let seen = self.controller.secrets.get(namespace, name);
             if seen.is_some_and(|seen| !seen.is_held)
@@ -253,7 +260,8 @@ impl Keeper {
         if self.link.as_ref().is_none_or(|link| link.target != target) {
             // What the old login came to says nothing about the new one.
             self.outcome.take_if(|outcome| matches!(outcome.result, Err(Failure::Login(_))));
-            (self.link, self.recorded) = (Some(Box::new(Link::new(target))), None);
+            self.link = Some(Box::new(Link::new(target)));
+            self.recorded = None;
         }
         Ok(version)
     }
@@ -309,7 +317,8 @@ impl Keeper {
         let gist = |link: &Link| link.contact.as_ref().map(|it| (it.is_on, it.health.reason));
         let before = gist(link);
         if let Err(failure) = link.contact(&self.controller).await {
-            let (act, position) = (Act::Contact, Default::default());
+            let act = Act::Contact;
+            let position = Default::default();
             self.outcome = Some(Outcome { act, position, result: Err(failure) });
         }
         gist(link) != before

@@ -46,7 +46,8 @@ pub(crate) async fn write(
     host_uid: &str,
     tenant: &str,
 ) -> kube::Result<()> {
-    let (api, name) = (api(context), format!("server-{}", digest(&system.url)));
+    let api = api(context);
+    let name = format!("server-{}", digest(&system.url));
     let record = Record {
         tenant: tenant.into(),
         since: Timestamp::now(),

@@ -86,7 +86,8 @@ struct Controller {
 pub async fn run(process: &Process, mut options: Options) -> Result<(), Error> {
     options.namespaces.sort();
     options.namespaces.dedup();
-    let (server, connector) = (Server::new(options.server.clone())?, connector(&options)?);
+    let server = Server::new(options.server.clone())?;
+    let connector = connector(&options)?;
     let mut outcome = Ok(());
     let leading = async { outcome = lead(process, options, server, connector).await };
     process.run_controller(vec![definition::<BareMetalHost>()], leading).await?;
@@ -106,11 +107,13 @@ async fn lead(
     process.collect(metrics::Collector(Arc::clone(&fleet)));
     let hosts: Vec<_> = apis(&context, &namespaces).map(|api| watch_hosts(api, &fleet)).collect();
     let secrets = Secrets::watch(apis(&context, &namespaces), &fleet);
-    let (shutdown, turns) = (context.shutdown.clone(), Semaphore::new(CONCURRENCY));
+    let shutdown = context.shutdown.clone();
+    let turns = Semaphore::new(CONCURRENCY);
     let meter = context.meter::<BareMetalHost>("baremetalhost");
     let controller =
         Controller { context, policy, fleet, secrets, server, connector, turns, meter };
-    let (controller, keepers) = (Arc::new(controller), TaskTracker::new());
+    let controller = Arc::new(controller);
+    let keepers = TaskTracker::new();
 
     let work = async {
         // A host that is not yet known could be another's twin, or an agent's.
@@ -168,6 +171,7 @@ where
 }
 
 fn watch_hosts(api: Api<BareMetalHost>, fleet: &Arc<Fleet>) -> Cache<Arc<Summary>> {
-    let (summarize, fleet) = (|host| Some(Arc::new(Summary::of(&host))), Arc::clone(fleet));
+    let summarize = |host| Some(Arc::new(Summary::of(&host)));
+    let fleet = Arc::clone(fleet);
     Cache::watch(api, summarize, move |_, summary| fleet.notice(summary))
 }

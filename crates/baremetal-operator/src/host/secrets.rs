@@ -59,9 +59,10 @@ pub(crate) async fn read(
     name: &str,
 ) -> kube::Result<Option<Secret>> {
     let reference = Reference { kind: SourceKind::Secret, name: name.into() };
-    match !name.is_empty() && reference.is_well_formed() {
-        true => context.api(namespace).get_opt(name).await,
-        false => Ok(None),
+    if !name.is_empty() && reference.is_well_formed() {
+        context.api(namespace).get_opt(name).await
+    } else {
+        Ok(None)
     }
 }
 
@@ -94,7 +95,8 @@ pub(crate) async fn release(controller: &Controller, mut loose: mpsc::UnboundedR
         }
         if let Err(error) = let_go(&controller.context, &key).await {
             tracing::warn!(key.namespace, key.name, %error, "cannot let go of a Secret");
-            let (pause, again) = (retries.pause(), controller.fleet.loose_secrets.clone());
+            let pause = retries.pause();
+            let again = controller.fleet.loose_secrets.clone();
             failing.insert(key.clone(), retries);
             tokio::spawn(async move {
                 pause.await;

@@ -51,7 +51,8 @@ impl Controller {
         }
         let metadata = json!({ "resourceVersion": host.resource_version() });
         let patch = Patch::Merge(json!({ "metadata": metadata, "status": status }));
-        let (api, params) = (self.api_of(&host), PatchParams::default());
+        let api = self.api_of(&host);
+        let params = PatchParams::default();
         let written = api.patch_status(&host.name_any(), &params, &patch).await?;
 
         if written.state() != host.state() {
@@ -85,7 +86,9 @@ impl Controller {
             return Ok(host);
         }
         let mut finalizers = host.finalizers().to_vec();
-        finalizers.extend(lacks_finalizer.then(|| FINALIZER.into()));
+        if lacks_finalizer {
+            finalizers.push(FINALIZER.into());
+        }
         let changes = json!({ "annotations": annotations, "finalizers": finalizers });
         patch_metadata(&self.api_of(&host), &host, changes).await
     }

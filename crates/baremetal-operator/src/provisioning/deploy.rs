@@ -69,7 +69,8 @@ impl Operator {
         hosts: &[String],
         now: Timestamp,
     ) -> Result<BTreeMap<String, ByteString>, Error> {
-        let (api, params) = (self.api::<Secret>(), PostParams::default());
+        let api = self.api::<Secret>();
+        let params = PostParams::default();
         let found = api.get_opt(NAME).await?;
         let mut secret = found
             .unwrap_or_else(|| Secret { metadata: manifests::metadata(), ..Secret::default() });
@@ -91,7 +92,8 @@ impl Operator {
         // What a manifest no longer says shows only in its digest.
         let stamp = digest(&object);
         object.annotations_mut().insert(DIGEST.into(), stamp);
-        let (api, manifest) = (self.api::<K>(), json!(object));
+        let api = self.api::<K>();
+        let manifest = json!(object);
         if let Some(live) = api.get_opt(NAME).await?.filter(|it| contains(&json!(it), &manifest)) {
             return Ok(live);
         }

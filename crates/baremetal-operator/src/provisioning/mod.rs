@@ -106,7 +106,8 @@ impl Operator {
     }
 
     async fn reconcile(&self) -> Result<(), Error> {
-        let (client, now) = (&self.context.client, Timestamp::now());
+        let client = &self.context.client;
+        let now = Timestamp::now();
         let api = Api::<Provisioning>::all(client.clone());
         let provisioning = api.get_opt(provisioning::NAME).await?;
         self.meter.set_objects(provisioning.iter().len());

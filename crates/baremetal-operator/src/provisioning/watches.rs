@@ -22,7 +22,8 @@ pub(crate) struct Watches {
 impl Watches {
     /// Returns once no later change can go unseen.
     pub(crate) async fn start(client: &Client) -> Self {
-        let (changed, client) = (Arc::new(Notify::new()), || client.clone());
+        let changed = Arc::new(Notify::new());
+        let client = || client.clone();
         let pods = ListWatch::from(Api::<Pod>::default_namespaced(client()));
         let versions = [
             named::<Provisioning>(Api::all(client()), provisioning::NAME, &changed),

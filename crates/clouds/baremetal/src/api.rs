@@ -91,7 +91,8 @@ async fn list<K>(api: kube::Api<K>, labels: &str) -> Result<Vec<K>, Error>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
-    let (mut params, mut objects) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
+    let mut params = ListParams::default().labels(labels).limit(PAGE);
+    let mut objects = Vec::new();
     loop {
         let page = call(api.list(&params)).await?;
         objects.extend(page.items);

@@ -62,7 +62,8 @@ pub(crate) fn vacate(host: &BareMetalHost) -> Value {
 pub(crate) fn unclaim(host: &BareMetalHost) -> Value {
     let labels = json!({ label::MARK: null, label::MACHINE_KEY: null });
     let spec = if holder(host).is_some() { json!({ "consumerRef": null }) } else { json!({}) };
-    let (annotations, finalizers) = (json!({ CLAIMED_FOR: null }), other_finalizers(host));
+    let annotations = json!({ CLAIMED_FOR: null });
+    let finalizers = other_finalizers(host);
     let metadata =
         json!({ "labels": labels, "annotations": annotations, "finalizers": finalizers });
     json!({ "metadata": metadata, "spec": spec })
@@ -95,7 +96,8 @@ pub(crate) fn user_data_secret(machine: &Machine, user_data: &str) -> Secret {
 
 pub(crate) fn instance(host: &BareMetalHost) -> Option<Instance> {
     let label = |key| host.labels().get(key).cloned();
-    let (namespace, name) = (host.namespace()?, host.name_any());
+    let namespace = host.namespace()?;
+    let name = host.name_any();
     Some(Instance {
         key: label(label::MACHINE_KEY)?,
         // The host names the Node, and the Machine has another name.

@@ -43,8 +43,8 @@ impl Cloud for OwnServers {
 
     fn presumed(&self, machine: &Machine) -> Option<Instance> {
         let awaited = || {
-            let (namespace, secret) =
-                (machine.namespace().unwrap_or_default(), machine.user_data_secret());
+            let namespace = machine.namespace().unwrap_or_default();
+            let secret = machine.user_data_secret();
             State::Changing(format!(
                 "yours to start: boot a server from the key userdata of the Secret {namespace}/{secret}"
             ))

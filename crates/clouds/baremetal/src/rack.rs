@@ -55,7 +55,8 @@ impl Rack {
 
     /// Every host that the cluster may draw on.
     async fn stock(&self) -> Result<Vec<BareMetalHost>, Error> {
-        let (hosts, tenant) = (&self.api.namespace, &self.cluster.namespace);
+        let hosts = &self.api.namespace;
+        let tenant = &self.cluster.namespace;
         if hosts != tenant {
             let annotations = self.api.namespace().await?.and_then(|found| found.annotations);
             let admitted = annotations.as_ref().and_then(|all| all.get(annotation::HOSTS_FOR));

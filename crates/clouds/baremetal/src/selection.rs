@@ -72,7 +72,9 @@ impl Request {
         key: &str,
     ) -> Result<&'a BareMetalHost, Shortage> {
         let zone = |host: &'a BareMetalHost| host.labels().get(label::ZONE);
-        let (mut free, mut shortage, mut held) = (Vec::new(), Shortage::default(), BTreeMap::new());
+        let mut free = Vec::new();
+        let mut shortage = Shortage::default();
+        let mut held = BTreeMap::new();
         for host in self.matching(hosts) {
             match self.judge(host) {
                 Verdict::Free => free.push(host),
@@ -144,7 +146,8 @@ impl Request {
         if let Some(arch) = arch.filter(|arch| ![machine_type(self.arch), ""].contains(arch)) {
             return Err(format!("is {arch:.20}, and the pool is {}", self.arch));
         }
-        let (has, needs) = (measure(hardware), self.minimums);
+        let has = measure(hardware);
+        let needs = self.minimums;
         let disk_bytes = root_disk_bytes(host, hardware)?;
         // Firmware and the kernel keep some of the memory that is installed.
         let enough_memory = needs.memory_bytes - needs.memory_bytes / 20;
@@ -170,13 +173,14 @@ impl Request {
 
 impl Shortage {
     pub(crate) fn explain(&self, namespace: &str) -> String {
-        let (in_use, unfit) = (self.in_use, self.unfit.len());
-        let listed = self.unfit.iter().take(LISTED).map(|host| format!("; {host}"));
+        let in_use = self.in_use;
+        let unfit = self.unfit.len();
+        let listed: String =
+            self.unfit.iter().take(LISTED).map(|host| format!("; {host}")).collect();
         format!(
             "no host is free, so add one or scale down. Hosts in {namespace} that match the pool: \
-             {}, in use: {in_use}, not usable: {unfit}{}",
+             {}, in use: {in_use}, not usable: {unfit}{listed}",
             in_use + unfit,
-            String::from_iter(listed)
         )
     }
 }
@@ -198,7 +202,7 @@ fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u
     let hints = host.status.as_ref().map_or(Ok(None), |status| pin::hints(host, status));
     let hints = hints.map_err(|why| format!("has an error: {:.300}", why.to_string()))?;
     let sharing = Sharing::of(host);
-    let disks = Vec::from_iter(hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)));
+    let disks: Vec<_> = hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)).collect();
     let disk = match root_disk::choose(&disks, hints.as_ref(), false) {
         Ok(index) => disks.get(index),
         // A BMC lists too little to follow most hints.

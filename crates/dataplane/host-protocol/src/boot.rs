@@ -47,9 +47,10 @@ impl BootConfig {
     }
 
     pub fn from_slot(slot: &[u8]) -> Result<Self, SlotError> {
-        match slot.starts_with(SLOT_MARKER) {
-            true => Err(SlotError::Unfilled),
-            false => Ok(serde_json::from_slice(slot)?),
+        if slot.starts_with(SLOT_MARKER) {
+            Err(SlotError::Unfilled)
+        } else {
+            Ok(serde_json::from_slice(slot)?)
         }
     }
 }

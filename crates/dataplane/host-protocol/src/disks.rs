@@ -31,7 +31,8 @@ impl Sharing {
             let names = text.into_iter().flat_map(|text| text.split(',')).map(str::trim);
             names.filter(|name| !name.is_empty()).map(String::from).collect()
         };
-        let (shared, own) = (list(annotation::SHARED_DISKS), list(annotation::OWN_DISKS));
+        let shared = list(annotation::SHARED_DISKS);
+        let own = list(annotation::OWN_DISKS);
         Self { shared, own, other_hosts: BTreeMap::new() }
     }
 
@@ -108,7 +109,7 @@ mod tests {
         ]))
         .unwrap();
         let disks = distinct(&listed);
-        let names = Vec::from_iter(disks.iter().filter_map(|disk| disk.name.as_deref()));
+        let names: Vec<_> = disks.iter().filter_map(|disk| disk.name.as_deref()).collect();
         assert_eq!(names, ["/dev/sda", "/dev/sdb", "/dev/vda", "/dev/vdb"]);
         assert_eq!(disks[0].alternate_names, ["/dev/sdc"]);
     }

@@ -84,7 +84,8 @@ fn choose(host: &BareMetalHost, status: &BareMetalHostStatus) -> Result<Option<P
     let stored = host.metadata.annotations.as_ref().and_then(|all| all.get(ROOT_DISK));
     let stored: Option<Pin> =
         stored.map(|text| serde_json::from_str(text)).transpose().map_err(|_| Error::Malformed)?;
-    let (inspected, sharing) = (inventory(status), Sharing::of(host));
+    let inspected = inventory(status);
+    let sharing = Sharing::of(host);
     let (shared, own): (Vec<_>, Vec<_>) = inspected.iter().partition(|it| sharing.is_shared(it));
     if let Some(pin) = stored.as_ref().filter(|pin| pin.hints == asked)
         && !shared.iter().any(|disk| root_disk::matches(disk, &pin.disk))

@@ -45,11 +45,11 @@ pub fn choose(
         Some(hints) => matches(disk, hints),
         None => disk.size_bytes >= Some(4 * GIB),
     };
-    let mut candidates = Vec::from_iter(disks.iter().copied().enumerate().filter(qualifies));
+    let mut candidates: Vec<_> = disks.iter().copied().enumerate().filter(qualifies).collect();
     candidates.sort_by_key(|&(_, disk)| (disk.size_bytes.filter(|_| hints.is_none()), place(disk)));
 
     let wanted = if hints.is_some() { "matches rootDeviceHints" } else { "has 4 GiB or more" };
-    let list = || Vec::from_iter(disks.iter().map(|disk| summary(disk))).join("; ");
+    let list = || disks.iter().map(|disk| summary(disk)).collect::<Vec<_>>().join("; ");
     match candidates[..] {
         [] if disks.is_empty() => Err(NoDisk::NoMatch { wanted, found: "none".into() }),
         [] => Err(NoDisk::NoMatch { wanted, found: list() }),
@@ -176,7 +176,7 @@ mod tests {
         let hints = from_value(json!({ "model": "a", "minSizeGigabytes": 5 })).unwrap();
         hangar_generators::json(&sample, 1 << 20, |report| {
             let Ok(Report::Inspected(hardware)) = from_value(report) else { return false };
-            let disks = Vec::from_iter(&hardware.storage);
+            let disks: Vec<_> = hardware.storage.iter().collect();
             [None, Some(&hints)].map(|hints| choose(&disks, hints, false).is_ok()) == [true; 2]
         });
     }

@@ -157,7 +157,8 @@ impl Fleet {
     fn add(&self, members: &mut HashMap<String, Member>, summary: &Arc<Summary>) {
         let namesakes = members.values().filter(|member| member.seat.key == summary.key);
         namesakes.for_each(|member| member.seat.enqueue.notify_one());
-        let (key, uid) = (summary.key.clone(), summary.uid.clone());
+        let key = summary.key.clone();
+        let uid = summary.uid.clone();
         let seat =
             Arc::new(Seat { key, uid, enqueue: Notify::new(), visit: Visit::new(None).into() });
         self.arrivals.send(Arc::clone(&seat)).ok();

@@ -55,7 +55,8 @@ fn is_woken(fleet: &Fleet, name: &str) -> bool {
 fn the_first_to_register_keeps_the_server() {
     let first = host("first", "bmc/1", &[mac("AA")]);
     let same_mac = host("mac", "bmc/2", &[mac("aa")]);
-    let (same_system, other) = (host("system", "bmc", &[]), host("other", "bmc/3", &[mac("cc")]));
+    let same_system = host("system", "bmc", &[]);
+    let other = host("other", "bmc/3", &[mac("cc")]);
     let fleet = fleet(&[&first, &same_mac, &same_system, &other]);
     assert_eq!(fleet.claim(&same_mac, None), Ok(()));
     assert_eq!(claim(&fleet, &first, "bmc/1"), "");
@@ -76,7 +77,8 @@ fn after_a_restore_a_bmcs_other_hosts_wait_for_the_one_in_use() {
         ("bmc/alias", "bmc/1", true),
         ("bmc/2", "bmc/2", false),
     ] {
-        let (used, other) = (host("used", "bmc/1", &[in_use()]), host("other", address, &[]));
+        let used = host("used", "bmc/1", &[in_use()]);
+        let other = host("other", address, &[]);
         let fleet = fleet(&[&used, &other]);
         assert!(claim(&fleet, &other, system).contains("rack/used"), "{address}");
         assert_eq!(claim(&fleet, &used, "bmc/1"), "");
@@ -116,7 +118,8 @@ fn a_host_guards_its_server_from_the_moment_it_is_made() {
             );
         }
     }
-    let (kept, neighbour) = (host("kept", "bmc/1", &[detached()]), host("next", "bmc/2", &[]));
+    let kept = host("kept", "bmc/1", &[detached()]);
+    let neighbour = host("next", "bmc/2", &[]);
     assert_eq!(claim(&fleet(&[&kept, &neighbour]), &neighbour, "bmc/2"), "");
 }
 
@@ -181,7 +184,8 @@ fn between_namespaces_two_logins_to_one_bmc_show_one_server() {
         let stored = registered(&format!("https://{first_system}"));
         let first = host("first", "bmc/1", &[mac("aa"), stored]);
         let second = host("second", "alias/1", &[foreign(), mac(boot_mac)]);
-        let (fleet, found) = (fleet(&[&first, &second]), shown(first_system, "10.0.0.1", "c"));
+        let fleet = fleet(&[&first, &second]);
+        let found = shown(first_system, "10.0.0.1", "c");
         assert_eq!(fleet.claim(&first, Some(&found)), Ok(()));
         assert_eq!(fleet.claim(&second, Some(&second_system)).is_err(), is_twin, "{second_system}");
         assert_eq!(fleet.claim(&first, Some(&found)), Ok(()));
@@ -192,7 +196,7 @@ fn between_namespaces_two_logins_to_one_bmc_show_one_server() {
 fn a_disk_in_two_inventories_of_one_namespace_is_shared() {
     let with = |serials: &[&str]| {
         let disk = |serial| json!({ "wwnWithExtension": "0x1", "serialNumber": serial });
-        let storage = Vec::from_iter(serials.iter().map(disk));
+        let storage: Vec<_> = serials.iter().map(disk).collect();
         ("status", json!({ "hardware": { "storage": storage } }))
     };
     let ours = host("ours", "bmc/1", &[with(&["own", "common"])]);

@@ -134,7 +134,8 @@ impl Party<'_> {
 
     /// Whether it is in another namespace, and a login might show that it has `claimant`'s server.
     pub(super) fn is_rival(self, claimant: Party) -> bool {
-        let (ours, theirs) = (self.stake, claimant.stake);
+        let ours = self.stake;
+        let theirs = claimant.stake;
         ours.namespace != theirs.namespace
             && self.system.map_or(ours.is_guarded(), |system| system.peer.is_none())
             && (self.resemblance(claimant).is_some()
@@ -143,7 +144,8 @@ impl Party<'_> {
 
     /// What shows that the two are one server.
     pub(super) fn likeness(self, other: Party) -> Option<&'static str> {
-        let (ours, theirs) = (self.stake, other.stake);
+        let ours = self.stake;
+        let theirs = other.stake;
         let macs_differ = ours.mac.is_some() && theirs.mac.is_some() && ours.mac != theirs.mac;
         let systems = self.system.zip(other.system);
         let is_proven =
@@ -154,11 +156,13 @@ impl Party<'_> {
 
     /// What the two, or their BMCs, say that they have in common.
     fn resemblance(self, other: Party) -> Option<&'static str> {
-        let (ours, theirs) = (self.stake, other.stake);
+        let ours = self.stake;
+        let theirs = other.stake;
         if same(&ours.mac, &theirs.mac) {
             return Some("boot MAC address");
         }
-        let (is_same_bmc, systems) = (same(&ours.bmc, &theirs.bmc), self.system.zip(other.system));
+        let is_same_bmc = same(&ours.bmc, &theirs.bmc);
+        let systems = self.system.zip(other.system);
         let may_be_either = self.system.is_none() && (ours.path.is_none() || theirs.path.is_none());
         if is_same_bmc && (ours.path == theirs.path || may_be_either)
             || systems.is_some_and(|(ours, theirs)| ours.url == theirs.url)

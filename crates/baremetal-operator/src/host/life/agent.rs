@@ -93,11 +93,13 @@ pub(crate) fn record(
             operation.total_bytes = total.and_then(count);
         }
         (State::Provisioning, Report::Erasing { erased, total }) => {
-            (operation.erased_bytes, operation.total_bytes) = (count(erased), count(total));
+            operation.erased_bytes = count(erased);
+            operation.total_bytes = count(total);
         }
         // Blank disks will do for whoever the tenant is by now.
         (State::Provisioning, Report::Erased) => {
-            (operation.erased_bytes, operation.total_bytes) = (None, None);
+            operation.erased_bytes = None;
+            operation.total_bytes = None;
             draft.status.tenant = Some(handover::tenant(host).into());
             if !draft.has_login_error() {
                 draft.clear_error();

@@ -17,7 +17,8 @@ pub(super) fn of(
 ) -> Vec<Condition> {
     let previous = host.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::new(previous, host.metadata.generation, draft.moment.now);
-    let (state, manageable) = (draft.state(), manageable(draft));
+    let state = draft.state();
+    let manageable = manageable(draft);
     let error = draft.status.error_message.as_deref();
     let is_provisioned = matches!(state, State::Provisioned | State::ExternallyProvisioned);
     let available = match state {
@@ -43,7 +44,9 @@ pub(super) fn of(
     conditions.set(condition::READY, ready);
     conditions.set(condition::PROGRESSING, progressing(host, draft));
     match health {
-        Some(health) => drop(conditions.set(condition::HEALTHY, health)),
+        Some(health) => {
+            conditions.set(condition::HEALTHY, health);
+        }
         None if draft.is_detached || draft.has_login_error() && draft.status.retry.is_some() => {
             conditions.set(
                 condition::HEALTHY,

@@ -20,14 +20,16 @@ impl Life<'_> {
                 return Flow::Break(Next::Act(Act::Power(Switch::On)));
             }
         }
-        (self.draft.is_detached, self.draft.status.operation) = (true, None);
+        self.draft.is_detached = true;
+        self.draft.status.operation = None;
         if let Some(contact) = &self.seen.contact {
             self.draft.status.powered_on = contact.is_on;
         }
         self.draft.clear_error();
-        Flow::Break(match is_deleted && !detachment.delays_deletion() {
-            true => Next::Release,
-            false => Next::Rest(None, Poll::Never),
+        Flow::Break(if is_deleted && !detachment.delays_deletion() {
+            Next::Release
+        } else {
+            Next::Rest(None, Poll::Never)
         })
     }
 

@@ -49,15 +49,22 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn set_stage(&mut self, stage: Stage) {
-        self.status.operation.iter_mut().for_each(|operation| operation.stage = stage);
+        if let Some(operation) = &mut self.status.operation {
+            operation.stage = stage;
+        }
     }
 
     /// Only one write can succeed against this version of the host, so the id is never reused.
     pub(super) fn start_operation(&mut self, stage: Stage) {
         let id = digest(&(&self.host.metadata.uid, &self.host.metadata.resource_version));
-        let (start, fetched_bytes, erased_bytes, total_bytes) = (self.time(), None, None, None);
-        self.status.operation =
-            Some(Operation { id, start, stage, fetched_bytes, erased_bytes, total_bytes });
+        self.status.operation = Some(Operation {
+            id,
+            start: self.time(),
+            stage,
+            fetched_bytes: None,
+            erased_bytes: None,
+            total_bytes: None,
+        });
     }
 
     /// Moves on, and leaves the errors of the old state behind.
@@ -147,7 +154,8 @@ impl<'a> Draft<'a> {
 
     pub(super) fn set_fault(&mut self, kind: ErrorType, message: impl Display) {
         self.set_error(kind, message);
-        (self.status.error_count, self.status.retry) = (1, None);
+        self.status.error_count = 1;
+        self.status.retry = None;
     }
 
     /// A standing fault that gives way to any other error.
@@ -169,13 +177,16 @@ impl<'a> Draft<'a> {
     fn set_error(&mut self, kind: ErrorType, message: impl Display) {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        (self.status.error_type, self.status.error_message) = (Some(kind), Some(message));
+        self.status.error_type = Some(kind);
+        self.status.error_message = Some(message);
     }
 
     pub(super) fn clear_error(&mut self) {
         let status = &mut self.status;
-        (status.error_type, status.error_message) = (None, None);
-        (status.error_count, status.retry) = (0, None);
+        status.error_type = None;
+        status.error_message = None;
+        status.error_count = 0;
+        status.retry = None;
     }
 
     /// When the last failure may be tried again, unless that is now.
@@ -186,7 +197,8 @@ impl<'a> Draft<'a> {
 
     /// `health` is the BMC's word, if it has been heard.
     pub(super) fn finish(mut self, health: Option<ConditionUpdate>) -> BareMetalHostStatus {
-        let (state, now) = (self.state(), self.time());
+        let state = self.state();
+        let now = self.time();
         self.provisioned().state = state.to_string();
         self.status.operational_status = Some(match state {
             _ if self.is_detached => OperationalStatus::Detached,

@@ -64,7 +64,8 @@ impl Handover {
         status: &BareMetalHostStatus,
         on_record: Option<&str>,
     ) -> Self {
-        let (next, keeps_data) = (tenant(host), pin::keeps_data(host));
+        let next = tenant(host);
+        let keeps_data = pin::keeps_data(host);
         let last = status.tenant.as_deref().or(on_record.filter(|_| keeps_data));
         let waived = host.annotations().get(annotation::SKIP_ERASE_AFTER).map(String::as_str);
         // An empty value that was left on the host must not hand over what a tenant wrote later.

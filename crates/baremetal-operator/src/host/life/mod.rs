@@ -184,9 +184,15 @@ struct Life<'a> {
 }
 
 pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
-    let (draft, disks) = (Draft::new(host, moment), Disks::of(host));
-    let (spent, given_up) = (Vec::new(), Vec::new());
-    let mut life = Life { host, seen, draft, disks, is_unpinned: false, spent, given_up };
+    let mut life = Life {
+        host,
+        seen,
+        draft: Draft::new(host, moment),
+        disks: Disks::of(host),
+        is_unpinned: false,
+        spent: Vec::new(),
+        given_up: Vec::new(),
+    };
     life.begin();
     life.take_hardware_details();
     let standing = life.draft.take_standing_fault();

@@ -36,19 +36,21 @@ impl Life<'_> {
             self.draft.start_operation(Stage::Booting);
             return Flow::Continue(());
         }
-        let (heard, moment) = (self.seen.agent, self.draft.moment);
+        let heard = self.seen.agent;
+        let moment = self.draft.moment;
         let timeout = moment.policy.agent_timeout;
         let deadline = after(heard.quiet_since, timeout);
         if moment.now < deadline {
             return Flow::Break(Next::Rest(Some(deadline), Poll::Never));
         }
-        self.draft.abandon(match heard.has_called {
-            true => format!("the agent made no progress for {timeout:?}: see the server's console"),
-            false => format!(
+        self.draft.abandon(if heard.has_called {
+            format!("the agent made no progress for {timeout:?}: see the server's console")
+        } else {
+            format!(
                 "the agent never called in {timeout:?}: see on the server's console whether it \
                  booted the virtual CD, which secure boot prevents, got an address, and can reach \
                  the host controller"
-            ),
+            )
         });
         Flow::Continue(())
     }
@@ -63,9 +65,10 @@ impl Life<'_> {
             state @ State::Deprovisioning => !support::is_cleaned(self.host, state),
             _ => false,
         };
-        let switch = match support::stays_on(self.host) {
-            true => needs_restart.then_some(Switch::Restart),
-            false => Some(Switch::Off),
+        let switch = if support::stays_on(self.host) {
+            needs_restart.then_some(Switch::Restart)
+        } else {
+            Some(Switch::Off)
         };
         Flow::Break(Next::Act(Act::Leave(switch)))
     }
@@ -74,7 +77,8 @@ impl Life<'_> {
         let Some(Outcome { act, position: planned_at, result }) = &self.seen.outcome else {
             return;
         };
-        let (draft, is_current) = (&mut self.draft, *planned_at == position(self.host));
+        let draft = &mut self.draft;
+        let is_current = *planned_at == position(self.host);
         match (act, result) {
             (Act::Contact, Err(Failure::Login(message))) => {
                 draft.status.tried_credentials = self.seen.login.clone().ok();

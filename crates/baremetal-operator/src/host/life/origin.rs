@@ -80,7 +80,9 @@ impl Life<'_> {
     /// Forgets what holds only if this controller saw it, under this object.
     fn distrust_status(&mut self) {
         let status = &mut self.draft.status;
-        (status.operation, status.system, status.tenant) = (None, None, None);
+        status.operation = None;
+        status.system = None;
+        status.tenant = None;
     }
 
     /// Takes the server to run what its spec says.

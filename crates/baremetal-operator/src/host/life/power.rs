@@ -44,9 +44,10 @@ impl Life<'_> {
 
     pub(super) fn power_off_for_good(&mut self, contact: &Contact) -> Flow {
         refresh(contact)?;
-        match contact.is_on && !support::stays_on(self.host) {
-            true => self.power_off(!support::is_external(self.host)),
-            false => self.enter(State::Deleting),
+        if contact.is_on && !support::stays_on(self.host) {
+            self.power_off(!support::is_external(self.host))
+        } else {
+            self.enter(State::Deleting)
         }
     }
 

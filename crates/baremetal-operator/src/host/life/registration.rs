@@ -46,7 +46,8 @@ impl<'a> Life<'a> {
 
     /// Another host has the server. One in use keeps its hold on the server that it had.
     fn yield_server(&mut self) -> Flow {
-        (self.draft.status.operation, self.draft.status.tenant) = (None, None);
+        self.draft.status.operation = None;
+        self.draft.status.tenant = None;
         if self.draft.status.system.is_some() && self.disks != Some(Disks::InUse) {
             self.forget_server()?;
             self.draft.status.system = None;
@@ -57,7 +58,8 @@ impl<'a> Life<'a> {
     /// What was learnt and begun may have been about another server.
     fn forget_server(&mut self) -> Flow {
         use State::{Available, Inspecting, Preparing, Registering};
-        (self.draft.status.operation, self.draft.status.tenant) = (None, None);
+        self.draft.status.operation = None;
+        self.draft.status.tenant = None;
         if !matches!(self.draft.state(), Registering | Inspecting | Preparing | Available) {
             return Flow::Continue(());
         }

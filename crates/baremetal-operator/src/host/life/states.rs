@@ -173,9 +173,10 @@ impl Life<'_> {
     fn has_work_for_agent(&self) -> bool {
         let status = &self.draft.status;
         agent::is_as_asked(self.host, status)
-            && match handover::is_done(self.host, status) {
-                true => self.live_image().is_none(),
-                false => self.handover() == Handover::Erase,
+            && if handover::is_done(self.host, status) {
+                self.live_image().is_none()
+            } else {
+                self.handover() == Handover::Erase
             }
     }
 
@@ -185,11 +186,13 @@ impl Life<'_> {
         let hints = pin::hints(self.host, &self.draft.status).ok().flatten();
         let provisioned = self.draft.provisioned();
         let has_same_hints = provisioned.root_device_hints == hints;
-        (provisioned.image, provisioned.root_device_hints) = (image.clone(), hints);
+        provisioned.image = image.clone();
+        provisioned.root_device_hints = hints;
         provisioned.boot_mode = Some(support::boot_mode(self.host));
         let status = &mut self.draft.status;
         if !has_same_hints || status.last_attempted_image != image {
-            (status.last_attempted_image, status.provisioning_fail_count) = (image, 0);
+            status.last_attempted_image = image;
+            status.provisioning_fail_count = 0;
         }
         status.hardware_profile.clone_from(&self.host.spec.hardware_profile);
     }
@@ -197,7 +200,8 @@ impl Life<'_> {
     /// Skips a step of a deletion that cannot be done, and says whether it did.
     pub(super) fn gives_up(&mut self) -> bool {
         let Some(deleted) = &self.host.metadata.deletion_timestamp else { return false };
-        let (status, moment) = (&self.draft.status, self.draft.moment);
+        let status = &self.draft.status;
+        let moment = self.draft.moment;
         let Some(cause) = &status.error_message else { return false };
         let patience = moment.policy.first_retry.saturating_mul(DELETION_PATIENCE);
         let is_hopeless = match status.retry {

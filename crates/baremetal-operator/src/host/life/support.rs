@@ -124,7 +124,8 @@ pub(super) fn cannot_install(host: &BareMetalHost) -> Option<String> {
 
 /// The fields that are set and have no effect.
 pub(super) fn ignored(host: &BareMetalHost) -> Problems {
-    let (spec, mut problems) = (&host.spec, Problems::default());
+    let spec = &host.spec;
+    let mut problems = Problems::default();
     let image = image(host);
     let has_data = [&spec.user_data, &spec.network_data, &spec.meta_data].map(Option::is_some);
     let annotated = |key| format!("metadata.annotations[{key}]");

@@ -68,8 +68,10 @@ async fn task(
         Duty::Write(image, hints) => {
             let config_drive = data::config_drive(&controller.context, &host).await;
             let config_drive = config_drive.map_err(unavailable)?;
-            let (image, hints) = (image.clone(), hints.cloned());
-            let (keeps_data, sharing) = (pin::keeps_data(&host), sharing());
+            let image = image.clone();
+            let hints = hints.cloned();
+            let keeps_data = pin::keeps_data(&host);
+            let sharing = sharing();
             Task::Write(Box::new(Installation { image, hints, keeps_data, sharing, config_drive }))
         }
     };
@@ -122,7 +124,8 @@ async fn report(
 
 /// Notes progress, and says whether it is time to look at the host again.
 fn is_news(seat: &Seat, ticket: Ticket, bytes: u64) -> bool {
-    let (mut visit, now) = (seat.visit.lock(), Timestamp::now());
+    let mut visit = seat.visit.lock();
+    let now = Timestamp::now();
     if !visit.is_of(ticket.operation) {
         return true;
     }

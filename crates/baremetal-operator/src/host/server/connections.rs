@@ -36,7 +36,8 @@ pub(super) async fn serve(
         let (stream, peer) = Listener::accept(&mut listener).await;
         stream.set_nodelay(true).ok();
         SockRef::from(&stream).set_tcp_user_timeout(Some(WRITE_DEADLINE)).ok();
-        let (routes, tls) = (routes.clone(), tls());
+        let routes = routes.clone();
+        let tls = tls();
         tokio::spawn(async move {
             match tls {
                 None => converse(stream, routes).await,

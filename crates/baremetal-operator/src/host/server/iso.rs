@@ -30,16 +30,21 @@ impl Iso {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
-        let (mut reader, mut sector, mut slots) = (BufReader::new(&file), [0; SECTOR], Vec::new());
+        let mut reader = BufReader::new(&file);
+        let mut sector = [0; SECTOR];
+        let mut slots = Vec::new();
         for start in (0..size.saturating_sub(SLOT_SIZE as u64 - 1)).step_by(SECTOR) {
             reader.read_exact(&mut sector)?;
-            slots.extend(sector.starts_with(SLOT_MARKER).then_some(start));
+            if sector.starts_with(SLOT_MARKER) {
+                slots.push(start);
+            }
         }
         let [start] = slots[..] else {
             let count = slots.len();
             return Err(io::Error::other(format!("it has {count} slots for a host's settings")));
         };
-        let (slot, reads) = (start..start + SLOT_SIZE as u64, Semaphore::new(CONCURRENT_READS));
+        let slot = start..start + SLOT_SIZE as u64;
+        let reads = Semaphore::new(CONCURRENT_READS);
         Ok(Self { file, size, slot, reads })
     }
 
@@ -49,12 +54,14 @@ impl Iso {
         boot: Arc<BootConfig>,
     ) -> impl Stream<Item = io::Result<Vec<u8>>> + Send {
         try_unfold(range, move |rest| {
-            let (iso, boot) = (Arc::clone(&self), Arc::clone(&boot));
+            let iso = Arc::clone(&self);
+            let boot = Arc::clone(&boot);
             async move {
                 if rest.is_empty() {
                     return Ok(None);
                 }
-                let (end, reader) = (rest.end.min(rest.start + CHUNK), Arc::clone(&iso));
+                let end = rest.end.min(rest.start + CHUNK);
+                let reader = Arc::clone(&iso);
                 let _turn = iso.reads.acquire().await;
                 let chunk = spawn_blocking(move || reader.read(rest.start..end, &boot)).await??;
                 Ok(Some((chunk, end..rest.end)))
@@ -69,8 +76,11 @@ impl Iso {
         if !shared.is_empty() {
             let slot = boot.to_slot().map_err(io::Error::other)?;
             let from = |base: u64| (shared.start - base) as usize..(shared.end - base) as usize;
-            let parts = chunk.get_mut(from(range.start)).zip(slot.get(from(self.slot.start)));
-            parts.into_iter().for_each(|(target, source)| target.copy_from_slice(source));
+            if let Some(target) = chunk.get_mut(from(range.start))
+                && let Some(source) = slot.get(from(self.slot.start))
+            {
+                target.copy_from_slice(source);
+            }
         }
         Ok(chunk)
     }

@@ -32,7 +32,8 @@ async fn send(
     let iso = server.iso.clone().map_err(unavailable)?;
 
     let asked = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
-    let (size, response) = (iso.size, Response::builder().header(header::ACCEPT_RANGES, "bytes"));
+    let size = iso.size;
+    let response = Response::builder().header(header::ACCEPT_RANGES, "bytes");
     let (response, range) = match asked.and_then(|asked| parse_range(asked, size)) {
         None => (response, 0..size),
         Some(range) if range.is_empty() => {
@@ -64,7 +65,8 @@ fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
         ("", length) => Some(size.saturating_sub(number(length)?)..size),
         (first, "") => Some(number(first)?..size),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             (first <= last).then(|| first..last.saturating_add(1).min(size))
         }
     }
@@ -85,9 +87,10 @@ impl Controller {
         let boot = self.boot_config(&host, operation.ok_or(StatusCode::NOT_FOUND)?).await;
         let boot = Arc::new(boot.map_err(unavailable)?);
         let mut visit = seat.visit.lock();
-        Ok(match visit.is_of(ticket.operation) {
-            true => Arc::clone(visit.boot.get_or_insert(boot)),
-            false => boot,
+        Ok(if visit.is_of(ticket.operation) {
+            Arc::clone(visit.boot.get_or_insert(boot))
+        } else {
+            boot
         })
     }
 
@@ -96,7 +99,8 @@ impl Controller {
         host: &BareMetalHost,
         operation: &Operation,
     ) -> Result<BootConfig, String> {
-        let (server, ticket) = (&self.server, Ticket::of(host, operation));
+        let server = &self.server;
+        let ticket = Ticket::of(host, operation);
         server.iso.as_ref()?;
         let network_data = data::agent_network(&self.context, host).await?;
         let boot = BootConfig {

@@ -83,7 +83,9 @@ impl Server {
             let path = options.iso.display();
             format!("the host agent's ISO {path} is unusable ({error}): use an image that has one")
         });
-        iso.as_ref().inspect_err(|error| tracing::error!("{error}")).ok();
+        if let Err(error) = &iso {
+            tracing::error!("{error}");
+        }
         let first = options.media_hosts.first().map_or("", String::as_str);
         Ok(Self {
             tickets: Tickets::new(&key),
@@ -93,9 +95,11 @@ impl Server {
                 Some(port) => format!("http://{}", authority(first, port)),
                 None => format!("https://{}", authority(first, options.tls_port)),
             },
-            agent_addresses: Vec::from_iter(
-                options.media_hosts.iter().map(|host| authority(host, options.tls_port)),
-            ),
+            agent_addresses: options
+                .media_hosts
+                .iter()
+                .map(|host| authority(host, options.tls_port))
+                .collect(),
             options,
         })
     }

@@ -136,7 +136,8 @@ fn a_host_whose_cleaning_fails_can_be_inspected_again_and_is_then_cleaned() {
 #[test]
 fn a_used_host_that_is_deleted_during_that_inspection_is_still_wiped() {
     let [_, mut rig] = hosts_whose_cleaning_fails();
-    (rig.broken, rig.is_agent_silent) = ("nothing", true);
+    rig.broken = "nothing";
+    rig.is_agent_silent = true;
     assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent");
     rig.is_agent_silent = false;
     assert_eq!(rig.delete().settle(), format!("Leave {WIPE}"));

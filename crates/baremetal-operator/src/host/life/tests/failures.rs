@@ -18,7 +18,8 @@ fn a_wrong_password_is_tried_slowly_and_a_new_one_at_once() {
         rig.now = if failures < 12 { at } else { rig.now };
     }
     assert_eq!(rig.status().error_type, Some(ErrorType::Registration));
-    (rig.broken, rig.seen.login) = ("nothing", Ok(login("2")));
+    rig.broken = "nothing";
+    rig.seen.login = Ok(login("2"));
     assert_eq!(rig.settle(), ENROL);
     assert_eq!((rig.error(), rig.status().error_count), ("", 0));
     assert_eq!(rig.status().good_credentials, Some(login("2")));
@@ -30,7 +31,8 @@ fn a_user_who_may_only_read_is_tried_ever_more_slowly() {
     rig.is_read_only = true;
     assert!(rig.run(Duration::from_hours(1)).matches("BootAgent").count() <= 6);
     assert_eq!(rig.status().error_type, Some(ErrorType::Inspection));
-    (rig.is_read_only, rig.seen.login) = (false, Ok(login("2")));
+    rig.is_read_only = false;
+    rig.seen.login = Ok(login("2"));
     assert_eq!(rig.settle(), ENROL);
 }
 

@@ -126,7 +126,9 @@ fn a_host_that_is_pointed_at_another_server_starts_afresh() {
         rig.broken = broken;
         rig.settle();
         rig.annotate(annotation::DETACHED, "").settle();
-        (rig.broken, rig.system, rig.hardware.ram_mebibytes) = ("nothing", "another", Some(7));
+        rig.broken = "nothing";
+        rig.system = "another";
+        rig.hardware.ram_mebibytes = Some(7);
         rig.restart();
         assert_eq!(rig.annotate(annotation::DETACHED, Value::Null).settle(), ENROL, "{broken}");
         assert_eq!(rig.status().hardware.as_ref(), Some(&rig.hardware));
@@ -148,7 +150,8 @@ fn a_host_that_loses_its_server_stops_its_agent_and_forgets_what_it_knew() {
     let mut rig = Rig::settled(json!({}));
     rig.is_agent_silent = true;
     assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent");
-    (rig.is_agent_silent, rig.seen.twin) = (false, Some("a twin".into()));
+    rig.is_agent_silent = false;
+    rig.seen.twin = Some("a twin".into());
     assert_eq!((&*rig.settle(), rig.error(), &rig.status().system), ("", "a twin", &None));
     rig.seen.twin = None;
     assert_eq!(rig.settle(), ENROL);

@@ -112,7 +112,9 @@ impl Rig {
     }
 
     pub(super) fn restart(&mut self) {
-        (self.seen.contact, self.seen.outcome, self.seen.asked_off) = (None, None, None);
+        self.seen.contact = None;
+        self.seen.outcome = None;
+        self.seen.asked_off = None;
     }
 
     pub(super) fn status(&self) -> &BareMetalHostStatus {
@@ -185,13 +187,15 @@ impl Rig {
                 self.seen.asked_off = Some(self.now);
             }
             Act::Power(Switch::Off | Switch::ShutDown) | Act::Leave(Some(Switch::Off)) => {
-                (self.is_on, self.seen.asked_off) = (false, None);
+                self.is_on = false;
+                self.seen.asked_off = None;
             }
             Act::BootAgent => (self.is_on, self.seen.agent.quiet_since) = (true, self.now),
             Act::BootLive(_) | Act::Power(_) => self.is_on = true,
             _ => {}
         }
-        let (system, health) = (System::parse(self.system), ConditionUpdate::as_expected(true, ""));
+        let system = System::parse(self.system);
+        let health = ConditionUpdate::as_expected(true, "");
         let contact = Contact { system, is_on: self.is_on, health, is_fresh: true };
         self.seen.contact = (!matches!(result, Err(Failure::Login(_)))).then_some(contact);
         self.done.extend((act != Act::Contact || result.is_err()).then_some(name));

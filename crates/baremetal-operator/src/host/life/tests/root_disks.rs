@@ -108,8 +108,8 @@ fn a_replaced_disk_is_taken_once_a_person_says_so() {
 
 #[test]
 fn among_disks_that_are_kept_nothing_is_guessed() {
-    let (nameless, sda) =
-        (json!([disk("sda", "", 9), disk("sdb", "", 9)]), json!({ "deviceName": "/dev/sda" }));
+    let nameless = json!([disk("sda", "", 9), disk("sdb", "", 9)]);
+    let sda = json!({ "deviceName": "/dev/sda" });
     for (hints, storage, expected) in [
         (json!(null), boot_and_data(), Err("more than one disk")),
         (json!({ "minSizeGigabytes": 100 }), boot_and_data(), Err("more than one disk")),

@@ -100,7 +100,8 @@ fn an_erasure_that_succeeds_ends_the_error_of_the_last() {
     let mut rig = used_by("a");
     release(&mut rig).broken = "erase";
     claim(&mut rig, "b");
-    (rig.broken, rig.now) = ("nothing", rig.now + DAY);
+    rig.broken = "nothing";
+    rig.now = rig.now + DAY;
     rig.seen.agent.quiet_since = rig.now;
     while rig.status().tenant.as_deref() != Some("b") {
         assert_eq!(rig.error(), "cannot erase");
