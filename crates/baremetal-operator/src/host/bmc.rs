@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use crate::host::{
     Controller, data,
     fleet::System,
-    life::{Act, Contact, Failure, Switch, agent, support},
+    life::{Act, Contact, Failure, LoginError, Switch, agent, support},
     server::Ticket,
 };
 
@@ -30,18 +30,18 @@ pub(crate) struct Link {
     pub contact: Option<Contact>,
 }
 
-pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, String> {
-    let text = |key| {
+pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
+    let text = |key: &'static str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
         let text = bytes.and_then(|bytes| std::str::from_utf8(&bytes.0).ok()).map(str::trim);
-        let missing = || format!("the Secret {} has no {key}: add one", secret.name_any());
+        let missing = || LoginError::MissingKey { secret: secret.name_any(), key };
         text.filter(|text| !text.is_empty()).map(String::from).ok_or_else(missing)
     };
     Ok(Credentials { username: text("username")?, password: text("password")? })
 }
 
 impl Target {
-    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, String> {
+    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
         let url = support::address(host)?.url().unwrap_or_default();
         let verification =
             match support::bmc(host).and_then(|it| it.disable_certificate_verification) {
@@ -140,9 +140,14 @@ impl Link {
 async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, Failure> {
     let operation = agent::operation(host);
     let operation = operation.ok_or_else(|| Failure::Data("no operation is on record".into()))?;
-    controller.boot_config(host, operation).await.map_err(Failure::Data)?;
+    controller
+        .boot_config(host, operation)
+        .await
+        .map_err(|error| Failure::Data(error.to_string()))?;
     if host.state() == State::Provisioning {
-        data::config_drive(&controller.context, host).await.map_err(Failure::Data)?;
+        data::config_drive(&controller.context, host)
+            .await
+            .map_err(|error| Failure::Data(error.to_string()))?;
     }
     Ok(controller.server.media_url(Ticket::of(host, operation)))
 }

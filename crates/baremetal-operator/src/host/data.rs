@@ -15,6 +15,26 @@ use crate::host::secrets;
 
 const PREPROVISIONING: &str = "spec.preprovisioningNetworkDataName";
 
+/// What is wrong with a Secret that a host names. `path` is the field of the spec that names it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum DataError {
+    #[error("{path} is in another namespace: put the Secret beside the host")]
+    OtherNamespace { path: &'static str },
+    #[error("the Secret {name} in {path} does not exist: create it")]
+    NotFound { name: String, path: &'static str },
+    #[error("cannot read the Secret {name}: {cause}")]
+    Unreadable { name: String, cause: String },
+    #[error("the Secret in {path} has no key {key} or value: add one")]
+    MissingKey { path: &'static str, key: &'static str },
+    #[error(
+        "the Secret in {path} holds nmstate, which is not read: give OpenStack's \
+         network_data.json under the key networkData"
+    )]
+    Nmstate { path: &'static str },
+    #[error("the Secret in {path} is not a mapping in JSON or YAML: fix it")]
+    NotAMapping { path: &'static str },
+}
+
 type Keys = BTreeMap<String, ByteString>;
 
 pub(crate) fn names(host: &BareMetalHost) -> impl Iterator<Item = &str> {
@@ -27,7 +47,7 @@ pub(crate) fn names(host: &BareMetalHost) -> impl Iterator<Item = &str> {
 pub(crate) async fn agent_network(
     context: &Context,
     host: &BareMetalHost,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, DataError> {
     let name = host.spec.preprovisioning_network_data_name.clone();
     let reference = name.map(|name| NamespacedRef { name: Some(name), namespace: None });
     let keys = read(context, host, PREPROVISIONING, &reference).await?;
@@ -37,11 +57,10 @@ pub(crate) async fn agent_network(
 pub(crate) async fn config_drive(
     context: &Context,
     host: &BareMetalHost,
-) -> Result<ConfigDrive, String> {
-    let required = async |path, key, reference| {
-        let missing = || format!("the Secret in {path} has no key {key} or value: add one");
+) -> Result<ConfigDrive, DataError> {
+    let required = async |path: &'static str, key: &'static str, reference| {
         let keys = read(context, host, path, reference).await?;
-        keys.map(|keys| value(keys, key).ok_or_else(missing)).transpose()
+        keys.map(|keys| value(keys, key).ok_or(DataError::MissingKey { path, key })).transpose()
     };
     let user_data = required("spec.userData", "userData", &host.spec.user_data).await?;
     let own_meta_data = required("spec.metaData", "metaData", &host.spec.meta_data).await?;
@@ -56,21 +75,21 @@ pub(crate) async fn config_drive(
 async fn read(
     context: &Context,
     host: &BareMetalHost,
-    path: &str,
+    path: &'static str,
     reference: &Option<NamespacedRef>,
-) -> Result<Option<Keys>, String> {
+) -> Result<Option<Keys>, DataError> {
     let Some(NamespacedRef { name: Some(name), namespace }) = reference else { return Ok(None) };
     let own = host.namespace().unwrap_or_default();
     if name.is_empty() {
         return Ok(None);
     }
     if namespace.as_ref().is_some_and(|named| !named.is_empty() && *named != own) {
-        return Err(format!("{path} is in another namespace: put the Secret beside the host"));
+        return Err(DataError::OtherNamespace { path });
     }
     match secrets::read(context, &own, name).await {
         Ok(Some(Secret { data, .. })) => Ok(Some(data.unwrap_or_default())),
-        Ok(None) => Err(format!("the Secret {name} in {path} does not exist: create it")),
-        Err(error) => Err(format!("cannot read the Secret {name}: {}", explain(&error))),
+        Ok(None) => Err(DataError::NotFound { name: name.clone(), path }),
+        Err(error) => Err(DataError::Unreadable { name: name.clone(), cause: explain(&error) }),
     }
 }
 
@@ -78,22 +97,19 @@ fn value(mut keys: Keys, key: &str) -> Option<Vec<u8>> {
     keys.remove(key).or_else(|| keys.remove("value")).map(|bytes| bytes.0)
 }
 
-fn network_data(path: &str, keys: Keys) -> Result<Option<String>, String> {
+fn network_data(path: &'static str, keys: Keys) -> Result<Option<String>, DataError> {
     let has_nmstate = keys.contains_key("nmstate");
     match value(keys, "networkData") {
         Some(bytes) => {
             let fields = mapping(path, &bytes)?;
             Ok((!fields.is_empty()).then(|| Value::Object(fields).to_string()))
         }
-        None if has_nmstate => Err(format!(
-            "the Secret in {path} holds nmstate, which is not read: give OpenStack's \
-             network_data.json under the key networkData"
-        )),
+        None if has_nmstate => Err(DataError::Nmstate { path }),
         None => Ok(None),
     }
 }
 
-fn meta_data(host: &BareMetalHost, own: Option<Vec<u8>>) -> Result<String, String> {
+fn meta_data(host: &BareMetalHost, own: Option<Vec<u8>>) -> Result<String, DataError> {
     let names = ["name", "metal3-name", "local-hostname", "local_hostname"];
     let mut fields: Map<_, _> =
         names.into_iter().map(|key| (key.into(), json!(host.name_any()))).collect();
@@ -103,13 +119,13 @@ fn meta_data(host: &BareMetalHost, own: Option<Vec<u8>>) -> Result<String, Strin
     Ok(Value::Object(fields).to_string())
 }
 
-fn mapping(path: &str, bytes: &[u8]) -> Result<Map<String, Value>, String> {
+fn mapping(path: &'static str, bytes: &[u8]) -> Result<Map<String, Value>, DataError> {
     if bytes.trim_ascii().is_empty() {
         return Ok(Map::new());
     }
     let from_yaml = || serde_saphyr::from_str(std::str::from_utf8(bytes).ok()?).ok();
     let fields = serde_json::from_slice(bytes).ok().or_else(from_yaml);
-    fields.ok_or_else(|| format!("the Secret in {path} is not a mapping in JSON or YAML: mend it"))
+    fields.ok_or(DataError::NotAMapping { path })
 }
 
 #[cfg(test)]
@@ -142,7 +158,14 @@ mod tests {
         assert_eq!(network_data("x", keys("value", "links: []")), links);
         assert_eq!(network_data("x", keys("other", "links: []")), Ok(None));
         assert_eq!(network_data("x", keys("networkData", "\n")), Ok(None));
-        assert!(network_data("x", keys("nmstate", "a: b")).unwrap_err().contains("nmstate"));
-        assert!(!network_data("x", keys("value", "[hunter2")).unwrap_err().contains("hunter2"));
+        assert!(
+            network_data("x", keys("nmstate", "a: b")).unwrap_err().to_string().contains("nmstate")
+        );
+        assert!(
+            !network_data("x", keys("value", "[hunter2"))
+                .unwrap_err()
+                .to_string()
+                .contains("hunter2")
+        );
     }
 }

@@ -17,7 +17,9 @@ use crate::host::{
     bmc::{self, Link, Target},
     fleet::{Seat, Summary, System, Visit},
     last_tenant,
-    life::{self, Act, Failure, Next, Outcome, Poll, Seen, Switch, agent, handover, support},
+    life::{
+        self, Act, Failure, LoginError, Next, Outcome, Poll, Seen, Switch, agent, handover, support,
+    },
     secrets,
     store::{is_held, is_superseded},
 };
@@ -36,7 +38,7 @@ pub(crate) struct Keeper {
     controller: Arc<Controller>,
     seat: Arc<Seat>,
     /// The version of the BMC's Secret that was last read, and what it held.
-    secret: Option<(Credentials, Result<hangar_redfish::Credentials, String>)>,
+    secret: Option<(Credentials, Result<hangar_redfish::Credentials, LoginError>)>,
     link: Option<Box<Link>>,
     asked_off: Option<Timestamp>,
     outcome: Option<Outcome>,
@@ -185,6 +187,7 @@ impl Keeper {
         let contact = self.link.as_ref().and_then(|link| link.contact.clone());
         let system = contact.as_ref().map(|contact| &contact.system);
         let twin = self.controller.fleet.claim(&Summary::of(host), system).err();
+        let twin = twin.map(|duplicate| duplicate.to_string());
         self.asked_off.take_if(|_| contact.as_ref().is_some_and(|contact| !contact.is_on));
         let last_tenant = match system.filter(|_| handover::needs_last_tenant(host)) {
             Some(system) => last_tenant::read(&self.controller.context, system).await?,
@@ -249,12 +252,12 @@ impl Keeper {
     }
 
     /// Points the link at the BMC that the spec names, and says with which Secret.
-    fn aim(&mut self, host: &BareMetalHost) -> Result<Credentials, String> {
+    fn aim(&mut self, host: &BareMetalHost) -> Result<Credentials, LoginError> {
         support::address(host)?;
         let bmc = support::bmc(host);
         let (version, credentials) = self.secret.clone().ok_or_else(|| {
             let name = bmc.map_or("", |bmc| &bmc.credentials_name);
-            format!("the Secret {name:?} in spec.bmc.credentialsName does not exist: create it")
+            LoginError::NoSecret(name.into())
         })?;
         let target = Target::of(host, credentials?)?;
         if self.link.as_ref().is_none_or(|link| link.target != target) {

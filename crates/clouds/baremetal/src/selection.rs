@@ -51,8 +51,44 @@ struct Size {
 enum Verdict {
     Free,
     InUse,
-    /// With the reason.
-    Unfit(String),
+    Unfit(Unfit),
+}
+
+/// Why a pool cannot use a host. Each message follows the host's name.
+#[derive(Debug, thiserror::Error)]
+enum Unfit {
+    #[error("is being deleted")]
+    Deleted,
+    #[error("is paused")]
+    Paused,
+    #[error("is detached")]
+    Detached,
+    #[error("is externally provisioned")]
+    ExternallyProvisioned,
+    #[error("has userData of its own")]
+    OwnUserData,
+    #[error("has an error: {0:.200}")]
+    HostError(String),
+    #[error("is not available yet ({0})")]
+    NotAvailable(State),
+    #[error("names its Node {0:.80}, which is not a lower-case host name")]
+    BadNodeName(String),
+    #[error("has automatedCleaningMode disabled, and would not be wiped")]
+    CleaningDisabled,
+    #[error("has no inventory: let it be inspected")]
+    NoInventory,
+    #[error("is {has:.20}, and the pool is {needs}")]
+    Architecture { has: String, needs: Arch },
+    #[error("has an error: {0:.300}")]
+    RootDisk(String),
+    #[error("has {has} cores, and needs {needs}")]
+    Cores { has: u32, needs: u32 },
+    #[error("has {has} MiB of memory, and needs {needs}")]
+    Memory { has: u64, needs: u64 },
+    #[error("has a root disk of {has} GB, and needs {needs} GB: see its rootDeviceHints")]
+    SmallDisk { has: u64, needs: u64 },
+    #[error("has no disk to write its image on, and needs {needs} GB: see its rootDeviceHints")]
+    NoDisk { needs: u64 },
 }
 
 /// The hosts that match a pool, when none of them is free.
@@ -119,55 +155,52 @@ impl Request {
             return Verdict::InUse;
         }
         let hindrance = match host.state() {
-            _ if host.metadata.deletion_timestamp.is_some() => "is being deleted".into(),
-            _ if host.is_paused() => "is paused".into(),
-            _ if host.is_detached() => "is detached".into(),
-            _ if spec.externally_provisioned == Some(true) => "is externally provisioned".into(),
-            _ if spec.user_data.is_some() => "has userData of its own".into(),
-            _ if let Some(error) = error(host) => format!("has an error: {error:.200}"),
+            _ if host.metadata.deletion_timestamp.is_some() => Unfit::Deleted,
+            _ if host.is_paused() => Unfit::Paused,
+            _ if host.is_detached() => Unfit::Detached,
+            _ if spec.externally_provisioned == Some(true) => Unfit::ExternallyProvisioned,
+            _ if spec.user_data.is_some() => Unfit::OwnUserData,
+            _ if let Some(error) = error(host) => Unfit::HostError(error.into()),
             State::Available => {
                 return self.validate(host).map_or_else(Verdict::Unfit, |()| Verdict::Free);
             }
-            state => format!("is not available yet ({state})"),
+            state => Unfit::NotAvailable(state),
         };
         Verdict::Unfit(hindrance)
     }
 
-    fn validate(&self, host: &BareMetalHost) -> Result<(), String> {
+    fn validate(&self, host: &BareMetalHost) -> Result<(), Unfit> {
         if let Some(name) = host.annotations().get(NODE_NAME).filter(|name| !is_host_name(name)) {
-            return Err(format!("names its Node {name:.80}, which is not a lower-case host name"));
+            return Err(Unfit::BadNodeName(name.clone()));
         }
         if host.spec.automated_cleaning_mode != CleaningMode::Metadata {
-            return Err("has automatedCleaningMode disabled, and would not be wiped".into());
+            return Err(Unfit::CleaningDisabled);
         }
-        let hardware = hardware(host).ok_or("has no inventory: let it be inspected")?;
+        let hardware = hardware(host).ok_or(Unfit::NoInventory)?;
         let inspected = hardware.cpu.as_ref().and_then(|cpu| cpu.arch.as_deref());
         let arch = inspected.or(host.spec.architecture.as_deref());
         if let Some(arch) = arch.filter(|arch| ![machine_type(self.arch), ""].contains(arch)) {
-            return Err(format!("is {arch:.20}, and the pool is {}", self.arch));
+            return Err(Unfit::Architecture { has: arch.into(), needs: self.arch });
         }
         let has = measure(hardware);
         let needs = self.minimums;
         let disk_bytes = root_disk_bytes(host, hardware)?;
         // Firmware and the kernel keep some of the memory that is installed.
         let enough_memory = needs.memory_bytes - needs.memory_bytes / 20;
-        let lack = if has.cores < needs.cores {
-            format!("{} cores, and needs {}", has.cores, needs.cores)
-        } else if has.memory_bytes < enough_memory {
-            format!(
-                "{} MiB of memory, and needs {}",
-                has.memory_bytes / MIB,
-                needs.memory_bytes / MIB
-            )
-        } else if disk_bytes.unwrap_or(0) < needs.disk_bytes {
-            let disk = disk_bytes.map_or("no disk to write its image on".into(), |bytes| {
-                format!("a root disk of {} GB", bytes / GB)
+        if has.cores < needs.cores {
+            return Err(Unfit::Cores { has: has.cores, needs: needs.cores });
+        }
+        if has.memory_bytes < enough_memory {
+            return Err(Unfit::Memory {
+                has: has.memory_bytes / MIB,
+                needs: needs.memory_bytes / MIB,
             });
-            format!("{disk}, and needs {} GB: see its rootDeviceHints", needs.disk_bytes / GB)
-        } else {
-            return Ok(());
-        };
-        Err(format!("has {lack}"))
+        }
+        match disk_bytes {
+            _ if disk_bytes.unwrap_or(0) >= needs.disk_bytes => Ok(()),
+            Some(bytes) => Err(Unfit::SmallDisk { has: bytes / GB, needs: needs.disk_bytes / GB }),
+            None => Err(Unfit::NoDisk { needs: needs.disk_bytes / GB }),
+        }
     }
 }
 
@@ -198,9 +231,9 @@ fn measure(hardware: &Hardware) -> Size {
 }
 
 /// The size of the disk that the agent will write, if it will find one.
-fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u64>, String> {
+fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u64>, Unfit> {
     let hints = host.status.as_ref().map_or(Ok(None), |status| pin::hints(host, status));
-    let hints = hints.map_err(|why| format!("has an error: {:.300}", why.to_string()))?;
+    let hints = hints.map_err(|error| Unfit::RootDisk(error.to_string()))?;
     let sharing = Sharing::of(host);
     let disks: Vec<_> = hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)).collect();
     let disk = match root_disk::choose(&disks, hints.as_ref(), false) {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     disks::{self, MAX_TEXT, Sharing},
-    root_disk::{self, NoDisk},
+    root_disk::{self, NoDisk, UnknownProfile},
 };
 
 /// It is kept in an annotation, so it outlasts both a new inspection and a lost status.
@@ -26,14 +26,14 @@ pub struct Pin {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
-    Profile(String),
+    #[error(transparent)]
+    Profile(UnknownProfile),
     #[error(
         "the annotation {ROOT_DISK} cannot be read: remove it to have a root disk chosen again"
     )]
     Malformed,
     #[error(
-        "the root disk {0} was not found at the last inspection: mend it and inspect the host \
+        "the root disk {0} was not found at the last inspection: fix it and inspect the host \
          again, or if it was replaced, remove the annotation {ROOT_DISK} or name the new disk in \
          rootDeviceHints"
     )]

@@ -17,8 +17,13 @@ pub enum NoDisk {
     Several { wanted: &'static str, found: String },
 }
 
+/// The value of a `spec.hardwareProfile` for which there are no hints.
+#[derive(Debug, thiserror::Error)]
+#[error("spec.hardwareProfile {0:?} is not known: use rootDeviceHints")]
+pub struct UnknownProfile(String);
+
 /// A host's own hints, or else those of its profile.
-pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, String> {
+pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, UnknownProfile> {
     let own = spec.root_device_hints.as_ref().filter(|hints| **hints != DiskHints::default());
     let named = |name: &str| DiskHints { device_name: Some(name.into()), ..DiskHints::default() };
     let at = |hctl: &str| DiskHints { hctl: Some(hctl.into()), ..DiskHints::default() };
@@ -29,7 +34,7 @@ pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, String> {
         "openstack" => Ok(Some(named("/dev/vdb"))),
         "dell" => Ok(Some(at("0:0:0:0"))),
         "dell-raid" => Ok(Some(at("0:2:0:0"))),
-        other => Err(format!("spec.hardwareProfile {other:?} is not known: use rootDeviceHints")),
+        other => Err(UnknownProfile(other.into())),
     }
 }
 

@@ -56,6 +56,14 @@ pub(crate) struct Visit {
     pub boot: Option<Arc<BootConfig>>,
 }
 
+/// Another host has, or may have, the same server.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the host {}/{} {reason}", other.namespace, other.name)]
+pub(crate) struct DuplicateHost {
+    other: Key,
+    reason: String,
+}
+
 struct Member {
     seat: Arc<Seat>,
     summary: Arc<Summary>,
@@ -221,16 +229,19 @@ impl Fleet {
     }
 
     /// Makes the System that was `found` the host's, unless another has a better right to it.
-    pub(crate) fn claim(&self, host: &Summary, found: Option<&System>) -> Result<(), String> {
+    pub(crate) fn claim(
+        &self,
+        host: &Summary,
+        found: Option<&System>,
+    ) -> Result<(), DuplicateHost> {
         let mut members = self.members.lock();
         let held = members.get(&host.uid).and_then(|member| member.system.clone());
         let claimant = Party { stake: &host.stake, system: found.or(held.as_ref()) };
         let is_held = held.is_some() && claimant.system == held.as_ref();
         let others = || members.values().filter(|other| other.seat.key != host.key);
         let refusal = others().find_map(|other| {
-            let Key { namespace, name } = &other.seat.key;
             let objection = other.party().objection(claimant, held.as_ref())?;
-            Some(format!("the host {namespace}/{name} {objection}"))
+            Some(DuplicateHost { other: other.seat.key.clone(), reason: objection })
         });
         if refusal.is_none() && found.is_some() && !is_held && host.stake.is_guarded() {
             // Those who waited for this login, and whoever has now lost the server.

@@ -44,7 +44,11 @@ fn fleet(hosts: &[&Arc<Summary>]) -> Fleet {
 
 /// The refusal, which is empty if there is none.
 fn claim(fleet: &Fleet, host: &Summary, system: &str) -> String {
-    fleet.claim(host, Some(&System::parse(system))).err().unwrap_or_default()
+    fleet
+        .claim(host, Some(&System::parse(system)))
+        .err()
+        .map(|error| error.to_string())
+        .unwrap_or_default()
 }
 
 fn is_woken(fleet: &Fleet, name: &str) -> bool {
@@ -60,7 +64,13 @@ fn the_first_to_register_keeps_the_server() {
     let fleet = fleet(&[&first, &same_mac, &same_system, &other]);
     assert_eq!(fleet.claim(&same_mac, None), Ok(()));
     assert_eq!(claim(&fleet, &first, "bmc/1"), "");
-    assert!(fleet.claim(&same_mac, None).unwrap_err().contains("rack/first has the same boot"));
+    assert!(
+        fleet
+            .claim(&same_mac, None)
+            .unwrap_err()
+            .to_string()
+            .contains("rack/first has the same boot")
+    );
     assert!(claim(&fleet, &same_system, "bmc/1").contains("same BMC System"));
     assert_eq!(claim(&fleet, &other, "bmc/3"), "");
 

@@ -66,7 +66,7 @@ pub(crate) struct Moment<'a> {
 #[derive(Clone)]
 pub(crate) struct Seen {
     /// The BMC's Secret, or why no login can even be tried.
-    pub login: Result<Credentials, String>,
+    pub login: Result<Credentials, LoginError>,
     /// What the BMC last answered to that login.
     pub contact: Option<Contact>,
     /// Says which other host has this one's server.
@@ -77,6 +77,24 @@ pub(crate) struct Seen {
     /// When the system was asked to shut down.
     pub asked_off: Option<Timestamp>,
     pub outcome: Option<Outcome>,
+}
+
+/// Why a login to the BMC cannot be attempted.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum LoginError {
+    #[error("spec.bmc.address is not set: give the BMC's Redfish address")]
+    NoAddress,
+    #[error("spec.bmc.address {0}")]
+    BadAddress(String),
+    #[error(
+        "spec.bmc.address needs IPMI and network boot, which Hangar does not do: give an address \
+         that starts with redfish-virtualmedia://"
+    )]
+    Ipmi,
+    #[error("the Secret {0:?} in spec.bmc.credentialsName does not exist: create it")]
+    NoSecret(String),
+    #[error("the Secret {secret} has no {key}: add one")]
+    MissingKey { secret: String, key: &'static str },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,9 +14,8 @@ impl<'a> Life<'a> {
             self.yield_server()?;
         }
         let login = match (&seen.login, &seen.twin) {
-            (Err(fault), _) | (_, Some(fault)) => {
-                return self.stall(self.draft.login_error(), fault);
-            }
+            (Err(error), _) => return self.stall(self.draft.login_error(), &error.to_string()),
+            (_, Some(fault)) => return self.stall(self.draft.login_error(), fault),
             (Ok(login), None) => login,
         };
         let was_tried = self.draft.status.tried_credentials.as_ref() == Some(login);

@@ -12,7 +12,7 @@ use hangar_validation::{Problems, bare_metal::BmcAddress};
 use kube::ResourceExt;
 
 use super::{
-    Disks, Policy,
+    Disks, LoginError, Policy,
     annotations::{self, Reboots},
 };
 
@@ -58,18 +58,15 @@ pub(super) fn is_cleaned(host: &BareMetalHost, state: State) -> bool {
 }
 
 /// The address of a BMC that speaks Redfish.
-pub(crate) fn address(host: &BareMetalHost) -> Result<BmcAddress, String> {
+pub(crate) fn address(host: &BareMetalHost) -> Result<BmcAddress, LoginError> {
     let text = bmc(host).map_or("", |bmc| &bmc.address);
     if text.is_empty() {
-        return Err("spec.bmc.address is not set: give the BMC's Redfish address".into());
+        return Err(LoginError::NoAddress);
     }
-    let address: BmcAddress = text.parse().map_err(|error| format!("spec.bmc.address {error}"))?;
+    let address =
+        text.parse::<BmcAddress>().map_err(|error| LoginError::BadAddress(error.to_string()))?;
     if address.is_ipmi() {
-        return Err(
-            "spec.bmc.address needs IPMI and network boot, which Hangar does not do: give \
-                    an address that starts with redfish-virtualmedia://"
-                .into(),
-        );
+        return Err(LoginError::Ipmi);
     }
     Ok(address)
 }
@@ -117,7 +114,10 @@ pub(super) fn cannot_install(host: &BareMetalHost) -> Option<String> {
             "spec.image.checksum is missing: give a digest, or its URL"
         }
         // Without its profile's hints, the image could land on another disk.
-        _ => return root_disk::hints(&host.spec).err().or_else(|| cannot_boot(host)),
+        _ => {
+            let unknown = root_disk::hints(&host.spec).err();
+            return unknown.map(|error| error.to_string()).or_else(|| cannot_boot(host));
+        }
     };
     Some(fault.into())
 }

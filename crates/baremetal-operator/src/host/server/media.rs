@@ -11,10 +11,25 @@ use axum::{
     routing::get,
 };
 use hangar_crds::{BareMetalHost, bare_metal_host::Operation};
-use hangar_host_protocol::BootConfig;
+use hangar_host_protocol::{BootConfig, SlotError};
 
-use super::{Door, Ticket, unavailable};
-use crate::host::{Controller, data, life::agent};
+use super::{Door, Ticket, UnusableIso, unavailable};
+use crate::host::{
+    Controller,
+    data::{self, DataError},
+    life::agent,
+};
+
+/// Why a host's agent cannot be booted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BootConfigError {
+    #[error(transparent)]
+    Iso(#[from] UnusableIso),
+    #[error(transparent)]
+    Data(#[from] DataError),
+    #[error("{0}: shorten the agent's network data")]
+    TooLarge(#[from] SlotError),
+}
 
 pub(super) fn routes() -> Router<Arc<Controller>> {
     Router::new().route("/media/{*file}", get(send))
@@ -98,10 +113,10 @@ impl Controller {
         &self,
         host: &BareMetalHost,
         operation: &Operation,
-    ) -> Result<BootConfig, String> {
+    ) -> Result<BootConfig, BootConfigError> {
         let server = &self.server;
         let ticket = Ticket::of(host, operation);
-        server.iso.as_ref()?;
+        server.iso.as_ref().map_err(UnusableIso::clone)?;
         let network_data = data::agent_network(&self.context, host).await?;
         let boot = BootConfig {
             servers: server.agent_addresses.clone(),
@@ -111,7 +126,7 @@ impl Controller {
             network_data,
             not_before: operation.start.0.as_second(),
         };
-        boot.to_slot().map_err(|error| format!("{error}: shorten the agent's network data"))?;
+        boot.to_slot()?;
         Ok(boot)
     }
 }

@@ -64,9 +64,17 @@ pub(crate) struct Server {
     tickets: Tickets,
     identity: Mutex<Identity>,
     /// Without it, power and live images still work.
-    iso: Result<Arc<Iso>, String>,
+    iso: Result<Arc<Iso>, UnusableIso>,
     media_origin: String,
     agent_addresses: Vec<String>,
+}
+
+/// Why the agent's ISO could not be opened at startup.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the host agent's ISO {} is unusable ({cause}): use an image that has one", path.display())]
+pub(crate) struct UnusableIso {
+    path: PathBuf,
+    cause: String,
 }
 
 struct Identity {
@@ -79,10 +87,9 @@ impl Server {
         let key = read(&options.credentials, "token.key", |key| {
             (key.len() >= MIN_TOKEN_KEY).then_some(key)
         })?;
-        let iso = Iso::open(&options.iso).map(Arc::new).map_err(|error| {
-            let path = options.iso.display();
-            format!("the host agent's ISO {path} is unusable ({error}): use an image that has one")
-        });
+        let iso = Iso::open(&options.iso)
+            .map(Arc::new)
+            .map_err(|error| UnusableIso { path: options.iso.clone(), cause: error.to_string() });
         if let Err(error) = &iso {
             tracing::error!("{error}");
         }

@@ -3,6 +3,7 @@
 use hangar_crds::bare_metal_host::ErrorType;
 
 use super::{rig::login, *};
+use crate::host::life::LoginError;
 
 #[test]
 fn a_wrong_password_is_tried_slowly_and_a_new_one_at_once() {
@@ -109,7 +110,7 @@ fn a_deletion_that_cannot_go_on_ends_and_says_what_it_left() {
     type Mishap = fn(&mut Rig);
     let mishaps: [(Mishap, _, _); 6] = [
         (|rig| rig.broken = "Contact", 2, 15),
-        (|rig| rig.seen.login = Err("no Secret".into()), 2, 10),
+        (|rig| rig.seen.login = Err(LoginError::NoSecret("login".into())), 2, 10),
         (|rig| rig.seen.twin = Some("a twin".into()), 2, 10),
         (|rig| rig.is_read_only = true, 2, 30),
         (|rig| rig.broken = "clean", 1, 15),
