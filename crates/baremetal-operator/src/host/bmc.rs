@@ -1,4 +1,4 @@
-//! One host's login to its BMC, and what each act asks of it.
+//! One host's connection to its BMC, and the Redfish calls behind each action.
 
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
@@ -17,6 +17,7 @@ use crate::host::{
     server::Ticket,
 };
 
+/// Where and how to log in. A change to any of it needs a new connection.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Target {
     pub url: String,
@@ -24,12 +25,15 @@ pub(crate) struct Target {
     pub credentials: Credentials,
 }
 
+/// A Redfish session that is opened on first use. Dropping it closes the session in the background.
 pub(crate) struct Link {
     pub target: Target,
     bmc: Option<Bmc>,
+    /// The BMC's last answer, or None while there is no session.
     pub contact: Option<Contact>,
 }
 
+/// The username and password in a BMC's Secret.
 pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
     let text = |key: &'static str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
@@ -81,6 +85,8 @@ impl Link {
         Ok(())
     }
 
+    /// Carries out one action, and returns the inventory if it read one. Without a session, it only
+    /// logs in.
     pub(crate) async fn perform(
         &mut self,
         controller: &Controller,
@@ -136,7 +142,7 @@ impl Link {
     }
 }
 
-/// The URL of the agent's ISO, once all that the agent will ask for is known to be there.
+/// The URL of the agent's ISO. Fails unless everything that the agent will ask for exists.
 async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, Failure> {
     let operation = agent::operation(host);
     let operation = operation.ok_or_else(|| Failure::Data("no operation is on record".into()))?;

@@ -1,4 +1,4 @@
-//! What inspection found.
+//! Limits the size of the hardware inventory, and recognises virtual machines in it.
 
 use hangar_crds::bare_metal_host::{DiskHints, Hardware, Nic};
 use hangar_host_protocol::disks::MAX_TEXT;

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::host::fleet::System;
 
-/// The same for every address of one server.
+/// Its value is the same for every address of one server.
 const LABEL: &str = "hangar.dev/server";
 const KEY: &str = "last-tenant.json";
 
@@ -29,6 +29,7 @@ struct Record {
     peer: Option<Peer>,
 }
 
+/// The tenant that was last recorded for the server, under any of its addresses.
 pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
     let alike = ListParams::default().labels(&format!("{LABEL}={}", kin(system)));
     let stored = api(context).list(&alike).await?;

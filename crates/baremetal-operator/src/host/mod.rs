@@ -40,38 +40,56 @@ use crate::host::{
 /// Bounds memory and the load on the API server. Waiting for a slow BMC does not count.
 const CONCURRENCY: usize = 16;
 
+/// The host controller's flags.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "host-controller")]
 pub struct Options {
     /// A namespace whose hosts are managed. May be repeated. Without one, all are.
     #[arg(long = "namespace", value_name = "NAME")]
-    pub namespaces: Vec<String>,
+    namespaces: Vec<String>,
     /// A loopback or link-local network in which BMCs may be all the same.
     #[arg(long = "exempt-network", value_name = "CIDR")]
-    pub exempt_networks: Vec<IpNet>,
+    exempt_networks: Vec<IpNet>,
     /// The PEM certificates that verify BMCs, in place of the system's roots.
     #[arg(long, value_name = "PATH")]
-    pub bmc_ca_bundle: Option<PathBuf>,
+    bmc_ca_bundle: Option<PathBuf>,
     #[command(flatten)]
-    pub server: server::Options,
+    server: server::Options,
     #[command(flatten)]
-    pub policy: Policy,
+    policy: Policy,
 }
 
+/// Why the host controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A credentials file or the BMCs' CA bundle cannot be read.
     #[error("cannot read {}", path.display())]
-    Unreadable { path: PathBuf, source: io::Error },
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// The operating system's error.
+        source: io::Error,
+    },
+    /// This credentials file cannot be used.
     #[error("{} is malformed, too short, or does not go with the files beside it", .0.display())]
     Malformed(PathBuf),
+    /// The media server cannot bind its port.
     #[error("cannot serve on port {port}")]
-    Listen { port: u16, source: io::Error },
+    Listen {
+        /// The value of `--tls-port` or `--plain-port`.
+        port: u16,
+        /// The operating system's error.
+        source: io::Error,
+    },
+    /// The client for BMCs cannot be built.
     #[error(transparent)]
     Redfish(#[from] hangar_redfish::Error),
+    /// Installing the CRD or leader election failed.
     #[error(transparent)]
     Process(#[from] hangar_controller_kit::Error),
 }
 
+/// What the reconcilers and the media server share.
 struct Controller {
     context: Context,
     policy: Policy,
@@ -83,6 +101,7 @@ struct Controller {
     meter: ControllerMetrics,
 }
 
+/// Installs the BareMetalHost CRD and, while this process leads, runs until shutdown.
 pub async fn run(process: &Process, mut options: Options) -> Result<(), Error> {
     options.namespaces.sort();
     options.namespaces.dedup();

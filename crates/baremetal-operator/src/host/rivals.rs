@@ -1,8 +1,8 @@
-//! Puts other namespaces' claims on a server to the test, before a host takes it.
+//! Verifies other namespaces' claims on a server, before a host takes it.
 //!
 //! Anyone can name a MAC address or a BMC, so such a claim counts only with a login. A host that is
-//! paused, detached or just restored has made none, and would lose a server that is in use. So its
-//! login is tried for it, once, and only to read.
+//! paused, detached or just restored has not logged in, and would lose a server that is in use. So
+//! its login is tried on its behalf, once, and only to read.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ use crate::host::{
     secrets,
 };
 
-/// The longest that a rival whose BMC hangs can delay a host.
+/// The longest that a competing host whose BMC hangs can delay another.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
 
 impl Controller {
@@ -33,7 +33,7 @@ impl Controller {
         if let Some((host, target)) = read.map_err(|error| explain(&error))?
             && let Some(system) = self.system_at(target).await
         {
-            // If it is refused, its own keeper says so.
+            // If it is refused, its own reconcile reports that.
             self.fleet.claim(&host, Some(&system)).ok();
         }
         self.fleet.note_trial(seat);
@@ -42,7 +42,7 @@ impl Controller {
 
     async fn login_of(&self, seat: &Seat) -> kube::Result<Option<(Summary, Target)>> {
         let host = match self.read(seat).await {
-            // Its own namespace could keep it unreadable for ever.
+            // Its owner could keep it unreadable for ever, which must not block this host.
             Ok(None) | Err(kube::Error::SerdeError(_)) => return Ok(None),
             Ok(Some(host)) => host,
             Err(error) => return Err(error),
@@ -56,7 +56,7 @@ impl Controller {
     async fn system_at(&self, target: Target) -> Option<System> {
         let mut link = Link::new(target);
         timeout(LOGIN_DEADLINE, link.contact(self)).await.ok()?.ok()?;
-        // Dropping the link closes its session.
+        // Dropping the connection closes its session.
         link.contact.map(|contact| contact.system)
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::host::{Controller, fleet::Fleet, life::support, store::patch_metadata};
 
-/// Metal3's, so that a Secret that was moved from there is let go too.
+/// The same as Metal3's, so that it is also removed from a Secret that was migrated from there.
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
 
 #[derive(Clone, PartialEq)]
@@ -52,7 +52,7 @@ impl Secrets {
     }
 }
 
-/// A name that could lead out of `namespace` is never asked for.
+/// Reads a Secret. A malformed name could lead out of `namespace`, so it counts as not found.
 pub(crate) async fn read(
     context: &Context,
     namespace: &str,
@@ -70,7 +70,7 @@ fn is_held(secret: &impl Resource) -> bool {
     secret.finalizers().iter().any(|name| name == FINALIZER)
 }
 
-/// Without these, the host could not be wiped.
+/// The Secrets without which the host could not be wiped.
 pub(crate) fn to_hold(host: &BareMetalHost) -> impl Iterator<Item = &str> {
     let login = support::bmc(host).map(|bmc| bmc.credentials_name.as_str());
     login.into_iter().chain(host.spec.preprovisioning_network_data_name.as_deref())

@@ -1,5 +1,5 @@
-//! Reading and writing a host. Each write fails with a conflict if the object has changed since it
-//! was read, so what is recorded was decided on what is current.
+//! Reads and writes a BareMetalHost. Each write fails with a conflict if the object has changed
+//! since it was read, so nothing is recorded that was decided on stale data.
 
 use std::fmt::Debug;
 
@@ -23,6 +23,7 @@ use crate::host::{
 };
 
 impl Controller {
+    /// Reads the host from the API server. None if it is gone, even if another has taken its name.
     pub(crate) async fn read(&self, seat: &Seat) -> kube::Result<Option<BareMetalHost>> {
         let host = self.context.api::<BareMetalHost>(&seat.key.namespace);
         let host = host.get_opt(&seat.key.name).await?;
@@ -40,7 +41,7 @@ impl Controller {
         Moment { now: Timestamp::now(), policy: &self.policy, inputs }
     }
 
-    /// Writes `status` if it is news, and tells of a new state or error.
+    /// Writes `status` if it differs, logs a new state, and publishes an Event for a new error.
     pub(crate) async fn write_status(
         &self,
         host: BareMetalHost,
@@ -65,7 +66,8 @@ impl Controller {
         Ok(written)
     }
 
-    /// Puts on the finalizer and the records of the disks, and takes off the `spent` annotations.
+    /// Adds the finalizer, updates the annotations about the disks, and removes the `spent`
+    /// annotations.
     pub(crate) async fn write_metadata(
         &self,
         host: BareMetalHost,

@@ -15,14 +15,14 @@ const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const TOKEN_KEY: &str = "token.key";
 const TOKEN_KEY_BYTES: usize = 32;
-/// Holds the authority's key, so the pod does not get it.
+/// Holds the CA's key, so the pod does not get it.
 const AUTHORITY: &str = "authority.json";
 pub(crate) const MOUNTED: [&str; 4] = [CA, CERTIFICATE, KEY, TOKEN_KEY];
 
 type Files = BTreeMap<String, ByteString>;
 
 /// `stored`, with a certificate for `hosts` that is not due for renewal. Agents at work hold the
-/// authority's certificate and a token, so those keys are made anew only if they are lost.
+/// CA's certificate and a token, so those keys are replaced only if they are lost.
 pub(crate) fn ensure(
     stored: &Files,
     hosts: &[String],

@@ -1,4 +1,4 @@
-//! Putting the host controller in place, and taking it away.
+//! Deploys and removes the host controller.
 
 use std::{collections::BTreeMap, fmt::Debug};
 
@@ -87,9 +87,9 @@ impl Operator {
         Ok(files)
     }
 
-    /// Writes only if the object differs from its manifest, and gives it as it then is.
+    /// Writes only if the object differs from its manifest, and returns the live object.
     async fn apply<K: Namespaced + Serialize>(&self, mut object: K) -> Result<K, Error> {
-        // What a manifest no longer says shows only in its digest.
+        // A field that was removed from the manifest shows only as a change of its digest.
         let stamp = digest(&object);
         object.annotations_mut().insert(DIGEST.into(), stamp);
         let api = self.api::<K>();

@@ -27,9 +27,10 @@ const CREDENTIALS_DIGEST: &str = "hangar.dev/credentials";
 /// Where OpenShift keeps the hosts of its own nodes.
 const MACHINE_API: &str = "openshift-machine-api";
 
+/// The inputs of the manifests.
 pub(crate) struct Wanted<'a> {
     pub provisioning: &'a Provisioning,
-    /// Hangar's own.
+    /// Hangar's own namespace.
     pub namespace: &'a str,
 }
 
@@ -55,7 +56,7 @@ impl Wanted<'_> {
         Service { metadata, spec: Some(spec), status: None }
     }
 
-    /// Where BMCs and agents reach the Service. None, while it waits for its load balancer.
+    /// Where BMCs and agents reach the Service. Empty while it waits for its load balancer.
     pub(crate) fn media_hosts(&self, service: &Service) -> Vec<String> {
         if !self.provisioning.spec.external_ips.is_empty() {
             return self.provisioning.spec.external_ips.clone();
@@ -123,7 +124,8 @@ impl Wanted<'_> {
         [("tls", 6183)].into_iter().chain(is_plain.then_some(("plain", 6180)))
     }
 
-    /// Goes with the Provisioning even if this controller has gone first, so no finalizer is needed.
+    /// Metadata with an owner reference. The object is then deleted with the Provisioning even if
+    /// this controller has gone first, so no finalizer is needed.
     fn owned(&self) -> ObjectMeta {
         let owner = self.provisioning.owner_ref(&());
         ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata() }

@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::provisioning::{status::State, watches::Watches};
 
-/// Of the Deployment, the Service and the Secret.
+/// The name of the Deployment, the Service and the Secret.
 const NAME: &str = "host-controller";
 /// The PodTemplate that the chart installs.
 const TEMPLATE: &str = "hangar-host-controller";
@@ -39,15 +39,16 @@ const RECHECK: Duration = Duration::from_secs(120);
 /// Bounds the rate of writes while someone else keeps undoing them.
 const REST: Duration = Duration::from_millis(100);
 
+/// The operator's flags.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "baremetal-operator")]
 pub struct Options {
     /// What the hub runs on, such as BareMetal, AWS or None. Without it, that is detected.
     #[arg(long, value_name = "PLATFORM")]
-    pub hub_platform: Option<String>,
+    hub_platform: Option<String>,
     /// The annotations of the host controller's Service, as a JSON object.
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = annotations)]
-    pub service_annotations: BTreeMap<String, String>,
+    service_annotations: BTreeMap<String, String>,
 }
 
 fn annotations(text: &str) -> serde_json::Result<BTreeMap<String, String>> {
@@ -74,7 +75,7 @@ struct Operator {
     meter: ControllerMetrics,
 }
 
-/// Installs Metal3's definitions, and runs until shutdown.
+/// Installs Metal3's CRDs, and runs until shutdown.
 pub async fn run(process: &Process, options: Options) -> Result<(), hangar_controller_kit::Error> {
     let context = process.context();
     let operator =

@@ -23,18 +23,21 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DISABLED: &str = "Disabled";
 const UPGRADEABLE: &str = "Upgradeable";
 
+/// How far the host controller's deployment is.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum State {
     Unsupported(HubPlatform),
+    /// There is no Provisioning.
     NotAskedFor,
     Invalid(Problems),
-    /// With what it waits for.
+    /// Holds what it waits for.
     Syncing(String),
+    /// It has been syncing for too long.
     Overdue(String),
     CrashLooping(String),
     /// Kubernetes refused something.
     Failed(String),
-    /// With the media hosts.
+    /// Holds the media hosts.
     Complete(String),
 }
 
@@ -154,7 +157,7 @@ pub(crate) fn report(
     }
 }
 
-/// The status as it was, but for one condition.
+/// The status as it was, with `ReconciliationActive` set to false.
 pub(crate) fn paused(provisioning: &Provisioning, now: Timestamp) -> ProvisioningStatus {
     let previous = previous(provisioning);
     let mut conditions = Conditions::new(previous, provisioning.metadata.generation, now);

@@ -31,7 +31,7 @@ impl Api {
         labels: &str,
     ) -> Result<Option<Vec<DeserializeGuard<BareMetalHost>>>, Error> {
         let listed = list(self.of(), labels).await;
-        // A 404 may be a proxy's, so only the server's own list of its APIs can say no.
+        // A 404 may be a proxy's, so only API discovery proves that the API is absent.
         if listed.is_err() && !self.serves_hosts().await.unwrap_or(true) {
             return Ok(None);
         }
@@ -121,7 +121,7 @@ fn classify(error: kube::Error) -> Error {
         400 | 413 | 422 => Class::Invalid,
         _ => Class::Transient,
     };
-    // Only an API server's reasons are single words. Anyone else's answer may be a whole page.
+    // An API server's reason is one word. Any other answer may be a whole page, so it is not quoted.
     let words = if status.reason.contains(' ') { "" } else { &status.message };
     Error::new(class, format!("the management cluster answered {} {words}", status.code).trim_end())
 }

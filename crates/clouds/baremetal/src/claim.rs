@@ -14,7 +14,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
-/// The name of the Machine that holds the host. Whoever else holds one is left alone.
+/// The name of the Machine that has claimed the host. A consumer of any other kind gives None, so
+/// its host is left alone.
 pub(crate) fn holder(host: &BareMetalHost) -> Option<&str> {
     let consumer = host.spec.consumer_ref.as_ref()?;
     let is_ours = consumer.api_version.as_deref() == Some(&Machine::api_version(&()))
@@ -104,7 +105,7 @@ pub(crate) fn instance(host: &BareMetalHost) -> Option<Instance> {
         machine_name: None,
         provider_id: format!("metal3://{namespace}/{name}/{}", holder(host)?),
         state: state(host),
-        // Those of the inspection may be another network's, or a lease that has ended.
+        // The addresses that inspection found may be on another network, or from an expired lease.
         addresses: Addresses::Unknown,
         topology: Topology {
             region: label(label::REGION),
@@ -136,7 +137,8 @@ fn state(host: &BareMetalHost) -> State {
     }
 }
 
-/// From the boot of the agent on. An earlier attempt's error counts until the agent makes progress.
+/// Whether the disks are being erased, counting from the boot of the agent. After a failed attempt
+/// this is false until the agent makes progress again.
 fn is_erasing(host: &BareMetalHost) -> bool {
     let Some(status) = &host.status else { return false };
     let has_progress = status.operation.as_ref().is_some_and(|it| it.erased_bytes.is_some());

@@ -1,4 +1,5 @@
-//! Tells clusters when one of their hosts has changed, or one that they wait for may be free.
+//! Watches hosts for `Provider::changes`: tells a cluster when one of its hosts has changed, or
+//! when a host that it waits for may be free.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -21,7 +22,7 @@ use crate::claim;
 
 #[derive(Default)]
 pub(crate) struct Hints {
-    /// Most management clusters have no hosts, and some not even their API.
+    /// Starts the watch. Most management clusters have no hosts, and some do not serve their API.
     wanted: Notify,
     /// The marks of the clusters that are short of hosts, by the hosts' namespace.
     short: Mutex<HashMap<String, HashSet<String>>>,
@@ -38,11 +39,12 @@ impl Hints {
         self.wanted.notify_one();
     }
 
+    /// Has the cluster with this `mark` told of the next available host in `namespace`.
     pub(crate) fn await_host(&self, namespace: &str, mark: &str) {
         self.short.lock().entry(namespace.into()).or_default().insert(mark.into());
     }
 
-    /// The marks of the clusters concerned, from one watch that begins with [`Hints::start`].
+    /// The marks of the affected clusters, from one watch that begins with [`Hints::start`].
     pub(crate) fn follow(self: Arc<Self>, client: Client) -> BoxStream<'static, String> {
         let watch = async move {
             self.wanted.notified().await;

@@ -19,6 +19,7 @@ use kube::Client;
 use crate::{api::Api, hints::Hints, rack::Rack};
 pub use crate::{own_servers::OwnServers, selection::Minimums};
 
+/// The provider of the Agent platform, whose machines run on BareMetalHosts.
 pub struct BareMetal {
     client: Client,
     minimums: Minimums,
@@ -26,6 +27,7 @@ pub struct BareMetal {
 }
 
 impl BareMetal {
+    /// `client` is the management cluster's. A host that is below `minimums` is never claimed.
     pub fn new(client: Client, minimums: Minimums) -> Self {
         Self { client, minimums, hints: Arc::default() }
     }

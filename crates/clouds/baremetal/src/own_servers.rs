@@ -11,6 +11,7 @@ use hangar_crds::Machine;
 use hangar_validation::Network;
 use kube::ResourceExt;
 
+/// The provider of the platform `None`. It creates and deletes nothing.
 pub struct OwnServers;
 
 impl Provider for OwnServers {

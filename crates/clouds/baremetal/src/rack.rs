@@ -1,4 +1,4 @@
-//! One cluster's share of the hosts in a namespace.
+//! The `Cloud` of one cluster, whose instances are the hosts that it has claimed in one namespace.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,7 +29,7 @@ pub(crate) struct Rack {
     pub(crate) mark: String,
     pub(crate) minimums: Minimums,
     pub(crate) hints: Arc<Hints>,
-    /// Each claim sees the last, so that they spread over the zones.
+    /// Serialises claims, so that each sees the last and they spread over the zones.
     pub(crate) claiming: tokio::sync::Mutex<()>,
 }
 
@@ -53,7 +53,7 @@ impl Rack {
         Ok(held.max_by_key(|host| host.spec.image.is_some()))
     }
 
-    /// Every host that the cluster may draw on.
+    /// Every host that the cluster may claim. Fails if their namespace does not offer them to it.
     async fn stock(&self) -> Result<Vec<BareMetalHost>, Error> {
         let hosts = &self.api.namespace;
         let tenant = &self.cluster.namespace;

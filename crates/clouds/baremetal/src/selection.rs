@@ -21,7 +21,7 @@ use kube::{
 
 use crate::claim::error;
 
-/// More would not fit in a condition.
+/// How many unusable hosts a message lists. More would not fit in a condition.
 const LISTED: usize = 5;
 const MIB: u64 = 1 << 20;
 const GB: u64 = 1_000_000_000;
@@ -29,12 +29,15 @@ const GB: u64 = 1_000_000_000;
 /// What a host must have to be a worker.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Minimums {
+    /// Logical CPUs, as inspection counts them.
     pub cores: u32,
+    /// Installed memory. A host may report 5% less, since firmware and the kernel keep some.
     pub memory_bytes: u64,
+    /// The size of the root disk.
     pub disk_bytes: u64,
 }
 
-/// What a pool asks for.
+/// What a pool requires of a host.
 pub(crate) struct Request {
     pub(crate) selector: Selector,
     pub(crate) arch: Arch,
@@ -121,7 +124,7 @@ impl Request {
                 *held.entry(zone(host)).or_insert(0) += 1;
             }
         }
-        // A repeated call picks the same host, and another machine's most likely another.
+        // Ties are broken by a hash, so a retry picks the same host and other machines pick others.
         let lot = |host: &BareMetalHost| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one((key, host.name_any()))
         };
@@ -132,7 +135,7 @@ impl Request {
         free.into_iter().min_by_key(rank).ok_or(shortage)
     }
 
-    /// What any of the pool's hosts has at least.
+    /// The cores and memory that every usable host of the pool has, or the minimums if it has none.
     pub(crate) fn shape(&self, hosts: &[BareMetalHost]) -> Shape {
         let fit = self.matching(hosts).filter(|host| self.validate(host).is_ok());
         let sizes: Vec<_> = fit.filter_map(hardware).map(measure).collect();

@@ -1,4 +1,4 @@
-//! Which of a server's disks are one, and which of them are not its own.
+//! Recognises several paths to one disk, and disks that a server shares with others.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 /// A host's status keeps only this many bytes of a name.
 pub const MAX_TEXT: usize = 128;
 
-/// What the hub knows of a host's disks. The lists are its annotations, and name each disk by its
-/// WWN, serial number or `by-path` name.
+/// Which of a host's disks are shared with other servers. The lists come from the host's
+/// annotations, and name each disk by its WWN, serial number or `by-path` name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Sharing {
@@ -20,11 +20,12 @@ pub struct Sharing {
     pub shared: Vec<String>,
     /// These are the server's own, even if they look shared.
     pub own: Vec<String>,
-    /// By a disk's [`identity`], another host whose inspection found it too.
+    /// Maps a disk's [`identity`] to the name of another host whose inspection found it too.
     pub other_hosts: BTreeMap<String, String>,
 }
 
 impl Sharing {
+    /// Reads the host's annotations. `other_hosts` is left empty.
     pub fn of(host: &BareMetalHost) -> Self {
         let list = |key: &str| {
             let text = host.metadata.annotations.as_ref().and_then(|all| all.get(key));
@@ -36,10 +37,12 @@ impl Sharing {
         Self { shared, own, other_hosts: BTreeMap::new() }
     }
 
+    /// Whether an annotation says that other servers use `disk`.
     pub fn is_shared(&self, disk: &Disk) -> bool {
         is_listed(disk, &self.shared)
     }
 
+    /// Whether an annotation says that only this server uses `disk`.
     pub fn is_own(&self, disk: &Disk) -> bool {
         is_listed(disk, &self.own)
     }
@@ -49,7 +52,7 @@ fn is_listed(disk: &Disk, list: &[String]) -> bool {
     lasting_names(disk).any(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
 }
 
-/// The names that a disk has at every boot, which `/dev/sda` is not. The surest is first.
+/// The names of a disk that are stable across boots, unlike `/dev/sda`. The most reliable is first.
 pub fn lasting_names(disk: &Disk) -> impl Iterator<Item = &String> {
     let names = [&disk.wwn_with_extension, &disk.wwn, &disk.serial_number].into_iter().flatten();
     names.chain(by_path(disk)).filter(|name| !name.is_empty())
@@ -59,16 +62,15 @@ pub(crate) fn by_path(disk: &Disk) -> Option<&String> {
     disk.alternate_names.iter().find(|name| name.starts_with("/dev/disk/by-path/"))
 }
 
-/// What is the same through every path to a disk, from any server. A WWN alone will not do, since
-/// some makers give all their drives the same.
+/// An ID that is the same through every path to a disk, from any server, or None if the disk has no
+/// WWN. A WWN alone is not enough, since some vendors give all their drives the same one.
 pub fn identity(disk: &Disk) -> Option<String> {
     let wwn = disk.wwn_with_extension.as_ref().filter(|wwn| !wwn.is_empty())?;
     let serial = disk.serial_number.as_deref().unwrap_or_default();
     Some(format!("{wwn} {serial} {}", disk.size_bytes.unwrap_or(0)))
 }
 
-/// Makes `other` a further name of `disk` if they are two paths to one disk, and says whether they
-/// are.
+/// If `other` is a second path to `disk`, adds its names to `disk` and returns true.
 pub fn merge_path(disk: &mut Disk, other: &Disk) -> bool {
     let is_same = identity(disk).is_some_and(|own| Some(own) == identity(other));
     if is_same {

@@ -28,9 +28,12 @@ use crate::disks::Sharing;
 
 /// The name in the host controller's certificate that agents verify, whatever its address.
 pub const SERVER_NAME: &str = "host-controller.hangar.internal";
+/// Where an agent GETs its next [`Task`].
 pub const TASK_PATH: &str = "/agent/v1/task";
+/// Where an agent POSTs each [`Report`].
 pub const REPORT_PATH: &str = "/agent/v1/report";
 
+/// The work that the host controller gives an agent.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "task", rename_all = "camelCase")]
 pub enum Task {
@@ -38,72 +41,93 @@ pub enum Task {
     Inspect,
     /// Wipe the partition tables and file system signatures of every disk.
     Clean(Cleaning),
-    /// Leave nothing that was on any disk to be read.
+    /// Erase every disk completely, so that none of its data can be read again.
     Erase(Cleaning),
+    /// Write an image and a config drive to the root disk.
     Write(Box<Installation>),
 }
 
+/// The parameters of [`Task::Clean`] and [`Task::Erase`].
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cleaning {
-    /// The task fails if one of these is not found, or if no disk is.
+    /// The disks that inspection found. The task fails if one of these is missing, or if the server
+    /// has no disk.
     pub inspected: Vec<Disk>,
+    /// Which disks other servers use, and so must be left alone.
     pub sharing: Sharing,
 }
 
+/// The parameters of [`Task::Write`].
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
+    /// Where to fetch the image, with its checksum and format.
     pub image: Image,
-    /// Without hints, the root disk is the smallest of 4 GiB or more.
+    /// Selects the root disk. Without hints, it is the smallest of 4 GiB or more.
     pub hints: Option<DiskHints>,
-    /// The other disks were not cleaned, so the task fails if more than one could be meant.
+    /// Whether the other disks may hold data. If so, the task fails when more than one disk could
+    /// be the root disk.
     #[serde(default)]
     pub keeps_data: bool,
+    /// Which disks other servers use, and so cannot be the root disk.
     #[serde(default)]
     pub sharing: Sharing,
+    /// What cloud-init or Ignition reads at the first boot.
     pub config_drive: ConfigDrive,
 }
 
-/// The files of `openstack/latest/`.
+/// The files in `openstack/latest/` on an OpenStack config drive.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConfigDrive {
+    /// The JSON text of `meta_data.json`.
     pub meta_data: String,
+    /// The JSON text of `network_data.json`, if the host has network data.
     pub network_data: Option<String>,
-    /// Bytes, since it may be compressed.
+    /// The file `user_data`, if the host has any. It is bytes, since it may be compressed.
     pub user_data: Option<Vec<u8>>,
 }
 
-/// Each report names its task, so that a repeated one cannot be taken for the next task's.
+/// An agent's progress or result. Each report names its task, so that a repeated one cannot be
+/// taken for the next task's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "report", rename_all = "camelCase")]
 pub enum Report {
+    /// [`Task::Inspect`] found this hardware.
     Inspected(Box<Hardware>),
+    /// [`Task::Clean`] succeeded.
     Cleaned,
-    /// Bytes of the disks erased so far, sent every few seconds.
+    /// The progress of [`Task::Erase`], sent every few seconds.
     Erasing {
+        /// Bytes erased so far, on all disks together.
         erased: u64,
+        /// Bytes to erase, on all disks together.
         total: u64,
     },
+    /// [`Task::Erase`] succeeded.
     Erased,
-    /// Bytes of the image fetched so far, sent every few seconds.
+    /// The progress of [`Task::Write`], sent every few seconds.
     Writing {
+        /// Bytes of the image downloaded so far.
         fetched: u64,
+        /// The size of the download in bytes, if it is known.
         total: Option<u64>,
     },
+    /// [`Task::Write`] succeeded.
     Written {
-        /// Hints that find the disk again, if it has a name that lasts.
+        /// Hints that find the written disk again, if it has a name that is stable across boots.
         disk: Option<DiskHints>,
     },
-    /// The message is for the host's status.
+    /// The current task failed.
     Failed {
+        /// The cause, for the host's `status.errorMessage`.
         message: String,
     },
 }
 
 impl Report {
-    /// How far the task is, if this does not end it.
+    /// The bytes done so far, or None if this report ends its task.
     pub fn progress(&self) -> Option<u64> {
         match self {
             Self::Erasing { erased: bytes, .. } | Self::Writing { fetched: bytes, .. } => {

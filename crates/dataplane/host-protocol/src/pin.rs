@@ -15,31 +15,38 @@ use crate::{
     root_disk::{self, NoDisk, UnknownProfile},
 };
 
-/// It is kept in an annotation, so it outlasts both a new inspection and a lost status.
+/// The disk that was chosen as a host's root disk. It is kept in an annotation, so it outlasts both
+/// a new inspection and a lost status.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pin {
     /// Matches the disk, and no other.
     disk: DiskHints,
-    /// The spec's hints when the disk was chosen. Other hints choose afresh.
+    /// The spec's hints when the disk was chosen. If they change, a disk is chosen again.
     hints: Option<DiskHints>,
 }
 
+/// Why a host has no usable root disk.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The spec has no hints, and names a hardware profile that is not known.
     #[error(transparent)]
     Profile(UnknownProfile),
+    /// The annotation does not hold the JSON of a [`Pin`].
     #[error(
         "the annotation {ROOT_DISK} cannot be read: remove it to have a root disk chosen again"
     )]
     Malformed,
+    /// The pinned disk, given as JSON hints, is not in the inventory.
     #[error(
         "the root disk {0} was not found at the last inspection: fix it and inspect the host \
          again, or if it was replaced, remove the annotation {ROOT_DISK} or name the new disk in \
          rootDeviceHints"
     )]
     Missing(String),
+    /// The hints match no disk or several, on a host that keeps its data.
     #[error(transparent)]
     NoDisk(#[from] NoDisk),
+    /// The chosen disk has no unique stable name, on a host that keeps its data.
     #[error(
         "the root disk has no WWN, serial number or by-path name of its own, so a data disk could \
          be taken for it: give it one, or turn cleaning on"
@@ -53,12 +60,13 @@ impl Pin {
         choose(host, status).ok()?
     }
 
+    /// The annotation's value: JSON without the fields that are null.
     pub fn to_annotation(&self) -> String {
         compact(json!(self)).to_string()
     }
 }
 
-/// The hints that an agent is given.
+/// The root device hints to give an agent: the pinned disk's, or else the spec's.
 pub fn hints(
     host: &BareMetalHost,
     status: &BareMetalHostStatus,
@@ -78,7 +86,7 @@ pub fn keeps_data(host: &BareMetalHost) -> bool {
     host.spec.automated_cleaning_mode == CleaningMode::Disabled
 }
 
-/// With no pin, the agent chooses by the spec's hints.
+/// Keeps the stored pin or makes a new one. With None, the agent chooses by the spec's hints.
 fn choose(host: &BareMetalHost, status: &BareMetalHostStatus) -> Result<Option<Pin>, Error> {
     let asked = root_disk::hints(&host.spec).map_err(Error::Profile)?;
     let stored = host.metadata.annotations.as_ref().and_then(|all| all.get(ROOT_DISK));
@@ -127,7 +135,7 @@ fn choose(host: &BareMetalHost, status: &BareMetalHostStatus) -> Result<Option<P
 
 /// Hints that match `disk` at every boot, and no other of `all`.
 pub fn identify(disk: &Disk, all: &[Disk]) -> Option<DiskHints> {
-    // The inventory may have only the start of a long one.
+    // The inventory truncates long names, and a truncated name would not match the disk.
     let whole =
         |fact: Option<&String>| fact.filter(|it| (1..MAX_TEXT).contains(&it.len())).cloned();
     let none = DiskHints::default;
@@ -137,7 +145,7 @@ pub fn identify(disk: &Disk, all: &[Disk]) -> Option<DiskHints> {
         whole(disk.wwn.as_ref()).map(|it| DiskHints { wwn: Some(it), ..none() }),
         whole(disk.serial_number.as_ref())
             .map(|it| DiskHints { serial_number: Some(it), ..none() }),
-        // Only a place, so what is in it must look the same too.
+        // A path names only a slot, so the model and size of the disk in it must match too.
         whole(disks::by_path(disk)).map(|it| DiskHints {
             device_name: Some(it),
             model: disk.model.clone(),
@@ -151,7 +159,7 @@ pub fn identify(disk: &Disk, all: &[Disk]) -> Option<DiskHints> {
     pins.into_iter().flatten().find(is_unique)
 }
 
-/// Whether no other disk comes to match `hints` when theirs is missing.
+/// Whether `hints` name one specific disk, so that no other matches them when it is missing.
 fn names_a_disk(hints: &DiskHints) -> bool {
     let path = hints.device_name.as_ref().filter(|name| name.starts_with("/dev/disk/by-path/"));
     let names = [&hints.wwn_with_extension, &hints.wwn, &hints.serial_number];

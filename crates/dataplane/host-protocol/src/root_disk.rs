@@ -1,4 +1,4 @@
-//! Which disk a host's hints lead to.
+//! Selects a root disk by Metal3's `rootDeviceHints`.
 
 use hangar_crds::bare_metal_host::{BareMetalHostSpec, Disk, DiskHints};
 
@@ -6,15 +6,28 @@ use crate::disks::by_path;
 
 const GIB: i64 = 1 << 30;
 
+/// Why [`choose`] found no root disk.
 #[derive(Debug, thiserror::Error)]
 pub enum NoDisk {
+    /// No disk qualifies.
     #[error("no disk {wanted}. The server has {found}")]
-    NoMatch { wanted: &'static str, found: String },
+    NoMatch {
+        /// The criterion, as it reads in the message.
+        wanted: &'static str,
+        /// A summary of each of the server's disks.
+        found: String,
+    },
+    /// More than one disk qualifies, and the caller required exactly one.
     #[error(
         "more than one disk {wanted}, and with cleaning disabled any may hold data: give the root \
          disk's serialNumber or wwn in rootDeviceHints. The server has {found}"
     )]
-    Several { wanted: &'static str, found: String },
+    Several {
+        /// The criterion, as it reads in the message.
+        wanted: &'static str,
+        /// A summary of each of the server's disks.
+        found: String,
+    },
 }
 
 /// The value of a `spec.hardwareProfile` for which there are no hints.
@@ -63,7 +76,7 @@ pub fn choose(
     }
 }
 
-/// An order that is the same at each boot, as that of the kernel's names is not.
+/// A sort key that is stable across boots, unlike the kernel's device names.
 fn place(disk: &Disk) -> [Option<&String>; 4] {
     [
         by_path(disk),
@@ -73,6 +86,7 @@ fn place(disk: &Disk) -> [Option<&String>; 4] {
     ]
 }
 
+/// Whether `disk` meets every hint that is set. A model or vendor matches as a substring.
 pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
     let holds = |hint: &Option<String>, test: &dyn Fn(&str) -> bool| {
         hint.as_deref().filter(|hint| !hint.is_empty()).is_none_or(test)
@@ -101,6 +115,7 @@ pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
         && disk.size_bytes.unwrap_or(0) / GIB >= hints.min_size_gigabytes.unwrap_or(0)
 }
 
+/// The disk's name, size and identifiers on one line, for messages.
 pub fn summary(disk: &Disk) -> String {
     let mut facts = vec![format!("{} GiB", disk.size_bytes.unwrap_or(0) / GIB)];
     for (label, fact) in [

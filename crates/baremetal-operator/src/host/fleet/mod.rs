@@ -1,4 +1,5 @@
-//! What is kept in memory of every host.
+//! An in-memory index of every host, for the questions that span hosts: which host has a server,
+//! which disks are shared, and which Secrets are in use.
 
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub(crate) use self::twins::System;
 use self::twins::{Party, Stake};
 use crate::host::{data, life::Heard, secrets};
 
+/// The few fields of a BareMetalHost that are kept in memory.
 #[derive(PartialEq)]
 pub(crate) struct Summary {
     pub key: Key,
@@ -29,8 +31,9 @@ pub(crate) struct Summary {
     /// Makes every change of the host a change of its summary.
     version: Option<String>,
     state: State,
-    /// The Secrets that must outlast the host.
+    /// The Secrets that get a finalizer, since they must outlast the host.
     held: Vec<String>,
+    /// The Secrets with its user, network and meta data.
     data: Vec<String>,
     /// The identities of the disks that inspection found.
     disks: Vec<String>,
@@ -38,7 +41,7 @@ pub(crate) struct Summary {
     system: Option<System>,
 }
 
-/// A host's place in the fleet, for as long as its object exists.
+/// The in-memory state of one host, for as long as its object exists.
 pub(crate) struct Seat {
     pub key: Key,
     pub uid: String,
@@ -46,13 +49,15 @@ pub(crate) struct Seat {
     pub visit: Mutex<Visit>,
 }
 
-/// The stay of an agent on the host.
+/// What is known of the agent that was booted for the current operation.
 pub(crate) struct Visit {
+    /// The operation's ID, or None between operations.
     pub operation: Option<String>,
     pub heard: Heard,
     pub bytes_done: u64,
+    /// When progress was last written to the status.
     pub progress_recorded: Option<Timestamp>,
-    /// A BMC reads an ISO in thousands of pieces, which must all be of one ISO.
+    /// Kept because a BMC reads an ISO in thousands of requests, which must all see the same bytes.
     pub boot: Option<Arc<BootConfig>>,
 }
 
@@ -69,13 +74,15 @@ struct Member {
     summary: Arc<Summary>,
     /// The System that is this host's, even if the cache does not show that yet.
     system: Option<System>,
+    /// Whether its last claim failed because another host has the server.
     is_refused: bool,
     /// Whether its login has been tried on another host's behalf, since it or its Secret changed.
     was_tried: bool,
 }
 
+/// Every host in the watched namespaces.
 pub(crate) struct Fleet {
-    /// By UID, so that a host that is made again inherits nothing.
+    /// Keyed by UID, so that a host that is created again inherits nothing.
     members: Mutex<HashMap<String, Member>>,
     arrivals: mpsc::UnboundedSender<Arc<Seat>>,
     /// Held Secrets that may have lost their last host.
@@ -99,6 +106,7 @@ impl Summary {
         }
     }
 
+    /// Whether the host's deletion needs `secret`.
     fn holds(&self, secret: &Key) -> bool {
         self.held.contains(&secret.name) && self.key.namespace == secret.namespace
     }
@@ -199,6 +207,7 @@ impl Fleet {
         self.members.lock().get(uid).map(|member| Arc::clone(&member.seat))
     }
 
+    /// Asks for a reconcile of each host that names `secret`.
     pub(crate) fn wake_users_of(&self, secret: &Key) {
         for Member { seat, summary, was_tried, .. } in self.members.lock().values_mut() {
             let is_data =
@@ -214,8 +223,8 @@ impl Fleet {
         self.members.lock().values().any(|member| member.summary.holds(secret))
     }
 
-    /// For each of the host's disks that another host has too, that host. Only its own namespace
-    /// counts, since anyone can make up an inventory.
+    /// Maps each of the host's disks that another host has too, to that host's name. Only its own
+    /// namespace counts, since anyone can make up an inventory.
     pub(crate) fn sharers(&self, host: &Summary) -> BTreeMap<String, String> {
         let members = self.members.lock();
         let is_neighbour =
@@ -228,7 +237,7 @@ impl Fleet {
         host.disks.iter().filter_map(sharer).collect()
     }
 
-    /// Makes the System that was `found` the host's, unless another has a better right to it.
+    /// Records that the System that was `found` is this host's, unless another host has precedence.
     pub(crate) fn claim(
         &self,
         host: &Summary,
@@ -244,7 +253,7 @@ impl Fleet {
             Some(DuplicateHost { other: other.seat.key.clone(), reason: objection })
         });
         if refusal.is_none() && found.is_some() && !is_held && host.stake.is_guarded() {
-            // Those who waited for this login, and whoever has now lost the server.
+            // Enqueue the hosts that waited for this login, and any that has now lost the server.
             let is_concerned =
                 |it: &&Member| it.is_refused || it.party().likeness(claimant).is_some();
             others().filter(is_concerned).for_each(|other| other.seat.enqueue.notify_one());
@@ -259,8 +268,8 @@ impl Fleet {
         refusal.map_or(Ok(()), Err)
     }
 
-    /// The hosts of other namespaces that may have the System that was `found`, and have yet to show
-    /// that. There are none once the System is the host's.
+    /// The hosts in other namespaces that may have the System that was `found`, and whose login has
+    /// not been tried. There are none once the System is this host's.
     pub(crate) fn untried_rivals(&self, seat: &Seat, found: &System) -> Vec<Arc<Seat>> {
         let members = self.members.lock();
         let claimant = members.get(&seat.uid);

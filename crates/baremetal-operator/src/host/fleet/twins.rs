@@ -10,29 +10,31 @@ use hangar_redfish::Peer;
 
 use crate::host::life::{self, support};
 
-/// What a BMC's address led to. In a status it is the URL, with the UUID as its fragment.
+/// The Redfish System behind a BMC's address. `status.system` stores it as the URL, with the UUID
+/// as its fragment.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct System {
     pub url: String,
     pub uuid: Option<String>,
-    /// A status does not have it, so it is known only after a login.
+    /// The BMC's IP address and certificate. The status lacks them, so they are known only after a
+    /// login.
     pub peer: Option<Peer>,
 }
 
-/// What a host's object says of its server.
+/// What a host's object says about its server, which no login has verified.
 #[derive(PartialEq)]
 pub(super) struct Stake {
     namespace: Option<String>,
     mac: Option<String>,
     /// The BMC's origin.
     bmc: Option<String>,
-    /// Without one, the BMC's only System is meant.
+    /// The System's path. Without one, the BMC's only System is meant.
     path: Option<String>,
     is_in_use: bool,
     is_detached: bool,
 }
 
-/// A host, with its System if that is known.
+/// A host that claims a server, with its System if that is known.
 #[derive(Clone, Copy)]
 pub(super) struct Party<'a> {
     pub stake: &'a Stake,
@@ -49,13 +51,14 @@ impl System {
         self.url.splitn(4, '/').nth(3)
     }
 
-    /// Whether a status would name the two alike.
+    /// Whether the two would be stored alike in `status.system`.
     pub(super) fn is(&self, other: &Self) -> bool {
         (&self.url, &self.uuid) == (&other.url, &other.uuid)
     }
 
-    /// Whether one BMC showed both. A UUID alone is no proof, since any BMC can report any. Some
-    /// leave the factory with one certificate, which therefore counts only with a UUID.
+    /// Whether logins to one BMC showed both. A UUID alone is no proof, since any BMC can report
+    /// any UUID. Some models all ship with the same certificate, so that counts only together with
+    /// a UUID.
     pub(crate) fn is_proven_same(&self, other: &Self, by_certificate: bool) -> bool {
         let is_same_bmc =
             self.peer.as_ref().zip(other.peer.as_ref()).is_some_and(|(ours, theirs)| {
@@ -132,7 +135,8 @@ impl Party<'_> {
         })
     }
 
-    /// Whether it is in another namespace, and a login might show that it has `claimant`'s server.
+    /// Whether this host is in another namespace, and a login might show that it has `claimant`'s
+    /// server.
     pub(super) fn is_rival(self, claimant: Party) -> bool {
         let ours = self.stake;
         let theirs = claimant.stake;
@@ -142,7 +146,8 @@ impl Party<'_> {
                 || self.system.is_none() && same(&ours.bmc, &theirs.bmc))
     }
 
-    /// What shows that the two are one server.
+    /// The identifier which shows that the two hosts are one server, if there is one that can be
+    /// trusted.
     pub(super) fn likeness(self, other: Party) -> Option<&'static str> {
         let ours = self.stake;
         let theirs = other.stake;
@@ -154,7 +159,8 @@ impl Party<'_> {
         said.or(is_proven.then_some("BMC System"))
     }
 
-    /// What the two, or their BMCs, say that they have in common.
+    /// The identifier that the two hosts or their BMCs have in common, whether or not it can be
+    /// trusted.
     fn resemblance(self, other: Party) -> Option<&'static str> {
         let ours = self.stake;
         let theirs = other.stake;

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::host::inventory;
 
+/// What an agent is to do now.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Duty<'a> {
     Inspect,
@@ -22,14 +23,15 @@ pub(crate) enum Duty<'a> {
     Write(&'a Image, Option<&'a DiskHints>),
 }
 
+/// The operation under way, unless the status was copied from another object.
 pub(crate) fn operation(host: &BareMetalHost) -> Option<&Operation> {
     let status = host.status.as_ref()?;
     let is_own = status.provisioning.as_ref().map(|it| &it.id) == host.metadata.uid.as_ref();
     status.operation.as_ref().filter(|_| is_own)
 }
 
-/// The last word before a disk is written. It goes by the spec as it is now, which the status may
-/// not have caught up with.
+/// The agent's task, if it has one. This is the last check before a disk is written, so it follows
+/// the current spec, which the status may not have caught up with.
 pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
     let detachment = Detachment::of(host);
     let is_ready = operation(host)?.stage == Stage::Working
@@ -74,7 +76,8 @@ pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
     hardware.map(|it| disks::distinct(&it.storage)).unwrap_or_default()
 }
 
-/// The status with `report` in it. A report of another task than the present one is a repeat.
+/// The status with `report` applied. None for a report of another task than the current one, which
+/// is a repeat.
 pub(crate) fn record(
     host: &BareMetalHost,
     report: Report,
@@ -96,7 +99,7 @@ pub(crate) fn record(
             operation.erased_bytes = count(erased);
             operation.total_bytes = count(total);
         }
-        // Blank disks will do for whoever the tenant is by now.
+        // Erased disks suit any tenant, even if the tenant changed during the erasure.
         (State::Provisioning, Report::Erased) => {
             operation.erased_bytes = None;
             operation.total_bytes = None;

@@ -7,6 +7,7 @@ use hangar_crds::{
 use kube::ResourceExt;
 use serde::{Deserialize, de::DeserializeOwned};
 
+/// The value of Metal3's `detached` annotation.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Detachment {
@@ -24,8 +25,9 @@ struct Reboot {
 /// All of a host's reboot annotations together.
 #[derive(Default)]
 pub(super) struct Reboots {
+    /// The annotation without a suffix asks for one reboot.
     pub once: bool,
-    /// Someone keeps the host off.
+    /// An annotation with a suffix keeps the host off until it is removed.
     pub is_held: bool,
     pub is_hard: bool,
 }

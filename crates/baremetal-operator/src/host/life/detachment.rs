@@ -1,4 +1,4 @@
-//! Letting go of a server, without leaving it halfway.
+//! Detaches a host, after finishing whatever must not be left half done.
 
 use hangar_crds::bare_metal_host::{Stage, State};
 

@@ -1,4 +1,4 @@
-//! A status in the making.
+//! Builds a host's next status.
 
 use std::{fmt::Display, time::Duration};
 
@@ -16,10 +16,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{Moment, conditions, handover, spread};
 
-/// Messages quote BMCs and agents, which know no limit.
+/// In bytes. Messages quote BMCs and agents, whose text can be of any length.
 const MAX_MESSAGE: usize = 2000;
 const MAX_DOUBLINGS: u32 = 8;
-/// A shorter one could round down to none.
+/// Times are stored in whole seconds, so a shorter wait could round down to none.
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 
 /// An error is a *failure*, which is tried again at `status.retry`, or a *standing fault*, which
@@ -67,7 +67,7 @@ impl<'a> Draft<'a> {
         });
     }
 
-    /// Moves on, and leaves the errors of the old state behind.
+    /// Changes the state, and clears the old state's error unless it is a login error.
     pub(super) fn enter(&mut self, state: State) {
         let now = self.time();
         if let Some(Some(interval)) = self.interval() {
@@ -116,6 +116,7 @@ impl<'a> Draft<'a> {
         matches!(self.status.error_type, Some(Registration | ProvisionedRegistration))
     }
 
+    /// Records a failure, and when to retry it.
     pub(super) fn fail(&mut self, kind: ErrorType, message: impl Display) {
         self.set_error(kind, message);
         self.status.error_count = self.status.error_count.saturating_add(1);
@@ -127,10 +128,10 @@ impl<'a> Draft<'a> {
         self.status.retry = Some(Retry { at: whole(at), inputs: self.moment.inputs.clone() });
     }
 
-    /// The agent failed, or fell silent.
+    /// Ends the operation because its agent failed or timed out.
     pub(super) fn abandon(&mut self, mut message: String) {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE / 2));
-        // An erasure is no fault of the image's, and is tried again like a cleaning.
+        // A failed erasure does not count against the image, and is retried like a cleaning.
         if self.state() == State::Provisioning && handover::is_done(self.host, &self.status) {
             let failures = self.status.provisioning_fail_count.saturating_add(1);
             self.status.provisioning_fail_count = failures;
@@ -140,7 +141,7 @@ impl<'a> Draft<'a> {
         self.set_stage(Stage::Abandoned);
     }
 
-    /// What to do about an image that is not tried again.
+    /// The advice for the user, once the image has failed too often to be tried again.
     pub(super) fn exhausted(&self) -> Option<String> {
         let limit = i64::from(self.moment.policy.max_provisioning_retries);
         let failures = self.status.provisioning_fail_count;
@@ -158,7 +159,7 @@ impl<'a> Draft<'a> {
         self.status.retry = None;
     }
 
-    /// A standing fault that gives way to any other error.
+    /// Sets a standing fault, unless there is an error already.
     pub(super) fn note_fault(&mut self, kind: ErrorType, message: impl Display) {
         if self.status.error_type.is_none() {
             self.set_fault(kind, message);
@@ -189,13 +190,13 @@ impl<'a> Draft<'a> {
         status.retry = None;
     }
 
-    /// When the last failure may be tried again, unless that is now.
+    /// When the last failure may be retried, or None if it may be now.
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
         let retry = self.status.retry.as_ref()?;
         (retry.inputs == self.moment.inputs && retry.at.0 > self.moment.now).then_some(retry.at.0)
     }
 
-    /// `health` is the BMC's word, if it has been heard.
+    /// The status, with its conditions. `health` is what the BMC reported, if it has been read.
     pub(super) fn finish(mut self, health: Option<ConditionUpdate>) -> BareMetalHostStatus {
         let state = self.state();
         let now = self.time();

@@ -43,14 +43,15 @@ pub(crate) fn occupant(host: &BareMetalHost) -> Option<&str> {
     }
 }
 
-/// Whether the next plan may turn on who had the server before this host did.
+/// Whether the next plan may depend on who had the server before this host did.
 pub(crate) fn needs_last_tenant(host: &BareMetalHost) -> bool {
     let may_be_spared =
         pin::keeps_data(host) || host.annotations().contains_key(annotation::SKIP_ERASE_AFTER);
     may_be_spared && support::image(host).is_some() && host.state() != State::Provisioned
 }
 
-/// For an agent that asks for work. An empty waiver was judged before it was booted.
+/// Whether an agent that asks for work may erase. An empty skip-erase annotation is not checked
+/// here, since that was done before the agent was booted.
 pub(super) fn may_erase(host: &BareMetalHost, status: &BareMetalHostStatus) -> bool {
     let waived = host.annotations().get(annotation::SKIP_ERASE_AFTER);
     !pin::keeps_data(host) && (waived.is_none() || waived != status.tenant.as_ref())
@@ -106,7 +107,8 @@ impl Life<'_> {
         })
     }
 
-    /// A system that Hangar did not install for the recorded tenant may have written anything.
+    /// Clears `status.tenant` if a system that Hangar did not install for that tenant may have
+    /// written to the disks.
     pub(super) fn doubt_tenant(&mut self) {
         let is_passed_on = self.draft.state() == State::Provisioned
             && self.host.spec.consumer_ref.is_some()

@@ -1,7 +1,7 @@
-//! A host's life, as pure functions of the host, of what was seen of it, and of the time.
+//! A host's state machine, as pure functions of the host, of what was observed, and of the time.
 //!
-//! [`plan`] gives a status to record and one thing to do after that. What came of it is an input of
-//! the next plan, so the process may die between any two.
+//! [`plan`] gives a status to record and one thing to do after that. Its outcome is an input of the
+//! next plan, so the process may die between any two.
 
 pub(crate) mod agent;
 mod annotations;
@@ -53,29 +53,31 @@ pub struct Policy {
     pub iso_architecture: String,
 }
 
-/// What every change to a status needs.
+/// The inputs that every change to a status needs.
 #[derive(Clone)]
 pub(crate) struct Moment<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
-    /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its disks.
+    /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its
+    /// disks. When it changes, a failure is retried at once.
     pub inputs: String,
 }
 
 /// What is known of a host beyond its object.
 #[derive(Clone)]
 pub(crate) struct Seen {
-    /// The BMC's Secret, or why no login can even be tried.
+    /// The name and version of the BMC's Secret, or why no login can be attempted.
     pub login: Result<Credentials, LoginError>,
     /// What the BMC last answered to that login.
     pub contact: Option<Contact>,
-    /// Says which other host has this one's server.
+    /// A message that names the other host which has this one's server, if there is one.
     pub twin: Option<String>,
     /// Who last had the server under any host, if that matters and is on record.
     pub last_tenant: Option<String>,
     pub agent: Heard,
     /// When the system was asked to shut down.
     pub asked_off: Option<Timestamp>,
+    /// The result of the last action, until a plan has recorded it.
     pub outcome: Option<Outcome>,
 }
 
@@ -97,6 +99,7 @@ pub(crate) enum LoginError {
     MissingKey { secret: String, key: &'static str },
 }
 
+/// What was last read from the BMC.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Contact {
     pub system: System,
@@ -122,11 +125,12 @@ pub(crate) enum Act {
     ReadInventory,
     BootAgent,
     BootLive(String),
-    /// Eject the media, and boot from the disk from now on.
+    /// Eject the media, boot from the disk from now on, and then change the power if asked.
     Leave(Option<Switch>),
     Power(Switch),
 }
 
+/// A change of a server's power. `ShutDown` and `RestartSoftly` let its system stop first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Switch {
     On,
@@ -136,10 +140,11 @@ pub(crate) enum Switch {
     RestartSoftly,
 }
 
+/// An action that was performed, and its result.
 #[derive(Clone)]
 pub(crate) struct Outcome {
     pub act: Act,
-    /// Where the host was when the act was planned.
+    /// Where the host was when the action was planned.
     pub position: Position,
     pub result: Result<Option<Box<Hardware>>, Failure>,
 }
@@ -147,25 +152,28 @@ pub(crate) struct Outcome {
 /// A state, and the id of the operation under way.
 pub(crate) type Position = (State, Option<String>);
 
+/// Why an action failed, with the message for the status.
 #[derive(Clone, Debug)]
 pub(crate) enum Failure {
-    /// The BMC could not be logged in to, or took the login back.
+    /// The login to the BMC failed, or the BMC rejected it later.
     Login(String),
     /// A Secret is missing or malformed, and the server was not touched.
     Data(String),
+    /// The BMC failed or refused the action.
     Bmc(String),
 }
 
+/// What to do once the plan is recorded.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Next {
     Act(Act),
-    /// Wait for a change, or for that time.
+    /// Wait for a change, or until that time.
     Rest(Option<Timestamp>, Poll),
-    /// Let the object go.
+    /// Remove the finalizer.
     Release,
 }
 
-/// How to watch the power while resting.
+/// How often to read the power from the BMC while waiting.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Poll {
     Never,
@@ -173,34 +181,37 @@ pub(crate) enum Poll {
     Closely,
 }
 
-/// To be carried out in the order of its fields.
+/// What to write and do, in the order of these fields.
 pub(crate) struct Plan {
     pub status: BareMetalHostStatus,
     pub disks: Disks,
     /// The annotation that pins the root disk.
     pub root_disk: Option<String>,
-    /// Annotations whose request has been met.
+    /// Annotations to remove, since their request has been met.
     pub spent: Vec<&'static str>,
-    /// What a deletion leaves undone.
+    /// A message for each step that the host's deletion skips.
     pub given_up: Vec<String>,
     pub next: Next,
 }
 
-/// `Continue` means that the state moved on, and is to be looked at again.
+/// `Break` ends the plan with what to do next, so `?` returns as soon as that is decided.
+/// `Continue` from a step means that the state changed, and that another step follows.
 type Flow<T = ()> = ControlFlow<Next, T>;
 
+/// The state of one call to [`plan`].
 struct Life<'a> {
     host: &'a BareMetalHost,
     seen: &'a Seen,
     draft: Draft<'a>,
     /// The record of the disks, with what this plan has learnt.
     disks: Option<Disks>,
-    /// The host has come to another server, which does not have its root disk.
+    /// Whether the host now points at another server, which does not have its root disk.
     is_unpinned: bool,
     spent: Vec<&'static str>,
     given_up: Vec<String>,
 }
 
+/// Steps the state machine until it needs the BMC, or has to wait.
 pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
     let mut life = Life {
         host,

@@ -1,4 +1,4 @@
-//! One boot of the agent, and what comes of asking the BMC for something.
+//! Runs an operation, which is one boot of the agent, and records the outcome of BMC actions.
 
 use hangar_crds::bare_metal_host::{Provisioned, Stage, State, annotation};
 
@@ -55,8 +55,8 @@ impl Life<'_> {
         Flow::Continue(())
     }
 
-    /// The server is left off, so that a new system first starts once that is on record, and an
-    /// old one does not start at all.
+    /// Ejects the agent's media. The server is left off, so that a new system starts only once that
+    /// is recorded, and an old one does not start at all.
     pub(super) fn leave(&self) -> Flow {
         let needs_restart = match self.draft.state() {
             _ if self.draft.stage() != Some(Stage::Succeeded) => false,
@@ -94,7 +94,7 @@ impl Life<'_> {
                 draft.fail(draft.work_error(), message);
                 draft.status.operation = None;
             }
-            // As a login's error, it would end at the next login of a user who may only read.
+            // Not a login error, which the next login would clear even if its user may only read.
             (_, Err(Failure::Bmc(message) | Failure::Login(message))) => {
                 draft.fail(draft.work_error(), message);
                 if *act == Act::BootAgent {

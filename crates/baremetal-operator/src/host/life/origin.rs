@@ -64,7 +64,8 @@ impl Life<'_> {
         }
     }
 
-    /// The annotation may be years old, as in a Git repository, so the record outweighs it.
+    /// Applies the status annotation. It may be years old, as in a Git repository, so the disks
+    /// annotation takes precedence.
     fn restore(&mut self, status: BareMetalHostStatus) {
         self.disks = self.disks.or(runs_unknown_system(&status).then_some(Disks::InUse));
         match (self.draft.state(), self.disks) {
@@ -77,7 +78,7 @@ impl Life<'_> {
         }
     }
 
-    /// Forgets what holds only if this controller saw it, under this object.
+    /// Clears the fields that are valid only if this controller wrote them for this object.
     fn distrust_status(&mut self) {
         let status = &mut self.draft.status;
         status.operation = None;
@@ -85,7 +86,7 @@ impl Life<'_> {
         status.tenant = None;
     }
 
-    /// Takes the server to run what its spec says.
+    /// Assumes that the server runs what its spec says.
     pub(super) fn adopt(&mut self) {
         self.draft.enter(State::Provisioned);
         let provisioned = self.draft.provisioned();

@@ -7,7 +7,7 @@ use super::{Act, Contact, Disks, Flow, Life, Next, Poll, annotations, origin, su
 use crate::host::fleet::System;
 
 impl<'a> Life<'a> {
-    /// Goes on only with a BMC that accepts the present credentials, for a server of the host's own.
+    /// Continues only if the BMC accepts the current credentials, and no other host has the server.
     pub(super) fn contact(&mut self) -> Flow<&'a Contact> {
         let seen = self.seen;
         if seen.twin.is_some() {
@@ -43,7 +43,7 @@ impl<'a> Life<'a> {
         Flow::Continue(contact)
     }
 
-    /// Another host has the server. One in use keeps its hold on the server that it had.
+    /// Gives the server up to another host. A host that is in use keeps its `status.system`.
     fn yield_server(&mut self) -> Flow {
         self.draft.status.operation = None;
         self.draft.status.tenant = None;
@@ -54,7 +54,7 @@ impl<'a> Life<'a> {
         Flow::Continue(())
     }
 
-    /// What was learnt and begun may have been about another server.
+    /// Drops the inventory and the operation, which may have been another server's.
     fn forget_server(&mut self) -> Flow {
         use State::{Available, Inspecting, Preparing, Registering};
         self.draft.status.operation = None;

@@ -1,4 +1,4 @@
-//! The way from state to state.
+//! The transitions between Metal3's provisioning states.
 
 use hangar_crds::bare_metal_host::{ErrorType, InspectionMode, Stage, State, annotation};
 use hangar_host_protocol::pin;
@@ -10,9 +10,10 @@ use super::{
     support,
 };
 
-/// A deletion skips a step that has failed more often than this,
+/// A deletion skips a step that has failed more often than this.
 const DELETION_FAILURES: i64 = 3;
-/// or that a standing fault has blocked for this many first retries.
+/// A deletion also skips a step that a standing fault has blocked for this many times
+/// `--first-retry`.
 const DELETION_PATIENCE: u32 = 10;
 
 impl Life<'_> {
@@ -41,7 +42,7 @@ impl Life<'_> {
         }
     }
 
-    /// Makes a move that the spec alone decides, and says whether there was one.
+    /// Makes a transition that the spec alone decides, and says whether there was one.
     fn follow_spec(&mut self) -> bool {
         use State::*;
         let is_external = support::is_external(self.host);
@@ -55,7 +56,7 @@ impl Life<'_> {
             {
                 ExternallyProvisioned
             }
-            // Its deprovisioning gave way to an inspection.
+            // An inspection interrupted its deprovisioning, which has to be finished.
             Inspecting | Preparing if is_leaving && self.has_image() => Deprovisioning,
             Inspecting | Preparing | Available | ExternallyProvisioned if is_leaving => {
                 PoweringOffBeforeDelete
@@ -84,7 +85,7 @@ impl Life<'_> {
         let installed = provisioned.image.as_ref().map(|it| &it.url).filter(|url| !url.is_empty());
         let method = provisioned.custom_deploy.as_ref().filter(|it| !it.method.is_empty());
         match (installed, method) {
-            // It was adopted for its consumer's sake.
+            // It was adopted only because it had a consumerRef.
             (None, None) => wanted.is_some() || self.host.spec.consumer_ref.is_none(),
             (_, None) => installed != wanted,
             (_, Some(_)) => installed != wanted || method != support::custom_deploy(self.host),
@@ -116,7 +117,7 @@ impl Life<'_> {
         }
         match (state, self.draft.stage()) {
             (State::Preparing, None) => return self.enter(State::Available),
-            // Even so its media must go, and its system must stop.
+            // Without cleaning, its media must still be ejected and its system stopped.
             (_, None) => self.draft.start_operation(Stage::Succeeded),
             (_, Some(_)) => self.draft.set_stage(Stage::Succeeded),
         }
@@ -180,7 +181,7 @@ impl Life<'_> {
             }
     }
 
-    /// Fixes what the next operation writes, and where.
+    /// Records which image the next operation writes, and to which disk.
     fn record_attempt(&mut self) {
         let image = support::image(self.host).cloned();
         let hints = pin::hints(self.host, &self.draft.status).ok().flatten();
@@ -224,6 +225,7 @@ impl Life<'_> {
         Flow::Continue(())
     }
 
+    /// Ends the plan with `act`, unless an earlier failure is still backing off.
     pub(super) fn attempt(&self, act: Act) -> Flow {
         self.await_retry()?;
         Flow::Break(Next::Act(act))
@@ -236,6 +238,7 @@ impl Life<'_> {
         }
     }
 
+    /// Ends the plan with a standing fault, which is checked again after `--first-retry`.
     pub(super) fn stall<T>(&mut self, kind: ErrorType, fault: &str) -> Flow<T> {
         self.draft.set_fault(kind, fault);
         let moment = self.draft.moment;

@@ -1,4 +1,4 @@
-//! Answers agents. Each answer rests on a fresh read of the host.
+//! The API that agents call. Each answer is based on a fresh read of the host.
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,13 +33,15 @@ use crate::host::{
 const MAX_REPORT: usize = 1 << 20;
 const DEADLINE: Duration = Duration::from_secs(30);
 const PROGRESS_EVERY: SignedDuration = SignedDuration::from_secs(10);
+/// Tells an agent to stop work.
 const OVER: StatusCode = StatusCode::UNAUTHORIZED;
 
 pub(super) fn routes() -> Router<Arc<Controller>> {
     Router::new().route(TASK_PATH, get(task)).route(REPORT_PATH, post(report)).layer(from_fn(once))
 }
 
-/// An agent calls seldom, and a thousand idle TLS connections would outweigh all else.
+/// Limits a request's time, and closes its connection. Agents call seldom, and a thousand idle TLS
+/// connections would take more memory than everything else.
 async fn once(request: Request, next: Next) -> Response {
     let answer = tokio::time::timeout(DEADLINE, next.run(request)).await;
     let mut response = answer.unwrap_or(StatusCode::REQUEST_TIMEOUT.into_response());
@@ -75,7 +77,7 @@ async fn task(
             Task::Write(Box::new(Installation { image, hints, keeps_data, sharing, config_drive }))
         }
     };
-    // An agent that asks over and over makes no progress.
+    // Only the first call counts as a heartbeat: an agent that keeps asking makes no progress.
     let mut visit = seat.visit.lock();
     if !visit.heard.has_called {
         visit.hear();
@@ -111,7 +113,7 @@ async fn report(
         if is_final {
             let mut visit = seat.visit.lock();
             visit.hear();
-            // The next task's first progress is news.
+            // The next task's first progress is to be written at once.
             visit.progress_recorded = None;
         }
         match controller.write_status(host, status).instrument(seat.span()).await {
@@ -122,7 +124,7 @@ async fn report(
     Err(unavailable("each write of a host's status is answered with a conflict"))
 }
 
-/// Notes progress, and says whether it is time to look at the host again.
+/// Notes the agent's progress, and says whether it is time to write it to the status.
 fn is_news(seat: &Seat, ticket: Ticket, bytes: u64) -> bool {
     let mut visit = seat.visit.lock();
     let now = Timestamp::now();

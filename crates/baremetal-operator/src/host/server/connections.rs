@@ -1,4 +1,5 @@
-//! Accepts connections from networks that anyone may be on, so none may last without progress.
+//! Accepts connections. Anyone may be on these networks, so a connection that makes no progress
+//! times out.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,12 +21,13 @@ use tokio_rustls::TlsAcceptor;
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_BUFFER: usize = 64 * 1024;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
-/// Also for the wait between requests.
+/// This also limits the wait between requests.
 const HEADER_DEADLINE: Duration = Duration::from_secs(120);
-/// For a peer to take any of what is sent to it. A BMC reads only as fast as its server boots.
+/// How long sent data may go unacknowledged. A BMC reads only as fast as its server boots.
 const WRITE_DEADLINE: Duration = Duration::from_secs(600);
 
-/// `tls` gives what the next connection is greeted with, if anything.
+/// Serves `routes` for ever. `tls` gives the acceptor for the next connection, or None for plain
+/// HTTP.
 pub(super) async fn serve(
     mut listener: TcpListener,
     routes: Router,

@@ -1,4 +1,5 @@
-//! The agent's ISO: one file, which each host is sent with a slot of its own laid over it.
+//! The agent's ISO. There is one file, and each host's boot configuration is written over its slot
+//! as it is sent.
 
 use std::{
     fs::File,
@@ -16,7 +17,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 const CHUNK: u64 = 128 * 1024;
 /// In both ISO 9660 and FAT, a file starts at a multiple of this.
 const SECTOR: usize = 512;
-/// Each takes a thread.
+/// Each read occupies a blocking thread.
 const CONCURRENT_READS: usize = 4;
 
 pub(crate) struct Iso {

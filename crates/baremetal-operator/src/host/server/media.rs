@@ -73,7 +73,7 @@ async fn send(
     response.body(body).map_err(unavailable)
 }
 
-/// What is not one well-formed range is answered with the whole file.
+/// None unless the header is one well-formed range. The whole file is sent then.
 fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
     let number = |text: &str| text.parse::<u64>().ok();
     match header.strip_prefix("bytes=")?.trim().split_once('-')? {

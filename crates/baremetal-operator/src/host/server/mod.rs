@@ -41,29 +41,29 @@ const RELOAD_EVERY: Duration = Duration::from_secs(60);
 pub struct Options {
     /// Holds ca.crt, tls.crt, tls.key and token.key. Renewed certificates are picked up.
     #[arg(long, value_name = "DIR")]
-    pub credentials: PathBuf,
+    credentials: PathBuf,
     /// A name or address of this server. BMCs are given the first, and agents all of them.
     #[arg(long = "media-host", value_name = "HOST", required = true)]
-    pub media_hosts: Vec<String>,
+    media_hosts: Vec<String>,
     /// The HTTPS port, for agents and BMCs.
     #[arg(long, value_name = "PORT", default_value_t = 6183)]
-    pub tls_port: u16,
+    tls_port: u16,
     /// A port on which BMCs fetch the ISO without TLS. Agents still use TLS.
     #[arg(long, value_name = "PORT")]
-    pub plain_port: Option<u16>,
+    plain_port: Option<u16>,
     /// The address to serve on. Without one, all of them.
     #[arg(long, value_name = "ADDRESS")]
-    pub bind_address: Option<IpAddr>,
+    bind_address: Option<IpAddr>,
     /// The host agent's ISO.
     #[arg(long, value_name = "PATH", default_value = "/usr/share/hangar/host-agent.iso")]
-    pub iso: PathBuf,
+    iso: PathBuf,
 }
 
 pub(crate) struct Server {
     options: Options,
     tickets: Tickets,
     identity: Mutex<Identity>,
-    /// Without it, power and live images still work.
+    /// Power management and live images still work without the ISO.
     iso: Result<Arc<Iso>, UnusableIso>,
     media_origin: String,
     agent_addresses: Vec<String>,
@@ -115,11 +115,12 @@ impl Server {
         format!("{}/media/{}.iso", self.media_origin, self.tickets.issue(Door::Media, ticket))
     }
 
+    /// Removes the ticket's tokens from `text`.
     pub(crate) fn scrub(&self, ticket: Ticket, text: String) -> String {
         self.tickets.scrub(ticket, text)
     }
 
-    /// Binds at once, and gives what then serves for ever.
+    /// Binds the ports, and returns the future that serves them for ever.
     pub(crate) async fn listen(controller: &Arc<Controller>) -> Result<impl Future, Error> {
         let server = &controller.server;
         let secure = server.bind(server.options.tls_port).await?;

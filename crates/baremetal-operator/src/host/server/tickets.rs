@@ -1,18 +1,20 @@
-//! Secrets that are good for one host and one operation. They are derived and not stored, so they
-//! outlive the process.
+//! Tokens that are valid for one host and one operation. They are HMACs and are not stored, so they
+//! stay valid after a restart.
 
 use aws_lc_rs::{constant_time::verify_slices_are_equal, hmac};
 
 const PROOF_BYTES: usize = 16;
-/// So much of a proof is enough to find it in a text that was cut short.
+/// This many characters of a signature are enough to find it in a text that was truncated.
 const RECOGNISABLE: usize = 6;
 
+/// The host and the operation that a token is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Ticket<'a> {
     pub uid: &'a str,
     pub operation: &'a str,
 }
 
+/// What a token gives access to. The discriminants are signed, so their order must not change.
 #[derive(Clone, Copy)]
 pub(crate) enum Door {
     Media,
@@ -30,7 +32,7 @@ impl Tickets {
         format!("{}/{}/{}", ticket.uid, ticket.operation, self.proof(door, ticket))
     }
 
-    /// Says nothing of whether the operation is still under way.
+    /// The ticket in `text`, if its signature is valid. Its operation may be over.
     pub(crate) fn check<'a>(&self, door: Door, text: &'a str) -> Option<Ticket<'a>> {
         let (uid, rest) = text.split_once('/')?;
         let (operation, proof) = rest.split_once('/')?;
@@ -39,7 +41,7 @@ impl Tickets {
         Some(ticket)
     }
 
-    /// `text` without the ticket's proofs, which BMCs quote in their errors.
+    /// `text` without the ticket's signatures, which BMCs quote in their errors.
     pub(crate) fn scrub(&self, ticket: Ticket, mut text: String) -> String {
         for door in [Door::Media, Door::Agent] {
             let mut proof = self.proof(door, ticket);
