@@ -12,9 +12,9 @@ use kube::ResourceExt;
 
 use crate::host::{
     Controller, data,
-    fleet::System,
-    life::{Act, Contact, Failure, LoginError, Switch, agent, support},
+    registry::System,
     server::Ticket,
+    state_machine::{Act, Contact, Failure, LoginError, Switch, agent, spec},
 };
 
 /// Where and how to log in. A change to any of it needs a new connection.
@@ -46,12 +46,12 @@ pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
 
 impl Target {
     pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
-        let url = support::address(host)?.url().unwrap_or_default();
-        let verification =
-            match support::bmc(host).and_then(|it| it.disable_certificate_verification) {
-                Some(true) => Verification::Disabled,
-                _ => Verification::Required,
-            };
+        let url = spec::address(host)?.url().unwrap_or_default();
+        let verification = match spec::bmc(host).and_then(|it| it.disable_certificate_verification)
+        {
+            Some(true) => Verification::Disabled,
+            _ => Verification::Required,
+        };
         Ok(Self { url, verification, credentials })
     }
 }
@@ -97,7 +97,7 @@ impl Link {
             return self.contact(controller).await.map(|()| None);
         };
         let ticket = agent::operation(host).map(|operation| Ticket::of(host, operation));
-        let mode = support::boot_mode(host);
+        let mode = spec::boot_mode(host);
         let mut hardware = None;
         let done = match act {
             Act::ReadInventory => bmc.inventory().await.map(|found| hardware = Some(found.into())),
@@ -160,8 +160,8 @@ async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, 
 
 /// The power goes off first: a server that is on would not boot, and some refuse changes in POST.
 async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Result<(), Error> {
-    let mode = support::boot_mode(host);
-    let stays_on = support::stays_on(host);
+    let mode = spec::boot_mode(host);
+    let stays_on = spec::stays_on(host);
     if !stays_on {
         bmc.set_power(Power::Off).await?;
     }

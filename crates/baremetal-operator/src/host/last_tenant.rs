@@ -13,7 +13,7 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::host::fleet::System;
+use crate::host::registry::System;
 
 /// Its value is the same for every address of one server.
 const LABEL: &str = "hangar.dev/server";

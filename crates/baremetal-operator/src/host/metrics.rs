@@ -8,7 +8,7 @@ use prometheus_client::{
     metrics::{MetricType, gauge::ConstGauge},
 };
 
-use crate::host::fleet::Fleet;
+use crate::host::registry::Fleet;
 
 pub(crate) struct Collector(pub(crate) Arc<Fleet>);
 

@@ -1,21 +1,21 @@
 //! Reconciles BareMetalHosts, and serves their boot media and their agents.
 //!
-//! Each host has a task of its own, its [`keeper`], because a BMC may take minutes over one call.
-//! The keeper observes, asks [`life`] for a plan, records it, and acts. Agents write to the same
+//! Each host has a task of its own, its [`reconciler`], because a BMC may take minutes over one call.
+//! The keeper observes, asks [`state_machine`] for a plan, records it, and acts. Agents write to the same
 //! status through [`server`], and the watch tells the keeper. Between passes no object is kept.
 
+mod api;
 mod bmc;
+mod competitors;
 mod data;
-mod fleet;
 mod inventory;
-mod keeper;
 mod last_tenant;
-mod life;
 mod metrics;
-mod rivals;
+mod reconciler;
+mod registry;
 mod secrets;
 mod server;
-mod store;
+mod state_machine;
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -30,11 +30,11 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
 use crate::host::{
-    fleet::{Fleet, Summary},
-    keeper::Keeper,
-    life::Policy,
+    reconciler::Keeper,
+    registry::{Fleet, Summary},
     secrets::Secrets,
     server::Server,
+    state_machine::Policy,
 };
 
 /// Bounds memory and the load on the API server. Waiting for a slow BMC does not count.

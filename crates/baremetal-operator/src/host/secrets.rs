@@ -10,7 +10,7 @@ use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::host::{Controller, fleet::Fleet, life::support, store::patch_metadata};
+use crate::host::{Controller, api::patch_metadata, registry::Fleet, state_machine::spec};
 
 /// The same as Metal3's, so that it is also removed from a Secret that was migrated from there.
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
@@ -72,7 +72,7 @@ fn is_held(secret: &impl Resource) -> bool {
 
 /// The Secrets without which the host could not be wiped.
 pub(crate) fn to_hold(host: &BareMetalHost) -> impl Iterator<Item = &str> {
-    let login = support::bmc(host).map(|bmc| bmc.credentials_name.as_str());
+    let login = spec::bmc(host).map(|bmc| bmc.credentials_name.as_str());
     login.into_iter().chain(host.spec.preprovisioning_network_data_name.as_deref())
 }
 

@@ -4,10 +4,10 @@
 //! rest. [`OwnServers`] makes nothing: its user boots a server from each machine's user data.
 
 mod api;
+mod changes;
 mod claim;
-mod hints;
+mod host_cloud;
 mod own_servers;
-mod rack;
 mod selection;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 use hangar_cloud::{Account, Cloud, Error, Provider};
 use kube::Client;
 
-use crate::{api::Api, hints::Hints, rack::Rack};
+use crate::{api::Api, changes::Hints, host_cloud::Rack};
 pub use crate::{own_servers::OwnServers, selection::Minimums};
 
 /// The provider of the Agent platform, whose machines run on BareMetalHosts.

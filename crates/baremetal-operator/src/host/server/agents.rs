@@ -23,11 +23,12 @@ use tracing::Instrument;
 
 use super::{Door, Ticket, unavailable};
 use crate::host::{
-    Controller, data,
-    fleet::{Seat, Summary},
-    keeper::CONFLICTS,
-    life::agent::{self, Duty},
-    store::is_superseded,
+    Controller,
+    api::is_superseded,
+    data,
+    reconciler::CONFLICTS,
+    registry::{Seat, Summary},
+    state_machine::agent::{self, Duty},
 };
 
 const MAX_REPORT: usize = 1 << 20;

@@ -17,7 +17,7 @@ use super::{Door, Ticket, UnusableIso, unavailable};
 use crate::host::{
     Controller,
     data::{self, DataError},
-    life::agent,
+    state_machine::agent,
 };
 
 /// Why a host's agent cannot be booted.

@@ -14,14 +14,14 @@ use tracing::Instrument;
 
 use crate::host::{
     Controller,
+    api::{is_held, is_superseded},
     bmc::{self, Link, Target},
-    fleet::{Seat, Summary, System, Visit},
     last_tenant,
-    life::{
-        self, Act, Failure, LoginError, Next, Outcome, Poll, Seen, Switch, agent, handover, support,
-    },
+    registry::{Seat, Summary, System, Visit},
     secrets,
-    store::{is_held, is_superseded},
+    state_machine::{
+        self, Act, Failure, LoginError, Next, Outcome, Poll, Seen, Switch, agent, handover, spec,
+    },
 };
 
 /// For the reads and writes between two acts.
@@ -155,7 +155,7 @@ impl Keeper {
             return Ok(Some((host, Next::Rest(None, Poll::Never))));
         }
         let seen = self.observe(&host).await?;
-        let plan = life::plan(&host, &seen, &controller.moment(&host));
+        let plan = state_machine::plan(&host, &seen, &controller.moment(&host));
 
         let is_detached = plan.status.operational_status == Some(OperationalStatus::Detached);
         let host = controller.write_status(host, plan.status).await?;
@@ -215,7 +215,7 @@ impl Keeper {
     async fn read_secret(&mut self, host: &BareMetalHost) -> kube::Result<()> {
         let context = &self.controller.context;
         let namespace = &self.seat.key.namespace;
-        let name = support::bmc(host).map_or("", |bmc| &bmc.credentials_name);
+        let name = spec::bmc(host).map_or("", |bmc| &bmc.credentials_name);
         let at = |credentials_version| Credentials {
             credentials: Some(NamespacedRef {
                 name: Some(name.into()),
@@ -253,8 +253,8 @@ impl Keeper {
 
     /// Points the link at the BMC that the spec names, and says with which Secret.
     fn aim(&mut self, host: &BareMetalHost) -> Result<Credentials, LoginError> {
-        support::address(host)?;
-        let bmc = support::bmc(host);
+        spec::address(host)?;
+        let bmc = spec::bmc(host);
         let (version, credentials) = self.secret.clone().ok_or_else(|| {
             let name = bmc.map_or("", |bmc| &bmc.credentials_name);
             LoginError::NoSecret(name.into())
@@ -289,7 +289,7 @@ impl Keeper {
             Act::Power(Switch::ShutDown) => self.asked_off = Some(Timestamp::now()),
             _ => {}
         }
-        self.outcome = Some(Outcome { act, position: life::position(host), result });
+        self.outcome = Some(Outcome { act, position: state_machine::position(host), result });
     }
 
     async fn rest(&mut self, until: Option<Timestamp>, poll: Poll) {
@@ -304,7 +304,9 @@ impl Keeper {
             let period = match poll {
                 Poll::Never => Duration::MAX,
                 // Hosts that settled together drift apart.
-                Poll::Slowly => SLOW_POLL + SLOW_POLL / 2048 * u32::from(life::spread(&seat.uid)),
+                Poll::Slowly => {
+                    SLOW_POLL + SLOW_POLL / 2048 * u32::from(state_machine::spread(&seat.uid))
+                }
                 Poll::Closely => CLOSE_POLL,
             };
             let is_woken = timeout(left.min(period), seat.enqueue.notified()).await.is_ok();

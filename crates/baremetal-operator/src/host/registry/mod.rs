@@ -1,9 +1,9 @@
 //! An in-memory index of every host, for the questions that span hosts: which host has a server,
 //! which disks are shared, and which Secrets are in use.
 
+mod duplicates;
 #[cfg(test)]
 mod tests;
-mod twins;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,9 +19,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tracing::Span;
 
-pub(crate) use self::twins::System;
-use self::twins::{Party, Stake};
-use crate::host::{data, life::Heard, secrets};
+pub(crate) use self::duplicates::System;
+use self::duplicates::{Party, Stake};
+use crate::host::{data, secrets, state_machine::Heard};
 
 /// The few fields of a BareMetalHost that are kept in memory.
 #[derive(PartialEq)]

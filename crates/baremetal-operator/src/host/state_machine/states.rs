@@ -5,9 +5,9 @@ use hangar_host_protocol::pin;
 
 use super::{
     Act, Contact, Flow, Life, Next, Poll, agent, annotations,
-    draft::after,
     handover::{self, Handover},
-    support,
+    spec,
+    status_builder::after,
 };
 
 /// A deletion skips a step that has failed more often than this.
@@ -45,12 +45,12 @@ impl Life<'_> {
     /// Makes a transition that the spec alone decides, and says whether there was one.
     fn follow_spec(&mut self) -> bool {
         use State::*;
-        let is_external = support::is_external(self.host);
-        let is_leaving = support::is_leaving(self.host);
+        let is_external = spec::is_external(self.host);
+        let is_leaving = spec::is_leaving(self.host);
         let state = match self.draft.state() {
             Unmanaged | Registering if is_leaving => Deleting,
-            Unmanaged if support::bmc(self.host).is_some() => Registering,
-            Registering if support::bmc(self.host).is_none() => Unmanaged,
+            Unmanaged if spec::bmc(self.host).is_some() => Registering,
+            Registering if spec::bmc(self.host).is_none() => Unmanaged,
             Inspecting | Preparing | Available | Provisioning | Provisioned | Deprovisioning
                 if is_external =>
             {
@@ -80,7 +80,7 @@ impl Life<'_> {
 
     /// Whether the spec no longer asks for what was put on the host.
     fn is_withdrawn(&mut self) -> bool {
-        let wanted = support::image(self.host).map(|image| &image.url);
+        let wanted = spec::image(self.host).map(|image| &image.url);
         let provisioned = self.draft.provisioned();
         let installed = provisioned.image.as_ref().map(|it| &it.url).filter(|url| !url.is_empty());
         let method = provisioned.custom_deploy.as_ref().filter(|it| !it.method.is_empty());
@@ -88,7 +88,7 @@ impl Life<'_> {
             // It was adopted only because it had a consumerRef.
             (None, None) => wanted.is_some() || self.host.spec.consumer_ref.is_none(),
             (_, None) => installed != wanted,
-            (_, Some(_)) => installed != wanted || method != support::custom_deploy(self.host),
+            (_, Some(_)) => installed != wanted || method != spec::custom_deploy(self.host),
         }
     }
 
@@ -106,10 +106,10 @@ impl Life<'_> {
 
     fn clean(&mut self) -> Flow {
         let state = self.draft.state();
-        if support::is_cleaned(self.host, state) {
+        if spec::is_cleaned(self.host, state) {
             // A disk that was taken out fails every cleaning, until the inventory is made anew.
             let has_failed = self.draft.stage().is_none() && self.draft.status.retry.is_some();
-            let may_inspect = has_failed && !support::is_leaving(self.host);
+            let may_inspect = has_failed && !spec::is_leaving(self.host);
             if may_inspect && annotations::asks_for_inspection(self.host) {
                 return self.enter(State::Inspecting);
             }
@@ -128,7 +128,7 @@ impl Life<'_> {
         if annotations::asks_for_inspection(self.host) {
             return self.enter(State::Inspecting);
         }
-        match (self.cannot_install(), support::image(self.host)) {
+        match (self.cannot_install(), spec::image(self.host)) {
             (Some(fault), _) => self.draft.note_fault(ErrorType::Provisioning, fault),
             (None, Some(image)) if self.host.spec.online => {
                 self.draft.provisioned().image = Some(image.clone());
@@ -183,13 +183,13 @@ impl Life<'_> {
 
     /// Records which image the next operation writes, and to which disk.
     fn record_attempt(&mut self) {
-        let image = support::image(self.host).cloned();
+        let image = spec::image(self.host).cloned();
         let hints = pin::hints(self.host, &self.draft.status).ok().flatten();
         let provisioned = self.draft.provisioned();
         let has_same_hints = provisioned.root_device_hints == hints;
         provisioned.image = image.clone();
         provisioned.root_device_hints = hints;
-        provisioned.boot_mode = Some(support::boot_mode(self.host));
+        provisioned.boot_mode = Some(spec::boot_mode(self.host));
         let status = &mut self.draft.status;
         if !has_same_hints || status.last_attempted_image != image {
             status.last_attempted_image = image;

@@ -7,7 +7,7 @@ use hangar_crds::{
     conditions::{ALL_FIELDS_HONORED, Condition, ConditionStatus},
 };
 
-use super::{draft::Draft, support};
+use super::{spec, status_builder::Draft};
 use crate::host::inventory;
 
 pub(super) fn of(
@@ -58,8 +58,7 @@ pub(super) fn of(
     if let Some(hardware) = &draft.status.hardware {
         conditions.set(condition::VIRTUAL_MACHINE, virtual_machine(hardware));
     }
-    conditions
-        .set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&support::ignored(host)));
+    conditions.set(ALL_FIELDS_HONORED, ConditionUpdate::all_fields_honored(&spec::ignored(host)));
     conditions.finish()
 }
 
@@ -82,7 +81,7 @@ fn adoption(host: &BareMetalHost, draft: &Draft) -> &'static str {
     let history = draft.status.operation_history.as_ref();
     match history.and_then(|history| history.provision.as_ref()) {
         None if draft.state() != State::Provisioned => "",
-        None if support::image(host).is_some() => "adopted as it is, without writing its image",
+        None if spec::image(host).is_some() => "adopted as it is, without writing its image",
         None => "adopted as it is: it is wiped once spec.consumerRef is removed",
         Some(_) => "",
     }
@@ -94,7 +93,7 @@ fn progressing(host: &BareMetalHost, draft: &Draft) -> ConditionUpdate {
         let delay = "deletion waits, as the deleteAction of the detached annotation asks";
         return ConditionUpdate::new(false, "Detached", if is_deleted { delay } else { "" });
     }
-    if is_deleted && !support::is_leaving(host) {
+    if is_deleted && !spec::is_leaving(host) {
         let message = format!(
             "deletion waits for the host's pool to drain and release it; to go on without that, \
              remove the finalizer {CLAIM_FINALIZER}"

@@ -13,10 +13,10 @@ use tokio::time::timeout;
 use crate::host::{
     Controller,
     bmc::{self, Link, Target},
-    fleet::{Seat, Summary, System},
-    keeper::{API_DEADLINE, within},
-    life::support,
+    reconciler::{API_DEADLINE, within},
+    registry::{Seat, Summary, System},
     secrets,
+    state_machine::spec,
 };
 
 /// The longest that a competing host whose BMC hangs can delay another.
@@ -47,7 +47,7 @@ impl Controller {
             Ok(Some(host)) => host,
             Err(error) => return Err(error),
         };
-        let name = support::bmc(&host).map_or("", |bmc| &bmc.credentials_name);
+        let name = spec::bmc(&host).map_or("", |bmc| &bmc.credentials_name);
         let secret = secrets::read(&self.context, &seat.key.namespace, name).await?;
         let target = secret.and_then(|it| Target::of(&host, bmc::credentials(&it).ok()?).ok());
         Ok(target.map(|target| (Summary::of(&host), target)))

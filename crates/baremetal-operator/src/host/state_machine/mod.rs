@@ -3,18 +3,18 @@
 //! [`plan`] gives a status to record and one thing to do after that. Its outcome is an input of the
 //! next plan, so the process may die between any two.
 
+mod adoption;
 pub(crate) mod agent;
 mod annotations;
 mod conditions;
 mod detachment;
-mod draft;
 pub(crate) mod handover;
 mod operation;
-mod origin;
 mod power;
 mod registration;
+pub(crate) mod spec;
 mod states;
-pub(crate) mod support;
+mod status_builder;
 #[cfg(test)]
 mod tests;
 
@@ -29,9 +29,9 @@ use hangar_host_protocol::pin::Pin;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use self::draft::Draft;
-pub(crate) use self::origin::{Disks, is_in_use};
-use crate::host::fleet::System;
+pub(crate) use self::adoption::{Disks, is_in_use};
+use self::status_builder::Draft;
+use crate::host::registry::System;
 
 /// How long to wait, and how often to try.
 #[derive(Clone, Debug, clap::Args)]

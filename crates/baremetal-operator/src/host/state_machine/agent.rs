@@ -9,8 +9,8 @@ use hangar_host_protocol::{Report, disks, pin};
 use super::{
     Moment,
     annotations::{self, Detachment},
-    draft::Draft,
-    handover, support,
+    handover, spec,
+    status_builder::Draft,
 };
 use crate::host::inventory;
 
@@ -36,9 +36,9 @@ pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
     let detachment = Detachment::of(host);
     let is_ready = operation(host)?.stage == Stage::Working
         && !host.is_paused()
-        && !support::is_external(host)
+        && !spec::is_external(host)
         && !detachment.as_ref().is_some_and(|detachment| detachment.force);
-    let is_leaving = support::is_leaving(host);
+    let is_leaving = spec::is_leaving(host);
     let status = host.status.as_ref()?;
     let provisioned = status.provisioning.as_ref()?;
     match host.state() {
@@ -46,13 +46,13 @@ pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
         State::Inspecting => Some(Duty::Inspect),
         State::Preparing if is_leaving => None,
         state @ (State::Preparing | State::Deprovisioning) => {
-            (detachment.is_none() && support::is_cleaned(host, state)).then_some(Duty::Clean)
+            (detachment.is_none() && spec::is_cleaned(host, state)).then_some(Duty::Clean)
         }
         State::Provisioning if !is_leaving && is_as_asked(host, status) => {
             if !handover::is_done(host, status) {
                 return handover::may_erase(host, status).then_some(Duty::Erase);
             }
-            let image = provisioned.image.as_ref().filter(|image| !support::is_live(image))?;
+            let image = provisioned.image.as_ref().filter(|image| !spec::is_live(image))?;
             Some(Duty::Write(image, provisioned.root_device_hints.as_ref()))
         }
         _ => None,
@@ -65,7 +65,7 @@ pub(super) fn is_as_asked(host: &BareMetalHost, status: &BareMetalHostStatus) ->
         let image = attempt.image.as_ref();
         let has_same_disk =
             pin::hints(host, status).is_ok_and(|it| it == attempt.root_device_hints);
-        image == support::image(host) && (has_same_disk || image.is_some_and(support::is_live))
+        image == spec::image(host) && (has_same_disk || image.is_some_and(spec::is_live))
     })
 }
 

@@ -16,8 +16,8 @@ use kube::{ResourceExt, core::DeserializeGuard};
 
 use crate::{
     api::Api,
+    changes::Hints,
     claim,
-    hints::Hints,
     selection::{Minimums, Request},
 };
 

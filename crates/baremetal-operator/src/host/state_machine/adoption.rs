@@ -6,7 +6,7 @@ use hangar_crds::{
 };
 use kube::ResourceExt;
 
-use super::{Life, annotations, support};
+use super::{Life, annotations, spec};
 use crate::host::inventory;
 
 /// What may be done to a host's disks. It is kept in an annotation, which backups and moves carry.
@@ -33,7 +33,7 @@ impl Disks {
 
     pub(super) fn after(before: Option<Self>, host: &BareMetalHost, state: State) -> Self {
         match state {
-            _ if support::is_external(host) => Self::InUse,
+            _ if spec::is_external(host) => Self::InUse,
             State::Provisioning | State::Provisioned | State::ExternallyProvisioned => Self::InUse,
             State::Deprovisioning => Self::ToClean,
             State::Available => Self::Free,
@@ -90,8 +90,8 @@ impl Life<'_> {
     pub(super) fn adopt(&mut self) {
         self.draft.enter(State::Provisioned);
         let provisioned = self.draft.provisioned();
-        provisioned.image = support::image(self.host).cloned();
-        provisioned.custom_deploy = support::custom_deploy(self.host).cloned();
+        provisioned.image = spec::image(self.host).cloned();
+        provisioned.custom_deploy = spec::custom_deploy(self.host).cloned();
     }
 
     pub(super) fn take_hardware_details(&mut self) {
@@ -122,10 +122,10 @@ pub(super) fn is_adopted(host: &BareMetalHost, disks: Option<Disks>) -> bool {
     let has_past = host.annotations().contains_key(annotation::DISKS)
         || host.annotations().contains_key(annotation::STATUS)
         || host.finalizers().iter().any(|name| name == FINALIZER);
-    let has_system = support::image(host).is_some() || support::custom_deploy(host).is_some();
+    let has_system = spec::image(host).is_some() || spec::custom_deploy(host).is_some();
     match disks {
         // With none of these, it would be wiped as soon as it was adopted.
-        Some(Disks::InUse) => has_system || is_claimed || support::is_external(host),
+        Some(Disks::InUse) => has_system || is_claimed || spec::is_external(host),
         Some(Disks::Free) => has_system && host.spec.online,
         Some(Disks::ToClean) => has_system,
         None => is_claimed || has_system && has_past,

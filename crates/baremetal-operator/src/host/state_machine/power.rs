@@ -3,7 +3,7 @@
 use hangar_crds::bare_metal_host::{CleaningMode, ErrorType, State, annotation};
 
 use super::{
-    Act, Contact, Flow, Life, Next, Poll, Switch, annotations::Reboots, draft::after, support,
+    Act, Contact, Flow, Life, Next, Poll, Switch, annotations::Reboots, spec, status_builder::after,
 };
 
 impl Life<'_> {
@@ -12,7 +12,7 @@ impl Life<'_> {
         let is_available = self.draft.state() == State::Available;
         let reboots =
             if is_available { Reboots::forced(self.host) } else { Reboots::all(self.host) };
-        let stays_on = support::stays_on(self.host);
+        let stays_on = spec::stays_on(self.host);
         if reboots.once && !contact.is_on {
             self.spent.push(annotation::REBOOT);
         }
@@ -44,8 +44,8 @@ impl Life<'_> {
 
     pub(super) fn power_off_for_good(&mut self, contact: &Contact) -> Flow {
         refresh(contact)?;
-        if contact.is_on && !support::stays_on(self.host) {
-            self.power_off(!support::is_external(self.host))
+        if contact.is_on && !spec::stays_on(self.host) {
+            self.power_off(!spec::is_external(self.host))
         } else {
             self.enter(State::Deleting)
         }
@@ -66,7 +66,7 @@ impl Life<'_> {
     pub(super) fn live_image(&self) -> Option<String> {
         let is_ours = matches!(self.draft.state(), State::Provisioning | State::Provisioned);
         let image = self.draft.status.provisioning.as_ref()?.image.as_ref()?;
-        (is_ours && support::is_live(image)).then(|| image.url.clone())
+        (is_ours && spec::is_live(image)).then(|| image.url.clone())
     }
 }
 

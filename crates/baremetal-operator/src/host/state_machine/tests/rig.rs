@@ -15,8 +15,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::host::{
-    fleet::System,
-    life::{agent::Duty, *},
+    registry::System,
+    state_machine::{agent::Duty, *},
 };
 
 pub(super) struct Rig {

@@ -7,7 +7,7 @@ use hangar_crds::{
 use hangar_host_protocol::pin;
 use kube::ResourceExt;
 
-use super::{Life, support};
+use super::{Life, spec};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Handover {
@@ -47,7 +47,7 @@ pub(crate) fn occupant(host: &BareMetalHost) -> Option<&str> {
 pub(crate) fn needs_last_tenant(host: &BareMetalHost) -> bool {
     let may_be_spared =
         pin::keeps_data(host) || host.annotations().contains_key(annotation::SKIP_ERASE_AFTER);
-    may_be_spared && support::image(host).is_some() && host.state() != State::Provisioned
+    may_be_spared && spec::image(host).is_some() && host.state() != State::Provisioned
 }
 
 /// Whether an agent that asks for work may erase. An empty skip-erase annotation is not checked
@@ -95,8 +95,8 @@ impl Life<'_> {
 
     /// Why the spec's image cannot be installed as things are.
     pub(super) fn cannot_install(&self) -> Option<String> {
-        support::cannot_install(self.host).or_else(|| {
-            let is_written = !support::is_live(support::image(self.host)?);
+        spec::cannot_install(self.host).or_else(|| {
+            let is_written = !spec::is_live(spec::image(self.host)?);
             match self.handover() {
                 Handover::Refuse(why) => Some(why),
                 Handover::Keep | Handover::Erase => {
@@ -113,7 +113,7 @@ impl Life<'_> {
         let is_passed_on = self.draft.state() == State::Provisioned
             && self.host.spec.consumer_ref.is_some()
             && !is_done(self.host, &self.draft.status);
-        if is_passed_on || self.draft.is_detached || support::is_external(self.host) {
+        if is_passed_on || self.draft.is_detached || spec::is_external(self.host) {
             self.draft.status.tenant = None;
         }
     }

@@ -3,8 +3,8 @@
 use hangar_crds::bare_metal_host::{Provisioned, Stage, State, annotation};
 
 use super::{
-    Act, Failure, Flow, Life, Next, Outcome, Poll, Switch, annotations::Reboots, draft::after,
-    position, support,
+    Act, Failure, Flow, Life, Next, Outcome, Poll, Switch, annotations::Reboots, position, spec,
+    status_builder::after,
 };
 use crate::host::inventory;
 
@@ -13,7 +13,7 @@ impl Life<'_> {
         match self.draft.stage() {
             None => {
                 let policy = self.draft.moment.policy;
-                if let Some(fault) = support::cannot_boot_agent(self.host, policy) {
+                if let Some(fault) = spec::cannot_boot_agent(self.host, policy) {
                     return self.stall(self.draft.work_error(), &fault);
                 }
                 self.await_retry()?;
@@ -62,10 +62,10 @@ impl Life<'_> {
             _ if self.draft.stage() != Some(Stage::Succeeded) => false,
             State::Provisioning => true,
             // No agent has taken the place of the old system.
-            state @ State::Deprovisioning => !support::is_cleaned(self.host, state),
+            state @ State::Deprovisioning => !spec::is_cleaned(self.host, state),
             _ => false,
         };
-        let switch = if support::stays_on(self.host) {
+        let switch = if spec::stays_on(self.host) {
             needs_restart.then_some(Switch::Restart)
         } else {
             Some(Switch::Off)

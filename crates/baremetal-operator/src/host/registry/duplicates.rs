@@ -8,7 +8,7 @@ use std::fmt;
 use hangar_crds::BareMetalHost;
 use hangar_redfish::Peer;
 
-use crate::host::life::{self, support};
+use crate::host::state_machine::{self, spec};
 
 /// The Redfish System behind a BMC's address. `status.system` stores it as the URL, with the UUID
 /// as its fragment.
@@ -84,14 +84,14 @@ impl fmt::Display for System {
 impl Stake {
     pub(super) fn of(host: &BareMetalHost) -> Self {
         let mac = host.spec.boot_mac_address.as_ref().filter(|mac| !mac.is_empty());
-        let address = support::address(host).ok();
+        let address = spec::address(host).ok();
         let (bmc, path) = address.as_ref().map(|it| (it.base_url(), it.system_path())).unzip();
         Self {
             namespace: host.metadata.namespace.clone(),
             mac: mac.map(|mac| mac.to_ascii_lowercase()),
             bmc: bmc.flatten().map(|origin| origin.to_ascii_lowercase()),
             path: path.flatten().map(|path| path.trim_end_matches('/').to_ascii_lowercase()),
-            is_in_use: life::is_in_use(host),
+            is_in_use: state_machine::is_in_use(host),
             is_detached: host.is_detached(),
         }
     }

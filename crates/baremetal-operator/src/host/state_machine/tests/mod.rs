@@ -1,6 +1,6 @@
+mod adoption;
 mod disks;
 mod failures;
-mod origins;
 mod rig;
 mod root_disks;
 mod tenants;
@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::rig::Rig;
-use crate::host::life::agent;
+use crate::host::state_machine::agent;
 
 const ENROL: &str = "BootAgent inspect clean Leave";
 const INSTALL: &str = "BootAgent write Leave On";

@@ -3,8 +3,8 @@
 use hangar_crds::bare_metal_host::{ErrorType, State, annotation};
 use hangar_host_protocol::pin;
 
-use super::{Act, Contact, Disks, Flow, Life, Next, Poll, annotations, origin, support};
-use crate::host::fleet::System;
+use super::{Act, Contact, Disks, Flow, Life, Next, Poll, adoption, annotations, spec};
+use crate::host::registry::System;
 
 impl<'a> Life<'a> {
     /// Continues only if the BMC accepts the current credentials, and no other host has the server.
@@ -73,8 +73,8 @@ impl<'a> Life<'a> {
     }
 
     pub(super) fn register(&mut self) -> Flow {
-        let state = match support::cannot_boot_media(self.host) {
-            _ if support::is_external(self.host) => State::ExternallyProvisioned,
+        let state = match spec::cannot_boot_media(self.host) {
+            _ if spec::is_external(self.host) => State::ExternallyProvisioned,
             _ if self.disks == Some(Disks::InUse) => return self.await_owner(),
             // The address may be corrected only in this state.
             Some(fault) => return self.stall(ErrorType::Registration, &fault),
@@ -87,7 +87,7 @@ impl<'a> Life<'a> {
 
     /// The disks are in use, and only a person can say by what.
     fn await_owner(&mut self) -> Flow {
-        if origin::is_adopted(self.host, self.disks) {
+        if adoption::is_adopted(self.host, self.disks) {
             self.adopt();
             return Flow::Continue(());
         }

@@ -1,7 +1,7 @@
 //! Hosts that were restored, moved, or pointed elsewhere.
 
 use super::*;
-use crate::host::life::Disks;
+use crate::host::state_machine::Disks;
 
 #[test]
 fn a_lost_status_wipes_nothing() {

@@ -3,7 +3,7 @@
 use hangar_crds::bare_metal_host::ErrorType;
 
 use super::{rig::login, *};
-use crate::host::life::LoginError;
+use crate::host::state_machine::LoginError;
 
 #[test]
 fn a_wrong_password_is_tried_slowly_and_a_new_one_at_once() {

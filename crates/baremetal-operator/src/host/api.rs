@@ -18,8 +18,8 @@ use serde_json::{Map, Value, json};
 
 use crate::host::{
     Controller, data,
-    fleet::Seat,
-    life::{Disks, Moment},
+    registry::Seat,
+    state_machine::{Disks, Moment},
 };
 
 impl Controller {
