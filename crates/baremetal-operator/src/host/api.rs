@@ -17,20 +17,20 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::host::{
-    Controller, data,
-    registry::Seat,
-    state_machine::{Disks, Moment},
+    HostController, data,
+    registry::HostHandle,
+    state_machine::{DiskState, PlanContext},
 };
 
-impl Controller {
+impl HostController {
     /// Reads the host from the API server. None if it is gone, even if another has taken its name.
-    pub(crate) async fn read(&self, seat: &Seat) -> kube::Result<Option<BareMetalHost>> {
-        let host = self.context.api::<BareMetalHost>(&seat.key.namespace);
-        let host = host.get_opt(&seat.key.name).await?;
-        Ok(host.filter(|host| host.metadata.uid.as_ref() == Some(&seat.uid)))
+    pub(crate) async fn read(&self, handle: &HostHandle) -> kube::Result<Option<BareMetalHost>> {
+        let host = self.context.api::<BareMetalHost>(&handle.key.namespace);
+        let host = host.get_opt(&handle.key.name).await?;
+        Ok(host.filter(|host| host.metadata.uid.as_ref() == Some(&handle.uid)))
     }
 
-    pub(crate) fn moment(&self, host: &BareMetalHost) -> Moment<'_> {
+    pub(crate) fn plan_context(&self, host: &BareMetalHost) -> PlanContext<'_> {
         let namespace = host.namespace().unwrap_or_default();
         let version = |name| self.secrets.get(&namespace, name)?.version;
         let versions: Vec<_> = data::names(host).map(version).collect();
@@ -38,7 +38,7 @@ impl Controller {
             [annotation::SHARED_DISKS, annotation::OWN_DISKS, annotation::SKIP_ERASE_AFTER];
         let remedies = remedies.map(|key| host.annotations().get(key));
         let inputs = digest(&(host.metadata.generation, versions, remedies));
-        Moment { now: Timestamp::now(), policy: &self.policy, inputs }
+        PlanContext { now: Timestamp::now(), policy: &self.policy, inputs }
     }
 
     /// Writes `status` if it differs, logs a new state, and publishes an Event for a new error.
@@ -66,18 +66,20 @@ impl Controller {
         Ok(written)
     }
 
-    /// Adds the finalizer, updates the annotations about the disks, and removes the `spent`
+    /// Adds the finalizer, updates the annotations about the disks, and removes the `handled_annotations`
     /// annotations.
     pub(crate) async fn write_metadata(
         &self,
         host: BareMetalHost,
-        disks: Disks,
+        disks: DiskState,
         root_disk: Option<String>,
-        spent: &[&str],
+        handled_annotations: &[&str],
     ) -> kube::Result<BareMetalHost> {
-        let spent = spent.iter().filter(|&&key| host.annotations().contains_key(key));
-        let mut annotations: Map<_, _> = spent.map(|&key| (key.into(), Value::Null)).collect();
-        if Disks::of(&host) != Some(disks) {
+        let handled_annotations =
+            handled_annotations.iter().filter(|&&key| host.annotations().contains_key(key));
+        let mut annotations: Map<_, _> =
+            handled_annotations.map(|&key| (key.into(), Value::Null)).collect();
+        if DiskState::of(&host) != Some(disks) {
             annotations.insert(annotation::DISKS.into(), disks.as_str().into());
         }
         if host.annotations().get(annotation::ROOT_DISK) != root_disk.as_ref() {
@@ -109,7 +111,7 @@ pub(crate) fn is_held(host: &BareMetalHost) -> bool {
     host.finalizers().iter().any(|name| name == FINALIZER)
 }
 
-pub(crate) fn is_superseded(error: &kube::Error) -> bool {
+pub(crate) fn is_conflict(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_conflict())
 }
 

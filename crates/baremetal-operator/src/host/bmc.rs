@@ -11,23 +11,23 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::host::{
-    Controller, data,
+    HostController, data,
     registry::System,
     server::Ticket,
-    state_machine::{Act, Contact, Failure, LoginError, Switch, agent, spec},
+    state_machine::{BmcAction, Contact, Failure, LoginError, PowerChange, agent, spec},
 };
 
 /// Where and how to log in. A change to any of it needs a new connection.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Target {
+pub(crate) struct BmcTarget {
     pub url: String,
     pub verification: Verification,
     pub credentials: Credentials,
 }
 
 /// A Redfish session that is opened on first use. Dropping it closes the session in the background.
-pub(crate) struct Link {
-    pub target: Target,
+pub(crate) struct BmcConnection {
+    pub target: BmcTarget,
     bmc: Option<Bmc>,
     /// The BMC's last answer, or None while there is no session.
     pub contact: Option<Contact>,
@@ -44,7 +44,7 @@ pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
     Ok(Credentials { username: text("username")?, password: text("password")? })
 }
 
-impl Target {
+impl BmcTarget {
     pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
         let url = spec::address(host)?.url().unwrap_or_default();
         let verification = match spec::bmc(host).and_then(|it| it.disable_certificate_verification)
@@ -56,15 +56,15 @@ impl Target {
     }
 }
 
-impl Link {
-    pub(crate) fn new(target: Target) -> Self {
+impl BmcConnection {
+    pub(crate) fn new(target: BmcTarget) -> Self {
         Self { target, bmc: None, contact: None }
     }
 
     /// Logs in if need be, and reads the power.
-    pub(crate) async fn contact(&mut self, controller: &Controller) -> Result<(), Failure> {
+    pub(crate) async fn contact(&mut self, controller: &HostController) -> Result<(), Failure> {
         let reading = async {
-            let Target { url, verification, credentials } = &self.target;
+            let BmcTarget { url, verification, credentials } = &self.target;
             let bmc = match self.bmc.take() {
                 Some(bmc) => bmc,
                 None => {
@@ -78,7 +78,8 @@ impl Link {
             let system = System { url: bmc.system_url(), uuid, peer };
             Ok::<_, Error>((system, bmc.read().await?))
         };
-        let (system, reading) = reading.await.map_err(|error| self.hang_up(error.to_string()))?;
+        let (system, reading) =
+            reading.await.map_err(|error| self.disconnect(error.to_string()))?;
         let is_on = reading.power == PowerState::On;
         let health = health(reading.health);
         self.contact = Some(Contact { system, is_on, health, is_fresh: true });
@@ -89,30 +90,41 @@ impl Link {
     /// logs in.
     pub(crate) async fn perform(
         &mut self,
-        controller: &Controller,
+        controller: &HostController,
         host: &BareMetalHost,
-        act: &Act,
+        action: &BmcAction,
     ) -> Result<Option<Box<Hardware>>, Failure> {
-        let Some(bmc) = self.bmc.as_ref().filter(|_| *act != Act::Contact) else {
+        let Some(bmc) = self.bmc.as_ref().filter(|_| *action != BmcAction::Contact) else {
             return self.contact(controller).await.map(|()| None);
         };
         let ticket = agent::operation(host).map(|operation| Ticket::of(host, operation));
         let mode = spec::boot_mode(host);
         let mut hardware = None;
-        let done = match act {
-            Act::ReadInventory => bmc.inventory().await.map(|found| hardware = Some(found.into())),
-            Act::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
-            Act::BootLive(url) => boot(bmc, host, url, true).await,
-            Act::Leave(then) => leave(bmc, mode, *then).await,
-            Act::Power(to) => switch(bmc, *to).await,
-            Act::Contact => Ok(()),
+        let done = match action {
+            BmcAction::ReadInventory => {
+                bmc.inventory().await.map(|found| hardware = Some(found.into()))
+            }
+            BmcAction::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
+            BmcAction::BootLive(url) => boot(bmc, host, url, true).await,
+            BmcAction::EjectMedia(then) => eject_media(bmc, mode, *then).await,
+            BmcAction::Power(to) => change_power(bmc, *to).await,
+            BmcAction::Contact => Ok(()),
         };
         if let Some(contact) = &mut self.contact {
-            match (act, &done) {
-                (Act::Leave(Some(Switch::Off)) | Act::Power(Switch::Off), Ok(())) => {
+            match (action, &done) {
+                (
+                    BmcAction::EjectMedia(Some(PowerChange::Off))
+                    | BmcAction::Power(PowerChange::Off),
+                    Ok(()),
+                ) => {
                     contact.is_on = false;
                 }
-                (Act::BootAgent | Act::BootLive(_) | Act::Power(Switch::On), Ok(())) => {
+                (
+                    BmcAction::BootAgent
+                    | BmcAction::BootLive(_)
+                    | BmcAction::Power(PowerChange::On),
+                    Ok(()),
+                ) => {
                     contact.is_on = true;
                 }
                 _ => contact.is_fresh = false,
@@ -120,7 +132,7 @@ impl Link {
         }
         done.map(|()| hardware).map_err(|error| match (error, ticket) {
             (error @ Error::Credentials, _) => {
-                self.hang_up(format!("{error}, or let that user control the server"))
+                self.disconnect(format!("{error}, or let that user control the server"))
             }
             (error, Some(ticket)) => {
                 Failure::Bmc(controller.server.scrub(ticket, error.to_string()))
@@ -129,7 +141,7 @@ impl Link {
         })
     }
 
-    fn hang_up(&mut self, why: String) -> Failure {
+    fn disconnect(&mut self, why: String) -> Failure {
         self.bmc = None;
         self.contact = None;
         Failure::Login(why)
@@ -143,7 +155,7 @@ impl Link {
 }
 
 /// The URL of the agent's ISO. Fails unless everything that the agent will ask for exists.
-async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, Failure> {
+async fn media(controller: &HostController, host: &BareMetalHost) -> Result<String, Failure> {
     let operation = agent::operation(host);
     let operation = operation.ok_or_else(|| Failure::Data("no operation is on record".into()))?;
     controller
@@ -174,27 +186,27 @@ async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Re
         outcome => outcome?,
     }
     bmc.boot_from_media(url, mode).await?;
-    switch(bmc, if stays_on { Switch::Restart } else { Switch::On }).await
+    change_power(bmc, if stays_on { PowerChange::Restart } else { PowerChange::On }).await
 }
 
-async fn leave(bmc: &Bmc, mode: BootMode, then: Option<Switch>) -> Result<(), Error> {
-    if then == Some(Switch::Off) {
+async fn eject_media(bmc: &Bmc, mode: BootMode, then: Option<PowerChange>) -> Result<(), Error> {
+    if then == Some(PowerChange::Off) {
         bmc.set_power(Power::Off).await?;
     }
     bmc.boot_from_disk(mode).await?;
     if mode == BootMode::UEFISecureBoot {
         bmc.set_secure_boot(true).await?;
     }
-    if then == Some(Switch::Restart) { bmc.restart().await } else { Ok(()) }
+    if then == Some(PowerChange::Restart) { bmc.restart().await } else { Ok(()) }
 }
 
-async fn switch(bmc: &Bmc, to: Switch) -> Result<(), Error> {
+async fn change_power(bmc: &Bmc, to: PowerChange) -> Result<(), Error> {
     match to {
-        Switch::On => bmc.set_power(Power::On).await,
-        Switch::ShutDown => bmc.set_power(Power::SoftOff).await,
-        Switch::Off => bmc.set_power(Power::Off).await,
-        Switch::Restart => bmc.restart().await,
-        Switch::RestartSoftly => bmc.restart_softly().await,
+        PowerChange::On => bmc.set_power(Power::On).await,
+        PowerChange::ShutDown => bmc.set_power(Power::SoftOff).await,
+        PowerChange::Off => bmc.set_power(Power::Off).await,
+        PowerChange::Restart => bmc.restart().await,
+        PowerChange::RestartSoftly => bmc.restart_softly().await,
     }
 }
 

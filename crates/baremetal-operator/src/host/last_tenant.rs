@@ -31,7 +31,7 @@ struct Record {
 
 /// The tenant that was last recorded for the server, under any of its addresses.
 pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
-    let alike = ListParams::default().labels(&format!("{LABEL}={}", kin(system)));
+    let alike = ListParams::default().labels(&format!("{LABEL}={}", server_label(system)));
     let stored = api(context).list(&alike).await?;
     let is_of_system = |record: &Record| {
         let recorded = System { peer: record.peer.clone(), ..System::parse(&record.system) };
@@ -60,7 +60,7 @@ pub(crate) async fn write(
     if stored.is_some_and(|stored| Record { since: record.since, ..stored } == record) {
         return Ok(());
     }
-    let labels = Some([(LABEL.into(), kin(system))].into());
+    let labels = Some([(LABEL.into(), server_label(system))].into());
     let manifest = ConfigMap {
         metadata: ObjectMeta { name: Some(name.clone()), labels, ..ObjectMeta::default() },
         data: Some([(KEY.into(), json!(record).to_string())].into()),
@@ -76,7 +76,7 @@ impl Record {
     }
 }
 
-fn kin(system: &System) -> String {
+fn server_label(system: &System) -> String {
     digest(&(&system.uuid, system.path()))
 }
 

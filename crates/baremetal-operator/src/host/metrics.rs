@@ -8,9 +8,9 @@ use prometheus_client::{
     metrics::{MetricType, gauge::ConstGauge},
 };
 
-use crate::host::registry::Fleet;
+use crate::host::registry::HostRegistry;
 
-pub(crate) struct Collector(pub(crate) Arc<Fleet>);
+pub(crate) struct Collector(pub(crate) Arc<HostRegistry>);
 
 impl fmt::Debug for Collector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -30,8 +30,8 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
 use crate::host::{
-    reconciler::Keeper,
-    registry::{Fleet, Summary},
+    reconciler::HostReconciler,
+    registry::{HostRegistry, HostSummary},
     secrets::Secrets,
     server::Server,
     state_machine::Policy,
@@ -90,10 +90,10 @@ pub enum Error {
 }
 
 /// What the reconcilers and the media server share.
-struct Controller {
+struct HostController {
     context: Context,
     policy: Policy,
-    fleet: Arc<Fleet>,
+    registry: Arc<HostRegistry>,
     secrets: Secrets,
     server: Server,
     connector: Connector,
@@ -122,15 +122,16 @@ async fn lead(
     let context = process.context();
     let (arrivals, mut arrived) = mpsc::unbounded_channel();
     let (loosened, loose) = mpsc::unbounded_channel();
-    let fleet = Arc::new(Fleet::new(arrivals, loosened));
-    process.collect(metrics::Collector(Arc::clone(&fleet)));
-    let hosts: Vec<_> = apis(&context, &namespaces).map(|api| watch_hosts(api, &fleet)).collect();
-    let secrets = Secrets::watch(apis(&context, &namespaces), &fleet);
+    let registry = Arc::new(HostRegistry::new(arrivals, loosened));
+    process.collect(metrics::Collector(Arc::clone(&registry)));
+    let hosts: Vec<_> =
+        apis(&context, &namespaces).map(|api| watch_hosts(api, &registry)).collect();
+    let secrets = Secrets::watch(apis(&context, &namespaces), &registry);
     let shutdown = context.shutdown.clone();
     let turns = Semaphore::new(CONCURRENCY);
     let meter = context.meter::<BareMetalHost>("baremetalhost");
     let controller =
-        Controller { context, policy, fleet, secrets, server, connector, turns, meter };
+        HostController { context, policy, registry, secrets, server, connector, turns, meter };
     let controller = Arc::new(controller);
     let keepers = TaskTracker::new();
 
@@ -143,13 +144,13 @@ async fn lead(
         hosts
             .iter()
             .flat_map(|cache| cache.values())
-            .for_each(|host| controller.fleet.admit(&host));
+            .for_each(|host| controller.registry.admit(&host));
         let serving = Server::listen(&controller).await?;
         let welcoming = async {
             controller.count_hosts();
-            while let Some(seat) = arrived.recv().await {
+            while let Some(handle) = arrived.recv().await {
                 controller.count_hosts();
-                keepers.spawn(Keeper::new(Arc::clone(&controller), seat).run());
+                keepers.spawn(HostReconciler::new(Arc::clone(&controller), handle).run());
             }
         };
         tokio::join!(serving, welcoming, secrets::release(&controller, loose));
@@ -163,9 +164,9 @@ async fn lead(
     outcome.unwrap_or(Ok(()))
 }
 
-impl Controller {
+impl HostController {
     fn count_hosts(&self) {
-        self.meter.set_objects(self.fleet.size());
+        self.meter.set_objects(self.registry.size());
     }
 }
 
@@ -189,8 +190,8 @@ where
     namespaces.iter().map(|namespace| context.api(namespace)).chain(all)
 }
 
-fn watch_hosts(api: Api<BareMetalHost>, fleet: &Arc<Fleet>) -> Cache<Arc<Summary>> {
-    let summarize = |host| Some(Arc::new(Summary::of(&host)));
-    let fleet = Arc::clone(fleet);
-    Cache::watch(api, summarize, move |_, summary| fleet.notice(summary))
+fn watch_hosts(api: Api<BareMetalHost>, registry: &Arc<HostRegistry>) -> Cache<Arc<HostSummary>> {
+    let summarize = |host| Some(Arc::new(HostSummary::of(&host)));
+    let registry = Arc::clone(registry);
+    Cache::watch(api, summarize, move |_, summary| registry.update(summary))
 }

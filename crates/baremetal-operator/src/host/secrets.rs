@@ -10,7 +10,9 @@ use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::host::{Controller, api::patch_metadata, registry::Fleet, state_machine::spec};
+use crate::host::{
+    HostController, api::patch_metadata, registry::HostRegistry, state_machine::spec,
+};
 
 /// The same as Metal3's, so that it is also removed from a Secret that was migrated from there.
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
@@ -26,17 +28,17 @@ pub(crate) struct Secrets(Vec<Cache<Sighting>>);
 impl Secrets {
     pub(crate) fn watch(
         apis: impl Iterator<Item = Api<PartialObjectMeta<Secret>>>,
-        fleet: &Arc<Fleet>,
+        registry: &Arc<HostRegistry>,
     ) -> Self {
         let watch = |api| {
-            let fleet = Arc::clone(fleet);
+            let registry = Arc::clone(registry);
             let summarize = |secret: PartialObjectMeta<Secret>| {
                 Some(Sighting { version: secret.resource_version(), is_held: is_held(&secret) })
             };
-            Cache::watch(api, summarize, move |key, seen| {
-                fleet.wake_users_of(key);
-                if seen.is_held {
-                    fleet.loose_secrets.send(key.clone()).ok();
+            Cache::watch(api, summarize, move |key, observed| {
+                registry.enqueue_users_of(key);
+                if observed.is_held {
+                    registry.loose_secrets.send(key.clone()).ok();
                 }
             })
         };
@@ -71,7 +73,7 @@ fn is_held(secret: &impl Resource) -> bool {
 }
 
 /// The Secrets without which the host could not be wiped.
-pub(crate) fn to_hold(host: &BareMetalHost) -> impl Iterator<Item = &str> {
+pub(crate) fn needed_for_deletion(host: &BareMetalHost) -> impl Iterator<Item = &str> {
     let login = spec::bmc(host).map(|bmc| bmc.credentials_name.as_str());
     login.into_iter().chain(host.spec.preprovisioning_network_data_name.as_deref())
 }
@@ -86,17 +88,17 @@ pub(crate) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secr
 }
 
 /// Lets go of each Secret in `loose` that no host needs.
-pub(crate) async fn release(controller: &Controller, mut loose: mpsc::UnboundedReceiver<Key>) {
+pub(crate) async fn release(controller: &HostController, mut loose: mpsc::UnboundedReceiver<Key>) {
     let mut failing = HashMap::new();
     while let Some(key) = loose.recv().await {
         let mut retries = failing.remove(&key).unwrap_or_else(|| controller.context.retries());
-        if controller.fleet.holds(&key) {
+        if controller.registry.holds(&key) {
             continue;
         }
         if let Err(error) = let_go(&controller.context, &key).await {
             tracing::warn!(key.namespace, key.name, %error, "cannot let go of a Secret");
             let pause = retries.pause();
-            let again = controller.fleet.loose_secrets.clone();
+            let again = controller.registry.loose_secrets.clone();
             failing.insert(key.clone(), retries);
             tokio::spawn(async move {
                 pause.await;

@@ -16,7 +16,7 @@ const KEY: &str = "tls.key";
 const TOKEN_KEY: &str = "token.key";
 const TOKEN_KEY_BYTES: usize = 32;
 /// Holds the CA's key, so the pod does not get it.
-const AUTHORITY: &str = "authority.json";
+const CA_WITH_KEY: &str = "authority.json";
 pub(crate) const MOUNTED: [&str; 4] = [CA, CERTIFICATE, KEY, TOKEN_KEY];
 
 type Files = BTreeMap<String, ByteString>;
@@ -32,22 +32,22 @@ pub(crate) fn ensure(
     let text = |name| str::from_utf8(file(name)?).ok();
 
     let kept =
-        text(AUTHORITY).and_then(|text| serde_json::from_str::<CertificateAuthority>(text).ok());
+        text(CA_WITH_KEY).and_then(|text| serde_json::from_str::<CertificateAuthority>(text).ok());
     let kept = kept.filter(|it| Credential::parse(it.certificate(), it.key().pem()).is_ok());
-    let authority = kept.map_or_else(|| CertificateAuthority::generate(NAME, now), Ok)?;
+    let ca = kept.map_or_else(|| CertificateAuthority::generate(NAME, now), Ok)?;
 
     let leaf = text(CERTIFICATE).zip(text(KEY));
     let leaf = leaf.and_then(|(certificate, key)| Credential::parse(certificate, key).ok());
     let identity = Identity::server(NAME, [&[SERVER_NAME.into()], hosts].concat());
-    let leaf = authority.ensure(leaf.as_ref(), &identity, now)?;
+    let leaf = ca.ensure(leaf.as_ref(), &identity, now)?;
 
     let token_key = match file(TOKEN_KEY).filter(|key| key.len() == TOKEN_KEY_BYTES) {
         Some(kept) => kept.into(),
         None => random::bytes::<TOKEN_KEY_BYTES>()?.into(),
     };
     let files = [
-        (AUTHORITY, json!(authority).to_string().into()),
-        (CA, authority.certificate().into()),
+        (CA_WITH_KEY, json!(ca).to_string().into()),
+        (CA, ca.certificate().into()),
         (CERTIFICATE, leaf.certificate.as_str().into()),
         (KEY, leaf.key.pem().into()),
         (TOKEN_KEY, token_key),
@@ -74,7 +74,7 @@ mod tests {
             (1, "10.0.0.7", Some(CA), &[]),
             (1, "10.0.0.7", Some(KEY), &[CERTIFICATE, KEY]),
             (1, "10.0.0.7", Some(TOKEN_KEY), &[TOKEN_KEY]),
-            (1, "10.0.0.7", Some(AUTHORITY), &[AUTHORITY, CA, CERTIFICATE, KEY]),
+            (1, "10.0.0.7", Some(CA_WITH_KEY), &[CA_WITH_KEY, CA, CERTIFICATE, KEY]),
         ] {
             let mut stored = first.clone();
             stored.extend(damaged.map(|name| (name.into(), ByteString("damaged".into()))));

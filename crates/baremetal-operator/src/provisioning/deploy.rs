@@ -22,7 +22,7 @@ use serde_json::json;
 
 use crate::provisioning::{
     Error, NAME, Operator, TEMPLATE, credentials,
-    manifests::{self, POD_SELECTOR, Wanted},
+    manifests::{self, Manifests, POD_SELECTOR},
     status::{self, State},
 };
 
@@ -35,18 +35,19 @@ impl Operator {
         provisioning: &Provisioning,
         now: Timestamp,
     ) -> Result<State, Error> {
-        let wanted = Wanted { provisioning, namespace: self.context.client.default_namespace() };
-        let service = wanted.service(&self.options.service_annotations);
+        let manifests =
+            Manifests { provisioning, namespace: self.context.client.default_namespace() };
+        let service = manifests.service(&self.options.service_annotations);
         let service = self.apply(service).await?;
-        let hosts = wanted.media_hosts(&service);
+        let hosts = manifests.media_hosts(&service);
         if hosts.is_empty() {
             return Ok(State::Syncing(NO_ADDRESS.into()));
         }
 
-        let credentials = digest(&self.keep_credentials(&hosts, now).await?);
+        let credentials = digest(&self.ensure_credentials(&hosts, now).await?);
         let template = self.api::<PodTemplate>().get_opt(TEMPLATE).await?;
         let deployment =
-            template.and_then(|it| wanted.deployment(it.template?, &hosts, credentials));
+            template.and_then(|it| manifests.deployment(it.template?, &hosts, credentials));
         let deployment = self.apply(deployment.ok_or(Error::NoTemplate)?).await?;
 
         let pods = self.api::<Pod>().list(&ListParams::default().labels(POD_SELECTOR)).await?;
@@ -64,7 +65,7 @@ impl Operator {
         Ok(deployment.and_then(|it| it.status?.ready_replicas).unwrap_or(0))
     }
 
-    async fn keep_credentials(
+    async fn ensure_credentials(
         &self,
         hosts: &[String],
         now: Timestamp,
@@ -90,8 +91,8 @@ impl Operator {
     /// Writes only if the object differs from its manifest, and returns the live object.
     async fn apply<K: Namespaced + Serialize>(&self, mut object: K) -> Result<K, Error> {
         // A field that was removed from the manifest shows only as a change of its digest.
-        let stamp = digest(&object);
-        object.annotations_mut().insert(DIGEST.into(), stamp);
+        let checksum = digest(&object);
+        object.annotations_mut().insert(DIGEST.into(), checksum);
         let api = self.api::<K>();
         let manifest = json!(object);
         if let Some(live) = api.get_opt(NAME).await?.filter(|it| contains(&json!(it), &manifest)) {

@@ -28,13 +28,13 @@ const CREDENTIALS_DIGEST: &str = "hangar.dev/credentials";
 const MACHINE_API: &str = "openshift-machine-api";
 
 /// The inputs of the manifests.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct Manifests<'a> {
     pub provisioning: &'a Provisioning,
     /// Hangar's own namespace.
     pub namespace: &'a str,
 }
 
-impl Wanted<'_> {
+impl Manifests<'_> {
     pub(crate) fn service(&self, annotations: &BTreeMap<String, String>) -> Service {
         let external =
             Some(self.provisioning.spec.external_ips.clone()).filter(|ips| !ips.is_empty());
@@ -52,7 +52,8 @@ impl Wanted<'_> {
             ports: Some(self.ports().map(port).collect()),
             ..ServiceSpec::default()
         };
-        let metadata = ObjectMeta { annotations: Some(annotations.clone()), ..self.owned() };
+        let metadata =
+            ObjectMeta { annotations: Some(annotations.clone()), ..self.owned_metadata() };
         Service { metadata, spec: Some(spec), status: None }
     }
 
@@ -105,7 +106,7 @@ impl Wanted<'_> {
             template: pod,
             ..DeploymentSpec::default()
         };
-        Some(Deployment { metadata: self.owned(), spec: Some(spec), status: None })
+        Some(Deployment { metadata: self.owned_metadata(), spec: Some(spec), status: None })
     }
 
     fn arguments(&self, hosts: &[String]) -> Vec<String> {
@@ -126,7 +127,7 @@ impl Wanted<'_> {
 
     /// Metadata with an owner reference. The object is then deleted with the Provisioning even if
     /// this controller has gone first, so no finalizer is needed.
-    fn owned(&self) -> ObjectMeta {
+    fn owned_metadata(&self) -> ObjectMeta {
         let owner = self.provisioning.owner_ref(&());
         ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata() }
     }

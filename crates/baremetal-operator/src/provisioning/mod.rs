@@ -143,7 +143,7 @@ impl Operator {
     ) -> Result<State, Error> {
         match provisioning {
             _ if !hub.is_supported() => self.remove().await.map(|()| State::Unsupported(hub)),
-            None => self.remove().await.map(|()| State::NotAskedFor),
+            None => self.remove().await.map(|()| State::NoProvisioning),
             Some(provisioning) => match validate_provisioning(provisioning, &hub) {
                 Ok(()) => self.deploy(provisioning, now).await,
                 Err(problems) => Ok(State::Invalid(problems)),

@@ -28,7 +28,7 @@ const UPGRADEABLE: &str = "Upgradeable";
 pub(crate) enum State {
     Unsupported(HubPlatform),
     /// There is no Provisioning.
-    NotAskedFor,
+    NoProvisioning,
     Invalid(Problems),
     /// Holds what it waits for.
     Syncing(String),
@@ -50,7 +50,7 @@ impl From<&Error> for State {
 impl State {
     pub(crate) fn or_overdue(self, provisioning: &Provisioning, now: Timestamp) -> Self {
         let mut conditions = Conditions::new(previous(provisioning), None, now);
-        let waited = conditions.set(PROGRESSING, self.verdict(true));
+        let waited = conditions.set(PROGRESSING, self.condition(true));
         match self {
             Self::Syncing(what) if waited >= PATIENCE => Self::Overdue(what),
             state => state,
@@ -77,9 +77,9 @@ impl State {
             Self::Invalid(_) | Self::Overdue(_) | Self::CrashLooping(_) | Self::Failed(_)
         );
         let if_so = |holds| {
-            if holds { self.verdict(true) } else { ConditionUpdate::as_expected(false, "") }
+            if holds { self.condition(true) } else { ConditionUpdate::as_expected(false, "") }
         };
-        conditions.set(AVAILABLE, self.verdict(is_available));
+        conditions.set(AVAILABLE, self.condition(is_available));
         conditions.set(PROGRESSING, if_so(is_progressing));
         conditions.set(DEGRADED, if_so(is_degraded));
         conditions.set(DISABLED, if_so(matches!(self, Self::Unsupported(_))));
@@ -90,7 +90,7 @@ impl State {
         matches!(self, Self::Syncing(_) | Self::Overdue(_))
     }
 
-    fn verdict(&self, status: impl Into<ConditionStatus>) -> ConditionUpdate {
+    fn condition(&self, status: impl Into<ConditionStatus>) -> ConditionUpdate {
         let (reason, message) = match self {
             Self::Unsupported(hub) => (
                 "UnsupportedPlatform",
@@ -99,7 +99,7 @@ impl State {
                      OpenStack, VSphere or None"
                 ),
             ),
-            Self::NotAskedFor => (
+            Self::NoProvisioning => (
                 "WaitingForProvisioningCR",
                 format!("there is no Provisioning {}", provisioning::NAME),
             ),
@@ -191,7 +191,7 @@ mod tests {
     fn the_cluster_operator_reads_as_openshift_expects() {
         for (state, expected) in [
             (State::Unsupported(HubPlatform::named("GCP")), [true, false, false, true]),
-            (State::NotAskedFor, [true, false, false, false]),
+            (State::NoProvisioning, [true, false, false, false]),
             (State::Syncing(String::new()), [true, true, false, false]),
             (State::Complete(String::new()), [true, false, false, false]),
             (State::Invalid(Problems::default()), [true, true, true, false]),

@@ -16,8 +16,8 @@ use kube::{
 };
 use serde_json::Value;
 
-const DEADLINE: Duration = Duration::from_secs(30);
-const PAGE: u32 = 500;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 500;
 
 pub(crate) struct Api {
     pub(crate) client: Client,
@@ -91,7 +91,7 @@ async fn list<K>(api: kube::Api<K>, labels: &str) -> Result<Vec<K>, Error>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
-    let mut params = ListParams::default().labels(labels).limit(PAGE);
+    let mut params = ListParams::default().labels(labels).limit(PAGE_SIZE);
     let mut objects = Vec::new();
     loop {
         let page = call(api.list(&params)).await?;
@@ -104,7 +104,7 @@ where
 }
 
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(DEADLINE, request).await {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(outcome) => outcome.map_err(classify),
         Err(_) => Err(Error::transient("the management cluster did not answer in time")),
     }

@@ -21,36 +21,36 @@ use tokio::sync::Notify;
 use crate::claim;
 
 #[derive(Default)]
-pub(crate) struct Hints {
+pub(crate) struct ChangeFeed {
     /// Starts the watch. Most management clusters have no hosts, and some do not serve their API.
     wanted: Notify,
     /// The marks of the clusters that are short of hosts, by the hosts' namespace.
-    short: Mutex<HashMap<String, HashSet<String>>>,
+    waiting: Mutex<HashMap<String, HashSet<String>>>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Sighting {
+enum HostSummary {
     Claimed { mark: String, instance: Instance },
     Available { labels: BTreeMap<String, String> },
 }
 
-impl Hints {
+impl ChangeFeed {
     pub(crate) fn start(&self) {
         self.wanted.notify_one();
     }
 
     /// Has the cluster with this `mark` told of the next available host in `namespace`.
     pub(crate) fn await_host(&self, namespace: &str, mark: &str) {
-        self.short.lock().entry(namespace.into()).or_default().insert(mark.into());
+        self.waiting.lock().entry(namespace.into()).or_default().insert(mark.into());
     }
 
-    /// The marks of the affected clusters, from one watch that begins with [`Hints::start`].
+    /// The marks of the affected clusters, from one watch that begins with [`ChangeFeed::start`].
     pub(crate) fn follow(self: Arc<Self>, client: Client) -> BoxStream<'static, String> {
         let watch = async move {
             self.wanted.notified().await;
             let (sender, marks) = mpsc::unbounded();
-            let hosts = Cache::watch(Api::all(client), sight, move |key, sighting| {
-                for mark in self.concerned(key, sighting) {
+            let hosts = Cache::watch(Api::all(client), summarize, move |key, summary| {
+                for mark in self.affected_clusters(key, summary) {
                     sender.unbounded_send(mark).ok();
                 }
             });
@@ -60,21 +60,21 @@ impl Hints {
         stream::once(watch).flatten().boxed()
     }
 
-    fn concerned(&self, host: &Key, sighting: &Sighting) -> HashSet<String> {
-        match sighting {
-            Sighting::Claimed { mark, .. } => HashSet::from([mark.clone()]),
-            Sighting::Available { .. } => {
-                self.short.lock().remove(&host.namespace).unwrap_or_default()
+    fn affected_clusters(&self, host: &Key, summary: &HostSummary) -> HashSet<String> {
+        match summary {
+            HostSummary::Claimed { mark, .. } => HashSet::from([mark.clone()]),
+            HostSummary::Available { .. } => {
+                self.waiting.lock().remove(&host.namespace).unwrap_or_default()
             }
         }
     }
 }
 
-fn sight(host: BareMetalHost) -> Option<Sighting> {
+fn summarize(host: BareMetalHost) -> Option<HostSummary> {
     match (host.labels().get(label::MARK), claim::instance(&host)) {
-        (Some(mark), Some(instance)) => Some(Sighting::Claimed { mark: mark.clone(), instance }),
+        (Some(mark), Some(instance)) => Some(HostSummary::Claimed { mark: mark.clone(), instance }),
         _ if host.state() == State::Available => {
-            Some(Sighting::Available { labels: host.labels().clone() })
+            Some(HostSummary::Available { labels: host.labels().clone() })
         }
         _ => None,
     }

@@ -16,30 +16,30 @@ use kube::{ResourceExt, core::DeserializeGuard};
 
 use crate::{
     api::Api,
-    changes::Hints,
+    changes::ChangeFeed,
     claim,
     selection::{Minimums, Request},
 };
 
-const MAX_SECRET: usize = 1 << 20;
+const MAX_SECRET_BYTES: usize = 1 << 20;
 
-pub(crate) struct Rack {
+pub(crate) struct HostCloud {
     pub(crate) api: Api,
     pub(crate) cluster: ClusterId,
     pub(crate) mark: String,
     pub(crate) minimums: Minimums,
-    pub(crate) hints: Arc<Hints>,
+    pub(crate) changes: Arc<ChangeFeed>,
     /// Serialises claims, so that each sees the last and they spread over the zones.
     pub(crate) claiming: tokio::sync::Mutex<()>,
 }
 
-impl Rack {
+impl HostCloud {
     /// The hosts that carry the mark, and `key` if there is one.
     async fn marked(&self, key: Option<&str>) -> Result<Vec<BareMetalHost>, Error> {
         let Some(hosts) = self.api.hosts(&mark_selector(&self.mark, key)).await? else {
             return Ok(Vec::new());
         };
-        self.hints.start();
+        self.changes.start();
         // Leaving one out would make its machine seem gone.
         let read = |DeserializeGuard(host): DeserializeGuard<_>| {
             host.map_err(|bad| Error::transient(format!("a claimed host cannot be read: {bad}")))
@@ -54,7 +54,7 @@ impl Rack {
     }
 
     /// Every host that the cluster may claim. Fails if their namespace does not offer them to it.
-    async fn stock(&self) -> Result<Vec<BareMetalHost>, Error> {
+    async fn candidates(&self) -> Result<Vec<BareMetalHost>, Error> {
         let hosts = &self.api.namespace;
         let tenant = &self.cluster.namespace;
         if hosts != tenant {
@@ -92,22 +92,22 @@ impl Rack {
 
     /// The machine's host, which is claimed now if it has none.
     async fn claim(&self, machine: &Machine) -> Result<BareMetalHost, Error> {
-        let _turn = self.claiming.lock().await;
+        let _guard = self.claiming.lock().await;
         if let Some(host) = self.host_of(machine).await? {
             return Ok(host);
         }
-        let stock = self.stock().await?;
-        match self.request(machine)?.choose(&stock, &self.mark, &machine.spec.key) {
+        let candidates = self.candidates().await?;
+        match self.request(machine)?.choose(&candidates, &self.mark, &machine.spec.key) {
             Ok(host) => self.api.change(host, claim::claim(host, machine)).await,
             Err(shortage) => {
-                self.hints.await_host(&self.api.namespace, &self.mark);
+                self.changes.await_host(&self.api.namespace, &self.mark);
                 Err(Error::new(Class::Capacity, shortage.explain(&self.api.namespace)))
             }
         }
     }
 
     /// Takes a step towards a host that is wiped and free.
-    async fn give_back(&self, mut host: BareMetalHost) -> Result<Deletion, Error> {
+    async fn release_host(&self, mut host: BareMetalHost) -> Result<Deletion, Error> {
         if claim::holder(&host).is_some() {
             if host.spec.image.is_some() {
                 host = self.api.change(&host, claim::vacate(&host)).await?;
@@ -119,9 +119,9 @@ impl Rack {
         self.api.change(&host, claim::unclaim(&host)).await.map(|_| Deletion::Finished)
     }
 
-    async fn give_back_all(&self, key: Option<&str>) -> Result<Deletion, Error> {
+    async fn release_hosts(&self, key: Option<&str>) -> Result<Deletion, Error> {
         for host in self.marked(key).await? {
-            if let waiting @ Deletion::WaitingFor(_) = self.give_back(host).await? {
+            if let waiting @ Deletion::WaitingFor(_) = self.release_host(host).await? {
                 return Ok(waiting);
             }
         }
@@ -131,13 +131,13 @@ impl Rack {
 }
 
 #[async_trait]
-impl Cloud for Rack {
+impl Cloud for HostCloud {
     async fn identity(&self) -> Result<String, Error> {
         Ok(format!("the hosts in the namespace {}", self.api.namespace))
     }
 
     async fn prepare(&self, sample: &Machine, _: &Network) -> Result<Preparation, Error> {
-        let shape = self.request(sample)?.shape(&self.stock().await?);
+        let shape = self.request(sample)?.shape(&self.candidates().await?);
         Ok(Preparation::Ready(MachineCapacity { shape, ..MachineCapacity::default() }))
     }
 
@@ -146,7 +146,7 @@ impl Cloud for Rack {
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
-        check_user_data_size(user_data.len(), MAX_SECRET, "a Kubernetes Secret")?;
+        check_user_data_size(user_data.len(), MAX_SECRET_BYTES, "a Kubernetes Secret")?;
         let mut host = self.claim(machine).await?;
         if host.spec.image.is_none() && host.metadata.deletion_timestamp.is_none() {
             self.api.store(&claim::user_data_secret(machine, user_data)).await?;
@@ -172,20 +172,20 @@ impl Cloud for Rack {
     }
 
     async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
-        self.give_back_all(Some(instance_ref.key)).await
+        self.release_hosts(Some(instance_ref.key)).await
     }
 
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error> {
         for host in self.marked(Some(&duplicate.key)).await? {
             if claim::instance(&host).is_some_and(|it| it.provider_id == duplicate.provider_id) {
-                self.give_back(host).await?;
+                self.release_host(host).await?;
             }
         }
         Ok(())
     }
 
     async fn release(&self) -> Result<Deletion, Error> {
-        self.give_back_all(None).await
+        self.release_hosts(None).await
     }
 
     fn lag(&self) -> Duration {

@@ -16,20 +16,20 @@ use futures::stream::BoxStream;
 use hangar_cloud::{Account, Cloud, Error, Provider};
 use kube::Client;
 
-use crate::{api::Api, changes::Hints, host_cloud::Rack};
+use crate::{api::Api, changes::ChangeFeed, host_cloud::HostCloud};
 pub use crate::{own_servers::OwnServers, selection::Minimums};
 
 /// The provider of the Agent platform, whose machines run on BareMetalHosts.
 pub struct BareMetal {
     client: Client,
     minimums: Minimums,
-    hints: Arc<Hints>,
+    changes: Arc<ChangeFeed>,
 }
 
 impl BareMetal {
     /// `client` is the management cluster's. A host that is below `minimums` is never claimed.
     pub fn new(client: Client, minimums: Minimums) -> Self {
-        Self { client, minimums, hints: Arc::default() }
+        Self { client, minimums, changes: Arc::default() }
     }
 }
 
@@ -40,17 +40,17 @@ impl Provider for BareMetal {
     ) -> Result<Arc<dyn Cloud>, Error> {
         let named = platform.agent.as_ref().map(|agent| &agent.agent_namespace);
         let namespace = named.filter(|name| !name.is_empty()).unwrap_or(&cluster.namespace);
-        Ok(Arc::new(Rack {
+        Ok(Arc::new(HostCloud {
             api: Api { client: self.client.clone(), namespace: namespace.clone() },
             cluster: cluster.clone(),
             mark: mark.clone(),
             minimums: self.minimums,
-            hints: Arc::clone(&self.hints),
+            changes: Arc::clone(&self.changes),
             claiming: tokio::sync::Mutex::default(),
         }))
     }
 
     fn changes(&self) -> BoxStream<'static, String> {
-        Arc::clone(&self.hints).follow(self.client.clone())
+        Arc::clone(&self.changes).follow(self.client.clone())
     }
 }

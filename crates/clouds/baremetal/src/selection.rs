@@ -22,7 +22,7 @@ use kube::{
 use crate::claim::error;
 
 /// How many unusable hosts a message lists. More would not fit in a condition.
-const LISTED: usize = 5;
+const MAX_LISTED_HOSTS: usize = 5;
 const MIB: u64 = 1 << 20;
 const GB: u64 = 1_000_000_000;
 
@@ -51,7 +51,7 @@ struct Size {
     memory_bytes: u64,
 }
 
-enum Verdict {
+enum Availability {
     Free,
     InUse,
     Unfit(Unfit),
@@ -115,23 +115,27 @@ impl Request {
         let mut shortage = Shortage::default();
         let mut held = BTreeMap::new();
         for host in self.matching(hosts) {
-            match self.judge(host) {
-                Verdict::Free => free.push(host),
-                Verdict::InUse => shortage.in_use += 1,
-                Verdict::Unfit(why) => shortage.unfit.push(format!("{} {why}", host.name_any())),
+            match self.availability(host) {
+                Availability::Free => free.push(host),
+                Availability::InUse => shortage.in_use += 1,
+                Availability::Unfit(why) => {
+                    shortage.unfit.push(format!("{} {why}", host.name_any()))
+                }
             }
             if host.labels().get(label::MARK).is_some_and(|its| its == mark) {
                 *held.entry(zone(host)).or_insert(0) += 1;
             }
         }
         // Ties are broken by a hash, so a retry picks the same host and other machines pick others.
-        let lot = |host: &BareMetalHost| {
+        let tie_breaker = |host: &BareMetalHost| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one((key, host.name_any()))
         };
         let is_anothers = |host: &BareMetalHost| {
             host.status.as_ref().and_then(|status| status.tenant.as_ref()) != Some(&self.tenant)
         };
-        let rank = |host: &&'a BareMetalHost| (held.get(&zone(host)), is_anothers(host), lot(host));
+        let rank = |host: &&'a BareMetalHost| {
+            (held.get(&zone(host)), is_anothers(host), tie_breaker(host))
+        };
         free.into_iter().min_by_key(rank).ok_or(shortage)
     }
 
@@ -152,12 +156,12 @@ impl Request {
         hosts.iter().filter(|host| self.selector.matches(host.labels()))
     }
 
-    fn judge(&self, host: &BareMetalHost) -> Verdict {
+    fn availability(&self, host: &BareMetalHost) -> Availability {
         let spec = &host.spec;
         if spec.consumer_ref.is_some() || spec.image.is_some() || spec.custom_deploy.is_some() {
-            return Verdict::InUse;
+            return Availability::InUse;
         }
-        let hindrance = match host.state() {
+        let reason = match host.state() {
             _ if host.metadata.deletion_timestamp.is_some() => Unfit::Deleted,
             _ if host.is_paused() => Unfit::Paused,
             _ if host.is_detached() => Unfit::Detached,
@@ -165,11 +169,13 @@ impl Request {
             _ if spec.user_data.is_some() => Unfit::OwnUserData,
             _ if let Some(error) = error(host) => Unfit::HostError(error.into()),
             State::Available => {
-                return self.validate(host).map_or_else(Verdict::Unfit, |()| Verdict::Free);
+                return self
+                    .validate(host)
+                    .map_or_else(Availability::Unfit, |()| Availability::Free);
             }
             state => Unfit::NotAvailable(state),
         };
-        Verdict::Unfit(hindrance)
+        Availability::Unfit(reason)
     }
 
     fn validate(&self, host: &BareMetalHost) -> Result<(), Unfit> {
@@ -212,7 +218,7 @@ impl Shortage {
         let in_use = self.in_use;
         let unfit = self.unfit.len();
         let listed: String =
-            self.unfit.iter().take(LISTED).map(|host| format!("; {host}")).collect();
+            self.unfit.iter().take(MAX_LISTED_HOSTS).map(|host| format!("; {host}")).collect();
         format!(
             "no host is free, so add one or scale down. Hosts in {namespace} that match the pool: \
              {}, in use: {in_use}, not usable: {unfit}{listed}",
@@ -226,10 +232,10 @@ fn hardware(host: &BareMetalHost) -> Option<&Hardware> {
 }
 
 fn measure(hardware: &Hardware) -> Size {
-    let cores = whole(hardware.cpu.as_ref().and_then(|cpu| cpu.count));
+    let cores = non_negative(hardware.cpu.as_ref().and_then(|cpu| cpu.count));
     Size {
         cores: cores.try_into().unwrap_or(u32::MAX),
-        memory_bytes: whole(hardware.ram_mebibytes).saturating_mul(MIB),
+        memory_bytes: non_negative(hardware.ram_mebibytes).saturating_mul(MIB),
     }
 }
 
@@ -247,10 +253,10 @@ fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u
         }
         Err(_) => None,
     };
-    Ok(disk.map(|disk| whole(disk.size_bytes)))
+    Ok(disk.map(|disk| non_negative(disk.size_bytes)))
 }
 
-fn whole(number: Option<i64>) -> u64 {
+fn non_negative(number: Option<i64>) -> u64 {
     number.and_then(|number| u64::try_from(number).ok()).unwrap_or(0)
 }
 

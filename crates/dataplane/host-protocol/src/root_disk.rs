@@ -64,7 +64,9 @@ pub fn choose(
         None => disk.size_bytes >= Some(4 * GIB),
     };
     let mut candidates: Vec<_> = disks.iter().copied().enumerate().filter(qualifies).collect();
-    candidates.sort_by_key(|&(_, disk)| (disk.size_bytes.filter(|_| hints.is_none()), place(disk)));
+    candidates.sort_by_key(|&(_, disk)| {
+        (disk.size_bytes.filter(|_| hints.is_none()), stable_order(disk))
+    });
 
     let wanted = if hints.is_some() { "matches rootDeviceHints" } else { "has 4 GiB or more" };
     let list = || disks.iter().map(|disk| summary(disk)).collect::<Vec<_>>().join("; ");
@@ -77,7 +79,7 @@ pub fn choose(
 }
 
 /// A sort key that is stable across boots, unlike the kernel's device names.
-fn place(disk: &Disk) -> [Option<&String>; 4] {
+fn stable_order(disk: &Disk) -> [Option<&String>; 4] {
     [
         by_path(disk),
         disk.wwn.as_ref(),

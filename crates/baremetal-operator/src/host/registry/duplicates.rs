@@ -23,7 +23,7 @@ pub(crate) struct System {
 
 /// What a host's object says about its server, which no login has verified.
 #[derive(PartialEq)]
-pub(super) struct Stake {
+pub(super) struct BmcIdentity {
     namespace: Option<String>,
     mac: Option<String>,
     /// The BMC's origin.
@@ -36,8 +36,8 @@ pub(super) struct Stake {
 
 /// A host that claims a server, with its System if that is known.
 #[derive(Clone, Copy)]
-pub(super) struct Party<'a> {
-    pub stake: &'a Stake,
+pub(super) struct Claimant<'a> {
+    pub identity: &'a BmcIdentity,
     pub system: Option<&'a System>,
 }
 
@@ -81,7 +81,7 @@ impl fmt::Display for System {
     }
 }
 
-impl Stake {
+impl BmcIdentity {
     pub(super) fn of(host: &BareMetalHost) -> Self {
         let mac = host.spec.boot_mac_address.as_ref().filter(|mac| !mac.is_empty());
         let address = spec::address(host).ok();
@@ -102,33 +102,33 @@ impl Stake {
     }
 }
 
-impl Party<'_> {
+impl Claimant<'_> {
     /// Why `claimant` may not have its server, or keep it if that is the one that it `held`.
     ///
     /// The first to register wins, except that a guarded host wins over one that would wipe it.
     /// Taking a server from its holder needs a login to the BMC.
-    pub(super) fn objection(self, claimant: Party, held: Option<&System>) -> Option<String> {
-        let is_neighbour = self.stake.namespace == claimant.stake.namespace;
+    pub(super) fn conflict_with(self, claimant: Claimant, held: Option<&System>) -> Option<String> {
+        let is_neighbour = self.identity.namespace == claimant.identity.namespace;
         // A new peer may show for the first time that another namespace has the server.
         let is_held = (held.zip(claimant.system))
             .is_some_and(|(held, found)| if is_neighbour { held.is(found) } else { held == found });
-        let outranks = self.stake.is_guarded() && !claimant.stake.is_guarded();
+        let outranks = self.identity.is_guarded() && !claimant.identity.is_guarded();
         let prevails = match self.system {
-            _ if claimant.stake.is_guarded() && !self.stake.is_guarded() => false,
+            _ if claimant.identity.is_guarded() && !self.identity.is_guarded() => false,
             Some(_) => outranks || !is_held,
-            None => !is_held && (outranks || self.stake.is_detached),
+            None => !is_held && (outranks || self.identity.is_detached),
         };
         if !prevails {
             return None;
         }
-        if let Some(likeness) = self.likeness(claimant) {
+        if let Some(trusted_match) = self.trusted_match(claimant) {
             return Some(format!(
-                "has the same {likeness}: correct this host, or delete one of the two"
+                "has the same {trusted_match}: correct this host, or delete one of the two"
             ));
         }
         // A detached host never logs in, and must not hold up a whole chassis.
-        let is_awaited = is_neighbour && self.system.is_none() && !self.stake.is_detached;
-        (is_awaited && same(&self.stake.bmc, &claimant.stake.bmc)).then(|| {
+        let is_awaited = is_neighbour && self.system.is_none() && !self.identity.is_detached;
+        (is_awaited && same(&self.identity.bmc, &claimant.identity.bmc)).then(|| {
             "is in use on the same BMC, and may be the same server: this host waits until that one \
              has logged in"
                 .into()
@@ -137,33 +137,33 @@ impl Party<'_> {
 
     /// Whether this host is in another namespace, and a login might show that it has `claimant`'s
     /// server.
-    pub(super) fn is_rival(self, claimant: Party) -> bool {
-        let ours = self.stake;
-        let theirs = claimant.stake;
+    pub(super) fn is_competitor(self, claimant: Claimant) -> bool {
+        let ours = self.identity;
+        let theirs = claimant.identity;
         ours.namespace != theirs.namespace
             && self.system.map_or(ours.is_guarded(), |system| system.peer.is_none())
-            && (self.resemblance(claimant).is_some()
+            && (self.claimed_match(claimant).is_some()
                 || self.system.is_none() && same(&ours.bmc, &theirs.bmc))
     }
 
     /// The identifier which shows that the two hosts are one server, if there is one that can be
     /// trusted.
-    pub(super) fn likeness(self, other: Party) -> Option<&'static str> {
-        let ours = self.stake;
-        let theirs = other.stake;
+    pub(super) fn trusted_match(self, other: Claimant) -> Option<&'static str> {
+        let ours = self.identity;
+        let theirs = other.identity;
         let macs_differ = ours.mac.is_some() && theirs.mac.is_some() && ours.mac != theirs.mac;
         let systems = self.system.zip(other.system);
         let is_proven =
             systems.is_some_and(|(ours, theirs)| ours.is_proven_same(theirs, !macs_differ));
-        let said = self.resemblance(other).filter(|_| ours.namespace == theirs.namespace);
+        let said = self.claimed_match(other).filter(|_| ours.namespace == theirs.namespace);
         said.or(is_proven.then_some("BMC System"))
     }
 
     /// The identifier that the two hosts or their BMCs have in common, whether or not it can be
     /// trusted.
-    fn resemblance(self, other: Party) -> Option<&'static str> {
-        let ours = self.stake;
-        let theirs = other.stake;
+    fn claimed_match(self, other: Claimant) -> Option<&'static str> {
+        let ours = self.identity;
+        let theirs = other.identity;
         if same(&ours.mac, &theirs.mac) {
             return Some("boot MAC address");
         }

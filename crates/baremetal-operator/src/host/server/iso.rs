@@ -63,7 +63,7 @@ impl Iso {
                 }
                 let end = rest.end.min(rest.start + CHUNK);
                 let reader = Arc::clone(&iso);
-                let _turn = iso.reads.acquire().await;
+                let _permit = iso.reads.acquire().await;
                 let chunk = spawn_blocking(move || reader.read(rest.start..end, &boot)).await??;
                 Ok(Some((chunk, end..rest.end)))
             }

@@ -13,9 +13,9 @@ use axum::{
 use hangar_crds::{BareMetalHost, bare_metal_host::Operation};
 use hangar_host_protocol::{BootConfig, SlotError};
 
-use super::{Door, Ticket, UnusableIso, unavailable};
+use super::{Ticket, TicketScope, UnusableIso, unavailable};
 use crate::host::{
-    Controller,
+    HostController,
     data::{self, DataError},
     state_machine::agent,
 };
@@ -31,19 +31,20 @@ pub(crate) enum BootConfigError {
     TooLarge(#[from] SlotError),
 }
 
-pub(super) fn routes() -> Router<Arc<Controller>> {
+pub(super) fn routes() -> Router<Arc<HostController>> {
     Router::new().route("/media/{*file}", get(send))
 }
 
 async fn send(
-    State(controller): State<Arc<Controller>>,
+    State(controller): State<Arc<HostController>>,
     Path(file): Path<String>,
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response, StatusCode> {
     let server = &controller.server;
-    let ticket = file.strip_suffix(".iso").and_then(|it| server.tickets.check(Door::Media, it));
-    let boot = controller.boot_of(ticket.ok_or(StatusCode::NOT_FOUND)?).await?;
+    let ticket =
+        file.strip_suffix(".iso").and_then(|it| server.tickets.check(TicketScope::Media, it));
+    let boot = controller.boot_config_for(ticket.ok_or(StatusCode::NOT_FOUND)?).await?;
     let iso = server.iso.clone().map_err(unavailable)?;
 
     let asked = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
@@ -87,23 +88,23 @@ fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
     }
 }
 
-impl Controller {
-    async fn boot_of(&self, ticket: Ticket<'_>) -> Result<Arc<BootConfig>, StatusCode> {
-        let seat = self.fleet.seat(ticket.uid).ok_or(StatusCode::NOT_FOUND)?;
+impl HostController {
+    async fn boot_config_for(&self, ticket: Ticket<'_>) -> Result<Arc<BootConfig>, StatusCode> {
+        let handle = self.registry.handle(ticket.uid).ok_or(StatusCode::NOT_FOUND)?;
         let remembered = {
-            let visit = seat.visit.lock();
-            visit.boot.clone().filter(|_| visit.is_of(ticket.operation))
+            let session = handle.session.lock();
+            session.boot.clone().filter(|_| session.is_of(ticket.operation))
         };
         if let Some(boot) = remembered {
             return Ok(boot);
         }
-        let host = self.read(&seat).await.map_err(unavailable)?.ok_or(StatusCode::NOT_FOUND)?;
+        let host = self.read(&handle).await.map_err(unavailable)?.ok_or(StatusCode::NOT_FOUND)?;
         let operation = agent::operation(&host).filter(|it| it.id == ticket.operation);
         let boot = self.boot_config(&host, operation.ok_or(StatusCode::NOT_FOUND)?).await;
         let boot = Arc::new(boot.map_err(unavailable)?);
-        let mut visit = seat.visit.lock();
-        Ok(if visit.is_of(ticket.operation) {
-            Arc::clone(visit.boot.get_or_insert(boot))
+        let mut session = handle.session.lock();
+        Ok(if session.is_of(ticket.operation) {
+            Arc::clone(session.boot.get_or_insert(boot))
         } else {
             boot
         })
@@ -120,8 +121,8 @@ impl Controller {
         let network_data = data::agent_network(&self.context, host).await?;
         let boot = BootConfig {
             servers: server.agent_addresses.clone(),
-            authority: server.identity.lock().authority.clone(),
-            token: server.tickets.issue(Door::Agent, ticket),
+            authority: server.identity.lock().ca.clone(),
+            token: server.tickets.issue(TicketScope::Agent, ticket),
             boot_mac_address: host.spec.boot_mac_address.clone().filter(|mac| !mac.is_empty()),
             network_data,
             not_before: operation.start.0.as_second(),

@@ -29,12 +29,12 @@ use tokio_rustls::TlsAcceptor;
 pub(crate) use self::tickets::Ticket;
 use self::{
     iso::Iso,
-    tickets::{Door, Tickets},
+    tickets::{TicketScope, Tickets},
 };
-use crate::host::{Controller, Error};
+use crate::host::{Error, HostController};
 
 const MIN_TOKEN_KEY: usize = 16;
-const RELOAD_EVERY: Duration = Duration::from_secs(60);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
@@ -78,7 +78,7 @@ pub(crate) struct UnusableIso {
 }
 
 struct Identity {
-    authority: String,
+    ca: String,
     acceptor: TlsAcceptor,
 }
 
@@ -99,20 +99,24 @@ impl Server {
             identity: Identity::load(&options.credentials)?.into(),
             iso,
             media_origin: match options.plain_port {
-                Some(port) => format!("http://{}", authority(first, port)),
-                None => format!("https://{}", authority(first, options.tls_port)),
+                Some(port) => format!("http://{}", host_and_port(first, port)),
+                None => format!("https://{}", host_and_port(first, options.tls_port)),
             },
             agent_addresses: options
                 .media_hosts
                 .iter()
-                .map(|host| authority(host, options.tls_port))
+                .map(|host| host_and_port(host, options.tls_port))
                 .collect(),
             options,
         })
     }
 
     pub(crate) fn media_url(&self, ticket: Ticket) -> String {
-        format!("{}/media/{}.iso", self.media_origin, self.tickets.issue(Door::Media, ticket))
+        format!(
+            "{}/media/{}.iso",
+            self.media_origin,
+            self.tickets.issue(TicketScope::Media, ticket)
+        )
     }
 
     /// Removes the ticket's tokens from `text`.
@@ -121,7 +125,7 @@ impl Server {
     }
 
     /// Binds the ports, and returns the future that serves them for ever.
-    pub(crate) async fn listen(controller: &Arc<Controller>) -> Result<impl Future, Error> {
+    pub(crate) async fn listen(controller: &Arc<HostController>) -> Result<impl Future, Error> {
         let server = &controller.server;
         let secure = server.bind(server.options.tls_port).await?;
         let plain = match server.options.plain_port {
@@ -147,7 +151,7 @@ impl Server {
 
     async fn reload(&self) {
         loop {
-            tokio::time::sleep(RELOAD_EVERY).await;
+            tokio::time::sleep(RELOAD_INTERVAL).await;
             match Identity::load(&self.options.credentials) {
                 Ok(identity) => *self.identity.lock() = identity,
                 Err(error) => tracing::warn!(%error, "keeping the old certificate"),
@@ -158,7 +162,7 @@ impl Server {
 
 impl Identity {
     fn load(directory: &Path) -> Result<Self, Error> {
-        let authority = read(directory, "ca.crt", |pem| {
+        let ca = read(directory, "ca.crt", |pem| {
             String::from_utf8(pem).ok().filter(|pem| hangar_pki::check_certificates(pem).is_ok())
         })?;
         let chain = read(directory, "tls.crt", |pem| {
@@ -170,7 +174,7 @@ impl Identity {
             let builder = builder.with_safe_default_protocol_versions().ok()?;
             builder.with_no_client_auth().with_single_cert(chain, key).ok()
         })?;
-        Ok(Self { authority, acceptor: Arc::new(config).into() })
+        Ok(Self { ca, acceptor: Arc::new(config).into() })
     }
 }
 
@@ -193,7 +197,7 @@ fn read<T>(
     }
 }
 
-fn authority(host: &str, port: u16) -> String {
+fn host_and_port(host: &str, port: u16) -> String {
     match host.parse::<Ipv6Addr>() {
         Ok(address) => format!("[{address}]:{port}"),
         Err(_) => format!("{host}:{port}"),

@@ -6,18 +6,18 @@ use hangar_crds::{
 };
 use kube::ResourceExt;
 
-use super::{Life, annotations, spec};
+use super::{StateMachine, annotations, spec};
 use crate::host::inventory;
 
 /// What may be done to a host's disks. It is kept in an annotation, which backups and moves carry.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Disks {
+pub(crate) enum DiskState {
     ToClean,
     Free,
     InUse,
 }
 
-impl Disks {
+impl DiskState {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::ToClean => "to-clean",
@@ -42,24 +42,24 @@ impl Disks {
     }
 }
 
-impl Life<'_> {
+impl StateMachine<'_> {
     pub(super) fn begin(&mut self) {
         if let Some(Ok(status)) = annotations::status(self.host) {
-            self.spent.push(annotation::STATUS);
+            self.handled_annotations.push(annotation::STATUS);
             self.restore(status);
         }
         // A status that was made for another object vouches for no agent, server or tenant.
         let uid = self.host.uid().unwrap_or_default();
-        if self.draft.provisioned().id != uid {
-            self.draft.provisioned().id = uid;
+        if self.builder.provisioned().id != uid {
+            self.builder.provisioned().id = uid;
             self.distrust_status();
         }
-        match self.draft.state() {
+        match self.builder.state() {
             State::None if self.host.metadata.deletion_timestamp.is_some() => {
-                self.draft.enter(State::Deleting);
+                self.builder.enter(State::Deleting);
             }
             State::None if is_adopted(self.host, self.disks) => self.adopt(),
-            State::None => self.draft.enter(State::Unmanaged),
+            State::None => self.builder.enter(State::Unmanaged),
             _ => {}
         }
     }
@@ -67,11 +67,11 @@ impl Life<'_> {
     /// Applies the status annotation. It may be years old, as in a Git repository, so the disks
     /// annotation takes precedence.
     fn restore(&mut self, status: BareMetalHostStatus) {
-        self.disks = self.disks.or(runs_unknown_system(&status).then_some(Disks::InUse));
-        match (self.draft.state(), self.disks) {
-            (State::None, Some(_)) => self.draft.status.hardware = status.hardware,
+        self.disks = self.disks.or(runs_unknown_system(&status).then_some(DiskState::InUse));
+        match (self.builder.state(), self.disks) {
+            (State::None, Some(_)) => self.builder.status.hardware = status.hardware,
             (State::None, None) => {
-                self.draft.status = BareMetalHostStatus { conditions: Vec::new(), ..status };
+                self.builder.status = BareMetalHostStatus { conditions: Vec::new(), ..status };
                 self.distrust_status();
             }
             _ => {}
@@ -80,7 +80,7 @@ impl Life<'_> {
 
     /// Clears the fields that are valid only if this controller wrote them for this object.
     fn distrust_status(&mut self) {
-        let status = &mut self.draft.status;
+        let status = &mut self.builder.status;
         status.operation = None;
         status.system = None;
         status.tenant = None;
@@ -88,17 +88,17 @@ impl Life<'_> {
 
     /// Assumes that the server runs what its spec says.
     pub(super) fn adopt(&mut self) {
-        self.draft.enter(State::Provisioned);
-        let provisioned = self.draft.provisioned();
+        self.builder.enter(State::Provisioned);
+        let provisioned = self.builder.provisioned();
         provisioned.image = spec::image(self.host).cloned();
         provisioned.custom_deploy = spec::custom_deploy(self.host).cloned();
     }
 
     pub(super) fn take_hardware_details(&mut self) {
         if let Some(Ok(hardware)) = annotations::hardware_details(self.host) {
-            self.spent.push(annotation::HARDWARE_DETAILS);
-            if self.draft.status.hardware.is_none() || !annotations::is_inspected(self.host) {
-                self.draft.status.hardware = Some(inventory::bounded(hardware));
+            self.handled_annotations.push(annotation::HARDWARE_DETAILS);
+            if self.builder.status.hardware.is_none() || !annotations::is_inspected(self.host) {
+                self.builder.status.hardware = Some(inventory::bounded(hardware));
             }
         }
     }
@@ -106,9 +106,9 @@ impl Life<'_> {
 
 /// Whether the server may be running someone's system.
 pub(crate) fn is_in_use(host: &BareMetalHost) -> bool {
-    let disks = Disks::of(host);
-    Disks::after(disks, host, host.state()) == Disks::InUse
-        || disks == Some(Disks::InUse)
+    let disks = DiskState::of(host);
+    DiskState::after(disks, host, host.state()) == DiskState::InUse
+        || disks == Some(DiskState::InUse)
         || host.state() == State::None && is_adopted(host, disks)
 }
 
@@ -117,7 +117,7 @@ pub(crate) fn is_in_use(host: &BareMetalHost) -> bool {
 /// A new host gets its first status before its finalizer and its record, so one that has either of
 /// those has had a status. A record may be older than the last thing done to the server, so an
 /// image outweighs it.
-pub(super) fn is_adopted(host: &BareMetalHost, disks: Option<Disks>) -> bool {
+pub(super) fn is_adopted(host: &BareMetalHost, disks: Option<DiskState>) -> bool {
     let is_claimed = host.spec.consumer_ref.is_some();
     let has_past = host.annotations().contains_key(annotation::DISKS)
         || host.annotations().contains_key(annotation::STATUS)
@@ -125,9 +125,9 @@ pub(super) fn is_adopted(host: &BareMetalHost, disks: Option<Disks>) -> bool {
     let has_system = spec::image(host).is_some() || spec::custom_deploy(host).is_some();
     match disks {
         // With none of these, it would be wiped as soon as it was adopted.
-        Some(Disks::InUse) => has_system || is_claimed || spec::is_external(host),
-        Some(Disks::Free) => has_system && host.spec.online,
-        Some(Disks::ToClean) => has_system,
+        Some(DiskState::InUse) => has_system || is_claimed || spec::is_external(host),
+        Some(DiskState::Free) => has_system && host.spec.online,
+        Some(DiskState::ToClean) => has_system,
         None => is_claimed || has_system && has_past,
     }
 }

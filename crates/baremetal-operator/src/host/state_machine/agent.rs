@@ -7,16 +7,16 @@ use hangar_crds::{
 use hangar_host_protocol::{Report, disks, pin};
 
 use super::{
-    Moment,
+    PlanContext,
     annotations::{self, Detachment},
     handover, spec,
-    status_builder::Draft,
+    status_builder::StatusBuilder,
 };
 use crate::host::inventory;
 
 /// What an agent is to do now.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Duty<'a> {
+pub(crate) enum AgentTask<'a> {
     Inspect,
     Clean,
     Erase,
@@ -32,28 +32,28 @@ pub(crate) fn operation(host: &BareMetalHost) -> Option<&Operation> {
 
 /// The agent's task, if it has one. This is the last check before a disk is written, so it follows
 /// the current spec, which the status may not have caught up with.
-pub(crate) fn duty(host: &BareMetalHost) -> Option<Duty<'_>> {
+pub(crate) fn task(host: &BareMetalHost) -> Option<AgentTask<'_>> {
     let detachment = Detachment::of(host);
     let is_ready = operation(host)?.stage == Stage::Working
         && !host.is_paused()
         && !spec::is_external(host)
         && !detachment.as_ref().is_some_and(|detachment| detachment.force);
-    let is_leaving = spec::is_leaving(host);
+    let is_ready_to_delete = spec::is_ready_to_delete(host);
     let status = host.status.as_ref()?;
     let provisioned = status.provisioning.as_ref()?;
     match host.state() {
         _ if !is_ready => None,
-        State::Inspecting => Some(Duty::Inspect),
-        State::Preparing if is_leaving => None,
+        State::Inspecting => Some(AgentTask::Inspect),
+        State::Preparing if is_ready_to_delete => None,
         state @ (State::Preparing | State::Deprovisioning) => {
-            (detachment.is_none() && spec::is_cleaned(host, state)).then_some(Duty::Clean)
+            (detachment.is_none() && spec::is_cleaned(host, state)).then_some(AgentTask::Clean)
         }
-        State::Provisioning if !is_leaving && is_as_asked(host, status) => {
+        State::Provisioning if !is_ready_to_delete && is_as_asked(host, status) => {
             if !handover::is_done(host, status) {
-                return handover::may_erase(host, status).then_some(Duty::Erase);
+                return handover::may_erase(host, status).then_some(AgentTask::Erase);
             }
             let image = provisioned.image.as_ref().filter(|image| !spec::is_live(image))?;
-            Some(Duty::Write(image, provisioned.root_device_hints.as_ref()))
+            Some(AgentTask::Write(image, provisioned.root_device_hints.as_ref()))
         }
         _ => None,
     }
@@ -81,15 +81,15 @@ pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
 pub(crate) fn record(
     host: &BareMetalHost,
     report: Report,
-    moment: &Moment,
+    context: &PlanContext,
 ) -> Option<BareMetalHostStatus> {
-    let mut draft = Draft::new(host, moment);
+    let mut builder = StatusBuilder::new(host, context);
     let count = |bytes: u64| i64::try_from(bytes).ok();
-    let operation = draft.status.operation.as_mut().filter(|it| it.stage == Stage::Working)?;
+    let operation = builder.status.operation.as_mut().filter(|it| it.stage == Stage::Working)?;
     match (host.state(), report) {
         (State::Inspecting, Report::Inspected(hardware)) => {
-            draft.status.hardware = Some(inventory::bounded(*hardware));
-            draft.enter(State::Preparing);
+            builder.status.hardware = Some(inventory::bounded(*hardware));
+            builder.enter(State::Preparing);
         }
         (State::Provisioning, Report::Writing { fetched, total }) => {
             operation.fetched_bytes = count(fetched);
@@ -103,22 +103,22 @@ pub(crate) fn record(
         (State::Provisioning, Report::Erased) => {
             operation.erased_bytes = None;
             operation.total_bytes = None;
-            draft.status.tenant = Some(handover::tenant(host).into());
-            if !draft.has_login_error() {
-                draft.clear_error();
+            builder.status.tenant = Some(handover::tenant(host).into());
+            if !builder.has_login_error() {
+                builder.clear_error();
             }
         }
         (State::Provisioning, Report::Written { disk }) => {
             operation.stage = Stage::Succeeded;
             if let Some(disk) = disk.filter(inventory::is_bounded) {
-                draft.provisioned().root_device_hints = Some(disk);
+                builder.provisioned().root_device_hints = Some(disk);
             }
         }
         (State::Preparing | State::Deprovisioning, Report::Cleaned) => {
             operation.stage = Stage::Succeeded;
         }
-        (_, Report::Failed { message }) => draft.abandon(message),
+        (_, Report::Failed { message }) => builder.abandon(message),
         _ => return None,
     }
-    Some(draft.finish(None))
+    Some(builder.finish(None))
 }

@@ -7,7 +7,7 @@ use hangar_crds::{
 use hangar_host_protocol::pin;
 use kube::ResourceExt;
 
-use super::{Life, spec};
+use super::{StateMachine, spec};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Handover {
@@ -88,9 +88,9 @@ impl Handover {
     }
 }
 
-impl Life<'_> {
+impl StateMachine<'_> {
     pub(super) fn handover(&self) -> Handover {
-        Handover::of(self.host, &self.draft.status, self.seen.last_tenant.as_deref())
+        Handover::of(self.host, &self.builder.status, self.observed.last_tenant.as_deref())
     }
 
     /// Why the spec's image cannot be installed as things are.
@@ -100,7 +100,7 @@ impl Life<'_> {
             match self.handover() {
                 Handover::Refuse(why) => Some(why),
                 Handover::Keep | Handover::Erase => {
-                    let fault = pin::hints(self.host, &self.draft.status).err();
+                    let fault = pin::hints(self.host, &self.builder.status).err();
                     fault.filter(|_| is_written).map(|fault| fault.to_string())
                 }
             }
@@ -109,12 +109,12 @@ impl Life<'_> {
 
     /// Clears `status.tenant` if a system that Hangar did not install for that tenant may have
     /// written to the disks.
-    pub(super) fn doubt_tenant(&mut self) {
-        let is_passed_on = self.draft.state() == State::Provisioned
+    pub(super) fn forget_uncertain_tenant(&mut self) {
+        let is_passed_on = self.builder.state() == State::Provisioned
             && self.host.spec.consumer_ref.is_some()
-            && !is_done(self.host, &self.draft.status);
-        if is_passed_on || self.draft.is_detached || spec::is_external(self.host) {
-            self.draft.status.tenant = None;
+            && !is_done(self.host, &self.builder.status);
+        if is_passed_on || self.builder.is_detached || spec::is_external(self.host) {
+            self.builder.status.tenant = None;
         }
     }
 }

@@ -29,8 +29,8 @@ use hangar_host_protocol::pin::Pin;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub(crate) use self::adoption::{Disks, is_in_use};
-use self::status_builder::Draft;
+pub(crate) use self::adoption::{DiskState, is_in_use};
+use self::status_builder::StatusBuilder;
 use crate::host::registry::System;
 
 /// How long to wait, and how often to try.
@@ -55,7 +55,7 @@ pub struct Policy {
 
 /// The inputs that every change to a status needs.
 #[derive(Clone)]
-pub(crate) struct Moment<'a> {
+pub(crate) struct PlanContext<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
     /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its
@@ -65,18 +65,18 @@ pub(crate) struct Moment<'a> {
 
 /// What is known of a host beyond its object.
 #[derive(Clone)]
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     /// The name and version of the BMC's Secret, or why no login can be attempted.
     pub login: Result<Credentials, LoginError>,
     /// What the BMC last answered to that login.
     pub contact: Option<Contact>,
     /// A message that names the other host which has this one's server, if there is one.
-    pub twin: Option<String>,
+    pub duplicate: Option<String>,
     /// Who last had the server under any host, if that matters and is on record.
     pub last_tenant: Option<String>,
-    pub agent: Heard,
+    pub agent: Heartbeat,
     /// When the system was asked to shut down.
-    pub asked_off: Option<Timestamp>,
+    pub shutdown_requested_at: Option<Timestamp>,
     /// The result of the last action, until a plan has recorded it.
     pub outcome: Option<Outcome>,
 }
@@ -112,27 +112,27 @@ pub(crate) struct Contact {
 /// An agent's last sign of life. It is kept in memory, so that time for which the controller was
 /// down does not count against the agent.
 #[derive(Clone, Copy)]
-pub(crate) struct Heard {
+pub(crate) struct Heartbeat {
     pub quiet_since: Timestamp,
     pub has_called: bool,
 }
 
 /// Something to ask of the BMC. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Act {
+pub(crate) enum BmcAction {
     /// Log in if need be, and read the power.
     Contact,
     ReadInventory,
     BootAgent,
     BootLive(String),
     /// Eject the media, boot from the disk from now on, and then change the power if asked.
-    Leave(Option<Switch>),
-    Power(Switch),
+    EjectMedia(Option<PowerChange>),
+    Power(PowerChange),
 }
 
 /// A change of a server's power. `ShutDown` and `RestartSoftly` let its system stop first.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Switch {
+pub(crate) enum PowerChange {
     On,
     ShutDown,
     Off,
@@ -143,7 +143,7 @@ pub(crate) enum Switch {
 /// An action that was performed, and its result.
 #[derive(Clone)]
 pub(crate) struct Outcome {
-    pub act: Act,
+    pub action: BmcAction,
     /// Where the host was when the action was planned.
     pub position: Position,
     pub result: Result<Option<Box<Hardware>>, Failure>,
@@ -166,9 +166,9 @@ pub(crate) enum Failure {
 /// What to do once the plan is recorded.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Next {
-    Act(Act),
+    Perform(BmcAction),
     /// Wait for a change, or until that time.
-    Rest(Option<Timestamp>, Poll),
+    Wait(Option<Timestamp>, Poll),
     /// Remove the finalizer.
     Release,
 }
@@ -184,13 +184,13 @@ pub(crate) enum Poll {
 /// What to write and do, in the order of these fields.
 pub(crate) struct Plan {
     pub status: BareMetalHostStatus,
-    pub disks: Disks,
+    pub disks: DiskState,
     /// The annotation that pins the root disk.
     pub root_disk: Option<String>,
     /// Annotations to remove, since their request has been met.
-    pub spent: Vec<&'static str>,
+    pub handled_annotations: Vec<&'static str>,
     /// A message for each step that the host's deletion skips.
-    pub given_up: Vec<String>,
+    pub skipped_steps: Vec<String>,
     pub next: Next,
 }
 
@@ -199,56 +199,57 @@ pub(crate) struct Plan {
 type Flow<T = ()> = ControlFlow<Next, T>;
 
 /// The state of one call to [`plan`].
-struct Life<'a> {
+struct StateMachine<'a> {
     host: &'a BareMetalHost,
-    seen: &'a Seen,
-    draft: Draft<'a>,
+    observed: &'a Observed,
+    builder: StatusBuilder<'a>,
     /// The record of the disks, with what this plan has learnt.
-    disks: Option<Disks>,
+    disks: Option<DiskState>,
     /// Whether the host now points at another server, which does not have its root disk.
     is_unpinned: bool,
-    spent: Vec<&'static str>,
-    given_up: Vec<String>,
+    handled_annotations: Vec<&'static str>,
+    skipped_steps: Vec<String>,
 }
 
 /// Steps the state machine until it needs the BMC, or has to wait.
-pub(crate) fn plan(host: &BareMetalHost, seen: &Seen, moment: &Moment) -> Plan {
-    let mut life = Life {
+pub(crate) fn plan(host: &BareMetalHost, observed: &Observed, context: &PlanContext) -> Plan {
+    let mut machine = StateMachine {
         host,
-        seen,
-        draft: Draft::new(host, moment),
-        disks: Disks::of(host),
+        observed,
+        builder: StatusBuilder::new(host, context),
+        disks: DiskState::of(host),
         is_unpinned: false,
-        spent: Vec::new(),
-        given_up: Vec::new(),
+        handled_annotations: Vec::new(),
+        skipped_steps: Vec::new(),
     };
-    life.begin();
-    life.take_hardware_details();
-    let standing = life.draft.take_standing_fault();
-    life.absorb_outcome();
+    machine.begin();
+    machine.take_hardware_details();
+    let standing = machine.builder.take_standing_fault();
+    machine.record_outcome();
     let next = loop {
-        match life.step() {
-            Flow::Break(Next::Rest(..)) if life.gives_up() => {}
+        match machine.step() {
+            Flow::Break(Next::Wait(..)) if machine.skip_failed_deletion_step() => {}
             Flow::Break(next) => break next,
             Flow::Continue(()) => {}
         }
     };
     // Until the BMC has answered, nothing shows that the fault is gone.
-    if let (Next::Act(Act::Contact), Some((kind, message))) = (&next, standing) {
-        life.draft.note_fault(kind, message);
+    if let (Next::Perform(BmcAction::Contact), Some((kind, message))) = (&next, standing) {
+        machine.builder.note_fault(kind, message);
     }
-    life.doubt_tenant();
-    let Life { draft, disks, is_unpinned, spent, given_up, .. } = life;
-    let pinned = Pin::of(host, &draft.status).map(|pin| pin.to_annotation());
+    machine.forget_uncertain_tenant();
+    let StateMachine { builder, disks, is_unpinned, handled_annotations, skipped_steps, .. } =
+        machine;
+    let pinned = Pin::of(host, &builder.status).map(|pin| pin.to_annotation());
     let stored = || host.annotations().get(annotation::ROOT_DISK).cloned();
     let root_disk = pinned.or_else(stored).filter(|_| !is_unpinned);
-    let disks = Disks::after(disks, host, draft.state());
-    let status = draft.finish(seen.contact.as_ref().map(|contact| contact.health.clone()));
-    Plan { status, disks, root_disk, spent, given_up, next }
+    let disks = DiskState::after(disks, host, builder.state());
+    let status = builder.finish(observed.contact.as_ref().map(|contact| contact.health.clone()));
+    Plan { status, disks, root_disk, handled_annotations, skipped_steps, next }
 }
 
 /// A number that differs from host to host, to keep them from acting all at once.
-pub(crate) fn spread(uid: &str) -> u8 {
+pub(crate) fn jitter(uid: &str) -> u8 {
     uid.bytes().fold(0, u8::wrapping_add)
 }
 

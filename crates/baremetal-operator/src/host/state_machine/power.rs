@@ -3,25 +3,27 @@
 use hangar_crds::bare_metal_host::{CleaningMode, ErrorType, State, annotation};
 
 use super::{
-    Act, Contact, Flow, Life, Next, Poll, Switch, annotations::Reboots, spec, status_builder::after,
+    BmcAction, Contact, Flow, Next, Poll, PowerChange, StateMachine, annotations::Reboots, spec,
+    status_builder::after,
 };
 
-impl Life<'_> {
-    pub(super) fn keep_power(&mut self, contact: &Contact) -> Flow {
+impl StateMachine<'_> {
+    pub(super) fn reconcile_power(&mut self, contact: &Contact) -> Flow {
         refresh(contact)?;
-        let is_available = self.draft.state() == State::Available;
+        let is_available = self.builder.state() == State::Available;
         let reboots =
             if is_available { Reboots::forced(self.host) } else { Reboots::all(self.host) };
         let stays_on = spec::stays_on(self.host);
         if reboots.once && !contact.is_on {
-            self.spent.push(annotation::REBOOT);
+            self.handled_annotations.push(annotation::REBOOT);
         }
-        let is_rebooting = reboots.once && !self.spent.contains(&annotation::REBOOT);
+        let is_rebooting = reboots.once && !self.handled_annotations.contains(&annotation::REBOOT);
         let should_run = self.host.spec.online && !is_rebooting && (stays_on || !reboots.is_held);
         match (contact.is_on, should_run) {
             (true, _) if stays_on && is_rebooting => {
-                let how = if reboots.is_hard { Switch::Restart } else { Switch::RestartSoftly };
-                self.attempt(Act::Power(how))
+                let how =
+                    if reboots.is_hard { PowerChange::Restart } else { PowerChange::RestartSoftly };
+                self.attempt(BmcAction::Power(how))
             }
             (true, false) if !stays_on => {
                 let is_blank = is_available
@@ -29,20 +31,20 @@ impl Life<'_> {
                 self.power_off(reboots.is_hard || is_blank)
             }
             // Some BMCs keep a choice of boot device for one boot only.
-            (false, true) => {
-                self.attempt(self.live_image().map_or(Act::Power(Switch::On), Act::BootLive))
-            }
+            (false, true) => self.attempt(
+                self.live_image().map_or(BmcAction::Power(PowerChange::On), BmcAction::BootLive),
+            ),
             _ => {
-                if self.draft.status.error_type == Some(ErrorType::PowerManagement) {
-                    self.draft.clear_error();
+                if self.builder.status.error_type == Some(ErrorType::PowerManagement) {
+                    self.builder.clear_error();
                     return Flow::Continue(());
                 }
-                Flow::Break(Next::Rest(None, Poll::Slowly))
+                Flow::Break(Next::Wait(None, Poll::Slowly))
             }
         }
     }
 
-    pub(super) fn power_off_for_good(&mut self, contact: &Contact) -> Flow {
+    pub(super) fn power_off_before_delete(&mut self, contact: &Contact) -> Flow {
         refresh(contact)?;
         if contact.is_on && !spec::stays_on(self.host) {
             self.power_off(!spec::is_external(self.host))
@@ -52,24 +54,31 @@ impl Life<'_> {
     }
 
     fn power_off(&self, is_hard: bool) -> Flow {
-        let moment = self.draft.moment;
-        let deadline = self.seen.asked_off.map(|at| after(at, moment.policy.shutdown_timeout));
+        let context = self.builder.context;
+        let deadline = self
+            .observed
+            .shutdown_requested_at
+            .map(|at| after(at, context.policy.shutdown_timeout));
         match deadline {
-            _ if is_hard => self.attempt(Act::Power(Switch::Off)),
-            None => self.attempt(Act::Power(Switch::ShutDown)),
-            Some(end) if moment.now < end => Flow::Break(Next::Rest(Some(end), Poll::Closely)),
-            Some(_) => self.attempt(Act::Power(Switch::Off)),
+            _ if is_hard => self.attempt(BmcAction::Power(PowerChange::Off)),
+            None => self.attempt(BmcAction::Power(PowerChange::ShutDown)),
+            Some(end) if context.now < end => Flow::Break(Next::Wait(Some(end), Poll::Closely)),
+            Some(_) => self.attempt(BmcAction::Power(PowerChange::Off)),
         }
     }
 
     /// The URL of the recorded image, if it is one to boot and not to write.
     pub(super) fn live_image(&self) -> Option<String> {
-        let is_ours = matches!(self.draft.state(), State::Provisioning | State::Provisioned);
-        let image = self.draft.status.provisioning.as_ref()?.image.as_ref()?;
+        let is_ours = matches!(self.builder.state(), State::Provisioning | State::Provisioned);
+        let image = self.builder.status.provisioning.as_ref()?.image.as_ref()?;
         (is_ours && spec::is_live(image)).then(|| image.url.clone())
     }
 }
 
 fn refresh(contact: &Contact) -> Flow {
-    if contact.is_fresh { Flow::Continue(()) } else { Flow::Break(Next::Act(Act::Contact)) }
+    if contact.is_fresh {
+        Flow::Continue(())
+    } else {
+        Flow::Break(Next::Perform(BmcAction::Contact))
+    }
 }

@@ -12,7 +12,7 @@ use hangar_validation::{Problems, bare_metal::BmcAddress};
 use kube::ResourceExt;
 
 use super::{
-    Disks, LoginError, Policy,
+    DiskState, LoginError, Policy,
     annotations::{self, Reboots},
 };
 
@@ -46,7 +46,7 @@ pub(crate) fn boot_mode(host: &BareMetalHost) -> BootMode {
 }
 
 /// Whether the host is deleted, and no pool has yet to drain it.
-pub(super) fn is_leaving(host: &BareMetalHost) -> bool {
+pub(super) fn is_ready_to_delete(host: &BareMetalHost) -> bool {
     host.metadata.deletion_timestamp.is_some()
         && !host.finalizers().iter().any(|name| name == CLAIM_FINALIZER)
 }
@@ -54,7 +54,7 @@ pub(super) fn is_leaving(host: &BareMetalHost) -> bool {
 /// Whether `state` wipes the disks. A second inspection does not make free disks dirty.
 pub(super) fn is_cleaned(host: &BareMetalHost, state: State) -> bool {
     host.spec.automated_cleaning_mode == CleaningMode::Metadata
-        && (state == State::Deprovisioning || Disks::of(host) != Some(Disks::Free))
+        && (state == State::Deprovisioning || DiskState::of(host) != Some(DiskState::Free))
 }
 
 /// The address of a BMC that speaks Redfish.

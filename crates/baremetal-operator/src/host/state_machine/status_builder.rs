@@ -14,26 +14,26 @@ use hangar_crds::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Moment, conditions, handover, spread};
+use super::{PlanContext, conditions, handover, jitter};
 
 /// In bytes. Messages quote BMCs and agents, whose text can be of any length.
 const MAX_MESSAGE: usize = 2000;
 const MAX_DOUBLINGS: u32 = 8;
 /// Times are stored in whole seconds, so a shorter wait could round down to none.
-const LEAST_WAIT: Duration = Duration::from_secs(1);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An error is a *failure*, which is tried again at `status.retry`, or a *standing fault*, which
 /// has no such time: each plan finds it anew, for as long as it lasts.
-pub(super) struct Draft<'a> {
+pub(super) struct StatusBuilder<'a> {
     host: &'a BareMetalHost,
-    pub moment: &'a Moment<'a>,
+    pub context: &'a PlanContext<'a>,
     pub status: BareMetalHostStatus,
     pub is_detached: bool,
 }
 
-impl<'a> Draft<'a> {
-    pub(super) fn new(host: &'a BareMetalHost, moment: &'a Moment<'a>) -> Self {
-        Self { host, moment, status: host.status.clone().unwrap_or_default(), is_detached: false }
+impl<'a> StatusBuilder<'a> {
+    pub(super) fn new(host: &'a BareMetalHost, context: &'a PlanContext<'a>) -> Self {
+        Self { host, context, status: host.status.clone().unwrap_or_default(), is_detached: false }
     }
 
     pub(super) fn state(&self) -> State {
@@ -121,11 +121,13 @@ impl<'a> Draft<'a> {
         self.set_error(kind, message);
         self.status.error_count = self.status.error_count.saturating_add(1);
         let doublings = u32::try_from(self.status.error_count - 1).unwrap_or(0).min(MAX_DOUBLINGS);
-        let least = self.moment.policy.first_retry.max(LEAST_WAIT).saturating_mul(1 << doublings);
+        let least =
+            self.context.policy.first_retry.max(MIN_RETRY_INTERVAL).saturating_mul(1 << doublings);
         let uid = self.host.metadata.uid.as_deref().unwrap_or_default();
-        let spread = least / 256 * u32::from(spread(uid));
-        let at = after(self.moment.now, least.saturating_add(spread));
-        self.status.retry = Some(Retry { at: whole(at), inputs: self.moment.inputs.clone() });
+        let jitter = least / 256 * u32::from(jitter(uid));
+        let at = after(self.context.now, least.saturating_add(jitter));
+        self.status.retry =
+            Some(Retry { at: whole_seconds(at), inputs: self.context.inputs.clone() });
     }
 
     /// Ends the operation because its agent failed or timed out.
@@ -143,7 +145,7 @@ impl<'a> Draft<'a> {
 
     /// The advice for the user, once the image has failed too often to be tried again.
     pub(super) fn exhausted(&self) -> Option<String> {
-        let limit = i64::from(self.moment.policy.max_provisioning_retries);
+        let limit = i64::from(self.context.policy.max_provisioning_retries);
         let failures = self.status.provisioning_fail_count;
         (limit > 0 && failures >= limit).then(|| {
             format!(
@@ -193,7 +195,7 @@ impl<'a> Draft<'a> {
     /// When the last failure may be retried, or None if it may be now.
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
         let retry = self.status.retry.as_ref()?;
-        (retry.inputs == self.moment.inputs && retry.at.0 > self.moment.now).then_some(retry.at.0)
+        (retry.inputs == self.context.inputs && retry.at.0 > self.context.now).then_some(retry.at.0)
     }
 
     /// The status, with its conditions. `health` is what the BMC reported, if it has been read.
@@ -215,7 +217,7 @@ impl<'a> Draft<'a> {
     }
 
     fn time(&self) -> Time {
-        whole(self.moment.now)
+        whole_seconds(self.context.now)
     }
 }
 
@@ -224,6 +226,6 @@ pub(super) fn after(start: Timestamp, wait: Duration) -> Timestamp {
 }
 
 /// The API stores whole seconds, and a settled status must compare equal to itself.
-fn whole(time: Timestamp) -> Time {
+fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

@@ -1,7 +1,7 @@
 //! Hosts that were restored, moved, or pointed elsewhere.
 
 use super::*;
-use crate::host::state_machine::Disks;
+use crate::host::state_machine::DiskState;
 
 #[test]
 fn a_lost_status_wipes_nothing() {
@@ -9,8 +9,8 @@ fn a_lost_status_wipes_nothing() {
     for (edit, done, state) in [
         (with_image(), "", State::Provisioned),
         (spec(json!({ "externallyProvisioned": true })), "", State::ExternallyProvisioned),
-        (json!({}), "BootAgent inspect Leave", State::Available),
-        (claimed, "BootAgent inspect Leave", State::Available),
+        (json!({}), "BootAgent inspect EjectMedia", State::Available),
+        (claimed, "BootAgent inspect EjectMedia", State::Available),
     ] {
         let mut rig = Rig::settled(json!({}));
         rig.edit(edit.clone()).settle();
@@ -141,7 +141,7 @@ fn another_server_is_cleaned_even_if_the_write_of_its_record_is_lost() {
     rig.system = "another";
     rig.restart();
     (0..2).for_each(|_| drop(rig.step()));
-    assert_eq!(Disks::of(&rig.host), Some(Disks::ToClean));
+    assert_eq!(DiskState::of(&rig.host), Some(DiskState::ToClean));
     assert_eq!(rig.annotate(annotation::DISKS, "free").settle(), ENROL);
 }
 
@@ -151,8 +151,8 @@ fn a_host_that_loses_its_server_stops_its_agent_and_forgets_what_it_knew() {
     rig.is_agent_silent = true;
     assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent");
     rig.is_agent_silent = false;
-    rig.seen.twin = Some("a twin".into());
-    assert_eq!((&*rig.settle(), rig.error(), &rig.status().system), ("", "a twin", &None));
-    rig.seen.twin = None;
+    rig.observed.duplicate = Some("a duplicate".into());
+    assert_eq!((&*rig.settle(), rig.error(), &rig.status().system), ("", "a duplicate", &None));
+    rig.observed.duplicate = None;
     assert_eq!(rig.settle(), ENROL);
 }

@@ -31,15 +31,15 @@ fn an_edit_withdraws_a_task_before_the_status_follows() {
         let mut rig = Rig::settled(with_image());
         rig.is_agent_silent = true;
         rig.edit(spec(json!({ "image": null }))).settle();
-        assert_eq!(agent::duty(&rig.host), Some(agent::Duty::Clean));
-        assert_eq!(agent::duty(&rig.edit(edit.clone()).host), None, "{edit}");
+        assert_eq!(agent::task(&rig.host), Some(agent::AgentTask::Clean));
+        assert_eq!(agent::task(&rig.edit(edit.clone()).host), None, "{edit}");
     }
 }
 
 #[test]
 fn a_detached_host_finishes_its_installation_unless_forced() {
     for (value, done, state) in [
-        ("", "erase write Leave On", State::Provisioned),
+        ("", "erase write EjectMedia On", State::Provisioned),
         (r#"{"force":true}"#, "", State::Provisioning),
     ] {
         let mut rig = Rig::settled(json!({}));
@@ -55,7 +55,7 @@ fn a_detached_host_finishes_its_installation_unless_forced() {
 
 #[test]
 fn a_detached_host_is_not_left_booting_from_its_cd() {
-    for (mode, done) in [("agent", "inspect Leave"), ("disabled", "Leave")] {
+    for (mode, done) in [("agent", "inspect EjectMedia"), ("disabled", "EjectMedia")] {
         let mut rig = Rig::new(spec(json!({ "inspectionMode": mode })));
         rig.is_agent_silent = true;
         assert_eq!(rig.settle(), "BootAgent");
@@ -85,11 +85,11 @@ fn a_correction_reaches_an_installation_that_has_begun() {
         let mut rig = Rig::settled(json!({}));
         rig.is_agent_silent = true;
         rig.edit(json!({ "status": { "tenant": "rack" } })).edit(with_image()).settle();
-        assert_eq!(agent::duty(&rig.edit(spec(correction)).host), None);
-        assert_eq!(rig.settle(), "Leave BootAgent");
+        assert_eq!(agent::task(&rig.edit(spec(correction)).host), None);
+        assert_eq!(rig.settle(), "EjectMedia BootAgent");
         let BareMetalHostSpec { image, root_device_hints: hints, .. } = &rig.host.spec;
-        let write = agent::Duty::Write(image.as_ref().unwrap(), hints.as_ref());
-        assert_eq!((agent::duty(&rig.host), rig.error()), (Some(write), ""));
+        let write = agent::AgentTask::Write(image.as_ref().unwrap(), hints.as_ref());
+        assert_eq!((agent::task(&rig.host), rig.error()), (Some(write), ""));
     }
 }
 
@@ -140,7 +140,7 @@ fn a_used_host_that_is_deleted_during_that_inspection_is_still_wiped() {
     rig.is_agent_silent = true;
     assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent");
     rig.is_agent_silent = false;
-    assert_eq!(rig.delete().settle(), format!("Leave {WIPE}"));
+    assert_eq!(rig.delete().settle(), format!("EjectMedia {WIPE}"));
     assert!(rig.is_released());
 }
 

@@ -20,7 +20,7 @@ fn a_wrong_password_is_tried_slowly_and_a_new_one_at_once() {
     }
     assert_eq!(rig.status().error_type, Some(ErrorType::Registration));
     rig.broken = "nothing";
-    rig.seen.login = Ok(login("2"));
+    rig.observed.login = Ok(login("2"));
     assert_eq!(rig.settle(), ENROL);
     assert_eq!((rig.error(), rig.status().error_count), ("", 0));
     assert_eq!(rig.status().good_credentials, Some(login("2")));
@@ -33,7 +33,7 @@ fn a_user_who_may_only_read_is_tried_ever_more_slowly() {
     assert!(rig.run(Duration::from_hours(1)).matches("BootAgent").count() <= 6);
     assert_eq!(rig.status().error_type, Some(ErrorType::Inspection));
     rig.is_read_only = false;
-    rig.seen.login = Ok(login("2"));
+    rig.observed.login = Ok(login("2"));
     assert_eq!(rig.settle(), ENROL);
 }
 
@@ -68,7 +68,7 @@ fn one_image_is_tried_five_times() {
 fn an_agent_that_never_calls_is_given_up_on() {
     let mut rig = Rig::new(json!({}));
     rig.is_agent_silent = true;
-    assert_eq!(rig.run(Duration::from_mins(30)), "BootAgent Leave");
+    assert_eq!(rig.run(Duration::from_mins(30)), "BootAgent EjectMedia");
     assert_eq!(rig.status().error_type, Some(ErrorType::Inspection));
     assert!(rig.error().contains("never called"));
 }
@@ -76,10 +76,10 @@ fn an_agent_that_never_calls_is_given_up_on() {
 #[test]
 fn a_written_image_is_not_written_again_because_its_cd_would_not_eject() {
     let mut rig = Rig::settled(json!({}));
-    rig.broken = "Leave";
-    assert_eq!(rig.edit(with_image()).settle(), "BootAgent erase write Leave");
+    rig.broken = "EjectMedia";
+    assert_eq!(rig.edit(with_image()).settle(), "BootAgent erase write EjectMedia");
     rig.broken = "nothing";
-    assert_eq!(rig.run(DAY), "Leave On");
+    assert_eq!(rig.run(DAY), "EjectMedia On");
 }
 
 #[test]
@@ -110,8 +110,8 @@ fn a_deletion_that_cannot_go_on_ends_and_says_what_it_left() {
     type Mishap = fn(&mut Rig);
     let mishaps: [(Mishap, _, _); 6] = [
         (|rig| rig.broken = "Contact", 2, 15),
-        (|rig| rig.seen.login = Err(LoginError::NoSecret("login".into())), 2, 10),
-        (|rig| rig.seen.twin = Some("a twin".into()), 2, 10),
+        (|rig| rig.observed.login = Err(LoginError::NoSecret("login".into())), 2, 10),
+        (|rig| rig.observed.duplicate = Some("a duplicate".into()), 2, 10),
         (|rig| rig.is_read_only = true, 2, 30),
         (|rig| rig.broken = "clean", 1, 15),
         (|rig| rig.is_agent_silent = true, 1, 135),
@@ -124,7 +124,7 @@ fn a_deletion_that_cannot_go_on_ends_and_says_what_it_left() {
         assert!(json!(rig.status().conditions).to_string().contains("deletion waits for"));
         assert!(!rig.is_released());
         rig.run(Duration::from_mins(minutes));
-        assert_eq!((rig.is_released(), rig.given_up.len()), (true, steps_left), "{index}");
-        assert!(rig.given_up[0].contains("without being wiped"));
+        assert_eq!((rig.is_released(), rig.skipped_steps.len()), (true, steps_left), "{index}");
+        assert!(rig.skipped_steps[0].contains("without being wiped"));
     }
 }

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use self::rig::Rig;
 use crate::host::state_machine::agent;
 
-const ENROL: &str = "BootAgent inspect clean Leave";
-const INSTALL: &str = "BootAgent write Leave On";
-const FIRST_INSTALL: &str = "BootAgent erase write Leave On";
-const WIPE: &str = "BootAgent clean Leave";
+const ENROL: &str = "BootAgent inspect clean EjectMedia";
+const INSTALL: &str = "BootAgent write EjectMedia On";
+const FIRST_INSTALL: &str = "BootAgent erase write EjectMedia On";
+const WIPE: &str = "BootAgent clean EjectMedia";
 const DAY: Duration = Duration::from_hours(24);
 
 fn spec(fields: Value) -> Value {
@@ -39,7 +39,7 @@ fn a_new_host_goes_where_its_spec_says() {
         (with_image(), &format!("{ENROL} {FIRST_INSTALL}"), Provisioned),
         (
             spec(json!({ "online": true, "image": live })),
-            &format!("{ENROL} BootAgent erase Leave BootLive"),
+            &format!("{ENROL} BootAgent erase EjectMedia BootLive"),
             Provisioned,
         ),
         (spec(json!({ "image": { "url": "https://a/b", "checksum": "c" } })), ENROL, Available),
@@ -49,7 +49,7 @@ fn a_new_host_goes_where_its_spec_says() {
         (json!({ "metadata": { "annotations": hardware } }), WIPE, Available),
         (
             spec(json!({ "automatedCleaningMode": "disabled" })),
-            "BootAgent inspect Leave",
+            "BootAgent inspect EjectMedia",
             Available,
         ),
         (spec(json!({ "externallyProvisioned": true })), "", ExternallyProvisioned),
@@ -82,7 +82,7 @@ fn a_provisioned_host_follows_edits() {
         (spec(json!({ "customDeploy": { "method": "other" } })), "", Provisioned),
         (
             spec(json!({ "image": null, "automatedCleaningMode": "disabled" })),
-            "Leave On",
+            "EjectMedia On",
             Available,
         ),
         (spec(json!({ "online": false })), "ShutDown", Provisioned),
@@ -112,7 +112,7 @@ fn a_system_that_does_not_shut_down_loses_its_power() {
 fn a_host_that_may_not_be_powered_off_is_restarted() {
     let mut rig = Rig::new(with_image());
     let done = rig.edit(spec(json!({ "disablePowerOff": true }))).settle();
-    assert_eq!(done, format!("{ENROL} BootAgent erase write Leave Restart"));
+    assert_eq!(done, format!("{ENROL} BootAgent erase write EjectMedia Restart"));
     assert_eq!(rig.annotate(annotation::REBOOT, "").settle(), "RestartSoftly");
     assert_eq!(rig.delete().settle(), WIPE);
     assert!(rig.is_on && rig.is_released());
@@ -121,7 +121,7 @@ fn a_host_that_may_not_be_powered_off_is_restarted() {
     let unwiped = json!({ "disablePowerOff": true, "automatedCleaningMode": "disabled" });
     assert_eq!(
         rig.edit(spec(unwiped)).edit(spec(json!({ "image": null }))).settle(),
-        "Leave Restart"
+        "EjectMedia Restart"
     );
 }
 
@@ -141,7 +141,7 @@ fn only_a_forced_reboot_counts_before_provisioning() {
 #[test]
 fn a_second_inspection_wipes_nothing() {
     let mut rig = Rig::settled(json!({}));
-    assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent inspect Leave");
+    assert_eq!(rig.annotate(annotation::INSPECT, "").settle(), "BootAgent inspect EjectMedia");
     assert!(!rig.host.annotations().contains_key(annotation::INSPECT));
     assert_eq!(rig.host.state(), State::Available);
 }

@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 
 use crate::host::{
     registry::System,
-    state_machine::{agent::Duty, *},
+    state_machine::{agent::AgentTask, *},
 };
 
 pub(super) struct Rig {
     pub host: BareMetalHost,
-    pub seen: Seen,
+    pub observed: Observed,
     pub now: Timestamp,
     pub is_on: bool,
     pub system: &'static str,
@@ -30,13 +30,13 @@ pub(super) struct Rig {
     /// The hints that the agent was last given to write by, and the disk that it reports.
     pub given: Option<Value>,
     pub written: Option<DiskHints>,
-    /// Acts and duties whose name starts with this go wrong.
+    /// Actions and tasks whose name starts with this go wrong.
     pub broken: &'static str,
     pub is_agent_silent: bool,
     pub ignores_shutdown: bool,
     /// The BMC answers every write as it would a wrong password.
     pub is_read_only: bool,
-    pub given_up: Vec<String>,
+    pub skipped_steps: Vec<String>,
     /// What was done to the server.
     done: Vec<String>,
     policy: Policy,
@@ -56,13 +56,13 @@ impl Rig {
         let now = Timestamp::constant(1_000_000, 0);
         let mut rig = Self {
             host: serde_json::from_value(host).unwrap(),
-            seen: Seen {
+            observed: Observed {
                 login: Ok(login("1")),
                 contact: None,
-                twin: None,
+                duplicate: None,
                 last_tenant: None,
-                agent: Heard { quiet_since: now, has_called: false },
-                asked_off: None,
+                agent: Heartbeat { quiet_since: now, has_called: false },
+                shutdown_requested_at: None,
                 outcome: None,
             },
             now,
@@ -75,7 +75,7 @@ impl Rig {
             is_agent_silent: false,
             ignores_shutdown: false,
             is_read_only: false,
-            given_up: Vec::new(),
+            skipped_steps: Vec::new(),
             done: Vec::new(),
             policy: Policy {
                 agent_timeout: Duration::from_mins(30),
@@ -112,9 +112,9 @@ impl Rig {
     }
 
     pub(super) fn restart(&mut self) {
-        self.seen.contact = None;
-        self.seen.outcome = None;
-        self.seen.asked_off = None;
+        self.observed.contact = None;
+        self.observed.outcome = None;
+        self.observed.shutdown_requested_at = None;
     }
 
     pub(super) fn status(&self) -> &BareMetalHostStatus {
@@ -138,7 +138,7 @@ impl Rig {
         let end = self.now + time;
         for _ in 0..1000 {
             match self.step() {
-                Some(Next::Rest(Some(until), _)) if until <= end => self.now = until,
+                Some(Next::Wait(Some(until), _)) if until <= end => self.now = until,
                 Some(_) => return std::mem::take(&mut self.done).join(" "),
                 None => {}
             }
@@ -148,66 +148,74 @@ impl Rig {
 
     /// One plan and what follows from it. Gives the plan's end, if nothing followed.
     pub(super) fn step(&mut self) -> Option<Next> {
-        let plan = plan(&self.host, &self.seen, &self.moment());
-        self.seen.outcome = None;
-        self.given_up.extend(plan.given_up);
+        let plan = plan(&self.host, &self.observed, &self.context());
+        self.observed.outcome = None;
+        self.skipped_steps.extend(plan.skipped_steps);
         self.store(plan.status);
         let annotations = self.host.annotations_mut();
-        annotations.retain(|key, _| !plan.spent.contains(&key.as_str()));
+        annotations.retain(|key, _| !plan.handled_annotations.contains(&key.as_str()));
         annotations.insert(annotation::DISKS.into(), plan.disks.as_str().into());
         annotations.remove(annotation::ROOT_DISK);
         annotations.extend(plan.root_disk.map(|pin| (annotation::ROOT_DISK.into(), pin)));
         self.host.finalizers_mut().retain(|name| name != FINALIZER);
         self.host.finalizers_mut().extend((plan.next != Next::Release).then(|| FINALIZER.into()));
         match plan.next {
-            Next::Act(act) => self.perform(act),
+            Next::Perform(action) => self.perform(action),
             end if !self.play_agent() => return Some(end),
             _ => {}
         }
         None
     }
 
-    fn perform(&mut self, act: Act) {
-        let name = match &act {
-            Act::Leave(Some(Switch::Restart)) => "Leave Restart".into(),
-            Act::Leave(_) => "Leave".into(),
-            Act::BootLive(_) => "BootLive".into(),
-            Act::Power(switch) => format!("{switch:?}"),
+    fn perform(&mut self, action: BmcAction) {
+        let name = match &action {
+            BmcAction::EjectMedia(Some(PowerChange::Restart)) => "EjectMedia Restart".into(),
+            BmcAction::EjectMedia(_) => "EjectMedia".into(),
+            BmcAction::BootLive(_) => "BootLive".into(),
+            BmcAction::Power(change) => format!("{change:?}"),
             other => format!("{other:?}"),
         };
-        let result = match &act {
-            _ if self.is_read_only && act != Act::Contact => Err(Failure::Login("rejected".into())),
+        let result = match &action {
+            _ if self.is_read_only && action != BmcAction::Contact => {
+                Err(Failure::Login("rejected".into()))
+            }
             _ if !name.starts_with(self.broken) => Ok(Some(Box::default())),
-            Act::Contact => Err(Failure::Login("rejected".into())),
+            BmcAction::Contact => Err(Failure::Login("rejected".into())),
             _ => Err(Failure::Bmc("refused".into())),
         };
-        match act {
+        match action {
             _ if result.is_err() => {}
-            Act::Power(Switch::ShutDown) if self.ignores_shutdown => {
-                self.seen.asked_off = Some(self.now);
+            BmcAction::Power(PowerChange::ShutDown) if self.ignores_shutdown => {
+                self.observed.shutdown_requested_at = Some(self.now);
             }
-            Act::Power(Switch::Off | Switch::ShutDown) | Act::Leave(Some(Switch::Off)) => {
+            BmcAction::Power(PowerChange::Off | PowerChange::ShutDown)
+            | BmcAction::EjectMedia(Some(PowerChange::Off)) => {
                 self.is_on = false;
-                self.seen.asked_off = None;
+                self.observed.shutdown_requested_at = None;
             }
-            Act::BootAgent => (self.is_on, self.seen.agent.quiet_since) = (true, self.now),
-            Act::BootLive(_) | Act::Power(_) => self.is_on = true,
+            BmcAction::BootAgent => {
+                self.is_on = true;
+                self.observed.agent.quiet_since = self.now;
+            }
+            BmcAction::BootLive(_) | BmcAction::Power(_) => self.is_on = true,
             _ => {}
         }
         let system = System::parse(self.system);
         let health = ConditionUpdate::as_expected(true, "");
         let contact = Contact { system, is_on: self.is_on, health, is_fresh: true };
-        self.seen.contact = (!matches!(result, Err(Failure::Login(_)))).then_some(contact);
-        self.done.extend((act != Act::Contact || result.is_err()).then_some(name));
-        self.seen.outcome = Some(Outcome { act, position: position(&self.host), result });
+        self.observed.contact = (!matches!(result, Err(Failure::Login(_)))).then_some(contact);
+        self.done.extend((action != BmcAction::Contact || result.is_err()).then_some(name));
+        self.observed.outcome = Some(Outcome { action, position: position(&self.host), result });
     }
 
     fn play_agent(&mut self) -> bool {
-        let (name, report) = match agent::duty(&self.host).filter(|_| !self.is_agent_silent) {
-            Some(Duty::Inspect) => ("inspect", Report::Inspected(self.hardware.clone().into())),
-            Some(Duty::Clean) => ("clean", Report::Cleaned),
-            Some(Duty::Erase) => ("erase", Report::Erased),
-            Some(Duty::Write(_, hints)) => {
+        let (name, report) = match agent::task(&self.host).filter(|_| !self.is_agent_silent) {
+            Some(AgentTask::Inspect) => {
+                ("inspect", Report::Inspected(self.hardware.clone().into()))
+            }
+            Some(AgentTask::Clean) => ("clean", Report::Cleaned),
+            Some(AgentTask::Erase) => ("erase", Report::Erased),
+            Some(AgentTask::Write(_, hints)) => {
                 self.given = Some(json!(hints));
                 ("write", Report::Written { disk: self.written.clone() })
             }
@@ -216,7 +224,7 @@ impl Rig {
         let failure = || Report::Failed { message: format!("cannot {name}") };
         let report = if name == self.broken { failure() } else { report };
         self.done.push(name.into());
-        self.store(agent::record(&self.host, report, &self.moment()).unwrap());
+        self.store(agent::record(&self.host, report, &self.context()).unwrap());
         true
     }
 
@@ -226,9 +234,9 @@ impl Rig {
         }
     }
 
-    pub(super) fn moment(&self) -> Moment<'_> {
+    pub(super) fn context(&self) -> PlanContext<'_> {
         let inputs = format!("{:?}", self.host.metadata.generation);
-        Moment { now: self.now, policy: &self.policy, inputs }
+        PlanContext { now: self.now, policy: &self.policy, inputs }
     }
 }
 

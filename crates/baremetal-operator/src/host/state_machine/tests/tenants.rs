@@ -52,9 +52,9 @@ fn whatever_leaves_the_last_tenant_in_doubt_has_the_server_erased() {
         },
         |rig| drop(rig.annotate(annotation::CLAIMED_FOR, "b").settle()),
         |rig| {
-            rig.seen.twin = Some("a twin".into());
+            rig.observed.duplicate = Some("a duplicate".into());
             rig.settle();
-            rig.seen.twin = None;
+            rig.observed.duplicate = None;
         },
         |rig| {
             let status = json!(rig.status()).to_string();
@@ -66,7 +66,7 @@ fn whatever_leaves_the_last_tenant_in_doubt_has_the_server_erased() {
         for first_waiver in [Value::Null, json!("")] {
             let mut rig = used_by("a");
             rig.annotate(annotation::SKIP_ERASE_AFTER, first_waiver);
-            rig.seen.last_tenant = Some("a".into());
+            rig.observed.last_tenant = Some("a".into());
             mishap(&mut rig);
             assert_eq!(claim(release(&mut rig), "a"), FIRST_INSTALL, "{index}");
         }
@@ -101,8 +101,8 @@ fn an_erasure_that_succeeds_ends_the_error_of_the_last() {
     release(&mut rig).broken = "erase";
     claim(&mut rig, "b");
     rig.broken = "nothing";
-    rig.now = rig.now + DAY;
-    rig.seen.agent.quiet_since = rig.now;
+    rig.now += DAY;
+    rig.observed.agent.quiet_since = rig.now;
     while rig.status().tenant.as_deref() != Some("b") {
         assert_eq!(rig.error(), "cannot erase");
         assert_eq!(rig.step(), None);
@@ -138,10 +138,10 @@ fn an_erasure_takes_as_long_as_it_goes_on() {
     assert_eq!(claim(&mut rig, "b"), "BootAgent");
     for _ in 0..100 {
         rig.now += Duration::from_mins(20);
-        rig.seen.agent.quiet_since = rig.now;
+        rig.observed.agent.quiet_since = rig.now;
         assert_eq!(rig.settle(), "");
     }
-    assert_eq!(rig.run(Duration::from_mins(30)), "Leave");
+    assert_eq!(rig.run(Duration::from_mins(30)), "EjectMedia");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_new_host_that_keeps_its_data_goes_by_the_servers_record() {
         (Some("other"), Some("other"), true),
     ] {
         let mut rig = Rig::settled(cleaning("disabled"));
-        rig.seen.last_tenant = on_record.map(String::from);
+        rig.observed.last_tenant = on_record.map(String::from);
         rig.edit(spec(json!({ "consumerRef": { "namespace": consumer } })));
         let done = rig.edit(with_image()).settle();
         assert_eq!((done == INSTALL, rig.error().is_empty()), (is_installed, is_installed));
@@ -185,10 +185,10 @@ fn turning_cleaning_off_stops_an_erasure() {
     let mut rig = Rig::settled(json!({}));
     rig.is_agent_silent = true;
     rig.edit(with_image()).settle();
-    assert_eq!(agent::duty(&rig.host), Some(agent::Duty::Erase));
-    assert_eq!(agent::duty(&rig.edit(cleaning("disabled")).host), None);
+    assert_eq!(agent::task(&rig.host), Some(agent::AgentTask::Erase));
+    assert_eq!(agent::task(&rig.edit(cleaning("disabled")).host), None);
     rig.is_agent_silent = false;
-    assert_eq!(rig.settle(), format!("Leave {INSTALL}"));
+    assert_eq!(rig.settle(), format!("EjectMedia {INSTALL}"));
 }
 
 #[test]
