@@ -5,3 +5,4 @@
 
 pub mod host;
 pub mod provisioning;
+mod server_settings;

@@ -24,13 +24,13 @@ use crate::host::{
 
 impl HostController {
     /// Reads the host from the API server. None if it is gone, even if another has taken its name.
-    pub(crate) async fn read(&self, handle: &HostHandle) -> kube::Result<Option<BareMetalHost>> {
+    pub(super) async fn read(&self, handle: &HostHandle) -> kube::Result<Option<BareMetalHost>> {
         let host = self.context.api::<BareMetalHost>(&handle.key.namespace);
         let host = host.get_opt(&handle.key.name).await?;
         Ok(host.filter(|host| host.metadata.uid.as_ref() == Some(&handle.uid)))
     }
 
-    pub(crate) fn plan_context(&self, host: &BareMetalHost) -> PlanContext<'_> {
+    pub(super) fn plan_context(&self, host: &BareMetalHost) -> PlanContext<'_> {
         let namespace = host.namespace().unwrap_or_default();
         let version = |name| self.secrets.get(&namespace, name)?.version;
         let versions: Vec<_> = data::names(host).map(version).collect();
@@ -42,7 +42,7 @@ impl HostController {
     }
 
     /// Writes `status` if it differs, logs a new state, and publishes an Event for a new error.
-    pub(crate) async fn write_status(
+    pub(super) async fn write_status(
         &self,
         host: BareMetalHost,
         status: BareMetalHostStatus,
@@ -68,7 +68,7 @@ impl HostController {
 
     /// Adds the finalizer, updates the annotations about the disks, and removes the `handled_annotations`
     /// annotations.
-    pub(crate) async fn write_metadata(
+    pub(super) async fn write_metadata(
         &self,
         host: BareMetalHost,
         disks: DiskState,
@@ -97,7 +97,7 @@ impl HostController {
         patch_metadata(&self.api_of(&host), &host, changes).await
     }
 
-    pub(crate) async fn release(&self, host: &BareMetalHost) -> kube::Result<()> {
+    pub(super) async fn release(&self, host: &BareMetalHost) -> kube::Result<()> {
         let others: Vec<_> = host.finalizers().iter().filter(|&name| name != FINALIZER).collect();
         patch_metadata(&self.api_of(host), host, json!({ "finalizers": others })).await.map(drop)
     }
@@ -107,15 +107,15 @@ impl HostController {
     }
 }
 
-pub(crate) fn is_held(host: &BareMetalHost) -> bool {
+pub(super) fn is_held(host: &BareMetalHost) -> bool {
     host.finalizers().iter().any(|name| name == FINALIZER)
 }
 
-pub(crate) fn is_conflict(error: &kube::Error) -> bool {
+pub(super) fn is_conflict(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_conflict())
 }
 
-pub(crate) async fn patch_metadata<K>(
+pub(super) async fn patch_metadata<K>(
     api: &Api<K>,
     object: &K,
     mut changes: Value,

@@ -19,14 +19,14 @@ use crate::host::{
 
 /// Where and how to log in. A change to any of it needs a new connection.
 #[derive(Clone, PartialEq)]
-pub(crate) struct BmcTarget {
+pub(super) struct BmcTarget {
     pub url: String,
     pub verification: Verification,
     pub credentials: Credentials,
 }
 
 /// A Redfish session that is opened on first use. Dropping it closes the session in the background.
-pub(crate) struct BmcConnection {
+pub(super) struct BmcConnection {
     pub target: BmcTarget,
     bmc: Option<Bmc>,
     /// The BMC's last answer, or None while there is no session.
@@ -34,7 +34,7 @@ pub(crate) struct BmcConnection {
 }
 
 /// The username and password in a BMC's Secret.
-pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
+pub(super) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
     let text = |key: &'static str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
         let text = bytes.and_then(|bytes| std::str::from_utf8(&bytes.0).ok()).map(str::trim);
@@ -45,7 +45,7 @@ pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
 }
 
 impl BmcTarget {
-    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
+    pub(super) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
         let url = spec::address(host)?.url().unwrap_or_default();
         let verification = match spec::bmc(host).and_then(|it| it.disable_certificate_verification)
         {
@@ -57,12 +57,12 @@ impl BmcTarget {
 }
 
 impl BmcConnection {
-    pub(crate) fn new(target: BmcTarget) -> Self {
+    pub(super) fn new(target: BmcTarget) -> Self {
         Self { target, bmc: None, contact: None }
     }
 
     /// Logs in if need be, and reads the power.
-    pub(crate) async fn contact(&mut self, controller: &HostController) -> Result<(), Failure> {
+    pub(super) async fn contact(&mut self, controller: &HostController) -> Result<(), Failure> {
         let reading = async {
             let BmcTarget { url, verification, credentials } = &self.target;
             let bmc = match self.bmc.take() {
@@ -88,7 +88,7 @@ impl BmcConnection {
 
     /// Carries out one action, and returns the inventory if it read one. Without a session, it only
     /// logs in.
-    pub(crate) async fn perform(
+    pub(super) async fn perform(
         &mut self,
         controller: &HostController,
         host: &BareMetalHost,
@@ -147,7 +147,7 @@ impl BmcConnection {
         Failure::Login(why)
     }
 
-    pub(crate) async fn close(self) {
+    pub(super) async fn close(self) {
         if let Some(bmc) = self.bmc {
             bmc.close().await;
         }

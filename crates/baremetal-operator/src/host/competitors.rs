@@ -23,7 +23,7 @@ use crate::host::{
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl HostController {
-    pub(crate) async fn verify_competitors(
+    pub(super) async fn verify_competitors(
         &self,
         competitors: &[Arc<HostHandle>],
     ) -> Result<(), String> {

@@ -17,7 +17,7 @@ const PREPROVISIONING: &str = "spec.preprovisioningNetworkDataName";
 
 /// What is wrong with a Secret that a host names. `path` is the field of the spec that names it.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum DataError {
+pub(super) enum DataError {
     #[error("{path} is in another namespace: put the Secret beside the host")]
     OtherNamespace { path: &'static str },
     #[error("the Secret {name} in {path} does not exist: create it")]
@@ -37,14 +37,14 @@ pub(crate) enum DataError {
 
 type Keys = BTreeMap<String, ByteString>;
 
-pub(crate) fn names(host: &BareMetalHost) -> impl Iterator<Item = &str> {
+pub(super) fn names(host: &BareMetalHost) -> impl Iterator<Item = &str> {
     let spec = &host.spec;
     let references = [&spec.user_data, &spec.network_data, &spec.meta_data].into_iter().flatten();
     let names = references.map(|it| &it.name).chain([&spec.preprovisioning_network_data_name]);
     names.flatten().map(String::as_str)
 }
 
-pub(crate) async fn agent_network(
+pub(super) async fn agent_network(
     context: &Context,
     host: &BareMetalHost,
 ) -> Result<Option<String>, DataError> {
@@ -54,7 +54,7 @@ pub(crate) async fn agent_network(
     keys.map_or(Ok(None), |keys| network_data(PREPROVISIONING, keys))
 }
 
-pub(crate) async fn config_drive(
+pub(super) async fn config_drive(
     context: &Context,
     host: &BareMetalHost,
 ) -> Result<ConfigDrive, DataError> {

@@ -8,7 +8,7 @@ const MAX_NAMES: usize = 8;
 const MAX_FLAGS: usize = 400;
 
 /// `hardware`, cut down to what a status can always hold.
-pub(crate) fn bounded(mut hardware: Hardware) -> Hardware {
+pub(super) fn bounded(mut hardware: Hardware) -> Hardware {
     let Hardware { hostname, system_vendor, firmware, cpu, nics, storage, .. } = &mut hardware;
     cut([hostname]);
     if let Some(it) = system_vendor {
@@ -37,7 +37,7 @@ pub(crate) fn bounded(mut hardware: Hardware) -> Hardware {
 }
 
 /// Whether hints that an agent sent are short enough for a status, and valid there.
-pub(crate) fn is_bounded(hints: &DiskHints) -> bool {
+pub(super) fn is_bounded(hints: &DiskHints) -> bool {
     serde_json::json!(hints).to_string().len() <= 8 * MAX_TEXT
         && hints.min_size_gigabytes.is_none_or(|size| size >= 0)
 }
@@ -70,7 +70,7 @@ fn cut_text(text: &mut String) {
 }
 
 /// The hypervisor whose guest the server is, by the names that it puts in its guests' SMBIOS.
-pub(crate) fn hypervisor(hardware: &Hardware) -> Option<&'static str> {
+pub(super) fn hypervisor(hardware: &Hardware) -> Option<&'static str> {
     let vendor = hardware.system_vendor.as_ref()?;
     let maker = vendor.manufacturer.as_deref().unwrap_or_default();
     let product = vendor.product_name.as_deref().unwrap_or_default();

@@ -30,7 +30,7 @@ struct Record {
 }
 
 /// The tenant that was last recorded for the server, under any of its addresses.
-pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
+pub(super) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
     let alike = ListParams::default().labels(&format!("{LABEL}={}", server_label(system)));
     let stored = api(context).list(&alike).await?;
     let is_of_system = |record: &Record| {
@@ -41,7 +41,7 @@ pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Opt
     Ok(records.max_by_key(|record| record.since).map(|record| record.tenant))
 }
 
-pub(crate) async fn write(
+pub(super) async fn write(
     context: &Context,
     system: &System,
     host_uid: &str,

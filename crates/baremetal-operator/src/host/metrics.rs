@@ -10,7 +10,7 @@ use prometheus_client::{
 
 use crate::host::registry::HostRegistry;
 
-pub(crate) struct Collector(pub(crate) Arc<HostRegistry>);
+pub(super) struct Collector(pub(super) Arc<HostRegistry>);
 
 impl fmt::Debug for Collector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

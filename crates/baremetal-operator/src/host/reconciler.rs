@@ -26,16 +26,16 @@ use crate::host::{
 };
 
 /// For the reads and writes between two acts.
-pub(crate) const API_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const API_TIMEOUT: Duration = Duration::from_secs(60);
 /// An agent's report or an edit explains this many in a row. A webhook can answer so for ever.
-pub(crate) const MAX_CONFLICT_RETRIES: usize = 2;
+pub(super) const MAX_CONFLICT_RETRIES: usize = 2;
 /// A host whose BMC takes longer goes on without its turn, so that it delays no other.
 const SLOW: Duration = Duration::from_millis(500);
 const SLOW_POLL: Duration = Duration::from_secs(60);
 const CLOSE_POLL: Duration = Duration::from_secs(2);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(crate) struct HostReconciler {
+pub(super) struct HostReconciler {
     controller: Arc<HostController>,
     handle: Arc<HostHandle>,
     /// The version of the BMC's Secret that was last read, and what it held.
@@ -48,7 +48,7 @@ pub(crate) struct HostReconciler {
     recorded: Option<String>,
 }
 
-pub(crate) async fn within<T>(
+pub(super) async fn within<T>(
     limit: Duration,
     calls: impl Future<Output = T>,
 ) -> Result<T, String> {
@@ -56,7 +56,7 @@ pub(crate) async fn within<T>(
 }
 
 impl HostReconciler {
-    pub(crate) fn new(controller: Arc<HostController>, handle: Arc<HostHandle>) -> Self {
+    pub(super) fn new(controller: Arc<HostController>, handle: Arc<HostHandle>) -> Self {
         let secret = None;
         let connection = None;
         let shutdown_requested_at = None;
@@ -74,7 +74,7 @@ impl HostReconciler {
     }
 
     /// Until the host is gone, or the process stops.
-    pub(crate) async fn run(mut self) {
+    pub(super) async fn run(mut self) {
         let shutdown = self.controller.context.shutdown.clone();
         if shutdown.run_until_cancelled(self.keep()).await.is_some() {
             self.controller.registry.remove(&self.handle);

@@ -18,15 +18,15 @@ use crate::host::{
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Sighting {
+pub(super) struct Sighting {
     pub version: Option<String>,
     pub is_held: bool,
 }
 
-pub(crate) struct Secrets(Vec<Cache<Sighting>>);
+pub(super) struct Secrets(Vec<Cache<Sighting>>);
 
 impl Secrets {
-    pub(crate) fn watch(
+    pub(super) fn watch(
         apis: impl Iterator<Item = Api<PartialObjectMeta<Secret>>>,
         registry: &Arc<HostRegistry>,
     ) -> Self {
@@ -45,17 +45,17 @@ impl Secrets {
         Self(apis.map(watch).collect())
     }
 
-    pub(crate) async fn synced(&self) {
+    pub(super) async fn synced(&self) {
         futures::future::join_all(self.0.iter().map(|cache| cache.synced())).await;
     }
 
-    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<Sighting> {
+    pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Sighting> {
         self.0.iter().find_map(|cache| cache.get(namespace, name))
     }
 }
 
 /// Reads a Secret. A malformed name could lead out of `namespace`, so it counts as not found.
-pub(crate) async fn read(
+pub(super) async fn read(
     context: &Context,
     namespace: &str,
     name: &str,
@@ -73,12 +73,12 @@ fn is_held(secret: &impl Resource) -> bool {
 }
 
 /// The Secrets without which the host could not be wiped.
-pub(crate) fn needed_for_deletion(host: &BareMetalHost) -> impl Iterator<Item = &str> {
+pub(super) fn needed_for_deletion(host: &BareMetalHost) -> impl Iterator<Item = &str> {
     let login = spec::bmc(host).map(|bmc| bmc.credentials_name.as_str());
     login.into_iter().chain(host.spec.preprovisioning_network_data_name.as_deref())
 }
 
-pub(crate) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secret> {
+pub(super) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secret> {
     if is_held(&secret) || secret.metadata.deletion_timestamp.is_some() {
         return Ok(secret);
     }
@@ -88,7 +88,7 @@ pub(crate) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secr
 }
 
 /// Lets go of each Secret in `loose` that no host needs.
-pub(crate) async fn release(controller: &HostController, mut loose: mpsc::UnboundedReceiver<Key>) {
+pub(super) async fn release(controller: &HostController, mut loose: mpsc::UnboundedReceiver<Key>) {
     let mut failing = HashMap::new();
     while let Some(key) = loose.recv().await {
         let mut retries = failing.remove(&key).unwrap_or_else(|| controller.context.retries());

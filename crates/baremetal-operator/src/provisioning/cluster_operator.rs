@@ -22,7 +22,7 @@ struct Status {
 }
 
 /// Does nothing on a hub that has no such API, or where the object is another operator's.
-pub(crate) async fn report(client: &Client, state: &State, now: Timestamp) -> kube::Result<()> {
+pub(super) async fn report(client: &Client, state: &State, now: Timestamp) -> kube::Result<()> {
     let resource = openshift_config("ClusterOperator");
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let Some(found) = find_if_served(&api, NAME).await? else { return Ok(()) };

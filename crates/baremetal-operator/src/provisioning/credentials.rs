@@ -8,22 +8,21 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde_json::json;
 
-use crate::provisioning::NAME;
+use crate::{
+    provisioning::NAME,
+    server_settings::{CA, CERTIFICATE, KEY, TOKEN_KEY},
+};
 
-const CA: &str = "ca.crt";
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-const TOKEN_KEY: &str = "token.key";
 const TOKEN_KEY_BYTES: usize = 32;
 /// Holds the CA's key, so the pod does not get it.
 const CA_WITH_KEY: &str = "authority.json";
-pub(crate) const MOUNTED: [&str; 4] = [CA, CERTIFICATE, KEY, TOKEN_KEY];
+pub(super) const MOUNTED: [&str; 4] = [CA, CERTIFICATE, KEY, TOKEN_KEY];
 
 type Files = BTreeMap<String, ByteString>;
 
 /// `stored`, with a certificate for `hosts` that is not due for renewal. Agents at work hold the
 /// CA's certificate and a token, so those keys are replaced only if they are lost.
-pub(crate) fn ensure(
+pub(super) fn ensure(
     stored: &Files,
     hosts: &[String],
     now: Timestamp,

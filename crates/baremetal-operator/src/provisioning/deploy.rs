@@ -30,7 +30,7 @@ const NO_ADDRESS: &str = "the Service host-controller waits for a load balancer'
                           the hub has no load balancers, set spec.externalIPs";
 
 impl Operator {
-    pub(crate) async fn deploy(
+    pub(super) async fn deploy(
         &self,
         provisioning: &Provisioning,
         now: Timestamp,
@@ -55,12 +55,12 @@ impl Operator {
     }
 
     /// The Secret stays, so that agents at work can carry on under the next Provisioning.
-    pub(crate) async fn remove(&self) -> Result<(), Error> {
+    pub(super) async fn remove(&self) -> Result<(), Error> {
         self.remove_one::<Deployment>().await?;
         self.remove_one::<Service>().await
     }
 
-    pub(crate) async fn ready_replicas(&self) -> Result<i32, Error> {
+    pub(super) async fn ready_replicas(&self) -> Result<i32, Error> {
         let deployment = self.api::<Deployment>().get_opt(NAME).await?;
         Ok(deployment.and_then(|it| it.status?.ready_replicas).unwrap_or(0))
     }

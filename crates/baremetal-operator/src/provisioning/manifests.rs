@@ -15,10 +15,13 @@ use k8s_openapi::{
 };
 use kube::{Resource, api::ObjectMeta};
 
-use crate::provisioning::{NAME, credentials};
+use crate::{
+    provisioning::{NAME, credentials},
+    server_settings::TLS_PORT,
+};
 
 /// The chart's PodTemplate has these labels.
-pub(crate) const POD_SELECTOR: &str =
+pub(super) const POD_SELECTOR: &str =
     "app.kubernetes.io/name=hangar,app.kubernetes.io/component=host-controller";
 const CREDENTIALS: &str = "credentials";
 const CREDENTIALS_PATH: &str = "/etc/hangar/host-controller";
@@ -28,14 +31,14 @@ const CREDENTIALS_DIGEST: &str = "hangar.dev/credentials";
 const MACHINE_API: &str = "openshift-machine-api";
 
 /// The inputs of the manifests.
-pub(crate) struct Manifests<'a> {
+pub(super) struct Manifests<'a> {
     pub provisioning: &'a Provisioning,
     /// Hangar's own namespace.
     pub namespace: &'a str,
 }
 
 impl Manifests<'_> {
-    pub(crate) fn service(&self, annotations: &BTreeMap<String, String>) -> Service {
+    pub(super) fn service(&self, annotations: &BTreeMap<String, String>) -> Service {
         let external =
             Some(self.provisioning.spec.external_ips.clone()).filter(|ips| !ips.is_empty());
         let port = |(name, port): (&str, _)| ServicePort {
@@ -58,7 +61,7 @@ impl Manifests<'_> {
     }
 
     /// Where BMCs and agents reach the Service. Empty while it waits for its load balancer.
-    pub(crate) fn media_hosts(&self, service: &Service) -> Vec<String> {
+    pub(super) fn media_hosts(&self, service: &Service) -> Vec<String> {
         if !self.provisioning.spec.external_ips.is_empty() {
             return self.provisioning.spec.external_ips.clone();
         }
@@ -72,7 +75,7 @@ impl Manifests<'_> {
     }
 
     /// The chart's `pod`, with what the Provisioning adds. None if it has no container.
-    pub(crate) fn deployment(
+    pub(super) fn deployment(
         &self,
         mut pod: PodTemplateSpec,
         hosts: &[String],
@@ -122,7 +125,7 @@ impl Manifests<'_> {
 
     fn ports(&self) -> impl Iterator<Item = (&'static str, i32)> {
         let is_plain = self.provisioning.spec.disable_virtual_media_tls == Some(true);
-        [("tls", 6183)].into_iter().chain(is_plain.then_some(("plain", 6180)))
+        [("tls", i32::from(TLS_PORT))].into_iter().chain(is_plain.then_some(("plain", 6180)))
     }
 
     /// Metadata with an owner reference. The object is then deleted with the Provisioning even if
@@ -133,7 +136,7 @@ impl Manifests<'_> {
     }
 }
 
-pub(crate) fn metadata() -> ObjectMeta {
+pub(super) fn metadata() -> ObjectMeta {
     let mut labels = pod_labels();
     labels.insert(label::MANAGED_BY.into(), label::HANGAR.into());
     ObjectMeta { name: Some(NAME.into()), labels: Some(labels), ..ObjectMeta::default() }

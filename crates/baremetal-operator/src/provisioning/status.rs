@@ -19,13 +19,13 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 
 use crate::provisioning::Error;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DISABLED: &str = "Disabled";
 const UPGRADEABLE: &str = "Upgradeable";
 
 /// How far the host controller's deployment is.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum State {
+pub(super) enum State {
     Unsupported(HubPlatform),
     /// There is no Provisioning.
     NoProvisioning,
@@ -48,7 +48,7 @@ impl From<&Error> for State {
 }
 
 impl State {
-    pub(crate) fn or_overdue(self, provisioning: &Provisioning, now: Timestamp) -> Self {
+    pub(super) fn or_overdue(self, provisioning: &Provisioning, now: Timestamp) -> Self {
         let mut conditions = Conditions::new(previous(provisioning), None, now);
         let waited = conditions.set(PROGRESSING, self.condition(true));
         match self {
@@ -59,7 +59,7 @@ impl State {
 
     /// As OpenShift expects of a ClusterOperator: one that has nothing to do is available, and one
     /// that is misconfigured is progressing.
-    pub(crate) fn operator_conditions(
+    pub(super) fn operator_conditions(
         &self,
         previous: &[Condition],
         now: Timestamp,
@@ -114,7 +114,7 @@ impl State {
     }
 }
 
-pub(crate) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]) -> State {
+pub(super) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]) -> State {
     let status = deployment.status.clone().unwrap_or_default();
     let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
     if status.observed_generation >= deployment.metadata.generation && counts == [Some(1); 3] {
@@ -136,7 +136,7 @@ pub(crate) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]
     State::Syncing(format!("the host controller's pod is not ready{cause}"))
 }
 
-pub(crate) fn report(
+pub(super) fn report(
     provisioning: &Provisioning,
     state: &State,
     ready_replicas: i32,
@@ -158,7 +158,7 @@ pub(crate) fn report(
 }
 
 /// The status as it was, with `ReconciliationActive` set to false.
-pub(crate) fn paused(provisioning: &Provisioning, now: Timestamp) -> ProvisioningStatus {
+pub(super) fn paused(provisioning: &Provisioning, now: Timestamp) -> ProvisioningStatus {
     let previous = previous(provisioning);
     let mut conditions = Conditions::new(previous, provisioning.metadata.generation, now);
     for kept in previous.iter().filter(|it| it.kind != RECONCILIATION_ACTIVE) {

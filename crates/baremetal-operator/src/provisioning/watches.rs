@@ -14,14 +14,14 @@ use tokio::sync::Notify;
 
 use crate::provisioning::{NAME, TEMPLATE, manifests::POD_SELECTOR};
 
-pub(crate) struct Watches {
+pub(super) struct Watches {
     changed: Arc<Notify>,
     _versions: [Cache<String>; 6],
 }
 
 impl Watches {
     /// Returns once no later change can go unseen.
-    pub(crate) async fn start(client: &Client) -> Self {
+    pub(super) async fn start(client: &Client) -> Self {
         let changed = Arc::new(Notify::new());
         let client = || client.clone();
         let pods = ListWatch::from(Api::<Pod>::default_namespaced(client()));
@@ -39,7 +39,7 @@ impl Watches {
         Self { changed, _versions: versions }
     }
 
-    pub(crate) async fn changed(&self) {
+    pub(super) async fn changed(&self) {
         self.changed.notified().await;
     }
 }

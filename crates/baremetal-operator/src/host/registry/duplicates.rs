@@ -13,7 +13,7 @@ use crate::host::state_machine::{self, spec};
 /// The Redfish System behind a BMC's address. `status.system` stores it as the URL, with the UUID
 /// as its fragment.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct System {
+pub(in crate::host) struct System {
     pub url: String,
     pub uuid: Option<String>,
     /// The BMC's IP address and certificate. The status lacks them, so they are known only after a
@@ -42,12 +42,12 @@ pub(super) struct Claimant<'a> {
 }
 
 impl System {
-    pub(crate) fn parse(text: &str) -> Self {
+    pub(in crate::host) fn parse(text: &str) -> Self {
         let (url, uuid) = text.rsplit_once('#').unzip();
         Self { url: url.unwrap_or(text).into(), uuid: uuid.map(String::from), peer: None }
     }
 
-    pub(crate) fn path(&self) -> Option<&str> {
+    pub(in crate::host) fn path(&self) -> Option<&str> {
         self.url.splitn(4, '/').nth(3)
     }
 
@@ -59,7 +59,7 @@ impl System {
     /// Whether logins to one BMC showed both. A UUID alone is no proof, since any BMC can report
     /// any UUID. Some models all ship with the same certificate, so that counts only together with
     /// a UUID.
-    pub(crate) fn is_proven_same(&self, other: &Self, by_certificate: bool) -> bool {
+    pub(in crate::host) fn is_proven_same(&self, other: &Self, by_certificate: bool) -> bool {
         let is_same_bmc =
             self.peer.as_ref().zip(other.peer.as_ref()).is_some_and(|(ours, theirs)| {
                 ours.address == theirs.address

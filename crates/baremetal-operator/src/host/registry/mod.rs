@@ -19,13 +19,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tracing::Span;
 
-pub(crate) use self::duplicates::System;
+pub(super) use self::duplicates::System;
 use self::duplicates::{BmcIdentity, Claimant};
 use crate::host::{data, secrets, state_machine::Heartbeat};
 
 /// The few fields of a BareMetalHost that are kept in memory.
 #[derive(PartialEq)]
-pub(crate) struct HostSummary {
+pub(super) struct HostSummary {
     pub key: Key,
     pub uid: String,
     /// Makes every change of the host a change of its summary.
@@ -42,7 +42,7 @@ pub(crate) struct HostSummary {
 }
 
 /// The in-memory state of one host, for as long as its object exists.
-pub(crate) struct HostHandle {
+pub(super) struct HostHandle {
     pub key: Key,
     pub uid: String,
     pub enqueue: Notify,
@@ -50,7 +50,7 @@ pub(crate) struct HostHandle {
 }
 
 /// What is known of the agent that was booted for the current operation.
-pub(crate) struct AgentSession {
+pub(super) struct AgentSession {
     /// The operation's ID, or None between operations.
     pub operation: Option<String>,
     pub heartbeat: Heartbeat,
@@ -64,7 +64,7 @@ pub(crate) struct AgentSession {
 /// Another host has, or may have, the same server.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("the host {}/{} {reason}", other.namespace, other.name)]
-pub(crate) struct DuplicateHost {
+pub(super) struct DuplicateHost {
     other: Key,
     reason: String,
 }
@@ -81,7 +81,7 @@ struct Entry {
 }
 
 /// Every host in the watched namespaces.
-pub(crate) struct HostRegistry {
+pub(super) struct HostRegistry {
     /// Keyed by UID, so that a host that is created again inherits nothing.
     entries: Mutex<HashMap<String, Entry>>,
     arrivals: mpsc::UnboundedSender<Arc<HostHandle>>,
@@ -90,7 +90,7 @@ pub(crate) struct HostRegistry {
 }
 
 impl HostSummary {
-    pub(crate) fn of(host: &BareMetalHost) -> Self {
+    pub(super) fn of(host: &BareMetalHost) -> Self {
         let system = host.status.as_ref().and_then(|status| status.system.as_deref());
         let storage = host.status.as_ref().and_then(|it| Some(&it.hardware.as_ref()?.storage));
         Self {
@@ -113,23 +113,23 @@ impl HostSummary {
 }
 
 impl HostHandle {
-    pub(crate) fn span(&self) -> Span {
+    pub(super) fn span(&self) -> Span {
         let Key { namespace, name } = &self.key;
         tracing::info_span!("reconcile", kind = "BareMetalHost", namespace, object = name)
     }
 }
 
 impl AgentSession {
-    pub(crate) fn new(operation: Option<String>) -> Self {
+    pub(super) fn new(operation: Option<String>) -> Self {
         let heartbeat = Heartbeat { quiet_since: Timestamp::now(), has_called: false };
         Self { operation, heartbeat, bytes_done: 0, progress_recorded: None, boot: None }
     }
 
-    pub(crate) fn is_of(&self, operation: &str) -> bool {
+    pub(super) fn is_of(&self, operation: &str) -> bool {
         self.operation.as_deref() == Some(operation)
     }
 
-    pub(crate) fn record_heartbeat(&mut self) {
+    pub(super) fn record_heartbeat(&mut self) {
         self.heartbeat = Heartbeat { quiet_since: Timestamp::now(), has_called: true };
     }
 }
@@ -141,7 +141,7 @@ impl Entry {
 }
 
 impl HostRegistry {
-    pub(crate) fn new(
+    pub(super) fn new(
         arrivals: mpsc::UnboundedSender<Arc<HostHandle>>,
         loose_secrets: mpsc::UnboundedSender<Key>,
     ) -> Self {
@@ -149,7 +149,7 @@ impl HostRegistry {
     }
 
     /// A host has appeared, changed or gone.
-    pub(crate) fn update(&self, summary: &Arc<HostSummary>) {
+    pub(super) fn update(&self, summary: &Arc<HostSummary>) {
         let mut entries = self.entries.lock();
         let Some(entry) = entries.get_mut(&summary.uid) else {
             return self.add(&mut entries, summary);
@@ -163,7 +163,7 @@ impl HostRegistry {
     }
 
     /// Like `update`, for a summary that may be older than the one that is known.
-    pub(crate) fn admit(&self, summary: &Arc<HostSummary>) {
+    pub(super) fn admit(&self, summary: &Arc<HostSummary>) {
         let mut entries = self.entries.lock();
         if !entries.contains_key(&summary.uid) {
             self.add(&mut entries, summary);
@@ -193,7 +193,7 @@ impl HostRegistry {
         entries.insert(summary.uid.clone(), entry);
     }
 
-    pub(crate) fn remove(&self, handle: &HostHandle) {
+    pub(super) fn remove(&self, handle: &HostHandle) {
         let mut entries = self.entries.lock();
         let Some(gone) = entries.remove(&handle.uid) else { return };
         self.loosen(&gone.summary);
@@ -207,12 +207,12 @@ impl HostRegistry {
         }
     }
 
-    pub(crate) fn handle(&self, uid: &str) -> Option<Arc<HostHandle>> {
+    pub(super) fn handle(&self, uid: &str) -> Option<Arc<HostHandle>> {
         self.entries.lock().get(uid).map(|entry| Arc::clone(&entry.handle))
     }
 
     /// Asks for a reconcile of each host that names `secret`.
-    pub(crate) fn enqueue_users_of(&self, secret: &Key) {
+    pub(super) fn enqueue_users_of(&self, secret: &Key) {
         for Entry { handle, summary, was_login_tried, .. } in self.entries.lock().values_mut() {
             let is_data =
                 summary.data.contains(&secret.name) && handle.key.namespace == secret.namespace;
@@ -223,13 +223,13 @@ impl HostRegistry {
         }
     }
 
-    pub(crate) fn holds(&self, secret: &Key) -> bool {
+    pub(super) fn holds(&self, secret: &Key) -> bool {
         self.entries.lock().values().any(|entry| entry.summary.holds(secret))
     }
 
     /// Maps each of the host's disks that another host has too, to that host's name. Only its own
     /// namespace counts, since anyone can make up an inventory.
-    pub(crate) fn shared_disks(&self, host: &HostSummary) -> BTreeMap<String, String> {
+    pub(super) fn shared_disks(&self, host: &HostSummary) -> BTreeMap<String, String> {
         let entries = self.entries.lock();
         let is_neighbour =
             |it: &&HostSummary| it.key.namespace == host.key.namespace && it.key != host.key;
@@ -242,7 +242,7 @@ impl HostRegistry {
     }
 
     /// Records that the System that was `found` is this host's, unless another host has precedence.
-    pub(crate) fn claim(
+    pub(super) fn claim(
         &self,
         host: &HostSummary,
         found: Option<&System>,
@@ -274,7 +274,7 @@ impl HostRegistry {
 
     /// The hosts in other namespaces that may have the System that was `found`, and whose login has
     /// not been tried. There are none once the System is this host's.
-    pub(crate) fn unverified_competitors(
+    pub(super) fn unverified_competitors(
         &self,
         handle: &HostHandle,
         found: &System,
@@ -290,18 +290,18 @@ impl HostRegistry {
         competitors.map(|competitor| Arc::clone(&competitor.handle)).collect()
     }
 
-    pub(crate) fn mark_verified(&self, handle: &HostHandle) {
+    pub(super) fn mark_verified(&self, handle: &HostHandle) {
         self.entries
             .lock()
             .entry(handle.uid.clone())
             .and_modify(|entry| entry.was_login_tried = true);
     }
 
-    pub(crate) fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.entries.lock().len()
     }
 
-    pub(crate) fn count(&self, state: State) -> usize {
+    pub(super) fn count(&self, state: State) -> usize {
         self.entries.lock().values().filter(|entry| entry.summary.state == state).count()
     }
 }

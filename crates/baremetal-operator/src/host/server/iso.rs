@@ -20,7 +20,7 @@ const SECTOR: usize = 512;
 /// Each read occupies a blocking thread.
 const CONCURRENT_READS: usize = 4;
 
-pub(crate) struct Iso {
+pub(super) struct Iso {
     file: File,
     pub size: u64,
     slot: Range<u64>,
@@ -28,7 +28,7 @@ pub(crate) struct Iso {
 }
 
 impl Iso {
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
         let mut reader = BufReader::new(&file);
@@ -49,7 +49,7 @@ impl Iso {
         Ok(Self { file, size, slot, reads })
     }
 
-    pub(crate) fn stream(
+    pub(super) fn stream(
         self: Arc<Self>,
         range: Range<u64>,
         boot: Arc<BootConfig>,

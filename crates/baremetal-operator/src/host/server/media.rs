@@ -22,7 +22,7 @@ use crate::host::{
 
 /// Why a host's agent cannot be booted.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum BootConfigError {
+pub(in crate::host) enum BootConfigError {
     #[error(transparent)]
     Iso(#[from] UnusableIso),
     #[error(transparent)]
@@ -110,7 +110,7 @@ impl HostController {
         })
     }
 
-    pub(crate) async fn boot_config(
+    pub(in crate::host) async fn boot_config(
         &self,
         host: &BareMetalHost,
         operation: &Operation,

@@ -26,19 +26,22 @@ use rustls::{
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::tickets::Ticket;
+pub(super) use self::tickets::Ticket;
 use self::{
     iso::Iso,
     tickets::{TicketScope, Tickets},
 };
-use crate::host::{Error, HostController};
+use crate::{
+    host::{Error, HostController},
+    server_settings::{CA, CERTIFICATE, KEY, TLS_PORT, TOKEN_KEY},
+};
 
 const MIN_TOKEN_KEY: usize = 16;
 const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
-pub struct Options {
+pub(super) struct Options {
     /// Holds ca.crt, tls.crt, tls.key and token.key. Renewed certificates are picked up.
     #[arg(long, value_name = "DIR")]
     credentials: PathBuf,
@@ -46,7 +49,7 @@ pub struct Options {
     #[arg(long = "media-host", value_name = "HOST", required = true)]
     media_hosts: Vec<String>,
     /// The HTTPS port, for agents and BMCs.
-    #[arg(long, value_name = "PORT", default_value_t = 6183)]
+    #[arg(long, value_name = "PORT", default_value_t = TLS_PORT)]
     tls_port: u16,
     /// A port on which BMCs fetch the ISO without TLS. Agents still use TLS.
     #[arg(long, value_name = "PORT")]
@@ -59,7 +62,7 @@ pub struct Options {
     iso: PathBuf,
 }
 
-pub(crate) struct Server {
+pub(super) struct Server {
     options: Options,
     tickets: Tickets,
     identity: Mutex<Identity>,
@@ -72,7 +75,7 @@ pub(crate) struct Server {
 /// Why the agent's ISO could not be opened at startup.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the host agent's ISO {} is unusable ({cause}): use an image that has one", path.display())]
-pub(crate) struct UnusableIso {
+pub(super) struct UnusableIso {
     path: PathBuf,
     cause: String,
 }
@@ -83,8 +86,8 @@ struct Identity {
 }
 
 impl Server {
-    pub(crate) fn new(options: Options) -> Result<Self, Error> {
-        let key = read(&options.credentials, "token.key", |key| {
+    pub(super) fn new(options: Options) -> Result<Self, Error> {
+        let key = read(&options.credentials, TOKEN_KEY, |key| {
             (key.len() >= MIN_TOKEN_KEY).then_some(key)
         })?;
         let iso = Iso::open(&options.iso)
@@ -111,7 +114,7 @@ impl Server {
         })
     }
 
-    pub(crate) fn media_url(&self, ticket: Ticket) -> String {
+    pub(super) fn media_url(&self, ticket: Ticket) -> String {
         format!(
             "{}/media/{}.iso",
             self.media_origin,
@@ -120,12 +123,12 @@ impl Server {
     }
 
     /// Removes the ticket's tokens from `text`.
-    pub(crate) fn scrub(&self, ticket: Ticket, text: String) -> String {
+    pub(super) fn scrub(&self, ticket: Ticket, text: String) -> String {
         self.tickets.scrub(ticket, text)
     }
 
     /// Binds the ports, and returns the future that serves them for ever.
-    pub(crate) async fn listen(controller: &Arc<HostController>) -> Result<impl Future, Error> {
+    pub(super) async fn listen(controller: &Arc<HostController>) -> Result<impl Future, Error> {
         let server = &controller.server;
         let secure = server.bind(server.options.tls_port).await?;
         let plain = match server.options.plain_port {
@@ -162,13 +165,13 @@ impl Server {
 
 impl Identity {
     fn load(directory: &Path) -> Result<Self, Error> {
-        let ca = read(directory, "ca.crt", |pem| {
+        let ca = read(directory, CA, |pem| {
             String::from_utf8(pem).ok().filter(|pem| hangar_pki::check_certificates(pem).is_ok())
         })?;
-        let chain = read(directory, "tls.crt", |pem| {
+        let chain = read(directory, CERTIFICATE, |pem| {
             CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().ok()
         })?;
-        let config = read(directory, "tls.key", |pem| {
+        let config = read(directory, KEY, |pem| {
             let key = PrivateKeyDer::from_pem_slice(&pem).ok()?;
             let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
             let builder = builder.with_safe_default_protocol_versions().ok()?;
@@ -179,7 +182,7 @@ impl Identity {
 }
 
 impl<'a> Ticket<'a> {
-    pub(crate) fn of(host: &'a BareMetalHost, operation: &'a Operation) -> Self {
+    pub(super) fn of(host: &'a BareMetalHost, operation: &'a Operation) -> Self {
         Self { uid: host.metadata.uid.as_deref().unwrap_or_default(), operation: &operation.id }
     }
 }

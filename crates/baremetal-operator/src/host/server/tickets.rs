@@ -9,31 +9,31 @@ const MIN_SCRUBBED_LENGTH: usize = 6;
 
 /// The host and the operation that a token is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Ticket<'a> {
+pub(in crate::host) struct Ticket<'a> {
     pub uid: &'a str,
     pub operation: &'a str,
 }
 
 /// What a token gives access to. The discriminants are signed, so their order must not change.
 #[derive(Clone, Copy)]
-pub(crate) enum TicketScope {
+pub(super) enum TicketScope {
     Media,
     Agent,
 }
 
-pub(crate) struct Tickets(hmac::Key);
+pub(super) struct Tickets(hmac::Key);
 
 impl Tickets {
-    pub(crate) fn new(key: &[u8]) -> Self {
+    pub(super) fn new(key: &[u8]) -> Self {
         Self(hmac::Key::new(hmac::HMAC_SHA256, key))
     }
 
-    pub(crate) fn issue(&self, scope: TicketScope, ticket: Ticket) -> String {
+    pub(super) fn issue(&self, scope: TicketScope, ticket: Ticket) -> String {
         format!("{}/{}/{}", ticket.uid, ticket.operation, self.signature(scope, ticket))
     }
 
     /// The ticket in `text`, if its signature is valid. Its operation may be over.
-    pub(crate) fn check<'a>(&self, scope: TicketScope, text: &'a str) -> Option<Ticket<'a>> {
+    pub(super) fn check<'a>(&self, scope: TicketScope, text: &'a str) -> Option<Ticket<'a>> {
         let (uid, rest) = text.split_once('/')?;
         let (operation, signature) = rest.split_once('/')?;
         let ticket = Ticket { uid, operation };
@@ -43,7 +43,7 @@ impl Tickets {
     }
 
     /// `text` without the ticket's signatures, which BMCs quote in their errors.
-    pub(crate) fn scrub(&self, ticket: Ticket, mut text: String) -> String {
+    pub(super) fn scrub(&self, ticket: Ticket, mut text: String) -> String {
         for scope in [TicketScope::Media, TicketScope::Agent] {
             let mut signature = self.signature(scope, ticket);
             while signature.len() >= MIN_SCRUBBED_LENGTH {

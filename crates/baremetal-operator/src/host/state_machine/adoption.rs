@@ -11,14 +11,14 @@ use crate::host::inventory;
 
 /// What may be done to a host's disks. It is kept in an annotation, which backups and moves carry.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum DiskState {
+pub(in crate::host) enum DiskState {
     ToClean,
     Free,
     InUse,
 }
 
 impl DiskState {
-    pub(crate) fn as_str(self) -> &'static str {
+    pub(in crate::host) fn as_str(self) -> &'static str {
         match self {
             Self::ToClean => "to-clean",
             Self::Free => "free",
@@ -26,7 +26,7 @@ impl DiskState {
         }
     }
 
-    pub(crate) fn of(host: &BareMetalHost) -> Option<Self> {
+    pub(in crate::host) fn of(host: &BareMetalHost) -> Option<Self> {
         let recorded = host.annotations().get(annotation::DISKS)?;
         [Self::ToClean, Self::Free, Self::InUse].into_iter().find(|it| it.as_str() == recorded)
     }
@@ -105,7 +105,7 @@ impl StateMachine<'_> {
 }
 
 /// Whether the server may be running someone's system.
-pub(crate) fn is_in_use(host: &BareMetalHost) -> bool {
+pub(in crate::host) fn is_in_use(host: &BareMetalHost) -> bool {
     let disks = DiskState::of(host);
     DiskState::after(disks, host, host.state()) == DiskState::InUse
         || disks == Some(DiskState::InUse)

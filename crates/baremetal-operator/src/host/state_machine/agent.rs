@@ -16,7 +16,7 @@ use crate::host::inventory;
 
 /// What an agent is to do now.
 #[derive(Debug, PartialEq)]
-pub(crate) enum AgentTask<'a> {
+pub(in crate::host) enum AgentTask<'a> {
     Inspect,
     Clean,
     Erase,
@@ -24,7 +24,7 @@ pub(crate) enum AgentTask<'a> {
 }
 
 /// The operation under way, unless the status was copied from another object.
-pub(crate) fn operation(host: &BareMetalHost) -> Option<&Operation> {
+pub(in crate::host) fn operation(host: &BareMetalHost) -> Option<&Operation> {
     let status = host.status.as_ref()?;
     let is_own = status.provisioning.as_ref().map(|it| &it.id) == host.metadata.uid.as_ref();
     status.operation.as_ref().filter(|_| is_own)
@@ -32,7 +32,7 @@ pub(crate) fn operation(host: &BareMetalHost) -> Option<&Operation> {
 
 /// The agent's task, if it has one. This is the last check before a disk is written, so it follows
 /// the current spec, which the status may not have caught up with.
-pub(crate) fn task(host: &BareMetalHost) -> Option<AgentTask<'_>> {
+pub(in crate::host) fn task(host: &BareMetalHost) -> Option<AgentTask<'_>> {
     let detachment = Detachment::of(host);
     let is_ready = operation(host)?.stage == Stage::Working
         && !host.is_paused()
@@ -70,7 +70,7 @@ pub(super) fn is_as_asked(host: &BareMetalHost, status: &BareMetalHostStatus) ->
 }
 
 /// The disks that cleaning must find. A list that no new inspection could correct does not count.
-pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
+pub(in crate::host) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
     let hardware = host.status.as_ref().and_then(|status| status.hardware.as_ref());
     let hardware = hardware.filter(|_| annotations::is_inspected(host));
     hardware.map(|it| disks::distinct(&it.storage)).unwrap_or_default()
@@ -78,7 +78,7 @@ pub(crate) fn inspected_disks(host: &BareMetalHost) -> Vec<Disk> {
 
 /// The status with `report` applied. None for a report of another task than the current one, which
 /// is a repeat.
-pub(crate) fn record(
+pub(in crate::host) fn record(
     host: &BareMetalHost,
     report: Report,
     context: &PlanContext,

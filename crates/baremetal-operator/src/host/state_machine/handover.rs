@@ -34,7 +34,7 @@ pub(super) fn is_done(host: &BareMetalHost, status: &BareMetalHostStatus) -> boo
 }
 
 /// The tenant whose system runs on the server, or is about to.
-pub(crate) fn occupant(host: &BareMetalHost) -> Option<&str> {
+pub(in crate::host) fn occupant(host: &BareMetalHost) -> Option<&str> {
     let known = host.status.as_ref()?.tenant.as_deref();
     match host.state() {
         State::Provisioning => known,
@@ -44,7 +44,7 @@ pub(crate) fn occupant(host: &BareMetalHost) -> Option<&str> {
 }
 
 /// Whether the next plan may depend on who had the server before this host did.
-pub(crate) fn needs_last_tenant(host: &BareMetalHost) -> bool {
+pub(in crate::host) fn needs_last_tenant(host: &BareMetalHost) -> bool {
     let may_be_spared =
         pin::keeps_data(host) || host.annotations().contains_key(annotation::SKIP_ERASE_AFTER);
     may_be_spared && spec::image(host).is_some() && host.state() != State::Provisioned

@@ -4,15 +4,15 @@
 //! next plan, so the process may die between any two.
 
 mod adoption;
-pub(crate) mod agent;
+pub(super) mod agent;
 mod annotations;
 mod conditions;
 mod detachment;
-pub(crate) mod handover;
+pub(super) mod handover;
 mod operation;
 mod power;
 mod registration;
-pub(crate) mod spec;
+pub(super) mod spec;
 mod states;
 mod status_builder;
 #[cfg(test)]
@@ -29,13 +29,13 @@ use hangar_host_protocol::pin::Pin;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub(crate) use self::adoption::{DiskState, is_in_use};
+pub(super) use self::adoption::{DiskState, is_in_use};
 use self::status_builder::StatusBuilder;
 use crate::host::registry::System;
 
 /// How long to wait, and how often to try.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Policy {
+pub(super) struct Policy {
     /// How long an agent may be silent, from the boot on.
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = hangar_validation::parse_duration)]
     pub agent_timeout: Duration,
@@ -55,7 +55,7 @@ pub struct Policy {
 
 /// The inputs that every change to a status needs.
 #[derive(Clone)]
-pub(crate) struct PlanContext<'a> {
+pub(super) struct PlanContext<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
     /// A digest of the spec's generation, its data Secrets' versions, and the annotations on its
@@ -65,7 +65,7 @@ pub(crate) struct PlanContext<'a> {
 
 /// What is known of a host beyond its object.
 #[derive(Clone)]
-pub(crate) struct Observed {
+pub(super) struct Observed {
     /// The name and version of the BMC's Secret, or why no login can be attempted.
     pub login: Result<Credentials, LoginError>,
     /// What the BMC last answered to that login.
@@ -83,7 +83,7 @@ pub(crate) struct Observed {
 
 /// Why a login to the BMC cannot be attempted.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum LoginError {
+pub(super) enum LoginError {
     #[error("spec.bmc.address is not set: give the BMC's Redfish address")]
     NoAddress,
     #[error("spec.bmc.address {0}")]
@@ -101,7 +101,7 @@ pub(crate) enum LoginError {
 
 /// What was last read from the BMC.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Contact {
+pub(super) struct Contact {
     pub system: System,
     pub is_on: bool,
     pub health: ConditionUpdate,
@@ -112,14 +112,14 @@ pub(crate) struct Contact {
 /// An agent's last sign of life. It is kept in memory, so that time for which the controller was
 /// down does not count against the agent.
 #[derive(Clone, Copy)]
-pub(crate) struct Heartbeat {
+pub(super) struct Heartbeat {
     pub quiet_since: Timestamp,
     pub has_called: bool,
 }
 
 /// Something to ask of the BMC. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum BmcAction {
+pub(super) enum BmcAction {
     /// Log in if need be, and read the power.
     Contact,
     ReadInventory,
@@ -132,7 +132,7 @@ pub(crate) enum BmcAction {
 
 /// A change of a server's power. `ShutDown` and `RestartSoftly` let its system stop first.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum PowerChange {
+pub(super) enum PowerChange {
     On,
     ShutDown,
     Off,
@@ -142,7 +142,7 @@ pub(crate) enum PowerChange {
 
 /// An action that was performed, and its result.
 #[derive(Clone)]
-pub(crate) struct Outcome {
+pub(super) struct Outcome {
     pub action: BmcAction,
     /// Where the host was when the action was planned.
     pub position: Position,
@@ -150,11 +150,11 @@ pub(crate) struct Outcome {
 }
 
 /// A state, and the id of the operation under way.
-pub(crate) type Position = (State, Option<String>);
+pub(super) type Position = (State, Option<String>);
 
 /// Why an action failed, with the message for the status.
 #[derive(Clone, Debug)]
-pub(crate) enum Failure {
+pub(super) enum Failure {
     /// The login to the BMC failed, or the BMC rejected it later.
     Login(String),
     /// A Secret is missing or malformed, and the server was not touched.
@@ -165,7 +165,7 @@ pub(crate) enum Failure {
 
 /// What to do once the plan is recorded.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Next {
+pub(super) enum Next {
     Perform(BmcAction),
     /// Wait for a change, or until that time.
     Wait(Option<Timestamp>, Poll),
@@ -175,14 +175,14 @@ pub(crate) enum Next {
 
 /// How often to read the power from the BMC while waiting.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Poll {
+pub(super) enum Poll {
     Never,
     Slowly,
     Closely,
 }
 
 /// What to write and do, in the order of these fields.
-pub(crate) struct Plan {
+pub(super) struct Plan {
     pub status: BareMetalHostStatus,
     pub disks: DiskState,
     /// The annotation that pins the root disk.
@@ -212,7 +212,7 @@ struct StateMachine<'a> {
 }
 
 /// Steps the state machine until it needs the BMC, or has to wait.
-pub(crate) fn plan(host: &BareMetalHost, observed: &Observed, context: &PlanContext) -> Plan {
+pub(super) fn plan(host: &BareMetalHost, observed: &Observed, context: &PlanContext) -> Plan {
     let mut machine = StateMachine {
         host,
         observed,
@@ -249,10 +249,10 @@ pub(crate) fn plan(host: &BareMetalHost, observed: &Observed, context: &PlanCont
 }
 
 /// A number that differs from host to host, to keep them from acting all at once.
-pub(crate) fn jitter(uid: &str) -> u8 {
+pub(super) fn jitter(uid: &str) -> u8 {
     uid.bytes().fold(0, u8::wrapping_add)
 }
 
-pub(crate) fn position(host: &BareMetalHost) -> Position {
+pub(super) fn position(host: &BareMetalHost) -> Position {
     (host.state(), agent::operation(host).map(|operation| operation.id.clone()))
 }

@@ -17,7 +17,7 @@ use super::{
 };
 
 /// Go's clients write an empty value for a field that is not set, here and below.
-pub(crate) fn bmc(host: &BareMetalHost) -> Option<&Bmc> {
+pub(in crate::host) fn bmc(host: &BareMetalHost) -> Option<&Bmc> {
     host.spec.bmc.as_ref().filter(|it| !it.address.is_empty() || !it.credentials_name.is_empty())
 }
 
@@ -37,11 +37,11 @@ pub(super) fn is_external(host: &BareMetalHost) -> bool {
     host.spec.externally_provisioned == Some(true)
 }
 
-pub(crate) fn stays_on(host: &BareMetalHost) -> bool {
+pub(in crate::host) fn stays_on(host: &BareMetalHost) -> bool {
     host.spec.disable_power_off == Some(true)
 }
 
-pub(crate) fn boot_mode(host: &BareMetalHost) -> BootMode {
+pub(in crate::host) fn boot_mode(host: &BareMetalHost) -> BootMode {
     host.spec.boot_mode.unwrap_or(BootMode::UEFI)
 }
 
@@ -58,7 +58,7 @@ pub(super) fn is_cleaned(host: &BareMetalHost, state: State) -> bool {
 }
 
 /// The address of a BMC that speaks Redfish.
-pub(crate) fn address(host: &BareMetalHost) -> Result<BmcAddress, LoginError> {
+pub(in crate::host) fn address(host: &BareMetalHost) -> Result<BmcAddress, LoginError> {
     let text = bmc(host).map_or("", |bmc| &bmc.address);
     if text.is_empty() {
         return Err(LoginError::NoAddress);
