@@ -37,9 +37,10 @@ pub(super) struct BmcConnection {
 pub(super) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
     let text = |key: &'static str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
-        let text = bytes.and_then(|bytes| std::str::from_utf8(&bytes.0).ok()).map(str::trim);
         let missing = || LoginError::MissingKey { secret: secret.name_any(), key };
-        text.filter(|text| !text.is_empty()).map(String::from).ok_or_else(missing)
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes.ok_or_else(missing)?.0);
+        let text = text.trim();
+        if is_malformed || text.is_empty() { Err(missing()) } else { Ok(text.to_owned()) }
     };
     Ok(Credentials { username: text("username")?, password: text("password")? })
 }

@@ -120,11 +120,15 @@ fn meta_data(host: &BareMetalHost, own: Option<Vec<u8>>) -> Result<String, DataE
 }
 
 fn mapping(path: &'static str, bytes: &[u8]) -> Result<Map<String, Value>, DataError> {
-    if bytes.trim_ascii().is_empty() {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(DataError::NotAMapping { path });
+    }
+    if text.trim_ascii().is_empty() {
         return Ok(Map::new());
     }
-    let from_yaml = || serde_saphyr::from_str(std::str::from_utf8(bytes).ok()?).ok();
-    let fields = serde_json::from_slice(bytes).ok().or_else(from_yaml);
+    let from_yaml = || serde_saphyr::from_str(&text).ok();
+    let fields = serde_json::from_str(&text).ok().or_else(from_yaml);
     fields.ok_or(DataError::NotAMapping { path })
 }
 
