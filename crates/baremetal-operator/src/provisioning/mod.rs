@@ -5,39 +5,30 @@
 //! the chart's PodTemplate ──┘
 //! ```
 //!
-//! There is only one of each, so every pass reads them afresh, and watches merely start a pass.
+//! There is only one of each, so every reconcile reads them afresh, and watches merely start one.
 
 mod cluster_operator;
 mod credentials;
 mod deploy;
 mod manifests;
+mod reconciler;
 mod status;
-mod watches;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use hangar_controller_kit::{
-    Context, ControllerMetrics, Process, explain, hub_platform, write_status,
-};
+use hangar_controller_kit::{Context, Process, TimedOut, explain, hub_platform, write_status};
 use hangar_crds::{Provisioning, bare_metal_crds, provisioning};
 use hangar_validation::bare_metal::{HubPlatform, validate_provisioning};
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Mutex;
 
-use crate::provisioning::{status::State, watches::Watches};
+use crate::provisioning::status::State;
 
 /// The name of the Deployment, the Service and the Secret.
 const NAME: &str = "host-controller";
 /// The PodTemplate that the chart installs.
 const TEMPLATE: &str = "hangar-host-controller";
-const DEADLINE: Duration = Duration::from_secs(60);
-/// Leaves time to report that it has passed.
-const DEPLOY_DEADLINE: Duration = Duration::from_secs(45);
-/// For what no watch reports: the hub's platform, the ClusterOperator, and the passing of time.
-const RECHECK: Duration = Duration::from_secs(120);
-/// Bounds the rate of writes while someone else keeps undoing them.
-const REST: Duration = Duration::from_millis(100);
 
 /// The operator's flags.
 #[derive(Clone, Debug, clap::Args)]
@@ -63,75 +54,74 @@ enum Error {
     Pki(#[from] hangar_pki::Error),
     #[error("the PodTemplate {TEMPLATE} is missing or has no container: install the chart again")]
     NoTemplate,
-    #[error(
-        "the reconcile timed out, and will be retried: look for a slow admission webhook or API server"
-    )]
-    Deadline,
 }
 
 struct Operator {
     context: Context,
     options: Options,
-    meter: ControllerMetrics,
+    /// Both reconcilers write the same objects, so they take turns.
+    reconciling: Mutex<()>,
 }
 
 /// Installs Metal3's CRDs, and runs until shutdown.
 pub async fn run(process: &Process, options: Options) -> Result<(), hangar_controller_kit::Error> {
-    let context = process.context();
-    let operator =
-        Operator { meter: context.meter::<Provisioning>("provisioning"), context, options };
-    let controller = async {
-        operator.context.shutdown.run_until_cancelled(operator.run()).await;
-    };
-    process.run_controller(bare_metal_crds(), controller).await
+    let operator = Operator { context: process.context(), options, reconciling: Mutex::default() };
+    process.run_controller(bare_metal_crds(), reconciler::run(operator)).await
 }
 
 impl Operator {
-    async fn run(&self) {
-        let watches = Watches::start(&self.context.client).await;
-        let mut retries = self.context.retries();
-        loop {
-            let started = Instant::now();
-            let outcome = timeout(DEADLINE, self.reconcile()).await.unwrap_or(Err(Error::Deadline));
-            self.meter.reconciled(outcome.is_ok(), started.elapsed());
-            if let Err(error) = outcome {
-                tracing::warn!(%error, "will retry");
-                // No watch ends this, since reporting the error is itself a change.
-                retries.pause().await;
-                continue;
-            }
-            retries = self.context.retries();
-            sleep(REST).await;
-            let _changed_or_due = timeout(RECHECK, watches.changed()).await;
-        }
-    }
-
+    /// Deploys or removes the host controller, and reports the outcome.
     async fn reconcile(&self) -> Result<(), Error> {
-        let client = &self.context.client;
+        let _guard = self.reconciling.lock().await;
         let now = Timestamp::now();
-        let api = Api::<Provisioning>::all(client.clone());
-        let provisioning = api.get_opt(provisioning::NAME).await?;
-        self.meter.set_objects(provisioning.iter().len());
-        let provisioning = provisioning.filter(|it| it.metadata.deletion_timestamp.is_none());
+        let provisioning = self.read_provisioning().await?;
         if let Some(paused) = provisioning.as_ref().filter(|it| is_paused(it)) {
-            write_status(&api, paused, paused.status.as_ref(), &status::paused(paused, now))
-                .await?;
+            let status = status::paused(paused, now);
+            write_status(&self.provisionings(), paused, paused.status.as_ref(), &status).await?;
             return Ok(());
         }
 
-        let hub = hub_platform(client, self.options.hub_platform.as_deref()).await?;
+        let hub = hub_platform(&self.context.client, self.options.hub_platform.as_deref()).await?;
         self.context.note_wanted(NAME, provisioning.is_some() && hub.is_supported());
-        let converging = timeout(DEPLOY_DEADLINE, self.converge(provisioning.as_ref(), hub, now));
-        let outcome = converging.await.unwrap_or(Err(Error::Deadline));
-        let mut state = outcome.as_ref().map_or_else(State::from, State::clone);
+        let outcome = self.converge(provisioning.as_ref(), hub, now).await;
+        let state = outcome.as_ref().map_or_else(State::from, State::clone);
+        self.report(provisioning.as_ref(), state, now).await?;
+        outcome.map(drop)
+    }
 
-        if let Some(provisioning) = &provisioning {
+    async fn report_timeout(&self) -> Result<(), Error> {
+        let provisioning = self.read_provisioning().await?;
+        if provisioning.as_ref().is_some_and(is_paused) {
+            return Ok(());
+        }
+        let state = State::Failed(TimedOut.to_string());
+        self.report(provisioning.as_ref(), state, Timestamp::now()).await
+    }
+
+    /// A Provisioning that is being deleted counts as gone.
+    async fn read_provisioning(&self) -> Result<Option<Provisioning>, Error> {
+        let provisioning = self.provisionings().get_opt(provisioning::NAME).await?;
+        Ok(provisioning.filter(|it| it.metadata.deletion_timestamp.is_none()))
+    }
+
+    /// Writes `state` to the Provisioning, if there is one, and to the ClusterOperator.
+    async fn report(
+        &self,
+        provisioning: Option<&Provisioning>,
+        mut state: State,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        if let Some(provisioning) = provisioning {
             state = state.or_overdue(provisioning, now);
             let status = status::report(provisioning, &state, self.ready_replicas().await?, now);
-            write_status(&api, provisioning, provisioning.status.as_ref(), &status).await?;
+            let old = provisioning.status.as_ref();
+            write_status(&self.provisionings(), provisioning, old, &status).await?;
         }
-        cluster_operator::report(client, &state, now).await?;
-        outcome.map(drop)
+        Ok(cluster_operator::report(&self.context.client, &state, now).await?)
+    }
+
+    fn provisionings(&self) -> Api<Provisioning> {
+        Api::all(self.context.client.clone())
     }
 
     /// A mistake in the Provisioning leaves what is deployed as it is.
