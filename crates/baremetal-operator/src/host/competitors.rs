@@ -7,13 +7,12 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use hangar_controller_kit::explain;
 use tokio::time::timeout;
 
 use crate::host::{
     HostController,
     bmc::{self, BmcConnection, BmcTarget},
-    reconciler::{API_TIMEOUT, within},
+    reconciler::{ReconcileError, with_api_timeout},
     registry::{HostHandle, HostSummary, System},
     secrets,
     state_machine::spec,
@@ -26,14 +25,13 @@ impl HostController {
     pub(super) async fn verify_competitors(
         &self,
         competitors: &[Arc<HostHandle>],
-    ) -> Result<(), String> {
+    ) -> Result<(), ReconcileError> {
         let checks = competitors.iter().map(|competitor| self.verify_competitor(competitor));
         join_all(checks).await.into_iter().collect()
     }
 
-    async fn verify_competitor(&self, handle: &HostHandle) -> Result<(), String> {
-        let read = within(API_TIMEOUT, self.login_of(handle)).await?;
-        if let Some((host, target)) = read.map_err(|error| explain(&error))?
+    async fn verify_competitor(&self, handle: &HostHandle) -> Result<(), ReconcileError> {
+        if let Some((host, target)) = with_api_timeout(self.login_of(handle)).await?
             && let Some(system) = self.system_at(target).await
         {
             // If it is refused, its own reconcile reports that.

@@ -1,8 +1,8 @@
 //! Reconciles BareMetalHosts, and serves their boot media and their agents.
 //!
-//! Each host has a task of its own, its [`reconciler`], because a BMC may take minutes over one call.
-//! The keeper observes, asks [`state_machine`] for a plan, records it, and acts. Agents write to the same
-//! status through [`server`], and the watch tells the keeper. Between passes no object is kept.
+//! The [`reconciler`] observes a host, asks the [`state_machine`] for a plan, records it in the
+//! status, and then calls the BMC. Agents write to the same status through the [`server`]. Between
+//! reconciles, only the summary in the [`registry`] is kept of a host.
 
 mod api;
 mod bmc;
@@ -16,29 +16,25 @@ mod registry;
 mod secrets;
 mod server;
 mod state_machine;
+mod watches;
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use futures::future::join_all;
-use hangar_controller_kit::{Cache, Context, ControllerMetrics, Process};
+use hangar_controller_kit::{Context, Process};
 use hangar_crds::{BareMetalHost, definition};
 use hangar_redfish::Connector;
 use ipnet::IpNet;
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Api, Resource};
-use tokio::sync::{Semaphore, mpsc};
-use tokio_util::task::TaskTracker;
+use tokio::sync::mpsc;
 
 use crate::host::{
     reconciler::HostReconciler,
-    registry::{HostRegistry, HostSummary},
+    registry::HostRegistry,
     secrets::Secrets,
     server::Server,
     state_machine::Policy,
+    watches::{Queues, apis, watch_hosts},
 };
-
-/// Bounds memory and the load on the API server. Waiting for a slow BMC does not count.
-const CONCURRENCY: usize = 16;
 
 /// The host controller's flags.
 #[derive(Clone, Debug, clap::Args)]
@@ -97,8 +93,6 @@ struct HostController {
     secrets: Secrets,
     server: Server,
     connector: Connector,
-    turns: Semaphore,
-    meter: ControllerMetrics,
 }
 
 /// Installs the BareMetalHost CRD and, while this process leads, runs until shutdown.
@@ -120,54 +114,34 @@ async fn lead(
     connector: Connector,
 ) -> Result<(), Error> {
     let context = process.context();
-    let (arrivals, mut arrived) = mpsc::unbounded_channel();
-    let (loosened, loose) = mpsc::unbounded_channel();
-    let registry = Arc::new(HostRegistry::new(arrivals, loosened));
-    process.collect(metrics::Collector(Arc::clone(&registry)));
-    let hosts: Vec<_> =
-        apis(&context, &namespaces).map(|api| watch_hosts(api, &registry)).collect();
-    let secrets = Secrets::watch(apis(&context, &namespaces), &registry);
     let shutdown = context.shutdown.clone();
-    let turns = Semaphore::new(CONCURRENCY);
-    let meter = context.meter::<BareMetalHost>("baremetalhost");
-    let controller =
-        HostController { context, policy, registry, secrets, server, connector, turns, meter };
-    let controller = Arc::new(controller);
-    let keepers = TaskTracker::new();
+    let host_queues = Queues::new(&context, &namespaces);
+    let (loosened, loose) = mpsc::unbounded_channel();
+    let registry = Arc::new(HostRegistry::new(host_queues.handles(), loosened));
+    process.collect(metrics::Collector(Arc::clone(&registry)));
+    let hosts = watch_hosts(&host_queues, &registry);
+    let secrets = Secrets::watch(apis(&context, &namespaces), &registry);
 
-    let work = async {
-        // A host that is not yet known could be another's twin, or an agent's.
-        tokio::join!(
-            join_all(hosts.iter().map(|cache| cache.synced())),
-            controller.secrets.synced()
-        );
-        hosts
-            .iter()
-            .flat_map(|cache| cache.values())
-            .for_each(|host| controller.registry.admit(&host));
-        let serving = Server::listen(&controller).await?;
-        let welcoming = async {
-            controller.count_hosts();
-            while let Some(handle) = arrived.recv().await {
-                controller.count_hosts();
-                keepers.spawn(HostReconciler::new(Arc::clone(&controller), handle).run());
-            }
-        };
-        tokio::join!(serving, welcoming, secrets::release(&controller, loose));
-        Ok(())
+    // A host that is not yet listed could have another's server, or an agent that is about to call.
+    let synced = async {
+        join_all(hosts.iter().map(|cache| cache.synced())).await;
+        secrets.synced().await;
     };
-    let outcome = shutdown.run_until_cancelled(work).await;
-    if shutdown.is_cancelled() {
-        keepers.close();
-        keepers.wait().await;
+    if shutdown.run_until_cancelled(synced).await.is_none() {
+        return Ok(());
     }
-    outcome.unwrap_or(Ok(()))
-}
 
-impl HostController {
-    fn count_hosts(&self) {
-        self.meter.set_objects(self.registry.size());
-    }
+    let controller =
+        Arc::new(HostController { context, policy, registry, secrets, server, connector });
+    let serving = Server::listen(&controller).await?;
+    tokio::join!(
+        shutdown.run_until_cancelled(serving),
+        host_queues.run("baremetalhost", HostReconciler(Arc::clone(&controller))),
+        shutdown.run_until_cancelled(secrets::release(&controller, loose)),
+    );
+    let handles = controller.registry.handles();
+    join_all(handles.iter().map(|handle| reconciler::close_session(handle))).await;
+    Ok(())
 }
 
 fn connector(options: &Options) -> Result<Connector, Error> {
@@ -180,18 +154,4 @@ fn connector(options: &Options) -> Result<Connector, Error> {
         authorities: options.bmc_ca_bundle.as_ref().map(read).transpose()?,
         ..Default::default()
     })?)
-}
-
-fn apis<K>(context: &Context, namespaces: &[String]) -> impl Iterator<Item = Api<K>>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-{
-    let all = namespaces.is_empty().then(|| Api::all(context.client.clone()));
-    namespaces.iter().map(|namespace| context.api(namespace)).chain(all)
-}
-
-fn watch_hosts(api: Api<BareMetalHost>, registry: &Arc<HostRegistry>) -> Cache<Arc<HostSummary>> {
-    let summarize = |host| Some(Arc::new(HostSummary::of(&host)));
-    let registry = Arc::clone(registry);
-    Cache::watch(api, summarize, move |_, summary| registry.update(summary))
 }

@@ -1,16 +1,23 @@
-//! The task that looks after one host.
+//! Reconciles one BareMetalHost.
+//!
+//! ```text
+//! observe (I/O) → plan (pure) → report status → apply one BMC action ─┐
+//!    ▲────────────────────────────────────────────────────────────────┘
+//! ```
+//!
+//! The status is written before the action, so that a process which is killed between the two
+//! resumes where it was. A reconcile ends with the first plan that has nothing for the BMC to do.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use hangar_controller_kit::explain;
+use hangar_controller_kit::{Action, Reconciler, explain, release_slot_if_slow};
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{Credentials, NamespacedRef, OperationalStatus},
 };
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use tokio::time::{Instant, timeout};
-use tracing::Instrument;
+use tokio::time::timeout;
 
 use crate::host::{
     HostController,
@@ -20,243 +27,306 @@ use crate::host::{
     registry::{AgentSession, HostHandle, HostSummary, System},
     secrets,
     state_machine::{
-        self, BmcAction, Failure, LoginError, Next, Observed, Outcome, Poll, PowerChange, agent,
-        handover, spec,
+        self, BmcAction, Failure, LoginError, Next, Observed, Outcome, Plan, Poll, Position,
+        PowerChange, agent, handover, spec,
     },
+    watches::CachedHost,
 };
 
-/// For the reads and writes between two acts.
-pub(super) const API_TIMEOUT: Duration = Duration::from_secs(60);
-/// An agent's report or an edit explains this many in a row. A webhook can answer so for ever.
+/// How often a write that conflicts is tried again at once. An agent's report or an edit explains
+/// this many conflicts in a row, but a webhook can answer with one for ever.
 pub(super) const MAX_CONFLICT_RETRIES: usize = 2;
-/// A host whose BMC takes longer goes on without its turn, so that it delays no other.
-const SLOW: Duration = Duration::from_millis(500);
-const SLOW_POLL: Duration = Duration::from_secs(60);
-const CLOSE_POLL: Duration = Duration::from_secs(2);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
+/// For all the Kubernetes calls between two BMC actions.
+const API_TIMEOUT: Duration = Duration::from_secs(60);
+const SLOW_POLL_INTERVAL: Duration = Duration::from_secs(60);
+const FAST_POLL_INTERVAL: Duration = Duration::from_secs(2);
+const LOGOUT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct HostReconciler {
-    controller: Arc<HostController>,
-    handle: Arc<HostHandle>,
-    /// The version of the BMC's Secret that was last read, and what it held.
-    secret: Option<(Credentials, Result<hangar_redfish::Credentials, LoginError>)>,
+#[derive(Clone)]
+pub(super) struct HostReconciler(pub(super) Arc<HostController>);
+
+/// Why a reconcile is retried. A BMC's failure is not among these: it is recorded in the status.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReconcileError {
+    #[error("{}", explain(.0))]
+    Api(#[from] kube::Error),
+    #[error("the API did not answer in {API_TIMEOUT:?}")]
+    ApiTimeout,
+}
+
+/// What one reconcile of a host leaves for the next. A restart loses it, which is safe.
+#[derive(Default)]
+pub(super) struct HostMemory {
+    secret: Option<BmcSecret>,
     connection: Option<Box<BmcConnection>>,
     shutdown_requested_at: Option<Timestamp>,
+    /// The result of the last action, until a plan has recorded it.
     outcome: Option<Outcome>,
     was_paused: bool,
-    /// The tenant that is known to be on record for the link's server.
-    recorded: Option<String>,
+    /// The tenant that is known to be on record for the connection's server.
+    recorded_tenant: Option<String>,
+    /// Set if the host's timer is only for a poll of the BMC.
+    polling: Option<Wait>,
 }
 
-pub(super) async fn within<T>(
-    limit: Duration,
-    calls: impl Future<Output = T>,
-) -> Result<T, String> {
-    timeout(limit, calls).await.map_err(|_| format!("the API did not answer in {limit:?}"))
+/// The BMC's Secret, as it was last read.
+#[derive(Clone)]
+struct BmcSecret {
+    /// Its name and resource version.
+    reference: Credentials,
+    login: Result<hangar_redfish::Credentials, LoginError>,
 }
 
-impl HostReconciler {
-    pub(super) fn new(controller: Arc<HostController>, handle: Arc<HostHandle>) -> Self {
-        let secret = None;
-        let connection = None;
-        let shutdown_requested_at = None;
-        let outcome = None;
-        Self {
-            controller,
-            handle,
-            secret,
-            connection,
-            shutdown_requested_at,
-            outcome,
-            was_paused: false,
-            recorded: None,
-        }
+#[derive(Clone, Copy)]
+struct Wait {
+    until: Option<Timestamp>,
+    poll: Poll,
+}
+
+/// One reconcile of one host.
+struct Reconcile<'a> {
+    controller: &'a HostController,
+    handle: &'a HostHandle,
+    memory: &'a mut HostMemory,
+}
+
+impl Reconciler for HostReconciler {
+    type Object = CachedHost;
+    type Error = ReconcileError;
+    /// This also sets how many reconciles may wait for slow BMCs, polls among them.
+    const CONCURRENCY: usize = 64;
+    /// Only a backstop. Each call has a timeout, but a BMC may take minutes over each of several.
+    const TIMEOUT: Duration = Duration::from_mins(60);
+
+    async fn reconcile(&self, host: &CachedHost) -> Result<Action, ReconcileError> {
+        let controller = &*self.0;
+        let Some(handle) = host.uid().and_then(|uid| controller.registry.handle(&uid)) else {
+            return Ok(Action::await_change());
+        };
+        let mut memory = handle.memory.lock().await;
+        let mut reconcile = Reconcile { controller, handle: &handle, memory: &mut memory };
+        // Every action is safe to repeat, so shutdown does not wait for a BMC.
+        let finished = controller.context.shutdown.run_until_cancelled(reconcile.run()).await;
+        finished.unwrap_or(Ok(Action::await_change()))
     }
 
-    /// Until the host is gone, or the process stops.
-    pub(super) async fn run(mut self) {
-        let shutdown = self.controller.context.shutdown.clone();
-        if shutdown.run_until_cancelled(self.keep()).await.is_some() {
-            self.controller.registry.remove(&self.handle);
-            self.controller.count_hosts();
-        }
-        if let Some(connection) = self.connection.take() {
-            Box::pin(timeout(CLOSE_DEADLINE, connection.close())).await.ok();
-        }
+    /// An error in a host's status drives its state machine, so the queue's Event is the only report.
+    async fn report_timeout(&self, _: &CachedHost) -> Result<(), ReconcileError> {
+        Ok(())
     }
+}
 
-    /// Large futures are boxed, and made only in turn, so that a waiting host takes little memory.
-    async fn keep(&mut self) {
-        let controller = Arc::clone(&self.controller);
-        let mut retries = controller.context.retries();
-        loop {
-            let turn = controller.turns.acquire().await.ok();
-            let span = self.handle.span();
-            let started = Instant::now();
-            let outcome = Box::pin(self.pass(turn).instrument(span)).await;
-            controller.meter.reconciled(outcome.is_ok(), started.elapsed());
-            match outcome {
-                Ok(None) => return,
-                Ok(Some((until, poll))) => {
-                    retries = controller.context.retries();
-                    self.rest(until, poll).await;
-                }
-                Err(error) => {
-                    tracing::warn!(parent: self.handle.span(), error, "will retry");
-                    retries.pause().await;
-                }
-            }
-        }
+/// Logs out of the host's BMC, once any reconcile under way has ended.
+pub(super) async fn close_session(handle: &HostHandle) {
+    let connection = handle.memory.lock().await.connection.take();
+    if let Some(connection) = connection {
+        Box::pin(timeout(LOGOUT_TIMEOUT, connection.close())).await.ok();
     }
+}
 
-    /// Takes the host as far as it can go now, and says how to rest, unless the host is gone.
-    async fn pass(
-        &mut self,
-        mut turn: Option<impl Sized>,
-    ) -> Result<Option<(Option<Timestamp>, Poll)>, String> {
+pub(super) async fn with_api_timeout<T>(
+    calls: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ReconcileError> {
+    let result = timeout(API_TIMEOUT, calls).await.map_err(|_| ReconcileError::ApiTimeout)?;
+    Ok(result?)
+}
+
+impl Reconcile<'_> {
+    async fn run(&mut self) -> Result<Action, ReconcileError> {
+        let has_changed = self.handle.take_changed();
+        if let Some(wait) = self.memory.polling.take()
+            && !has_changed
+            && !self.poll_bmc().await
+        {
+            return Ok(self.wait(wait));
+        }
         let mut conflicts = 0;
         loop {
-            let competitors = self
-                .system()
-                .map(|it| self.controller.registry.unverified_competitors(&self.handle, it));
-            if let Some(competitors) = competitors.filter(|competitors| !competitors.is_empty()) {
-                turn.take();
-                self.controller.verify_competitors(&competitors).await?;
-            }
-            let (host, next) = match within(API_TIMEOUT, self.decide()).await? {
-                Ok(Some(decided)) => decided,
-                Ok(None) => return Ok(None),
-                Err(error) if is_conflict(&error) && conflicts < MAX_CONFLICT_RETRIES => {
-                    conflicts += 1;
-                    continue;
+            self.verify_competitors().await?;
+            match with_api_timeout(self.next_step()).await {
+                Ok(Some((host, Next::Perform(action)))) => {
+                    conflicts = 0;
+                    self.apply(&host, action).await;
                 }
-                Err(error) => return Err(explain(&error)),
-            };
-            conflicts = 0;
-            let action = match next {
-                Next::Perform(action) => action,
-                Next::Wait(until, poll) => return Ok(Some((until, poll))),
-                Next::Release => return Ok(Some((None, Poll::Never))),
-            };
-            let mut acting = pin!(self.action(&host, action));
-            if timeout(SLOW, &mut acting).await.is_err() {
-                turn.take();
-                acting.await;
+                Ok(Some((_, Next::Wait(until, poll)))) => {
+                    return Ok(self.wait(Wait { until, poll }));
+                }
+                Ok(Some((_, Next::Release)) | None) => {
+                    return Ok(self.wait(Wait { until: None, poll: Poll::Never }));
+                }
+                Err(ReconcileError::Api(error))
+                    if is_conflict(&error) && conflicts < MAX_CONFLICT_RETRIES =>
+                {
+                    conflicts += 1
+                }
+                Err(error) => return Err(error),
             }
         }
     }
 
-    /// Observes, plans and records.
-    async fn decide(&mut self) -> kube::Result<Option<(BareMetalHost, Next)>> {
-        let controller = Arc::clone(&self.controller);
-        let Some(host) = controller.read(&self.handle).await? else { return Ok(None) };
-        if std::mem::replace(&mut self.was_paused, host.is_paused()) {
+    /// Observes, plans and reports. Returns the host as it was written and what to do next, or None
+    /// if the host is gone, paused or already released.
+    async fn next_step(&mut self) -> kube::Result<Option<(BareMetalHost, Next)>> {
+        // The cache has only a summary, and a step that wipes a disk needs a fresh read anyway.
+        let Some(host) = self.controller.read(self.handle).await? else { return Ok(None) };
+        // Time spent paused does not count against the agent.
+        if std::mem::replace(&mut self.memory.was_paused, host.is_paused()) {
             self.handle.session.lock().heartbeat.quiet_since = Timestamp::now();
         }
         if host.is_paused() || host.metadata.deletion_timestamp.is_some() && !is_held(&host) {
-            return Ok(Some((host, Next::Wait(None, Poll::Never))));
+            return Ok(None);
         }
+        self.sync_agent_session(&host);
+        self.protect_secrets(&host).await?;
         let observed = self.observe(&host).await?;
-        let plan = state_machine::plan(&host, &observed, &controller.plan_context(&host));
+        let plan = state_machine::plan(&host, &observed, &self.controller.plan_context(&host));
+        let next = plan.next.clone();
+        let host = self.report(host, &observed, plan).await?;
+        Ok(Some((host, next)))
+    }
 
+    async fn observe(&mut self, host: &BareMetalHost) -> kube::Result<Observed> {
+        let login = self.set_bmc_target(host);
+        self.memory.connection.take_if(|_| login.is_err());
+        let contact = self.memory.connection.as_ref().and_then(|it| it.contact.clone());
+        let system = contact.as_ref().map(|contact| &contact.system);
+        let duplicate = self.controller.registry.claim(&HostSummary::of(host), system).err();
+        if contact.as_ref().is_some_and(|contact| !contact.is_on) {
+            self.memory.shutdown_requested_at = None;
+        }
+        let last_tenant = match system.filter(|_| handover::needs_last_tenant(host)) {
+            Some(system) => last_tenant::read(&self.controller.context, system).await?,
+            None => None,
+        };
+        Ok(Observed {
+            login,
+            contact,
+            duplicate: duplicate.map(|duplicate| duplicate.to_string()),
+            last_tenant,
+            agent: self.handle.session.lock().heartbeat,
+            shutdown_requested_at: self.memory.shutdown_requested_at,
+            outcome: self.memory.outcome.clone(),
+        })
+    }
+
+    /// Writes the plan's status, Events and metadata, and the record of the server's tenant.
+    async fn report(
+        &mut self,
+        host: BareMetalHost,
+        observed: &Observed,
+        plan: Plan,
+    ) -> kube::Result<BareMetalHost> {
+        let controller = self.controller;
         let is_detached = plan.status.operational_status == Some(OperationalStatus::Detached);
         let host = controller.write_status(host, plan.status).await?;
-        // A failure counts once. A success may be needed again, to take off an annotation.
-        self.outcome.take_if(|outcome| outcome.result.is_err());
+        // A failure counts once. A success may be needed again, to remove an annotation.
+        self.memory.outcome.take_if(|outcome| outcome.result.is_err());
         for note in &plan.skipped_steps {
             controller.context.warning(&host.object_ref(&()), "DeletionIncomplete", note).await;
         }
         let host = controller
             .write_metadata(host, plan.disks, plan.root_disk, &plan.handled_annotations)
             .await?;
-        self.outcome = None;
-        self.follow_operation(&host);
-        self.connection.take_if(|_| is_detached);
-        match observed.duplicate {
-            None => self.record_tenant(&host).await?,
-            Some(_) => self.recorded = None,
+        self.memory.outcome = None;
+        self.sync_agent_session(&host);
+        self.memory.connection.take_if(|_| is_detached);
+        if observed.duplicate.is_some() {
+            self.memory.recorded_tenant = None;
+        } else {
+            self.record_tenant(&host).await?;
         }
         if plan.next == Next::Release {
             controller.release(&host).await?;
         }
-        Ok(Some((host, plan.next)))
+        Ok(host)
     }
 
-    async fn observe(&mut self, host: &BareMetalHost) -> kube::Result<Observed> {
-        self.follow_operation(host);
-        self.read_secret(host).await?;
-        self.hold_secrets(host).await?;
-        let login = self.set_bmc_target(host);
-        self.connection.take_if(|_| login.is_err());
-        let contact = self.connection.as_ref().and_then(|connection| connection.contact.clone());
-        let system = contact.as_ref().map(|contact| &contact.system);
-        let duplicate = self.controller.registry.claim(&HostSummary::of(host), system).err();
-        let duplicate = duplicate.map(|duplicate| duplicate.to_string());
-        self.shutdown_requested_at
-            .take_if(|_| contact.as_ref().is_some_and(|contact| !contact.is_on));
-        let last_tenant = match system.filter(|_| handover::needs_last_tenant(host)) {
-            Some(system) => last_tenant::read(&self.controller.context, system).await?,
-            None => None,
+    /// Performs `action`, and keeps its outcome for the next plan.
+    async fn apply(&mut self, host: &BareMetalHost, action: BmcAction) {
+        let Some(connection) = &mut self.memory.connection else { return };
+        let result = release_slot_if_slow(connection.perform(self.controller, host, &action)).await;
+        match action {
+            BmcAction::BootAgent => {
+                self.handle.session.lock().heartbeat.quiet_since = Timestamp::now()
+            }
+            BmcAction::Power(PowerChange::ShutDown) => {
+                // After a request that failed, there is no shutdown to wait for.
+                let since = if result.is_ok() { Timestamp::now() } else { Timestamp::MIN };
+                self.memory.shutdown_requested_at = Some(since);
+            }
+            _ => {}
+        }
+        self.memory.outcome =
+            Some(Outcome { action, position: state_machine::position(host), result });
+    }
+
+    /// Ends the reconcile, and asks for another at the end of the wait or at the next poll.
+    fn wait(&mut self, wait: Wait) -> Action {
+        self.memory.shutdown_requested_at.take_if(|_| wait.poll != Poll::Closely);
+        if let Some(contact) = self.memory.connection.as_mut().and_then(|it| it.contact.as_mut()) {
+            contact.is_fresh = false;
+        }
+        let left = wait.until.map(|until| {
+            Duration::try_from(until.duration_since(Timestamp::now())).unwrap_or_default()
+        });
+        // The jitter keeps hosts that settled together from being polled together.
+        let jitter = SLOW_POLL_INTERVAL / 2048 * u32::from(state_machine::jitter(&self.handle.uid));
+        let interval = match wait.poll {
+            Poll::Never => None,
+            Poll::Slowly => Some(SLOW_POLL_INTERVAL + jitter),
+            Poll::Closely => Some(FAST_POLL_INTERVAL),
         };
-        let agent = self.handle.session.lock().heartbeat;
-        let outcome = self.outcome.clone();
-        Ok(Observed {
-            login,
-            contact,
-            duplicate,
-            last_tenant,
-            agent,
-            shutdown_requested_at: self.shutdown_requested_at,
-            outcome,
-        })
+        let next_poll = interval.filter(|&interval| left.is_none_or(|left| interval < left));
+        self.memory.polling = next_poll.map(|_| wait);
+        next_poll.or(left).map_or_else(Action::await_change, Action::requeue)
+    }
+
+    /// Says whether the power or the health has changed. It asks only the BMC, so that a settled
+    /// host costs the API server nothing.
+    async fn poll_bmc(&mut self) -> bool {
+        let Some(connection) = &mut self.memory.connection else { return true };
+        let reading = |connection: &BmcConnection| {
+            connection.contact.as_ref().map(|it| (it.is_on, it.health.reason))
+        };
+        let before = reading(connection);
+        if let Err(failure) = release_slot_if_slow(connection.contact(self.controller)).await {
+            self.memory.outcome = Some(Outcome {
+                action: BmcAction::Contact,
+                position: Position::default(),
+                result: Err(failure),
+            });
+        }
+        reading(connection) != before
+    }
+
+    async fn verify_competitors(&self) -> Result<(), ReconcileError> {
+        let Some(system) = self.system() else { return Ok(()) };
+        let competitors = self.controller.registry.unverified_competitors(self.handle, system);
+        release_slot_if_slow(self.controller.verify_competitors(&competitors)).await
     }
 
     fn system(&self) -> Option<&System> {
-        Some(&self.connection.as_ref()?.contact.as_ref()?.system)
+        Some(&self.memory.connection.as_ref()?.contact.as_ref()?.system)
     }
 
     async fn record_tenant(&mut self, host: &BareMetalHost) -> kube::Result<()> {
         if let Some((tenant, system)) = handover::occupant(host).zip(self.system())
-            && self.recorded.as_deref() != Some(tenant)
+            && self.memory.recorded_tenant.as_deref() != Some(tenant)
         {
             last_tenant::write(&self.controller.context, system, &self.handle.uid, tenant).await?;
-            self.recorded = Some(tenant.into());
+            self.memory.recorded_tenant = Some(tenant.into());
         }
         Ok(())
     }
 
-    async fn read_secret(&mut self, host: &BareMetalHost) -> kube::Result<()> {
-        let context = &self.controller.context;
-        let namespace = &self.handle.key.namespace;
-        let name = spec::bmc(host).map_or("", |bmc| &bmc.credentials_name);
-        let at = |credentials_version| Credentials {
-            credentials: Some(NamespacedRef {
-                name: Some(name.into()),
-                namespace: Some(namespace.clone()),
-            }),
-            credentials_version,
-        };
-        let cached =
-            self.controller.secrets.get(namespace, name).map(|observed| at(observed.version));
-        if cached.is_some() && cached.as_ref() == self.secret.as_ref().map(|(read, _)| read) {
-            return Ok(());
-        }
-        let secret = match secrets::read(context, namespace, name).await? {
-            Some(secret) if host.metadata.deletion_timestamp.is_none() => {
-                Some(secrets::hold(context, secret).await?)
-            }
-            secret => secret,
-        };
-        self.secret = secret.map(|it| (at(it.resource_version()), bmc::credentials(&it)));
-        Ok(())
-    }
-
-    async fn hold_secrets(&self, host: &BareMetalHost) -> kube::Result<()> {
+    /// Puts the finalizer on the Secrets that the host's deletion needs.
+    async fn protect_secrets(&mut self, host: &BareMetalHost) -> kube::Result<()> {
+        self.refresh_bmc_secret(host).await?;
         let context = &self.controller.context;
         let namespace = &self.handle.key.namespace;
         for name in secrets::needed_for_deletion(host) {
-            let observed = self.controller.secrets.get(namespace, name);
-            if observed.is_some_and(|observed| !observed.is_held)
+            let cached = self.controller.secrets.get(namespace, name);
+            if cached.is_some_and(|cached| !cached.is_held)
                 && let Some(secret) = secrets::read(context, namespace, name).await?
             {
                 secrets::hold(context, secret).await?;
@@ -265,88 +335,59 @@ impl HostReconciler {
         Ok(())
     }
 
-    /// Points the link at the BMC that the spec names, and says with which Secret.
-    fn set_bmc_target(&mut self, host: &BareMetalHost) -> Result<Credentials, LoginError> {
-        spec::address(host)?;
-        let bmc = spec::bmc(host);
-        let (version, credentials) = self.secret.clone().ok_or_else(|| {
-            let name = bmc.map_or("", |bmc| &bmc.credentials_name);
-            LoginError::NoSecret(name.into())
-        })?;
-        let target = BmcTarget::of(host, credentials?)?;
-        if self.connection.as_ref().is_none_or(|connection| connection.target != target) {
-            // What the old login came to says nothing about the new one.
-            self.outcome.take_if(|outcome| matches!(outcome.result, Err(Failure::Login(_))));
-            self.connection = Some(Box::new(BmcConnection::new(target)));
-            self.recorded = None;
+    /// Reads the BMC's Secret again if it has changed. The finalizer goes on first, since that too
+    /// changes the version which the status records.
+    async fn refresh_bmc_secret(&mut self, host: &BareMetalHost) -> kube::Result<()> {
+        let context = &self.controller.context;
+        let namespace = &self.handle.key.namespace;
+        let name = spec::bmc(host).map_or("", |bmc| &bmc.credentials_name);
+        let reference = |credentials_version| Credentials {
+            credentials: Some(NamespacedRef {
+                name: Some(name.into()),
+                namespace: Some(namespace.clone()),
+            }),
+            credentials_version,
+        };
+        let cached = self.controller.secrets.get(namespace, name).map(|it| reference(it.version));
+        if self.memory.secret.as_ref().is_some_and(|read| Some(&read.reference) == cached.as_ref())
+        {
+            return Ok(());
         }
-        Ok(version)
+        let secret = match secrets::read(context, namespace, name).await? {
+            Some(secret) if host.metadata.deletion_timestamp.is_none() => {
+                Some(secrets::hold(context, secret).await?)
+            }
+            secret => secret,
+        };
+        self.memory.secret = secret.map(|secret| BmcSecret {
+            reference: reference(secret.resource_version()),
+            login: bmc::credentials(&secret),
+        });
+        Ok(())
     }
 
-    fn follow_operation(&self, host: &BareMetalHost) {
+    /// Points the connection at the BMC that the spec names, and says which Secret it logs in with.
+    fn set_bmc_target(&mut self, host: &BareMetalHost) -> Result<Credentials, LoginError> {
+        spec::address(host)?;
+        let name = spec::bmc(host).map_or("", |bmc| &bmc.credentials_name);
+        let memory = &mut *self.memory;
+        let secret = memory.secret.clone().ok_or_else(|| LoginError::NoSecret(name.into()))?;
+        let target = BmcTarget::of(host, secret.login?)?;
+        if memory.connection.as_ref().is_none_or(|connection| connection.target != target) {
+            // A failure of the old login says nothing about the new one.
+            memory.outcome.take_if(|outcome| matches!(outcome.result, Err(Failure::Login(_))));
+            memory.connection = Some(Box::new(BmcConnection::new(target)));
+            memory.recorded_tenant = None;
+        }
+        Ok(secret.reference)
+    }
+
+    /// Starts a new agent session whenever the host's operation changes.
+    fn sync_agent_session(&self, host: &BareMetalHost) {
         let operation = agent::operation(host).map(|operation| operation.id.clone());
         let mut session = self.handle.session.lock();
         if session.operation != operation {
             *session = AgentSession::new(operation);
         }
-    }
-
-    async fn action(&mut self, host: &BareMetalHost, action: BmcAction) {
-        let Some(connection) = &mut self.connection else { return };
-        let result = connection.perform(&self.controller, host, &action).await;
-        match action {
-            BmcAction::BootAgent => {
-                self.handle.session.lock().heartbeat.quiet_since = Timestamp::now()
-            }
-            // There is no shutdown to wait for.
-            BmcAction::Power(PowerChange::ShutDown) if result.is_err() => {
-                self.shutdown_requested_at = Some(Timestamp::MIN)
-            }
-            BmcAction::Power(PowerChange::ShutDown) => {
-                self.shutdown_requested_at = Some(Timestamp::now())
-            }
-            _ => {}
-        }
-        self.outcome = Some(Outcome { action, position: state_machine::position(host), result });
-    }
-
-    async fn rest(&mut self, until: Option<Timestamp>, poll: Poll) {
-        self.shutdown_requested_at.take_if(|_| poll != Poll::Closely);
-        let handle = Arc::clone(&self.handle);
-        loop {
-            let contact =
-                self.connection.as_mut().and_then(|connection| connection.contact.as_mut());
-            contact.into_iter().for_each(|contact| contact.is_fresh = false);
-            let left = until.map_or(Duration::MAX, |until| {
-                until.duration_since(Timestamp::now()).try_into().unwrap_or_default()
-            });
-            let period = match poll {
-                Poll::Never => Duration::MAX,
-                // Hosts that settled together drift apart.
-                Poll::Slowly => {
-                    SLOW_POLL + SLOW_POLL / 2048 * u32::from(state_machine::jitter(&handle.uid))
-                }
-                Poll::Closely => CLOSE_POLL,
-            };
-            let is_woken = timeout(left.min(period), handle.enqueue.notified()).await.is_ok();
-            if is_woken || left <= period || Box::pin(self.has_news()).await {
-                return;
-            }
-        }
-    }
-
-    /// Asks the BMC alone, so that a settled host costs the API server nothing.
-    async fn has_news(&mut self) -> bool {
-        let Some(connection) = &mut self.connection else { return true };
-        let gist = |connection: &BmcConnection| {
-            connection.contact.as_ref().map(|it| (it.is_on, it.health.reason))
-        };
-        let before = gist(connection);
-        if let Err(failure) = connection.contact(&self.controller).await {
-            let action = BmcAction::Contact;
-            let position = Default::default();
-            self.outcome = Some(Outcome { action, position, result: Err(failure) });
-        }
-        gist(connection) != before
     }
 }

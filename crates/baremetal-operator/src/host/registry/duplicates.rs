@@ -22,7 +22,7 @@ pub(in crate::host) struct System {
 }
 
 /// What a host's object says about its server, which no login has verified.
-#[derive(PartialEq)]
+#[derive(Debug)]
 pub(super) struct BmcIdentity {
     namespace: Option<String>,
     mac: Option<String>,

@@ -7,29 +7,36 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use hangar_controller_kit::Key;
+use hangar_controller_kit::{Key, Trigger};
 use hangar_crds::{BareMetalHost, bare_metal_host::State};
 use hangar_host_protocol::{BootConfig, disks};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 use tracing::Span;
 
 pub(super) use self::duplicates::System;
 use self::duplicates::{BmcIdentity, Claimant};
-use crate::host::{data, secrets, state_machine::Heartbeat};
+use crate::host::{
+    data,
+    reconciler::HostMemory,
+    secrets,
+    state_machine::Heartbeat,
+    watches::{CachedHost, QueueHandles},
+};
 
 /// The few fields of a BareMetalHost that are kept in memory.
-#[derive(PartialEq)]
+#[derive(Debug)]
 pub(super) struct HostSummary {
     pub key: Key,
     pub uid: String,
-    /// Makes every change of the host a change of its summary.
-    version: Option<String>,
     state: State,
     /// The Secrets that get a finalizer, since they must outlast the host.
     held: Vec<String>,
@@ -45,8 +52,11 @@ pub(super) struct HostSummary {
 pub(super) struct HostHandle {
     pub key: Key,
     pub uid: String,
-    pub enqueue: Notify,
     pub session: Mutex<AgentSession>,
+    /// Locked for as long as a reconcile runs.
+    pub memory: tokio::sync::Mutex<HostMemory>,
+    /// Whether the host, or anything that it depends on, has changed since its last reconcile began.
+    has_changed: AtomicBool,
 }
 
 /// What is known of the agent that was booted for the current operation.
@@ -84,7 +94,7 @@ struct Entry {
 pub(super) struct HostRegistry {
     /// Keyed by UID, so that a host that is created again inherits nothing.
     entries: Mutex<HashMap<String, Entry>>,
-    arrivals: mpsc::UnboundedSender<Arc<HostHandle>>,
+    hosts: QueueHandles<CachedHost>,
     /// Held Secrets that may have lost their last host.
     pub loose_secrets: mpsc::UnboundedSender<Key>,
 }
@@ -96,7 +106,6 @@ impl HostSummary {
         Self {
             key: Key::of(host),
             uid: host.uid().unwrap_or_default(),
-            version: host.resource_version(),
             state: host.state(),
             held: secrets::needed_for_deletion(host).map(String::from).collect(),
             data: data::names(host).map(String::from).collect(),
@@ -113,6 +122,15 @@ impl HostSummary {
 }
 
 impl HostHandle {
+    /// Whether anything has changed since the last call.
+    pub(super) fn take_changed(&self) -> bool {
+        self.has_changed.swap(false, Ordering::SeqCst)
+    }
+
+    fn mark_changed(&self) {
+        self.has_changed.store(true, Ordering::SeqCst);
+    }
+
     pub(super) fn span(&self) -> Span {
         let Key { namespace, name } = &self.key;
         tracing::info_span!("reconcile", kind = "BareMetalHost", namespace, object = name)
@@ -135,6 +153,23 @@ impl AgentSession {
 }
 
 impl Entry {
+    fn new(summary: &Arc<HostSummary>) -> Self {
+        let handle = HostHandle {
+            key: summary.key.clone(),
+            uid: summary.uid.clone(),
+            session: AgentSession::new(None).into(),
+            memory: tokio::sync::Mutex::default(),
+            has_changed: AtomicBool::new(false),
+        };
+        Self {
+            handle: Arc::new(handle),
+            summary: Arc::clone(summary),
+            system: summary.system.clone(),
+            is_refused: false,
+            was_login_tried: false,
+        }
+    }
+
     fn as_claimant(&self) -> Claimant<'_> {
         Claimant { identity: &self.summary.identity, system: self.system.as_ref() }
     }
@@ -142,55 +177,31 @@ impl Entry {
 
 impl HostRegistry {
     pub(super) fn new(
-        arrivals: mpsc::UnboundedSender<Arc<HostHandle>>,
+        hosts: QueueHandles<CachedHost>,
         loose_secrets: mpsc::UnboundedSender<Key>,
     ) -> Self {
-        Self { entries: Mutex::default(), arrivals, loose_secrets }
+        Self { entries: Mutex::default(), hosts, loose_secrets }
     }
 
-    /// A host has appeared, changed or gone.
+    /// Stores a host that has appeared or changed. The caller enqueues it.
     pub(super) fn update(&self, summary: &Arc<HostSummary>) {
         let mut entries = self.entries.lock();
         let Some(entry) = entries.get_mut(&summary.uid) else {
-            return self.add(&mut entries, summary);
+            entries.insert(summary.uid.clone(), Entry::new(summary));
+            return;
         };
         let old = std::mem::replace(&mut entry.summary, Arc::clone(summary));
         entry.was_login_tried = false;
-        entry.handle.enqueue.notify_one();
+        entry.handle.mark_changed();
         if old.held != summary.held {
             self.loosen(&old);
         }
     }
 
-    /// Like `update`, for a summary that may be older than the one that is known.
-    pub(super) fn admit(&self, summary: &Arc<HostSummary>) {
-        let mut entries = self.entries.lock();
-        if !entries.contains_key(&summary.uid) {
-            self.add(&mut entries, summary);
-        }
-    }
-
-    fn add(&self, entries: &mut HashMap<String, Entry>, summary: &Arc<HostSummary>) {
-        let namesakes = entries.values().filter(|entry| entry.handle.key == summary.key);
-        namesakes.for_each(|entry| entry.handle.enqueue.notify_one());
-        let key = summary.key.clone();
-        let uid = summary.uid.clone();
-        let handle = Arc::new(HostHandle {
-            key,
-            uid,
-            enqueue: Notify::new(),
-            session: AgentSession::new(None).into(),
-        });
-        self.arrivals.send(Arc::clone(&handle)).ok();
-        let system = summary.system.clone();
-        let entry = Entry {
-            handle,
-            summary: Arc::clone(summary),
-            system,
-            is_refused: false,
-            was_login_tried: false,
-        };
-        entries.insert(summary.uid.clone(), entry);
+    /// Asks for a full reconcile of a host, and not only a poll of its BMC.
+    pub(super) fn enqueue(&self, handle: &HostHandle, trigger: Trigger) {
+        handle.mark_changed();
+        self.hosts.enqueue(&handle.key, trigger);
     }
 
     pub(super) fn remove(&self, handle: &HostHandle) {
@@ -198,7 +209,7 @@ impl HostRegistry {
         let Some(gone) = entries.remove(&handle.uid) else { return };
         self.loosen(&gone.summary);
         let refused = entries.values().filter(|entry| entry.is_refused);
-        refused.for_each(|entry| entry.handle.enqueue.notify_one());
+        refused.for_each(|entry| self.enqueue(&entry.handle, Trigger::Progress));
     }
 
     fn loosen(&self, summary: &HostSummary) {
@@ -218,7 +229,7 @@ impl HostRegistry {
                 summary.data.contains(&secret.name) && handle.key.namespace == secret.namespace;
             if is_data || summary.holds(secret) {
                 *was_login_tried = false;
-                handle.enqueue.notify_one();
+                self.enqueue(handle, Trigger::Edit);
             }
         }
     }
@@ -253,14 +264,16 @@ impl HostRegistry {
         let is_held = held.is_some() && claimant.system == held.as_ref();
         let others = || entries.values().filter(|other| other.handle.key != host.key);
         let refusal = others().find_map(|other| {
-            let conflict_with = other.as_claimant().conflict_with(claimant, held.as_ref())?;
-            Some(DuplicateHost { other: other.handle.key.clone(), reason: conflict_with })
+            let reason = other.as_claimant().conflict_with(claimant, held.as_ref())?;
+            Some(DuplicateHost { other: other.handle.key.clone(), reason })
         });
         if refusal.is_none() && found.is_some() && !is_held && host.identity.is_guarded() {
             // Enqueue the hosts that waited for this login, and any that has now lost the server.
             let is_concerned =
                 |it: &&Entry| it.is_refused || it.as_claimant().trusted_match(claimant).is_some();
-            others().filter(is_concerned).for_each(|other| other.handle.enqueue.notify_one());
+            others()
+                .filter(is_concerned)
+                .for_each(|other| self.enqueue(&other.handle, Trigger::Progress));
         }
         if let Some(entry) = entries.get_mut(&host.uid) {
             entry.is_refused = refusal.is_some();
@@ -297,8 +310,8 @@ impl HostRegistry {
             .and_modify(|entry| entry.was_login_tried = true);
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.entries.lock().len()
+    pub(super) fn handles(&self) -> Vec<Arc<HostHandle>> {
+        self.entries.lock().values().map(|entry| Arc::clone(&entry.handle)).collect()
     }
 
     pub(super) fn count(&self, state: State) -> usize {

@@ -37,7 +37,7 @@ fn registered(system: &str) -> Change {
 }
 
 fn registry(hosts: &[&Arc<HostSummary>]) -> HostRegistry {
-    let registry = HostRegistry::new(mpsc::unbounded_channel().0, mpsc::unbounded_channel().0);
+    let registry = HostRegistry::new(QueueHandles::default(), mpsc::unbounded_channel().0);
     hosts.iter().for_each(|host| registry.update(host));
     registry
 }
@@ -52,7 +52,7 @@ fn claim(registry: &HostRegistry, host: &HostSummary, system: &str) -> String {
 }
 
 fn is_enqueued(registry: &HostRegistry, name: &str) -> bool {
-    futures::FutureExt::now_or_never(registry.handle(name).unwrap().enqueue.notified()).is_some()
+    registry.handle(name).unwrap().take_changed()
 }
 
 #[test]

@@ -11,6 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use hangar_controller_kit::Trigger;
 use hangar_crds::{
     BareMetalHost,
     bare_metal_host::{Operation, Stage},
@@ -123,7 +124,14 @@ async fn report(
         }
         match controller.write_status(host, status).instrument(handle.span()).await {
             Err(error) if is_conflict(&error) => {}
-            written => return written.map(drop).map_err(unavailable),
+            Err(error) => return Err(unavailable(error)),
+            Ok(_) => {
+                // The queue damps changes to a status alone, and the next step should not wait for that.
+                if is_final {
+                    controller.registry.enqueue(&handle, Trigger::Progress);
+                }
+                return Ok(());
+            }
         }
     }
     Err(unavailable("each write of a host's status is answered with a conflict"))
