@@ -32,7 +32,7 @@ impl HostController {
 
     pub(super) fn plan_context(&self, host: &BareMetalHost) -> PlanContext<'_> {
         let namespace = host.namespace().unwrap_or_default();
-        let version = |name| self.secrets.get(&namespace, name)?.version;
+        let version = |name| self.secrets.get(&namespace, name)?.resource_version();
         let versions: Vec<_> = data::names(host).map(version).collect();
         let remedies =
             [annotation::SHARED_DISKS, annotation::OWN_DISKS, annotation::SKIP_ERASE_AFTER];

@@ -25,15 +25,14 @@ use hangar_controller_kit::{Context, Process};
 use hangar_crds::{BareMetalHost, definition};
 use hangar_redfish::Connector;
 use ipnet::IpNet;
-use tokio::sync::mpsc;
 
 use crate::host::{
     reconciler::HostReconciler,
     registry::HostRegistry,
-    secrets::Secrets,
+    secrets::{SecretReconciler, Secrets},
     server::Server,
     state_machine::Policy,
-    watches::{Queues, apis, watch_hosts},
+    watches::{Queues, watch_hosts},
 };
 
 /// The host controller's flags.
@@ -116,11 +115,11 @@ async fn lead(
     let context = process.context();
     let shutdown = context.shutdown.clone();
     let host_queues = Queues::new(&context, &namespaces);
-    let (loosened, loose) = mpsc::unbounded_channel();
-    let registry = Arc::new(HostRegistry::new(host_queues.handles(), loosened));
+    let secret_queues = Queues::new(&context, &namespaces);
+    let registry = Arc::new(HostRegistry::new(host_queues.handles(), secret_queues.handles()));
     process.collect(metrics::Collector(Arc::clone(&registry)));
     let hosts = watch_hosts(&host_queues, &registry);
-    let secrets = Secrets::watch(apis(&context, &namespaces), &registry);
+    let secrets = Secrets::watch(&secret_queues, &registry);
 
     // A host that is not yet listed could have another's server, or an agent that is about to call.
     let synced = async {
@@ -137,7 +136,7 @@ async fn lead(
     tokio::join!(
         shutdown.run_until_cancelled(serving),
         host_queues.run("baremetalhost", HostReconciler(Arc::clone(&controller))),
-        shutdown.run_until_cancelled(secrets::release(&controller, loose)),
+        secret_queues.run("baremetalhost-secret", SecretReconciler(Arc::clone(&controller))),
     );
     let handles = controller.registry.handles();
     join_all(handles.iter().map(|handle| reconciler::close_session(handle))).await;

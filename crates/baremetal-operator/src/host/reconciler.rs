@@ -326,7 +326,7 @@ impl Reconcile<'_> {
         let namespace = &self.handle.key.namespace;
         for name in secrets::needed_for_deletion(host) {
             let cached = self.controller.secrets.get(namespace, name);
-            if cached.is_some_and(|cached| !cached.is_held)
+            if cached.is_some_and(|cached| !secrets::is_held(&*cached))
                 && let Some(secret) = secrets::read(context, namespace, name).await?
             {
                 secrets::hold(context, secret).await?;
@@ -348,7 +348,8 @@ impl Reconcile<'_> {
             }),
             credentials_version,
         };
-        let cached = self.controller.secrets.get(namespace, name).map(|it| reference(it.version));
+        let cached =
+            self.controller.secrets.get(namespace, name).map(|it| reference(it.resource_version()));
         if self.memory.secret.as_ref().is_some_and(|read| Some(&read.reference) == cached.as_ref())
         {
             return Ok(());

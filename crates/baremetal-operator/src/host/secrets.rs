@@ -1,55 +1,54 @@
-//! Watching Secrets without their data, and holding those that a host's deletion needs.
+//! Watches Secrets without their data, and keeps a finalizer on those that a host's deletion needs.
+//!
+//! A host's reconcile adds the finalizer, and [`SecretReconciler`] removes it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use hangar_blueprint::inputs::Reference;
-use hangar_controller_kit::{Cache, Context, Key};
+use hangar_controller_kit::{Action, Cache, Context, Key, Reconciler, Trigger};
 use hangar_crds::{BareMetalHost, hosted_cluster::SourceKind};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta};
+use kube::{Resource, ResourceExt, core::PartialObjectMeta};
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use crate::host::{
-    HostController, api::patch_metadata, registry::HostRegistry, state_machine::spec,
+    HostController, api::patch_metadata, reconciler::ReconcileError, registry::HostRegistry,
+    state_machine::spec, watches::Queues,
 };
 
 /// The same as Metal3's, so that it is also removed from a Secret that was migrated from there.
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
 
-#[derive(Clone, PartialEq)]
-pub(super) struct Sighting {
-    pub version: Option<String>,
-    pub is_held: bool,
-}
+pub(super) type SecretMetadata = PartialObjectMeta<Secret>;
 
-pub(super) struct Secrets(Vec<Cache<Sighting>>);
+/// The metadata of every Secret in the managed namespaces.
+pub(super) struct Secrets(Vec<Cache<Arc<SecretMetadata>>>);
+
+/// Removes the finalizer from a Secret that no host needs.
+#[derive(Clone)]
+pub(super) struct SecretReconciler(pub(super) Arc<HostController>);
 
 impl Secrets {
-    pub(super) fn watch(
-        apis: impl Iterator<Item = Api<PartialObjectMeta<Secret>>>,
-        registry: &Arc<HostRegistry>,
-    ) -> Self {
-        let watch = |api| {
-            let registry = Arc::clone(registry);
-            let summarize = |secret: PartialObjectMeta<Secret>| {
-                Some(Sighting { version: secret.resource_version(), is_held: is_held(&secret) })
-            };
-            Cache::watch(api, summarize, move |key, observed| {
-                registry.enqueue_users_of(key);
-                if observed.is_held {
-                    registry.loose_secrets.send(key.clone()).ok();
-                }
-            })
+    pub(super) fn watch(queues: &Queues<SecretMetadata>, registry: &Arc<HostRegistry>) -> Self {
+        let registry = Arc::clone(registry);
+        let trim = |secret: &mut SecretMetadata| {
+            secret.types = None;
+            secret.metadata.labels = None;
+            secret.metadata.annotations = None;
+            secret.metadata.owner_references = None;
         };
-        Self(apis.map(watch).collect())
+        Self(queues.watch(trim, move |key, _, new| {
+            registry.enqueue_users_of(key);
+            // A queue must also be told of an object that is gone, or it never forgets it.
+            new.is_none_or(is_held).then_some(Trigger::Change)
+        }))
     }
 
     pub(super) async fn synced(&self) {
         futures::future::join_all(self.0.iter().map(|cache| cache.synced())).await;
     }
 
-    pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Sighting> {
+    pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<SecretMetadata>> {
         self.0.iter().find_map(|cache| cache.get(namespace, name))
     }
 }
@@ -68,7 +67,7 @@ pub(super) async fn read(
     }
 }
 
-fn is_held(secret: &impl Resource) -> bool {
+pub(super) fn is_held(secret: &impl Resource) -> bool {
     secret.finalizers().iter().any(|name| name == FINALIZER)
 }
 
@@ -87,28 +86,25 @@ pub(super) async fn hold(context: &Context, secret: Secret) -> kube::Result<Secr
     patch_metadata(&api, &secret, json!({ "finalizers": finalizers })).await
 }
 
-/// Lets go of each Secret in `loose` that no host needs.
-pub(super) async fn release(controller: &HostController, mut loose: mpsc::UnboundedReceiver<Key>) {
-    let mut failing = HashMap::new();
-    while let Some(key) = loose.recv().await {
-        let mut retries = failing.remove(&key).unwrap_or_else(|| controller.context.retries());
-        if controller.registry.holds(&key) {
-            continue;
+impl Reconciler for SecretReconciler {
+    type Object = SecretMetadata;
+    type Error = ReconcileError;
+
+    async fn reconcile(&self, secret: &SecretMetadata) -> Result<Action, ReconcileError> {
+        let key = Key::of(secret);
+        if is_held(secret) && !self.0.registry.holds(&key) {
+            release(&self.0.context, &key).await?;
         }
-        if let Err(error) = let_go(&controller.context, &key).await {
-            tracing::warn!(key.namespace, key.name, %error, "cannot let go of a Secret");
-            let pause = retries.pause();
-            let again = controller.registry.loose_secrets.clone();
-            failing.insert(key.clone(), retries);
-            tokio::spawn(async move {
-                pause.await;
-                again.send(key).ok();
-            });
-        }
+        Ok(Action::await_change())
+    }
+
+    /// A Secret has no status.
+    async fn report_timeout(&self, _: &SecretMetadata) -> Result<(), ReconcileError> {
+        Ok(())
     }
 }
 
-async fn let_go(context: &Context, key: &Key) -> kube::Result<()> {
+async fn release(context: &Context, key: &Key) -> kube::Result<()> {
     let Some(secret) = read(context, &key.namespace, &key.name).await?.filter(is_held) else {
         return Ok(());
     };

@@ -123,7 +123,7 @@ impl<K> QueueHandles<K> {
     }
 }
 
-pub(super) fn apis<K>(context: &Context, namespaces: &[String]) -> impl Iterator<Item = Api<K>>
+fn apis<K>(context: &Context, namespaces: &[String]) -> impl Iterator<Item = Api<K>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
 {

@@ -19,7 +19,6 @@ use hangar_host_protocol::{BootConfig, disks};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tracing::Span;
 
 pub(super) use self::duplicates::System;
@@ -27,7 +26,7 @@ use self::duplicates::{BmcIdentity, Claimant};
 use crate::host::{
     data,
     reconciler::HostMemory,
-    secrets,
+    secrets::{self, SecretMetadata},
     state_machine::Heartbeat,
     watches::{CachedHost, QueueHandles},
 };
@@ -95,8 +94,7 @@ pub(super) struct HostRegistry {
     /// Keyed by UID, so that a host that is created again inherits nothing.
     entries: Mutex<HashMap<String, Entry>>,
     hosts: QueueHandles<CachedHost>,
-    /// Held Secrets that may have lost their last host.
-    pub loose_secrets: mpsc::UnboundedSender<Key>,
+    secrets: QueueHandles<SecretMetadata>,
 }
 
 impl HostSummary {
@@ -178,9 +176,9 @@ impl Entry {
 impl HostRegistry {
     pub(super) fn new(
         hosts: QueueHandles<CachedHost>,
-        loose_secrets: mpsc::UnboundedSender<Key>,
+        secrets: QueueHandles<SecretMetadata>,
     ) -> Self {
-        Self { entries: Mutex::default(), hosts, loose_secrets }
+        Self { entries: Mutex::default(), hosts, secrets }
     }
 
     /// Stores a host that has appeared or changed. The caller enqueues it.
@@ -194,7 +192,7 @@ impl HostRegistry {
         entry.was_login_tried = false;
         entry.handle.mark_changed();
         if old.held != summary.held {
-            self.loosen(&old);
+            self.enqueue_secrets_of(&old);
         }
     }
 
@@ -207,14 +205,15 @@ impl HostRegistry {
     pub(super) fn remove(&self, handle: &HostHandle) {
         let mut entries = self.entries.lock();
         let Some(gone) = entries.remove(&handle.uid) else { return };
-        self.loosen(&gone.summary);
+        self.enqueue_secrets_of(&gone.summary);
         let refused = entries.values().filter(|entry| entry.is_refused);
         refused.for_each(|entry| self.enqueue(&entry.handle, Trigger::Progress));
     }
 
-    fn loosen(&self, summary: &HostSummary) {
+    /// These Secrets may have lost their last host.
+    fn enqueue_secrets_of(&self, summary: &HostSummary) {
         for name in &summary.held {
-            self.loose_secrets.send(Key::new(&summary.key.namespace, name)).ok();
+            self.secrets.enqueue(&Key::new(&summary.key.namespace, name), Trigger::Progress);
         }
     }
 

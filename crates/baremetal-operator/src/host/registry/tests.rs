@@ -37,7 +37,7 @@ fn registered(system: &str) -> Change {
 }
 
 fn registry(hosts: &[&Arc<HostSummary>]) -> HostRegistry {
-    let registry = HostRegistry::new(QueueHandles::default(), mpsc::unbounded_channel().0);
+    let registry = HostRegistry::new(QueueHandles::default(), QueueHandles::default());
     hosts.iter().for_each(|host| registry.update(host));
     registry
 }
