@@ -1,4 +1,4 @@
-//! One host's login to its BMC, and what each act asks of it.
+//! One host's connection to its BMC, and the Redfish calls behind each action.
 
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
@@ -11,56 +11,61 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::host::{
-    Controller, data,
-    fleet::System,
-    life::{Act, Contact, Failure, Switch, agent, support},
+    HostController, data,
+    registry::System,
     server::Ticket,
+    state_machine::{BmcAction, Contact, Failure, LoginError, PowerChange, agent, spec},
 };
 
+/// Where and how to log in. A change to any of it needs a new connection.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Target {
+pub(super) struct BmcTarget {
     pub url: String,
     pub verification: Verification,
     pub credentials: Credentials,
 }
 
-pub(crate) struct Link {
-    pub target: Target,
+/// A Redfish session that is opened on first use. Dropping it closes the session in the background.
+pub(super) struct BmcConnection {
+    pub target: BmcTarget,
     bmc: Option<Bmc>,
+    /// The BMC's last answer, or None while there is no session.
     pub contact: Option<Contact>,
 }
 
-pub(crate) fn credentials(secret: &Secret) -> Result<Credentials, String> {
-    let text = |key| {
+/// The username and password in a BMC's Secret.
+pub(super) fn credentials(secret: &Secret) -> Result<Credentials, LoginError> {
+    let text = |key: &'static str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
-        let text = bytes.and_then(|bytes| std::str::from_utf8(&bytes.0).ok()).map(str::trim);
-        let missing = || format!("the Secret {} has no {key}: add one", secret.name_any());
-        text.filter(|text| !text.is_empty()).map(String::from).ok_or_else(missing)
+        let missing = || LoginError::MissingKey { secret: secret.name_any(), key };
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes.ok_or_else(missing)?.0);
+        let text = text.trim();
+        if is_malformed || text.is_empty() { Err(missing()) } else { Ok(text.to_owned()) }
     };
     Ok(Credentials { username: text("username")?, password: text("password")? })
 }
 
-impl Target {
-    pub(crate) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, String> {
-        let url = support::address(host)?.url().unwrap_or_default();
-        let verification =
-            match support::bmc(host).and_then(|it| it.disable_certificate_verification) {
-                Some(true) => Verification::Disabled,
-                _ => Verification::Required,
-            };
+impl BmcTarget {
+    pub(super) fn of(host: &BareMetalHost, credentials: Credentials) -> Result<Self, LoginError> {
+        let url = spec::address(host)?.url().unwrap_or_default();
+        let verification = match spec::bmc(host).and_then(|it| it.disable_certificate_verification)
+        {
+            Some(true) => Verification::Disabled,
+            _ => Verification::Required,
+        };
         Ok(Self { url, verification, credentials })
     }
 }
 
-impl Link {
-    pub(crate) fn new(target: Target) -> Self {
+impl BmcConnection {
+    pub(super) fn new(target: BmcTarget) -> Self {
         Self { target, bmc: None, contact: None }
     }
 
     /// Logs in if need be, and reads the power.
-    pub(crate) async fn contact(&mut self, controller: &Controller) -> Result<(), Failure> {
+    pub(super) async fn contact(&mut self, controller: &HostController) -> Result<(), Failure> {
         let reading = async {
-            let Target { url, verification, credentials } = &self.target;
+            let BmcTarget { url, verification, credentials } = &self.target;
             let bmc = match self.bmc.take() {
                 Some(bmc) => bmc,
                 None => {
@@ -69,41 +74,58 @@ impl Link {
                 }
             };
             let bmc = self.bmc.insert(bmc);
-            let (uuid, peer) = (bmc.uuid().map(String::from), bmc.peer().cloned());
+            let uuid = bmc.uuid().map(String::from);
+            let peer = bmc.peer().cloned();
             let system = System { url: bmc.system_url(), uuid, peer };
             Ok::<_, Error>((system, bmc.read().await?))
         };
-        let (system, reading) = reading.await.map_err(|error| self.hang_up(error.to_string()))?;
-        let (is_on, health) = (reading.power == PowerState::On, health(reading.health));
+        let (system, reading) =
+            reading.await.map_err(|error| self.disconnect(error.to_string()))?;
+        let is_on = reading.power == PowerState::On;
+        let health = health(reading.health);
         self.contact = Some(Contact { system, is_on, health, is_fresh: true });
         Ok(())
     }
 
-    pub(crate) async fn perform(
+    /// Carries out one action, and returns the inventory if it read one. Without a session, it only
+    /// logs in.
+    pub(super) async fn perform(
         &mut self,
-        controller: &Controller,
+        controller: &HostController,
         host: &BareMetalHost,
-        act: &Act,
+        action: &BmcAction,
     ) -> Result<Option<Box<Hardware>>, Failure> {
-        let Some(bmc) = self.bmc.as_ref().filter(|_| *act != Act::Contact) else {
+        let Some(bmc) = self.bmc.as_ref().filter(|_| *action != BmcAction::Contact) else {
             return self.contact(controller).await.map(|()| None);
         };
         let ticket = agent::operation(host).map(|operation| Ticket::of(host, operation));
-        let (mode, mut hardware) = (support::boot_mode(host), None);
-        let done = match act {
-            Act::ReadInventory => bmc.inventory().await.map(|found| hardware = Some(found.into())),
-            Act::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
-            Act::BootLive(url) => boot(bmc, host, url, true).await,
-            Act::Leave(then) => leave(bmc, mode, *then).await,
-            Act::Power(to) => switch(bmc, *to).await,
-            Act::Contact => Ok(()),
+        let mode = spec::boot_mode(host);
+        let mut hardware = None;
+        let done = match action {
+            BmcAction::ReadInventory => {
+                bmc.inventory().await.map(|found| hardware = Some(found.into()))
+            }
+            BmcAction::BootAgent => boot(bmc, host, &media(controller, host).await?, false).await,
+            BmcAction::BootLive(url) => boot(bmc, host, url, true).await,
+            BmcAction::EjectMedia(then) => eject_media(bmc, mode, *then).await,
+            BmcAction::Power(to) => change_power(bmc, *to).await,
+            BmcAction::Contact => Ok(()),
         };
         if let Some(contact) = &mut self.contact {
-            match (act, &done) {
-                (Act::Leave(Some(Switch::Off)) | Act::Power(Switch::Off), Ok(())) => {
+            match (action, &done) {
+                (
+                    BmcAction::EjectMedia(Some(PowerChange::Off))
+                    | BmcAction::Power(PowerChange::Off),
+                    Ok(()),
+                ) => {
                     contact.is_on = false;
                 }
-                (Act::BootAgent | Act::BootLive(_) | Act::Power(Switch::On), Ok(())) => {
+                (
+                    BmcAction::BootAgent
+                    | BmcAction::BootLive(_)
+                    | BmcAction::Power(PowerChange::On),
+                    Ok(()),
+                ) => {
                     contact.is_on = true;
                 }
                 _ => contact.is_fresh = false,
@@ -111,7 +133,7 @@ impl Link {
         }
         done.map(|()| hardware).map_err(|error| match (error, ticket) {
             (error @ Error::Credentials, _) => {
-                self.hang_up(format!("{error}, or let that user control the server"))
+                self.disconnect(format!("{error}, or let that user control the server"))
             }
             (error, Some(ticket)) => {
                 Failure::Bmc(controller.server.scrub(ticket, error.to_string()))
@@ -120,32 +142,39 @@ impl Link {
         })
     }
 
-    fn hang_up(&mut self, why: String) -> Failure {
-        (self.bmc, self.contact) = (None, None);
+    fn disconnect(&mut self, why: String) -> Failure {
+        self.bmc = None;
+        self.contact = None;
         Failure::Login(why)
     }
 
-    pub(crate) async fn close(self) {
+    pub(super) async fn close(self) {
         if let Some(bmc) = self.bmc {
             bmc.close().await;
         }
     }
 }
 
-/// The URL of the agent's ISO, once all that the agent will ask for is known to be there.
-async fn media(controller: &Controller, host: &BareMetalHost) -> Result<String, Failure> {
+/// The URL of the agent's ISO. Fails unless everything that the agent will ask for exists.
+async fn media(controller: &HostController, host: &BareMetalHost) -> Result<String, Failure> {
     let operation = agent::operation(host);
     let operation = operation.ok_or_else(|| Failure::Data("no operation is on record".into()))?;
-    controller.boot_config(host, operation).await.map_err(Failure::Data)?;
+    controller
+        .boot_config(host, operation)
+        .await
+        .map_err(|error| Failure::Data(error.to_string()))?;
     if host.state() == State::Provisioning {
-        data::config_drive(&controller.context, host).await.map_err(Failure::Data)?;
+        data::config_drive(&controller.context, host)
+            .await
+            .map_err(|error| Failure::Data(error.to_string()))?;
     }
     Ok(controller.server.media_url(Ticket::of(host, operation)))
 }
 
 /// The power goes off first: a server that is on would not boot, and some refuse changes in POST.
 async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Result<(), Error> {
-    let (mode, stays_on) = (support::boot_mode(host), support::stays_on(host));
+    let mode = spec::boot_mode(host);
+    let stays_on = spec::stays_on(host);
     if !stays_on {
         bmc.set_power(Power::Off).await?;
     }
@@ -158,27 +187,27 @@ async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Re
         outcome => outcome?,
     }
     bmc.boot_from_media(url, mode).await?;
-    switch(bmc, if stays_on { Switch::Restart } else { Switch::On }).await
+    change_power(bmc, if stays_on { PowerChange::Restart } else { PowerChange::On }).await
 }
 
-async fn leave(bmc: &Bmc, mode: BootMode, then: Option<Switch>) -> Result<(), Error> {
-    if then == Some(Switch::Off) {
+async fn eject_media(bmc: &Bmc, mode: BootMode, then: Option<PowerChange>) -> Result<(), Error> {
+    if then == Some(PowerChange::Off) {
         bmc.set_power(Power::Off).await?;
     }
     bmc.boot_from_disk(mode).await?;
     if mode == BootMode::UEFISecureBoot {
         bmc.set_secure_boot(true).await?;
     }
-    if then == Some(Switch::Restart) { bmc.restart().await } else { Ok(()) }
+    if then == Some(PowerChange::Restart) { bmc.restart().await } else { Ok(()) }
 }
 
-async fn switch(bmc: &Bmc, to: Switch) -> Result<(), Error> {
+async fn change_power(bmc: &Bmc, to: PowerChange) -> Result<(), Error> {
     match to {
-        Switch::On => bmc.set_power(Power::On).await,
-        Switch::ShutDown => bmc.set_power(Power::SoftOff).await,
-        Switch::Off => bmc.set_power(Power::Off).await,
-        Switch::Restart => bmc.restart().await,
-        Switch::RestartSoftly => bmc.restart_softly().await,
+        PowerChange::On => bmc.set_power(Power::On).await,
+        PowerChange::ShutDown => bmc.set_power(Power::SoftOff).await,
+        PowerChange::Off => bmc.set_power(Power::Off).await,
+        PowerChange::Restart => bmc.restart().await,
+        PowerChange::RestartSoftly => bmc.restart_softly().await,
     }
 }
 

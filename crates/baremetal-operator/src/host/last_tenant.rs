@@ -13,9 +13,9 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::host::fleet::System;
+use crate::host::registry::System;
 
-/// The same for every address of one server.
+/// Its value is the same for every address of one server.
 const LABEL: &str = "hangar.dev/server";
 const KEY: &str = "last-tenant.json";
 
@@ -29,8 +29,9 @@ struct Record {
     peer: Option<Peer>,
 }
 
-pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
-    let alike = ListParams::default().labels(&format!("{LABEL}={}", kin(system)));
+/// The tenant that was last recorded for the server, under any of its addresses.
+pub(super) async fn read(context: &Context, system: &System) -> kube::Result<Option<String>> {
+    let alike = ListParams::default().labels(&format!("{LABEL}={}", server_label(system)));
     let stored = api(context).list(&alike).await?;
     let is_of_system = |record: &Record| {
         let recorded = System { peer: record.peer.clone(), ..System::parse(&record.system) };
@@ -40,13 +41,14 @@ pub(crate) async fn read(context: &Context, system: &System) -> kube::Result<Opt
     Ok(records.max_by_key(|record| record.since).map(|record| record.tenant))
 }
 
-pub(crate) async fn write(
+pub(super) async fn write(
     context: &Context,
     system: &System,
     host_uid: &str,
     tenant: &str,
 ) -> kube::Result<()> {
-    let (api, name) = (api(context), format!("server-{}", digest(&system.url)));
+    let api = api(context);
+    let name = format!("server-{}", digest(&system.url));
     let record = Record {
         tenant: tenant.into(),
         since: Timestamp::now(),
@@ -58,7 +60,7 @@ pub(crate) async fn write(
     if stored.is_some_and(|stored| Record { since: record.since, ..stored } == record) {
         return Ok(());
     }
-    let labels = Some([(LABEL.into(), kin(system))].into());
+    let labels = Some([(LABEL.into(), server_label(system))].into());
     let manifest = ConfigMap {
         metadata: ObjectMeta { name: Some(name.clone()), labels, ..ObjectMeta::default() },
         data: Some([(KEY.into(), json!(record).to_string())].into()),
@@ -74,7 +76,7 @@ impl Record {
     }
 }
 
-fn kin(system: &System) -> String {
+fn server_label(system: &System) -> String {
     digest(&(&system.uuid, system.path()))
 }
 

@@ -8,9 +8,9 @@ use prometheus_client::{
     metrics::{MetricType, gauge::ConstGauge},
 };
 
-use crate::host::fleet::Fleet;
+use crate::host::registry::HostRegistry;
 
-pub(crate) struct Collector(pub(crate) Arc<Fleet>);
+pub(super) struct Collector(pub(super) Arc<HostRegistry>);
 
 impl fmt::Debug for Collector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! Putting the host controller in place, and taking it away.
+//! Deploys and removes the host controller.
 
 use std::{collections::BTreeMap, fmt::Debug};
 
@@ -22,7 +22,7 @@ use serde_json::json;
 
 use crate::provisioning::{
     Error, NAME, Operator, TEMPLATE, credentials,
-    manifests::{self, POD_SELECTOR, Wanted},
+    manifests::{self, Manifests, POD_SELECTOR},
     status::{self, State},
 };
 
@@ -30,23 +30,24 @@ const NO_ADDRESS: &str = "the Service host-controller waits for a load balancer'
                           the hub has no load balancers, set spec.externalIPs";
 
 impl Operator {
-    pub(crate) async fn deploy(
+    pub(super) async fn deploy(
         &self,
         provisioning: &Provisioning,
         now: Timestamp,
     ) -> Result<State, Error> {
-        let wanted = Wanted { provisioning, namespace: self.context.client.default_namespace() };
-        let service = wanted.service(&self.options.service_annotations);
+        let manifests =
+            Manifests { provisioning, namespace: self.context.client.default_namespace() };
+        let service = manifests.service(&self.options.service_annotations);
         let service = self.apply(service).await?;
-        let hosts = wanted.media_hosts(&service);
+        let hosts = manifests.media_hosts(&service);
         if hosts.is_empty() {
             return Ok(State::Syncing(NO_ADDRESS.into()));
         }
 
-        let credentials = digest(&self.keep_credentials(&hosts, now).await?);
+        let credentials = digest(&self.ensure_credentials(&hosts, now).await?);
         let template = self.api::<PodTemplate>().get_opt(TEMPLATE).await?;
         let deployment =
-            template.and_then(|it| wanted.deployment(it.template?, &hosts, credentials));
+            template.and_then(|it| manifests.deployment(it.template?, &hosts, credentials));
         let deployment = self.apply(deployment.ok_or(Error::NoTemplate)?).await?;
 
         let pods = self.api::<Pod>().list(&ListParams::default().labels(POD_SELECTOR)).await?;
@@ -54,22 +55,23 @@ impl Operator {
     }
 
     /// The Secret stays, so that agents at work can carry on under the next Provisioning.
-    pub(crate) async fn remove(&self) -> Result<(), Error> {
+    pub(super) async fn remove(&self) -> Result<(), Error> {
         self.remove_one::<Deployment>().await?;
         self.remove_one::<Service>().await
     }
 
-    pub(crate) async fn ready_replicas(&self) -> Result<i32, Error> {
+    pub(super) async fn ready_replicas(&self) -> Result<i32, Error> {
         let deployment = self.api::<Deployment>().get_opt(NAME).await?;
         Ok(deployment.and_then(|it| it.status?.ready_replicas).unwrap_or(0))
     }
 
-    async fn keep_credentials(
+    async fn ensure_credentials(
         &self,
         hosts: &[String],
         now: Timestamp,
     ) -> Result<BTreeMap<String, ByteString>, Error> {
-        let (api, params) = (self.api::<Secret>(), PostParams::default());
+        let api = self.api::<Secret>();
+        let params = PostParams::default();
         let found = api.get_opt(NAME).await?;
         let mut secret = found
             .unwrap_or_else(|| Secret { metadata: manifests::metadata(), ..Secret::default() });
@@ -86,12 +88,13 @@ impl Operator {
         Ok(files)
     }
 
-    /// Writes only if the object differs from its manifest, and gives it as it then is.
+    /// Writes only if the object differs from its manifest, and returns the live object.
     async fn apply<K: Namespaced + Serialize>(&self, mut object: K) -> Result<K, Error> {
-        // What a manifest no longer says shows only in its digest.
-        let stamp = digest(&object);
-        object.annotations_mut().insert(DIGEST.into(), stamp);
-        let (api, manifest) = (self.api::<K>(), json!(object));
+        // A field that was removed from the manifest shows only as a change of its digest.
+        let checksum = digest(&object);
+        object.annotations_mut().insert(DIGEST.into(), checksum);
+        let api = self.api::<K>();
+        let manifest = json!(object);
         if let Some(live) = api.get_opt(NAME).await?.filter(|it| contains(&json!(it), &manifest)) {
             return Ok(live);
         }

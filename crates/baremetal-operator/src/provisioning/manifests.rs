@@ -15,10 +15,13 @@ use k8s_openapi::{
 };
 use kube::{Resource, api::ObjectMeta};
 
-use crate::provisioning::{NAME, credentials};
+use crate::{
+    provisioning::{NAME, credentials},
+    server_settings::TLS_PORT,
+};
 
 /// The chart's PodTemplate has these labels.
-pub(crate) const POD_SELECTOR: &str =
+pub(super) const POD_SELECTOR: &str =
     "app.kubernetes.io/name=hangar,app.kubernetes.io/component=host-controller";
 const CREDENTIALS: &str = "credentials";
 const CREDENTIALS_PATH: &str = "/etc/hangar/host-controller";
@@ -27,14 +30,15 @@ const CREDENTIALS_DIGEST: &str = "hangar.dev/credentials";
 /// Where OpenShift keeps the hosts of its own nodes.
 const MACHINE_API: &str = "openshift-machine-api";
 
-pub(crate) struct Wanted<'a> {
+/// The inputs of the manifests.
+pub(super) struct Manifests<'a> {
     pub provisioning: &'a Provisioning,
-    /// Hangar's own.
+    /// Hangar's own namespace.
     pub namespace: &'a str,
 }
 
-impl Wanted<'_> {
-    pub(crate) fn service(&self, annotations: &BTreeMap<String, String>) -> Service {
+impl Manifests<'_> {
+    pub(super) fn service(&self, annotations: &BTreeMap<String, String>) -> Service {
         let external =
             Some(self.provisioning.spec.external_ips.clone()).filter(|ips| !ips.is_empty());
         let port = |(name, port): (&str, _)| ServicePort {
@@ -51,12 +55,13 @@ impl Wanted<'_> {
             ports: Some(self.ports().map(port).collect()),
             ..ServiceSpec::default()
         };
-        let metadata = ObjectMeta { annotations: Some(annotations.clone()), ..self.owned() };
+        let metadata =
+            ObjectMeta { annotations: Some(annotations.clone()), ..self.owned_metadata() };
         Service { metadata, spec: Some(spec), status: None }
     }
 
-    /// Where BMCs and agents reach the Service. None, while it waits for its load balancer.
-    pub(crate) fn media_hosts(&self, service: &Service) -> Vec<String> {
+    /// Where BMCs and agents reach the Service. Empty while it waits for its load balancer.
+    pub(super) fn media_hosts(&self, service: &Service) -> Vec<String> {
         if !self.provisioning.spec.external_ips.is_empty() {
             return self.provisioning.spec.external_ips.clone();
         }
@@ -70,7 +75,7 @@ impl Wanted<'_> {
     }
 
     /// The chart's `pod`, with what the Provisioning adds. None if it has no container.
-    pub(crate) fn deployment(
+    pub(super) fn deployment(
         &self,
         mut pod: PodTemplateSpec,
         hosts: &[String],
@@ -104,7 +109,7 @@ impl Wanted<'_> {
             template: pod,
             ..DeploymentSpec::default()
         };
-        Some(Deployment { metadata: self.owned(), spec: Some(spec), status: None })
+        Some(Deployment { metadata: self.owned_metadata(), spec: Some(spec), status: None })
     }
 
     fn arguments(&self, hosts: &[String]) -> Vec<String> {
@@ -120,17 +125,18 @@ impl Wanted<'_> {
 
     fn ports(&self) -> impl Iterator<Item = (&'static str, i32)> {
         let is_plain = self.provisioning.spec.disable_virtual_media_tls == Some(true);
-        [("tls", 6183)].into_iter().chain(is_plain.then_some(("plain", 6180)))
+        [("tls", i32::from(TLS_PORT))].into_iter().chain(is_plain.then_some(("plain", 6180)))
     }
 
-    /// Goes with the Provisioning even if this controller has gone first, so no finalizer is needed.
-    fn owned(&self) -> ObjectMeta {
+    /// Metadata with an owner reference. The object is then deleted with the Provisioning even if
+    /// this controller has gone first, so no finalizer is needed.
+    fn owned_metadata(&self) -> ObjectMeta {
         let owner = self.provisioning.owner_ref(&());
         ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata() }
     }
 }
 
-pub(crate) fn metadata() -> ObjectMeta {
+pub(super) fn metadata() -> ObjectMeta {
     let mut labels = pod_labels();
     labels.insert(label::MANAGED_BY.into(), label::HANGAR.into());
     ObjectMeta { name: Some(NAME.into()), labels: Some(labels), ..ObjectMeta::default() }

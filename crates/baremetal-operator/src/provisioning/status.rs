@@ -19,22 +19,25 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 
 use crate::provisioning::Error;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DISABLED: &str = "Disabled";
 const UPGRADEABLE: &str = "Upgradeable";
 
+/// How far the host controller's deployment is.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum State {
+pub(super) enum State {
     Unsupported(HubPlatform),
-    NotAskedFor,
+    /// There is no Provisioning.
+    NoProvisioning,
     Invalid(Problems),
-    /// With what it waits for.
+    /// Holds what it waits for.
     Syncing(String),
+    /// It has been syncing for too long.
     Overdue(String),
     CrashLooping(String),
     /// Kubernetes refused something.
     Failed(String),
-    /// With the media hosts.
+    /// Holds the media hosts.
     Complete(String),
 }
 
@@ -45,9 +48,9 @@ impl From<&Error> for State {
 }
 
 impl State {
-    pub(crate) fn or_overdue(self, provisioning: &Provisioning, now: Timestamp) -> Self {
+    pub(super) fn or_overdue(self, provisioning: &Provisioning, now: Timestamp) -> Self {
         let mut conditions = Conditions::new(previous(provisioning), None, now);
-        let waited = conditions.set(PROGRESSING, self.verdict(true));
+        let waited = conditions.set(PROGRESSING, self.condition(true));
         match self {
             Self::Syncing(what) if waited >= PATIENCE => Self::Overdue(what),
             state => state,
@@ -56,7 +59,7 @@ impl State {
 
     /// As OpenShift expects of a ClusterOperator: one that has nothing to do is available, and one
     /// that is misconfigured is progressing.
-    pub(crate) fn operator_conditions(
+    pub(super) fn operator_conditions(
         &self,
         previous: &[Condition],
         now: Timestamp,
@@ -74,9 +77,9 @@ impl State {
             Self::Invalid(_) | Self::Overdue(_) | Self::CrashLooping(_) | Self::Failed(_)
         );
         let if_so = |holds| {
-            if holds { self.verdict(true) } else { ConditionUpdate::as_expected(false, "") }
+            if holds { self.condition(true) } else { ConditionUpdate::as_expected(false, "") }
         };
-        conditions.set(AVAILABLE, self.verdict(is_available));
+        conditions.set(AVAILABLE, self.condition(is_available));
         conditions.set(PROGRESSING, if_so(is_progressing));
         conditions.set(DEGRADED, if_so(is_degraded));
         conditions.set(DISABLED, if_so(matches!(self, Self::Unsupported(_))));
@@ -87,7 +90,7 @@ impl State {
         matches!(self, Self::Syncing(_) | Self::Overdue(_))
     }
 
-    fn verdict(&self, status: impl Into<ConditionStatus>) -> ConditionUpdate {
+    fn condition(&self, status: impl Into<ConditionStatus>) -> ConditionUpdate {
         let (reason, message) = match self {
             Self::Unsupported(hub) => (
                 "UnsupportedPlatform",
@@ -96,7 +99,7 @@ impl State {
                      OpenStack, VSphere or None"
                 ),
             ),
-            Self::NotAskedFor => (
+            Self::NoProvisioning => (
                 "WaitingForProvisioningCR",
                 format!("there is no Provisioning {}", provisioning::NAME),
             ),
@@ -111,7 +114,7 @@ impl State {
     }
 }
 
-pub(crate) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]) -> State {
+pub(super) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]) -> State {
     let status = deployment.status.clone().unwrap_or_default();
     let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
     if status.observed_generation >= deployment.metadata.generation && counts == [Some(1); 3] {
@@ -133,7 +136,7 @@ pub(crate) fn of_rollout(deployment: &Deployment, pods: &[Pod], hosts: &[String]
     State::Syncing(format!("the host controller's pod is not ready{cause}"))
 }
 
-pub(crate) fn report(
+pub(super) fn report(
     provisioning: &Provisioning,
     state: &State,
     ready_replicas: i32,
@@ -154,8 +157,8 @@ pub(crate) fn report(
     }
 }
 
-/// The status as it was, but for one condition.
-pub(crate) fn paused(provisioning: &Provisioning, now: Timestamp) -> ProvisioningStatus {
+/// The status as it was, with `ReconciliationActive` set to false.
+pub(super) fn paused(provisioning: &Provisioning, now: Timestamp) -> ProvisioningStatus {
     let previous = previous(provisioning);
     let mut conditions = Conditions::new(previous, provisioning.metadata.generation, now);
     for kept in previous.iter().filter(|it| it.kind != RECONCILIATION_ACTIVE) {
@@ -188,7 +191,7 @@ mod tests {
     fn the_cluster_operator_reads_as_openshift_expects() {
         for (state, expected) in [
             (State::Unsupported(HubPlatform::named("GCP")), [true, false, false, true]),
-            (State::NotAskedFor, [true, false, false, false]),
+            (State::NoProvisioning, [true, false, false, false]),
             (State::Syncing(String::new()), [true, true, false, false]),
             (State::Complete(String::new()), [true, false, false, false]),
             (State::Invalid(Problems::default()), [true, true, true, false]),

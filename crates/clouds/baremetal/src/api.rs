@@ -16,8 +16,8 @@ use kube::{
 };
 use serde_json::Value;
 
-const DEADLINE: Duration = Duration::from_secs(30);
-const PAGE: u32 = 500;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 500;
 
 pub(crate) struct Api {
     pub(crate) client: Client,
@@ -31,7 +31,7 @@ impl Api {
         labels: &str,
     ) -> Result<Option<Vec<DeserializeGuard<BareMetalHost>>>, Error> {
         let listed = list(self.of(), labels).await;
-        // A 404 may be a proxy's, so only the server's own list of its APIs can say no.
+        // A 404 may be a proxy's, so only API discovery proves that the API is absent.
         if listed.is_err() && !self.serves_hosts().await.unwrap_or(true) {
             return Ok(None);
         }
@@ -91,7 +91,8 @@ async fn list<K>(api: kube::Api<K>, labels: &str) -> Result<Vec<K>, Error>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
-    let (mut params, mut objects) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
+    let mut params = ListParams::default().labels(labels).limit(PAGE_SIZE);
+    let mut objects = Vec::new();
     loop {
         let page = call(api.list(&params)).await?;
         objects.extend(page.items);
@@ -103,7 +104,7 @@ where
 }
 
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(DEADLINE, request).await {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(outcome) => outcome.map_err(classify),
         Err(_) => Err(Error::transient("the management cluster did not answer in time")),
     }
@@ -120,7 +121,7 @@ fn classify(error: kube::Error) -> Error {
         400 | 413 | 422 => Class::Invalid,
         _ => Class::Transient,
     };
-    // Only an API server's reasons are single words. Anyone else's answer may be a whole page.
+    // An API server's reason is one word. Any other answer may be a whole page, so it is not quoted.
     let words = if status.reason.contains(' ') { "" } else { &status.message };
     Error::new(class, format!("the management cluster answered {} {words}", status.code).trim_end())
 }

@@ -14,7 +14,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
-/// The name of the Machine that holds the host. Whoever else holds one is left alone.
+/// The name of the Machine that has claimed the host. A consumer of any other kind gives None, so
+/// its host is left alone.
 pub(crate) fn holder(host: &BareMetalHost) -> Option<&str> {
     let consumer = host.spec.consumer_ref.as_ref()?;
     let is_ours = consumer.api_version.as_deref() == Some(&Machine::api_version(&()))
@@ -62,7 +63,8 @@ pub(crate) fn vacate(host: &BareMetalHost) -> Value {
 pub(crate) fn unclaim(host: &BareMetalHost) -> Value {
     let labels = json!({ label::MARK: null, label::MACHINE_KEY: null });
     let spec = if holder(host).is_some() { json!({ "consumerRef": null }) } else { json!({}) };
-    let (annotations, finalizers) = (json!({ CLAIMED_FOR: null }), other_finalizers(host));
+    let annotations = json!({ CLAIMED_FOR: null });
+    let finalizers = other_finalizers(host);
     let metadata =
         json!({ "labels": labels, "annotations": annotations, "finalizers": finalizers });
     json!({ "metadata": metadata, "spec": spec })
@@ -95,14 +97,15 @@ pub(crate) fn user_data_secret(machine: &Machine, user_data: &str) -> Secret {
 
 pub(crate) fn instance(host: &BareMetalHost) -> Option<Instance> {
     let label = |key| host.labels().get(key).cloned();
-    let (namespace, name) = (host.namespace()?, host.name_any());
+    let namespace = host.namespace()?;
+    let name = host.name_any();
     Some(Instance {
         key: label(label::MACHINE_KEY)?,
         // The host names the Node, and the Machine has another name.
         machine_name: None,
         provider_id: format!("metal3://{namespace}/{name}/{}", holder(host)?),
         state: state(host),
-        // Those of the inspection may be another network's, or a lease that has ended.
+        // The addresses that inspection found may be on another network, or from an expired lease.
         addresses: Addresses::Unknown,
         topology: Topology {
             region: label(label::REGION),
@@ -134,7 +137,8 @@ fn state(host: &BareMetalHost) -> State {
     }
 }
 
-/// From the boot of the agent on. An earlier attempt's error counts until the agent makes progress.
+/// Whether the disks are being erased, counting from the boot of the agent. After a failed attempt
+/// this is false until the agent makes progress again.
 fn is_erasing(host: &BareMetalHost) -> bool {
     let Some(status) = &host.status else { return false };
     let has_progress = status.operation.as_ref().is_some_and(|it| it.erased_bytes.is_some());

@@ -11,6 +11,7 @@ use hangar_crds::Machine;
 use hangar_validation::Network;
 use kube::ResourceExt;
 
+/// The provider of the platform `None`. It creates and deletes nothing.
 pub struct OwnServers;
 
 impl Provider for OwnServers {
@@ -43,8 +44,8 @@ impl Cloud for OwnServers {
 
     fn presumed(&self, machine: &Machine) -> Option<Instance> {
         let awaited = || {
-            let (namespace, secret) =
-                (machine.namespace().unwrap_or_default(), machine.user_data_secret());
+            let namespace = machine.namespace().unwrap_or_default();
+            let secret = machine.user_data_secret();
             State::Changing(format!(
                 "yours to start: boot a server from the key userdata of the Secret {namespace}/{secret}"
             ))

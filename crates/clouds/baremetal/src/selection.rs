@@ -21,20 +21,23 @@ use kube::{
 
 use crate::claim::error;
 
-/// More would not fit in a condition.
-const LISTED: usize = 5;
+/// How many unusable hosts a message lists. More would not fit in a condition.
+const MAX_LISTED_HOSTS: usize = 5;
 const MIB: u64 = 1 << 20;
 const GB: u64 = 1_000_000_000;
 
 /// What a host must have to be a worker.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Minimums {
+    /// Logical CPUs, as inspection counts them.
     pub cores: u32,
+    /// Installed memory. A host may report 5% less, since firmware and the kernel keep some.
     pub memory_bytes: u64,
+    /// The size of the root disk.
     pub disk_bytes: u64,
 }
 
-/// What a pool asks for.
+/// What a pool requires of a host.
 pub(crate) struct Request {
     pub(crate) selector: Selector,
     pub(crate) arch: Arch,
@@ -48,11 +51,47 @@ struct Size {
     memory_bytes: u64,
 }
 
-enum Verdict {
+enum Availability {
     Free,
     InUse,
-    /// With the reason.
-    Unfit(String),
+    Unfit(Unfit),
+}
+
+/// Why a pool cannot use a host. Each message follows the host's name.
+#[derive(Debug, thiserror::Error)]
+enum Unfit {
+    #[error("is being deleted")]
+    Deleted,
+    #[error("is paused")]
+    Paused,
+    #[error("is detached")]
+    Detached,
+    #[error("is externally provisioned")]
+    ExternallyProvisioned,
+    #[error("has userData of its own")]
+    OwnUserData,
+    #[error("has an error: {0:.200}")]
+    HostError(String),
+    #[error("is not available yet ({0})")]
+    NotAvailable(State),
+    #[error("names its Node {0:.80}, which is not a lower-case host name")]
+    BadNodeName(String),
+    #[error("has automatedCleaningMode disabled, and would not be wiped")]
+    CleaningDisabled,
+    #[error("has no inventory: let it be inspected")]
+    NoInventory,
+    #[error("is {has:.20}, and the pool is {needs}")]
+    Architecture { has: String, needs: Arch },
+    #[error("has an error: {0:.300}")]
+    RootDisk(String),
+    #[error("has {has} cores, and needs {needs}")]
+    Cores { has: u32, needs: u32 },
+    #[error("has {has} MiB of memory, and needs {needs}")]
+    Memory { has: u64, needs: u64 },
+    #[error("has a root disk of {has} GB, and needs {needs} GB: see its rootDeviceHints")]
+    SmallDisk { has: u64, needs: u64 },
+    #[error("has no disk to write its image on, and needs {needs} GB: see its rootDeviceHints")]
+    NoDisk { needs: u64 },
 }
 
 /// The hosts that match a pool, when none of them is free.
@@ -72,29 +111,35 @@ impl Request {
         key: &str,
     ) -> Result<&'a BareMetalHost, Shortage> {
         let zone = |host: &'a BareMetalHost| host.labels().get(label::ZONE);
-        let (mut free, mut shortage, mut held) = (Vec::new(), Shortage::default(), BTreeMap::new());
+        let mut free = Vec::new();
+        let mut shortage = Shortage::default();
+        let mut held = BTreeMap::new();
         for host in self.matching(hosts) {
-            match self.judge(host) {
-                Verdict::Free => free.push(host),
-                Verdict::InUse => shortage.in_use += 1,
-                Verdict::Unfit(why) => shortage.unfit.push(format!("{} {why}", host.name_any())),
+            match self.availability(host) {
+                Availability::Free => free.push(host),
+                Availability::InUse => shortage.in_use += 1,
+                Availability::Unfit(why) => {
+                    shortage.unfit.push(format!("{} {why}", host.name_any()))
+                }
             }
             if host.labels().get(label::MARK).is_some_and(|its| its == mark) {
                 *held.entry(zone(host)).or_insert(0) += 1;
             }
         }
-        // A repeated call picks the same host, and another machine's most likely another.
-        let lot = |host: &BareMetalHost| {
+        // Ties are broken by a hash, so a retry picks the same host and other machines pick others.
+        let tie_breaker = |host: &BareMetalHost| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one((key, host.name_any()))
         };
         let is_anothers = |host: &BareMetalHost| {
             host.status.as_ref().and_then(|status| status.tenant.as_ref()) != Some(&self.tenant)
         };
-        let rank = |host: &&'a BareMetalHost| (held.get(&zone(host)), is_anothers(host), lot(host));
+        let rank = |host: &&'a BareMetalHost| {
+            (held.get(&zone(host)), is_anothers(host), tie_breaker(host))
+        };
         free.into_iter().min_by_key(rank).ok_or(shortage)
     }
 
-    /// What any of the pool's hosts has at least.
+    /// The cores and memory that every usable host of the pool has, or the minimums if it has none.
     pub(crate) fn shape(&self, hosts: &[BareMetalHost]) -> Shape {
         let fit = self.matching(hosts).filter(|host| self.validate(host).is_ok());
         let sizes: Vec<_> = fit.filter_map(hardware).map(measure).collect();
@@ -111,72 +156,73 @@ impl Request {
         hosts.iter().filter(|host| self.selector.matches(host.labels()))
     }
 
-    fn judge(&self, host: &BareMetalHost) -> Verdict {
+    fn availability(&self, host: &BareMetalHost) -> Availability {
         let spec = &host.spec;
         if spec.consumer_ref.is_some() || spec.image.is_some() || spec.custom_deploy.is_some() {
-            return Verdict::InUse;
+            return Availability::InUse;
         }
-        let hindrance = match host.state() {
-            _ if host.metadata.deletion_timestamp.is_some() => "is being deleted".into(),
-            _ if host.is_paused() => "is paused".into(),
-            _ if host.is_detached() => "is detached".into(),
-            _ if spec.externally_provisioned == Some(true) => "is externally provisioned".into(),
-            _ if spec.user_data.is_some() => "has userData of its own".into(),
-            _ if let Some(error) = error(host) => format!("has an error: {error:.200}"),
+        let reason = match host.state() {
+            _ if host.metadata.deletion_timestamp.is_some() => Unfit::Deleted,
+            _ if host.is_paused() => Unfit::Paused,
+            _ if host.is_detached() => Unfit::Detached,
+            _ if spec.externally_provisioned == Some(true) => Unfit::ExternallyProvisioned,
+            _ if spec.user_data.is_some() => Unfit::OwnUserData,
+            _ if let Some(error) = error(host) => Unfit::HostError(error.into()),
             State::Available => {
-                return self.validate(host).map_or_else(Verdict::Unfit, |()| Verdict::Free);
+                return self
+                    .validate(host)
+                    .map_or_else(Availability::Unfit, |()| Availability::Free);
             }
-            state => format!("is not available yet ({state})"),
+            state => Unfit::NotAvailable(state),
         };
-        Verdict::Unfit(hindrance)
+        Availability::Unfit(reason)
     }
 
-    fn validate(&self, host: &BareMetalHost) -> Result<(), String> {
+    fn validate(&self, host: &BareMetalHost) -> Result<(), Unfit> {
         if let Some(name) = host.annotations().get(NODE_NAME).filter(|name| !is_host_name(name)) {
-            return Err(format!("names its Node {name:.80}, which is not a lower-case host name"));
+            return Err(Unfit::BadNodeName(name.clone()));
         }
         if host.spec.automated_cleaning_mode != CleaningMode::Metadata {
-            return Err("has automatedCleaningMode disabled, and would not be wiped".into());
+            return Err(Unfit::CleaningDisabled);
         }
-        let hardware = hardware(host).ok_or("has no inventory: let it be inspected")?;
+        let hardware = hardware(host).ok_or(Unfit::NoInventory)?;
         let inspected = hardware.cpu.as_ref().and_then(|cpu| cpu.arch.as_deref());
         let arch = inspected.or(host.spec.architecture.as_deref());
         if let Some(arch) = arch.filter(|arch| ![machine_type(self.arch), ""].contains(arch)) {
-            return Err(format!("is {arch:.20}, and the pool is {}", self.arch));
+            return Err(Unfit::Architecture { has: arch.into(), needs: self.arch });
         }
-        let (has, needs) = (measure(hardware), self.minimums);
+        let has = measure(hardware);
+        let needs = self.minimums;
         let disk_bytes = root_disk_bytes(host, hardware)?;
         // Firmware and the kernel keep some of the memory that is installed.
         let enough_memory = needs.memory_bytes - needs.memory_bytes / 20;
-        let lack = if has.cores < needs.cores {
-            format!("{} cores, and needs {}", has.cores, needs.cores)
-        } else if has.memory_bytes < enough_memory {
-            format!(
-                "{} MiB of memory, and needs {}",
-                has.memory_bytes / MIB,
-                needs.memory_bytes / MIB
-            )
-        } else if disk_bytes.unwrap_or(0) < needs.disk_bytes {
-            let disk = disk_bytes.map_or("no disk to write its image on".into(), |bytes| {
-                format!("a root disk of {} GB", bytes / GB)
+        if has.cores < needs.cores {
+            return Err(Unfit::Cores { has: has.cores, needs: needs.cores });
+        }
+        if has.memory_bytes < enough_memory {
+            return Err(Unfit::Memory {
+                has: has.memory_bytes / MIB,
+                needs: needs.memory_bytes / MIB,
             });
-            format!("{disk}, and needs {} GB: see its rootDeviceHints", needs.disk_bytes / GB)
-        } else {
-            return Ok(());
-        };
-        Err(format!("has {lack}"))
+        }
+        match disk_bytes {
+            _ if disk_bytes.unwrap_or(0) >= needs.disk_bytes => Ok(()),
+            Some(bytes) => Err(Unfit::SmallDisk { has: bytes / GB, needs: needs.disk_bytes / GB }),
+            None => Err(Unfit::NoDisk { needs: needs.disk_bytes / GB }),
+        }
     }
 }
 
 impl Shortage {
     pub(crate) fn explain(&self, namespace: &str) -> String {
-        let (in_use, unfit) = (self.in_use, self.unfit.len());
-        let listed = self.unfit.iter().take(LISTED).map(|host| format!("; {host}"));
+        let in_use = self.in_use;
+        let unfit = self.unfit.len();
+        let listed: String =
+            self.unfit.iter().take(MAX_LISTED_HOSTS).map(|host| format!("; {host}")).collect();
         format!(
             "no host is free, so add one or scale down. Hosts in {namespace} that match the pool: \
-             {}, in use: {in_use}, not usable: {unfit}{}",
+             {}, in use: {in_use}, not usable: {unfit}{listed}",
             in_use + unfit,
-            String::from_iter(listed)
         )
     }
 }
@@ -186,19 +232,19 @@ fn hardware(host: &BareMetalHost) -> Option<&Hardware> {
 }
 
 fn measure(hardware: &Hardware) -> Size {
-    let cores = whole(hardware.cpu.as_ref().and_then(|cpu| cpu.count));
+    let cores = non_negative(hardware.cpu.as_ref().and_then(|cpu| cpu.count));
     Size {
         cores: cores.try_into().unwrap_or(u32::MAX),
-        memory_bytes: whole(hardware.ram_mebibytes).saturating_mul(MIB),
+        memory_bytes: non_negative(hardware.ram_mebibytes).saturating_mul(MIB),
     }
 }
 
 /// The size of the disk that the agent will write, if it will find one.
-fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u64>, String> {
+fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u64>, Unfit> {
     let hints = host.status.as_ref().map_or(Ok(None), |status| pin::hints(host, status));
-    let hints = hints.map_err(|why| format!("has an error: {:.300}", why.to_string()))?;
+    let hints = hints.map_err(|error| Unfit::RootDisk(error.to_string()))?;
     let sharing = Sharing::of(host);
-    let disks = Vec::from_iter(hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)));
+    let disks: Vec<_> = hardware.storage.iter().filter(|disk| !sharing.is_shared(disk)).collect();
     let disk = match root_disk::choose(&disks, hints.as_ref(), false) {
         Ok(index) => disks.get(index),
         // A BMC lists too little to follow most hints.
@@ -207,10 +253,10 @@ fn root_disk_bytes(host: &BareMetalHost, hardware: &Hardware) -> Result<Option<u
         }
         Err(_) => None,
     };
-    Ok(disk.map(|disk| whole(disk.size_bytes)))
+    Ok(disk.map(|disk| non_negative(disk.size_bytes)))
 }
 
-fn whole(number: Option<i64>) -> u64 {
+fn non_negative(number: Option<i64>) -> u64 {
     number.and_then(|number| u64::try_from(number).ok()).unwrap_or(0)
 }
 

@@ -1,4 +1,4 @@
-//! Which disk a host's hints lead to.
+//! Selects a root disk by Metal3's `rootDeviceHints`.
 
 use hangar_crds::bare_metal_host::{BareMetalHostSpec, Disk, DiskHints};
 
@@ -6,19 +6,37 @@ use crate::disks::by_path;
 
 const GIB: i64 = 1 << 30;
 
+/// Why [`choose`] found no root disk.
 #[derive(Debug, thiserror::Error)]
 pub enum NoDisk {
+    /// No disk qualifies.
     #[error("no disk {wanted}. The server has {found}")]
-    NoMatch { wanted: &'static str, found: String },
+    NoMatch {
+        /// The criterion, as it reads in the message.
+        wanted: &'static str,
+        /// A summary of each of the server's disks.
+        found: String,
+    },
+    /// More than one disk qualifies, and the caller required exactly one.
     #[error(
         "more than one disk {wanted}, and with cleaning disabled any may hold data: give the root \
          disk's serialNumber or wwn in rootDeviceHints. The server has {found}"
     )]
-    Several { wanted: &'static str, found: String },
+    Several {
+        /// The criterion, as it reads in the message.
+        wanted: &'static str,
+        /// A summary of each of the server's disks.
+        found: String,
+    },
 }
 
+/// The value of a `spec.hardwareProfile` for which there are no hints.
+#[derive(Debug, thiserror::Error)]
+#[error("spec.hardwareProfile {0:?} is not known: use rootDeviceHints")]
+pub struct UnknownProfile(String);
+
 /// A host's own hints, or else those of its profile.
-pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, String> {
+pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, UnknownProfile> {
     let own = spec.root_device_hints.as_ref().filter(|hints| **hints != DiskHints::default());
     let named = |name: &str| DiskHints { device_name: Some(name.into()), ..DiskHints::default() };
     let at = |hctl: &str| DiskHints { hctl: Some(hctl.into()), ..DiskHints::default() };
@@ -29,7 +47,7 @@ pub fn hints(spec: &BareMetalHostSpec) -> Result<Option<DiskHints>, String> {
         "openstack" => Ok(Some(named("/dev/vdb"))),
         "dell" => Ok(Some(at("0:0:0:0"))),
         "dell-raid" => Ok(Some(at("0:2:0:0"))),
-        other => Err(format!("spec.hardwareProfile {other:?} is not known: use rootDeviceHints")),
+        other => Err(UnknownProfile(other.into())),
     }
 }
 
@@ -45,11 +63,13 @@ pub fn choose(
         Some(hints) => matches(disk, hints),
         None => disk.size_bytes >= Some(4 * GIB),
     };
-    let mut candidates = Vec::from_iter(disks.iter().copied().enumerate().filter(qualifies));
-    candidates.sort_by_key(|&(_, disk)| (disk.size_bytes.filter(|_| hints.is_none()), place(disk)));
+    let mut candidates: Vec<_> = disks.iter().copied().enumerate().filter(qualifies).collect();
+    candidates.sort_by_key(|&(_, disk)| {
+        (disk.size_bytes.filter(|_| hints.is_none()), stable_order(disk))
+    });
 
     let wanted = if hints.is_some() { "matches rootDeviceHints" } else { "has 4 GiB or more" };
-    let list = || Vec::from_iter(disks.iter().map(|disk| summary(disk))).join("; ");
+    let list = || disks.iter().map(|disk| summary(disk)).collect::<Vec<_>>().join("; ");
     match candidates[..] {
         [] if disks.is_empty() => Err(NoDisk::NoMatch { wanted, found: "none".into() }),
         [] => Err(NoDisk::NoMatch { wanted, found: list() }),
@@ -58,8 +78,8 @@ pub fn choose(
     }
 }
 
-/// An order that is the same at each boot, as that of the kernel's names is not.
-fn place(disk: &Disk) -> [Option<&String>; 4] {
+/// A sort key that is stable across boots, unlike the kernel's device names.
+fn stable_order(disk: &Disk) -> [Option<&String>; 4] {
     [
         by_path(disk),
         disk.wwn.as_ref(),
@@ -68,6 +88,7 @@ fn place(disk: &Disk) -> [Option<&String>; 4] {
     ]
 }
 
+/// Whether `disk` meets every hint that is set. A model or vendor matches as a substring.
 pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
     let holds = |hint: &Option<String>, test: &dyn Fn(&str) -> bool| {
         hint.as_deref().filter(|hint| !hint.is_empty()).is_none_or(test)
@@ -96,6 +117,7 @@ pub fn matches(disk: &Disk, hints: &DiskHints) -> bool {
         && disk.size_bytes.unwrap_or(0) / GIB >= hints.min_size_gigabytes.unwrap_or(0)
 }
 
+/// The disk's name, size and identifiers on one line, for messages.
 pub fn summary(disk: &Disk) -> String {
     let mut facts = vec![format!("{} GiB", disk.size_bytes.unwrap_or(0) / GIB)];
     for (label, fact) in [
@@ -176,7 +198,7 @@ mod tests {
         let hints = from_value(json!({ "model": "a", "minSizeGigabytes": 5 })).unwrap();
         hangar_generators::json(&sample, 1 << 20, |report| {
             let Ok(Report::Inspected(hardware)) = from_value(report) else { return false };
-            let disks = Vec::from_iter(&hardware.storage);
+            let disks: Vec<_> = hardware.storage.iter().collect();
             [None, Some(&hints)].map(|hints| choose(&disks, hints, false).is_ok()) == [true; 2]
         });
     }

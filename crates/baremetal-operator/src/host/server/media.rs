@@ -11,28 +11,45 @@ use axum::{
     routing::get,
 };
 use hangar_crds::{BareMetalHost, bare_metal_host::Operation};
-use hangar_host_protocol::BootConfig;
+use hangar_host_protocol::{BootConfig, SlotError};
 
-use super::{Door, Ticket, unavailable};
-use crate::host::{Controller, data, life::agent};
+use super::{Ticket, TicketScope, UnusableIso, unavailable};
+use crate::host::{
+    HostController,
+    data::{self, DataError},
+    state_machine::agent,
+};
 
-pub(super) fn routes() -> Router<Arc<Controller>> {
+/// Why a host's agent cannot be booted.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::host) enum BootConfigError {
+    #[error(transparent)]
+    Iso(#[from] UnusableIso),
+    #[error(transparent)]
+    Data(#[from] DataError),
+    #[error("{0}: shorten the agent's network data")]
+    TooLarge(#[from] SlotError),
+}
+
+pub(super) fn routes() -> Router<Arc<HostController>> {
     Router::new().route("/media/{*file}", get(send))
 }
 
 async fn send(
-    State(controller): State<Arc<Controller>>,
+    State(controller): State<Arc<HostController>>,
     Path(file): Path<String>,
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response, StatusCode> {
     let server = &controller.server;
-    let ticket = file.strip_suffix(".iso").and_then(|it| server.tickets.check(Door::Media, it));
-    let boot = controller.boot_of(ticket.ok_or(StatusCode::NOT_FOUND)?).await?;
+    let ticket =
+        file.strip_suffix(".iso").and_then(|it| server.tickets.check(TicketScope::Media, it));
+    let boot = controller.boot_config_for(ticket.ok_or(StatusCode::NOT_FOUND)?).await?;
     let iso = server.iso.clone().map_err(unavailable)?;
 
     let asked = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
-    let (size, response) = (iso.size, Response::builder().header(header::ACCEPT_RANGES, "bytes"));
+    let size = iso.size;
+    let response = Response::builder().header(header::ACCEPT_RANGES, "bytes");
     let (response, range) = match asked.and_then(|asked| parse_range(asked, size)) {
         None => (response, 0..size),
         Some(range) if range.is_empty() => {
@@ -57,57 +74,60 @@ async fn send(
     response.body(body).map_err(unavailable)
 }
 
-/// What is not one well-formed range is answered with the whole file.
+/// None unless the header is one well-formed range. The whole file is sent then.
 fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
     let number = |text: &str| text.parse::<u64>().ok();
     match header.strip_prefix("bytes=")?.trim().split_once('-')? {
         ("", length) => Some(size.saturating_sub(number(length)?)..size),
         (first, "") => Some(number(first)?..size),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             (first <= last).then(|| first..last.saturating_add(1).min(size))
         }
     }
 }
 
-impl Controller {
-    async fn boot_of(&self, ticket: Ticket<'_>) -> Result<Arc<BootConfig>, StatusCode> {
-        let seat = self.fleet.seat(ticket.uid).ok_or(StatusCode::NOT_FOUND)?;
+impl HostController {
+    async fn boot_config_for(&self, ticket: Ticket<'_>) -> Result<Arc<BootConfig>, StatusCode> {
+        let handle = self.registry.handle(ticket.uid).ok_or(StatusCode::NOT_FOUND)?;
         let remembered = {
-            let visit = seat.visit.lock();
-            visit.boot.clone().filter(|_| visit.is_of(ticket.operation))
+            let session = handle.session.lock();
+            session.boot.clone().filter(|_| session.is_of(ticket.operation))
         };
         if let Some(boot) = remembered {
             return Ok(boot);
         }
-        let host = self.read(&seat).await.map_err(unavailable)?.ok_or(StatusCode::NOT_FOUND)?;
+        let host = self.read(&handle).await.map_err(unavailable)?.ok_or(StatusCode::NOT_FOUND)?;
         let operation = agent::operation(&host).filter(|it| it.id == ticket.operation);
         let boot = self.boot_config(&host, operation.ok_or(StatusCode::NOT_FOUND)?).await;
         let boot = Arc::new(boot.map_err(unavailable)?);
-        let mut visit = seat.visit.lock();
-        Ok(match visit.is_of(ticket.operation) {
-            true => Arc::clone(visit.boot.get_or_insert(boot)),
-            false => boot,
+        let mut session = handle.session.lock();
+        Ok(if session.is_of(ticket.operation) {
+            Arc::clone(session.boot.get_or_insert(boot))
+        } else {
+            boot
         })
     }
 
-    pub(crate) async fn boot_config(
+    pub(in crate::host) async fn boot_config(
         &self,
         host: &BareMetalHost,
         operation: &Operation,
-    ) -> Result<BootConfig, String> {
-        let (server, ticket) = (&self.server, Ticket::of(host, operation));
-        server.iso.as_ref()?;
+    ) -> Result<BootConfig, BootConfigError> {
+        let server = &self.server;
+        let ticket = Ticket::of(host, operation);
+        server.iso.as_ref().map_err(UnusableIso::clone)?;
         let network_data = data::agent_network(&self.context, host).await?;
         let boot = BootConfig {
             servers: server.agent_addresses.clone(),
-            authority: server.identity.lock().authority.clone(),
-            token: server.tickets.issue(Door::Agent, ticket),
+            authority: server.identity.lock().ca.clone(),
+            token: server.tickets.issue(TicketScope::Agent, ticket),
             boot_mac_address: host.spec.boot_mac_address.clone().filter(|mac| !mac.is_empty()),
             network_data,
             not_before: operation.start.0.as_second(),
         };
-        boot.to_slot().map_err(|error| format!("{error}: shorten the agent's network data"))?;
+        boot.to_slot()?;
         Ok(boot)
     }
 }

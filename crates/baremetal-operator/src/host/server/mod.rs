@@ -26,90 +26,109 @@ use rustls::{
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::tickets::Ticket;
+pub(super) use self::tickets::Ticket;
 use self::{
     iso::Iso,
-    tickets::{Door, Tickets},
+    tickets::{TicketScope, Tickets},
 };
-use crate::host::{Controller, Error};
+use crate::{
+    host::{Error, HostController},
+    server_settings::{CA, CERTIFICATE, KEY, TLS_PORT, TOKEN_KEY},
+};
 
 const MIN_TOKEN_KEY: usize = 16;
-const RELOAD_EVERY: Duration = Duration::from_secs(60);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
-pub struct Options {
+pub(super) struct Options {
     /// Holds ca.crt, tls.crt, tls.key and token.key. Renewed certificates are picked up.
     #[arg(long, value_name = "DIR")]
-    pub credentials: PathBuf,
+    credentials: PathBuf,
     /// A name or address of this server. BMCs are given the first, and agents all of them.
     #[arg(long = "media-host", value_name = "HOST", required = true)]
-    pub media_hosts: Vec<String>,
+    media_hosts: Vec<String>,
     /// The HTTPS port, for agents and BMCs.
-    #[arg(long, value_name = "PORT", default_value_t = 6183)]
-    pub tls_port: u16,
+    #[arg(long, value_name = "PORT", default_value_t = TLS_PORT)]
+    tls_port: u16,
     /// A port on which BMCs fetch the ISO without TLS. Agents still use TLS.
     #[arg(long, value_name = "PORT")]
-    pub plain_port: Option<u16>,
+    plain_port: Option<u16>,
     /// The address to serve on. Without one, all of them.
     #[arg(long, value_name = "ADDRESS")]
-    pub bind_address: Option<IpAddr>,
+    bind_address: Option<IpAddr>,
     /// The host agent's ISO.
     #[arg(long, value_name = "PATH", default_value = "/usr/share/hangar/host-agent.iso")]
-    pub iso: PathBuf,
+    iso: PathBuf,
 }
 
-pub(crate) struct Server {
+pub(super) struct Server {
     options: Options,
     tickets: Tickets,
     identity: Mutex<Identity>,
-    /// Without it, power and live images still work.
-    iso: Result<Arc<Iso>, String>,
+    /// Power management and live images still work without the ISO.
+    iso: Result<Arc<Iso>, UnusableIso>,
     media_origin: String,
     agent_addresses: Vec<String>,
 }
 
+/// Why the agent's ISO could not be opened at startup.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the host agent's ISO {} is unusable ({cause}): use an image that has one", path.display())]
+pub(super) struct UnusableIso {
+    path: PathBuf,
+    cause: String,
+}
+
 struct Identity {
-    authority: String,
+    ca: String,
     acceptor: TlsAcceptor,
 }
 
 impl Server {
-    pub(crate) fn new(options: Options) -> Result<Self, Error> {
-        let key = read(&options.credentials, "token.key", |key| {
+    pub(super) fn new(options: Options) -> Result<Self, Error> {
+        let key = read(&options.credentials, TOKEN_KEY, |key| {
             (key.len() >= MIN_TOKEN_KEY).then_some(key)
         })?;
-        let iso = Iso::open(&options.iso).map(Arc::new).map_err(|error| {
-            let path = options.iso.display();
-            format!("the host agent's ISO {path} is unusable ({error}): use an image that has one")
-        });
-        iso.as_ref().inspect_err(|error| tracing::error!("{error}")).ok();
+        let iso = Iso::open(&options.iso)
+            .map(Arc::new)
+            .map_err(|error| UnusableIso { path: options.iso.clone(), cause: error.to_string() });
+        if let Err(error) = &iso {
+            tracing::error!("{error}");
+        }
         let first = options.media_hosts.first().map_or("", String::as_str);
         Ok(Self {
             tickets: Tickets::new(&key),
             identity: Identity::load(&options.credentials)?.into(),
             iso,
             media_origin: match options.plain_port {
-                Some(port) => format!("http://{}", authority(first, port)),
-                None => format!("https://{}", authority(first, options.tls_port)),
+                Some(port) => format!("http://{}", host_and_port(first, port)),
+                None => format!("https://{}", host_and_port(first, options.tls_port)),
             },
-            agent_addresses: Vec::from_iter(
-                options.media_hosts.iter().map(|host| authority(host, options.tls_port)),
-            ),
+            agent_addresses: options
+                .media_hosts
+                .iter()
+                .map(|host| host_and_port(host, options.tls_port))
+                .collect(),
             options,
         })
     }
 
-    pub(crate) fn media_url(&self, ticket: Ticket) -> String {
-        format!("{}/media/{}.iso", self.media_origin, self.tickets.issue(Door::Media, ticket))
+    pub(super) fn media_url(&self, ticket: Ticket) -> String {
+        format!(
+            "{}/media/{}.iso",
+            self.media_origin,
+            self.tickets.issue(TicketScope::Media, ticket)
+        )
     }
 
-    pub(crate) fn scrub(&self, ticket: Ticket, text: String) -> String {
+    /// Removes the ticket's tokens from `text`.
+    pub(super) fn scrub(&self, ticket: Ticket, text: String) -> String {
         self.tickets.scrub(ticket, text)
     }
 
-    /// Binds at once, and gives what then serves for ever.
-    pub(crate) async fn listen(controller: &Arc<Controller>) -> Result<impl Future, Error> {
+    /// Binds the ports, and returns the future that serves them for ever.
+    pub(super) async fn listen(controller: &Arc<HostController>) -> Result<impl Future, Error> {
         let server = &controller.server;
         let secure = server.bind(server.options.tls_port).await?;
         let plain = match server.options.plain_port {
@@ -135,7 +154,7 @@ impl Server {
 
     async fn reload(&self) {
         loop {
-            tokio::time::sleep(RELOAD_EVERY).await;
+            tokio::time::sleep(RELOAD_INTERVAL).await;
             match Identity::load(&self.options.credentials) {
                 Ok(identity) => *self.identity.lock() = identity,
                 Err(error) => tracing::warn!(%error, "keeping the old certificate"),
@@ -146,24 +165,24 @@ impl Server {
 
 impl Identity {
     fn load(directory: &Path) -> Result<Self, Error> {
-        let authority = read(directory, "ca.crt", |pem| {
+        let ca = read(directory, CA, |pem| {
             String::from_utf8(pem).ok().filter(|pem| hangar_pki::check_certificates(pem).is_ok())
         })?;
-        let chain = read(directory, "tls.crt", |pem| {
+        let chain = read(directory, CERTIFICATE, |pem| {
             CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().ok()
         })?;
-        let config = read(directory, "tls.key", |pem| {
+        let config = read(directory, KEY, |pem| {
             let key = PrivateKeyDer::from_pem_slice(&pem).ok()?;
             let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
             let builder = builder.with_safe_default_protocol_versions().ok()?;
             builder.with_no_client_auth().with_single_cert(chain, key).ok()
         })?;
-        Ok(Self { authority, acceptor: Arc::new(config).into() })
+        Ok(Self { ca, acceptor: Arc::new(config).into() })
     }
 }
 
 impl<'a> Ticket<'a> {
-    pub(crate) fn of(host: &'a BareMetalHost, operation: &'a Operation) -> Self {
+    pub(super) fn of(host: &'a BareMetalHost, operation: &'a Operation) -> Self {
         Self { uid: host.metadata.uid.as_deref().unwrap_or_default(), operation: &operation.id }
     }
 }
@@ -181,7 +200,7 @@ fn read<T>(
     }
 }
 
-fn authority(host: &str, port: u16) -> String {
+fn host_and_port(host: &str, port: u16) -> String {
     match host.parse::<Ipv6Addr>() {
         Ok(address) => format!("[{address}]:{port}"),
         Err(_) => format!("{host}:{port}"),
