@@ -8,12 +8,13 @@ use serde_json::json;
 
 use crate::{
     Error, Manifest,
-    control_plane::internal_host,
+    accepted::Accepted,
+    component::internal_host,
     inputs::NodeInputs,
     manifest::{named, secret, secret_value},
-    publishing::Names,
-    record::{Accepted, Record},
+    record::Record,
     release::Pinned,
+    strategy::Names,
 };
 
 pub const SECRET: &str = "cluster-access";

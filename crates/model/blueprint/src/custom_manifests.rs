@@ -1,6 +1,10 @@
 //! The user's own manifests for a hosted cluster.
 
-use hangar_crds::{HostedCluster, names::ClusterId};
+use hangar_crds::{
+    HostedCluster,
+    names::ClusterId,
+    references::{Contents, Reference},
+};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -8,7 +12,6 @@ use serde_json::{Value, json};
 
 use crate::{
     Manifest,
-    inputs::{Contents, Reference},
     manifest::{map, named},
     yaml,
 };

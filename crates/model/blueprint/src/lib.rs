@@ -3,23 +3,30 @@
 //! Nothing here does I/O or reads the clock. The controllers observe, call this crate, and apply
 //! what it returns.
 
+pub mod accepted;
 pub mod accepted_pool;
 pub mod access;
 pub mod add_ons;
+pub mod component;
 pub mod control_plane;
 pub mod custom_manifests;
 pub mod inputs;
 pub mod isolation;
+pub mod keyring;
 pub mod machine;
 pub mod machine_config;
+pub mod maintenance;
 mod manifest;
 mod mirrors;
+pub mod node_files;
 pub mod publishing;
 pub mod record;
 pub mod release;
 #[cfg(test)]
 mod samples;
+pub mod strategy;
 pub mod user_data;
+pub mod validated;
 pub mod validation;
 mod workload;
 pub mod yaml;

@@ -13,12 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::{Contents, Inputs, Reference},
-    isolation,
-    publishing::{Publishing, Settings, Strategy},
     record::{Progress, Record},
     release::resolve,
+    strategy::{Publishing, Settings, Strategy},
+    validated::IsolationSettings,
+    validated::{OperatorConfig, ValidatedCluster},
 };
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
@@ -71,7 +71,7 @@ pub(crate) fn validated(changes: Value) -> ValidatedCluster {
         operator_config: OperatorConfig {
             agent_image: "hangar.test/hangar:1".into(),
             publishing: Settings { namespace: "hangar-system".into(), ..Settings::default() },
-            isolation: isolation::Settings { is_enabled: true, denied: Vec::new() },
+            isolation: IsolationSettings { is_enabled: true, denied: Vec::new() },
             ..OperatorConfig::default()
         },
         maintenance: Default::default(),

@@ -16,10 +16,10 @@ use super::{NAMESPACE, config_volume, image, rbac, trust};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::ValidatedCluster,
     digest,
     manifest::{map, named, strings},
-    publishing::Names,
+    strategy::Names,
+    validated::ValidatedCluster,
     workload::{
         CONFIG_DIGEST, NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port,
         sharing,

@@ -6,9 +6,9 @@ use kube::api::ApiResource;
 use super::{NAMESPACE, Optional};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{map, named, secret},
     record::Record,
+    validated::ValidatedCluster,
 };
 
 const NAME: &str = "hangar-ingress";

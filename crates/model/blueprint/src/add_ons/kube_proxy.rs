@@ -7,8 +7,8 @@ use super::{NAMESPACE, config_volume, host_volume, image, on_every_node, rbac, t
 use crate::{
     Error, Manifest,
     access::Access,
-    control_plane::ValidatedCluster,
     manifest::{commas, map, named, strings},
+    validated::ValidatedCluster,
     workload::{env_from_field, flag, mount, requesting},
 };
 

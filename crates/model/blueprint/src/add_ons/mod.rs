@@ -27,17 +27,15 @@ pub use self::node_job::is_node_job;
 use crate::{
     Error, Manifest,
     access::Access,
-    control_plane::{API_PORT, ValidatedCluster},
+    component::API_PORT,
     manifest::{map, named},
     mirrors::mirrored,
     record::Record,
+    validated::ValidatedCluster,
     workload::selecting,
 };
 
 pub const NAMESPACE: &str = "kube-system";
-
-/// The group of every bootstrap token.
-pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:hangar";
 
 pub fn manifests(validated: &ValidatedCluster, access: &Access) -> Result<Vec<Manifest>, Error> {
     Ok([

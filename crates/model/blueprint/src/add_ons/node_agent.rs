@@ -10,7 +10,8 @@ use super::{host_volume, image, on_every_node, rbac, registry};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::{API_PORT, ValidatedCluster},
+    component::API_PORT,
+    validated::ValidatedCluster,
     workload::{confined, env_from_field, flag, mount, requesting},
 };
 

@@ -6,8 +6,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 use super::{NAMESPACE, host_volume, restart, trust, upgrade};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{map, named},
+    validated::ValidatedCluster,
     workload::{flag, mount},
 };
 

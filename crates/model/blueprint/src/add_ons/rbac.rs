@@ -6,10 +6,10 @@ use k8s_openapi::api::{
     rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject},
 };
 
-use super::{BOOTSTRAP_GROUP, NAMESPACE};
+use super::NAMESPACE;
 use crate::{
     Manifest,
-    control_plane::{API_SERVER_USER, TUNNEL_USER},
+    component::{API_SERVER_USER, BOOTSTRAP_GROUP, TUNNEL_USER},
     manifest::{cluster_wide, named, strings},
 };
 

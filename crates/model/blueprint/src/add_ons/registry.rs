@@ -26,9 +26,9 @@ use sha2::{Digest, Sha256};
 use super::{NAMESPACE, Optional, config_volume, image};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{map, named, secret, strings},
     record::Record,
+    validated::ValidatedCluster,
     workload::{NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port},
 };
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Container;
 
 use super::{image, node_job};
-use crate::{Manifest, control_plane::ValidatedCluster, digest, workload::flag};
+use crate::{Manifest, digest, validated::ValidatedCluster, workload::flag};
 
 pub(super) const NAME: &str = "hangar-restart";
 

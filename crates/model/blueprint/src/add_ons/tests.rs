@@ -2,8 +2,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    publishing::Names,
     samples::{settled, validated},
+    strategy::Names,
 };
 
 fn body(validated: &ValidatedCluster, names: Option<Names>, kind: &str, name: &str) -> Value {

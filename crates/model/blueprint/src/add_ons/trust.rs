@@ -10,9 +10,10 @@ use super::{coredns, image, kube_proxy, node_job};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::ValidatedCluster,
     digest,
-    record::{Record, Stage, Subject},
+    inputs::Subject,
+    record::{Record, Stage},
+    validated::ValidatedCluster,
     workload::flag,
 };
 

@@ -5,16 +5,17 @@ use k8s_openapi::api::core::v1::ContainerPort;
 use kube::ResourceExt;
 
 use super::{
-    API_PORT,
-    Component::ApiServer,
-    ControlPlane, FRONT_PROXY_USER, ValidatedCluster, audit, oidc,
+    ControlPlane, audit, oidc,
     pod::{Probes, Program, deployment},
     tunnel,
 };
 use crate::{
     Manifest,
+    component::{API_PORT, Component::ApiServer, FRONT_PROXY_USER},
+    keyring::EncryptionKey,
     manifest::{commas, listed},
-    record::{EncryptionKey, Record},
+    record::Record,
+    validated::ValidatedCluster,
     workload::http_probe,
 };
 
@@ -85,7 +86,11 @@ fn serving(
         .credential(["tls-cert-file", "tls-private-key-file"], "serving", &record.leaves.api_server)
         // A changed Secret can take a minute to reach a pod, which a new name should not wait for.
         .restart_on(&commas(validated.api_server_names(Some(endpoint))));
-    validated.inputs.tls.add(server);
+    let tls = &validated.inputs.tls;
+    server.flag("tls-min-version", format!("{:?}", tls.min_version));
+    if !tls.ciphers.is_empty() {
+        server.flag("tls-cipher-suites", commas(&tls.ciphers));
+    }
 
     for (index, named) in validated.inputs.named_certificates.iter().enumerate() {
         let files = server.credential_files(&format!("named-{index}"), &named.credential);

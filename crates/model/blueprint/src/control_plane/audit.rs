@@ -3,7 +3,8 @@
 use hangar_crds::hosted_cluster::{Audit, AuditProfile};
 use serde_json::{Value, json};
 
-use super::{ValidatedCluster, pod::Program};
+use super::pod::Program;
+use crate::validated::ValidatedCluster;
 
 pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     let configuration = validated.cluster.spec.configuration.as_ref();

@@ -3,11 +3,17 @@
 use hangar_pki::{CertificateAuthority, Credential, Login, Source, kubeconfig};
 
 use super::{
-    Component::{self, ApiServer, ControllerManager, Scheduler},
-    ControlPlane, ValidatedCluster,
+    ControlPlane,
     pod::{Probes, Program, deployment},
 };
-use crate::{Error, Manifest, manifest::commas, record::Record, workload::http_probe};
+use crate::{
+    Error, Manifest,
+    component::Component::{self, ApiServer, ControllerManager, Scheduler},
+    manifest::commas,
+    record::Record,
+    validated::ValidatedCluster,
+    workload::http_probe,
+};
 
 pub(super) fn add(
     plane: &mut ControlPlane,

@@ -1,6 +1,6 @@
 //! etcd.
 
-use hangar_crds::{hosted_cluster::EtcdVolume, names::ClusterId};
+use hangar_crds::hosted_cluster::EtcdVolume;
 use k8s_openapi::api::{
     apps::v1::{StatefulSet, StatefulSetOrdinals, StatefulSetSpec},
     core::v1::{
@@ -11,78 +11,25 @@ use k8s_openapi::api::{
 use kube::api::ObjectMeta;
 
 use super::{
-    Component::Etcd,
-    ControlPlane, ValidatedCluster,
+    ControlPlane,
     pod::{Probes, Program, selector},
     recovery,
 };
 use crate::{
     Manifest,
+    component::{Component::Etcd, ETCD_CLIENT_PORT, ETCD_DATA_VOLUME, ETCD_PEER_PORT, EtcdMember},
+    maintenance::Recovery,
     manifest::{cluster_wide, commas, map, strings},
-    record::{Record, Recovery},
-    release::version_in_tag,
+    record::Record,
+    validated::ValidatedCluster,
     workload::{env_from_field, http_probe, mount, selecting, service_port},
 };
 
-const CLIENT_PORT: i32 = 2379;
-const PEER_PORT: i32 = 2380;
 const HEALTH_PORT: i32 = 2381;
 const BOOTSTRAP: &str = "etcd-bootstrap";
 /// A key of that ConfigMap. etcd would refuse `ETCD_INITIAL_CLUSTER` in a held pod that has the flag.
 const PEERS: &str = "PEERS";
-const DATA_VOLUME: &str = "data";
 pub(super) const DATA_DIR: &str = "/var/lib/etcd";
-
-/// The names of one member.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EtcdMember {
-    /// Also its pod's.
-    pub name: String,
-    pub host: String,
-}
-
-impl EtcdMember {
-    pub fn new(cluster: &ClusterId, ordinal: impl std::fmt::Display) -> Self {
-        Self::named(cluster, format!("{Etcd}-{ordinal}"))
-    }
-
-    fn named(cluster: &ClusterId, name: String) -> Self {
-        Self { host: format!("{name}.{Etcd}.{}.svc", cluster.control_plane_namespace()), name }
-    }
-
-    pub fn client_url(&self) -> String {
-        format!("https://{}:{CLIENT_PORT}", self.host)
-    }
-
-    pub fn peer_url(&self) -> String {
-        format!("https://{}:{PEER_PORT}", self.host)
-    }
-
-    pub fn claim(&self) -> String {
-        format!("{DATA_VOLUME}-{}", self.name)
-    }
-}
-
-impl ValidatedCluster {
-    fn etcd_members(&self) -> impl Iterator<Item = EtcdMember> {
-        (0..Etcd.replicas(&self.cluster)).map(|ordinal| EtcdMember::new(&self.id, ordinal))
-    }
-
-    /// Whether its etcd is 3.6 or later. One with no version in its tag is taken for 3.5.
-    pub(super) fn has_etcd_3_6(&self) -> bool {
-        let version = version_in_tag(&self.control_plane_release.spec.images.etcd);
-        version.is_some_and(|version| (version.major, version.minor) >= (3, 6))
-    }
-
-    pub(super) fn etcd_client_urls(&self) -> String {
-        commas(self.etcd_members().map(|member| member.client_url()))
-    }
-
-    pub(crate) fn etcd_names(&self) -> Vec<String> {
-        let members = self.etcd_members().map(|member| member.host);
-        members.chain(strings(["localhost", "127.0.0.1"])).collect()
-    }
-}
 
 pub(super) fn add(plane: &mut ControlPlane, validated: &ValidatedCluster, record: &Record) {
     let Some(managed) = &validated.cluster.spec.etcd.managed else { return };
@@ -98,7 +45,7 @@ pub(super) fn add(plane: &mut ControlPlane, validated: &ValidatedCluster, record
         container.env.get_or_insert_default().push(env_from_field("POD_NAME", "metadata.name"));
         container.env_from =
             Some(vec![EnvFromSource { config_map_ref: Some(bootstrap), ..Default::default() }]);
-        container.volume_mounts.get_or_insert_default().push(mount(DATA_VOLUME, DATA_DIR));
+        container.volume_mounts.get_or_insert_default().push(mount(ETCD_DATA_VOLUME, DATA_DIR));
     });
     recovery::add_copy(&mut template, validated);
     let maintenance = &validated.maintenance;
@@ -141,8 +88,8 @@ fn program<'a>(validated: &'a ValidatedCluster, record: &Record) -> Program<'a> 
         .expanded_flag("initial-cluster", &format!("$({PEERS})"))
         .flag("initial-cluster-token", &record.mark)
         .expanded_flag("data-dir", &format!("{DATA_DIR}/{directory}"))
-        .flag("listen-client-urls", format!("https://{clients}:{CLIENT_PORT}"))
-        .flag("listen-peer-urls", format!("https://0.0.0.0:{PEER_PORT}"))
+        .flag("listen-client-urls", format!("https://{clients}:{ETCD_CLIENT_PORT}"))
+        .flag("listen-peer-urls", format!("https://0.0.0.0:{ETCD_PEER_PORT}"))
         .flag("listen-metrics-urls", format!("http://0.0.0.0:{HEALTH_PORT}"))
         .flag("snapshot-count", 10_000)
         .follow_rotation(record)
@@ -189,8 +136,8 @@ fn discovery(validated: &ValidatedCluster) -> Service {
             publish_not_ready_addresses: Some(true),
             selector: Some(selector(Etcd)),
             ports: Some(vec![
-                service_port("client", "TCP", CLIENT_PORT),
-                service_port("peer", "TCP", PEER_PORT),
+                service_port("client", "TCP", ETCD_CLIENT_PORT.into()),
+                service_port("peer", "TCP", ETCD_PEER_PORT.into()),
             ]),
             ..ServiceSpec::default()
         }),
@@ -200,7 +147,10 @@ fn discovery(validated: &ValidatedCluster) -> Service {
 
 pub(super) fn claim(validated: &ValidatedCluster, volume: &EtcdVolume) -> PersistentVolumeClaim {
     PersistentVolumeClaim {
-        metadata: ObjectMeta { labels: Some(validated.id.labels()), ..cluster_wide(DATA_VOLUME) },
+        metadata: ObjectMeta {
+            labels: Some(validated.id.labels()),
+            ..cluster_wide(ETCD_DATA_VOLUME)
+        },
         spec: Some(PersistentVolumeClaimSpec {
             access_modes: Some(strings(["ReadWriteOnce"])),
             storage_class_name: volume.storage_class_name.clone(),

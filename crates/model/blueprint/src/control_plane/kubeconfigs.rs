@@ -4,11 +4,11 @@ use hangar_crds::{hosted_cluster::Endpoint, names::KUBECONFIG_KEY};
 use hangar_pki::{Login, Source, kubeconfig};
 use kube::{Resource, api::ObjectMeta};
 
-use super::ValidatedCluster;
 use crate::{
     Error, Manifest,
     manifest::{listed, named, secret},
     record::Record,
+    validated::ValidatedCluster,
 };
 
 /// The Secrets beside the HostedCluster.

@@ -9,8 +9,8 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
-use super::{ValidatedCluster, pod::Program};
-use crate::manifest::commas;
+use super::pod::Program;
+use crate::{manifest::commas, validated::ValidatedCluster};
 
 /// No such name can exist, and the API server's log repeats it.
 const NO_WAY_OUT: &str = "http://plain-http-is-refused.hangar.invalid.";

@@ -18,12 +18,15 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{Component, ControlPlane, PULL_SECRET, ValidatedCluster, sizes};
+use super::{ControlPlane, PULL_SECRET, sizes};
 use crate::{
-    Manifest, digest,
+    Manifest,
+    component::Component,
+    digest,
     manifest::{Files, listed, map, secret},
     mirrors::mirrored,
     record::Record,
+    validated::ValidatedCluster,
     workload::{CONFIG_DIGEST, NON_ROOT, confined, flag, mount, selecting, sharing},
 };
 

@@ -5,10 +5,12 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodTemplateSpec};
 
-use super::{EtcdMember, ValidatedCluster, etcd::DATA_DIR};
+use super::etcd::DATA_DIR;
 use crate::{
+    component::EtcdMember,
+    maintenance::MaintenanceState,
     manifest::strings,
-    record::MaintenanceState,
+    validated::ValidatedCluster,
     workload::{env_from_field, flag},
 };
 

@@ -17,8 +17,6 @@ use kube::api::ObjectMeta;
 use url::Url;
 
 use super::{
-    Component::Etcd,
-    EtcdMember, ValidatedCluster,
     etcd::{self, DATA_DIR},
     pod::pod,
     pull_secret,
@@ -26,10 +24,12 @@ use super::{
 };
 use crate::{
     Manifest,
+    component::{Component::Etcd, EtcdMember},
     isolation::{self, Management},
+    maintenance::Restored,
     manifest::{map, secret},
     mirrors::mirrored,
-    record::Restored,
+    validated::ValidatedCluster,
     workload::{confined, flag, mount, requesting, sharing},
 };
 

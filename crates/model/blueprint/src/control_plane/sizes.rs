@@ -2,8 +2,10 @@
 
 use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
 
-use super::Component;
-use crate::{record::Size, workload::requesting};
+use crate::{
+    component::{Component, Size},
+    workload::requesting,
+};
 
 /// The small class has about twice the processor that `bench density` finds in use, and half as much
 /// memory again. etcd has more, for its mapped database.

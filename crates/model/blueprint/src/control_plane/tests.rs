@@ -56,7 +56,8 @@ fn an_api_server_setting_restarts_only_the_api_server() {
 fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() {
     let mut validated = validated(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
     let mut stage = |members| {
-        validated.maintenance.recovery = Some(crate::record::Recovery { survivor: 2, members });
+        validated.maintenance.recovery =
+            Some(crate::maintenance::Recovery { survivor: 2, members });
         let set = kinds(&validated, "StatefulSet").remove(0)["spec"].take();
         let args = set["template"]["spec"]["containers"][0]["args"].to_string();
         let listed = json!(kinds(&validated, "ConfigMap")).to_string();
@@ -71,7 +72,7 @@ fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() 
 
 #[test]
 fn api_servers_restart_together_only_as_a_restore_switches_the_data() {
-    use crate::record::{Recovery, Rejoin, Restored};
+    use crate::maintenance::{Recovery, Rejoin, Restored};
 
     let mut validated = validated(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
     let rejoin = Some(Rejoin::of_snapshot(&validated, crate::samples::NOW));
@@ -139,7 +140,7 @@ fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its
     validated.operator_config.agent_image = "hangar.test/hangar:1".into();
     validated.operator_config.control_plane_mirrors =
         serde_json::from_value(mirrors("admin.test")).unwrap();
-    validated.maintenance.recovery = Some(crate::record::Recovery { survivor: 0, members: 0 });
+    validated.maintenance.recovery = Some(crate::maintenance::Recovery { survivor: 0, members: 0 });
     let registries = |pods: Vec<Value>| {
         let containers = pods.iter().flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
         let images = containers.filter_map(Value::as_array).flatten().map(|it| &it["image"]);

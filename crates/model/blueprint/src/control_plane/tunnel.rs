@@ -4,23 +4,17 @@ use k8s_openapi::api::core::v1::{ContainerPort, Service, ServiceSpec};
 use serde_json::json;
 
 use super::{
-    Component::Tunnel,
-    ControlPlane, ValidatedCluster, controllers,
+    ControlPlane, controllers,
     pod::{Probes, Program, deployment, selector},
 };
 use crate::{
     Error, Manifest,
-    publishing::AGENT_PORT,
+    component::{AGENT_PORT, Component::Tunnel, EGRESS_PORT, TUNNEL_EGRESS},
     record::Record,
+    validated::ValidatedCluster,
     workload::{http_probe, service_port},
 };
 
-/// Whom the hosted cluster sees when the tunnel watches its Nodes.
-pub(crate) const TUNNEL_USER: &str = "system:hangar-tunnel";
-/// The Service, and so the name, by which API servers reach the tunnel.
-pub(crate) const TUNNEL_EGRESS: &str = "tunnel-egress";
-
-pub(crate) const EGRESS_PORT: u16 = 8090;
 const HEALTH_PORT: i32 = 8080;
 
 pub(super) fn add(

@@ -5,7 +5,9 @@
 mod operations;
 mod reader;
 mod requests;
+mod rotation;
 mod snapshot;
+mod tls;
 mod webhook;
 
 use std::collections::BTreeSet;
@@ -23,14 +25,15 @@ use hangar_validation::Problems;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::reader::Reader;
 pub(crate) use self::webhook::AuditWebhook;
-pub use self::{operations::OperationAnnotations, requests::Requests, snapshot::Snapshot};
-use crate::{
-    control_plane::TlsSettings,
-    custom_manifests,
-    record::{Accepted, EncryptionKey},
+pub use self::{
+    operations::OperationAnnotations,
+    requests::Requests,
+    rotation::{Request, Subject},
+    snapshot::Snapshot,
 };
+use self::{reader::Reader, tls::TlsSettings};
+use crate::{accepted::Accepted, custom_manifests, keyring::EncryptionKey};
 
 /// A spec and what it names are stored in the record, which is a Secret and so holds 1 MiB.
 const MAX_RECORDED_KIB: usize = 800;

@@ -12,10 +12,8 @@ use hangar_validation::{Problems, parse_duration, parse_thousandths};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 
-use crate::{
-    control_plane::Component::Etcd,
-    record::{Request, Size},
-};
+use super::Request;
+use crate::component::{Component::Etcd, Size};
 
 const MEBIBYTE: u64 = 1 << 20;
 /// etcd's own.

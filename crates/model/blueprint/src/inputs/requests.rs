@@ -7,7 +7,7 @@ use hangar_validation::Problems;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use crate::control_plane::Component;
+use crate::component::Component;
 
 /// Resource requests that replace a component's own.
 #[derive(Clone, Debug, Default, PartialEq)]

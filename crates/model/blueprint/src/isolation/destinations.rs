@@ -7,7 +7,7 @@ use super::{
     Management,
     rules::{Labels, Rule, in_namespace, outside},
 };
-use crate::control_plane::{Component, ValidatedCluster};
+use crate::{component::Component, validated::ValidatedCluster};
 
 /// A URL that a pod of the control plane calls.
 pub struct Destination {

@@ -11,7 +11,10 @@ use super::{
     rules::{Labels, Rule, dns, in_namespace, in_namespaces, outside, pods, spec},
     virtual_machines,
 };
-use crate::{control_plane::API_PORT, manifest::map, publishing::AGENT_PORT};
+use crate::{
+    component::{AGENT_PORT, API_PORT},
+    manifest::map,
+};
 
 fn marked(mark: &str) -> Labels {
     virtual_machines().into_iter().chain(map([(label::MARK, mark)])).collect()

@@ -27,29 +27,20 @@ pub use self::{
     infrastructure::{around_external_vms, into_external_vms},
     workloads::ways_to_workloads,
 };
+pub use crate::validated::IsolationSettings as Settings;
 use crate::{
     Manifest,
-    control_plane::{API_PORT, Component, EGRESS_PORT, ValidatedCluster},
+    component::{AGENT_PORT, API_PORT, Component, EGRESS_PORT, ETCD_CLIENT_PORT, ETCD_PEER_PORT},
     manifest::map,
-    publishing::AGENT_PORT,
     record::Record,
+    validated::ValidatedCluster,
 };
 
-const ETCD_CLIENT_PORT: u16 = 2379;
-const ETCD_PEER_PORT: u16 = 2380;
 /// Of OpenShift's router's pods, and of Hangar's.
 const ROUTER_PORTS: [u16; 2] = [443, 8443];
 /// Where KubeVirt's importers report their progress.
 const IMPORT_PROGRESS_PORT: u16 = 8443;
 const CDI_COMPONENT: &str = "cdi.kubevirt.io";
-
-/// What an installation decides about isolation.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub is_enabled: bool,
-    /// Ranges that no pod of a tenant's may reach.
-    pub denied: Vec<IpNet>,
-}
 
 /// The management cluster's own addresses.
 #[derive(Clone, Debug, Default)]

@@ -17,8 +17,8 @@ use k8s_openapi::{
 
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{listed, map, strings},
+    validated::ValidatedCluster,
 };
 
 /// Empty selects everything.

@@ -7,7 +7,7 @@ use super::{
     destinations::way_to,
     rules::{dns, policy},
 };
-use crate::{Manifest, control_plane::ValidatedCluster};
+use crate::{Manifest, validated::ValidatedCluster};
 
 /// Lets the pods of the component `name` reach `url`.
 pub(crate) fn way_to_storage(

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     control_plane::ControlPlane,
     inputs::{AuditWebhook, UnmanagedEtcd},
-    publishing::Strategy,
     samples::{settled, validated},
+    strategy::Strategy,
 };
 
 const MANAGEMENT_API: [&str; 2] = ["10.0.0.5:6443", "[2001:db8::5]:6443"];
@@ -352,7 +352,7 @@ fn workers_are_open_only_on_the_node_ports_that_are_published() {
         (format!("service-{target}"), service.into())
     };
     let services = [service("LoadBalancer", "UDP", 30001), service("ClusterIP", "TCP", 30002)];
-    let seen = crate::publishing::Published { services: services.into(), ..Default::default() };
+    let seen = crate::strategy::Published { services: services.into(), ..Default::default() };
     let validated = validated(json!({}));
     let mut policies = policies(&validated, &settled(&validated));
     policies

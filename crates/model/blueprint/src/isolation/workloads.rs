@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
-    publishing::{Published, ServiceType},
+    strategy::{Published, ServiceType},
+    validated::ValidatedCluster,
 };
 
 /// Opens the node ports that a load balancer or the router leads to, and no others.

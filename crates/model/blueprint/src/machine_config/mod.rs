@@ -22,7 +22,7 @@ use serde_json::{Map, Value, json};
 use self::document::Fields;
 use crate::{
     inputs::{Contents, InputError, Reference},
-    user_data::{self, File},
+    node_files::{self, File},
     yaml,
 };
 
@@ -184,7 +184,7 @@ impl MachineConfig {
         let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
         if !path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain)) {
             entry.refuse("path", "must be a plain absolute path, such as /etc/motd");
-        } else if user_data::is_reserved(&path) {
+        } else if node_files::is_reserved(&path) {
             entry.refuse(
                 "path",
                 format!("{path} is Hangar's to write: choose another, or a drop-in"),

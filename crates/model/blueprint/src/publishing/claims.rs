@@ -12,13 +12,13 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{API, Published, TUNNEL, hostnames, listings, names::Purpose};
+use super::{API, TUNNEL, listings, names::Purpose};
 use crate::{
-    Manifest,
-    control_plane::ValidatedCluster,
-    digest,
+    Manifest, digest,
     manifest::{map, named},
     record::Record,
+    strategy::{Published, hostnames},
+    validated::ValidatedCluster,
 };
 
 const KEY: &str = "claim.json";

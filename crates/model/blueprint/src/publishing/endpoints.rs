@@ -4,11 +4,12 @@ use std::net::Ipv4Addr;
 
 use hangar_crds::hosted_cluster::Endpoint;
 
-use super::{
-    API, Published, ROUTER_SERVICE, RouteState, ServiceState, ServiceType, Strategy, TUNNEL,
-    objects::agent_service_port,
+use super::{API, ROUTER_SERVICE, TUNNEL, objects::agent_service_port};
+use crate::{
+    record::Record,
+    strategy::{Published, RouteState, ServiceState, ServiceType, Strategy},
+    validated::ValidatedCluster,
 };
-use crate::{control_plane::ValidatedCluster, record::Record};
 
 const OPENSHIFT_ROUTER_PORT: i32 = 443;
 

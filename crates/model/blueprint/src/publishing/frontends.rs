@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use hangar_crds::hosted_cluster::{Endpoint, Frontend, LoadBalancerStatus};
 
-use super::{API, Published};
-use crate::control_plane::ValidatedCluster;
+use super::API;
+use crate::{strategy::Published, validated::ValidatedCluster};
 
 /// None unless the load balancer is the user's to manage. `workers` are the machines' addresses.
 pub fn frontends(

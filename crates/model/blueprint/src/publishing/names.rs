@@ -1,4 +1,4 @@
-//! The names that `spec.dns` gives a cluster: `api.<domain>` and `*.apps.<domain>`.
+//! Publishes the names that `spec.dns` gives a cluster: `api.<domain>` and `*.apps.<domain>`.
 //!
 //! They are published or routed only if the cluster may take them, and it runs either way: many
 //! manifests share a name and a base domain, and use neither.
@@ -8,33 +8,23 @@ use std::net::IpAddr;
 use hangar_crds::names::{INGRESS_SERVICE, label};
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    API, Published, Strategy,
+    API,
     endpoints::admitted,
-    hostnames,
     objects::{API_PORT_NAME, dns_record, route},
 };
-use crate::{Manifest, control_plane::ValidatedCluster, record::Record};
+use crate::{
+    Manifest,
+    record::Record,
+    strategy::{
+        Names, Published, Strategy, hostnames,
+        names::{api, wildcard},
+    },
+    validated::ValidatedCluster,
+};
 
 const APPS_ROUTE: &str = "apps";
-
-pub(crate) fn api(domain: &str) -> String {
-    format!("api.{domain}")
-}
-
-pub(crate) fn wildcard(domain: &str) -> String {
-    format!("*.apps.{domain}")
-}
-
-/// Where a cluster's names lead: each to an address or to another name, once that is known.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Names {
-    pub domain: String,
-    pub api: Option<String>,
-    pub apps: Option<String>,
-}
 
 impl Names {
     /// The API's target stays as it was `last` while a load balancer reports no address.
@@ -81,14 +71,6 @@ impl Names {
             apps: apps_target.filter(leads_out),
             domain,
         })
-    }
-
-    pub(crate) fn api_name(&self) -> String {
-        api(&self.domain)
-    }
-
-    pub(crate) fn apps_domain(&self) -> String {
-        format!("apps.{}", self.domain)
     }
 }
 

@@ -10,12 +10,14 @@ use k8s_openapi::{
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde_json::json;
 
-use super::{AGENT_PORT, API, ROUTER_PORT_NAME, ROUTER_SERVICE, Strategy, TUNNEL};
+use super::{API, ROUTER_PORT_NAME, ROUTER_SERVICE, TUNNEL};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
+    component::AGENT_PORT,
     manifest::{listed, map, named, strings},
     record::Record,
+    strategy::Strategy,
+    validated::ValidatedCluster,
     workload::service_port,
 };
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    control_plane::ValidatedCluster,
     record::Record,
     samples::{NOW, endpoint, settled, validated},
+    validated::ValidatedCluster,
 };
 
 /// A management cluster, and a spec to publish on it.

@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control_plane::{
-        API_SERVER_USER, FRONT_PROXY_USER, TUNNEL_EGRESS, TUNNEL_USER, ValidatedCluster,
-    },
-    publishing::names,
+    component::{API_SERVER_USER, FRONT_PROXY_USER, TUNNEL_EGRESS, TUNNEL_USER},
+    strategy::names,
+    validated::ValidatedCluster,
 };
 
 const ADMINS: Option<&str> = Some("system:masters");

@@ -5,8 +5,6 @@
 
 mod accepted;
 mod certificates;
-mod keyring;
-mod maintenance;
 mod rendered;
 mod restored;
 mod restored_releases;
@@ -27,25 +25,27 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub(crate) use self::accepted::needs_acceptance;
 pub use self::{
-    accepted::Accepted,
     certificates::{Authorities, Leaves},
-    keyring::{EncryptionKey, Keyring},
-    maintenance::{Joined, MaintenanceState, Membership, Recovery, Size},
     rendered::{Held, KeptFile, Rendered, Rendering},
-    restored::{Rejoin, Restored, RootCa},
     restored_releases::MissingRelease,
-    rotation::{Pass, Request, Rotation, Rotations, Stage, Subject},
+    rotation::{Rotation, Rotations, Stage},
     token_keys::TokenKeys,
 };
 use crate::{
     Error,
-    control_plane::ValidatedCluster,
     inputs::Snapshot,
+    keyring::{EncryptionKey, Keyring},
     manifest::{map, named, secret, secret_value},
-    publishing::{Names, Strategy},
     release::Pinned,
+    strategy::{Names, Strategy},
+    validated::ValidatedCluster,
+};
+pub use crate::{
+    accepted::Accepted,
+    component::Size,
+    inputs::{Request, Subject},
+    maintenance::{Joined, MaintenanceState, Membership, Pass, Recovery, Rejoin, Restored, RootCa},
 };
 
 pub const SECRET: &str = "cluster-record";

@@ -1,67 +1,14 @@
 //! What a restore does to a record.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{MaintenanceState, Pass, Record, Recovery, Rendered};
-use crate::control_plane::ValidatedCluster;
-
-/// The restore that etcd's data last came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Restored {
-    pub request: String,
-    /// On each member's volume. Storing its name is the one step that switches to the new data.
-    pub directory: String,
-    /// Whether every instance is known to have its Machine, or a person has said so. Machines that
-    /// were taken over from a backup may be out of date.
-    #[serde(default)]
-    pub is_released: bool,
-    /// None once the restore is complete.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rejoin: Option<Rejoin>,
-}
-
-/// What is left to put right inside a cluster, once its API serves the restored data.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Rejoin {
-    /// When the data was switched. Objects that are older come from the backup.
-    pub since: Timestamp,
-    pub serving_since: Option<Timestamp>,
-    /// When the first kubelet reported, which shows that the API's address leads here.
-    pub reached_since: Option<Timestamp>,
-    /// The Nodes of machines that have gone since the backup.
-    pub former_nodes: BTreeSet<String>,
-    pub root_ca: RootCa,
-    /// Some while tokens that are kept in Secrets have the signature of a key that is gone.
-    pub resigning: Option<Pass>,
-}
-
-/// The authorities that the restored cluster hands to its pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum RootCa {
-    Current,
-    Outdated,
-    UpdatedAt(Timestamp),
-}
+use super::{Record, Rendered};
+use crate::{
+    maintenance::{Pass, Recovery, Rejoin, Restored, RootCa},
+    validated::ValidatedCluster,
+};
 
 impl Rejoin {
-    /// For data that has today's credentials.
-    pub fn new(since: Timestamp) -> Self {
-        Self {
-            since,
-            serving_since: None,
-            reached_since: None,
-            former_nodes: BTreeSet::new(),
-            root_ca: RootCa::Current,
-            resigning: None,
-        }
-    }
-
     /// For the data of `backup`, in a cluster that goes on with `record`.
     pub fn of_backup(backup: &Record, record: &Record, since: Timestamp) -> Self {
         let trusted = |record: &Record| record.trusted(|all| &all.serving);
@@ -78,19 +25,6 @@ impl Rejoin {
     pub fn of_snapshot(validated: &ValidatedCluster, since: Timestamp) -> Self {
         let resigning = validated.inputs.service_account_key.is_none().then(Pass::default);
         Self { root_ca: RootCa::Outdated, resigning, ..Self::new(since) }
-    }
-}
-
-impl MaintenanceState {
-    /// None unless a restore has switched the data and is not complete.
-    pub fn rejoin(&self) -> Option<&Rejoin> {
-        self.restored.as_ref()?.rejoin.as_ref()
-    }
-
-    /// When a restore switched the data, while the other members have yet to be let in.
-    pub fn restored_alone_since(&self) -> Option<Timestamp> {
-        self.recovery.filter(|recovery| recovery.members == 1)?;
-        Some(self.rejoin()?.since)
     }
 }
 
@@ -126,7 +60,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        record::{Joined, Request},
+        inputs::Request,
+        maintenance::Joined,
         samples::{NOW, settled, validated},
     };
 

@@ -5,7 +5,7 @@
 use hangar_crds::release::{ReleaseSpec, Version};
 
 use super::Record;
-use crate::{control_plane::ValidatedCluster, inputs::Snapshot, release::Pinned};
+use crate::{inputs::Snapshot, release::Pinned, validated::ValidatedCluster};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(

@@ -4,7 +4,7 @@ use hangar_pki::{Error, PrivateKey};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::control_plane::ValidatedCluster;
+use crate::validated::ValidatedCluster;
 
 /// Kubelets renew their pods' tokens within an hour.
 const OVERLAP: SignedDuration = SignedDuration::from_hours(2);

@@ -3,8 +3,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::{File, HOSTNAME, Inventory, KUBELET_UNIT};
-use crate::machine_config::UnitState;
+use super::Inventory;
+use crate::{
+    machine_config::UnitState,
+    node_files::{File, HOSTNAME, KUBELET_UNIT},
+};
 
 /// For images with no kubelet. The drop-in gives it everything else.
 const BARE_KUBELET: &str = "\

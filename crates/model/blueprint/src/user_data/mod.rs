@@ -18,21 +18,19 @@ use hangar_crds::{
 };
 use hangar_pki::{Login, Source, kubeconfig};
 use hangar_validation::Network;
-use k8s_openapi::ByteString;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::{
     token::BootstrapToken,
     upgrade::{INVENTORY, Inventory, UPGRADED, Upgrade},
 };
-use crate::{Error, access::Access, machine_config::MachineConfig, publishing::Names};
-
-const DIR: &str = "/etc/kubernetes/hangar";
-const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
-const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/90-hangar.conf";
-const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
-const HOSTNAME: &str = "/etc/hostname";
+use crate::{
+    Error,
+    access::Access,
+    machine_config::MachineConfig,
+    node_files::{DIR, File, KUBELET_DROP_IN, PULL_SECRET},
+    strategy::Names,
+};
 
 /// A machine, and what it is to join.
 pub struct Joining<'a> {
@@ -40,30 +38,6 @@ pub struct Joining<'a> {
     pub config: &'a MachineConfig,
     pub network: &'a Network,
     pub access: &'a Access,
-}
-
-/// Its JSON is part of a pool's revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub path: String,
-    pub content: ByteString,
-    pub mode: u32,
-}
-
-impl File {
-    fn public(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), content: ByteString(text.into().into()), mode: 0o644 }
-    }
-
-    fn private(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { mode: 0o600, ..Self::public(path, text) }
-    }
-}
-
-/// Whether a machine could not join with a user's file there.
-pub(crate) fn is_reserved(path: &str) -> bool {
-    [DIR, "/opt/hangar"].iter().any(|directory| std::path::Path::new(path).starts_with(directory))
-        || [KUBELET_UNIT, KUBELET_DROP_IN, PULL_SECRET, HOSTNAME].contains(&path)
 }
 
 impl Joining<'_> {

@@ -6,8 +6,11 @@ use hangar_crds::hosted_cluster::{ImageContentSource, Proxy};
 use hangar_validation::containerd_mirror;
 use serde_json::json;
 
-use super::{DIR, File, Joining, environment_file};
-use crate::manifest::{commas, strings};
+use super::{Joining, environment_file};
+use crate::{
+    manifest::{commas, strings},
+    node_files::{DIR, File},
+};
 
 pub(super) fn files(joining: &Joining) -> Vec<File> {
     let node = &joining.access.node;

@@ -8,7 +8,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 use crate::{
     Error,
-    add_ons::BOOTSTRAP_GROUP,
+    component::BOOTSTRAP_GROUP,
     manifest::{map, named, secret},
 };
 

@@ -8,8 +8,8 @@ use hangar_crds::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{File, Joining};
-use crate::machine_config::UnitState;
+use super::Joining;
+use crate::{machine_config::UnitState, node_files::File};
 
 /// Where each node keeps its [`Inventory`].
 pub const INVENTORY: &str = "/etc/kubernetes/hangar/inventory.json";

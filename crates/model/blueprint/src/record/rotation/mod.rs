@@ -3,7 +3,6 @@
 //! Whatever works in one stage works beside the stage before and the stage after, so pods and nodes
 //! may take each up in any order. The controller moves on only once all have.
 
-mod request;
 #[cfg(test)]
 mod tests;
 
@@ -11,9 +10,14 @@ use hangar_pki::{CertificateAuthority, PrivateKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::request::{Request, Subject};
-use super::{Authorities, EncryptionKey, Keyring, Record};
-use crate::{Error, control_plane::ValidatedCluster};
+use super::{Authorities, Record};
+use crate::{
+    Error,
+    inputs::{Request, Subject},
+    keyring::{EncryptionKey, Keyring},
+    maintenance::Pass,
+    validated::ValidatedCluster,
+};
 
 /// What is kept from one rotation to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,15 +64,6 @@ pub enum Stage {
     /// The API shows a certificate of the new authority.
     Switching,
     Dropping,
-}
-
-/// A way through the cluster's Secrets, a page at a time.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pass {
-    pub count: usize,
-    pub next_page: Option<String>,
-    pub is_done: bool,
 }
 
 impl Stage {

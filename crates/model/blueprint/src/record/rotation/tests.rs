@@ -5,7 +5,8 @@ use serde_json::json;
 use super::*;
 use crate::{
     add_ons::trust::Trust,
-    control_plane::{Component, ControlPlane},
+    component::Component,
+    control_plane::ControlPlane,
     record::Progress,
     samples::{NOW, settled, validated},
 };

@@ -71,16 +71,16 @@ pub fn requested_hostnames(cluster: &HostedCluster, settings: &Settings) -> Vec<
 }
 
 /// A name that steers traffic, through the router or through external-dns.
-pub(super) struct Taken {
-    pub(super) hostname: String,
-    pub(super) leads_to_api_by_route: bool,
+pub(crate) struct Taken {
+    pub(crate) hostname: String,
+    pub(crate) leads_to_api_by_route: bool,
     path: String,
     /// Otherwise Hangar made it up.
     is_tenants_choice: bool,
 }
 
 /// Each once. The tunnel's Route hostname is not among them: agents only look it up.
-pub(super) fn taken(cluster: &HostedCluster, publishing: &Publishing) -> Vec<Taken> {
+pub(crate) fn taken(cluster: &HostedCluster, publishing: &Publishing) -> Vec<Taken> {
     let mut taken = Vec::new();
     let mut take = |hostname: &str, path, is_tenants_choice, leads_to_api_by_route| {
         let hostname = hostname.to_ascii_lowercase();
@@ -121,7 +121,7 @@ pub(super) fn check(
     }
 }
 
-pub(super) fn may_take(
+pub(crate) fn may_take(
     id: &ClusterId,
     hostname: &str,
     is_tenants_choice: bool,

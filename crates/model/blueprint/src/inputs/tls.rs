@@ -3,9 +3,6 @@
 use hangar_crds::hosted_cluster::{TlsProfile, TlsProfileType, TlsVersion};
 use hangar_validation::Problems;
 
-use super::pod::Program;
-use crate::manifest::commas;
-
 /// The suites for TLS 1.2 and older that Go implements and that suit a modern key, by their OpenSSL
 /// and IANA names. The first six have forward secrecy and authenticated encryption.
 const CIPHERS: [(&str, &str); 14] = [
@@ -28,8 +25,9 @@ const STRONG_CIPHERS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TlsSettings {
-    min_version: TlsVersion,
-    ciphers: Vec<&'static str>,
+    pub(crate) min_version: TlsVersion,
+    /// IANA names. Empty for TLS 1.3, whose suites cannot be chosen.
+    pub(crate) ciphers: Vec<&'static str>,
 }
 
 /// The profile `Intermediate`.
@@ -78,13 +76,6 @@ impl TlsSettings {
             ));
         }
         Ok(Self { min_version, ciphers })
-    }
-
-    pub(super) fn add(&self, server: &mut Program) {
-        server.flag("tls-min-version", format!("{:?}", self.min_version));
-        if !self.ciphers.is_empty() {
-            server.flag("tls-cipher-suites", commas(&self.ciphers));
-        }
     }
 }
 

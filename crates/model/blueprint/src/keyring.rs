@@ -42,12 +42,12 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    pub(super) fn new(writer: EncryptionKey) -> Self {
+    pub(crate) fn new(writer: EncryptionKey) -> Self {
         Self { writer, readers: Vec::new() }
     }
 
     /// Lets `key` decrypt.
-    pub(super) fn admit(&mut self, key: &EncryptionKey) {
+    pub(crate) fn admit(&mut self, key: &EncryptionKey) {
         if !self.keys().any(|known| known == key) {
             self.readers.push(key.clone());
         }
@@ -55,7 +55,7 @@ impl Keyring {
 
     /// Moves towards `key` encrypting. It only does so once every API server has loaded it:
     /// otherwise one could write what another cannot read.
-    pub(super) fn activate(&mut self, key: &EncryptionKey, loaded: &[String]) {
+    pub(crate) fn activate(&mut self, key: &EncryptionKey, loaded: &[String]) {
         self.admit(key);
         if let Some(reader) = self.readers.iter_mut().find(|reader| *reader == key)
             && loaded.contains(&key.name())
@@ -65,7 +65,7 @@ impl Keyring {
     }
 
     /// For when every Secret has been rewritten under the writer.
-    pub(super) fn drop_readers(&mut self) {
+    pub(crate) fn drop_readers(&mut self) {
         self.readers.clear();
     }
 

@@ -1,10 +1,15 @@
 //! What running a cluster has decided about it, beyond its spec.
 
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use hangar_crds::release::Version;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::component::Size;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,7 +31,7 @@ pub struct MaintenanceState {
     #[serde(skip_serializing_if = "Membership::is_empty")]
     pub etcd_membership: Membership,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub restored: Option<super::Restored>,
+    pub restored: Option<Restored>,
     /// Whether the control plane has no replicas.
     pub is_asleep: bool,
     #[serde(deserialize_with = "size_or_null")]
@@ -36,7 +41,7 @@ pub struct MaintenanceState {
 }
 
 impl MaintenanceState {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
@@ -64,6 +69,17 @@ impl MaintenanceState {
     pub fn data_directory(&self) -> &str {
         let restored = self.restored.as_ref().map(|restored| &restored.directory);
         self.recovered_directory.as_ref().or(restored).map_or("data", String::as_str)
+    }
+
+    /// None unless a restore has switched the data and is not complete.
+    pub fn rejoin(&self) -> Option<&Rejoin> {
+        self.restored.as_ref()?.rejoin.as_ref()
+    }
+
+    /// When a restore switched the data, while the other members have yet to be let in.
+    pub fn restored_alone_since(&self) -> Option<Timestamp> {
+        self.recovery.filter(|recovery| recovery.members == 1)?;
+        Some(self.rejoin()?.since)
     }
 
     /// How the name starts of each copy that the last recovery makes.
@@ -98,28 +114,73 @@ impl Recovery {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The restore that etcd's data last came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Size {
-    #[default]
-    Small,
-    Medium,
-    Large,
+pub struct Restored {
+    pub request: String,
+    /// On each member's volume. Storing its name is the one step that switches to the new data.
+    pub directory: String,
+    /// Whether every instance is known to have its Machine, or a person has said so. Machines that
+    /// were taken over from a backup may be out of date.
+    #[serde(default)]
+    pub is_released: bool,
+    /// None once the restore is complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejoin: Option<Rejoin>,
 }
 
-impl Size {
-    pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
+/// What is left to put right inside a cluster, once its API serves the restored data.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rejoin {
+    /// When the data was switched. Objects that are older come from the backup.
+    pub since: Timestamp,
+    pub serving_since: Option<Timestamp>,
+    /// When the first kubelet reported, which shows that the API's address leads here.
+    pub reached_since: Option<Timestamp>,
+    /// The Nodes of machines that have gone since the backup.
+    pub former_nodes: BTreeSet<String>,
+    pub root_ca: RootCa,
+    /// Some while tokens that are kept in Secrets have the signature of a key that is gone.
+    pub resigning: Option<Pass>,
+}
+
+/// The authorities that the restored cluster hands to its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RootCa {
+    Current,
+    Outdated,
+    UpdatedAt(Timestamp),
+}
+
+impl Rejoin {
+    /// For data that has today's credentials.
+    pub fn new(since: Timestamp) -> Self {
+        Self {
+            since,
+            serving_since: None,
+            reached_since: None,
+            former_nodes: BTreeSet::new(),
+            root_ca: RootCa::Current,
+            resigning: None,
+        }
+    }
+}
+
+/// A way through the cluster's Secrets, a page at a time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pass {
+    pub count: usize,
+    pub next_page: Option<String>,
+    pub is_done: bool,
 }
 
 /// Some stored records have null, and their control planes run in the smallest class.
 fn size_or_null<'de, D: Deserializer<'de>>(stored: D) -> Result<Size, D::Error> {
     Option::deserialize(stored).map(Option::unwrap_or_default)
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[cfg(test)]

@@ -185,12 +185,12 @@ impl Published {
         self.router_deadline().is_some_and(|deadline| deadline <= self.seen_at)
     }
 
-    pub(super) fn lacks_load_balancers(&self) -> bool {
+    pub(crate) fn lacks_load_balancers(&self) -> bool {
         self.router_has_waited_in_vain()
             || self.router.as_ref().is_some_and(|router| router.kind == ServiceType::NodePort)
     }
 
-    pub(super) fn node_address<'a>(&'a self, settings: &'a Settings) -> Option<&'a str> {
+    pub(crate) fn node_address<'a>(&'a self, settings: &'a Settings) -> Option<&'a str> {
         settings.node_address.as_deref().or(self.node_address.as_deref())
     }
 }

@@ -1,0 +1,29 @@
+//! The names that `spec.dns` gives a cluster: `api.<domain>` and `*.apps.<domain>`.
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) fn api(domain: &str) -> String {
+    format!("api.{domain}")
+}
+
+pub(crate) fn wildcard(domain: &str) -> String {
+    format!("*.apps.{domain}")
+}
+
+/// Where a cluster's names lead: each to an address or to another name, once that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Names {
+    pub domain: String,
+    pub api: Option<String>,
+    pub apps: Option<String>,
+}
+
+impl Names {
+    pub(crate) fn api_name(&self) -> String {
+        api(&self.domain)
+    }
+
+    pub(crate) fn apps_domain(&self) -> String {
+        format!("apps.{}", self.domain)
+    }
+}
