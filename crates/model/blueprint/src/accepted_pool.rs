@@ -36,10 +36,10 @@ impl AcceptedPool {
 
     /// Whether the two differ only in what neither the cluster nor its cloud could object to.
     pub fn makes_same_machines(&self, other: &Self) -> bool {
-        let (own, others) = (&self.spec, &other.spec);
         self.annotations == other.annotations
-            && (&own.release, &own.platform, &own.config)
-                == (&others.release, &others.platform, &others.config)
+            && self.spec.release == other.spec.release
+            && self.spec.platform == other.spec.platform
+            && self.spec.config == other.spec.config
     }
 
     /// `latest`, with this in place of what it asks for. A pause holds whatever else is wrong.

@@ -42,7 +42,8 @@ pub fn references(cluster: &HostedCluster) -> impl Iterator<Item = Reference> {
 
 /// Every document of every source. One that cannot be read holds back no other.
 pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec<Fault>) {
-    let (mut documents, mut faults) = (Vec::new(), Vec::new());
+    let mut documents = Vec::new();
+    let mut faults = Vec::new();
     for source in references(cluster) {
         let mut fault = |message| faults.push(Fault { source: source.clone(), message });
         let Some(files) = contents.get(&source) else {
@@ -63,7 +64,7 @@ pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec
                             place: place.clone(),
                             object,
                         }),
-                        Err(cause) => fault(format!("{place}: {cause}")),
+                        Err(reason) => fault(format!("{place}: {reason}")),
                     }
                 }
             }
@@ -150,9 +151,10 @@ pub fn read_inventory(stored: &ConfigMap) -> Vec<Applied> {
 
 pub fn inventory(cluster: &ClusterId, applied: &[Applied]) -> Manifest {
     let data = Some(map([(INVENTORY_KEY, &json!(applied).to_string())]));
+    let (namespace, name) = INVENTORY;
     Manifest::new(
         cluster,
-        ConfigMap { metadata: named(INVENTORY.0, INVENTORY.1), data, ..Default::default() },
+        ConfigMap { metadata: named(namespace, name), data, ..Default::default() },
     )
 }
 
@@ -174,7 +176,9 @@ mod tests {
     fn a_bad_document_is_placed_but_not_quoted_and_its_neighbours_are_read() {
         let object =
             |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
-        let (a, b, c) = (object("a"), object("b"), object("c"));
+        let a = object("a");
+        let b = object("b");
+        let c = object("c");
         let text = format!(
             "\u{feff}# only a comment\r\n---\r\n{a}\r\n---\npassword: [hunter2\n--- # a list\n\
              {{kind: List, items: [{b}, {{kind: Pod, metadata: {{}}}}]}}\n---\n---\n{c}\n---"

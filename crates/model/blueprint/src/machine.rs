@@ -43,7 +43,8 @@ pub fn template(
     config: &MachineConfig,
     release: &ReleaseSpec,
 ) -> Result<MachineTemplate, NoImage> {
-    let (platform, arch) = (pool.spec.platform.kind, pool.spec.arch);
+    let platform = pool.spec.platform.kind;
+    let arch = pool.spec.arch;
     let named = pool.spec.platform.image();
     let listed = release.node_images.iter().find(|entry| {
         (entry.platform, entry.arch) == (platform, arch) && named.is_none_or(|n| n == entry.image)
@@ -169,7 +170,8 @@ mod tests {
     };
 
     fn template_of(spec: Value) -> Result<MachineTemplate, NoImage> {
-        let (pool, node) = (pool(spec), NodeInputs::default());
+        let pool = pool(spec);
+        let node = NodeInputs::default();
         let config = MachineConfig::read(&pool, &[].into()).unwrap();
         template(&pool, &node, &config, releases().last().unwrap())
     }
@@ -212,7 +214,8 @@ mod tests {
 
     #[test]
     fn the_setup_version_rises_with_what_a_machine_is_given() {
-        let (validated, config) = (validated(json!({})), MachineConfig::default());
+        let validated = validated(json!({}));
+        let config = MachineConfig::default();
         let template = template_of(disk("own.test/node")).unwrap();
         let template = MachineTemplate { version: Default::default(), kubelet: None, ..template };
         let mut machine = machine(&pool(json!({})), "mark", &template).unwrap();

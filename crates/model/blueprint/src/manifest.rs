@@ -33,15 +33,16 @@ pub(crate) fn secret_value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]
 }
 
 /// A list field, absent when empty, as the API server would store it.
-pub(crate) fn listed<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
-    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
+pub(crate) fn non_empty<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    let items: Vec<T> = items.into_iter().collect();
+    (!items.is_empty()).then_some(items)
 }
 
 pub(crate) fn strings<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
     items.into_iter().map(|item| item.to_string()).collect()
 }
 
-pub(crate) fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn comma_separated<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     strings(items).join(",")
 }
 

@@ -126,13 +126,15 @@ pub(crate) fn check_etcd_upgrade(from: Version, image: &str) -> Result<(), Relea
 
 /// A pool that is ahead only waits, but one that is left behind would break.
 pub(crate) fn check_pool(pool: &str, workers: Version, to: Version) -> Result<(), ReleaseError> {
-    let behind = || ReleaseError::PoolBehind { pool: pool.into(), workers, control_plane: to };
-    (to.minors_ahead_of(workers) <= MAX_SKEW).then_some(()).ok_or_else(behind)
+    if to.minors_ahead_of(workers) > MAX_SKEW {
+        return Err(ReleaseError::PoolBehind { pool: pool.into(), workers, control_plane: to });
+    }
+    Ok(())
 }
 
 pub(crate) fn check_skew(workers: Version, control_plane: Version) -> Result<(), ReleaseError> {
     let is_supported = (0..=MAX_SKEW).contains(&control_plane.minors_ahead_of(workers));
-    is_supported.then_some(()).ok_or(ReleaseError::Skew { workers, control_plane })
+    if is_supported { Ok(()) } else { Err(ReleaseError::Skew { workers, control_plane }) }
 }
 
 #[cfg(test)]

@@ -85,11 +85,11 @@ pub(crate) fn endpoint(host: &str) -> Endpoint {
 
 /// The record of a cluster that is published and running.
 pub(crate) fn settled(validated: &ValidatedCluster) -> Record {
-    let seen = Progress {
+    let observed = Progress {
         endpoint: Some(endpoint("192.0.2.1")),
         tunnel_endpoint: Some(Endpoint { port: 8091, ..endpoint("192.0.2.1") }),
         etcd_has_quorum: true,
         ..Progress::default()
     };
-    Record::new(validated, NOW).unwrap().advanced(validated, &seen, NOW).unwrap()
+    Record::new(validated, NOW).unwrap().advanced(validated, &observed, NOW).unwrap()
 }

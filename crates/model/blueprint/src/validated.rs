@@ -17,7 +17,7 @@ use crate::{
     },
     inputs::Inputs,
     maintenance::MaintenanceState,
-    manifest::{commas, named, strings},
+    manifest::{comma_separated, named, strings},
     release::{Pinned, version_in_tag},
     strategy::{self, Publishing},
 };
@@ -131,7 +131,7 @@ impl ValidatedCluster {
     }
 
     pub(crate) fn etcd_client_urls(&self) -> String {
-        commas(self.etcd_members().map(|member| member.client_url()))
+        comma_separated(self.etcd_members().map(|member| member.client_url()))
     }
 
     pub(crate) fn etcd_names(&self) -> Vec<String> {

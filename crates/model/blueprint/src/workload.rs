@@ -12,7 +12,7 @@ use k8s_openapi::{
     },
 };
 
-use crate::manifest::{listed, strings};
+use crate::manifest::{non_empty, strings};
 
 /// The user of distroless images.
 pub(crate) const NON_ROOT: i64 = 65532;
@@ -21,12 +21,12 @@ pub(crate) const NON_ROOT: i64 = 65532;
 pub(crate) const CONFIG_DIGEST: &str = "hangar.dev/config-digest";
 
 /// A read-only container with no privilege but `capabilities`.
-pub(crate) fn confined(capabilities: &[&str]) -> SecurityContext {
+pub(crate) fn restricted_security_context(capabilities: &[&str]) -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),
         capabilities: Some(Capabilities {
-            add: listed(strings(capabilities)),
+            add: non_empty(strings(capabilities)),
             drop: Some(strings(["ALL"])),
         }),
         seccomp_profile: Some(SeccompProfile {
@@ -37,7 +37,7 @@ pub(crate) fn confined(capabilities: &[&str]) -> SecurityContext {
     }
 }
 
-pub(crate) fn requesting(cpu: &str, memory: &str) -> ResourceRequirements {
+pub(crate) fn resource_requests(cpu: &str, memory: &str) -> ResourceRequirements {
     let requests = [("cpu", cpu), ("memory", memory)].map(|(k, v)| (k.into(), Quantity(v.into())));
     ResourceRequirements { requests: Some(requests.into()), ..ResourceRequirements::default() }
 }
@@ -65,15 +65,18 @@ pub(crate) fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount { name: volume.into(), mount_path: path.into(), ..VolumeMount::default() }
 }
 
-pub(crate) fn selecting(labels: BTreeMap<String, String>) -> LabelSelector {
+pub(crate) fn label_selector(labels: BTreeMap<String, String>) -> LabelSelector {
     LabelSelector { match_labels: Some(labels), match_expressions: None }
 }
 
 /// Pods with `labels` that share the node label `topology_key`.
-pub(crate) fn sharing(topology_key: &str, labels: BTreeMap<String, String>) -> PodAffinityTerm {
+pub(crate) fn affinity_term(
+    topology_key: &str,
+    labels: BTreeMap<String, String>,
+) -> PodAffinityTerm {
     PodAffinityTerm {
         topology_key: topology_key.into(),
-        label_selector: Some(selecting(labels)),
+        label_selector: Some(label_selector(labels)),
         ..PodAffinityTerm::default()
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     request::Subject,
 };
 
-const AUTHORITY_LIFE: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
+const CA_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
 pub const LEAF_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Certificates are valid from a little before their making, for peers whose clocks are behind.
 pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
@@ -65,7 +65,7 @@ impl Identity {
 
     /// As long-lived as an authority, for a program that would have to restart to read a new one.
     pub fn lasting(self) -> Self {
-        Self { life: AUTHORITY_LIFE, ..self }
+        Self { life: CA_LIFETIME, ..self }
     }
 
     /// With `life` in place of the usual one, unless it is lasting.
@@ -122,14 +122,14 @@ impl CertificateAuthority {
         now: Timestamp,
     ) -> Result<Credential, Error> {
         match current {
-            Some(leaf) if self.still_vouches(leaf, identity, now).unwrap_or(false) => {
+            Some(leaf) if self.is_reusable(leaf, identity, now).unwrap_or(false) => {
                 Ok(leaf.clone())
             }
             _ => self.issue(identity, now),
         }
     }
 
-    fn still_vouches(
+    fn is_reusable(
         &self,
         leaf: &Credential,
         identity: &Identity,
@@ -175,9 +175,9 @@ mod tests {
 
     #[test]
     fn new_keys_are_p256() {
-        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
-        let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
-        for key in [authority.key(), &leaf.key, &PrivateKey::generate().unwrap()] {
+        let ca = CertificateAuthority::generate("ca", day(0)).unwrap();
+        let leaf = ca.issue(&server(&["a"]), day(0)).unwrap();
+        for key in [ca.key(), &leaf.key, &PrivateKey::generate().unwrap()] {
             assert_eq!(key.pair().unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
         }
     }
@@ -187,64 +187,65 @@ mod tests {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
         let params = params(&Identity::client("ca", None).lasting(), day(0)).unwrap();
         let certificate = params.self_signed(&key).unwrap().pem();
-        let authority = CertificateAuthority(Credential { certificate, key: (&key).into() });
-        let leaf = authority.issue(&server(&["a"]), day(0)).unwrap();
-        assert_eq!(authority.ensure(Some(&leaf), &server(&["a"]), day(1)).unwrap(), leaf);
+        let ca = CertificateAuthority(Credential { certificate, key: (&key).into() });
+        let leaf = ca.issue(&server(&["a"]), day(0)).unwrap();
+        assert_eq!(ca.ensure(Some(&leaf), &server(&["a"]), day(1)).unwrap(), leaf);
     }
 
     #[test]
     fn a_leaf_is_kept_for_two_thirds_of_a_year() {
-        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
+        let ca = CertificateAuthority::generate("ca", day(0)).unwrap();
         let identity = server(&["api.example.com", "10.0.0.1", "fd00:0::1"]);
-        let leaf = authority.issue(&identity, day(0)).unwrap();
-        assert_eq!(authority.ensure(Some(&leaf), &identity, day(243)).unwrap(), leaf);
-        assert_ne!(authority.ensure(Some(&leaf), &identity, day(244)).unwrap(), leaf);
+        let leaf = ca.issue(&identity, day(0)).unwrap();
+        assert_eq!(ca.ensure(Some(&leaf), &identity, day(243)).unwrap(), leaf);
+        assert_ne!(ca.ensure(Some(&leaf), &identity, day(244)).unwrap(), leaf);
     }
 
     #[test]
     fn a_leaf_is_replaced_when_its_names_subject_or_authority_change() {
-        let [authority, other] =
+        let [ca, other] =
             ["ca"; 2].map(|name| CertificateAuthority::generate(name, day(0)).unwrap());
         let identity = server(&["a", "b"]);
-        let leaf = authority.issue(&identity, day(0)).unwrap();
+        let leaf = ca.issue(&identity, day(0)).unwrap();
         let is_kept = |by: &CertificateAuthority, identity| {
             by.ensure(Some(&leaf), identity, day(1)).unwrap() == leaf
         };
-        let (reordered, fewer) = (server(&["b", "a"]), server(&["a"]));
+        let reordered = server(&["b", "a"]);
+        let fewer = server(&["a"]);
         let grouped = Identity { organization: Some("admins".into()), ..identity.clone() };
-        assert!(is_kept(&authority, &reordered));
-        assert!(!is_kept(&authority, &fewer));
-        assert!(!is_kept(&authority, &grouped));
+        assert!(is_kept(&ca, &reordered));
+        assert!(!is_kept(&ca, &fewer));
+        assert!(!is_kept(&ca, &grouped));
         assert!(!is_kept(&other, &identity));
     }
 
     #[test]
     fn a_short_life_takes_effect_at_once_and_leaves_time_for_a_renewal_to_be_read() {
-        let (authority, usual) =
-            (CertificateAuthority::generate("ca", day(0)).unwrap(), server(&["a"]));
-        let long = authority.issue(&usual, day(0)).unwrap();
+        let ca = CertificateAuthority::generate("ca", day(0)).unwrap();
+        let usual = server(&["a"]);
+        let long = ca.issue(&usual, day(0)).unwrap();
         for (life, renewed_after) in [(10, 3), (21, 14), (60, 40)] {
             let identity = usual.clone().shortened(Some(SignedDuration::from_mins(life)));
-            let leaf = authority.ensure(Some(&long), &identity, day(1)).unwrap();
+            let leaf = ca.ensure(Some(&long), &identity, day(1)).unwrap();
             let minutes = |end: Timestamp| end.duration_since(day(1)).as_mins();
             assert_eq!(minutes(leaf.expires_at().unwrap()), life);
             assert_eq!(minutes(leaf.renew_at().unwrap()), renewed_after);
-            assert_eq!(authority.ensure(Some(&leaf), &identity, day(1)).unwrap(), leaf);
+            assert_eq!(ca.ensure(Some(&leaf), &identity, day(1)).unwrap(), leaf);
         }
     }
 
     #[test]
     fn a_lasting_leaf_is_kept_for_years() {
-        let (authority, identity) =
-            (CertificateAuthority::generate("ca", day(0)).unwrap(), server(&["a"]).lasting());
-        let leaf = authority.issue(&identity, day(0)).unwrap();
-        assert_eq!(authority.ensure(Some(&leaf), &identity, day(6 * 365)).unwrap(), leaf);
+        let ca = CertificateAuthority::generate("ca", day(0)).unwrap();
+        let identity = server(&["a"]).lasting();
+        let leaf = ca.issue(&identity, day(0)).unwrap();
+        assert_eq!(ca.ensure(Some(&leaf), &identity, day(6 * 365)).unwrap(), leaf);
     }
 
     #[test]
     fn addresses_become_address_names() {
-        let authority = CertificateAuthority::generate("ca", day(0)).unwrap();
-        let leaf = authority.issue(&server(&["a", "::1"]), day(0)).unwrap();
+        let ca = CertificateAuthority::generate("ca", day(0)).unwrap();
+        let leaf = ca.issue(&server(&["a", "::1"]), day(0)).unwrap();
         let names = [Name::Dns("a".into()), Name::Address("::1".parse().unwrap())];
         assert_eq!(leaf.names().unwrap(), names);
     }

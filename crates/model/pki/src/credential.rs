@@ -15,7 +15,7 @@ use crate::{
 
 /// A changed Secret takes up to two minutes to reach a pod, and Go clients look for a new
 /// certificate every five.
-const TIME_TO_BE_READ: SignedDuration = SignedDuration::from_mins(7);
+const MIN_RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(7);
 
 /// A private key. It never shows in `Debug` output.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,14 +86,15 @@ impl Credential {
 
     /// When two thirds of the certificate's life have passed, or sooner if that leaves little time.
     pub fn renew_at(&self) -> Result<Timestamp, Error> {
-        let margin = (self.life()? / 3).max(TIME_TO_BE_READ);
+        let margin = (self.life()? / 3).max(MIN_RENEWAL_MARGIN);
         self.expires_at()?.checked_sub(margin).map_err(|_| Error::Clock)
     }
 
     /// From its making to its end.
     pub(crate) fn life(&self) -> Result<SignedDuration, Error> {
         inspect(&self.certificate, |leaf| {
-            let (start, end) = (leaf.validity().not_before, leaf.validity().not_after);
+            let start = leaf.validity().not_before;
+            let end = leaf.validity().not_after;
             SignedDuration::from_secs(end.timestamp() - start.timestamp()) - CLOCK_SKEW
         })
     }
@@ -117,9 +118,9 @@ pub(crate) fn names_in(leaf: &X509Certificate) -> Vec<Name> {
 /// Succeeds if `bundle` holds at least one certificate, and nothing that is not one.
 pub fn check_certificates(bundle: &str) -> Result<(), Error> {
     let mut blocks = Pem::iter_from_buffer(bundle.as_bytes()).peekable();
-    let is_sound = blocks.peek().is_some()
+    let is_valid = blocks.peek().is_some()
         && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()));
-    is_sound.then_some(()).ok_or(Error::Certificate)
+    if is_valid { Ok(()) } else { Err(Error::Certificate) }
 }
 
 /// The DER form of each certificate in `bundle`.
@@ -158,18 +159,18 @@ mod tests {
 
     #[test]
     fn a_bundle_holds_certificates_and_nothing_else() {
-        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
-        let certificate = authority.certificate();
+        let ca = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let certificate = ca.certificate();
         let commented = format!("# ours\n{certificate}\n{certificate}");
         assert!(check_certificates(&commented).is_ok());
         assert!(check_certificates(&commented.replace('\n', "\r\n")).is_ok());
         assert!(check_certificates("").is_err());
-        assert!(check_certificates(&format!("{certificate}{}", authority.key().pem())).is_err());
+        assert!(check_certificates(&format!("{certificate}{}", ca.key().pem())).is_err());
     }
 
     #[test]
     fn keys_stay_out_of_debug_output() {
-        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
-        assert!(!format!("{authority:?}").contains("PRIVATE"));
+        let ca = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        assert!(!format!("{ca:?}").contains("PRIVATE"));
     }
 }

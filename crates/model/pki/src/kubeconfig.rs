@@ -54,7 +54,7 @@ pub fn kubeconfig(name: &str, server: &str, ca: Source, login: Login) -> Result<
 }
 
 /// `kubeconfig` with these authorities for each of its clusters, or none if it has them already.
-pub fn kubeconfig_trusting(kubeconfig: &str, authorities: &str) -> Result<Option<String>, Error> {
+pub fn kubeconfig_trusting(kubeconfig: &str, ca_bundle: &str) -> Result<Option<String>, Error> {
     let before: Value = serde_saphyr::from_str(kubeconfig).map_err(|_| Error::NotAKubeconfig)?;
     let mut after = before.clone();
     let entries = after.get_mut("clusters").and_then(Value::as_array_mut);
@@ -62,7 +62,7 @@ pub fn kubeconfig_trusting(kubeconfig: &str, authorities: &str) -> Result<Option
         let cluster = entry.get_mut("cluster").and_then(Value::as_object_mut);
         let cluster = cluster.ok_or(Error::NotAKubeconfig)?;
         cluster.remove("certificate-authority");
-        cluster.extend([Source::Inline(authorities).entry("certificate-authority")]);
+        cluster.extend([Source::Inline(ca_bundle).entry("certificate-authority")]);
     }
     (after != before)
         .then(|| serde_saphyr::to_string(&after))

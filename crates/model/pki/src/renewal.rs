@@ -4,16 +4,13 @@ use rcgen::{CertificateParams, DistinguishedName, DnType};
 
 use crate::{
     Error, Name, PrivateKey,
-    credential::new_pair,
-    credential::{inspect, names_in},
+    credential::{inspect, names_in, new_pair},
     request::Subject,
 };
 
-/// Whether `authority` signed the first certificate in `pem`.
-pub fn is_issued_by(pem: &str, authority: &str) -> Result<bool, Error> {
-    inspect(authority, |authority| {
-        inspect(pem, |leaf| leaf.verify_signature(Some(authority.public_key())).is_ok())
-    })?
+/// Whether `ca` signed the first certificate in `pem`.
+pub fn is_issued_by(pem: &str, ca: &str) -> Result<bool, Error> {
+    inspect(ca, |ca| inspect(pem, |leaf| leaf.verify_signature(Some(ca.public_key())).is_ok()))?
 }
 
 /// A new key, and a signing request for it.
@@ -32,7 +29,7 @@ impl Renewal {
             Name::Address(address) => Some(address.to_string()),
             Name::Other => None,
         });
-        let mut params = CertificateParams::new(Vec::from_iter(names))?;
+        let mut params = CertificateParams::new(names.collect::<Vec<_>>())?;
         params.distinguished_name = DistinguishedName::new();
         for organization in subject.organizations {
             params.distinguished_name.push(DnType::OrganizationName, organization);

@@ -21,8 +21,8 @@ use crate::{
     strategy::Names,
     validated::ValidatedCluster,
     workload::{
-        CONFIG_DIGEST, NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port,
-        sharing,
+        CONFIG_DIGEST, NON_ROOT, affinity_term, http_probe, label_selector, mount,
+        resource_requests, restricted_security_context, service_port,
     },
 };
 
@@ -31,9 +31,12 @@ pub(super) const NAME: &str = "coredns";
 pub(super) const WELL_KNOWN_NAME: &str = "kube-dns";
 
 pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Manifest> {
-    let (id, own_zones) = (&validated.id, access.names.as_ref().map(zones).unwrap_or_default());
+    let id = &validated.id;
+    let own_zones = access.names.as_ref().map(zones).unwrap_or_default();
     let mut servers = deployment(validated, &own_zones);
-    servers.spec.iter_mut().for_each(|spec| trust::stamp(&mut spec.template, access));
+    if let Some(spec) = &mut servers.spec {
+        trust::annotate_for_restart(&mut spec.template, access);
+    }
     let config = ConfigMap {
         metadata: named(NAMESPACE, NAME),
         data: Some(map([("Corefile", &[include_str!("Corefile"), &own_zones].concat())])),
@@ -48,7 +51,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
         Manifest::new(id, service(validated)),
         Manifest::new(id, servers),
     ];
-    [rbac::watcher(id, NAME, &watched), objects].concat()
+    [rbac::read_only_account(id, NAME, &watched), objects].concat()
 }
 
 /// The cluster's own names, answered with no help from the site's DNS.
@@ -109,7 +112,7 @@ fn deployment(validated: &ValidatedCluster, own_zones: &str) -> Deployment {
         metadata: named(NAMESPACE, NAME),
         spec: Some(DeploymentSpec {
             replicas: Some(replicas),
-            selector: selecting(labels()),
+            selector: label_selector(labels()),
             template: PodTemplateSpec {
                 metadata: Some(ObjectMeta {
                     labels: Some(labels()),
@@ -129,11 +132,11 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         name: NAME.into(),
         image: image(validated, &validated.release.spec.images.coredns),
         args: Some(strings(["-conf", "/etc/coredns/Corefile"])),
-        resources: Some(requesting("50m", "70Mi")),
+        resources: Some(resource_requests("50m", "70Mi")),
         security_context: Some(SecurityContext {
             run_as_non_root: Some(true),
             run_as_user: Some(NON_ROOT),
-            ..confined(&["NET_BIND_SERVICE"])
+            ..restricted_security_context(&["NET_BIND_SERVICE"])
         }),
         volume_mounts: Some(vec![mount(NAME, "/etc/coredns")]),
         liveness_probe: Some(Probe {
@@ -148,7 +151,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
     };
     let apart = WeightedPodAffinityTerm {
         weight: 100,
-        pod_affinity_term: sharing(label::HOSTNAME, labels()),
+        pod_affinity_term: affinity_term(label::HOSTNAME, labels()),
     };
     let reserved_nodes = Toleration {
         key: Some("CriticalAddonsOnly".into()),

@@ -3,13 +3,13 @@
 use hangar_pki::{Login, Source, kubeconfig};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec, SecurityContext, VolumeMount};
 
-use super::{NAMESPACE, config_volume, host_volume, image, on_every_node, rbac, trust};
+use super::{NAMESPACE, config_volume, daemon_set, host_volume, image, rbac, trust};
 use crate::{
     Error, Manifest,
     access::Access,
-    manifest::{commas, map, named, strings},
+    manifest::{comma_separated, map, named, strings},
     validated::ValidatedCluster,
-    workload::{env_from_field, flag, mount, requesting},
+    workload::{env_from_field, flag, mount, resource_requests},
 };
 
 pub(super) const NAME: &str = "kube-proxy";
@@ -22,7 +22,8 @@ pub(super) fn manifests(
 ) -> Result<Vec<Manifest>, Error> {
     let endpoint = &access.endpoint;
     // It cannot use the `kubernetes` Service, which it is there to make work.
-    let (ca, token) = (format!("{ACCOUNT_DIR}/ca.crt"), format!("{ACCOUNT_DIR}/token"));
+    let ca = format!("{ACCOUNT_DIR}/ca.crt");
+    let token = format!("{ACCOUNT_DIR}/token");
     let kubeconfig =
         kubeconfig(NAME, &endpoint.url(), Source::File(&ca), Login::TokenFile(&token))?;
     let config = ConfigMap {
@@ -38,11 +39,14 @@ pub(super) fn manifests(
             flag("kubeconfig", format!("{CONFIG_DIR}/kubeconfig")),
             // As in the kubeconfig. Here, a change restarts the pods.
             flag("master", endpoint.url()),
-            flag("cluster-cidr", commas(validated.network.pods.iter().map(|range| range.cidr))),
+            flag(
+                "cluster-cidr",
+                comma_separated(validated.network.pods.iter().map(|range| range.cidr)),
+            ),
             "--hostname-override=$(NODE_NAME)".into(),
         ]),
         env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
-        resources: Some(requesting("10m", "32Mi")),
+        resources: Some(resource_requests("10m", "32Mi")),
         security_context: Some(SecurityContext { privileged: Some(true), ..Default::default() }),
         volume_mounts: Some(vec![
             mount(NAME, CONFIG_DIR),
@@ -58,8 +62,11 @@ pub(super) fn manifests(
     ];
     let pod = PodSpec { containers: vec![container], volumes: Some(volumes), ..PodSpec::default() };
 
-    let (id, mut proxies) = (&validated.id, on_every_node(NAME, pod));
-    proxies.spec.iter_mut().for_each(|spec| trust::stamp(&mut spec.template, access));
+    let id = &validated.id;
+    let mut proxies = daemon_set(NAME, pod);
+    if let Some(spec) = &mut proxies.spec {
+        trust::annotate_for_restart(&mut spec.template, access);
+    }
     let workload = vec![Manifest::new(id, config), Manifest::new(id, proxies)];
     Ok([rbac::account(id, NAME, "system:node-proxier"), workload].concat())
 }

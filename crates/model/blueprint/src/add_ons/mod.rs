@@ -32,7 +32,7 @@ use crate::{
     mirrors::mirrored,
     record::Record,
     validated::ValidatedCluster,
-    workload::selecting,
+    workload::label_selector,
 };
 
 pub const NAMESPACE: &str = "kube-system";
@@ -75,7 +75,8 @@ fn api_endpoints(validated: &ValidatedCluster) -> Vec<Manifest> {
         labels: Some(map([(key, value)])),
         ..named("default", "kubernetes")
     };
-    let (name, port) = (Some("https".to_owned()), API_PORT.into());
+    let name = Some("https".to_owned());
+    let port = API_PORT.into();
     let slice = discovery::EndpointSlice {
         metadata: labelled("kubernetes.io/service-name", "kubernetes"),
         address_type: if address.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
@@ -112,7 +113,7 @@ fn image(validated: &ValidatedCluster, image: &str) -> Option<String> {
 }
 
 /// A pod on the host network of every node, whatever the node's taints.
-fn on_every_node(name: &str, pod: PodSpec) -> DaemonSet {
+fn daemon_set(name: &str, pod: PodSpec) -> DaemonSet {
     let labels = map([("k8s-app", name)]);
     let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
     let spec = PodSpec {
@@ -126,7 +127,7 @@ fn on_every_node(name: &str, pod: PodSpec) -> DaemonSet {
     DaemonSet {
         metadata: named(NAMESPACE, name),
         spec: Some(DaemonSetSpec {
-            selector: selecting(labels.clone()),
+            selector: label_selector(labels.clone()),
             template: PodTemplateSpec {
                 metadata: Some(ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }),
                 spec: Some(spec),

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::{
     Container, EmptyDirVolumeSource, PodSpec, SELinuxOptions, SecurityContext, Volume, VolumeMount,
 };
 
-use super::{host_volume, image, on_every_node, rbac, registry};
+use super::{daemon_set, host_volume, image, rbac, registry};
 use crate::{
     Manifest,
     access::Access,
     component::API_PORT,
     validated::ValidatedCluster,
-    workload::{confined, env_from_field, flag, mount, requesting},
+    workload::{env_from_field, flag, mount, resource_requests, restricted_security_context},
 };
 
 pub const NAME: &str = "hangar-node-agent";
@@ -31,7 +31,8 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
     }
     args.extend(validated.network.default_pod_network.map(|range| flag("cluster-cidr", range)));
     args.extend(access.envelope_name.as_ref().map(|name| flag("api-envelope", name)));
-    let (spec, platform) = (&validated.cluster.spec, &validated.cluster.spec.platform);
+    let spec = &validated.cluster.spec;
+    let platform = &validated.cluster.spec.platform;
     args.extend(
         spec.image_registry.as_ref().map(|_| flag("registry", registry::address(validated))),
     );
@@ -44,7 +45,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
         image: image(validated, &validated.operator_config.agent_image),
         args: Some(args),
         env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
-        resources: Some(requesting("10m", "16Mi")),
+        resources: Some(resource_requests("10m", "16Mi")),
         security_context: Some(SecurityContext {
             run_as_user: Some(0),
             // Where SELinux enforces, no lesser type may write to the host's CNI directories.
@@ -52,7 +53,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
                 type_: Some("spc_t".into()),
                 ..Default::default()
             }),
-            ..confined(capabilities)
+            ..restricted_security_context(capabilities)
         }),
         volume_mounts: Some(vec![
             mount("cni-plugins", "/host/opt/cni/bin"),
@@ -82,7 +83,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
         ..PodSpec::default()
     };
 
-    let mut manifests = rbac::watcher(&validated.id, NAME, &[("", &["nodes"])]);
-    manifests.push(Manifest::new(&validated.id, on_every_node(NAME, pod)));
+    let mut manifests = rbac::read_only_account(&validated.id, NAME, &[("", &["nodes"])]);
+    manifests.push(Manifest::new(&validated.id, daemon_set(NAME, pod)));
     manifests
 }

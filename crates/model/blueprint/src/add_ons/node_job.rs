@@ -31,14 +31,14 @@ pub(super) fn pod(
     let spec = PodSpec {
         priority_class_name: Some("system-node-critical".into()),
         tolerations: Some(vec![any_taint]),
-        ..on(node, container, None)
+        ..pod_spec(node, container, None)
     };
     let labels = Some(map([("k8s-app", app)]));
     let metadata = ObjectMeta { labels, ..named(NAMESPACE, &format!("{app}-{suffix}")) };
     Manifest::new(&validated.id, Pod { metadata, spec: Some(spec), status: None })
 }
 
-pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) -> PodSpec {
+pub(super) fn pod_spec(node: String, mut container: Container, volume: Option<Volume>) -> PodSpec {
     container.args.get_or_insert_default().push(flag("host", "/host"));
     container.volume_mounts.get_or_insert_default().insert(0, mount("host", "/host"));
     container.security_context = Some(SecurityContext {
@@ -49,7 +49,7 @@ pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) ->
     });
     PodSpec {
         containers: vec![container],
-        volumes: Some([host_volume("host", "/", "Directory")].into_iter().chain(own).collect()),
+        volumes: Some([host_volume("host", "/", "Directory")].into_iter().chain(volume).collect()),
         node_name: Some(node),
         host_network: Some(true),
         host_pid: Some(true),

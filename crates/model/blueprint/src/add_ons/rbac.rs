@@ -18,8 +18,8 @@ const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// A new kubelet may ask for a certificate, but nothing here approves one: that would let any
 /// token's holder claim any node's name.
 pub(super) fn joining(cluster: &ClusterId) -> Vec<Manifest> {
-    let (new_kubelets, api_server) =
-        (subject("Group", BOOTSTRAP_GROUP), subject("User", API_SERVER_USER));
+    let new_kubelets = subject("Group", BOOTSTRAP_GROUP);
+    let api_server = subject("User", API_SERVER_USER);
     vec![
         binding(cluster, "hangar:kubelet-bootstrap", "system:node-bootstrapper", new_kubelets),
         binding(cluster, "hangar:kubelet-api", "system:kubelet-api-admin", api_server),
@@ -30,7 +30,7 @@ pub(super) fn joining(cluster: &ClusterId) -> Vec<Manifest> {
 pub(super) fn tunnel(cluster: &ClusterId) -> Vec<Manifest> {
     let name = "hangar:tunnel";
     vec![
-        watching_role(cluster, name, &[("", &["nodes"])]),
+        read_only_role(cluster, name, &[("", &["nodes"])]),
         binding(cluster, name, name, subject("User", TUNNEL_USER)),
     ]
 }
@@ -51,16 +51,16 @@ pub(super) fn account(cluster: &ClusterId, name: &str, role: &str) -> Vec<Manife
 }
 
 /// A service account that may list and watch the given resources of each API group.
-pub(super) fn watcher(
+pub(super) fn read_only_account(
     cluster: &ClusterId,
     name: &str,
     watched: &[(&str, &[&str])],
 ) -> Vec<Manifest> {
     let role = format!("hangar:{name}");
-    [vec![watching_role(cluster, &role, watched)], account(cluster, name, &role)].concat()
+    [vec![read_only_role(cluster, &role, watched)], account(cluster, name, &role)].concat()
 }
 
-fn watching_role(cluster: &ClusterId, name: &str, watched: &[(&str, &[&str])]) -> Manifest {
+fn read_only_role(cluster: &ClusterId, name: &str, watched: &[(&str, &[&str])]) -> Manifest {
     let rules = watched.iter().map(|&(group, resources)| PolicyRule {
         api_groups: Some(strings([group])),
         resources: Some(strings(resources)),

@@ -29,7 +29,10 @@ use crate::{
     manifest::{map, named, secret, strings},
     record::Record,
     validated::ValidatedCluster,
-    workload::{NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port},
+    workload::{
+        NON_ROOT, http_probe, label_selector, mount, resource_requests,
+        restricted_security_context, service_port,
+    },
 };
 
 const NAME: &str = "hangar-registry";
@@ -62,7 +65,7 @@ pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional 
         vec![
             Manifest::new(id, config),
             Manifest::new(id, login(validated, record)),
-            Manifest::new(id, claim(asked)),
+            Manifest::new(id, pvc(asked)),
             Manifest::new(id, service(validated)),
             Manifest::new(id, deployment(validated)),
         ]
@@ -97,7 +100,7 @@ fn labels() -> BTreeMap<String, String> {
 }
 
 /// With no class named, Kubernetes fills in the default, even one that is made later.
-fn claim(asked: &ImageRegistry) -> PersistentVolumeClaim {
+fn pvc(asked: &ImageRegistry) -> PersistentVolumeClaim {
     let requests = Some([("storage".into(), asked.size.clone())].into());
     let spec = PersistentVolumeClaimSpec {
         access_modes: Some(strings(["ReadWriteOnce"])),
@@ -125,7 +128,7 @@ fn deployment(validated: &ValidatedCluster) -> Deployment {
         replicas: Some(1),
         // Only one node can have the volume.
         strategy: Some(DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None }),
-        selector: selecting(labels()),
+        selector: label_selector(labels()),
         template: PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels()), ..ObjectMeta::default() }),
             spec: Some(pod(validated)),
@@ -146,8 +149,8 @@ fn server(
         name: name.into(),
         image: image(validated, &validated.operator_config.registry_image),
         command: Some(strings(["registry", "serve", &format!("/etc/registry/{name}.yml")])),
-        resources: Some(requesting("10m", "32Mi")),
-        security_context: Some(confined(&[])),
+        resources: Some(resource_requests("10m", "32Mi")),
+        security_context: Some(restricted_security_context(&[])),
         volume_mounts: Some(mounts),
         readiness_probe: Some(Probe {
             period_seconds: Some(2),
@@ -167,9 +170,9 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         ..SecretVolumeSource::default()
     };
     let login = Volume { name: "login".into(), secret: Some(login), ..Volume::default() };
-    let claim = PersistentVolumeClaimVolumeSource { claim_name: NAME.into(), read_only: None };
+    let pvc = PersistentVolumeClaimVolumeSource { claim_name: NAME.into(), read_only: None };
     let data =
-        Volume { name: "data".into(), persistent_volume_claim: Some(claim), ..Volume::default() };
+        Volume { name: "data".into(), persistent_volume_claim: Some(pvc), ..Volume::default() };
     PodSpec {
         containers: vec![
             server(validated, "pull", PORT, vec![read_only]),
@@ -201,7 +204,8 @@ mod tests {
     #[test]
     fn each_cluster_has_a_lasting_login_of_its_own() {
         let validated = validated(json!({}));
-        let (record, another) = (settled(&validated), settled(&validated));
+        let record = settled(&validated);
+        let another = settled(&validated);
         let read = |record, key: &str| {
             String::from_utf8(login(&validated, record).data.unwrap()[key].0.clone()).unwrap()
         };

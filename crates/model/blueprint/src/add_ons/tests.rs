@@ -29,7 +29,8 @@ fn a_cluster_that_asks_for_nothing_gets_nothing_optional() {
 
 #[test]
 fn a_name_is_answered_with_the_record_that_fits_its_target() {
-    let (api, apps) = (Some("fd00::1".into()), Some("lb.test".into()));
+    let api = Some("fd00::1".into());
+    let apps = Some("lb.test".into());
     let names = Names { domain: "one.test".into(), api, apps };
     let config = body(&validated(json!({})), Some(names), "ConfigMap", "coredns");
     let (api, apps) =

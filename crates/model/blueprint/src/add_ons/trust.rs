@@ -29,7 +29,7 @@ pub fn slow_readers() -> String {
     format!("k8s-app in ({},{})", kube_proxy::NAME, coredns::WELL_KNOWN_NAME)
 }
 
-pub(super) fn stamp(pod: &mut PodTemplateSpec, access: &Access) {
+pub(super) fn annotate_for_restart(pod: &mut PodTemplateSpec, access: &Access) {
     if let Some(trust) = &access.pods_trust {
         let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
         annotations.insert(TRUST.into(), trust.clone());

@@ -43,7 +43,7 @@ pub fn pod(machine: &Machine, node_agent: DaemonSet) -> Pod {
     let spec = PodSpec {
         priority_class_name: agent.priority_class_name,
         tolerations: agent.tolerations,
-        ..node_job::on(machine.node_name(), container, Some(instructions))
+        ..node_job::pod_spec(machine.node_name(), container, Some(instructions))
     };
     Pod { metadata: named(NAMESPACE, &name(machine)), spec: Some(spec), status: None }
 }

@@ -13,7 +13,7 @@ use crate::{
     Manifest,
     component::{API_PORT, Component::ApiServer, FRONT_PROXY_USER},
     keyring::EncryptionKey,
-    manifest::{commas, listed},
+    manifest::{comma_separated, non_empty},
     record::Record,
     validated::ValidatedCluster,
     workload::http_probe,
@@ -37,7 +37,7 @@ pub(super) fn add(
     authentication(&mut server, validated, record);
     service_accounts(&mut server, validated, record);
     backends(&mut server, record);
-    tunnel::carry_egress(&mut server, record);
+    tunnel::add_egress_selector(&mut server, record);
     server.follow_rotation(record);
     audit::add(&mut server, validated);
     oidc::add(&mut server, validated);
@@ -55,12 +55,12 @@ pub(super) fn add(
         };
         container.ports = Some(vec![port]);
         let env = container.env.take().into_iter().flatten();
-        container.env = listed(env.chain(oidc::environment(validated)));
+        container.env = non_empty(env.chain(oidc::environment(validated)));
     });
     let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(VERSION.into(), validated.control_plane_release.spec.version.to_string());
     let mut servers = deployment(validated, ApiServer, pod);
-    let keys = commas(record.keyring.keys().map(EncryptionKey::name));
+    let keys = comma_separated(record.keyring.keys().map(EncryptionKey::name));
     servers.annotations_mut().insert(LOADED_KEYS.into(), keys);
     plane.workloads.push((ApiServer, Manifest::new(&validated.id, servers)));
 }
@@ -77,7 +77,7 @@ fn serving(
         // All replicas advertise one address, which the first to stop would withdraw. The
         // `kubernetes` Service's endpoint is an add-on instead.
         .flag("endpoint-reconciler-type", "none")
-        .flag("service-cluster-ip-range", commas(&validated.network.services))
+        .flag("service-cluster-ip-range", comma_separated(&validated.network.services))
         .flag("allow-privileged", true)
         .flag("profiling", false)
         // Keeps serving until the Service has stopped sending, then ends watches instead of waiting.
@@ -85,16 +85,19 @@ fn serving(
         .flag("shutdown-send-retry-after", true)
         .credential(["tls-cert-file", "tls-private-key-file"], "serving", &record.leaves.api_server)
         // A changed Secret can take a minute to reach a pod, which a new name should not wait for.
-        .restart_on(&commas(validated.api_server_names(Some(endpoint))));
+        .restart_on(&comma_separated(validated.api_server_names(Some(endpoint))));
     let tls = &validated.inputs.tls;
     server.flag("tls-min-version", format!("{:?}", tls.min_version));
     if !tls.ciphers.is_empty() {
-        server.flag("tls-cipher-suites", commas(&tls.ciphers));
+        server.flag("tls-cipher-suites", comma_separated(&tls.ciphers));
     }
 
     for (index, named) in validated.inputs.named_certificates.iter().enumerate() {
         let files = server.credential_files(&format!("named-{index}"), &named.credential);
-        server.flag("tls-sni-cert-key", format!("{}:{}", commas(files), commas(&named.names)));
+        server.flag(
+            "tls-sni-cert-key",
+            format!("{}:{}", comma_separated(files), comma_separated(&named.names)),
+        );
     }
     let configuration = validated.cluster.spec.configuration.iter().flat_map(|c| &c.api_server);
     for origin in configuration.flat_map(|api| &api.additional_cors_allowed_origins) {

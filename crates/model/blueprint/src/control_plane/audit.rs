@@ -36,8 +36,9 @@ fn policy(audit: &Audit) -> Value {
     ];
     let for_groups = audit.custom_rules.iter().flat_map(|custom| {
         rules(custom.profile).into_iter().map(|mut rule| {
-            rule.as_object_mut()
-                .map(|rule| rule.insert("userGroups".into(), json!([custom.group])));
+            if let Some(fields) = rule.as_object_mut() {
+                fields.insert("userGroups".into(), json!([custom.group]));
+            }
             rule
         })
     });

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, Manifest,
     component::Component::{self, ApiServer, ControllerManager, Scheduler},
-    manifest::commas,
+    manifest::comma_separated,
     record::Record,
     validated::ValidatedCluster,
     workload::http_probe,
@@ -83,13 +83,14 @@ fn controller_manager<'a>(
     validated: &'a ValidatedCluster,
     record: &Record,
 ) -> Result<Program<'a>, Error> {
-    let (network, authorities) = (&validated.network, &record.authorities);
+    let network = &validated.network;
+    let authorities = &record.authorities;
     let mut manager =
         client(validated, ControllerManager, record, &record.leaves.controller_manager)?;
     manager
         .flag("controllers", "*,tokencleaner")
         .flag("use-service-account-credentials", true)
-        .flag("service-cluster-ip-range", commas(&network.services))
+        .flag("service-cluster-ip-range", comma_separated(&network.services))
         .config("root-ca-file", trust_file(record), &record.trusted(|all| &all.serving));
     if let Some(life) = validated.inputs.operations.certificate_lifetime {
         manager.flag("cluster-signing-duration", format!("{}s", life.as_secs()));
@@ -98,19 +99,19 @@ fn controller_manager<'a>(
     let token_key = record.token_keys.signing_key(validated);
     manager.config("service-account-private-key-file", "service-account.key", token_key.pem());
 
-    let mut signer = |name: &str, stem: &str, authority: &CertificateAuthority| {
+    let mut signer = |name: &str, stem: &str, ca: &CertificateAuthority| {
         let flag = |part| format!("cluster-signing-{name}-{part}-file");
-        manager.config(&flag("cert"), &format!("{stem}.crt"), authority.certificate()).config(
+        manager.config(&flag("cert"), &format!("{stem}.crt"), ca.certificate()).config(
             &flag("key"),
             &format!("{stem}.key"),
-            authority.key().pem(),
+            ca.key().pem(),
         );
     };
     signer("kubelet-serving", "serving-ca", &authorities.serving);
     signer("kubelet-client", "client-ca", &authorities.client);
     signer("kube-apiserver-client", "client-ca", &authorities.client);
 
-    manager.flag("cluster-cidr", commas(network.pods.iter().map(|range| range.cidr)));
+    manager.flag("cluster-cidr", comma_separated(network.pods.iter().map(|range| range.cidr)));
     if network.allocate_node_cidrs {
         manager.flag("allocate-node-cidrs", true);
         for range in &network.pods {

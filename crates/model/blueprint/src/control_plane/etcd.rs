@@ -19,10 +19,10 @@ use crate::{
     Manifest,
     component::{Component::Etcd, ETCD_CLIENT_PORT, ETCD_DATA_VOLUME, ETCD_PEER_PORT, EtcdMember},
     maintenance::Recovery,
-    manifest::{cluster_wide, commas, map, strings},
+    manifest::{cluster_wide, comma_separated, map, strings},
     record::Record,
     validated::ValidatedCluster,
-    workload::{env_from_field, http_probe, mount, selecting, service_port},
+    workload::{env_from_field, http_probe, label_selector, mount, service_port},
 };
 
 const HEALTH_PORT: i32 = 2381;
@@ -59,12 +59,9 @@ pub(super) fn add(plane: &mut ControlPlane, validated: &ValidatedCluster, record
             service_name: Some(Etcd.name().into()),
             // No member is ready without a quorum, so they must start together.
             pod_management_policy: Some("Parallel".into()),
-            selector: selecting(selector(Etcd)),
+            selector: label_selector(selector(Etcd)),
             template,
-            volume_claim_templates: Some(vec![claim(
-                validated,
-                &managed.storage.persistent_volume,
-            )]),
+            volume_claim_templates: Some(vec![pvc(validated, &managed.storage.persistent_volume)]),
             ..StatefulSetSpec::default()
         }),
         status: None,
@@ -74,13 +71,16 @@ pub(super) fn add(plane: &mut ControlPlane, validated: &ValidatedCluster, record
 
 fn program<'a>(validated: &'a ValidatedCluster, record: &Record) -> Program<'a> {
     let own = EtcdMember::named(&validated.id, "$(POD_NAME)".into());
-    let (ca, member) = (&record.trusted(|all| &all.etcd), &record.leaves.etcd_member);
+    let ca = &record.trusted(|all| &all.etcd);
+    let member = &record.leaves.etcd_member;
     // What a copy took from clients would be lost if its pod were replaced before it is recorded.
-    let (directory, clients) =
-        match validated.maintenance.recovery.is_some_and(Recovery::is_copying) {
-            true => (recovery::directory(&validated.maintenance), "127.0.0.1"),
-            false => (validated.maintenance.data_directory().into(), "0.0.0.0"),
-        };
+    let is_copying = validated.maintenance.recovery.is_some_and(Recovery::is_copying);
+    let clients = if is_copying { "127.0.0.1" } else { "0.0.0.0" };
+    let directory = if is_copying {
+        recovery::directory(&validated.maintenance)
+    } else {
+        validated.maintenance.data_directory().into()
+    };
     let mut etcd = Program::new(validated, Etcd);
     etcd.expanded_flag("name", &own.name)
         .expanded_flag("advertise-client-urls", &own.client_url())
@@ -119,7 +119,7 @@ fn bootstrap(validated: &ValidatedCluster, record: &Record) -> ConfigMap {
     let state = if record.etcd_bootstrapped { "existing" } else { "new" };
     let peers = validated.maintenance.etcd_members(Etcd.replicas(&validated.cluster));
     let peers = peers.map(|ordinal| EtcdMember::new(&validated.id, ordinal));
-    let peers = commas(peers.map(|peer| format!("{}={}", peer.name, peer.peer_url())));
+    let peers = comma_separated(peers.map(|peer| format!("{}={}", peer.name, peer.peer_url())));
     ConfigMap {
         metadata: validated.named(BOOTSTRAP),
         data: Some(map([("ETCD_INITIAL_CLUSTER_STATE", state), (PEERS, &peers)])),
@@ -145,7 +145,7 @@ fn discovery(validated: &ValidatedCluster) -> Service {
     }
 }
 
-pub(super) fn claim(validated: &ValidatedCluster, volume: &EtcdVolume) -> PersistentVolumeClaim {
+pub(super) fn pvc(validated: &ValidatedCluster, volume: &EtcdVolume) -> PersistentVolumeClaim {
     PersistentVolumeClaim {
         metadata: ObjectMeta {
             labels: Some(validated.id.labels()),

@@ -6,7 +6,7 @@ use kube::{Resource, api::ObjectMeta};
 
 use crate::{
     Error, Manifest,
-    manifest::{listed, named, secret},
+    manifest::{named, non_empty, secret},
     record::Record,
     validated::ValidatedCluster,
 };
@@ -17,7 +17,8 @@ pub(super) fn manifests(
     record: &Record,
     endpoint: &Endpoint,
 ) -> Result<Vec<Manifest>, Error> {
-    let (id, admin) = (&validated.id, &record.leaves.admin);
+    let id = &validated.id;
+    let admin = &record.leaves.admin;
     let login = Login::Certificate {
         certificate: Source::Inline(&admin.certificate),
         key: Source::Inline(admin.key.pem()),
@@ -25,7 +26,7 @@ pub(super) fn manifests(
     let manifest = |name: String, endpoint: &Endpoint, trusted: &str| {
         let text = kubeconfig(&id.name, &endpoint.url(), Source::Inline(trusted), login)?;
         let metadata = ObjectMeta {
-            owner_references: listed(validated.cluster.owner_ref(&())),
+            owner_references: non_empty(validated.cluster.owner_ref(&())),
             ..named(&id.namespace, &name)
         };
         Ok(Manifest::new(id, secret(metadata, [(KUBECONFIG_KEY.into(), text)].into())))

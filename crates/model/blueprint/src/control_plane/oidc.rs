@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
 use super::pod::Program;
-use crate::{manifest::commas, validated::ValidatedCluster};
+use crate::{manifest::comma_separated, validated::ValidatedCluster};
 
 /// No such name can exist, and the API server's log repeats it.
-const NO_WAY_OUT: &str = "http://plain-http-is-refused.hangar.invalid.";
+const UNREACHABLE_PROXY: &str = "http://plain-http-is-refused.hangar.invalid.";
 
 pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     let providers = validated.inputs.oidc.iter();
@@ -36,29 +36,29 @@ pub(super) fn environment(validated: &ValidatedCluster) -> Vec<EnvVar> {
     if validated.inputs.oidc.is_empty() {
         return Vec::new();
     }
-    let direct = commas(direct_ranges(&validated.network));
+    let direct = comma_separated(direct_ranges(&validated.network));
     let variable = |(name, value): (&str, _)| EnvVar {
         name: name.into(),
         value: Some(value),
         value_from: None,
     };
-    [("HTTP_PROXY", NO_WAY_OUT.into()), ("NO_PROXY", direct)].map(variable).into()
+    [("HTTP_PROXY", UNREACHABLE_PROXY.into()), ("NO_PROXY", direct)].map(variable).into()
 }
 
 /// IPv6 takes some 200 ranges, so it is listed only where pods have such addresses.
 fn direct_ranges(network: &Network) -> Vec<IpNet> {
     let has_ipv6 = network.pods.iter().any(|range| range.cidr.addr().is_ipv6());
     let families = [Some(Ipv4Net::default().into()), has_ipv6.then(|| Ipv6Net::default().into())];
-    families.into_iter().flatten().flat_map(unreserved_within).collect()
+    families.into_iter().flatten().flat_map(without_metadata_ranges).collect()
 }
 
 /// The fewest ranges that hold all of `range` but the metadata services.
-fn unreserved_within(range: IpNet) -> Vec<IpNet> {
+fn without_metadata_ranges(range: IpNet) -> Vec<IpNet> {
     if metadata_ranges().any(|reserved| reserved.contains(&range)) {
         Vec::new()
     } else if metadata_ranges().any(|reserved| range.contains(&reserved)) {
         let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-        halves.flat_map(unreserved_within).collect()
+        halves.flat_map(without_metadata_ranges).collect()
     } else {
         vec![range]
     }
@@ -66,7 +66,8 @@ fn unreserved_within(range: IpNet) -> Vec<IpNet> {
 
 // The API server reads null as absent.
 fn authenticator(provider: &OidcProvider, ca: Option<&str>) -> Value {
-    let (issuer, mappings) = (&provider.issuer, &provider.claim_mappings);
+    let issuer = &provider.issuer;
+    let mappings = &provider.claim_mappings;
     let claim_rules: Value = provider.claim_validation_rules.iter().map(claim_rule).collect();
     json!({
         "issuer": {

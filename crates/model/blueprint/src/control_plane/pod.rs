@@ -23,11 +23,14 @@ use crate::{
     Manifest,
     component::Component,
     digest,
-    manifest::{Files, listed, map, secret},
+    manifest::{Files, map, non_empty, secret},
     mirrors::mirrored,
     record::Record,
     validated::ValidatedCluster,
-    workload::{CONFIG_DIGEST, NON_ROOT, confined, flag, mount, selecting, sharing},
+    workload::{
+        CONFIG_DIGEST, NON_ROOT, affinity_term, flag, label_selector, mount,
+        restricted_security_context,
+    },
 };
 
 const FILES_VOLUME: &str = "files";
@@ -40,7 +43,7 @@ pub(super) struct Program<'a> {
     args: Vec<String>,
     files: Files,
     /// What the pods must restart to notice. Certificates are not in it, since they are reloaded.
-    read_once: Vec<String>,
+    restart_triggers: Vec<String>,
 }
 
 /// Health endpoints. `ready` also decides when the program has started.
@@ -51,7 +54,13 @@ pub(super) struct Probes {
 
 impl<'a> Program<'a> {
     pub(super) fn new(validated: &'a ValidatedCluster, component: Component) -> Self {
-        Self { validated, component, args: Vec::new(), files: Files::new(), read_once: Vec::new() }
+        Self {
+            validated,
+            component,
+            args: Vec::new(),
+            files: Files::new(),
+            restart_triggers: Vec::new(),
+        }
     }
 
     pub(super) fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -99,7 +108,7 @@ impl<'a> Program<'a> {
     }
 
     pub(super) fn restart_on(&mut self, value: &str) -> &mut Self {
-        self.read_once.push(value.into());
+        self.restart_triggers.push(value.into());
         self
     }
 
@@ -123,7 +132,7 @@ impl<'a> Program<'a> {
         probes: Probes,
         adapt: impl FnOnce(&mut Container),
     ) -> PodTemplateSpec {
-        let Self { validated, component, args, files, read_once } = self;
+        let Self { validated, component, args, files, restart_triggers } = self;
         let files = secret(validated.named(component.name()), files);
         plane.supporting.push(Manifest::new(&validated.id, files));
         plane.supporting.extend(disruption_budget(validated, component));
@@ -132,7 +141,7 @@ impl<'a> Program<'a> {
         adapt(&mut container);
         let mut labels = validated.cluster.spec.labels.clone();
         labels.extend(validated.id.labels().into_iter().chain(selector(component)));
-        let mut annotations = map([(CONFIG_DIGEST, &digest(&read_once))]);
+        let mut annotations = map([(CONFIG_DIGEST, &digest(&restart_triggers))]);
         let restart = validated.cluster.annotations().get_key_value(RESTART_DATE);
         annotations.extend(restart.map(|(key, value)| (key.clone(), value.clone())));
         PodTemplateSpec {
@@ -179,9 +188,9 @@ fn container(
         image: Some(mirrored(image, &validated.operator_config.control_plane_mirrors)),
         command: Some(vec![component.name().into()]),
         args: Some(args),
-        env: listed(sizes::tuning(component, size)),
+        env: non_empty(sizes::tuning(component, size)),
         resources: Some(resources),
-        security_context: Some(confined(capabilities)),
+        security_context: Some(restricted_security_context(capabilities)),
         volume_mounts: Some(vec![mount(FILES_VOLUME, FILES_DIR)]),
         startup_probe: Some(startup),
         readiness_probe: Some(probes.ready),
@@ -232,7 +241,7 @@ pub(super) fn pod(
         image_pull_secrets: pull_secret
             .map(|_| vec![LocalObjectReference { name: PULL_SECRET.into() }]),
         node_selector: Some(spec.node_selector.clone()).filter(|selector| !selector.is_empty()),
-        tolerations: listed(tolerations),
+        tolerations: non_empty(tolerations),
         affinity: (component.replicas(&validated.cluster) > 1).then(|| spread(component)),
         ..PodSpec::default()
     }
@@ -242,9 +251,9 @@ pub(super) fn pod(
 fn spread(component: Component) -> Affinity {
     let zones = WeightedPodAffinityTerm {
         weight: 100,
-        pod_affinity_term: sharing(label::ZONE, selector(component)),
+        pod_affinity_term: affinity_term(label::ZONE, selector(component)),
     };
-    let hosts = sharing(label::HOSTNAME, selector(component));
+    let hosts = affinity_term(label::HOSTNAME, selector(component));
     Affinity {
         pod_anti_affinity: Some(PodAntiAffinity {
             required_during_scheduling_ignored_during_execution: Some(vec![hosts]),
@@ -258,13 +267,13 @@ fn spread(component: Component) -> Affinity {
 fn disruption_budget(validated: &ValidatedCluster, component: Component) -> Option<Manifest> {
     let replicas = component.replicas(&validated.cluster);
     // A member of etcd that does not vote is ready all the same.
-    let can_spare_one =
+    let can_lose_member =
         component != Component::Etcd || !validated.maintenance.lacks_voter(replicas);
     let budget = PodDisruptionBudget {
         metadata: validated.named(component.name()),
         spec: Some(PodDisruptionBudgetSpec {
-            selector: Some(selecting(selector(component))),
-            max_unavailable: Some(IntOrString::Int(can_spare_one.into())),
+            selector: Some(label_selector(selector(component))),
+            max_unavailable: Some(IntOrString::Int(can_lose_member.into())),
             unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
             ..PodDisruptionBudgetSpec::default()
         }),
@@ -293,7 +302,7 @@ pub(super) fn deployment(
         metadata: validated.named(component.name()),
         spec: Some(DeploymentSpec {
             replicas: Some(if validated.is_stopped() { 0 } else { replicas }),
-            selector: selecting(selector(component)),
+            selector: label_selector(selector(component)),
             template: pod,
             revision_history_limit: Some(2),
             strategy: Some(DeploymentStrategy {

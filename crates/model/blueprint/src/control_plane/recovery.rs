@@ -18,7 +18,7 @@ use crate::{
 const POD_UID: &str = "POD_UID";
 /// More writes than any etcd takes in a second.
 pub(super) const REVISIONS_PER_SECOND: i64 = 100_000;
-const GREATEST_BUMP: i64 = 1_000_000_000;
+const MAX_REVISION_BUMP: i64 = 1_000_000_000;
 
 /// For the kubelet to expand.
 pub(super) fn directory(maintenance: &MaintenanceState) -> String {
@@ -28,7 +28,8 @@ pub(super) fn directory(maintenance: &MaintenanceState) -> String {
 /// The data directory that `pod` copies into, if it is of this stage.
 pub fn directory_of(pod: &Pod) -> Option<String> {
     let arguments = pod.spec.as_ref()?.init_containers.as_ref()?.iter().flat_map(|c| &c.args);
-    let (start, end) = (flag("data-dir", format!("{DATA_DIR}/")), format!("$({POD_UID})"));
+    let start = flag("data-dir", format!("{DATA_DIR}/"));
+    let end = format!("$({POD_UID})");
     let prefix = arguments.flatten().find_map(|it| it.strip_prefix(&start)?.strip_suffix(&end))?;
     Some(format!("{prefix}{}", pod.metadata.uid.as_ref()?))
 }
@@ -43,7 +44,7 @@ fn revision_bump(maintenance: &MaintenanceState) -> i64 {
         .unwrap_or_default()
         .as_second()
         .saturating_sub(made.unwrap_or(0));
-    age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(GREATEST_BUMP)
+    age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(MAX_REVISION_BUMP)
 }
 
 /// Has etcd's pod make the copy before it starts, if that stage is due.
@@ -58,7 +59,7 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedClus
 
     let database = format!("{DATA_DIR}/{}/member/snap/db", maintenance.data_directory());
     let survivor = EtcdMember::new(&validated.id, recovery.survivor);
-    let (command, mut args) = unpacking(
+    let (command, mut args) = snapshot_restore_command(
         validated,
         &database,
         &survivor,
@@ -79,7 +80,7 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedClus
 
 /// The command and arguments that make `database` a new cluster of one, in `directory`. The kubelet
 /// expands variables in that.
-pub(super) fn unpacking(
+pub(super) fn snapshot_restore_command(
     validated: &ValidatedCluster,
     database: &str,
     member: &EtcdMember,
@@ -116,7 +117,7 @@ mod tests {
         };
         let mut maintenance =
             MaintenanceState { recovery_began: Some(NOW), ..MaintenanceState::default() };
-        assert_eq!(revision_bump(&maintenance), GREATEST_BUMP);
+        assert_eq!(revision_bump(&maintenance), MAX_REVISION_BUMP);
 
         let mut revision = clock(&maintenance);
         for seconds in [30, 1, 3600, 86_400, 5] {

@@ -20,7 +20,7 @@ use super::{
     etcd::{self, DATA_DIR},
     pod::pod,
     pull_secret,
-    recovery::{REVISIONS_PER_SECOND, unpacking},
+    recovery::{REVISIONS_PER_SECOND, snapshot_restore_command},
 };
 use crate::{
     Manifest,
@@ -30,20 +30,20 @@ use crate::{
     manifest::{map, secret},
     mirrors::mirrored,
     validated::ValidatedCluster,
-    workload::{confined, flag, mount, requesting, sharing},
+    workload::{affinity_term, flag, mount, resource_requests, restricted_security_context},
 };
 
 /// The name of the Job, its Secret and its NetworkPolicy, and its pod's component.
 pub const JOB: &str = "restore-etcd";
 /// On the Job: the request that it is for, and the data directory that it writes.
-pub const REQUEST: &str = "hangar.dev/restore-request";
-pub const DIRECTORY: &str = "hangar.dev/restore-directory";
+const REQUEST: &str = "hangar.dev/restore-request";
+const DIRECTORY: &str = "hangar.dev/restore-directory";
 
 const ORDER_DIR: &str = "/etc/hangar";
 const SCRATCH_DIR: &str = "/scratch";
 const SNAPSHOT: &str = "/scratch/snapshot.db";
-const DEADLINE_SECONDS: i64 = 2 * 3600;
-const LEAST_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
+const JOB_TIMEOUT_SECONDS: i64 = 2 * 3600;
+const MIN_REVISION_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
 
 pub struct Load<'a> {
     pub request: &'a str,
@@ -71,7 +71,7 @@ pub struct Loader {
 /// backup after a newer one would then go back, and clients would keep their caches.
 fn revision_bump(revision: Option<i64>, now: Timestamp) -> i64 {
     let behind = |revision| (now.as_second() * REVISIONS_PER_SECOND).saturating_sub(revision);
-    revision.map_or(1_000_000_000, behind).max(LEAST_BUMP)
+    revision.map_or(1_000_000_000, behind).max(MIN_REVISION_BUMP)
 }
 
 impl Loader {
@@ -79,10 +79,11 @@ impl Loader {
     pub fn new(
         validated: &ValidatedCluster,
         load: Load,
-        operator_config: &Management,
+        management: &Management,
         now: Timestamp,
     ) -> Option<Self> {
-        let (id, member) = (&validated.id, EtcdMember::new(&validated.id, 0));
+        let id = &validated.id;
+        let member = EtcdMember::new(&validated.id, 0);
         let storage = &validated.cluster.spec.etcd.managed.as_ref()?.storage;
         let labelled =
             |name: &str| ObjectMeta { labels: Some(id.labels()), ..validated.named(name) };
@@ -96,7 +97,7 @@ impl Loader {
             spec: Some(PodSpec {
                 init_containers: Some(vec![fetch(validated, load.knows_live_data)]),
                 volumes: Some(volumes(&member)),
-                affinity: Some(beside(&member, load.is_member_running)),
+                affinity: Some(same_node_as(&member, load.is_member_running)),
                 restart_policy: Some("Never".into()),
                 ..pod(validated, Etcd, unpack(validated, &member, &directory, bump))
             }),
@@ -107,19 +108,19 @@ impl Loader {
             spec: Some(JobSpec {
                 template,
                 backoff_limit: Some(0),
-                active_deadline_seconds: Some(DEADLINE_SECONDS),
+                active_deadline_seconds: Some(JOB_TIMEOUT_SECONDS),
                 ..JobSpec::default()
             }),
             status: None,
         };
         let order = secret(validated.named(JOB), [("order.json".into(), load.order)].into());
-        let policy = isolation::way_to_storage(validated, JOB, &load.url, operator_config);
+        let policy = isolation::storage_egress_policy(validated, JOB, &load.url, management);
         Some(Self {
             pull_secret: pull_secret(validated),
             companions: [Manifest::new(id, order)].into_iter().chain(policy).collect(),
             claim: PersistentVolumeClaim {
                 metadata: labelled(&member.claim()),
-                ..etcd::claim(validated, &storage.persistent_volume)
+                ..etcd::pvc(validated, &storage.persistent_volume)
             },
             job,
         })
@@ -146,8 +147,8 @@ fn container(
         name: name.into(),
         image: Some(mirrored(image, &validated.operator_config.control_plane_mirrors)),
         args: Some(args),
-        resources: Some(requesting("10m", "32Mi")),
-        security_context: Some(confined(&[])),
+        resources: Some(resource_requests("10m", "32Mi")),
+        security_context: Some(restricted_security_context(&[])),
         volume_mounts: Some(vec![mount("data", DATA_DIR), mount("scratch", SCRATCH_DIR)]),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         ..Container::default()
@@ -175,7 +176,7 @@ fn unpack(
     bump: i64,
 ) -> Container {
     let image = &validated.control_plane_release.spec.images.etcd;
-    let (command, args) = unpacking(validated, SNAPSHOT, member, directory, bump);
+    let (command, args) = snapshot_restore_command(validated, SNAPSHOT, member, directory, bump);
     Container { command: Some(command), ..container(validated, "unpack", image, args) }
 }
 
@@ -195,9 +196,9 @@ fn volumes(member: &EtcdMember) -> Vec<Volume> {
 }
 
 /// Two pods can share a volume only on one node.
-fn beside(member: &EtcdMember, is_running: bool) -> Affinity {
+fn same_node_as(member: &EtcdMember, is_running: bool) -> Affinity {
     let its_pod = map([("statefulset.kubernetes.io/pod-name", &member.name)]);
-    let term = sharing(label::HOSTNAME, its_pod);
+    let term = affinity_term(label::HOSTNAME, its_pod);
     let pod_affinity = PodAffinity {
         required_during_scheduling_ignored_during_execution: is_running.then(|| vec![term.clone()]),
         preferred_during_scheduling_ignored_during_execution: Some(vec![WeightedPodAffinityTerm {
@@ -225,7 +226,8 @@ mod tests {
 
     #[test]
     fn the_revision_only_rises_in_whatever_order_backups_are_restored() {
-        let (mut backups, mut current) = (vec![500, 90_000], 100_000);
+        let mut backups = vec![500, 90_000];
+        let mut current = 100_000;
         for (minute, chosen) in (1..).zip([1, 0, 2, 2, 1, 5, 0]) {
             let now = NOW + SignedDuration::from_mins(minute);
             let restored = backups[chosen] + revision_bump(Some(backups[chosen]), now);

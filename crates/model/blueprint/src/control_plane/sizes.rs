@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
 
 use crate::{
     component::{Component, Size},
-    workload::requesting,
+    workload::resource_requests,
 };
 
 /// The small class has about twice the processor that `bench density` finds in use, and half as much
@@ -22,7 +22,7 @@ pub(super) fn requests(component: Component, size: Size) -> ResourceRequirements
         Size::Medium => medium,
         Size::Large => large,
     };
-    requesting(cpu, memory)
+    resource_requests(cpu, memory)
 }
 
 /// Go lets its heap double between collections. A small cluster is mostly idle, so it has the time

@@ -27,12 +27,14 @@ fn kinds(validated: &ValidatedCluster, kind: &str) -> Vec<Value> {
 
 #[test]
 fn renewing_certificates_closing_the_bootstrap_and_upgrading_hangar_restart_only_the_tunnel() {
-    let (before, mut after) = (validated(json!({})), validated(json!({})));
+    let before = validated(json!({}));
+    let mut after = validated(json!({}));
     after.operator_config.agent_image = "hangar.test/hangar:2".into();
     let mut young = settled(&before);
     young.etcd_bootstrapped = false;
-    let seen = Progress { etcd_has_quorum: true, ..Progress::default() };
-    let old = young.advanced(&after, &seen, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
+    let observed = Progress { etcd_has_quorum: true, ..Progress::default() };
+    let old =
+        young.advanced(&after, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
     assert!(old.etcd_bootstrapped && old.leaves.etcd_member != young.leaves.etcd_member);
     assert_eq!(restarted((&before, &young), (&after, &old)), [Component::Tunnel]);
     assert_eq!(restarted((&before, &young), (&before, &old)), []);
@@ -100,8 +102,8 @@ fn etcd_checks_for_corruption_with_the_flags_of_its_version() {
 
 #[test]
 fn a_domain_goes_into_certificates_and_restarts_nothing() {
-    let (before, after) =
-        (validated(json!({})), validated(json!({ "dns": { "baseDomain": "example.com" } })));
+    let before = validated(json!({}));
+    let after = validated(json!({ "dns": { "baseDomain": "example.com" } }));
     let old = settled(&before);
     let new = old.advanced(&after, &Progress::default(), NOW).unwrap();
     assert!(new.leaves.api_server.names().unwrap().contains(&"api.one.example.com".into()));

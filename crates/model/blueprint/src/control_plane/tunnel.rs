@@ -61,7 +61,8 @@ pub(super) fn add(
         container.args.get_or_insert_default().insert(0, Tunnel.name().into());
         // It listens before a Service could learn of it, so waiting for a probe would only make
         // every outage longer.
-        (container.startup_probe, container.readiness_probe) = (None, None);
+        container.startup_probe = None;
+        container.readiness_probe = None;
         container.ports = Some([("egress", EGRESS_PORT), ("agents", AGENT_PORT)].map(port).into());
     });
     plane.supporting.push(egress_service(validated));
@@ -85,9 +86,10 @@ fn egress_service(validated: &ValidatedCluster) -> Manifest {
 
 /// Sends through the tunnel all that the API server dials on a guest's word: `cluster` carries
 /// kubelets, pods and Services, and `controlplane` the URLs of webhooks. Etcd stays direct.
-pub(super) fn carry_egress(server: &mut Program, record: &Record) {
-    let (authority, leaves) = (&record.trusted(|all| &all.tunnel), &record.leaves);
-    let ca = server.restart_on(authority).file("tunnel-ca.crt", authority);
+pub(super) fn add_egress_selector(server: &mut Program, record: &Record) {
+    let bundle = &record.trusted(|all| &all.tunnel);
+    let leaves = &record.leaves;
+    let ca = server.restart_on(bundle).file("tunnel-ca.crt", bundle);
     let selections =
         [("cluster", &leaves.cluster_egress), ("controlplane", &leaves.control_plane_egress)];
     let selections = selections.map(|(name, leaf)| {

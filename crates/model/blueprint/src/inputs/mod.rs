@@ -51,7 +51,7 @@ pub enum InputError {
 pub struct Inputs {
     pub node: NodeInputs,
     pub encryption_key: Option<EncryptionKey>,
-    pub backup_encryption_key: Option<EncryptionKey>,
+    pub(crate) backup_encryption_key: Option<EncryptionKey>,
     pub(crate) service_account_key: Option<PrivateKey>,
     pub(crate) unmanaged_etcd: Option<UnmanagedEtcd>,
     pub(crate) audit_webhook: Option<AuditWebhook>,
@@ -193,10 +193,10 @@ fn ssh_keys(text: &str) -> Result<Vec<String>, &'static str> {
     let keys: Vec<_> = lines.map(String::from).collect();
     let is_public_key =
         |line: &String| line.split_whitespace().skip(1).any(|w| w.starts_with("AAAA"));
-    match !keys.is_empty() && keys.iter().all(is_public_key) {
-        true => Ok(keys),
-        false => Err("not OpenSSH public keys, one a line, as in a .pub file"),
+    if keys.is_empty() || !keys.iter().all(is_public_key) {
+        return Err("not OpenSSH public keys, one a line, as in a .pub file");
     }
+    Ok(keys)
 }
 
 fn unmanaged_etcd(spec: &HostedClusterSpec, reader: &mut Reader) -> Option<UnmanagedEtcd> {

@@ -19,7 +19,7 @@ const MEBIBYTE: u64 = 1 << 20;
 /// etcd's own.
 const DEFAULT_QUOTA: u64 = 2048 * MEBIBYTE;
 /// A renewed certificate may take seven minutes to be read.
-const SHORTEST_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+const MIN_CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OperationAnnotations {
@@ -67,7 +67,7 @@ impl OperationAnnotations {
                 "write a duration from 10m to 8760h",
                 |text| {
                     let life = SignedDuration::try_from(parse_duration(text).ok()?).ok()?;
-                    (SHORTEST_LIFETIME..=LEAF_LIFE).contains(&life).then_some(life)
+                    (MIN_CERTIFICATE_LIFETIME..=LEAF_LIFE).contains(&life).then_some(life)
                 },
             ),
             etcd_quota: reader.read(ETCD_QUOTA, "write a size from 16Mi to 8Gi", |text| {

@@ -28,8 +28,13 @@ pub(super) struct Source<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(contents: &'a Contents) -> Self {
-        let (snapshot, missing, invalid) = Default::default();
-        Self { contents, references: BTreeSet::new(), snapshot, missing, invalid }
+        Self {
+            contents,
+            references: BTreeSet::new(),
+            snapshot: Snapshot::default(),
+            missing: Problems::default(),
+            invalid: Problems::default(),
+        }
     }
 
     pub(super) fn secret(&mut self, path: &str, named: Option<&LocalRef>) -> Option<Source<'a>> {

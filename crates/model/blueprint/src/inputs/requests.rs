@@ -15,7 +15,8 @@ pub struct Requests(BTreeMap<Component, BTreeMap<String, Quantity>>);
 
 impl Requests {
     pub(super) fn of(cluster: &HostedCluster) -> Result<Self, Problems> {
-        let (mut requests, mut problems) = (BTreeMap::new(), Problems::default());
+        let mut requests = BTreeMap::new();
+        let mut problems = Problems::default();
         for component in Component::ALL {
             let key = format!("{RESOURCE_REQUEST_PREFIX}{component}.{component}");
             match cluster.annotations().get(&key).map(|text| parse(text)) {

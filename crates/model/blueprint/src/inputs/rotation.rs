@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::commas;
+use crate::manifest::comma_separated;
 
 const MAX_LENGTH: usize = 200;
 
@@ -36,15 +36,15 @@ pub struct Request(String);
 
 impl Request {
     pub fn new(subjects: &[Subject], word: impl fmt::Display) -> Self {
-        Self(format!("{}/{word}", commas(subjects)))
+        Self(format!("{}/{word}", comma_separated(subjects)))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let request = Self(text.into());
-        let is_sound = text.len() <= MAX_LENGTH
+        let is_valid = text.len() <= MAX_LENGTH
             && !text.contains(char::is_whitespace)
             && request.subjects().all(|subject| subject.is_some());
-        is_sound.then_some(request)
+        is_valid.then_some(request)
     }
 
     pub fn has(&self, subject: Subject) -> bool {

@@ -29,7 +29,8 @@ pub struct Backend {
 
 /// The API server calls an unmanaged etcd and OIDC issuers, and the tunnel the audit webhook.
 pub fn destinations(validated: &ValidatedCluster) -> Vec<Destination> {
-    let (inputs, mut found) = (&validated.inputs, Vec::new());
+    let inputs = &validated.inputs;
+    let mut found = Vec::new();
     let mut add = |caller, field: &str, url: &str| {
         let url = Url::parse(url.trim());
         found.extend(url.map(|url| Destination { field: field.into(), url, caller }));
@@ -62,7 +63,7 @@ pub fn named_service(url: &Url) -> Option<(&str, &str)> {
 }
 
 /// Opens the URL's port: on the pods of the Service that it names, or else outside the cluster.
-pub(super) fn way_to(
+pub(super) fn egress_to(
     url: &Url,
     validated: &ValidatedCluster,
     management: &Management,
@@ -74,7 +75,8 @@ pub(super) fn way_to(
     };
     let mut services = management.services.iter();
     let service = services.find(|service| (&*service.namespace, &*service.name) == named);
-    Vec::from_iter(service.zip(port).and_then(|(service, port)| service.way_in(port.into())))
+    let rule = service.zip(port).and_then(|(service, port)| service.rule_for_port(port.into()));
+    rule.into_iter().collect()
 }
 
 impl Backend {
@@ -93,7 +95,7 @@ impl Backend {
     }
 
     /// A policy sees a connection after the Service has rewritten it.
-    fn way_in(&self, port: i32) -> Option<Rule> {
+    fn rule_for_port(&self, port: i32) -> Option<Rule> {
         let target = match &self.ports {
             Some(ports) => ports.iter().find(|(own, _)| *own == port)?.1.clone(),
             None => IntOrString::Int(port),

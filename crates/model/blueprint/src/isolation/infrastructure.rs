@@ -33,7 +33,7 @@ pub fn around_external_vms(cluster: &ClusterId, mark: &str, closed: &[IpNet]) ->
         between_workers(),
         Rule::tcp([own("kube-apiserver")], [API_PORT]),
         Rule::tcp([own("tunnel")], [AGENT_PORT]),
-        Rule::tcp(Vec::from_iter(routers), ROUTER_PORTS),
+        Rule::tcp(routers.collect::<Vec<_>>(), ROUTER_PORTS),
     ];
     let egress = [to_pods, dns(), outside(&[], closed).everything(&[])].concat();
     spec(marked(mark), vec![between_workers()], egress)

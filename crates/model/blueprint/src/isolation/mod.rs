@@ -21,7 +21,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 
 use self::rules::{Labels, Rule, dns, in_namespace, in_namespaces, outside, pods, policy};
-pub(crate) use self::storage::way_to_storage;
+pub(crate) use self::storage::storage_egress_policy;
 pub use self::{
     destinations::{Backend, Destination, destinations, named_service},
     infrastructure::{around_external_vms, into_external_vms},
@@ -69,7 +69,7 @@ pub fn network_policies(
         policies.extend(kubevirt(validated));
     }
     if !management.api.is_empty() {
-        policies.extend(ways_out(validated, record, management, has_vms));
+        policies.extend(egress_policies(validated, record, management, has_vms));
     }
     policies
 }
@@ -188,18 +188,18 @@ fn kubevirt(validated: &ValidatedCluster) -> [Manifest; 2] {
     ]
 }
 
-fn ways_out(
+fn egress_policies(
     validated: &ValidatedCluster,
     record: &Record,
     management: &Management,
     has_vms: bool,
 ) -> Vec<Manifest> {
     let denied = &validated.operator_config.isolation.denied;
-    let world = outside(&management.api, denied);
+    let external = outside(&management.api, denied);
     let called = destinations(validated);
-    let mut ways = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
+    let mut policies = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
         let own = called.iter().filter(|destination| destination.caller == caller);
-        let rules = own.flat_map(|own| destinations::way_to(&own.url, validated, management));
+        let rules = own.flat_map(|own| destinations::egress_to(&own.url, validated, management));
         (caller.name(), component(caller.name()), rules.collect())
     }));
     if has_vms {
@@ -208,10 +208,12 @@ fn ways_out(
         // At its pod's address, another cluster's API would be open whatever clients it allows.
         let closed = [&denied[..], &management.pods].concat();
         let beyond_pods = outside(&management.api, &closed).everything(&own_ports);
-        ways.push(("virtual-machines", virtual_machines(), beyond_pods));
-        ways.push(("importers", importers(), world.everything(&[])));
+        policies.push(("virtual-machines", virtual_machines(), beyond_pods));
+        policies.push(("importers", importers(), external.everything(&[])));
     }
-    let ways = ways.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
-    ways.map(|(name, pods, egress)| policy(validated, &format!("{name}-out"), pods, vec![], egress))
+    let policies =
+        policies.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
+    policies
+        .map(|(name, pods, egress)| policy(validated, &format!("{name}-out"), pods, vec![], egress))
         .collect()
 }

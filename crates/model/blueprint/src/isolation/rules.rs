@@ -17,7 +17,7 @@ use k8s_openapi::{
 
 use crate::{
     Manifest,
-    manifest::{listed, map, strings},
+    manifest::{map, non_empty, strings},
     validated::ValidatedCluster,
 };
 
@@ -59,7 +59,8 @@ impl Rule {
 }
 
 fn port(protocol: &str, number: u16) -> NetworkPolicyPort {
-    let (protocol, port) = (Some(protocol.into()), Some(IntOrString::Int(number.into())));
+    let protocol = Some(protocol.into());
+    let port = Some(IntOrString::Int(number.into()));
     NetworkPolicyPort { protocol, port, end_port: None }
 }
 
@@ -89,7 +90,7 @@ pub(super) fn in_namespace(name: &str, labels: Labels) -> NetworkPolicyPeer {
 }
 
 fn block(range: IpNet, except: Vec<String>) -> NetworkPolicyPeer {
-    let block = IPBlock { cidr: range.to_string(), except: listed(except) };
+    let block = IPBlock { cidr: range.to_string(), except: non_empty(except) };
     NetworkPolicyPeer { ip_block: Some(block), ..NetworkPolicyPeer::default() }
 }
 
@@ -129,10 +130,10 @@ impl Outside<'_> {
     fn on_api_hosts(&self, ports: &[u16]) -> Rule {
         let hosts = self.management_api.iter().map(SocketAddr::ip);
         let hosts = hosts.filter(|host| !self.denied.iter().any(|range| range.contains(host)));
-        let is_the_apis = |port| self.management_api.iter().any(|api| api.port() == port);
+        let is_api_port = |port| self.management_api.iter().any(|api| api.port() == port);
         Rule::tcp(
-            Vec::from_iter(hosts.map(|host| block(host.into(), Vec::new()))),
-            ports.iter().copied().filter(|&port| !is_the_apis(port)),
+            hosts.map(|host| block(host.into(), Vec::new())).collect::<Vec<_>>(),
+            ports.iter().copied().filter(|&port| !is_api_port(port)),
         )
     }
 }
@@ -150,15 +151,17 @@ pub(super) fn policy(
 
 pub(super) fn spec(pods: Labels, ingress: Vec<Rule>, egress: Vec<Rule>) -> NetworkPolicySpec {
     let from = |Rule { peers, ports }| NetworkPolicyIngressRule {
-        from: listed(peers),
-        ports: listed(ports),
+        from: non_empty(peers),
+        ports: non_empty(ports),
     };
-    let to =
-        |Rule { peers, ports }| NetworkPolicyEgressRule { to: listed(peers), ports: listed(ports) };
+    let to = |Rule { peers, ports }| NetworkPolicyEgressRule {
+        to: non_empty(peers),
+        ports: non_empty(ports),
+    };
     NetworkPolicySpec {
         pod_selector: selector(pods),
         policy_types: Some(strings(["Ingress", "Egress"])),
-        ingress: listed(ingress.into_iter().map(from)),
-        egress: listed(egress.into_iter().map(to)),
+        ingress: non_empty(ingress.into_iter().map(from)),
+        egress: non_empty(egress.into_iter().map(to)),
     }
 }

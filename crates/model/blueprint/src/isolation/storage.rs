@@ -4,19 +4,19 @@ use url::Url;
 
 use super::{
     Management, component,
-    destinations::way_to,
+    destinations::egress_to,
     rules::{dns, policy},
 };
 use crate::{Manifest, validated::ValidatedCluster};
 
 /// Lets the pods of the component `name` reach `url`.
-pub(crate) fn way_to_storage(
+pub(crate) fn storage_egress_policy(
     validated: &ValidatedCluster,
     name: &str,
     url: &Url,
     management: &Management,
 ) -> Option<Manifest> {
-    let egress = [way_to(url, validated, management), dns()].concat();
+    let egress = [egress_to(url, validated, management), dns()].concat();
     validated
         .operator_config
         .isolation

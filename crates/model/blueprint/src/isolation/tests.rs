@@ -155,7 +155,8 @@ fn policies(validated: &ValidatedCluster, record: &Record) -> Vec<NetworkPolicy>
 
 /// Holds both kinds of plugin to `table` and to [`ALWAYS`], with `change` made to the tenant `one`.
 fn check(change: impl Fn(&mut ValidatedCluster, &mut Record), table: &str) {
-    let (mut one, mut two) = (validated(json!({})), validated(json!({})));
+    let mut one = validated(json!({}));
+    let mut two = validated(json!({}));
     two.id = ClusterId::new("clusters", "two");
     let mut record = settled(&one);
     let others = policies(&two, &record);
@@ -247,7 +248,8 @@ fn what_the_spec_names_is_reached_by_the_pod_that_dials_it() {
         one/kube-apiserver x logging 9000
         one/kube-apiserver x two/etcd 2379";
     let change = |validated: &mut ValidatedCluster, record: &mut Record| {
-        let (endpoint, client) = ("https://etcd.test:2379".into(), record.leaves.admin.clone());
+        let endpoint = "https://etcd.test:2379".into();
+        let client = record.leaves.admin.clone();
         validated.inputs.unmanaged_etcd =
             Some(UnmanagedEtcd { endpoint, ca: String::new(), client });
         let authority = "audit.logging.svc:443".into();
@@ -289,7 +291,8 @@ fn a_services_name_opens_one_port_of_its_pods() {
             )
         });
         let change = |validated: &mut ValidatedCluster, _: &mut Record| {
-            let (kubeconfig, authority) = (String::new(), authority.into());
+            let kubeconfig = String::new();
+            let authority = authority.into();
             validated.inputs.audit_webhook = Some(AuditWebhook { kubeconfig, authority });
         };
         check(change, &rows.concat());
@@ -352,11 +355,12 @@ fn workers_are_open_only_on_the_node_ports_that_are_published() {
         (format!("service-{target}"), service.into())
     };
     let services = [service("LoadBalancer", "UDP", 30001), service("ClusterIP", "TCP", 30002)];
-    let seen = crate::strategy::Published { services: services.into(), ..Default::default() };
+    let observed = crate::strategy::Published { services: services.into(), ..Default::default() };
     let validated = validated(json!({}));
     let mut policies = policies(&validated, &settled(&validated));
-    policies
-        .push(serde_json::from_value(ways_to_workloads(&validated, &seen).unwrap().body).unwrap());
+    policies.push(
+        serde_json::from_value(ways_to_workloads(&validated, &observed).unwrap().body).unwrap(),
+    );
     let plugin = Plugin { policies: &policies, blocks_match_pods: true };
     for (from, port, passes) in [
         ("internet", ("UDP", 30001), true),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 pub(super) struct Fields<'a> {
     place: &'a str,
     path: String,
-    left: Map<String, Value>,
+    remaining: Map<String, Value>,
     problems: &'a mut Problems,
 }
 
@@ -18,11 +18,12 @@ impl Fields<'_> {
         problems: &mut Problems,
         read: impl FnOnce(&mut Fields),
     ) {
-        Fields { place, path: String::new(), left: Map::new(), problems }.descend("", value, read);
+        Fields { place, path: String::new(), remaining: Map::new(), problems }
+            .descend("", value, read);
     }
 
     pub(super) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
-        let value = self.left.remove(name).filter(|value| !value.is_null())?;
+        let value = self.remaining.remove(name).filter(|value| !value.is_null())?;
         // The parser's own message would quote the value.
         serde_json::from_value(value).map_err(|_| self.refuse(name, "has the wrong type")).ok()
     }
@@ -40,18 +41,18 @@ impl Fields<'_> {
     }
 
     pub(super) fn rest(&mut self) -> Map<String, Value> {
-        std::mem::take(&mut self.left)
+        std::mem::take(&mut self.remaining)
     }
 
     /// For fields that make no difference.
     pub(super) fn skip(&mut self, names: &[&str]) {
-        self.left.retain(|name, _| !names.contains(&name.as_str()));
+        self.remaining.retain(|name, _| !names.contains(&name.as_str()));
     }
 
     /// For a field that asks for what happens anyway.
     pub(super) fn skip_if(&mut self, name: &str, usual: impl Into<Value>) {
-        if self.left.get(name) == Some(&usual.into()) {
-            self.left.remove(name);
+        if self.remaining.get(name) == Some(&usual.into()) {
+            self.remaining.remove(name);
         }
     }
 
@@ -65,20 +66,24 @@ impl Fields<'_> {
     }
 
     fn descend(&mut self, name: &str, value: Value, read: impl FnOnce(&mut Fields)) {
-        let Value::Object(left) = value else { return self.refuse(name, "must be a mapping") };
-        let mut inner =
-            Fields { place: self.place, path: self.path_to(name), left, problems: self.problems };
+        let Value::Object(remaining) = value else { return self.refuse(name, "must be a mapping") };
+        let mut inner = Fields {
+            place: self.place,
+            path: self.path_to(name),
+            remaining,
+            problems: self.problems,
+        };
         read(&mut inner);
-        for (name, _) in inner.rest().iter().filter(|(_, value)| asks_for_something(value)) {
+        for (name, _) in inner.rest().iter().filter(|(_, value)| is_set(value)) {
             inner.refuse(name, "cannot be used: remove it, or build it into the node image");
         }
     }
 }
 
 /// Generated manifests spell out every empty field.
-fn asks_for_something(value: &Value) -> bool {
+fn is_set(value: &Value) -> bool {
     match value {
-        Value::Object(fields) => fields.values().any(asks_for_something),
+        Value::Object(fields) => fields.values().any(is_set),
         _ => ![json!(null), json!(false), json!(""), json!([])].contains(value),
     }
 }

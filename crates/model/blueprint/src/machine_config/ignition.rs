@@ -43,13 +43,15 @@ impl MachineConfig {
             };
             content = decoded.map_err(|why| contents.refuse("source", why)).unwrap_or_default();
         });
-        let (path, mode) = (file.take("path"), file.take("mode").unwrap_or(0o644));
+        let path = file.take("path");
+        let mode = file.take("mode").unwrap_or(0o644);
         self.add_file(file, path, content, mode);
     }
 
     /// Stops just past what is left of the limit, which the caller then finds exceeded.
     pub(super) fn gunzip(&self, bytes: &[u8]) -> Result<Vec<u8>, &'static str> {
-        let (mut plain, room) = (Vec::new(), (MAX_BYTES + 1).saturating_sub(self.unpacked));
+        let mut plain = Vec::new();
+        let room = (MAX_BYTES + 1).saturating_sub(self.unpacked);
         let unpacked = GzDecoder::new(bytes).take(room as u64).read_to_end(&mut plain);
         unpacked.map(|_| plain).map_err(|_| "is not gzip")
     }

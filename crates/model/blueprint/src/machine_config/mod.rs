@@ -88,7 +88,8 @@ impl MachineConfig {
     pub fn read(pool: &NodePool, contents: &Contents) -> Result<Self, InputError> {
         let ntp_sources = pool.spec.additional_ntp_sources.clone();
         let mut config = Self { ntp_sources, ..Self::default() };
-        let (mut missing, mut invalid) = (Problems::default(), Problems::default());
+        let mut missing = Problems::default();
+        let mut invalid = Problems::default();
         for source in references(pool) {
             let Some(keys) = contents.get(&source) else {
                 missing.add("spec.config", format!("waiting for the {source}: create it"));
@@ -115,7 +116,11 @@ impl MachineConfig {
     }
 
     /// Refuses cloud-init's own modules where they would not run.
-    pub fn check_for(&self, pool: &NodePool, format: UserDataFormat) -> Result<(), InputError> {
+    pub(crate) fn check_for(
+        &self,
+        pool: &NodePool,
+        format: UserDataFormat,
+    ) -> Result<(), InputError> {
         let obstacle = match (format, pool.spec.management.upgrade_type) {
             (UserDataFormat::CloudInit, UpgradeType::Replace) => return Ok(()),
             (UserDataFormat::Ignition, _) => "the pool's image reads Ignition",

@@ -129,7 +129,8 @@ fn a_missing_config_map_is_awaited_and_first_boot_modules_need_a_first_boot() {
         MachineConfig::read(&in_place, &Contents::new()),
         Err(InputError::Missing(_))
     ));
-    let (config, replacing) = (read(DOCUMENTS).unwrap(), pool(json!({})));
+    let config = read(DOCUMENTS).unwrap();
+    let replacing = pool(json!({}));
     assert_eq!(config.check_for(&replacing, UserDataFormat::CloudInit), Ok(()));
     assert!(config.check_for(&replacing, UserDataFormat::Ignition).is_err());
     assert!(config.check_for(&in_place, UserDataFormat::CloudInit).is_err());

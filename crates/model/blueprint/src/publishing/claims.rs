@@ -67,12 +67,12 @@ impl Claim {
 }
 
 /// A name is claimed at once, and leads somewhere once its Service exists.
-pub fn claims(validated: &ValidatedCluster, record: &Record, seen: &Published) -> Vec<Claim> {
+pub fn claims(validated: &ValidatedCluster, record: &Record, observed: &Published) -> Vec<Claim> {
     let by_hangar = !validated.operator_config.publishing.has_openshift_routes;
     let claim =
         |hostname, destination| Claim { cluster: validated.id.clone(), hostname, destination };
     let to = |service: &str, allowed_clients: &[IpNet], is_enveloped| {
-        let service = seen.services.get(service)?;
+        let service = observed.services.get(service)?;
         let backend = SocketAddr::new(service.cluster_ip?, service.port.try_into().ok()?);
         Some(Destination { backend, allowed_clients: allowed_clients.into(), is_enveloped })
     };
@@ -84,7 +84,8 @@ pub fn claims(validated: &ValidatedCluster, record: &Record, seen: &Published) -
             to(API, clients, false).filter(|_| by_hangar && taken.leads_to_api_by_route);
         claims.push(claim(taken.hostname, destination));
     }
-    for listing in listings(validated, record, seen).into_iter().flatten().filter(|l| l.is_new) {
+    for listing in listings(validated, record, observed).into_iter().flatten().filter(|l| l.is_new)
+    {
         let destination = match listing.purpose {
             Purpose::Api => to(API, clients, false),
             Purpose::Apps => to(INGRESS_SERVICE, &[], false),

@@ -53,12 +53,18 @@ pub enum Wait {
 }
 
 impl Endpoints {
-    pub fn find(validated: &ValidatedCluster, seen: &Published, record: Option<&Record>) -> Self {
-        let api = api(validated, seen, record.and_then(|record| record.endpoint.as_ref()));
+    pub fn find(
+        validated: &ValidatedCluster,
+        observed: &Published,
+        record: Option<&Record>,
+    ) -> Self {
+        let api = api(validated, observed, record.and_then(|record| record.endpoint.as_ref()));
         let last = record.and_then(|record| record.tunnel_endpoint.as_ref());
         let tunnel = match &validated.publishing.tunnel {
-            Some(strategy) => tunnel(validated, strategy, seen, last),
-            None => api.clone().map(|api| at(&api.host, agent_service_port(validated).into())),
+            Some(strategy) => tunnel(validated, strategy, observed, last),
+            None => {
+                api.clone().map(|api| endpoint_at(&api.host, agent_service_port(validated).into()))
+            }
         };
         Self { api, tunnel }
     }
@@ -66,10 +72,10 @@ impl Endpoints {
 
 fn api(
     validated: &ValidatedCluster,
-    seen: &Published,
+    observed: &Published,
     last: Option<&Endpoint>,
 ) -> Result<Endpoint, Wait> {
-    let service = seen.services.get(API).ok_or(Wait::Service(API))?;
+    let service = observed.services.get(API).ok_or(Wait::Service(API))?;
     let platform = &validated.cluster.spec.platform;
     match &validated.publishing.api {
         Strategy::LoadBalancer { hostname } => match platform.vips().api {
@@ -77,22 +83,25 @@ fn api(
                 let address = vip.to_string();
                 let is_served =
                     platform.is_user_managed() || service.load_balancer.contains(&address);
-                let endpoint = at(hostname.as_ref().unwrap_or(&address), service.port);
+                let endpoint = endpoint_at(hostname.as_ref().unwrap_or(&address), service.port);
                 is_served.then_some(endpoint).ok_or(Wait::Vip(vip))
             }
-            None => balanced(service, hostname.as_deref(), last).ok_or(Wait::LoadBalancer(API)),
+            None => load_balancer_endpoint(service, hostname.as_deref(), last)
+                .ok_or(Wait::LoadBalancer(API)),
         },
-        Strategy::NodePort { address, .. } => on_node(service, address).ok_or(Wait::Service(API)),
+        Strategy::NodePort { address, .. } => {
+            node_port_endpoint(service, address).ok_or(Wait::Service(API))
+        }
         Strategy::Route { .. } if validated.operator_config.publishing.has_openshift_routes => {
-            admitted(seen, API).map(|(host, _)| at(host, OPENSHIFT_ROUTER_PORT))
+            admitted(observed, API).map(|(host, _)| endpoint_at(host, OPENSHIFT_ROUTER_PORT))
         }
         Strategy::Route { hostname } => {
             let (router, host) =
-                seen.router.as_ref().zip(hostname.as_deref()).ok_or(Wait::Router)?;
+                observed.router.as_ref().zip(hostname.as_deref()).ok_or(Wait::Router)?;
             // Not the node port of a load balancer that may yet come: the API must not move.
             let endpoint = match router.kind {
-                ServiceType::NodePort => on_node(router, host),
-                _ => balanced(router, Some(host), None),
+                ServiceType::NodePort => node_port_endpoint(router, host),
+                _ => load_balancer_endpoint(router, Some(host), None),
             };
             endpoint.ok_or(Wait::Router)
         }
@@ -103,63 +112,67 @@ fn api(
 fn tunnel(
     validated: &ValidatedCluster,
     strategy: &Strategy,
-    seen: &Published,
+    observed: &Published,
     last: Option<&Endpoint>,
 ) -> Result<Endpoint, Wait> {
     let settings = &validated.operator_config.publishing;
-    let service = seen.services.get(TUNNEL).ok_or(Wait::Service(TUNNEL))?;
+    let service = observed.services.get(TUNNEL).ok_or(Wait::Service(TUNNEL))?;
     match strategy {
         Strategy::LoadBalancer { hostname } => {
-            balanced(service, hostname.as_deref(), last).ok_or(Wait::LoadBalancer(TUNNEL))
+            load_balancer_endpoint(service, hostname.as_deref(), last)
+                .ok_or(Wait::LoadBalancer(TUNNEL))
         }
         Strategy::NodePort { address, .. } => {
-            on_node(service, address).ok_or(Wait::Service(TUNNEL))
+            node_port_endpoint(service, address).ok_or(Wait::Service(TUNNEL))
         }
         Strategy::Route { hostname } if settings.has_openshift_routes => {
-            let (_, router) = admitted(seen, TUNNEL)?;
-            Ok(at(hostname.as_deref().or(router).ok_or(Wait::RouterName)?, OPENSHIFT_ROUTER_PORT))
+            let (_, router) = admitted(observed, TUNNEL)?;
+            Ok(endpoint_at(
+                hostname.as_deref().or(router).ok_or(Wait::RouterName)?,
+                OPENSHIFT_ROUTER_PORT,
+            ))
         }
         Strategy::Route { hostname } => {
-            let router = seen.router.as_ref().ok_or(Wait::Router)?;
-            if let Some(endpoint) = balanced(router, hostname.as_deref(), last) {
+            let router = observed.router.as_ref().ok_or(Wait::Router)?;
+            if let Some(endpoint) = load_balancer_endpoint(router, hostname.as_deref(), last) {
                 return Ok(endpoint);
             }
             let nodes = match &validated.publishing.api {
                 Strategy::NodePort { address, .. } => Some(address.as_str()),
-                _ if seen.lacks_load_balancers() => seen.node_address(settings),
+                _ if observed.lacks_load_balancers() => observed.node_address(settings),
                 _ => return Err(Wait::Router),
             };
-            on_node(router, hostname.as_deref().or(nodes).ok_or(Wait::NodeAddress)?)
+            node_port_endpoint(router, hostname.as_deref().or(nodes).ok_or(Wait::NodeAddress)?)
                 .ok_or(Wait::Router)
         }
     }
 }
 
-fn at(host: &str, port: i32) -> Endpoint {
+fn endpoint_at(host: &str, port: i32) -> Endpoint {
     Endpoint { host: host.into(), port }
 }
 
 /// Workers hold `last`, so it stays while the load balancer has it.
-fn balanced(
+fn load_balancer_endpoint(
     service: &ServiceState,
     hostname: Option<&str>,
     last: Option<&Endpoint>,
 ) -> Option<Endpoint> {
     let hosts = &service.load_balancer;
     let given = last.map(|last| &last.host).filter(|host| hosts.contains(host)).or(hosts.first())?;
-    Some(at(hostname.unwrap_or(given), service.port))
+    Some(endpoint_at(hostname.unwrap_or(given), service.port))
 }
 
-fn on_node(service: &ServiceState, address: &str) -> Option<Endpoint> {
-    Some(at(address, service.node_port?))
+fn node_port_endpoint(service: &ServiceState, address: &str) -> Option<Endpoint> {
+    Some(endpoint_at(address, service.node_port?))
 }
 
 /// The Route's host, and its router's name.
 pub(super) fn admitted<'a>(
-    seen: &'a Published,
+    observed: &'a Published,
     route: &'static str,
 ) -> Result<(&'a str, Option<&'a str>), Wait> {
-    match seen.routes.get(route).ok_or(Wait::Admission(route))? {
+    match observed.routes.get(route).ok_or(Wait::Admission(route))? {
         RouteState::Admitted { host, router } => Ok((host, router.as_deref())),
         RouteState::Rejected(reason) => Err(Wait::Rejection(route, reason.clone())),
     }

@@ -10,15 +10,15 @@ use crate::{strategy::Published, validated::ValidatedCluster};
 /// None unless the load balancer is the user's to manage. `workers` are the machines' addresses.
 pub fn frontends(
     validated: &ValidatedCluster,
-    seen: &Published,
+    observed: &Published,
     workers: &[IpAddr],
 ) -> Option<LoadBalancerStatus> {
     let platform = &validated.cluster.spec.platform;
     let vips = platform.is_user_managed().then(|| platform.vips())?;
-    let api_ports = vips.api.and(seen.services.get(API)).into_iter().flat_map(|api| &api.ports);
+    let api_ports = vips.api.and(observed.services.get(API)).into_iter().flat_map(|api| &api.ports);
     // The tunnel is there only if it shares the API's Service.
     let control_plane = ["api", "tunnel"].into_iter().zip(api_ports).filter_map(|(name, port)| {
-        Some(frontend(name, vips.api, port.port, &seen.node_addresses, port.node_port?))
+        Some(frontend(name, vips.api, port.port, &observed.node_addresses, port.node_port?))
     });
     let ingress = [("http", 80), ("https", 443)]
         .map(|(name, port)| frontend(name, vips.ingress, port, workers, port));

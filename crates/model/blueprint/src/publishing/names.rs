@@ -30,37 +30,32 @@ impl Names {
     /// The API's target stays as it was `last` while a load balancer reports no address.
     pub fn find(
         validated: &ValidatedCluster,
-        seen: &Published,
+        observed: &Published,
         last: Option<&Self>,
     ) -> Option<Self> {
-        let (domain, platform) = (validated.cluster.domain()?, &validated.cluster.spec.platform);
+        let domain = validated.cluster.domain()?;
+        let platform = &validated.cluster.spec.platform;
         let api_target = match &validated.publishing.api {
             _ if let Some(vip) = platform.vips().api => Some(vip.to_string()),
             Strategy::LoadBalancer { .. } => {
-                seen.services.get(API).and_then(|service| best(&service.load_balancer))
+                observed.services.get(API).and_then(|service| best(&service.load_balancer))
             }
             Strategy::NodePort { address, .. } => Some(address.to_ascii_lowercase()),
-            Strategy::Route { .. } => router(validated, seen, API),
+            Strategy::Route { .. } => router(validated, observed, API),
         };
         let apps_target = match platform.vips().ingress {
             Some(vip) => Some(vip.to_string()),
-            None if platform.passes_ingress_through() => router(validated, seen, APPS_ROUTE),
+            None if platform.passes_ingress_through() => router(validated, observed, APPS_ROUTE),
             None => None,
         };
         // A name that led to itself would never resolve.
         let own = [api(&domain), wildcard(&domain)];
         let leads_out = |target: &String| !own.iter().any(|name| hostnames::overlap(name, target));
         // A router would send a name that is refused to whoever holds it.
-        let [may_route_api, may_route_apps] = own.each_ref().map(|name| {
-            hostnames::may_take(
-                &validated.id,
-                name,
-                true,
-                &validated.operator_config.publishing,
-                seen,
-            )
-            .is_ok()
-        });
+        let settings = &validated.operator_config.publishing;
+        let [may_route_api, may_route_apps] = own
+            .each_ref()
+            .map(|name| hostnames::may_take(&validated.id, name, true, settings, observed).is_ok());
         let api_target = api_target.or_else(|| last?.api.clone());
         let api_target =
             api_target.filter(|_| may_route_api || !validated.publishing.api.is_route());
@@ -79,13 +74,17 @@ fn best(hosts: &[String]) -> Option<String> {
     hosts.iter().find(|host| host.parse::<IpAddr>().is_ok()).or(hosts.first()).cloned()
 }
 
-fn router(validated: &ValidatedCluster, seen: &Published, route: &'static str) -> Option<String> {
+fn router(
+    validated: &ValidatedCluster,
+    observed: &Published,
+    route: &'static str,
+) -> Option<String> {
     let settings = &validated.operator_config.publishing;
     if settings.has_openshift_routes {
-        return admitted(seen, route).ok()?.1.map(String::from);
+        return admitted(observed, route).ok()?.1.map(String::from);
     }
-    let on_nodes = || seen.node_address(settings).filter(|_| seen.lacks_load_balancers());
-    best(&seen.router.as_ref()?.load_balancer).or_else(|| on_nodes().map(String::from))
+    let on_nodes = || observed.node_address(settings).filter(|_| observed.lacks_load_balancers());
+    best(&observed.router.as_ref()?.load_balancer).or_else(|| on_nodes().map(String::from))
 }
 
 /// One of the two names, which the cluster may publish.
@@ -110,7 +109,7 @@ pub(super) enum Purpose {
 pub fn listings(
     validated: &ValidatedCluster,
     record: &Record,
-    seen: &Published,
+    observed: &Published,
 ) -> Vec<Result<Listing, String>> {
     let Some(names) = &record.names else { return Vec::new() };
     let platform = &validated.cluster.spec.platform;
@@ -121,8 +120,9 @@ pub fn listings(
             &hostname,
             true,
             &validated.operator_config.publishing,
-            seen,
-        )?;
+            observed,
+        )
+        .map_err(|error| error.to_string())?;
         let is_new = taken.iter().all(|taken| taken.hostname != hostname);
         Ok(Listing { hostname, target: target.clone(), purpose, is_routed, is_new })
     };
@@ -140,7 +140,7 @@ impl Listing {
     pub fn wait(
         &self,
         validated: &ValidatedCluster,
-        seen: &Published,
+        observed: &Published,
         workers: &[IpAddr],
     ) -> Option<String> {
         let hostname = &self.hostname;
@@ -154,13 +154,13 @@ impl Listing {
             None if is_passed_through
                 && validated.operator_config.publishing.has_openshift_routes =>
             {
-                let cause = admitted(seen, APPS_ROUTE).err().map(|wait| wait.to_string());
-                let cause =
-                    cause.unwrap_or_else(|| "OpenShift's router does not give its own name".into());
-                Some(format!("{hostname}: {cause}"))
+                let reason = admitted(observed, APPS_ROUTE).err().map(|wait| wait.to_string());
+                let reason = reason
+                    .unwrap_or_else(|| "OpenShift's router does not give its own name".into());
+                Some(format!("{hostname}: {reason}"))
             }
             None => Some(format!("{hostname} has no address to lead to yet")),
-            Some(_) if is_passed_through && !seen.services.contains_key(INGRESS_SERVICE) => {
+            Some(_) if is_passed_through && !observed.services.contains_key(INGRESS_SERVICE) => {
                 Some(format!(
                     "{hostname} leads nowhere yet: give the label {} to the ingress controller's Service, \
                  with a node port for 443 and externalTrafficPolicy Cluster",

@@ -14,7 +14,7 @@ use super::{API, ROUTER_PORT_NAME, ROUTER_SERVICE, TUNNEL};
 use crate::{
     Manifest,
     component::AGENT_PORT,
-    manifest::{listed, map, named, strings},
+    manifest::{map, named, non_empty, strings},
     record::Record,
     strategy::Strategy,
     validated::ValidatedCluster,
@@ -64,7 +64,8 @@ fn service(
     selector: BTreeMap<String, String>,
     mut ports: Vec<ServicePort>,
 ) -> Service {
-    let (mut metadata, mut spec) = (validated.named(name), ServiceSpec::default());
+    let mut metadata = validated.named(name);
+    let mut spec = ServiceSpec::default();
     let platform = &validated.cluster.spec.platform;
     let vip = platform.vips().api.filter(|_| name == API).map(|vip| vip.to_string());
     let kind = match strategy {
@@ -76,7 +77,7 @@ fn service(
         Strategy::LoadBalancer { hostname } => {
             spec.load_balancer_ip = vip;
             metadata.annotations = hostname.as_ref().map(|name| dns_record(name, None));
-            let clients = listed(strings(&validated.network.allowed_clients));
+            let clients = non_empty(strings(&validated.network.allowed_clients));
             spec.load_balancer_source_ranges = clients.filter(|_| name == API);
             "LoadBalancer"
         }

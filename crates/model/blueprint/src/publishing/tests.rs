@@ -15,7 +15,7 @@ use crate::{
 /// A management cluster, and a spec to publish on it.
 struct Case {
     validated: ValidatedCluster,
-    seen: Published,
+    observed: Published,
 }
 
 fn load_balancer(hosts: &[&str], port: i32, node_port: i32) -> ServiceState {
@@ -47,7 +47,7 @@ impl Case {
             .collect();
         let mut validated = validated(json!({}));
         validated.cluster.spec.services = serde_json::from_value(services).unwrap();
-        let seen = Published {
+        let observed = Published {
             services: [
                 (API.into(), load_balancer(&["lb.test", "192.0.2.1"], 6443, 30001)),
                 (TUNNEL.into(), load_balancer(&["192.0.2.2"], 8091, 30002)),
@@ -58,7 +58,7 @@ impl Case {
             seen_at: NOW,
             ..Published::default()
         };
-        Self { validated, seen }
+        Self { validated, observed }
     }
 
     fn omitted() -> Self {
@@ -66,14 +66,14 @@ impl Case {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings, &mut Published)) -> Self {
-        change(&mut self.validated.operator_config.publishing, &mut self.seen);
+        change(&mut self.validated.operator_config.publishing, &mut self.observed);
         self
     }
 
     fn router_pending_for(self, minutes: i64) -> Self {
-        self.with(|_, seen| {
-            seen.router = Some(load_balancer(&[], 443, 30003));
-            seen.seen_at = NOW + SignedDuration::from_mins(minutes);
+        self.with(|_, observed| {
+            observed.router = Some(load_balancer(&[], 443, 30003));
+            observed.seen_at = NOW + SignedDuration::from_mins(minutes);
         })
     }
 
@@ -82,10 +82,10 @@ impl Case {
             host: host.into(),
             router: Some("router.apps.test".into()),
         };
-        self.with(|settings, seen| {
+        self.with(|settings, observed| {
             settings.has_openshift_routes = true;
-            seen.router = Some(ServiceState::default());
-            seen.routes =
+            observed.router = Some(ServiceState::default());
+            observed.routes =
                 [(API.into(), admitted("api.apps.test")), (TUNNEL.into(), admitted("t.internal"))]
                     .into();
         })
@@ -102,15 +102,20 @@ impl Case {
 
     fn choose(mut self, chosen: Option<&Strategy>) -> Result<Self, String> {
         let ValidatedCluster { cluster, network, operator_config, .. } = &self.validated;
-        let choice =
-            Publishing::choose(cluster, network, &operator_config.publishing, &self.seen, chosen);
+        let choice = Publishing::choose(
+            cluster,
+            network,
+            &operator_config.publishing,
+            &self.observed,
+            chosen,
+        );
         self.validated.publishing = choice.map_err(|problems| problems.to_string())?;
         Ok(self)
     }
 
     /// The two endpoints, or what is awaited or refused.
     fn outcome(self) -> String {
-        let found = |case: Self| Endpoints::find(&case.validated, &case.seen, None);
+        let found = |case: Self| Endpoints::find(&case.validated, &case.observed, None);
         let show = |at: Result<Endpoint, Wait>| {
             at.map_or_else(|wait| format!("{wait:?}"), |at| at.authority())
         };
@@ -124,7 +129,9 @@ impl Case {
 fn each_strategy_gives_its_endpoints() {
     let named = json!({ "type": "LoadBalancer", "loadBalancer": { "hostname": "API.test" } });
     let nodes = json!({ "type": "NodePort", "nodePort": { "address": "fd00::7" } });
-    let (balancer, routed, none) = (plain("LoadBalancer"), plain("Route"), Value::Null);
+    let balancer = plain("LoadBalancer");
+    let routed = plain("Route");
+    let none = Value::Null;
     let case = |api: &Value, tunnel: &Value| Case::new(api.clone(), tunnel.clone());
     for (case, expected) in [
         (case(&balancer, &none), "lb.test:6443 lb.test:8091"),
@@ -149,15 +156,15 @@ fn each_strategy_gives_its_endpoints() {
 
 #[test]
 fn without_services_the_choice_fits_the_management_cluster() {
-    let on_nodes = |_: &mut Settings, seen: &mut Published| {
-        seen.router =
+    let on_nodes = |_: &mut Settings, observed: &mut Published| {
+        observed.router =
             Some(ServiceState { kind: ServiceType::NodePort, ..load_balancer(&[], 443, 30003) });
     };
-    let (balanced, node_ports) =
-        ("lb.test:6443 lb.test:8091", "[2001:db8::4]:30001 [2001:db8::4]:30002");
+    let balanced = "lb.test:6443 lb.test:8091";
+    let node_ports = "[2001:db8::4]:30001 [2001:db8::4]:30002";
     for (case, expected) in [
         (Case::omitted(), balanced),
-        (Case::omitted().with(|_, seen| seen.router = None).with_domain(), balanced),
+        (Case::omitted().with(|_, observed| observed.router = None).with_domain(), balanced),
         (Case::omitted().router_pending_for(4), balanced),
         (Case::omitted().router_pending_for(5), node_ports),
         (Case::omitted().router_pending_for(5).with_domain(), node_ports),
@@ -199,11 +206,11 @@ fn a_filter_that_is_added_later_is_refused_on_the_node_port_that_hangar_chose() 
 
 #[test]
 fn the_endpoint_moves_only_when_the_load_balancer_has_lost_it() {
-    let Case { validated, seen } = Case::omitted();
+    let Case { validated, observed } = Case::omitted();
     let after = |last| {
         let mut record: Record = settled(&validated);
         record.endpoint = Some(endpoint(last));
-        Endpoints::find(&validated, &seen, Some(&record)).api.unwrap().host
+        Endpoints::find(&validated, &observed, Some(&record)).api.unwrap().host
     };
     assert_eq!([after("192.0.2.1"), after("192.0.2.9")], ["192.0.2.1", "lb.test"]);
 }
@@ -211,13 +218,13 @@ fn the_endpoint_moves_only_when_the_load_balancer_has_lost_it() {
 #[test]
 fn what_cannot_work_here_is_refused_at_its_field() {
     let api = |hostname| Case::new(route(hostname), Value::Null);
-    let no_router = |_: &mut Settings, seen: &mut Published| seen.router = None;
+    let no_router = |_: &mut Settings, observed: &mut Published| observed.router = None;
     let limited = |settings: &mut Settings, _: &mut Published| {
         settings.allowed_hostnames = vec!["*.{namespace}.example.com".parse().unwrap()];
     };
     let held_by = |name| {
-        move |_: &mut Settings, seen: &mut Published| {
-            seen.holders.insert("api.test".into(), ClusterId::new("clusters", name));
+        move |_: &mut Settings, observed: &mut Published| {
+            observed.holders.insert("api.test".into(), ClusterId::new("clusters", name));
         }
     };
     for (case, expected) in [
@@ -248,11 +255,11 @@ fn what_cannot_work_here_is_refused_at_its_field() {
 #[test]
 fn every_way_to_a_filtered_api_through_the_router_is_filtered() {
     let mut case = Case::new(route("api.test"), Value::Null).filtered();
-    case.seen.router.as_mut().unwrap().keeps_client_addresses = true;
+    case.observed.router.as_mut().unwrap().keeps_client_addresses = true;
     case.validated.cluster.spec.kube_api_server_dns_name = Some("public.test".into());
-    let Case { validated, seen } = case.choose(None).unwrap();
+    let Case { validated, observed } = case.choose(None).unwrap();
     let record = settled(&validated);
-    let ways = claims(&validated, &record, &seen).into_iter().map(|claim| {
+    let ways = claims(&validated, &record, &observed).into_iter().map(|claim| {
         let to = claim.destination.unwrap();
         let name = claim.hostname.replace(&record.mark, "MARK");
         format!("{name} {} {:?} {}", to.backend, to.allowed_clients, to.is_enveloped)
@@ -269,8 +276,9 @@ fn every_way_to_a_filtered_api_through_the_router_is_filtered() {
 #[test]
 fn the_router_is_no_way_around_a_load_balancers_filter() {
     let named = json!({ "type": "LoadBalancer", "loadBalancer": { "hostname": "api.test" } });
-    let Case { validated, seen } = Case::new(named, Value::Null).filtered().choose(None).unwrap();
-    let claims = claims(&validated, &settled(&validated), &seen);
+    let Case { validated, observed } =
+        Case::new(named, Value::Null).filtered().choose(None).unwrap();
+    let claims = claims(&validated, &settled(&validated), &observed);
     assert!(matches!(&*claims, [Claim { destination: None, .. }]), "{claims:?}");
     assert_eq!(
         services(&validated)[0].body["spec"]["loadBalancerSourceRanges"],

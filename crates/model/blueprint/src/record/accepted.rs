@@ -34,7 +34,7 @@ impl Record {
         latest: &HostedCluster,
         contents: &Contents,
         operator_config: &OperatorConfig,
-        seen: &Published,
+        observed: &Published,
     ) -> Option<ValidatedCluster> {
         let cluster = self.accepted.as_ref()?.in_place_of(latest);
         let network = Network::parse(&cluster.spec.networking).ok()?;
@@ -45,7 +45,7 @@ impl Record {
                 &cluster,
                 &network,
                 &operator_config.publishing,
-                seen,
+                observed,
                 chosen,
             ),
             inputs: Inputs::read(&cluster, contents).ok()?,

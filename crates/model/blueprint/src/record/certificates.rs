@@ -98,11 +98,10 @@ impl Leaves {
     ) -> Result<Self, Error> {
         let Authorities { serving, client, etcd, front_proxy, tunnel } = authorities;
         let life = validated.inputs.operations.certificate_lifetime;
-        let leaf = |field: fn(&Self) -> &Credential,
-                    authority: &CertificateAuthority,
-                    identity: Identity| {
-            authority.ensure(current.map(field), &identity.shortened(life), now)
-        };
+        let leaf =
+            |field: fn(&Self) -> &Credential, ca: &CertificateAuthority, identity: Identity| {
+                ca.ensure(current.map(field), &identity.shortened(life), now)
+            };
         let user = |name| Identity::client(name, None);
         let domain = validated.cluster.domain();
         // No API server restarts for this name, since clusters had a domain before it had a use.

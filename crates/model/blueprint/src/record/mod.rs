@@ -149,14 +149,19 @@ impl Record {
     pub fn advanced(
         &self,
         validated: &ValidatedCluster,
-        seen: &Progress,
+        observed: &Progress,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let endpoint = seen.endpoint.clone().or_else(|| self.endpoint.clone());
-        let (inputs, leaves) = (&validated.inputs, Some(&self.leaves));
+        let endpoint = observed.endpoint.clone().or_else(|| self.endpoint.clone());
+        let inputs = &validated.inputs;
+        let leaves = Some(&self.leaves);
         let mut keyring = self.keyring.clone();
-        inputs.backup_encryption_key.iter().for_each(|key| keyring.admit(key));
-        inputs.encryption_key.iter().for_each(|key| keyring.activate(key, &seen.loaded_keys));
+        if let Some(key) = &inputs.backup_encryption_key {
+            keyring.admit(key);
+        }
+        if let Some(key) = &inputs.encryption_key {
+            keyring.activate(key, &observed.loaded_keys);
+        }
         Ok(Self {
             release: validated.release.clone(),
             control_plane_release: validated.control_plane_release.clone(),
@@ -165,10 +170,10 @@ impl Record {
                 .intersection(&validated.release_names())
                 .cloned()
                 .collect(),
-            newest_version_run: self.newest_version_run.max(seen.newest_api_server),
+            newest_version_run: self.newest_version_run.max(observed.newest_api_server),
             maintenance: validated.maintenance.clone(),
             token_keys: self.token_keys.advanced(validated, now)?,
-            etcd_bootstrapped: self.etcd_bootstrapped || seen.etcd_has_quorum,
+            etcd_bootstrapped: self.etcd_bootstrapped || observed.etcd_has_quorum,
             leaves: Leaves::ensure(
                 leaves,
                 &self.issuers(),
@@ -179,8 +184,11 @@ impl Record {
             )?,
             api_strategy: endpoint.as_ref().map(|_| validated.publishing.api.clone()),
             endpoint,
-            tunnel_endpoint: seen.tunnel_endpoint.clone().or_else(|| self.tunnel_endpoint.clone()),
-            names: seen.names.clone(),
+            tunnel_endpoint: observed
+                .tunnel_endpoint
+                .clone()
+                .or_else(|| self.tunnel_endpoint.clone()),
+            names: observed.names.clone(),
             rotations: self.rotations.advanced(&self.keyring, &keyring),
             keyring,
             ..self.clone().accepting(validated)
@@ -293,8 +301,9 @@ mod tests {
     fn a_new_endpoint_reissues_only_the_serving_certificate() {
         let validated = validated(json!({}));
         let before = settled(&validated);
-        let seen = Progress { endpoint: Some(endpoint("lb.example.com")), ..Progress::default() };
-        let after = before.advanced(&validated, &seen, NOW).unwrap();
+        let observed =
+            Progress { endpoint: Some(endpoint("lb.example.com")), ..Progress::default() };
+        let after = before.advanced(&validated, &observed, NOW).unwrap();
         assert!(after.leaves.api_server.names().unwrap().contains(&Name::from("lb.example.com")));
         assert_eq!(
             Leaves { api_server: before.leaves.api_server.clone(), ..after.leaves },

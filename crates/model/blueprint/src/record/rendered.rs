@@ -12,7 +12,8 @@ use crate::digest;
 pub struct Rendered {
     /// The digest of the rest of the record. It is dropped on reading a record that has changed
     /// since, as it does at each stage of a rotation.
-    of: Option<String>,
+    #[serde(rename = "of")]
+    record_digest: Option<String>,
     pub components: BTreeMap<String, Rendering>,
 }
 
@@ -72,13 +73,15 @@ impl fmt::Debug for KeptFile {
 impl Rendered {
     /// Whether it was rendered from the record that holds it, as that is now.
     pub fn is_of_this_record(&self) -> bool {
-        self.of.is_some()
+        self.record_digest.is_some()
     }
 
     /// Compares with the JSON as `stored`, to which a later Hangar has added none of its defaults.
     pub(super) fn verify(&mut self, mut stored: Value) {
-        stored.as_object_mut().map(|fields| fields.remove("rendered"));
-        self.of.take_if(|of| *of != digest(&stored));
+        if let Some(fields) = stored.as_object_mut() {
+            fields.remove("rendered");
+        }
+        self.record_digest.take_if(|recorded| *recorded != digest(&stored));
     }
 }
 
@@ -86,7 +89,7 @@ impl Record {
     /// This record, with what was rendered from it.
     pub fn rendered_as(mut self, components: BTreeMap<String, Rendering>) -> Self {
         self.rendered = None;
-        self.rendered = Some(Rendered { of: Some(digest(&self)), components });
+        self.rendered = Some(Rendered { record_digest: Some(digest(&self)), components });
         self
     }
 }

@@ -15,7 +15,8 @@ impl Rejoin {
         let root_ca =
             if trusted(backup) == trusted(record) { RootCa::Current } else { RootCa::Outdated };
         // Until a rotation is complete, its Secrets keep tokens of the key before it.
-        let (signers, verifiers) = (backup.verifying_keys(), record.verifying_keys());
+        let signers = backup.verifying_keys();
+        let verifiers = record.verifying_keys();
         let is_signed = backup.token_keys.current() == record.token_keys.current()
             && (backup.rotations.current.is_none() || verifiers.contains(&signers));
         Self { root_ca, resigning: (!is_signed).then(Pass::default), ..Self::new(since) }
@@ -43,7 +44,8 @@ impl Record {
         self.rendered = Some(Rendered::default());
         // The restored Secrets are under the keys of their time, which must not be dropped yet.
         if let Some(rotation) = &mut self.rotations.current {
-            (rotation.rewriting, rotation.resigning) = Default::default();
+            rotation.rewriting = Pass::default();
+            rotation.resigning = Pass::default();
         }
         self.maintenance.restored = Some(restored);
         self.maintenance.recovered_directory = None;
@@ -127,8 +129,8 @@ mod tests {
 
     #[test]
     fn a_rotation_rewrites_the_restored_secrets_before_it_drops_a_key() {
-        let (validated, request) =
-            (validated(json!({})), Request::parse("encryption-key/a").unwrap());
+        let validated = validated(json!({}));
+        let request = Request::parse("encryption-key/a").unwrap();
         let mut record = settled(&validated).rotating(&request, &validated, NOW).unwrap();
         record.rotations.current.as_mut().unwrap().rewriting.is_done = true;
         let after = record.restored(Restored::default(), 1);

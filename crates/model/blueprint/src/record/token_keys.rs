@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::validated::ValidatedCluster;
 
 /// Kubelets renew their pods' tokens within an hour.
-const OVERLAP: SignedDuration = SignedDuration::from_hours(2);
+const RETIRED_KEY_LIFETIME: SignedDuration = SignedDuration::from_hours(2);
 
 /// A key that is replaced verifies for a while longer, so that no running pod is logged out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +36,9 @@ impl TokenKeys {
         let current = self.signing_key(validated).public_pem()?;
         let mut retired = self.retired.clone();
         retired.push((self.current.clone(), now));
-        retired.retain(|(key, since)| *key != current && now.duration_since(*since) < OVERLAP);
+        retired.retain(|(key, since)| {
+            *key != current && now.duration_since(*since) < RETIRED_KEY_LIFETIME
+        });
         Ok(Self { generated: self.generated.clone(), current, retired })
     }
 
@@ -76,11 +78,15 @@ mod tests {
         let mut validated = validated(json!({}));
         let first = TokenKeys::new(&validated).unwrap();
         let users = validated.inputs.service_account_key.insert(PrivateKey::generate().unwrap());
-        let (old, new) = (first.verifying(), users.public_pem().unwrap());
+        let old = first.verifying();
+        let new = users.public_pem().unwrap();
 
         let second = first.advanced(&validated, NOW).unwrap();
         assert_eq!(second.verifying(), format!("{new}{old}"));
-        assert_eq!(second.advanced(&validated, NOW + OVERLAP / 2).unwrap(), second);
-        assert_eq!(second.advanced(&validated, NOW + OVERLAP).unwrap().verifying(), new);
+        assert_eq!(second.advanced(&validated, NOW + RETIRED_KEY_LIFETIME / 2).unwrap(), second);
+        assert_eq!(
+            second.advanced(&validated, NOW + RETIRED_KEY_LIFETIME).unwrap().verifying(),
+            new
+        );
     }
 }

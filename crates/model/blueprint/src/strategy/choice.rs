@@ -10,9 +10,10 @@ use hangar_validation::{ALLOWED_CLIENTS, Network, Problems, vip_path};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Published, Publishing, ServiceState, ServiceType, Settings, Strategy, hostnames};
+use crate::manifest::strings;
 
 /// Nothing says that a cluster has no load balancers, except that the router's never comes.
-const LOAD_BALANCER_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const LOAD_BALANCER_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 impl Publishing {
     /// Workers hold the API's address, so what was `chosen` for it before is not chosen again.
@@ -20,21 +21,21 @@ impl Publishing {
         cluster: &HostedCluster,
         network: &Network,
         settings: &Settings,
-        seen: &Published,
+        observed: &Published,
         chosen: Option<&Strategy>,
     ) -> Result<Self, Problems> {
-        let publishing = Self::unchecked(cluster, network, settings, seen, chosen);
+        let publishing = Self::unchecked(cluster, network, settings, observed, chosen);
         let mut problems = Problems::default();
         if let Some(refusal) = publishing.refuses_vip(cluster, settings) {
             problems.add(vip_path(cluster, "apiVIP"), refusal);
         }
-        publishing.check_routes(cluster, settings, seen, &mut problems);
+        publishing.check_routes(cluster, settings, observed, &mut problems);
         if !network.allowed_clients.is_empty()
-            && let Some(cause) = publishing.cannot_filter(settings, seen)
+            && let Some(reason) = publishing.cannot_filter(settings, observed)
         {
-            problems.add(ALLOWED_CLIENTS, cause);
+            problems.add(ALLOWED_CLIENTS, reason);
         }
-        hostnames::check(cluster, &publishing, settings, seen, &mut problems);
+        hostnames::check(cluster, &publishing, settings, observed, &mut problems);
         problems.or(publishing)
     }
 
@@ -43,7 +44,7 @@ impl Publishing {
         cluster: &HostedCluster,
         network: &Network,
         settings: &Settings,
-        seen: &Published,
+        observed: &Published,
         chosen: Option<&Strategy>,
     ) -> Self {
         let asked = |service| Strategy::of(cluster.spec.publishing(service)?.1);
@@ -57,7 +58,7 @@ impl Publishing {
             (Some(Strategy::Route { hostname: None }), _) => generated(),
             (Some(asked), _) => asked,
             (None, None) if has_vip => Strategy::LoadBalancer { hostname: None },
-            (None, None) => default(network, settings, seen, generated()),
+            (None, None) => default(network, settings, observed, generated()),
         };
         let tunnel = match (asked(Konnectivity), &api) {
             // One name cannot lead to two load balancers.
@@ -69,12 +70,14 @@ impl Publishing {
             }
             (None, Strategy::Route { .. }) => Some(Strategy::Route { hostname: None }),
         };
-        let reconsider_at = seen.router_deadline().filter(|&deadline| deadline > seen.seen_at);
+        let reconsider_at =
+            observed.router_deadline().filter(|&deadline| deadline > observed.seen_at);
         Self { api, tunnel, reconsider_at }
     }
 
     fn refuses_vip(&self, cluster: &HostedCluster, settings: &Settings) -> Option<String> {
-        let (platform, allowed) = (&cluster.spec.platform, &settings.allowed_vips);
+        let platform = &cluster.spec.platform;
+        let allowed = &settings.allowed_vips;
         let vip = IpAddr::V4(platform.vips().api?);
         if !matches!(self.api, Strategy::LoadBalancer { .. }) {
             let refusal = "needs an API that is published by LoadBalancer, and this one is not: \
@@ -85,7 +88,7 @@ impl Publishing {
         let is_allowed = platform.is_user_managed()
             || allowed.is_empty()
             || allowed.iter().any(|range| range.contains(&vip));
-        let ranges = Vec::from_iter(allowed.iter().map(ToString::to_string)).join(", ");
+        let ranges = strings(allowed).join(", ");
         (!is_allowed).then(|| {
             format!(
                 "{vip} is outside the chart's publishing.allowedVIPs: create the cluster again \
@@ -98,13 +101,13 @@ impl Publishing {
         &self,
         cluster: &HostedCluster,
         settings: &Settings,
-        seen: &Published,
+        observed: &Published,
         problems: &mut Problems,
     ) {
         const NO_ROUTER: &str = "Route needs Hangar's router, which is not installed or not \
             exposed: set the chart's router.enabled and router.service.type, or use LoadBalancer \
             or NodePort";
-        let has_router = seen.has_router(settings);
+        let has_router = observed.has_router(settings);
         let asks_for_tunnel = cluster.spec.publishing(Konnectivity).is_some();
         if asks_for_tunnel
             && self.routes_the_tunnel()
@@ -127,7 +130,7 @@ impl Publishing {
     }
 
     /// Why the API, published so, cannot be kept to certain clients.
-    fn cannot_filter(&self, settings: &Settings, seen: &Published) -> Option<&'static str> {
+    fn cannot_filter(&self, settings: &Settings, observed: &Published) -> Option<&'static str> {
         match &self.api {
             Strategy::LoadBalancer { .. } => None,
             Strategy::NodePort { .. } => Some(
@@ -137,7 +140,7 @@ impl Publishing {
                 "cannot be enforced on an OpenShift Route, whose router may not see clients' \
                  addresses: publish the API by LoadBalancer",
             ),
-            Strategy::Route { .. } => (!seen.router.as_ref()?.keeps_client_addresses).then_some(
+            Strategy::Route { .. } => (!observed.router.as_ref()?.keeps_client_addresses).then_some(
                 "cannot be enforced by a router that does not see clients' addresses: publish the \
                  API by LoadBalancer, or set the chart's router.service.externalTrafficPolicy to \
                  Local, behind a load balancer that has an IP address and is no proxy",
@@ -147,18 +150,23 @@ impl Publishing {
 }
 
 /// The cheapest that can work: a name on the router, a load balancer, or failing that a node port.
-fn default(network: &Network, settings: &Settings, seen: &Published, route: Strategy) -> Strategy {
+fn default(
+    network: &Network,
+    settings: &Settings,
+    observed: &Published,
+    route: Strategy,
+) -> Strategy {
     let load_balancer = Strategy::LoadBalancer { hostname: None };
     if !network.allowed_clients.is_empty() {
         return load_balancer;
     }
-    let can_name = settings.has_openshift_routes
-        || settings.domain.is_some() && !seen.router_has_waited_in_vain();
-    if can_name && seen.has_router(settings) {
+    let can_name =
+        settings.has_openshift_routes || settings.domain.is_some() && !observed.router_timed_out();
+    if can_name && observed.has_router(settings) {
         return route;
     }
-    match seen.node_address(settings) {
-        Some(address) if seen.lacks_load_balancers() => {
+    match observed.node_address(settings) {
+        Some(address) if observed.lacks_load_balancers() => {
             Strategy::NodePort { address: address.into(), port: None }
         }
         _ => load_balancer,
@@ -178,15 +186,15 @@ impl Published {
         let is_pending = |router: &&ServiceState| {
             router.kind == ServiceType::LoadBalancer && router.load_balancer.is_empty()
         };
-        self.router.as_ref().filter(is_pending)?.created.checked_add(LOAD_BALANCER_PATIENCE).ok()
+        self.router.as_ref().filter(is_pending)?.created.checked_add(LOAD_BALANCER_TIMEOUT).ok()
     }
 
-    fn router_has_waited_in_vain(&self) -> bool {
+    fn router_timed_out(&self) -> bool {
         self.router_deadline().is_some_and(|deadline| deadline <= self.seen_at)
     }
 
     pub(crate) fn lacks_load_balancers(&self) -> bool {
-        self.router_has_waited_in_vain()
+        self.router_timed_out()
             || self.router.as_ref().is_some_and(|router| router.kind == ServiceType::NodePort)
     }
 

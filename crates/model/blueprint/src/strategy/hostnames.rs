@@ -25,12 +25,12 @@ impl FromStr for HostnamePattern {
         let is_label = |label: &str| {
             !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         };
-        match sample.strip_prefix("*.").unwrap_or(&sample).split('.').all(is_label) {
-            true => Ok(pattern),
-            false => {
-                Err("write a hostname, which may start with *. and hold {namespace} and {name}")
-            }
+        if !sample.strip_prefix("*.").unwrap_or(&sample).split('.').all(is_label) {
+            return Err(
+                "write a hostname, which may start with *. and hold {namespace} and {name}",
+            );
         }
+        Ok(pattern)
     }
 }
 
@@ -76,16 +76,16 @@ pub(crate) struct Taken {
     pub(crate) leads_to_api_by_route: bool,
     path: String,
     /// Otherwise Hangar made it up.
-    is_tenants_choice: bool,
+    is_chosen_by_tenant: bool,
 }
 
 /// Each once. The tunnel's Route hostname is not among them: agents only look it up.
 pub(crate) fn taken(cluster: &HostedCluster, publishing: &Publishing) -> Vec<Taken> {
     let mut taken = Vec::new();
-    let mut take = |hostname: &str, path, is_tenants_choice, leads_to_api_by_route| {
+    let mut take = |hostname: &str, path, is_chosen_by_tenant, leads_to_api_by_route| {
         let hostname = hostname.to_ascii_lowercase();
         if !hostname.is_empty() && !taken.iter().any(|other: &Taken| other.hostname == hostname) {
-            taken.push(Taken { hostname, leads_to_api_by_route, path, is_tenants_choice });
+            taken.push(Taken { hostname, leads_to_api_by_route, path, is_chosen_by_tenant });
         }
     };
     match &publishing.api {
@@ -113,43 +113,61 @@ pub(super) fn check(
     cluster: &HostedCluster,
     publishing: &Publishing,
     settings: &Settings,
-    seen: &Published,
+    observed: &Published,
     problems: &mut Problems,
 ) {
-    for Taken { hostname, path, is_tenants_choice, .. } in taken(cluster, publishing) {
-        problems.note(path, may_take(&cluster.id(), &hostname, is_tenants_choice, settings, seen));
+    for Taken { hostname, path, is_chosen_by_tenant, .. } in taken(cluster, publishing) {
+        if let Err(error) =
+            may_take(&cluster.id(), &hostname, is_chosen_by_tenant, settings, observed)
+        {
+            problems.add(path, error.to_string());
+        }
     }
 }
 
 pub(crate) fn may_take(
     id: &ClusterId,
     hostname: &str,
-    is_tenants_choice: bool,
+    is_chosen_by_tenant: bool,
     settings: &Settings,
-    seen: &Published,
-) -> Result<(), String> {
+    observed: &Published,
+) -> Result<(), HostnameError> {
     let allowed: Vec<_> = settings.allowed_hostnames.iter().map(|p| p.expanded(id)).collect();
-    let is_allowed = !is_tenants_choice
+    let is_allowed = !is_chosen_by_tenant
         || allowed.is_empty()
         || allowed.iter().any(|pattern| matches(pattern, hostname));
     let covers = |domain: &str| matches(hostname, &format!("*.{domain}"));
     // Two that overlap can both be held, if they were claimed at the same moment. Both then stay.
-    let is_anothers = match seen.holders.get(hostname) {
+    let belongs_to_another = match observed.holders.get(hostname) {
         Some(holder) => holder != id,
-        None => seen.holders.iter().any(|(held, holder)| holder != id && overlap(held, hostname)),
+        None => {
+            observed.holders.iter().any(|(held, holder)| holder != id && overlap(held, hostname))
+        }
     };
-    let refusal = if matches(&format!("*.{INTERNAL_DOMAIN}"), hostname) {
-        format!("is under {INTERNAL_DOMAIN}, which is Hangar's own: use another name")
+    let name = hostname.to_owned();
+    if matches(&format!("*.{INTERNAL_DOMAIN}"), hostname) {
+        Err(HostnameError::Internal(name))
     } else if !is_allowed {
-        let allowed = allowed.join(", ");
-        format!("is not allowed by the chart's publishing.allowedHostnames: use {allowed}")
+        Err(HostnameError::NotAllowed { name, allowed: allowed.join(", ") })
     } else if settings.domain.as_deref().is_some_and(covers) {
-        "covers the chart's publishing.domain, which all clusters share: use another name".into()
-    } else if is_anothers {
-        // Which one is not this tenant's business.
-        "belongs to a cluster that claimed it first, wholly or in part: use another name".into()
+        Err(HostnameError::CoversSharedDomain(name))
+    } else if belongs_to_another {
+        Err(HostnameError::Claimed(name))
     } else {
-        return Ok(());
-    };
-    Err(format!("{hostname} {refusal}"))
+        Ok(())
+    }
+}
+
+/// Why a cluster may not use a hostname.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HostnameError {
+    #[error("{0} is under {INTERNAL_DOMAIN}, which is Hangar's own: use another name")]
+    Internal(String),
+    #[error("{name} is not allowed by the chart's publishing.allowedHostnames: use {allowed}")]
+    NotAllowed { name: String, allowed: String },
+    #[error("{0} covers the chart's publishing.domain, which all clusters share: use another name")]
+    CoversSharedDomain(String),
+    /// The other cluster is not named, since it may be another tenant's.
+    #[error("{0} belongs to a cluster that claimed it first, wholly or in part: use another name")]
+    Claimed(String),
 }

@@ -73,7 +73,7 @@ pub(super) fn ignition(name: &str, mut files: Vec<File>, inventory: &Inventory) 
         })
     });
     let user = json!({ "name": "core", "sshAuthorizedKeys": ssh_keys });
-    let users = Vec::from_iter((!ssh_keys.is_empty()).then_some(user));
+    let users = if ssh_keys.is_empty() { Vec::new() } else { vec![user] };
     let kubelet = json!({ "name": "kubelet.service", "enabled": true, "contents": BARE_KUBELET });
     let units = inventory.units.iter().map(|(name, state)| match state {
         UnitState::Masked => json!({ "name": name, "mask": true }),

@@ -43,10 +43,12 @@ pub struct Joining<'a> {
 impl Joining<'_> {
     /// The user data, in the form that the machine's image reads.
     pub fn user_data(&self, token: &BootstrapToken) -> Result<String, Error> {
-        let (access, name) = (self.access, self.machine.node_name());
-        let (ca, token) = (Source::Inline(&access.serving_ca), token.to_text());
+        let access = self.access;
+        let name = self.machine.node_name();
+        let ca = Source::Inline(&access.serving_ca);
+        let token = token.to_text();
         let bootstrap = kubeconfig("bootstrap", &access.endpoint.url(), ca, Login::Token(&token))?;
-        let (mut files, inventory) = self.lasting_files();
+        let (mut files, inventory) = self.managed_files();
         files.push(File::private(format!("{DIR}/bootstrap.kubeconfig"), bootstrap));
         Ok(match self.machine.spec.template.user_data {
             UserDataFormat::CloudInit => {
@@ -57,8 +59,9 @@ impl Joining<'_> {
     }
 
     /// The files that an upgrade in place keeps current. The inventory is one of them.
-    fn lasting_files(&self) -> (Vec<File>, Inventory) {
-        let (access, config) = (self.access, self.config);
+    fn managed_files(&self) -> (Vec<File>, Inventory) {
+        let access = self.access;
+        let config = self.config;
         let mut settings = runtime::files(self);
         if !config.ntp_sources.is_empty() {
             let text = format!("[Time]\nNTP={}\n", config.ntp_sources.join(" "));
@@ -142,7 +145,7 @@ fn environment_file<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>)
         let escaped = value.chars().filter(|c| !c.is_control()).flat_map(|c| {
             matches!(c, '"' | '\\' | '$' | '`').then_some('\\').into_iter().chain([c])
         });
-        format!("{name}=\"{}\"\n", String::from_iter(escaped))
+        format!("{name}=\"{}\"\n", escaped.collect::<String>())
     };
     variables.into_iter().map(assignment).collect()
 }

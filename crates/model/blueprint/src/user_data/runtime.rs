@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Joining, environment_file};
 use crate::{
-    manifest::{commas, strings},
+    manifest::{comma_separated, strings},
     node_files::{DIR, File},
 };
 
@@ -49,7 +49,8 @@ fn proxy_environment(proxy: &Proxy, joining: &Joining) -> Option<String> {
     direct.extend(strings(listed.filter(|entry| !entry.is_empty())));
 
     // curl reads only the lower-case `http_proxy`; Go reads either case.
-    let variables = [("http_proxy", http), ("https_proxy", https), ("no_proxy", &commas(direct))];
+    let variables =
+        [("http_proxy", http), ("https_proxy", https), ("no_proxy", &comma_separated(direct))];
     (!http.is_empty() || !https.is_empty()).then(|| environment_file(variables))
 }
 
@@ -69,7 +70,9 @@ fn mirrors(sources: &[ImageContentSource]) -> Vec<File> {
                     json!(url)
                 );
                 let entries = containerd.entry(registry).or_default();
-                entries.extend((!entries.contains(&entry)).then_some(entry));
+                if !entries.contains(&entry) {
+                    entries.push(entry);
+                }
             }
         }
     }

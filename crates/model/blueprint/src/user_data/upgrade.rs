@@ -38,7 +38,8 @@ pub struct Inventory {
 impl Joining<'_> {
     /// Takes a node from what it is as `current` to what it would be if it were made now.
     pub fn upgrade(&self, current: &Machine) -> Upgrade {
-        let (template, (files, inventory)) = (&self.machine.spec.template, self.lasting_files());
+        let template = &self.machine.spec.template;
+        let (files, inventory) = self.managed_files();
         let is_new = template.version != current.spec.template.version;
         Upgrade {
             node: self.machine.node_name(),

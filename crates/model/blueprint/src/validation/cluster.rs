@@ -67,7 +67,8 @@ pub fn validate_cluster(
 ) -> Result<ResolvedSpec, Findings> {
     let releases = releases(cluster, facts);
     let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
-    let (mut invalid, mut missing) = (Problems::default(), Problems::default());
+    let mut invalid = Problems::default();
+    let mut missing = Problems::default();
     let network = hangar_validation::validate_cluster(cluster, version)
         .map_err(|problems| invalid.append(problems));
     let inputs = Inputs::read(cluster, facts.contents.unwrap_or(&Contents::new()));
@@ -76,11 +77,11 @@ pub fn validate_cluster(
         InputError::Missing(problems) => missing.append(problems),
     });
     invalid.append(new_mistakes_in_cluster(cluster, facts.earlier));
-    invalid.note("spec.networking.networkType", check_network_type(cluster, facts));
+    invalid.append(check_network_type(cluster, facts));
 
     // What only the user can mend is reported before what may mend itself.
-    let (Ok(network), true) = (network, invalid.is_empty()) else {
-        return Err(Findings { first: invalid.into(), rest: Vec::from_iter(releases.err()) });
+    let Some(network) = network.ok().filter(|_| invalid.is_empty()) else {
+        return Err(Findings { first: invalid.into(), rest: releases.err().into_iter().collect() });
     };
     let [release, control_plane_release] = releases?;
     let inputs = inputs.map_err(|()| Finding::Inputs(InputError::Missing(missing)))?;
@@ -88,18 +89,21 @@ pub fn validate_cluster(
 }
 
 /// Every type but `Other` is Hangar's own network, so a change among those changes nothing.
-fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<(), String> {
+fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Problems {
     let is_other = |kind| kind == NetworkType::Other;
     let asked = cluster.spec.networking.network_type;
     match facts.running.network_type {
         Some(running) if facts.has_machines && is_other(running) != is_other(asked) => {
-            Err(format!(
-                "cannot change from {running:?} to {asked:?} while the cluster has machines, whose \
+            Problems::one(
+                "spec.networking.networkType",
+                format!(
+                    "cannot change from {running:?} to {asked:?} while the cluster has machines, whose \
                  pods would lose their network: restore {running:?}, or first hibernate the cluster \
                  or scale its pools to 0"
-            ))
+                ),
+            )
         }
-        _ => Ok(()),
+        _ => Problems::default(),
     }
 }
 
@@ -122,15 +126,18 @@ fn releases(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<[Pinned; 2]
         None => (RELEASE, &spec.release),
     };
     let control_plane = lookup(&asked.image).map_err(at(path))?;
-    check_past(&control_plane.spec, facts).map_err(at(path))?;
+    check_upgrade_path(&control_plane.spec, facts).map_err(at(path))?;
     let release = lookup(&spec.release.image).map_err(at(RELEASE))?;
     check_skew(release.spec.version, control_plane.spec.version).map_err(at(RELEASE))?;
     Ok([release, control_plane])
 }
 
-fn check_past(control_plane: &ReleaseSpec, facts: &ClusterFacts) -> Result<(), ReleaseError> {
-    let (Running { kubernetes_version, etcd_version, .. }, to) =
-        (facts.running, control_plane.version);
+fn check_upgrade_path(
+    control_plane: &ReleaseSpec,
+    facts: &ClusterFacts,
+) -> Result<(), ReleaseError> {
+    let Running { kubernetes_version, etcd_version, .. } = facts.running;
+    let to = control_plane.version;
     if let Some(from) = kubernetes_version {
         check_upgrade(from, to)?;
         // Once the new minor has run there is no way back, and holding the rest up would help nobody.

@@ -14,7 +14,7 @@ pub use self::{
     cluster::{ClusterFacts, PoolVersions, ResolvedSpec, running, validate_cluster},
     pool::{PoolFacts, validate_pool},
 };
-use crate::{inputs::InputError, machine::NoImage, release::ReleaseError};
+use crate::{inputs::InputError, machine::NoImage, manifest::strings, release::ReleaseError};
 
 const RELEASE: &str = "spec.release.image";
 
@@ -82,7 +82,7 @@ impl From<Finding> for Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.iter().map(Finding::to_string)).join("; "))
+        f.write_str(&strings(self.iter()).join("; "))
     }
 }
 

@@ -51,7 +51,7 @@ pub fn validate_pool(
     invalid.append(
         hangar_validation::validate_pool(pool, facts.cluster, version).err().unwrap_or_default(),
     );
-    let mut found = Vec::from_iter(invalid.or(()).err().map(Finding::Invalid));
+    let mut found: Vec<_> = invalid.or(()).err().map(Finding::Invalid).into_iter().collect();
     let config = config.map_err(|error| found.push(error.into())).unwrap_or_default();
 
     let release = release.and_then(|Pinned { spec, .. }| {

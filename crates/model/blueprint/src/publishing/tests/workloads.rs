@@ -28,11 +28,13 @@ impl Case {
     }
 
     fn beside(self, held: &str) -> Self {
-        self.with(|_, seen| drop(seen.holders.insert(held.into(), ClusterId::new("other", "two"))))
+        self.with(|_, observed| {
+            drop(observed.holders.insert(held.into(), ClusterId::new("other", "two")))
+        })
     }
 
     fn record(&self) -> Record {
-        let names = Names::find(&self.validated, &self.seen, None);
+        let names = Names::find(&self.validated, &self.observed, None);
         settled(&self.validated)
             .advanced(&self.validated, &Progress { names, ..Progress::default() }, NOW)
             .unwrap()
@@ -43,7 +45,7 @@ impl Case {
         let text = |listing: Listing| {
             format!("{} {}", listing.hostname, listing.target.unwrap_or_default())
         };
-        let listed = listings(&case.validated, &case.record(), &case.seen).into_iter();
+        let listed = listings(&case.validated, &case.record(), &case.observed).into_iter();
         listed.map(|listing| listing.map_or_else(|refusal| refusal, text)).collect()
     }
 
@@ -58,7 +60,7 @@ fn an_api_vip_is_asked_for_and_no_other_address_will_do() {
     assert_eq!(case().api_service()["loadBalancerIP"], "192.0.2.50");
     assert_eq!(case().outcome(), "Vip(192.0.2.50) Vip(192.0.2.50)");
     let given = load_balancer(&["lb.test", "192.0.2.50"], 6443, 30001);
-    let case = case().with(|_, seen| drop(seen.services.insert(API.into(), given)));
+    let case = case().with(|_, observed| drop(observed.services.insert(API.into(), given)));
     assert_eq!(case.outcome(), "192.0.2.50:6443 192.0.2.50:8091");
 
     let routed = Case::new(route("api.test"), Value::Null).with_vips("ClusterManaged");
@@ -87,10 +89,11 @@ fn the_sites_balancer_is_told_of_node_ports_and_workers() {
 
     let ports = json!([{ "port": 6443, "nodePort": 30001 }, { "port": 8091, "nodePort": 30002 }]);
     let service: Service = serde_json::from_value(json!({ "spec": { "ports": ports } })).unwrap();
-    let Case { validated, mut seen } = case();
-    seen.services.insert(API.into(), service.into());
-    seen.node_addresses = vec!["10.0.0.1".into(), "fd00::2".into()];
-    let listed = frontends(&validated, &seen, &["192.0.2.9".parse().unwrap()]).unwrap().frontends;
+    let Case { validated, mut observed } = case();
+    observed.services.insert(API.into(), service.into());
+    observed.node_addresses = vec!["10.0.0.1".into(), "fd00::2".into()];
+    let listed =
+        frontends(&validated, &observed, &["192.0.2.9".parse().unwrap()]).unwrap().frontends;
     let rows = listed
         .into_iter()
         .map(|f| format!("{} {}:{} {}", f.name, f.address.unwrap(), f.port, f.backends.join(" ")));
@@ -101,7 +104,10 @@ fn the_sites_balancer_is_told_of_node_ports_and_workers() {
         "https 192.0.2.51:443 192.0.2.9:443",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
-    assert_eq!(frontends(&Case::omitted().with_vips("ClusterManaged").validated, &seen, &[]), None);
+    assert_eq!(
+        frontends(&Case::omitted().with_vips("ClusterManaged").validated, &observed, &[]),
+        None
+    );
 }
 
 #[test]
@@ -143,7 +149,7 @@ fn a_wildcard_takes_nothing_of_anothers_and_stops_no_cluster() {
         ),
     ] {
         let case = case.choose(None).unwrap();
-        let claimed = claims(&case.validated, &case.record(), &case.seen);
+        let claimed = claims(&case.validated, &case.record(), &case.observed);
         assert!(claimed.iter().all(|claim| claim.hostname != WILDCARD));
         assert_eq!(case.record().names.unwrap().apps, None, "pods would reach another's ingress");
         assert!(case.listed()[1].starts_with(&format!("{WILDCARD} {refusal}")), "{refusal}");
@@ -159,16 +165,18 @@ fn a_name_under_anothers_wildcard_is_refused_unless_it_is_held_already() {
     let name = "shop.apps.two.example.com";
     let case = || Case::new(route(name), Value::Null).beside("*.apps.two.example.com");
     assert!(case().outcome().contains("belongs to a cluster that claimed it first"));
-    let holding = case()
-        .with(|_, seen| drop(seen.holders.insert(name.into(), ClusterId::new("clusters", "one"))));
+    let holding = case().with(|_, observed| {
+        drop(observed.holders.insert(name.into(), ClusterId::new("clusters", "one")))
+    });
     assert_eq!(holding.outcome(), format!("{name}:443 192.0.2.3:443"));
 }
 
 #[test]
 fn an_ingress_vip_that_is_a_workers_address_is_reported() {
     let case = Case::omitted().with_vips("ClusterManaged").choose(None).unwrap();
-    let apps = listings(&case.validated, &case.record(), &case.seen).remove(1).unwrap();
-    let wait = |worker: &str| apps.wait(&case.validated, &case.seen, &[worker.parse().unwrap()]);
+    let apps = listings(&case.validated, &case.record(), &case.observed).remove(1).unwrap();
+    let wait =
+        |worker: &str| apps.wait(&case.validated, &case.observed, &[worker.parse().unwrap()]);
     assert_eq!(wait("192.0.2.9"), None);
     assert!(wait("192.0.2.51").unwrap().ends_with("use a free ingressVIP"));
 }

@@ -101,8 +101,10 @@ impl Rotations {
     /// Secrets are rewritten all over again if the spec brings yet another key meanwhile.
     pub(super) fn advanced(&self, before: &Keyring, after: &Keyring) -> Self {
         let mut rotations = self.clone();
-        if before.keys().next() != after.keys().next() {
-            rotations.current.iter_mut().for_each(|current| current.rewriting = Pass::default());
+        if before.keys().next() != after.keys().next()
+            && let Some(current) = &mut rotations.current
+        {
+            current.rewriting = Pass::default();
         }
         rotations
     }
@@ -147,7 +149,8 @@ impl Record {
         validated: &ValidatedCluster,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let (inputs, mut record) = (&validated.inputs, self.clone());
+        let inputs = &validated.inputs;
+        let mut record = self.clone();
         let authorities = request.has(Subject::Authorities).then(|| Authorities::generate(now));
         let next_token_key = (request.has(Subject::ServiceAccountKey)
             && inputs.service_account_key.is_none())
@@ -157,7 +160,9 @@ impl Record {
             && inputs.encryption_key.is_none())
         .then(EncryptionKey::generate)
         .transpose()?;
-        next_encryption_key.iter().for_each(|key| record.keyring.admit(key));
+        if let Some(key) = &next_encryption_key {
+            record.keyring.admit(key);
+        }
         record.rotations.has_new_authorities |= authorities.is_some();
         let last = record.rotations.last_request.replace(request.clone());
         record.rotations.earlier_requests.extend(last);
@@ -181,9 +186,10 @@ impl Record {
         let mut record = self.clone();
         let Some(mut rotation) = record.rotations.current.take() else { return record };
         let Some(stage) = rotation.stage.next() else { return record };
-        (rotation.stage, rotation.since) = (stage, now);
+        rotation.stage = stage;
+        rotation.since = now;
         match stage {
-            Stage::Reissuing => record.put_the_new_to_use(&mut rotation),
+            Stage::Reissuing => record.activate_new_keys(&mut rotation),
             Stage::Dropping => record.drop_old_keys(&mut rotation),
             Stage::Trusting | Stage::Prepared | Stage::Switching => {}
         }
@@ -191,7 +197,7 @@ impl Record {
         record
     }
 
-    fn put_the_new_to_use(&mut self, rotation: &mut Rotation) {
+    fn activate_new_keys(&mut self, rotation: &mut Rotation) {
         if let Some(new) = &mut rotation.other_authorities {
             std::mem::swap(&mut self.authorities, new);
         }

@@ -42,7 +42,8 @@ fn accepts(verifier: &Record, maker: &Record) -> [bool; 3] {
         let mut authorities = bundle.split_inclusive("-----END CERTIFICATE-----\n");
         authorities.any(|authority| is_issued_by(&leaf.certificate, authority).unwrap())
     };
-    let (leaves, writer) = (&maker.leaves, maker.keyring.keys().next());
+    let leaves = &maker.leaves;
+    let writer = maker.keyring.keys().next();
     [
         vouches(|all| &all.serving, &leaves.api_server)
             && vouches(|all| &all.serving, &leaves.tunnel_agents)
@@ -62,7 +63,9 @@ fn neighbouring_stages_accept_each_other_and_the_last_accepts_nothing_old() {
         let both_ways = [accepts(&pair[0], &pair[1]), accepts(&pair[1], &pair[0])];
         assert_eq!(both_ways, [[true; 3]; 2], "after record {index}");
     }
-    let (first, prepared, last) = (&records[0], &records[3], &records[6]);
+    let first = &records[0];
+    let prepared = &records[3];
+    let last = &records[6];
     assert_eq!(accepts(prepared, first), [true; 3]);
     assert_eq!(prepared.leaves.api_server, first.leaves.api_server);
     assert_eq!(accepts(last, first), [false; 3]);
@@ -73,7 +76,8 @@ fn neighbouring_stages_accept_each_other_and_the_last_accepts_nothing_old() {
 fn only_what_is_asked_for_is_replaced_and_only_its_users_restart() {
     use Component::{ApiServer, ControllerManager, Tunnel};
 
-    let (validated, all) = (validated(json!({})), &Component::ALL[..]);
+    let validated = validated(json!({}));
+    let all = &Component::ALL[..];
     let cases: [(_, _, [&[Component]; 6], _); 3] = [
         (
             Subject::Authorities,
