@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 /// The parts of a HostedCluster that Hangar acts on only once they are valid together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accepted {
+    /// The spec, without `pausedUntil` and the fields that nothing acts on.
     pub spec: HostedClusterSpec,
+    /// The `hangar.dev` and HyperShift annotations that came with it.
     #[serde(default)]
     pub annotations: BTreeMap<String, String>,
 }
 
 impl Accepted {
+    /// What would be recorded if `cluster` were accepted now.
     pub fn of(cluster: &HostedCluster) -> Self {
         let spec = HostedClusterSpec {
             paused_until: None,
@@ -33,8 +36,9 @@ impl Accepted {
         Self { spec, annotations }
     }
 
-    /// `latest`, with this in place of what it asks for. A pause and a loss of ownership only stop
-    /// Hangar from acting, so they hold whatever else is wrong.
+    /// Returns `latest` with this spec and these annotations. Its pause and its owned-elsewhere
+    /// annotation are kept: they only stop Hangar from acting, so they apply even to a refused
+    /// spec.
     pub fn in_place_of(&self, latest: &HostedCluster) -> HostedCluster {
         let mut cluster = HostedCluster {
             metadata: latest.metadata.clone(),

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::accepted::needs_acceptance;
 
+/// The parts of a NodePool that Hangar acts on only once they are valid together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AcceptedPool {
     spec: NodePoolSpec,
@@ -19,12 +20,14 @@ pub struct AcceptedPool {
 }
 
 impl AcceptedPool {
+    /// What would be recorded if `pool` were accepted now.
     pub fn of(pool: &NodePool) -> Self {
         let mut annotations = pool.annotations().clone();
         annotations.retain(|key, _| needs_acceptance(key));
         Self { spec: NodePoolSpec { paused_until: None, ..pool.spec.clone() }, annotations }
     }
 
+    /// Reads `status.accepted`. None if it is missing or does not parse.
     pub fn recorded_in(pool: &NodePool) -> Option<Self> {
         serde_json::from_str(pool.status.as_ref()?.accepted.as_ref()?).ok()
     }
@@ -34,7 +37,7 @@ impl AcceptedPool {
         json!(self).to_string()
     }
 
-    /// Whether the two differ only in what neither the cluster nor its cloud could object to.
+    /// Whether the two agree in everything that the cluster or its cloud could refuse.
     pub fn makes_same_machines(&self, other: &Self) -> bool {
         self.annotations == other.annotations
             && self.spec.release == other.spec.release
@@ -42,7 +45,8 @@ impl AcceptedPool {
             && self.spec.config == other.spec.config
     }
 
-    /// `latest`, with this in place of what it asks for. A pause holds whatever else is wrong.
+    /// Returns `latest` with this spec and these annotations. Its pause applies even to a refused
+    /// spec, and is kept.
     pub fn in_place_of(self, mut latest: NodePool) -> NodePool {
         latest.annotations_mut().retain(|key, _| !needs_acceptance(key));
         latest.annotations_mut().extend(self.annotations);
@@ -51,8 +55,8 @@ impl AcceptedPool {
     }
 }
 
-/// The pool as Hangar acts on it. Once it is being deleted no spec is accepted any more, and a new
-/// drain timeout may be what it takes to finish.
+/// The pool as Hangar acts on it. A pool that is being deleted is taken as it is: no spec is
+/// accepted any more, and its deletion may need a new drain timeout to finish.
 pub fn in_force(latest: NodePool) -> NodePool {
     match AcceptedPool::recorded_in(&latest) {
         Some(accepted) if latest.metadata.deletion_timestamp.is_none() => {

@@ -17,34 +17,48 @@ use crate::{
     strategy::Names,
 };
 
+/// The Secret in the control plane namespace that holds an [`Access`].
 pub const SECRET: &str = "cluster-access";
 const KEY: &str = "access.json";
 
-/// How to reach a cluster and join workers to it. It holds no authority's key.
+/// How to reach a cluster and join workers to it. It holds no CA's key.
 ///
-/// It is not a kubeconfig on purpose: whoever can write to the namespace could point one of those
-/// at a program to run.
+/// It is not a kubeconfig, because anyone who can write to the namespace could make a kubeconfig
+/// run a program.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Access {
+    /// The cluster's mark, which every cloud resource carries.
     pub mark: String,
+    /// Where workers reach the API.
     pub endpoint: Endpoint,
-    /// Where a router is in the way, the name that node agents address pods' connections with.
+    /// The SNI name in which node agents wrap pods' connections to the API. None unless the API is
+    /// behind a router.
     pub envelope_name: Option<String>,
+    /// Where node agents dial the tunnel. None until it is published.
     pub tunnel_endpoint: Option<Endpoint>,
+    /// The name that node agents send as SNI, and expect in the tunnel's certificate.
     pub tunnel_server_name: String,
+    /// What the names from `spec.dns` resolve to. None for a cluster with no domain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub names: Option<Names>,
+    /// The CA bundle that verifies the API server, in PEM.
     pub serving_ca: String,
+    /// The CA bundle by which kubelets verify their clients, in PEM.
     pub client_ca: String,
-    /// Add-ons that read their authorities only once restart when this changes.
+    /// A digest of the CA bundle that pods are given. Add-ons that read the bundle only at start
+    /// restart when it changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods_trust: Option<String>,
+    /// The client certificate of Hangar's controllers, which is in `system:masters`.
     pub operator: Credential,
+    /// The release that the add-ons run.
     pub release: Pinned,
+    /// The release that the control plane runs.
     pub control_plane_release: Pinned,
+    /// The cluster-wide settings for workers.
     pub node: NodeInputs,
-    /// What to act on, in place of the HostedCluster's latest spec.
+    /// The last accepted spec, which is acted on in place of the HostedCluster's latest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Box<Accepted>>,
 }
@@ -82,6 +96,7 @@ impl Access {
         })
     }
 
+    /// Reads the Secret [`SECRET`].
     pub fn from_secret(secret: &Secret) -> Result<Self, Error> {
         let access = secret_value(secret, KEY).and_then(|bytes| serde_json::from_slice(bytes).ok());
         access.ok_or(Error::Unreadable(SECRET))

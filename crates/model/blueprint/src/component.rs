@@ -30,21 +30,27 @@ pub(crate) const TUNNEL_USER: &str = "system:hangar-tunnel";
 /// The group of every bootstrap token.
 pub(crate) const BOOTSTRAP_GROUP: &str = "system:bootstrappers:hangar";
 
+/// One of the programs that a control plane runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
+    /// etcd, the only one that runs as a StatefulSet.
     Etcd,
+    /// kube-apiserver.
     ApiServer,
+    /// kube-controller-manager.
     ControllerManager,
+    /// kube-scheduler.
     Scheduler,
+    /// Hangar's tunnel server, which carries the API server's connections to workers.
     Tunnel,
 }
 
 impl Component {
-    /// In the order that they depend on each other.
+    /// Every component, each after those that it depends on.
     pub const ALL: [Self; 5] =
         [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Tunnel];
 
-    /// Whether its image is the release's. A cluster is available once those run.
+    /// Whether its image comes from the release. A cluster is available once all of those run.
     pub fn is_upstream(self) -> bool {
         self != Self::Tunnel
     }
@@ -60,6 +66,7 @@ impl Component {
         }
     }
 
+    /// The inverse of [`Self::name`].
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|component| component.name() == name)
     }
@@ -86,15 +93,17 @@ pub(crate) fn internal_host(cluster: &ClusterId) -> String {
     format!("{}.{}.svc", Component::ApiServer, cluster.control_plane_namespace())
 }
 
-/// The names of one member.
+/// The names and addresses of one etcd member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EtcdMember {
-    /// Also its pod's.
+    /// The member's name, which is also its pod's.
     pub name: String,
+    /// Its DNS name under etcd's headless Service.
     pub host: String,
 }
 
 impl EtcdMember {
+    /// The member with this StatefulSet ordinal.
     pub fn new(cluster: &ClusterId, ordinal: impl std::fmt::Display) -> Self {
         Self::named(cluster, format!("{Etcd}-{ordinal}"))
     }
@@ -103,29 +112,37 @@ impl EtcdMember {
         Self { host: format!("{name}.{Etcd}.{}.svc", cluster.control_plane_namespace()), name }
     }
 
+    /// The URL at which it serves API servers and other clients.
     pub fn client_url(&self) -> String {
         format!("https://{}:{ETCD_CLIENT_PORT}", self.host)
     }
 
+    /// The URL at which it serves the other members.
     pub fn peer_url(&self) -> String {
         format!("https://{}:{ETCD_PEER_PORT}", self.host)
     }
 
+    /// The name of its PVC.
     pub fn claim(&self) -> String {
         format!("{ETCD_DATA_VOLUME}-{}", self.name)
     }
 }
 
+/// A control plane's size class, which sets its resource requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Size {
+    /// The class that a cluster starts in, tuned to use little memory.
     #[default]
     Small,
+    /// Requests about eight times as much as the small class.
     Medium,
+    /// Requests about four times as much as the medium class.
     Large,
 }
 
 impl Size {
+    /// Every class, smallest first.
     pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
 }
 

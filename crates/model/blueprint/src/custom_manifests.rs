@@ -16,31 +16,37 @@ use crate::{
     yaml,
 };
 
-/// The ConfigMap in the hosted cluster that lists what was applied, so that it can be pruned.
+/// The namespace and name of the ConfigMap in the hosted cluster that lists what was applied, so
+/// that it can be pruned.
 pub const INVENTORY: (&str, &str) = ("kube-system", "hangar-custom-manifests");
 const INVENTORY_KEY: &str = "applied.json";
 
 /// One object from one of the user's sources.
 pub struct Document {
+    /// The Secret or ConfigMap that holds it.
     pub source: Reference,
-    /// Where it is, in words.
+    /// Its source, key and line, for messages.
     pub place: String,
+    /// The object, without its status and the metadata that a server sets.
     pub object: DynamicObject,
 }
 
 /// What is wrong with a source, or a document in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
+    /// The Secret or ConfigMap that is at fault.
     pub source: Reference,
+    /// What is wrong, and where. It never quotes the document.
     pub message: String,
 }
 
+/// The Secrets and ConfigMaps in `spec.customManifests`.
 pub fn references(cluster: &HostedCluster) -> impl Iterator<Item = Reference> {
     let sources = cluster.spec.custom_manifests.iter();
     sources.map(|source| Reference { kind: source.kind, name: source.name.clone() })
 }
 
-/// Every document of every source. One that cannot be read holds back no other.
+/// Reads every document of every source. One that cannot be read does not hold back the others.
 pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec<Fault>) {
     let mut documents = Vec::new();
     let mut faults = Vec::new();
@@ -116,18 +122,24 @@ fn object(mut value: Value) -> Result<DynamicObject, &'static str> {
     Ok(object)
 }
 
-/// An entry of the inventory.
+/// An entry of the inventory: an object that Hangar has applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
+    /// The Secret or ConfigMap that it came from.
     pub source: Reference,
+    /// Its API group, which is empty for the core group.
     pub group: String,
+    /// Its kind, such as `Deployment`.
     pub kind: String,
+    /// None for a cluster-scoped object.
     pub namespace: Option<String>,
+    /// Its `metadata.name`.
     pub name: String,
 }
 
 impl Applied {
+    /// The entry for `manifest`, which came from `source`.
     pub fn new(source: &Reference, manifest: &Manifest) -> Self {
         Self {
             source: source.clone(),
@@ -138,17 +150,19 @@ impl Applied {
         }
     }
 
-    /// An object is the same whatever its source or API version.
+    /// Whether `manifest` is this object, whatever its source or API version.
     pub fn is(&self, manifest: &Manifest) -> bool {
         *self == Self::new(&self.source, manifest)
     }
 }
 
+/// The entries in the [`INVENTORY`] ConfigMap. Empty if it does not parse.
 pub fn read_inventory(stored: &ConfigMap) -> Vec<Applied> {
     let text = stored.data.as_ref().and_then(|data| data.get(INVENTORY_KEY));
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
+/// The [`INVENTORY`] ConfigMap that lists `applied`.
 pub fn inventory(cluster: &ClusterId, applied: &[Applied]) -> Manifest {
     let data = Some(map([(INVENTORY_KEY, &json!(applied).to_string())]));
     let (namespace, name) = INVENTORY;

@@ -14,15 +14,17 @@ use crate::{Error, digest};
 pub struct EncryptionKey(String);
 
 impl EncryptionKey {
+    /// A random 256-bit key.
     pub fn generate() -> Result<Self, Error> {
         Ok(Self(BASE64_STANDARD.encode(random::bytes::<32>()?)))
     }
 
+    /// None unless `bytes` has an AES key's length: 16, 24 or 32.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         matches!(bytes.len(), 16 | 24 | 32).then(|| Self(BASE64_STANDARD.encode(bytes)))
     }
 
-    /// Stored in etcd before each value that the key encrypts.
+    /// The key's name, from its digest. etcd stores it before each value that the key encrypts.
     pub fn name(&self) -> String {
         format!("key-{}", digest(&self.0))
     }
@@ -34,7 +36,7 @@ impl fmt::Debug for EncryptionKey {
     }
 }
 
-/// Every key that something may be stored under. Only a rotation drops one.
+/// Every key that a stored Secret may be encrypted with. Only a rotation drops one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keyring {
     writer: EncryptionKey,
@@ -53,8 +55,8 @@ impl Keyring {
         }
     }
 
-    /// Moves towards `key` encrypting. It only does so once every API server has loaded it:
-    /// otherwise one could write what another cannot read.
+    /// Makes `key` the one that encrypts, once it is among the keys that every API server has
+    /// `loaded`. Any sooner, one server could write what another cannot read.
     pub(crate) fn activate(&mut self, key: &EncryptionKey, loaded: &[String]) {
         self.admit(key);
         if let Some(reader) = self.readers.iter_mut().find(|reader| *reader == key)
@@ -64,12 +66,12 @@ impl Keyring {
         }
     }
 
-    /// For when every Secret has been rewritten under the writer.
+    /// Drops all keys but the writer. Call it only once every Secret has been rewritten.
     pub(crate) fn drop_readers(&mut self) {
         self.readers.clear();
     }
 
-    /// The writer, then the readers.
+    /// The key that encrypts, then those that only decrypt.
     pub fn keys(&self) -> impl Iterator<Item = &EncryptionKey> {
         std::iter::once(&self.writer).chain(&self.readers)
     }

@@ -2,6 +2,10 @@
 //!
 //! Nothing here does I/O or reads the clock. The controllers observe, call this crate, and apply
 //! what it returns.
+//!
+//! Modules import in one direction. A spec and its [`inputs`] become a [`validated`] cluster, which
+//! advances the [`record`]. From those two, [`control_plane`], [`add_ons`], [`publishing`],
+//! [`isolation`] and [`user_data`] are rendered.
 
 pub mod accepted;
 pub mod accepted_pool;
@@ -34,11 +38,13 @@ pub mod yaml;
 pub use hangar_crds::manifest::{DIGEST, Manifest, digest};
 pub use manifest::{Files, files_in};
 
+/// A failure to render something, or to read what was stored.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A key, certificate or kubeconfig could not be made.
     #[error(transparent)]
     Pki(#[from] hangar_pki::Error),
-    /// Carries no cause, because a parser's message can quote the secret that it failed on.
+    /// The named Secret does not parse. The parser's error is left out, since it can quote secrets.
     #[error(
         "the Secret {0} is damaged, or was written by a newer Hangar: restore it from a backup"
     )]

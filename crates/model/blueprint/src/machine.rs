@@ -26,6 +26,7 @@ const NAME_SUFFIX: usize = 5;
 /// Raise it with each change to what a machine is given, so that older ones report `UpdatePending`.
 const SETUP_VERSION: u16 = 0;
 
+/// Neither the pool nor its Release names a node image for the pool's platform and architecture.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the release has no node image for {platform} on {arch}: name one in the pool's \
@@ -49,7 +50,7 @@ pub fn template(
     let listed = release.node_images.iter().find(|entry| {
         (entry.platform, entry.arch) == (platform, arch) && named.is_none_or(|n| n == entry.image)
     });
-    // The user's own servers come with their system.
+    // On the platform None, the user's servers already have an operating system.
     let none = (platform == PlatformType::None).then_some("");
     let image =
         named.or(listed.map(|entry| &*entry.image)).or(none).ok_or(NoImage { platform, arch })?;
@@ -71,8 +72,8 @@ pub fn template(
     })
 }
 
-/// A digest of what the user asked for that only a new machine can take on. Nothing of Hangar's own
-/// or of a Release's is in it, so upgrading either replaces no machine.
+/// A digest of the user's settings that only a new machine can apply. It holds nothing of Hangar's
+/// own or of a Release's, so upgrading either replaces no machine.
 pub fn revision(pool: &NodePool, node: &NodeInputs, config: &MachineConfig) -> String {
     digest(&asked(pool, node, config))
 }
@@ -128,7 +129,7 @@ pub fn is_named_after(name: &str, pool: &NodePool) -> bool {
     })
 }
 
-/// A new machine of `pool`. It is born with its finalizer, so no instance can ever outlive it.
+/// A new Machine for `pool`. It is created with its finalizer, so that no instance can outlive it.
 pub fn machine(pool: &NodePool, mark: &str, template: &MachineTemplate) -> Result<Machine, Error> {
     let cluster = pool.cluster_id();
     let name = format!("{}-{}", name_stem(pool), random::text::<NAME_SUFFIX>()?);

@@ -1,4 +1,5 @@
-//! What running a cluster has decided about it, beyond its spec.
+//! The state of operations on a running cluster: its size class, hibernation, and etcd's recoveries
+//! and restores.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,29 +12,35 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::component::Size;
 
+/// What the controller has decided or learned about a cluster that its spec does not say. It is
+/// stored in the record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MaintenanceState {
-    /// No older minor may follow it, since it may have rewritten its files.
+    /// The newest etcd that has run. No older minor may follow it, since it may have rewritten its
+    /// files.
     pub newest_etcd_run: Option<Version>,
     /// The last request to recover etcd, whether it was carried out or declined.
     pub recovery_request: Option<String>,
+    /// The recovery in progress, if there is one.
     pub recovery: Option<Recovery>,
     /// How many recoveries have begun.
     pub recoveries: u32,
-    /// When the last one that was asked for began.
+    /// When the last requested recovery began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery_began: Option<Timestamp>,
     /// etcd's data directory, if a recovery has made one since the last restore.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovered_directory: Option<String>,
-    /// As last seen under a quorum. Empty until then.
+    /// etcd's members, as last seen while it had a quorum. Empty until then.
     #[serde(skip_serializing_if = "Membership::is_empty")]
     pub etcd_membership: Membership,
+    /// The last restore. None if there has been none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<Restored>,
-    /// Whether the control plane has no replicas.
+    /// Whether the control plane is hibernated, and so has no replicas.
     pub is_asleep: bool,
+    /// The size class in force.
     #[serde(deserialize_with = "size_or_null")]
     pub size: Size,
     /// Since when it has had few enough machines for a smaller class.
@@ -71,18 +78,18 @@ impl MaintenanceState {
         self.recovered_directory.as_ref().or(restored).map_or("data", String::as_str)
     }
 
-    /// None unless a restore has switched the data and is not complete.
+    /// The remaining steps of a restore. None unless one has switched the data and is not complete.
     pub fn rejoin(&self) -> Option<&Rejoin> {
         self.restored.as_ref()?.rejoin.as_ref()
     }
 
-    /// When a restore switched the data, while the other members have yet to be let in.
+    /// When a restore switched the data. None once a second member may join.
     pub fn restored_alone_since(&self) -> Option<Timestamp> {
         self.recovery.filter(|recovery| recovery.members == 1)?;
         Some(self.rejoin()?.since)
     }
 
-    /// How the name starts of each copy that the last recovery makes.
+    /// The prefix of the data directories that the last recovery copies into.
     pub fn copy_prefix(&self) -> String {
         format!("data-{}-", self.recovery_began.unwrap_or_default().as_second())
     }
@@ -91,10 +98,12 @@ impl MaintenanceState {
 /// The members that etcd lists as voters, by their names.
 pub type Membership = BTreeMap<String, Joined>;
 
+/// A member that etcd lists as a voter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Joined {
+    /// etcd's member ID.
     pub id: String,
-    /// Whether raft agrees with the list.
+    /// Whether raft really counts its vote, which the member list does not prove.
     pub votes: bool,
 }
 
@@ -103,7 +112,9 @@ pub struct Joined {
 /// It takes a stage for each, since a member can join only if its flags list exactly the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
+    /// The ordinal of the member whose data is kept.
     pub survivor: i32,
+    /// How many members there are in this stage. It is 0 while the survivor's data is being copied.
     pub members: i32,
 }
 
@@ -118,45 +129,52 @@ impl Recovery {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restored {
+    /// The request that it was made for.
     pub request: String,
-    /// On each member's volume. Storing its name is the one step that switches to the new data.
+    /// The data directory on each member's volume. Storing its name is the single step that
+    /// switches to the new data.
     pub directory: String,
-    /// Whether every instance is known to have its Machine, or a person has said so. Machines that
-    /// were taken over from a backup may be out of date.
+    /// Whether every instance is known to have its Machine, or a person has said so. Until then,
+    /// Machines that came from a backup may be out of date.
     #[serde(default)]
     pub is_released: bool,
-    /// None once the restore is complete.
+    /// The remaining steps. None once the restore is complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejoin: Option<Rejoin>,
 }
 
-/// What is left to put right inside a cluster, once its API serves the restored data.
+/// What is left to fix inside a cluster, once its API serves the restored data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rejoin {
     /// When the data was switched. Objects that are older come from the backup.
     pub since: Timestamp,
+    /// When the API first served the restored data.
     pub serving_since: Option<Timestamp>,
     /// When the first kubelet reported, which shows that the API's address leads here.
     pub reached_since: Option<Timestamp>,
     /// The Nodes of machines that have gone since the backup.
     pub former_nodes: BTreeSet<String>,
+    /// Whether pods are given the current CA bundle.
     pub root_ca: RootCa,
-    /// Some while tokens that are kept in Secrets have the signature of a key that is gone.
+    /// The progress of re-signing the tokens in Secrets. None unless their signing key is gone.
     pub resigning: Option<Pass>,
 }
 
-/// The authorities that the restored cluster hands to its pods.
+/// The state of the CA bundle that a restored cluster gives to its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RootCa {
+    /// The restored data had the current bundle.
     Current,
+    /// The restored data has another bundle, which is still to be replaced.
     Outdated,
+    /// The bundle was replaced at this time, so older pods may have read the earlier one.
     UpdatedAt(Timestamp),
 }
 
 impl Rejoin {
-    /// For data that has today's credentials.
+    /// The steps for data whose CAs and token key are the current ones.
     pub fn new(since: Timestamp) -> Self {
         Self {
             since,
@@ -169,12 +187,15 @@ impl Rejoin {
     }
 }
 
-/// A way through the cluster's Secrets, a page at a time.
+/// The progress of one pass over the cluster's Secrets, a page at a time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pass {
+    /// How many Secrets have been handled so far.
     pub count: usize,
+    /// The list's `continue` token. None before the first page.
     pub next_page: Option<String>,
+    /// Whether the last page has been handled.
     pub is_done: bool,
 }
 

@@ -32,7 +32,7 @@ pub(crate) fn secret_value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]
     Some(&secret.data.as_ref()?.get(key)?.0)
 }
 
-/// A list field, absent when empty, as the API server would store it.
+/// A list field, which is absent when empty, as the API server would store it.
 pub(crate) fn non_empty<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
     let items: Vec<T> = items.into_iter().collect();
     (!items.is_empty()).then_some(items)

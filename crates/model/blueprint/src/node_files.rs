@@ -9,11 +9,14 @@ pub(crate) const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/
 pub(crate) const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 pub(crate) const HOSTNAME: &str = "/etc/hostname";
 
-/// Its JSON is part of a pool's revision.
+/// A file to write on a worker. Its JSON is part of a pool's revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
+    /// An absolute path.
     pub path: String,
+    /// Its bytes, which are base64 in JSON.
     pub content: ByteString,
+    /// Its permission bits, such as `0o644`.
     pub mode: u32,
 }
 
@@ -27,7 +30,8 @@ impl File {
     }
 }
 
-/// Whether a machine could not join with a user's file there.
+/// Whether Hangar writes to `path` itself, so that a user's file there would keep a machine from
+/// joining.
 pub(crate) fn is_reserved(path: &str) -> bool {
     [DIR, "/opt/hangar"].iter().any(|directory| std::path::Path::new(path).starts_with(directory))
         || [KUBELET_UNIT, KUBELET_DROP_IN, PULL_SECRET, HOSTNAME].contains(&path)

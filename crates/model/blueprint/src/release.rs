@@ -15,51 +15,100 @@ const ETCD_UPGRADES_FROM: [Version; 2] =
 pub struct Pinned {
     /// The name in the spec.
     pub reference: String,
+    /// The Release's spec at that time.
     pub spec: ReleaseSpec,
 }
 
+/// Why a release cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReleaseError {
+    /// No Release answers to the name.
     #[error(
         "no Release answers to {reference:?}: add one that lists it in spec.answersTo, or name \
          one that exists ({known})"
     )]
-    Unknown { reference: String, known: String },
+    Unknown {
+        /// The name in the spec.
+        reference: String,
+        /// One name of each Release that exists, for the message.
+        known: String,
+    },
+    /// The control plane would go back to an older minor.
     #[error(
         "the control plane runs {from} and cannot go back to {to}: name a release of {}.{} again",
         from.major, from.minor
     )]
-    Downgrade { from: Version, to: Version },
+    Downgrade {
+        /// The newest version that has run.
+        from: Version,
+        /// The version that is asked for.
+        to: Version,
+    },
+    /// The control plane would skip a minor.
     #[error(
         "the control plane runs {from} and cannot skip to {to}: go one minor at a time, to {}.{} \
          first",
         from.major, from.minor.saturating_add(1)
     )]
-    Skip { from: Version, to: Version },
+    Skip {
+        /// The newest version that has run.
+        from: Version,
+        /// The version that is asked for.
+        to: Version,
+    },
+    /// Workers would break Kubernetes' version skew policy.
     #[error(
         "workers of {workers} cannot join a control plane of {control_plane}: name a release \
          that is not newer, and at most three minors older"
     )]
-    Skew { workers: Version, control_plane: Version },
+    Skew {
+        /// The version that is asked for workers.
+        workers: Version,
+        /// The API server's version.
+        control_plane: Version,
+    },
+    /// etcd would go back to an older minor, or skip one.
     #[error(
         "etcd runs {from} and cannot go to {to}: name a release whose etcd is of the same minor, \
          or the next"
     )]
-    Etcd { from: Version, to: Version },
+    Etcd {
+        /// The newest etcd that has run.
+        from: Version,
+        /// The version in the tag of the release's etcd image.
+        to: Version,
+    },
+    /// etcd would leave its minor from too early a patch.
     #[error(
         "etcd runs {from} and cannot go to {to} from there: first name a release whose etcd is \
          {least} or a later patch"
     )]
-    EtcdPatch { from: Version, to: Version, least: Version },
+    EtcdPatch {
+        /// The newest etcd that has run.
+        from: Version,
+        /// The version in the tag of the release's etcd image.
+        to: Version,
+        /// The earliest patch that etcd supports the upgrade from.
+        least: Version,
+    },
+    /// The upgrade would leave a pool too far behind.
     #[error(
         "the NodePool {pool} is at {workers}, which is more than three minors behind \
          {control_plane}: upgrade it first"
     )]
-    PoolBehind { pool: String, workers: Version, control_plane: Version },
+    PoolBehind {
+        /// The NodePool's name.
+        pool: String,
+        /// The oldest version that the pool runs or asks for.
+        workers: Version,
+        /// The version that is asked for the control plane.
+        control_plane: Version,
+    },
 }
 
 impl ReleaseError {
-    /// Whether workers would be newer than the control plane, which its own upgrade would mend.
+    /// Whether workers would be newer than the control plane, which upgrading the control plane
+    /// would fix.
     pub fn is_ahead(&self) -> bool {
         matches!(self, Self::Skew { workers, control_plane } if workers > control_plane)
     }
@@ -112,7 +161,8 @@ pub fn version_in_tag(image: &str) -> Option<Version> {
     tagged.split_once(':')?.1.parse().ok()
 }
 
-/// etcd converts its files likewise. An image whose tag is no version is the admin's to vouch for.
+/// etcd also converts its files one minor at a time. An image whose tag is not a version is not
+/// checked.
 pub(crate) fn check_etcd_upgrade(from: Version, image: &str) -> Result<(), ReleaseError> {
     let Some(to) = version_in_tag(image) else { return Ok(()) };
     check_upgrade(from, to).map_err(|_| ReleaseError::Etcd { from, to })?;

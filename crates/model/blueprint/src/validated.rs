@@ -22,50 +22,65 @@ use crate::{
     strategy::{self, Publishing},
 };
 
-/// What an installation decides about isolation.
+/// The installation's settings for NetworkPolicies.
 #[derive(Clone, Debug, Default)]
 pub struct IsolationSettings {
+    /// Whether NetworkPolicies are rendered at all.
     pub is_enabled: bool,
-    /// Ranges that no pod of a tenant's may reach.
+    /// Address ranges that no tenant's pod may reach.
     pub denied: Vec<IpNet>,
 }
 
-/// What the operator's installation decides for every cluster.
+/// The installation's settings, which apply to every cluster.
 #[derive(Clone, Debug, Default)]
 pub struct OperatorConfig {
     /// Hangar's own image, which runs as the node agent and as the tunnel.
     pub agent_image: String,
-    /// What a cluster with `imageRegistry` runs.
+    /// The image that a cluster with `spec.imageRegistry` runs.
     pub registry_image: String,
-    /// For what runs on the management cluster, where a tenant's mirrors have no say.
+    /// Mirrors for images that run on the management cluster, where a tenant's mirrors do not
+    /// apply.
     pub control_plane_mirrors: Vec<ImageContentSource>,
-    /// OpenShift gives each namespace its user ids, and refuses pods that choose their own.
+    /// Whether pods leave their user IDs unset. OpenShift gives each namespace its IDs, and refuses
+    /// pods that choose their own.
     pub assigns_user_ids: bool,
+    /// How APIs and tunnels may be published.
     pub publishing: strategy::Settings,
+    /// How tenants' networks are kept apart.
     pub isolation: IsolationSettings,
 }
 
 /// A valid spec, with everything that it names looked up.
 #[derive(Clone)]
 pub struct ValidatedCluster {
+    /// The HostedCluster's namespace and name.
     pub id: ClusterId,
+    /// The HostedCluster, with the spec that is in force.
     pub cluster: HostedCluster,
+    /// `spec.networking`, parsed and with its defaults.
     pub network: Network,
+    /// The strategies chosen for the API and the tunnel.
     pub publishing: Publishing,
+    /// What the spec's Secrets, ConfigMaps and annotations hold.
     pub inputs: Inputs,
-    /// For the add-ons.
+    /// The release that the add-ons run.
     pub release: Pinned,
+    /// From `spec.controlPlaneRelease`, or else the same as `release`.
     pub control_plane_release: Pinned,
+    /// The installation's settings.
     pub operator_config: OperatorConfig,
+    /// The size class, hibernation and etcd recovery to render.
     pub maintenance: MaintenanceState,
 }
 
 impl ValidatedCluster {
+    /// Metadata for an object in the control plane namespace.
     pub(crate) fn named(&self, name: &str) -> kube::api::ObjectMeta {
         named(&self.id.control_plane_namespace(), name)
     }
 
-    /// Whether it serves no API. The etcd of one that is owned elsewhere runs on, for a last backup.
+    /// Whether it serves no API, being hibernated or owned elsewhere. In the second case etcd keeps
+    /// running, for a last backup.
     pub fn is_stopped(&self) -> bool {
         self.maintenance.is_asleep || self.cluster.is_owned_elsewhere()
     }
@@ -75,11 +90,13 @@ impl ValidatedCluster {
         [&self.release, &self.control_plane_release].map(|pinned| pinned.reference.clone()).into()
     }
 
+    /// `spec.kubeAPIServerDNSName`, unless it is missing or empty.
     pub fn custom_dns_name(&self) -> Option<&str> {
         self.cluster.spec.kube_api_server_dns_name.as_deref().filter(|name| !name.is_empty())
     }
 
-    /// The names by which the cluster's own parts call the API, trusting only its authority.
+    /// The names by which the cluster's own components call the API, trusting only the cluster's
+    /// CA.
     fn own_names(&self, endpoint: Option<&Endpoint>) -> Vec<String> {
         let mut names = strings([
             "kubernetes",
@@ -124,7 +141,7 @@ impl ValidatedCluster {
         (0..Etcd.replicas(&self.cluster)).map(|ordinal| EtcdMember::new(&self.id, ordinal))
     }
 
-    /// Whether its etcd is 3.6 or later. One with no version in its tag is taken for 3.5.
+    /// Whether its etcd is 3.6 or later. An image with no version in its tag is assumed to be 3.5.
     pub(crate) fn has_etcd_3_6(&self) -> bool {
         let version = version_in_tag(&self.control_plane_release.spec.images.etcd);
         version.is_some_and(|version| (version.major, version.minor) >= (3, 6))

@@ -18,37 +18,43 @@ use crate::{
 };
 
 const CA_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
+/// How long a leaf certificate is valid by default.
 pub const LEAF_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
-/// Certificates are valid from a little before their making, for peers whose clocks are behind.
+/// Certificates are backdated by this much, for peers whose clocks are behind.
 pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 /// A self-signed certificate authority.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CertificateAuthority(Credential);
 
-/// Whom a certificate is for.
+/// The subject, names, usage and lifetime of a certificate to issue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
-    /// To Kubernetes, the user.
+    /// The subject's CN, which Kubernetes reads as the user name.
     pub common_name: String,
-    /// To Kubernetes, the user's group.
+    /// The subject's O, which Kubernetes reads as the user's group.
     pub organization: Option<String>,
-    /// DNS names and addresses.
+    /// The subject alternative names: DNS names and IP addresses.
     pub names: Vec<String>,
+    /// Which end of a TLS connection may present it.
     pub usage: Usage,
     /// How long the certificate is valid.
     pub life: SignedDuration,
 }
 
+/// A certificate's extended key usage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
+    /// Client authentication only.
     Client,
+    /// Server authentication only.
     Server,
-    /// Both ends of a connection.
+    /// Both, as etcd's members need.
     Peer,
 }
 
 impl Identity {
+    /// A client certificate for a Kubernetes user, with the default lifetime.
     pub fn client(user: &str, group: Option<&str>) -> Self {
         Self {
             common_name: user.into(),
@@ -59,22 +65,25 @@ impl Identity {
         }
     }
 
+    /// A serving certificate for `names`, with the default lifetime.
     pub fn server(common_name: &str, names: Vec<String>) -> Self {
         Self { names, usage: Usage::Server, ..Self::client(common_name, None) }
     }
 
-    /// As long-lived as an authority, for a program that would have to restart to read a new one.
+    /// Makes it valid for as long as a CA, for a program that would have to restart to read a new
+    /// one.
     pub fn lasting(self) -> Self {
         Self { life: CA_LIFETIME, ..self }
     }
 
-    /// With `life` in place of the usual one, unless it is lasting.
+    /// Replaces the default lifetime with `life`. A [lasting](Self::lasting) one is left as it is.
     pub fn shortened(self, life: Option<SignedDuration>) -> Self {
         Self { life: life.filter(|_| self.life == LEAF_LIFE).unwrap_or(self.life), ..self }
     }
 }
 
 impl CertificateAuthority {
+    /// A new CA with the common name `name`, valid for ten years. It cannot sign other CAs.
     pub fn generate(name: &str, now: Timestamp) -> Result<Self, Error> {
         let mut params = params(&Identity::client(name, None).lasting(), now)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -83,14 +92,17 @@ impl CertificateAuthority {
         Ok(Self(Credential { certificate: params.self_signed(&key)?.pem(), key: (&key).into() }))
     }
 
+    /// The CA's own certificate, in PEM.
     pub fn certificate(&self) -> &str {
         &self.0.certificate
     }
 
+    /// The key that the CA signs with.
     pub fn key(&self) -> &PrivateKey {
         &self.0.key
     }
 
+    /// The `notAfter` of the CA's certificate.
     pub fn expires_at(&self) -> Result<Timestamp, Error> {
         self.0.expires_at()
     }
@@ -113,8 +125,8 @@ impl CertificateAuthority {
         Ok(Credential { certificate: params.signed_by(&key, &issuer)?.pem(), key: (&key).into() })
     }
 
-    /// `current` if it is this authority's, is for `identity` and is not yet due for renewal.
-    /// Otherwise a new certificate.
+    /// Returns `current` if this CA signed it, it matches `identity` and it is not yet due for
+    /// renewal. Otherwise issues a new certificate.
     pub fn ensure(
         &self,
         current: Option<&Credential>,

@@ -27,7 +27,7 @@ impl PrivateKey {
         Ok(Self::from(&new_pair()?))
     }
 
-    /// A user's key, if it is of a kind that Kubernetes reads.
+    /// Reads a user's key, and refuses a kind that Kubernetes does not read.
     pub fn parse(pem: &str) -> Result<Self, Error> {
         // OpenSSL writes the curve's parameters first, as a block of their own.
         let start = pem.rfind("-----BEGIN").unwrap_or_default();
@@ -35,10 +35,12 @@ impl PrivateKey {
         if key.pair()?.algorithm() == &PKCS_ED25519 { Err(Error::Key) } else { Ok(key) }
     }
 
+    /// The private key itself, in PEM.
     pub fn pem(&self) -> &str {
         &self.0
     }
 
+    /// The public half of the key, in PEM.
     pub fn public_pem(&self) -> Result<String, Error> {
         Ok(self.pair()?.public_key_pem())
     }
@@ -48,7 +50,8 @@ impl PrivateKey {
     }
 }
 
-/// An API server checks a client's certificate on every call, and only this curve is fast in Go.
+/// Uses P-256, since an API server checks a client's certificate on every call and only this curve
+/// is fast in Go.
 pub(crate) fn new_pair() -> Result<KeyPair, Error> {
     Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
@@ -68,12 +71,14 @@ impl fmt::Debug for PrivateKey {
 /// A certificate, with any chain after it, and its key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
+    /// In PEM, with the leaf first.
     pub certificate: String,
+    /// The private key of the first certificate.
     pub key: PrivateKey,
 }
 
 impl Credential {
-    /// A user's certificate and key, if they belong together.
+    /// Reads a user's certificate and key, and checks that they belong together.
     pub fn parse(certificate: &str, key: &str) -> Result<Self, Error> {
         check_certificates(certificate)?;
         let key = PrivateKey::parse(key)?;
@@ -90,7 +95,7 @@ impl Credential {
         self.expires_at()?.checked_sub(margin).map_err(|_| Error::Clock)
     }
 
-    /// From its making to its end.
+    /// The time from issue to expiry, without the backdating.
     pub(crate) fn life(&self) -> Result<SignedDuration, Error> {
         inspect(&self.certificate, |leaf| {
             let start = leaf.validity().not_before;
@@ -99,6 +104,7 @@ impl Credential {
         })
     }
 
+    /// The `notAfter` of the first certificate.
     pub fn expires_at(&self) -> Result<Timestamp, Error> {
         let second = inspect(&self.certificate, |leaf| leaf.validity().not_after.timestamp())?;
         Timestamp::from_second(second).map_err(|_| Error::Clock)
@@ -129,7 +135,7 @@ pub fn certificates_der(bundle: &str) -> Vec<Vec<u8>> {
     blocks.map(|block| block.contents).collect()
 }
 
-/// Whom a certificate in DER is for, if it puts them in exactly this group, or in none.
+/// The common name of a DER certificate, if its organizations are exactly `group` (or none).
 pub fn user_of(certificate: &[u8], group: Option<&str>) -> Option<String> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
     Subject::from(certificate.subject()).user_in(group).map(String::from)

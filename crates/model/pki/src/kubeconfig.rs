@@ -8,16 +8,25 @@ use crate::Error;
 /// Where a kubeconfig's reader finds a certificate or key.
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
+    /// PEM text, which is embedded in a `*-data` field.
     Inline(&'a str),
-    /// Go clients read a file again when it changes, so renewal needs no restart.
+    /// A path. Go clients read a file again when it changes, so renewal needs no restart.
     File(&'a str),
 }
 
-/// How a kubeconfig's reader proves who it is.
+/// How a kubeconfig's user authenticates.
 #[derive(Clone, Copy)]
 pub enum Login<'a> {
-    Certificate { certificate: Source<'a>, key: Source<'a> },
+    /// With a client certificate.
+    Certificate {
+        /// Becomes `client-certificate` or `client-certificate-data`.
+        certificate: Source<'a>,
+        /// Becomes `client-key` or `client-key-data`.
+        key: Source<'a>,
+    },
+    /// With this bearer token.
     Token(&'a str),
+    /// With the bearer token in the file at this path.
     TokenFile(&'a str),
 }
 
@@ -53,7 +62,7 @@ pub fn kubeconfig(name: &str, server: &str, ca: Source, login: Login) -> Result<
     serde_saphyr::to_string(&config).map_err(|_| Error::Kubeconfig)
 }
 
-/// `kubeconfig` with these authorities for each of its clusters, or none if it has them already.
+/// Sets the CA bundle of every cluster in `kubeconfig`. None if they all have it already.
 pub fn kubeconfig_trusting(kubeconfig: &str, ca_bundle: &str) -> Result<Option<String>, Error> {
     let before: Value = serde_saphyr::from_str(kubeconfig).map_err(|_| Error::NotAKubeconfig)?;
     let mut after = before.clone();

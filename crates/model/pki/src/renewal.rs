@@ -15,7 +15,9 @@ pub fn is_issued_by(pem: &str, ca: &str) -> Result<bool, Error> {
 
 /// A new key, and a signing request for it.
 pub struct Renewal {
+    /// The certificate signing request, in PEM.
     pub request: String,
+    /// The key that the new certificate will belong to.
     pub key: PrivateKey,
 }
 

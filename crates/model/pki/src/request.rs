@@ -17,7 +17,9 @@ use crate::Error;
 /// A subject alternative name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
+    /// A DNS name, which may be a wildcard.
     Dns(String),
+    /// An IPv4 or IPv6 address.
     Address(IpAddr),
     /// An email address, a URI, or anything unreadable.
     Other,
@@ -54,7 +56,7 @@ impl Subject {
         self.user_in(organization) == Some(common_name)
     }
 
-    /// Its one common name, if it has exactly this organization.
+    /// The common name, if there is exactly one and the organizations are exactly `organization`.
     pub(crate) fn user_in(&self, organization: Option<&str>) -> Option<&str> {
         let [user] = &*self.common_names else { return None };
         (self.organizations == organization.as_slice()).then_some(user)
@@ -75,15 +77,18 @@ impl From<&X509Name<'_>> for Subject {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SigningRequest {
     subject: Subject,
+    /// Every subject alternative name that it asks for.
     pub names: Vec<Name>,
 }
 
 impl SigningRequest {
+    /// A request with one common name and one organization.
     pub fn new(common_name: &str, organization: &str, names: Vec<Name>) -> Self {
         let common_names = vec![common_name.into()];
         Self { subject: Subject { common_names, organizations: vec![organization.into()] }, names }
     }
 
+    /// Reads a request from PEM that holds exactly one block.
     pub fn parse(pem: &[u8]) -> Result<Self, Error> {
         // With several blocks, the signer's parser might choose another than ours.
         if pem.windows(5).filter(|window| window == b"-----").count() != 4 {
@@ -113,6 +118,7 @@ impl SigningRequest {
         Ok(Self { subject: Subject::from(&info.subject), names })
     }
 
+    /// The subject's first common name. Use [`Self::is_for`] to decide whether to approve.
     pub fn common_name(&self) -> Option<&str> {
         self.subject.common_names.first().map(String::as_str)
     }

@@ -54,7 +54,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
     [rbac::read_only_account(id, NAME, &watched), objects].concat()
 }
 
-/// The cluster's own names, answered with no help from the site's DNS.
+/// Corefile zones for the cluster's own names, so that they resolve without the site's DNS.
 fn zones(names: &Names) -> String {
     let known = [(names.api_name(), &names.api), (names.apps_domain(), &names.apps)];
     known.iter().filter_map(|(name, target)| Some(zone(name, target.as_ref()?))).collect()
@@ -163,7 +163,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         volumes: Some(vec![config_volume(NAME)]),
         service_account_name: Some(NAME.into()),
         priority_class_name: Some("system-cluster-critical".into()),
-        // The node's resolver, since the cluster's is this pod.
+        // Use the node's resolver, since this pod is the cluster's.
         dns_policy: Some("Default".into()),
         node_selector: Some(map([("kubernetes.io/os", "linux")])),
         tolerations: Some(vec![reserved_nodes]),

@@ -21,7 +21,7 @@ pub(super) fn manifests(
     access: &Access,
 ) -> Result<Vec<Manifest>, Error> {
     let endpoint = &access.endpoint;
-    // It cannot use the `kubernetes` Service, which it is there to make work.
+    // kube-proxy cannot use the `kubernetes` Service, which works only once kube-proxy runs.
     let ca = format!("{ACCOUNT_DIR}/ca.crt");
     let token = format!("{ACCOUNT_DIR}/token");
     let kubeconfig =
@@ -37,7 +37,7 @@ pub(super) fn manifests(
         command: Some(strings(["/usr/local/bin/kube-proxy"])),
         args: Some(vec![
             flag("kubeconfig", format!("{CONFIG_DIR}/kubeconfig")),
-            // As in the kubeconfig. Here, a change restarts the pods.
+            // The kubeconfig has this too, but only a changed flag restarts the pods.
             flag("master", endpoint.url()),
             flag(
                 "cluster-cidr",

@@ -35,8 +35,11 @@ use crate::{
     workload::label_selector,
 };
 
+/// The hosted cluster's namespace for all add-ons.
 pub const NAMESPACE: &str = "kube-system";
 
+/// The add-ons that every cluster has: RBAC, the `kubernetes` endpoints, the node agent, kube-proxy
+/// and CoreDNS.
 pub fn manifests(validated: &ValidatedCluster, access: &Access) -> Result<Vec<Manifest>, Error> {
     Ok([
         rbac::joining(&validated.id),
@@ -57,13 +60,16 @@ pub fn follows_the_release(manifest: &Manifest) -> bool {
 
 /// An add-on that a spec may ask for, and later drop. All its objects have one name.
 pub struct Optional {
+    /// The name of each of its objects.
     pub name: &'static str,
-    /// What to delete beside its ConfigMap, which shows that it was applied.
+    /// The kinds to delete when it is dropped, besides the ConfigMap that shows that it was
+    /// applied.
     pub kinds: Vec<ApiResource>,
-    /// Empty unless it is asked for.
+    /// Its objects. Empty unless the spec asks for it.
     pub manifests: Vec<Manifest>,
 }
 
+/// The ingress certificate and the image registry, whether or not the spec asks for them.
 pub fn optional(validated: &ValidatedCluster, record: &Record) -> [Optional; 2] {
     [ingress::add_on(validated, record), registry::add_on(validated, record)]
 }
@@ -112,7 +118,7 @@ fn image(validated: &ValidatedCluster, image: &str) -> Option<String> {
     Some(mirrored(image, &validated.cluster.spec.image_content_sources))
 }
 
-/// A pod on the host network of every node, whatever the node's taints.
+/// Runs `pod` on the host network of every node, whatever the node's taints.
 fn daemon_set(name: &str, pod: PodSpec) -> DaemonSet {
     let labels = map([("k8s-app", name)]);
     let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };

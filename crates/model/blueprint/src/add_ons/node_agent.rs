@@ -15,6 +15,7 @@ use crate::{
     workload::{env_from_field, flag, mount, resource_requests, restricted_security_context},
 };
 
+/// The name of the node agent's DaemonSet, container and ServiceAccount.
 pub const NAME: &str = "hangar-node-agent";
 /// The same in the pod as on the host, because the kubelet's links there are absolute.
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
@@ -38,7 +39,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
     );
     let vip = platform.vips().ingress.filter(|_| !platform.is_user_managed());
     args.extend(vip.map(|vip| flag("ingress-vip", vip)));
-    // VRRP takes a raw socket.
+    // VRRP needs a raw socket.
     let capabilities: &[_] = if vip.is_some() { &["NET_ADMIN", "NET_RAW"] } else { &["NET_ADMIN"] };
     let mut container = Container {
         name: NAME.into(),

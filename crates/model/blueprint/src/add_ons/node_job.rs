@@ -1,4 +1,4 @@
-//! A pod that does one thing as root on a node, whose files it finds under `/host`.
+//! A pod that runs one task as root on a node, with the node's files mounted at `/host`.
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, SecurityContext, Toleration, Volume};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -11,7 +11,7 @@ use crate::{
     workload::{flag, mount},
 };
 
-/// Whether `pod` is one that Hangar sent to change its node.
+/// Whether `pod` is one that Hangar created to restart, upgrade or re-key its node.
 pub fn is_node_job(pod: &Pod) -> bool {
     let name = pod.name_any();
     let kinds = [restart::NAME, trust::NAME, upgrade::NAME];

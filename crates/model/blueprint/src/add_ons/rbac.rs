@@ -35,7 +35,7 @@ pub(super) fn tunnel(cluster: &ClusterId) -> Vec<Manifest> {
     ]
 }
 
-/// A service account with a role that exists.
+/// A ServiceAccount that is bound to an existing ClusterRole.
 pub(super) fn account(cluster: &ClusterId, name: &str, role: &str) -> Vec<Manifest> {
     let account = ServiceAccount { metadata: named(NAMESPACE, name), ..ServiceAccount::default() };
     let subject = Subject {

@@ -39,10 +39,11 @@ const NAME: &str = "hangar-registry";
 const PORT: u16 = 5000;
 const PUSH_PORT: u16 = 5001;
 const USER: &str = "push";
-/// The least there is. A password of 128 random bits needs no stretching.
+/// bcrypt's minimum. A password of 128 random bits needs no stretching.
 const BCRYPT_COST: u32 = 4;
 
-/// Its Service's, next to DNS's. Kubernetes gives such low addresses out last.
+/// The address of the registry's Service: the one after cluster DNS's. Kubernetes allocates such
+/// low addresses last.
 pub(super) fn address(validated: &ValidatedCluster) -> SocketAddr {
     let host: IpAddr = match validated.network.dns_service {
         IpAddr::V4(dns) => dns.saturating_add(1).into(),
@@ -70,7 +71,7 @@ pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional 
             Manifest::new(id, deployment(validated)),
         ]
     });
-    // Not the claim: the images outlast a slip in the spec.
+    // The PVC is not deleted, so that the images survive a mistake in the spec.
     let kinds = vec![
         ApiResource::erase::<Deployment>(&()),
         ApiResource::erase::<Service>(&()),
@@ -79,7 +80,8 @@ pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional 
     Optional { name: NAME, kinds, manifests: manifests.unwrap_or_default() }
 }
 
-/// It follows from the key that signs tokens, so it is restored and rotated with that.
+/// The login for pushes. It is derived from the key that signs tokens, so it is restored and
+/// rotated with that key.
 fn login(validated: &ValidatedCluster, record: &Record) -> Secret {
     let key = record.token_keys.signing_key(validated).pem();
     let derive = |purpose: &str| {
@@ -126,7 +128,7 @@ fn service(validated: &ValidatedCluster) -> Service {
 fn deployment(validated: &ValidatedCluster) -> Deployment {
     let spec = DeploymentSpec {
         replicas: Some(1),
-        // Only one node can have the volume.
+        // Only one node at a time can mount the volume.
         strategy: Some(DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None }),
         selector: label_selector(labels()),
         template: PodTemplateSpec {
@@ -187,7 +189,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
             ..PodSecurityContext::default()
         }),
         automount_service_account_token: Some(false),
-        // It reads every variable that starts with `REGISTRY_` as a setting.
+        // The registry reads every variable that starts with `REGISTRY_` as a setting.
         enable_service_links: Some(false),
         node_selector: Some(map([("kubernetes.io/os", "linux")])),
         ..PodSpec::default()

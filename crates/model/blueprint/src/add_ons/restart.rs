@@ -12,7 +12,8 @@ pub fn selector() -> String {
     format!("k8s-app={NAME}")
 }
 
-/// It succeeds once the new kubelet reports to the API. That says nothing for another `restore`.
+/// The pod for `node`, which succeeds once the restarted kubelet reports to the API. Each `restore`
+/// gets a pod of its own.
 pub fn pod(validated: &ValidatedCluster, node: &str, restore: &str) -> Manifest {
     let container = Container {
         name: "restart".into(),

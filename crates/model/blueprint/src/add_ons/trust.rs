@@ -24,7 +24,7 @@ pub fn visitors() -> String {
     format!("k8s-app={NAME}")
 }
 
-/// Selects the add-ons' pods that read the cluster's authorities only once.
+/// Selects the add-ons' pods that read the cluster's CA bundle only at start.
 pub fn slow_readers() -> String {
     format!("k8s-app in ({},{})", kube_proxy::NAME, coredns::WELL_KNOWN_NAME)
 }
@@ -36,15 +36,20 @@ pub(super) fn annotate_for_restart(pod: &mut PodTemplateSpec, access: &Access) {
     }
 }
 
-/// What every kubelet is to have in a stage. None of it is secret.
+/// The CAs that every kubelet must use in one stage of a rotation. None of it is secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trust {
+    /// The CA bundle that verifies the API server, in PEM.
     pub serving_cas: String,
+    /// The CA bundle that verifies the kubelet's clients, in PEM.
     pub client_cas: String,
+    /// The CA that must have signed the kubelet's serving certificate.
     pub serving_issuer: String,
+    /// The CA that must have signed the kubelet's client certificate.
     pub client_issuer: String,
-    /// A digest of the key that is to have signed its pods' tokens.
+    /// A digest of the key that must have signed the tokens of the node's pods, once there is a new
+    /// one.
     pub token_key: Option<String>,
 }
 
@@ -65,7 +70,8 @@ impl Trust {
         })
     }
 
-    /// It runs the node agent's image once, with the privileges that the agent does without.
+    /// The pod that applies this to `node`. It runs the node agent's image once, with privileges
+    /// that the agent itself lacks.
     pub fn pod(&self, validated: &ValidatedCluster, node: &impl ResourceExt) -> Manifest {
         let container = Container {
             name: "renew".into(),
@@ -77,7 +83,8 @@ impl Trust {
             ]),
             ..Container::default()
         };
-        // So that a pod's success says nothing for another stage, or a later Node of the same name.
+        // The name depends on the stage and the Node's UID, so that an earlier pod's success does
+        // not count for another stage, or for a later Node of the same name.
         node_job::pod(validated, NAME, &digest(&(self, node.uid())), node.name_any(), container)
     }
 }

@@ -18,17 +18,19 @@ use crate::{
 
 pub(super) const NAME: &str = "hangar-upgrade";
 
+/// The name of both the pod and the Secret for `machine`.
 pub fn name(machine: &Machine) -> String {
     format!("{NAME}-{}", machine.name_any())
 }
 
+/// The Secret from which the pod reads `upgrade`.
 pub fn secret(machine: &Machine, upgrade: &Upgrade) -> Secret {
     let files = [("upgrade.json".into(), json!(upgrade).to_string())];
     manifest::secret(named(NAMESPACE, &name(machine)), files.into())
 }
 
-/// It runs the node agent's image, which every node has already, under any taint. It exits with
-/// success once it has a verdict, whichever that is.
+/// The pod that upgrades `machine`. It runs the node agent's image, which every node has already,
+/// under any taint. It exits with success once it has a result, even if the upgrade failed.
 pub fn pod(machine: &Machine, node_agent: DaemonSet) -> Pod {
     let agent = node_agent.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
     let container = Container {

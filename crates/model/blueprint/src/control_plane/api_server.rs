@@ -19,10 +19,11 @@ use crate::{
     workload::http_probe,
 };
 
-/// On the Deployment: the encryption keys that its pods load, with commas between.
+/// An annotation on the Deployment: the comma-separated names of the encryption keys that its pods
+/// load.
 pub const LOADED_KEYS: &str = "hangar.dev/encryption-keys";
 
-/// On each pod: its Kubernetes version.
+/// An annotation on each pod: its Kubernetes version.
 pub const VERSION: &str = "hangar.dev/version";
 
 pub(super) fn add(
@@ -124,7 +125,8 @@ fn storage(server: &mut Program, validated: &ValidatedCluster, record: &Record) 
         .credential(["etcd-certfile", "etcd-keyfile"], "etcd-client", client)
         .config("encryption-provider-config", "encryption.json", &record.keyring.configuration());
     if validated.maintenance.recoveries > 0 {
-        // Its caches may hold writes that the survivor never got.
+        // After a recovery, the API server's caches may hold writes that the surviving member never
+        // got.
         server.restart_on(&validated.maintenance.recoveries.to_string());
     }
 }

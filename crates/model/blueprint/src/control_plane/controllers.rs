@@ -33,7 +33,7 @@ pub(super) fn add(
     Ok(())
 }
 
-/// A program that acts through the API, while it holds a lease.
+/// A component that acts through the API while it is the elected leader.
 fn client<'a>(
     validated: &'a ValidatedCluster,
     component: Component,
@@ -44,13 +44,14 @@ fn client<'a>(
     log_in(&mut program, validated, record, credential)?;
     program
         .flag("profiling", false)
-        // Also with one replica: it overlaps its successor, and while it waits for the lease it
-        // waits for the API server too, where it would otherwise exit.
+        // This is on even with one replica: a pod overlaps its successor, and one that waits for
+        // the lease also waits for the API server, where it would otherwise exit.
         .flag("leader-elect", true)
         .flag("leader-elect-lease-duration", "30s")
         .flag("leader-elect-renew-deadline", "25s");
     if let Some(restored) = &validated.maintenance.restored {
-        // They remember more than they list: the pod ranges in use, and which owners are gone.
+        // Controllers keep state that listing again does not reset: the pod ranges in use, and
+        // which owners are gone.
         program.restart_on(&restored.directory);
     }
     Ok(program)

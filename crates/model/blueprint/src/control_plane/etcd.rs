@@ -73,7 +73,8 @@ fn program<'a>(validated: &'a ValidatedCluster, record: &Record) -> Program<'a> 
     let own = EtcdMember::named(&validated.id, "$(POD_NAME)".into());
     let ca = &record.trusted(|all| &all.etcd);
     let member = &record.leaves.etcd_member;
-    // What a copy took from clients would be lost if its pod were replaced before it is recorded.
+    // While the survivor's data is being copied, etcd serves no clients: their writes would be lost
+    // if the pod were replaced before the copy is recorded.
     let is_copying = validated.maintenance.recovery.is_some_and(Recovery::is_copying);
     let clients = if is_copying { "127.0.0.1" } else { "0.0.0.0" };
     let directory = if is_copying {
@@ -112,7 +113,8 @@ fn program<'a>(validated: &'a ValidatedCluster, record: &Record) -> Program<'a> 
     etcd
 }
 
-/// What only an empty member reads. It is not in the pod, so that changing it restarts no member.
+/// The settings that only an empty member reads. They are not in the pod template, so that changing
+/// them restarts no member.
 ///
 /// Two empty members started as `new` would form a second cluster, and take writes.
 fn bootstrap(validated: &ValidatedCluster, record: &Record) -> ConfigMap {
@@ -127,7 +129,8 @@ fn bootstrap(validated: &ValidatedCluster, record: &Record) -> ConfigMap {
     }
 }
 
-/// Gives each member a name before it is ready, so that they can find each other.
+/// The headless Service that gives each member a DNS name before it is ready, so that they can find
+/// each other.
 fn discovery(validated: &ValidatedCluster) -> Service {
     Service {
         metadata: validated.named(Etcd.name()),

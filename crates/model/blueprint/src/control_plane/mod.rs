@@ -36,11 +36,13 @@ const PULL_SECRET: &str = "pull-secret";
 pub struct ControlPlane {
     /// Secrets, Services and the like, which the workloads need.
     pub supporting: Vec<Manifest>,
+    /// The StatefulSet or Deployment of each component that should exist now.
     pub workloads: Vec<(Component, Manifest)>,
 }
 
 impl ControlPlane {
-    /// Until the API has an address there is no API server: its certificate must hold that address.
+    /// Renders the control plane. The API server and its clients are left out until the API has an
+    /// address, which its certificate must hold.
     pub fn new(validated: &ValidatedCluster, record: &Record) -> Result<Self, Error> {
         let mut plane = Self { supporting: publishing::services(validated), workloads: vec![] };
         plane.supporting.extend(publishing::routes(validated, record));
@@ -56,24 +58,26 @@ impl ControlPlane {
         Ok(plane)
     }
 
+    /// The component's StatefulSet or Deployment, if it was rendered.
     pub fn workload(&self, component: Component) -> Option<&Manifest> {
         self.workloads.iter().find(|(own, _)| *own == component).map(|(_, workload)| workload)
     }
 
+    /// Replaces the component's workload. Does nothing if it has none.
     pub fn replace_workload(&mut self, component: Component, workload: Manifest) {
         if let Some((_, old)) = self.workloads.iter_mut().find(|(own, _)| *own == component) {
             *old = workload;
         }
     }
 
-    /// What the component's pods have mounted.
+    /// The files in the Secret that the component's pods mount.
     pub fn files(&self, component: Component) -> Files {
         let found = self.supporting.iter().find(|manifest| holds_files_of(component, manifest));
         let secret = found.and_then(|manifest| Secret::deserialize(&manifest.body).ok());
         secret.map(files_in).unwrap_or_default()
     }
 
-    /// Adds to those, or replaces them.
+    /// Adds files to that Secret, replacing any of the same name.
     pub fn add_files(&mut self, validated: &ValidatedCluster, component: Component, more: Files) {
         let files = self.files(component).into_iter().chain(more).collect();
         if let Some(old) = self.supporting.iter_mut().find(|old| holds_files_of(component, old)) {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::pod::Program;
 use crate::{manifest::comma_separated, validated::ValidatedCluster};
 
-/// No such name can exist, and the API server's log repeats it.
+/// A proxy whose name cannot resolve. The name appears in the API server's log, and so explains the
+/// failure.
 const UNREACHABLE_PROXY: &str = "http://plain-http-is-refused.hangar.invalid.";
 
 pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
@@ -29,9 +30,10 @@ pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     }
 }
 
-/// Keeps the API server from calling a name or a metadata service in plain HTTP, as a provider's
-/// `jwks_uri` or redirect could have it do. With TLS, a name that has come to lead to a reserved
-/// address finds no certificate for itself there. Pods are still proxied to, by their addresses.
+/// Keeps the API server from calling a host name or a metadata service over plain HTTP, as a
+/// provider's `jwks_uri` or a redirect could make it do. HTTPS needs no guard: a name that resolves
+/// to a reserved address finds no valid certificate there. The API server can still proxy to pods,
+/// by their addresses.
 pub(super) fn environment(validated: &ValidatedCluster) -> Vec<EnvVar> {
     if validated.inputs.oidc.is_empty() {
         return Vec::new();
@@ -45,7 +47,8 @@ pub(super) fn environment(validated: &ValidatedCluster) -> Vec<EnvVar> {
     [("HTTP_PROXY", UNREACHABLE_PROXY.into()), ("NO_PROXY", direct)].map(variable).into()
 }
 
-/// IPv6 takes some 200 ranges, so it is listed only where pods have such addresses.
+/// The ranges for `NO_PROXY`. IPv6 takes some 200, so it is listed only where pods have IPv6
+/// addresses.
 fn direct_ranges(network: &Network) -> Vec<IpNet> {
     let has_ipv6 = network.pods.iter().any(|range| range.cidr.addr().is_ipv6());
     let families = [Some(Ipv4Net::default().into()), has_ipv6.then(|| Ipv6Net::default().into())];

@@ -42,7 +42,8 @@ pub(super) struct Program<'a> {
     component: Component,
     args: Vec<String>,
     files: Files,
-    /// What the pods must restart to notice. Certificates are not in it, since they are reloaded.
+    /// Values that the pods must restart to notice. Certificates are not among them, since they are
+    /// reloaded.
     restart_triggers: Vec<String>,
 }
 
@@ -107,13 +108,14 @@ impl<'a> Program<'a> {
         self
     }
 
+    /// Makes the pods restart whenever `value` changes.
     pub(super) fn restart_on(&mut self, value: &str) -> &mut Self {
         self.restart_triggers.push(value.into());
         self
     }
 
-    /// Restarts at each stage of a rotation of the authorities, since only a finished rollout shows
-    /// that every pod has the stage's files.
+    /// Restarts the pods at each stage of a CA rotation, since only a finished rollout shows that
+    /// every pod has the stage's files.
     pub(super) fn follow_rotation(&mut self, record: &Record) -> &mut Self {
         if record.rotations.has_new_authorities {
             self.restart_on(&record.trusted(|all| &all.serving))
@@ -247,7 +249,7 @@ pub(super) fn pod(
     }
 }
 
-/// On separate hosts, and in separate zones where there are enough.
+/// Puts replicas on separate hosts, and in separate zones where there are enough.
 fn spread(component: Component) -> Affinity {
     let zones = WeightedPodAffinityTerm {
         weight: 100,
@@ -266,7 +268,7 @@ fn spread(component: Component) -> Affinity {
 /// A single replica has no budget: one would protect nothing, and could block a drain for ever.
 fn disruption_budget(validated: &ValidatedCluster, component: Component) -> Option<Manifest> {
     let replicas = component.replicas(&validated.cluster);
-    // A member of etcd that does not vote is ready all the same.
+    // An etcd member that does not vote still counts as ready.
     let can_lose_member =
         component != Component::Etcd || !validated.maintenance.lacks_voter(replicas);
     let budget = PodDisruptionBudget {

@@ -20,7 +20,7 @@ const POD_UID: &str = "POD_UID";
 pub(super) const REVISIONS_PER_SECOND: i64 = 100_000;
 const MAX_REVISION_BUMP: i64 = 1_000_000_000;
 
-/// For the kubelet to expand.
+/// The name of the directory to copy into, with a variable that the kubelet expands.
 pub(super) fn directory(maintenance: &MaintenanceState) -> String {
     format!("{}$({POD_UID})", maintenance.copy_prefix())
 }
@@ -34,8 +34,9 @@ pub fn directory_of(pod: &Pod) -> Option<String> {
     Some(format!("{prefix}{}", pod.metadata.uid.as_ref()?))
 }
 
-/// More than the writes that can have been lost. A restore takes the revision to one that the clock
-/// gives, so this stays below what the clock has added since the data directory was made.
+/// How far to raise etcd's revision: past all writes that can have been lost. A restore derives its
+/// revision from the clock, so this stays below what the clock has added since the data directory
+/// was made.
 fn revision_bump(maintenance: &MaintenanceState) -> i64 {
     let made =
         maintenance.data_directory().split('-').nth(1).and_then(|second| second.parse().ok());
@@ -47,7 +48,7 @@ fn revision_bump(maintenance: &MaintenanceState) -> i64 {
     age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(MAX_REVISION_BUMP)
 }
 
-/// Has etcd's pod make the copy before it starts, if that stage is due.
+/// Adds the init container that makes the copy, if the recovery is in that stage.
 pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedCluster) {
     let maintenance = &validated.maintenance;
     let Some(recovery) = maintenance.recovery.filter(|recovery| recovery.is_copying()) else {
@@ -78,8 +79,8 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedClus
     }]);
 }
 
-/// The command and arguments that make `database` a new cluster of one, in `directory`. The kubelet
-/// expands variables in that.
+/// The command and arguments that restore `database` into `directory`, as a new cluster of one
+/// member. The kubelet expands variables in `directory`.
 pub(super) fn snapshot_restore_command(
     validated: &ValidatedCluster,
     database: &str,

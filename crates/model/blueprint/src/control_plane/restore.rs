@@ -35,8 +35,9 @@ use crate::{
 
 /// The name of the Job, its Secret and its NetworkPolicy, and its pod's component.
 pub const JOB: &str = "restore-etcd";
-/// On the Job: the request that it is for, and the data directory that it writes.
+/// An annotation on the Job: the request that it is for.
 const REQUEST: &str = "hangar.dev/restore-request";
+/// An annotation on the Job: the data directory that it writes.
 const DIRECTORY: &str = "hangar.dev/restore-directory";
 
 const ORDER_DIR: &str = "/etc/hangar";
@@ -45,37 +46,44 @@ const SNAPSHOT: &str = "/scratch/snapshot.db";
 const JOB_TIMEOUT_SECONDS: i64 = 2 * 3600;
 const MIN_REVISION_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
 
+/// The snapshot that a restore's Job is to load.
 pub struct Load<'a> {
+    /// The request that the restore is for.
     pub request: &'a str,
-    /// For `hangar fetch-snapshot`.
+    /// The JSON that tells `hangar fetch-snapshot` what to fetch.
     pub order: String,
+    /// The first address that the Job connects to, which its NetworkPolicy opens.
     pub url: Url,
-    /// The snapshot's, if it is known.
+    /// The snapshot's etcd revision, if it is known.
     pub revision: Option<i64>,
-    /// Whether the data directory that is in use is known, and will stay so. Only then are others removed.
+    /// Whether the data directory in use is known, and will not change. Only then does the Job
+    /// remove the others.
     pub knows_live_data: bool,
+    /// Whether the first member runs under a quorum. The Job must then share its node.
     pub is_member_running: bool,
 }
 
-/// What a restore needs, in the order to create it.
+/// The objects that a restore needs, in the order to create them.
 pub struct Loader {
+    /// The cluster's pull secret, if it has one.
     pub pull_secret: Option<Manifest>,
-    /// No plan lists these, so they go with the Job.
+    /// The Job's Secret and NetworkPolicy. They are in no plan, so they are deleted with the Job.
     pub companions: Vec<Manifest>,
-    /// The StatefulSet would make the same.
+    /// The first member's PVC, as the StatefulSet would create it.
     pub claim: PersistentVolumeClaim,
+    /// The Job that fetches the snapshot and unpacks it.
     pub job: Job,
 }
 
-/// Takes the revision to one that the clock gives. A fixed step would not do: restoring an older
-/// backup after a newer one would then go back, and clients would keep their caches.
+/// Raises the revision to a value derived from the clock. With a fixed step, restoring an older
+/// backup after a newer one would lower the revision, and clients would keep their caches.
 fn revision_bump(revision: Option<i64>, now: Timestamp) -> i64 {
     let behind = |revision| (now.as_second() * REVISIONS_PER_SECOND).saturating_sub(revision);
     revision.map_or(1_000_000_000, behind).max(MIN_REVISION_BUMP)
 }
 
 impl Loader {
-    /// None for a cluster whose etcd is not Hangar's.
+    /// None for a cluster with unmanaged etcd.
     pub fn new(
         validated: &ValidatedCluster,
         load: Load,
@@ -127,7 +135,7 @@ impl Loader {
     }
 }
 
-/// What a Job restores.
+/// The request and data directory in a Job's annotations. None if it lacks them.
 pub fn purpose(job: &ObjectMeta) -> Option<Restored> {
     let annotation = |key| job.annotations.as_ref()?.get(key).cloned();
     Some(Restored {

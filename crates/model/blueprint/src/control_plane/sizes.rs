@@ -7,8 +7,8 @@ use crate::{
     workload::resource_requests,
 };
 
-/// The small class has about twice the processor that `bench density` finds in use, and half as much
-/// memory again. etcd has more, for its mapped database.
+/// The small class requests about twice the CPU that `bench density` measures, and one and a half
+/// times the memory. etcd gets more, for its memory-mapped database.
 pub(super) fn requests(component: Component, size: Size) -> ResourceRequirements {
     let [small, medium, large] = match component {
         Component::Etcd => [("25m", "64Mi"), ("200m", "512Mi"), ("1", "2Gi")],

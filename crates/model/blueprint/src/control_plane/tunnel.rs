@@ -32,7 +32,7 @@ pub(super) fn add(
         .config("egress-ca", "tunnel-ca.crt", &record.trusted(|all| &all.tunnel))
         .flag("agents-port", AGENT_PORT)
         .credential(["agents-cert", "agents-key"], "agents", &leaves.tunnel_agents)
-        // Not the authorities that the spec adds for users: none of those may make a node.
+        // This leaves out the spec's `clientCA`, which must not be able to certify a node.
         .config("client-ca", "client-ca.crt", &record.trusted(|all| &all.client))
         .config("serving-ca", "serving-ca.crt", &record.trusted(|all| &all.serving))
         .flag("health-port", HEALTH_PORT);
@@ -56,7 +56,7 @@ pub(super) fn add(
             container_port: port.into(),
             ..ContainerPort::default()
         };
-        // A subcommand of the image's entry point.
+        // The tunnel is a subcommand of the image's entry point.
         container.command = None;
         container.args.get_or_insert_default().insert(0, Tunnel.name().into());
         // It listens before a Service could learn of it, so waiting for a probe would only make
@@ -84,8 +84,9 @@ fn egress_service(validated: &ValidatedCluster) -> Manifest {
     Manifest::new(&validated.id, service)
 }
 
-/// Sends through the tunnel all that the API server dials on a guest's word: `cluster` carries
-/// kubelets, pods and Services, and `controlplane` the URLs of webhooks. Etcd stays direct.
+/// Sends through the tunnel every connection whose target the hosted cluster chooses: `cluster`
+/// carries kubelets, pods and Services, and `controlplane` the URLs of webhooks. etcd is dialed
+/// directly.
 pub(super) fn add_egress_selector(server: &mut Program, record: &Record) {
     let bundle = &record.trusted(|all| &all.tunnel);
     let leaves = &record.leaves;
@@ -112,6 +113,7 @@ pub(super) fn add_egress_selector(server: &mut Program, record: &Record) {
     });
     server
         .config("egress-selector-config-file", "egress.json", &configuration.to_string())
-        // A pod's address leads to its own node. A Service's would be carried by any.
+        // Dial aggregated APIs by pod address, which the tunnel routes to the pod's own node. Any
+        // node could answer for a Service's address.
         .flag("enable-aggregator-routing", true);
 }

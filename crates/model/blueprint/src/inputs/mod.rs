@@ -38,41 +38,53 @@ use crate::{accepted::Accepted, custom_manifests, keyring::EncryptionKey};
 /// A spec and what it names are stored in the record, which is a Secret and so holds 1 MiB.
 const MAX_RECORDED_KIB: usize = 800;
 
+/// Why the objects that a spec names cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InputError {
     /// Something is not there yet, as is usual while a repository is being applied.
     #[error("{0}")]
     Missing(Problems),
+    /// Something is there but wrong, and needs an edit.
     #[error("{0}")]
     Invalid(Problems),
 }
 
+/// The parsed contents of a cluster's Secrets, ConfigMaps and annotations.
 #[derive(Clone, Default)]
 pub struct Inputs {
+    /// The settings for workers.
     pub node: NodeInputs,
+    /// The spec's `activeKey` for encrypting Secrets. Without one, Hangar generates a key.
     pub encryption_key: Option<EncryptionKey>,
+    /// The spec's `backupKey`, which only decrypts.
     pub(crate) backup_encryption_key: Option<EncryptionKey>,
     pub(crate) service_account_key: Option<PrivateKey>,
     pub(crate) unmanaged_etcd: Option<UnmanagedEtcd>,
     pub(crate) audit_webhook: Option<AuditWebhook>,
     pub(crate) named_certificates: Vec<NamedCertificate>,
     pub(crate) client_ca: Option<String>,
-    /// Each provider, with the authorities that verify it.
+    /// Each OIDC provider, with the CA bundle that verifies it.
     pub(crate) oidc: Vec<(OidcProvider, Option<String>)>,
     pub(crate) tls: TlsSettings,
     pub(crate) requests: Requests,
+    /// The operations that annotations ask for.
     pub operations: OperationAnnotations,
     pub(crate) snapshot: Snapshot,
 }
 
-/// What goes to workers. It reaches them whole, and only from a spec that was valid.
+/// The cluster-wide settings for workers. They reach workers together, and only from a valid spec.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeInputs {
+    /// The registry credentials, as Docker's `config.json`.
     pub pull_secret: Option<String>,
+    /// OpenSSH public keys, from `spec.sshKey`.
     pub ssh_keys: Vec<String>,
+    /// PEM bundles, from `spec.additionalTrustBundle` and the proxy's `trustedCA`.
     pub trust_bundles: Vec<String>,
+    /// From `spec.imageContentSources`.
     pub mirrors: Vec<ImageContentSource>,
+    /// From `spec.configuration.proxy`.
     pub proxy: Option<Proxy>,
 }
 
@@ -108,6 +120,8 @@ pub fn references(cluster: &HostedCluster) -> BTreeSet<Reference> {
 }
 
 impl Inputs {
+    /// Parses what `cluster` names out of `contents`. Reports all that is invalid, or else all that
+    /// is missing.
     pub fn read(cluster: &HostedCluster, contents: &Contents) -> Result<Self, InputError> {
         let mut reader = Reader::new(contents);
         let inputs = read(cluster, &mut reader);

@@ -16,24 +16,29 @@ use super::Request;
 use crate::component::{Component::Etcd, Size};
 
 const MEBIBYTE: u64 = 1 << 20;
-/// etcd's own.
+/// etcd's own default.
 const DEFAULT_QUOTA: u64 = 2048 * MEBIBYTE;
 /// A renewed certificate may take seven minutes to be read.
 const MIN_CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
+/// A HostedCluster's operation annotations, parsed. Each field is None if its annotation is not
+/// set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OperationAnnotations {
-    /// The member that a recovery of etcd is to start from.
+    /// The ordinal of the member that a recovery of etcd is to start from.
     pub survivor: Option<i32>,
+    /// The size class that overrides the automatic one.
     pub size: Option<Size>,
+    /// The rotation to begin.
     pub rotation: Option<Request>,
-    /// The rotation whose old authorities and keys may go.
+    /// The rotation whose old CAs and keys may be dropped.
     pub completion: Option<Request>,
     pub(crate) certificate_lifetime: Option<SignedDuration>,
     pub(crate) etcd_quota: Option<u64>,
 }
 
 impl OperationAnnotations {
+    /// Reads the annotations, and reports each one that is malformed.
     pub fn of(cluster: &HostedCluster) -> Result<Self, Problems> {
         let mut reader = Reader { cluster, problems: Problems::default() };
         let members = Etcd.replicas(cluster);

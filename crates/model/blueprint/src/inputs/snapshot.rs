@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contents, Reference};
 
+/// A copy of each key that was read from a spec's Secrets and ConfigMaps, and of no other.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot(BTreeSet<Entry>);
 
@@ -37,6 +38,7 @@ impl Snapshot {
         self.0.is_empty()
     }
 
+    /// The copied values, in the form that [`Inputs::read`](super::Inputs::read) takes.
     pub fn contents(&self) -> Contents {
         let mut contents = Contents::new();
         for Entry { source, key, value } in self.0.iter().cloned() {

@@ -55,13 +55,13 @@ impl TlsSettings {
         };
         let min_version = custom.min_tls_version.unwrap_or(TlsVersion::VersionTLS12);
         if min_version == TlsVersion::VersionTLS13 {
-            // Its suites cannot be chosen.
+            // TLS 1.3's suites cannot be chosen.
             return Ok(Self::first(0, min_version));
         }
         if custom.ciphers.is_empty() {
             return Ok(Self::first(STRONG_CIPHERS, min_version));
         }
-        // The list is what may be offered, so leaving out a suite that Go lacks keeps to it.
+        // The list is an upper bound, so a suite that Go lacks can safely be left out.
         let is_listed = |name: &str| custom.ciphers.iter().any(|listed| listed == name);
         let offered =
             CIPHERS.iter().filter(|(openssl, iana)| is_listed(openssl) || is_listed(iana));

@@ -1,4 +1,4 @@
-//! The URLs that a spec has its control plane call, and the ways to them.
+//! The URLs that a spec makes its control plane call, and the egress rules for them.
 
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 use url::Url;
@@ -11,15 +11,17 @@ use crate::{component::Component, validated::ValidatedCluster};
 
 /// A URL that a pod of the control plane calls.
 pub struct Destination {
-    /// Where the spec names it.
+    /// The path of the spec field that names it.
     pub field: String,
+    /// The URL, of which the host and port decide the rule.
     pub url: Url,
     pub(super) caller: Component,
 }
 
-/// Where a Service of the management cluster leads.
+/// The pods and ports behind a Service of the management cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backend {
+    /// The Service's namespace.
     pub namespace: String,
     name: String,
     selector: Labels,
@@ -94,7 +96,8 @@ impl Backend {
         })
     }
 
-    /// A policy sees a connection after the Service has rewritten it.
+    /// Opens the target of the Service's `port`, since a policy sees a connection after the Service
+    /// has rewritten it.
     fn rule_for_port(&self, port: i32) -> Option<Rule> {
         let target = match &self.ports {
             Some(ports) => ports.iter().find(|(own, _)| *own == port)?.1.clone(),

@@ -1,8 +1,8 @@
 //! The NetworkPolicies of a control plane namespace.
 //!
-//! One denies everything, and one for each kind of pod admits what that kind needs. Another tenant
-//! is kept out by what may arrive, since some network plugins count pods as part of any address
-//! range and others never do.
+//! One policy denies everything, and one for each kind of pod admits what that kind needs. Other
+//! tenants are kept out by ingress rules, since egress rules are not enough: some network plugins
+//! count pods as part of any address range, and others never do.
 
 mod destinations;
 #[cfg(test)]
@@ -36,7 +36,7 @@ use crate::{
     validated::ValidatedCluster,
 };
 
-/// Of OpenShift's router's pods, and of Hangar's.
+/// The ports of OpenShift's router pods, and of Hangar's.
 const ROUTER_PORTS: [u16; 2] = [443, 8443];
 /// Where KubeVirt's importers report their progress.
 const IMPORT_PROGRESS_PORT: u16 = 8443;
@@ -45,15 +45,18 @@ const CDI_COMPONENT: &str = "cdi.kubevirt.io";
 /// The management cluster's own addresses.
 #[derive(Clone, Debug, Default)]
 pub struct Management {
+    /// The endpoints of its API server. Empty while they are unknown.
     pub api: Vec<SocketAddr>,
     /// Its nodes' pod ranges.
     pub pods: Vec<IpNet>,
-    /// The Services that a URL may open: none in Hangar's namespace or a control plane's.
+    /// The Services that a tenant's URL may point to, which excludes Hangar's namespace and those
+    /// of control planes.
     pub services: Vec<Arc<Backend>>,
 }
 
-/// While the management API's addresses are unknown there is no telling what is safe to reach, so the policies
-/// that lead out of the management cluster are left out.
+/// The policies of the control plane namespace. Until the management API's addresses are known, no
+/// address is known to be safe, so the policies that allow egress beyond the management cluster are
+/// left out.
 pub fn network_policies(
     validated: &ValidatedCluster,
     record: &Record,
@@ -102,7 +105,8 @@ fn routers(validated: &ValidatedCluster) -> Vec<NetworkPolicyPeer> {
     routers
 }
 
-/// They may be on the host network, which OpenShift lets a namespace stand for.
+/// OpenShift's routers may run on the host network, which OpenShift represents by a labelled
+/// namespace.
 fn openshift_routers() -> [NetworkPolicyPeer; 2] {
     ["ingress", "host-network"].map(|group| {
         let key = format!("policy-group.network.openshift.io/{group}");
@@ -205,7 +209,8 @@ fn egress_policies(
     if has_vms {
         let endpoints = record.endpoint.iter().chain(&record.tunnel_endpoint);
         let own_ports: Vec<_> = endpoints.flat_map(|at| u16::try_from(at.port)).collect();
-        // At its pod's address, another cluster's API would be open whatever clients it allows.
+        // Pod ranges are closed too: at a pod's address, another cluster's API would be reachable
+        // whatever clients it allows.
         let closed = [&denied[..], &management.pods].concat();
         let beyond_pods = outside(&management.api, &closed).everything(&own_ports);
         policies.push(("virtual-machines", virtual_machines(), beyond_pods));

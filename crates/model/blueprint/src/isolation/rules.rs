@@ -76,7 +76,7 @@ fn selector(labels: Labels) -> Option<LabelSelector> {
     Some(LabelSelector { match_labels, match_expressions: None })
 }
 
-/// In the policy's own namespace.
+/// Selects pods in the policy's own namespace.
 pub(super) fn pods(labels: Labels) -> NetworkPolicyPeer {
     NetworkPolicyPeer { pod_selector: selector(labels), ..NetworkPolicyPeer::default() }
 }
@@ -119,7 +119,7 @@ impl Outside<'_> {
         rules.filter(|rule| !rule.peers.is_empty() && !rule.ports.is_empty()).collect()
     }
 
-    /// All ports, but on the management API's hosts only `needed`.
+    /// Opens all ports, except that on the management API's hosts it opens only those `needed`.
     pub(super) fn everything(&self, needed: &[u16]) -> Vec<Rule> {
         let on_api_hosts = Some(self.on_api_hosts(needed)).filter(|rule| !rule.ports.is_empty());
         let rules = [Rule::all(self.blocks.clone())].into_iter().chain(on_api_hosts);

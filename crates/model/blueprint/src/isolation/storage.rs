@@ -1,4 +1,4 @@
-//! The way from a restore's Job to its snapshot.
+//! The NetworkPolicy that lets a restore's Job fetch its snapshot.
 
 use url::Url;
 

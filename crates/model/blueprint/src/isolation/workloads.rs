@@ -1,4 +1,4 @@
-//! The ways in to a cluster's workers that its own Services have asked for.
+//! The ingress to a cluster's workers that its own Services ask for.
 
 use super::{
     routers,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Fields, MachineConfig, ignition::base64};
 
-/// They decide the Node's name, or how the rest is read.
+/// Modules that decide the Node's name, or how the rest is read.
 const RESERVED_MODULES: [&str; 6] =
     ["fqdn", "hostname", "merge_how", "merge_type", "preserve_hostname", "updates"];
 

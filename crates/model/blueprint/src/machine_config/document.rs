@@ -1,4 +1,4 @@
-//! Reads a document field by field, and names every field that nobody took.
+//! Reads a document field by field, and reports every field that was left unread.
 
 use hangar_validation::Problems;
 use serde::de::DeserializeOwned;
@@ -44,12 +44,12 @@ impl Fields<'_> {
         std::mem::take(&mut self.remaining)
     }
 
-    /// For fields that make no difference.
+    /// Ignores fields that make no difference.
     pub(super) fn skip(&mut self, names: &[&str]) {
         self.remaining.retain(|name, _| !names.contains(&name.as_str()));
     }
 
-    /// For a field that asks for what happens anyway.
+    /// Ignores a field if it has the value that applies anyway.
     pub(super) fn skip_if(&mut self, name: &str, usual: impl Into<Value>) {
         if self.remaining.get(name) == Some(&usual.into()) {
             self.remaining.remove(name);
@@ -80,7 +80,7 @@ impl Fields<'_> {
     }
 }
 
-/// Generated manifests spell out every empty field.
+/// Whether a value is anything but empty. Generated manifests spell out every empty field.
 fn is_set(value: &Value) -> bool {
     match value {
         Value::Object(fields) => fields.values().any(is_set),

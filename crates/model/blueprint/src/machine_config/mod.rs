@@ -26,7 +26,7 @@ use crate::{
     yaml,
 };
 
-/// A Secret has to hold it, twice encoded.
+/// The limit on all files together. They have to fit in a Secret, base64-encoded twice.
 const MAX_BYTES: usize = 512 << 10;
 /// Hangar's own settings, by which a kubelet joins and is trusted.
 const RESERVED_KUBELET_SETTINGS: [&str; 13] = [
@@ -45,7 +45,8 @@ const RESERVED_KUBELET_SETTINGS: [&str; 13] = [
     "tlsCertFile",
 ];
 
-/// Its JSON is part of a pool's revision. A later document overrides an earlier one.
+/// The files, units and settings in a pool's ConfigMaps, where a later document overrides an
+/// earlier one. Its JSON is part of the pool's revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineConfig {
@@ -61,15 +62,19 @@ pub struct MachineConfig {
     unpacked: usize,
 }
 
+/// The state that a systemd unit is to be put in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnitState {
+    /// It starts at boot.
     Enabled,
+    /// It does not start at boot, unless another unit needs it.
     Disabled,
+    /// It cannot be started at all.
     Masked,
 }
 
 impl UnitState {
-    /// systemctl's word for bringing it about.
+    /// The `systemctl` command that puts a unit in this state.
     pub fn verb(self) -> &'static str {
         match self {
             Self::Enabled => "enable",
@@ -79,12 +84,14 @@ impl UnitState {
     }
 }
 
+/// The ConfigMaps in `spec.config`.
 pub fn references(pool: &NodePool) -> impl Iterator<Item = Reference> {
     let named = pool.spec.config.iter().filter(|source| !source.name.is_empty());
     named.map(|source| Reference { kind: SourceKind::ConfigMap, name: source.name.clone() })
 }
 
 impl MachineConfig {
+    /// Merges the pool's ConfigMaps, which are looked up in `contents`.
     pub fn read(pool: &NodePool, contents: &Contents) -> Result<Self, InputError> {
         let ntp_sources = pool.spec.additional_ntp_sources.clone();
         let mut config = Self { ntp_sources, ..Self::default() };
@@ -161,7 +168,7 @@ impl MachineConfig {
                 spec.object("config", |config| self.add_ignition(config));
             }),
             "KubeletConfig" => document.object("spec", |spec| {
-                // It is for the pool that names it.
+                // The selector is ignored: a config applies to the pool that names it.
                 spec.skip(&["machineConfigPoolSelector"]);
                 spec.object("kubeletConfig", |settings| self.add_kubelet(settings));
             }),

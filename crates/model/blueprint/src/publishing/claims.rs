@@ -23,36 +23,44 @@ use crate::{
 
 const KEY: &str = "claim.json";
 
+/// One cluster's exclusive use of a hostname.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
+    /// The cluster that holds the name.
     pub cluster: ClusterId,
+    /// In lower case. It may be a wildcard.
     pub hostname: String,
-    /// None where the name does not lead through Hangar's router.
+    /// Where Hangar's router sends the name. None if it does not pass through that router.
     pub destination: Option<Destination>,
 }
 
+/// Where the router sends the connections for one hostname.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
     /// A Service's cluster IP, so that routing needs no DNS.
     pub backend: SocketAddr,
+    /// The source ranges that may connect. Empty allows all.
     pub allowed_clients: Vec<IpNet>,
-    /// The name comes in a node agent's envelope, ahead of a pod's own hello.
+    /// Whether the name comes in a node agent's envelope, ahead of a pod's own TLS ClientHello.
     pub is_enveloped: bool,
 }
 
 impl Claim {
-    /// A hostname can be too long for an object's name.
+    /// The name of the claim's ConfigMap. It uses a digest, since a hostname can be too long for a
+    /// name.
     pub fn object_name(hostname: &str) -> String {
         format!("hostname-{}", digest(&hostname))
     }
 
+    /// None if `object` holds no claim, or is not named after the hostname in it.
     pub fn from_config_map(object: ConfigMap) -> Option<Self> {
         let claim: Self = serde_json::from_str(object.data?.get(KEY)?).ok()?;
         (object.metadata.name? == Self::object_name(&claim.hostname)).then_some(claim)
     }
 
+    /// The claim's ConfigMap, in Hangar's `namespace`.
     pub fn manifest(&self, namespace: &str) -> Manifest {
         let object = ConfigMap {
             metadata: ObjectMeta {
@@ -66,7 +74,7 @@ impl Claim {
     }
 }
 
-/// A name is claimed at once, and leads somewhere once its Service exists.
+/// The cluster's claims. A name is claimed at once, and gets a destination when its Service exists.
 pub fn claims(validated: &ValidatedCluster, record: &Record, observed: &Published) -> Vec<Claim> {
     let by_hangar = !validated.operator_config.publishing.has_openshift_routes;
     let claim =

@@ -13,38 +13,49 @@ use crate::{
 
 const OPENSHIFT_ROUTER_PORT: i32 = 443;
 
+/// The published addresses of a cluster, or what each still waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoints {
+    /// Where workers and users reach the API.
     pub api: Result<Endpoint, Wait>,
+    /// Where node agents reach the tunnel.
     pub tunnel: Result<Endpoint, Wait>,
 }
 
 /// Why there is no endpoint yet.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
+    /// The named Service does not exist yet, or lacks its node port.
     #[error("waiting for the Service {0} to be made")]
     Service(&'static str),
+    /// The named Service's load balancer has no address yet.
     #[error(
         "waiting for the Service {0} to get an address; on a management cluster with no load \
          balancers, create the cluster with the NodePort strategy in spec.services"
     )]
     LoadBalancer(&'static str),
+    /// The API's load balancer has not been given this VIP.
     #[error(
         "waiting for the Service {API} to get the apiVIP {0}, which must be free and among the \
          addresses of the management cluster's load balancers"
     )]
     Vip(Ipv4Addr),
+    /// The shared router has no address yet.
     #[error(
         "waiting for the Service {ROUTER_SERVICE} to get an address; on a management cluster with \
          no load balancers, set the chart's router.service.type to NodePort"
     )]
     Router,
+    /// No node address is known to pair with a node port.
     #[error("waiting for a Ready node with an address; or set the chart's publishing.nodeAddress")]
     NodeAddress,
+    /// OpenShift's router has not answered for the named Route.
     #[error("waiting for OpenShift's router to admit the Route {0}")]
     Admission(&'static str),
+    /// OpenShift's router has rejected the named Route, for this reason.
     #[error("OpenShift's router rejects the Route {0} as {1}: see the Route's status")]
     Rejection(&'static str, String),
+    /// The Route's status has no `routerCanonicalHostname`.
     #[error(
         "OpenShift's router does not give its own name: create the cluster with a route.hostname \
          for Konnectivity that resolves to it"
@@ -53,6 +64,8 @@ pub enum Wait {
 }
 
 impl Endpoints {
+    /// Works out both from what was observed. An address in `record` is preferred while it still
+    /// works.
     pub fn find(
         validated: &ValidatedCluster,
         observed: &Published,
@@ -108,7 +121,7 @@ fn api(
     }
 }
 
-/// Agents follow the tunnel when it moves, so it takes what works now.
+/// Node agents follow the tunnel when it moves, so it uses whatever works now.
 fn tunnel(
     validated: &ValidatedCluster,
     strategy: &Strategy,
@@ -152,7 +165,8 @@ fn endpoint_at(host: &str, port: i32) -> Endpoint {
     Endpoint { host: host.into(), port }
 }
 
-/// Workers hold `last`, so it stays while the load balancer has it.
+/// Workers are configured with `last`, so it is kept while the load balancer still has that
+/// address.
 fn load_balancer_endpoint(
     service: &ServiceState,
     hostname: Option<&str>,

@@ -27,8 +27,9 @@ pub use crate::strategy::{
 
 /// The shared router's Service, in Hangar's namespace.
 pub const ROUTER_SERVICE: &str = "hangar-router";
-/// Of its pods and its Service.
+/// The name of the port on the router's pods and on its Service.
 pub(crate) const ROUTER_PORT_NAME: &str = "tls";
-/// The name of the Service and the Route that publish each.
+/// The name of the Service and the Route that publish the API.
 const API: &str = "kube-apiserver";
+/// The name of the Service and the Route that publish the tunnel.
 const TUNNEL: &str = "tunnel";

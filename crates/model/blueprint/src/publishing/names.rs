@@ -27,7 +27,8 @@ use crate::{
 const APPS_ROUTE: &str = "apps";
 
 impl Names {
-    /// The API's target stays as it was `last` while a load balancer reports no address.
+    /// Works out what the cluster's names resolve to. None if it has no domain. The API's target
+    /// stays as it was `last` while a load balancer reports no address.
     pub fn find(
         validated: &ValidatedCluster,
         observed: &Published,
@@ -69,7 +70,7 @@ impl Names {
     }
 }
 
-/// An address, unlike a name, needs no help from the site's DNS.
+/// Prefers an IP address, which needs no help from the site's DNS.
 fn best(hosts: &[String]) -> Option<String> {
     hosts.iter().find(|host| host.parse::<IpAddr>().is_ok()).or(hosts.first()).cloned()
 }
@@ -90,12 +91,14 @@ fn router(
 /// One of the two names, which the cluster may publish.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
+    /// `api.<domain>` or `*.apps.<domain>`.
     pub hostname: String,
+    /// The address or name that it resolves to, once that is known.
     pub target: Option<String>,
     pub(super) purpose: Purpose,
     /// Whether it leads through a router.
     pub(super) is_routed: bool,
-    /// Otherwise `spec.services` or `kubeAPIServerDNSName` has taken it already.
+    /// False if `spec.services` or `kubeAPIServerDNSName` has taken the name already.
     pub(super) is_new: bool,
 }
 
@@ -136,7 +139,7 @@ pub fn listings(
 }
 
 impl Listing {
-    /// What it still lacks.
+    /// A message that says why the name does not work yet. None once it does.
     pub fn wait(
         &self,
         validated: &ValidatedCluster,

@@ -23,7 +23,7 @@ use crate::{
 
 /// external-dns reads the first by default until 0.22, and the second from then on.
 const EXTERNAL_DNS: [&str; 2] = ["external-dns.alpha.kubernetes.io", "external-dns.kubernetes.io"];
-/// Of the pods and of their Services.
+/// The name of the port on the pods and on their Services.
 pub(super) const API_PORT_NAME: &str = "https";
 const AGENT_PORT_NAME: &str = "agents";
 
@@ -45,7 +45,8 @@ pub(crate) fn services(validated: &ValidatedCluster) -> Vec<Manifest> {
     services.into_iter().map(|service| Manifest::new(&validated.id, service)).collect()
 }
 
-/// Never the API's, with which it may share a load balancer.
+/// The tunnel's port on its Service. It always differs from the API's, since the two may share a
+/// load balancer.
 pub(super) fn agent_service_port(validated: &ValidatedCluster) -> u16 {
     AGENT_PORT + u16::from(validated.network.api_port == AGENT_PORT)
 }
@@ -104,6 +105,7 @@ pub(super) fn dns_record(hostname: &str, target: Option<&str>) -> BTreeMap<Strin
     EXTERNAL_DNS.into_iter().flat_map(under).flatten().collect()
 }
 
+/// The API resource of OpenShift's Routes, for which Hangar has no type.
 pub fn route_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("route.openshift.io", "v1", "Route"))
 }
@@ -128,7 +130,8 @@ pub(crate) fn routes(validated: &ValidatedCluster, record: &Record) -> Vec<Manif
         add(beside_router, Some(&record.envelope_name()), [ROUTER_SERVICE, ROUTER_PORT_NAME]);
     }
     if validated.publishing.routes_the_tunnel() {
-        // By default a client always gets the same pod, and an agent has to meet them all.
+        // By default a client always reaches the same pod, but an agent has to connect to all of
+        // them.
         let balance = [("haproxy.router.openshift.io/balance".into(), "random".into())];
         let metadata = ObjectMeta { annotations: Some(balance.into()), ..validated.named(TUNNEL) };
         add(metadata, Some(&record.tunnel_server_name), [TUNNEL, AGENT_PORT_NAME]);
@@ -150,7 +153,7 @@ pub(super) fn route(
     });
     if let (Some(spec), Some(host)) = (spec.as_object_mut(), host) {
         match host.strip_prefix("*.") {
-            // Any one name in a domain stands for them all.
+            // A wildcard Route is written as any one host in the domain.
             Some(domain) => spec.extend([
                 ("host".into(), format!("https.{domain}").into()),
                 ("wildcardPolicy".into(), "Subdomain".into()),

@@ -26,7 +26,8 @@ impl Record {
         self.accepted.as_ref().map_or_else(|| latest.clone(), |spec| spec.in_place_of(latest))
     }
 
-    /// The design of the accepted spec, if the objects that it names are usable in `contents`.
+    /// The cluster under its accepted spec. None if there is no such spec, or if the objects that
+    /// it names are not usable in `contents`.
     ///
     /// The spec is not validated again, so a cluster runs on under rules that have become stricter.
     pub fn accepted_cluster(

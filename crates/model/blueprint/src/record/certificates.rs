@@ -1,4 +1,4 @@
-//! A cluster's authorities, and the certificates that they issue.
+//! A cluster's CAs, and the certificates that they issue.
 
 use hangar_crds::hosted_cluster::Endpoint;
 use hangar_pki::{CertificateAuthority, Credential, Error, Identity, Usage};
@@ -13,21 +13,26 @@ use crate::{
 
 const ADMINS: Option<&str> = Some("system:masters");
 
-/// Kept apart, so that a certificate for one purpose opens no other door.
+/// A CA for each purpose, so that a certificate for one is not accepted for another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Authorities {
+    /// Signs the serving certificates of the API server, kubelets, ingress, and the tunnel's port
+    /// for agents.
     pub serving: CertificateAuthority,
+    /// Signs the client certificates of users, components and kubelets.
     pub client: CertificateAuthority,
+    /// Signs the certificates of etcd's members and clients.
     pub etcd: CertificateAuthority,
+    /// Signs the certificate that the API server presents to aggregated APIs.
     pub front_proxy: CertificateAuthority,
-    /// For the hop from the API servers to the tunnel.
+    /// Signs both ends of the connection from the API servers to the tunnel.
     pub tunnel: CertificateAuthority,
 }
 
 impl Authorities {
     pub(super) fn generate(now: Timestamp) -> Result<Self, Error> {
-        // The time tells an authority from its successor, while both are trusted.
+        // The time in the name distinguishes a CA from its successor while both are trusted.
         let named =
             |name| CertificateAuthority::generate(&format!("{name}-ca@{}", now.as_second()), now);
         Ok(Self {
@@ -40,33 +45,45 @@ impl Authorities {
     }
 }
 
+/// The certificates that Hangar issues for a cluster, each with its key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Leaves {
+    /// The API server's serving certificate.
     pub api_server: Credential,
+    /// The serving and peer certificate that all etcd members share.
     pub etcd_member: Credential,
+    /// The API server's client certificate for etcd.
     pub etcd_client: Credential,
+    /// The API server's client certificate for aggregated APIs.
     pub front_proxy: Credential,
+    /// The API server's client certificate for kubelets.
     pub kubelet_client: Credential,
+    /// kube-controller-manager's client certificate.
     pub controller_manager: Credential,
+    /// kube-scheduler's client certificate.
     pub scheduler: Credential,
+    /// The client certificate in the admin's kubeconfig.
     pub admin: Credential,
-    /// For Hangar's own controllers.
+    /// The client certificate of Hangar's own controllers.
     pub operator: Credential,
-    /// What the tunnel shows to agents, to API servers, and to the API as its client.
+    /// The tunnel's serving certificate for node agents.
     pub tunnel_agents: Credential,
+    /// The tunnel's serving certificate for API servers.
     pub tunnel_egress: Credential,
+    /// The tunnel's client certificate for the API.
     pub tunnel_client: Credential,
-    /// What API servers show to the tunnel, for each of their egress selections.
+    /// The API server's client certificate for the tunnel, in the egress selection `cluster`.
     pub cluster_egress: Credential,
+    /// The same for the egress selection `controlplane`.
     pub control_plane_egress: Credential,
-    /// For the user's ingress controller, where the cluster has a domain.
+    /// The wildcard certificate for the user's ingress controller, if the cluster has a domain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ingress: Option<Credential>,
 }
 
 impl Leaves {
-    /// Those that last a year at most. The rest last as long as an authority.
+    /// The certificates that last a year at most. The tunnel's last as long as a CA.
     pub fn renewable(&self) -> [&Credential; 9] {
         [
             &self.api_server,
@@ -81,7 +98,7 @@ impl Leaves {
         ]
     }
 
-    /// When the first of those, or the one for ingress, is due.
+    /// When the first of those, or the one for ingress, is due for renewal.
     pub fn next_renewal(&self) -> Option<Timestamp> {
         let leaves = self.renewable().into_iter().chain(&self.ingress);
         leaves.flat_map(Credential::renew_at).min()
@@ -104,7 +121,8 @@ impl Leaves {
             };
         let user = |name| Identity::client(name, None);
         let domain = validated.cluster.domain();
-        // No API server restarts for this name, since clusters had a domain before it had a use.
+        // `api.<domain>` is added only to the certificate, so that no API server restarts for it:
+        // existing clusters had a domain before this name was served.
         let mut api_names = validated.api_server_names(endpoint);
         api_names
             .extend(domain.as_deref().map(names::api).filter(|name| !api_names.contains(name)));

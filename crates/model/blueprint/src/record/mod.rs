@@ -48,54 +48,70 @@ pub use crate::{
     maintenance::{Joined, MaintenanceState, Membership, Pass, Recovery, Rejoin, Restored, RootCa},
 };
 
+/// The Secret in the control plane namespace that holds the record.
 pub const SECRET: &str = "cluster-record";
 const KEY: &str = "record.json";
 const FORMAT: u32 = 1;
-/// On the Secret. Without it, the chart's admission policy lets no etcd claim be deleted.
+/// An annotation on the Secret. Without it, the chart's admission policy lets no etcd PVC be
+/// deleted.
 const ETCD_REPLICATED: &str = "hangar.dev/etcd-replicated";
 
+/// A cluster's identity, keys and history. It travels in backups, and its JSON is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     format: u32,
-    /// On every cloud resource. Random, because names collide and UIDs change on restore.
+    /// The cluster's ID, which every cloud resource carries. It is random, because names collide
+    /// and UIDs change on restore.
     pub mark: String,
-    /// Counts the management clusters that have owned this cluster.
+    /// Rises each time that a management cluster takes this cluster over.
     pub owner_epoch: u32,
+    /// The release that `spec.release` resolved to.
     pub release: Pinned,
+    /// The release that the control plane is to run.
     pub control_plane_release: Pinned,
-    /// The names of those two that have run. Editing their Releases changes nothing any more.
+    /// The names of those two releases, once they have run. Editing their Releases then changes
+    /// nothing.
     pub releases_run: BTreeSet<String>,
-    /// No older minor may follow it, since it may have rewritten stored objects.
+    /// The newest API server that has run. No older minor may follow it, since it may have
+    /// rewritten stored objects.
     pub newest_version_run: Option<Version>,
     /// Once set, an empty etcd member never starts a cluster of its own.
     pub etcd_bootstrapped: bool,
     /// Where the API was last published. It stays while a load balancer reports no address.
     pub endpoint: Option<Endpoint>,
-    /// How it was, once it had an endpoint. A choice of Hangar's is not made twice.
+    /// How the API is published, once it has an endpoint. Hangar does not choose a strategy twice.
     pub api_strategy: Option<Strategy>,
-    /// Where node agents dial the tunnel. It may come later than the API's, and stays likewise.
+    /// Where node agents dial the tunnel. It may be known later than `endpoint`, and is kept in the
+    /// same way.
     pub tunnel_endpoint: Option<Endpoint>,
     /// What node agents send as SNI and verify, wherever they dial. It has no DNS record.
     pub tunnel_server_name: String,
     /// Where the names of `spec.dns` lead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub names: Option<Names>,
+    /// The CAs that sign. During a rotation, see also [`Self::trusted`] and [`Self::issuers`].
     pub authorities: Authorities,
+    /// The certificates of the control plane and its clients.
     pub leaves: Leaves,
+    /// The keys for service account tokens.
     pub token_keys: TokenKeys,
+    /// The keys that encrypt Secrets in etcd.
     pub keyring: Keyring,
+    /// The rotation in progress, and the requests before it.
     #[serde(default, skip_serializing_if = "Rotations::is_empty")]
     pub rotations: Rotations,
+    /// The size class, hibernation, and etcd's recoveries and restores.
     #[serde(rename = "upkeep", default, skip_serializing_if = "MaintenanceState::is_empty")]
     pub maintenance: MaintenanceState,
-    /// None in a record from before specs were recorded, until its cluster's next valid spec.
+    /// The last accepted spec. None in a record from before specs were recorded, until its
+    /// cluster's next valid spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Box<Accepted>>,
     /// What the Secrets and ConfigMaps of that spec held.
     #[serde(default, skip_serializing_if = "Snapshot::is_empty")]
     pub accepted_inputs: Snapshot,
-    /// None in a record from before renderings were recorded.
+    /// How each component was last rendered. None in a record from before renderings were recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rendered: Option<Rendered>,
 }
@@ -103,10 +119,15 @@ pub struct Record {
 /// What has been seen of the running control plane.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
+    /// Where the API is published now, if it has an address.
     pub endpoint: Option<Endpoint>,
+    /// Where the tunnel is published now, if it has an address.
     pub tunnel_endpoint: Option<Endpoint>,
+    /// What the names from `spec.dns` resolve to now.
     pub names: Option<Names>,
+    /// Whether etcd has a quorum, which shows that it has bootstrapped.
     pub etcd_has_quorum: bool,
+    /// The highest version among the running API servers.
     pub newest_api_server: Option<Version>,
     /// The names of the encryption keys that every API server has loaded.
     pub loaded_keys: Vec<String>,
@@ -195,15 +216,18 @@ impl Record {
         })
     }
 
+    /// The [`tunnel_server_name`](Self::tunnel_server_name) of the cluster with this mark.
     pub fn tunnel_name_of(mark: &str) -> String {
         format!("tunnel.{mark}.{INTERNAL_DOMAIN}")
     }
 
-    /// The name by which a router knows pods' connections to the API, which carry none of use.
+    /// The SNI name by which a router recognises pods' connections to the API, whose own SNI does
+    /// not identify the cluster.
     pub(crate) fn envelope_name(&self) -> String {
         format!("api.{}.{INTERNAL_DOMAIN}", self.mark)
     }
 
+    /// Reads the Secret [`SECRET`], and refuses a record of another format.
     pub fn from_secret(secret: &Secret) -> Result<Self, Error> {
         let read = || {
             let stored: Value = serde_json::from_slice(secret_value(secret, KEY)?).ok()?;
@@ -216,6 +240,7 @@ impl Record {
         read().filter(|record| record.format == FORMAT).ok_or(Error::Unreadable(SECRET))
     }
 
+    /// The Secret that stores this record.
     pub fn to_secret(&self, cluster: &ClusterId) -> Secret {
         let metadata = ObjectMeta {
             labels: Some(cluster.labels()),

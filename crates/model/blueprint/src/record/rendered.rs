@@ -8,24 +8,29 @@ use serde_json::{Value, json};
 use super::{Leaves, Record};
 use crate::digest;
 
+/// The last rendering of a control plane.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rendered {
     /// The digest of the rest of the record. It is dropped on reading a record that has changed
     /// since, as it does at each stage of a rotation.
     #[serde(rename = "of")]
     record_digest: Option<String>,
+    /// Each component's rendering, by the component's name.
     pub components: BTreeMap<String, Rendering>,
 }
 
+/// How one component was last rendered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rendering {
     /// The digest of the pod template that was rendered.
     pub template: String,
     /// The digest of the workload that was planned, with the held template if there is one.
     pub workload: String,
+    /// The template that runs in place of the rendered one, while an update is pending.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
-    /// What pods of an earlier template read, where it is not rendered so any more.
+    /// Files that pods of an earlier template still read, and that are now rendered differently or
+    /// not at all.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, KeptFile>,
 }
@@ -34,12 +39,13 @@ pub struct Rendering {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Held {
-    /// As the API server stores it, with its defaults.
+    /// The template as the API server stores it, with its defaults.
     pub template: Value,
     /// Its digest without those defaults, if that was recorded.
     pub rendered_as: Option<String>,
 }
 
+/// The content of a file that is kept for pods of an earlier template.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct KeptFile {
     text: String,
@@ -48,6 +54,7 @@ pub struct KeptFile {
 }
 
 impl KeptFile {
+    /// Keeps `text`, and notes whether it is a certificate or key among `leaves`.
     pub fn new(text: &str, leaves: &Leaves) -> Self {
         let leaves = json!(leaves);
         let names = leaves.as_object().into_iter().flat_map(|leaves| leaves.keys());
@@ -57,6 +64,7 @@ impl KeptFile {
         Self { text: text.into(), leaf }
     }
 
+    /// The content to write. For a certificate or key, that is its current version in `leaves`.
     pub fn text(&self, leaves: &Leaves) -> String {
         let renewed = |part: &String| Some(json!(leaves).pointer(part)?.as_str()?.into());
         self.leaf.as_ref().and_then(renewed).unwrap_or_else(|| self.text.clone())
@@ -76,7 +84,8 @@ impl Rendered {
         self.record_digest.is_some()
     }
 
-    /// Compares with the JSON as `stored`, to which a later Hangar has added none of its defaults.
+    /// Drops the digest if the record has changed since it was rendered. It uses the JSON as
+    /// `stored`, to which a later Hangar has added none of its defaults.
     pub(super) fn verify(&mut self, mut stored: Value) {
         if let Some(fields) = stored.as_object_mut() {
             fields.remove("rendered");

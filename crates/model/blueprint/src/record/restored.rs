@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Rejoin {
-    /// For the data of `backup`, in a cluster that goes on with `record`.
+    /// The steps for the data of `backup`, in a cluster that continues with `record`.
     pub fn of_backup(backup: &Record, record: &Record, since: Timestamp) -> Self {
         let trusted = |record: &Record| record.trusted(|all| &all.serving);
         let root_ca =
@@ -22,7 +22,8 @@ impl Rejoin {
         Self { root_ca, resigning: (!is_signed).then(Pass::default), ..Self::new(since) }
     }
 
-    /// For another cluster's data. Only a key that the spec names can have signed its tokens.
+    /// The steps for another cluster's data. Its tokens can be valid only if the spec names their
+    /// key.
     pub fn of_snapshot(validated: &ValidatedCluster, since: Timestamp) -> Self {
         let resigning = validated.inputs.service_account_key.is_none().then(Pass::default);
         Self { root_ca: RootCa::Outdated, resigning, ..Self::new(since) }
@@ -30,7 +31,8 @@ impl Rejoin {
 }
 
 impl Record {
-    /// Keeps today's authorities, which the workers trust, and lets the keys of `backup` decrypt.
+    /// Adds the encryption keys of `backup`, to decrypt its Secrets. The current CAs stay, since
+    /// the workers trust them.
     pub fn reading(mut self, backup: &Self) -> Self {
         backup.keyring.keys().for_each(|key| self.keyring.admit(key));
         self

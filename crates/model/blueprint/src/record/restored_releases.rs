@@ -1,4 +1,4 @@
-//! What is not believed of a record that comes from a backup.
+//! Removes what cannot be trusted from a record that comes from a backup.
 //!
 //! A tenant has the key to its backups, and so can write any image or spec into one.
 
@@ -7,6 +7,7 @@ use hangar_crds::release::{ReleaseSpec, Version};
 use super::Record;
 use crate::{inputs::Snapshot, release::Pinned, validated::ValidatedCluster};
 
+/// No Release on this management cluster has the Kubernetes version that a backup ran.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the backup ran {reference:?} as Kubernetes {version}, and no Release here has that version: \
@@ -21,8 +22,9 @@ impl Record {
     /// This record, with nothing to run that is not from `validated` or one of `releases`. It keeps
     /// its versions, since a restore is no upgrade.
     ///
-    /// It has no accepted spec, since that would be applied unchecked if the latest were refused:
-    /// as it is when the record publishes the API under a hostname that the cluster may not have.
+    /// It also drops the accepted spec, which would be applied unchecked if the latest were
+    /// refused. That happens when the record publishes the API under a hostname that the cluster
+    /// may not use.
     pub fn pinned_to(
         self,
         validated: &ValidatedCluster,

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::validated::ValidatedCluster;
 
-/// Kubelets renew their pods' tokens within an hour.
+/// How long a replaced key still verifies. Kubelets renew their pods' tokens within an hour.
 const RETIRED_KEY_LIFETIME: SignedDuration = SignedDuration::from_hours(2);
 
-/// A key that is replaced verifies for a while longer, so that no running pod is logged out.
+/// The signing key and its predecessors. A replaced key verifies for a while longer, so that no
+/// running pod is logged out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenKeys {
     /// Signs unless the spec names a key.

@@ -12,11 +12,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Published, Publishing, ServiceState, ServiceType, Settings, Strategy, hostnames};
 use crate::manifest::strings;
 
-/// Nothing says that a cluster has no load balancers, except that the router's never comes.
+/// How long to wait for the router's load balancer. That it never gets an address is the only sign
+/// that the management cluster has no load balancers.
 const LOAD_BALANCER_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 impl Publishing {
-    /// Workers hold the API's address, so what was `chosen` for it before is not chosen again.
+    /// Chooses and checks the strategies. Workers are configured with the API's address, so a
+    /// strategy that was `chosen` for it before is kept.
     pub fn choose(
         cluster: &HostedCluster,
         network: &Network,
@@ -39,7 +41,7 @@ impl Publishing {
         problems.or(publishing)
     }
 
-    /// For a spec that has passed [`Self::choose`] before.
+    /// Chooses without checking, for a spec that has passed [`Self::choose`] before.
     pub(crate) fn unchecked(
         cluster: &HostedCluster,
         network: &Network,
@@ -84,7 +86,7 @@ impl Publishing {
                            create the cluster again without one of the two";
             return Some(refusal.into());
         }
-        // The site's own load balancer takes nothing from the management cluster's.
+        // A user-managed load balancer uses none of the management cluster's addresses.
         let is_allowed = platform.is_user_managed()
             || allowed.is_empty()
             || allowed.iter().any(|range| range.contains(&vip));
@@ -129,7 +131,7 @@ impl Publishing {
         }
     }
 
-    /// Why the API, published so, cannot be kept to certain clients.
+    /// Why the API's strategy cannot enforce a list of allowed clients. None if it can.
     fn cannot_filter(&self, settings: &Settings, observed: &Published) -> Option<&'static str> {
         match &self.api {
             Strategy::LoadBalancer { .. } => None,
@@ -174,7 +176,8 @@ fn default(
 }
 
 impl Published {
-    /// On OpenShift it is reached through a Route. Elsewhere its Service must be exposed.
+    /// Whether clients can reach Hangar's router. On OpenShift they do so through a Route.
+    /// Elsewhere its Service must be exposed.
     fn has_router(&self, settings: &Settings) -> bool {
         (self.router.as_ref()).is_some_and(|router| {
             settings.has_openshift_routes || router.kind != ServiceType::ClusterIp

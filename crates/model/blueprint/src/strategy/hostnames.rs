@@ -75,11 +75,12 @@ pub(crate) struct Taken {
     pub(crate) hostname: String,
     pub(crate) leads_to_api_by_route: bool,
     path: String,
-    /// Otherwise Hangar made it up.
+    /// False if Hangar generated the name.
     is_chosen_by_tenant: bool,
 }
 
-/// Each once. The tunnel's Route hostname is not among them: agents only look it up.
+/// The names that the cluster takes, each once. The tunnel's Route hostname is not among them,
+/// since agents only resolve it.
 pub(crate) fn taken(cluster: &HostedCluster, publishing: &Publishing) -> Vec<Taken> {
     let mut taken = Vec::new();
     let mut take = |hostname: &str, path, is_chosen_by_tenant, leads_to_api_by_route| {

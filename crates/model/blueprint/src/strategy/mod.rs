@@ -18,29 +18,45 @@ pub use self::{
     observed::{PortState, Published, RouteState, ServiceState, ServiceType},
 };
 
-/// What an installation decides about publishing.
+/// The installation's settings for publishing.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Hangar's own, which holds the router and the claims.
+    /// Hangar's own namespace, which holds the router and the hostname claims.
     pub namespace: String,
-    /// Route then means OpenShift's router, not Hangar's.
+    /// Whether the management cluster serves Routes. The Route strategy then uses OpenShift's
+    /// router, not Hangar's.
     pub has_openshift_routes: bool,
-    /// Every name under it resolves to the router.
+    /// A domain under which every name resolves to the router.
     pub domain: Option<String>,
-    /// Reaches the management cluster's nodes.
+    /// An address that reaches the management cluster's nodes, in place of one that a Node reports.
     pub node_address: Option<String>,
-    /// Empty allows all.
+    /// The hostnames that tenants may ask for. Empty allows all.
     pub allowed_hostnames: Vec<HostnamePattern>,
-    /// What an API's Service may ask of the load balancer. Empty allows all.
+    /// The addresses that an API's Service may ask of the load balancer. Empty allows all.
     pub allowed_vips: Vec<IpNet>,
 }
 
+/// How one service is published.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type")]
 pub enum Strategy {
-    LoadBalancer { hostname: Option<String> },
-    NodePort { address: String, port: Option<i32> },
-    Route { hostname: Option<String> },
+    /// By a Service of type LoadBalancer.
+    LoadBalancer {
+        /// A name for external-dns to publish, which is used in place of the address.
+        hostname: Option<String>,
+    },
+    /// By a port on the management cluster's nodes.
+    NodePort {
+        /// The name or address at which clients reach the nodes.
+        address: String,
+        /// The node port. If None, Kubernetes allocates one.
+        port: Option<i32>,
+    },
+    /// By SNI, through Hangar's router or OpenShift's.
+    Route {
+        /// A name that resolves to the router, if one was given or generated.
+        hostname: Option<String>,
+    },
 }
 
 impl Strategy {
@@ -63,10 +79,12 @@ impl Strategy {
     }
 }
 
+/// The strategies chosen for one cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Publishing {
+    /// How the API is published.
     pub api: Strategy,
-    /// None where it takes a second port of the API's load balancer.
+    /// How the tunnel is published. None if it uses a second port of the API's load balancer.
     pub tunnel: Option<Strategy>,
     /// When to choose again, if the API still has no address by then.
     pub reconsider_at: Option<Timestamp>,

@@ -13,8 +13,11 @@ pub(crate) fn wildcard(domain: &str) -> String {
 /// Where a cluster's names lead: each to an address or to another name, once that is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Names {
+    /// The cluster's domain, from `spec.dns`.
     pub domain: String,
+    /// The target of `api.<domain>`.
     pub api: Option<String>,
+    /// The target of `*.apps.<domain>`.
     pub apps: Option<String>,
 }
 

@@ -11,45 +11,58 @@ use k8s_openapi::{
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
+/// What was observed on the management cluster that bears on publishing one cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Published {
-    /// In the control plane namespace, by name.
+    /// The Services in the control plane namespace, by name.
     pub services: BTreeMap<String, ServiceState>,
+    /// The OpenShift Routes there that a router has answered, by name.
     pub routes: BTreeMap<String, RouteState>,
     /// The shared router's Service, if it is installed.
     pub router: Option<ServiceState>,
-    /// Of one Ready node.
+    /// The address of one Ready node.
     pub node_address: Option<String>,
-    /// Of every Ready node.
+    /// The addresses of all Ready nodes.
     pub node_addresses: Vec<String>,
     /// Who has claimed the hostnames that the cluster could want, or any that overlap those.
     pub holders: BTreeMap<String, ClusterId>,
+    /// When this was observed.
     pub seen_at: Timestamp,
 }
 
+/// The parts of a Service that publishing depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ServiceState {
+    /// Its `spec.type`.
     pub kind: ServiceType,
+    /// None for a headless Service.
     pub cluster_ip: Option<IpAddr>,
-    /// Its names and addresses, the best first.
+    /// Its load balancer's names and addresses, the best first.
     pub load_balancer: Vec<String>,
-    /// Its first port, and that one's node port.
+    /// The number of its first port.
     pub port: i32,
+    /// The node port of its first port.
     pub node_port: Option<i32>,
+    /// All its ports, in order.
     pub ports: Vec<PortState>,
-    /// Whether it is a cloud backend's, and leads to the cluster's workers.
+    /// Whether a cloud backend made it, to reach the cluster's workers.
     pub leads_to_workers: bool,
     /// Whether its pods see their clients' own addresses.
     pub keeps_client_addresses: bool,
+    /// Its `creationTimestamp`.
     pub created: Timestamp,
 }
 
+/// One port of a Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortState {
+    /// `TCP`, `UDP` or `SCTP`.
     pub protocol: String,
+    /// The port on the Service's address.
     pub port: i32,
+    /// The port on each node, if one is allocated.
     pub node_port: Option<i32>,
-    /// Unless it goes by name.
+    /// The port on the pods. None if it is given by name.
     pub target_port: Option<u16>,
 }
 
@@ -67,11 +80,15 @@ impl From<ServicePort> for PortState {
     }
 }
 
+/// A Service's `spec.type`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ServiceType {
+    /// `ClusterIP`, or any other type that is not exposed outside the cluster.
     #[default]
     ClusterIp,
+    /// Exposed on a port of every node.
     NodePort,
+    /// Exposed by a load balancer.
     LoadBalancer,
 }
 
@@ -109,12 +126,14 @@ impl From<Service> for ServiceState {
 /// What OpenShift's routers have made of a Route.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RouteState {
+    /// A router serves it.
     Admitted {
+        /// The Route's host, which OpenShift may have generated.
         host: String,
         /// The router's own name, which resolves whether or not `host` does.
         router: Option<String>,
     },
-    /// With the router's reason.
+    /// No router serves it, and one gave this reason.
     Rejected(String),
 }
 

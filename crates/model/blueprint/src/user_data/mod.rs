@@ -34,9 +34,13 @@ use crate::{
 
 /// A machine, and what it is to join.
 pub struct Joining<'a> {
+    /// The Machine, whose template decides the kubelet and the format.
     pub machine: &'a Machine,
+    /// Its pool's files, units and settings.
     pub config: &'a MachineConfig,
+    /// The cluster's address ranges.
     pub network: &'a Network,
+    /// The cluster's endpoint, CAs and settings for workers.
     pub access: &'a Access,
 }
 

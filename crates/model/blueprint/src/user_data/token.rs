@@ -23,28 +23,32 @@ impl BootstrapToken {
     /// Where the hosted cluster keeps tokens.
     pub const NAMESPACE: &str = "kube-system";
 
+    /// A token for `machine`, with a new random secret.
     pub fn generate(machine: &Machine) -> Result<Self, Error> {
         Ok(Self { id: id(machine), secret: random::text::<16>()? })
     }
 
+    /// The inverse of [`Self::to_text`]. None if `text` has no dot.
     pub fn from_text(text: &str) -> Option<Self> {
         text.split_once('.').map(|(id, secret)| Self { id: id.into(), secret: secret.into() })
     }
 
+    /// The token as a kubelet presents it: `<id>.<secret>`.
     pub fn to_text(&self) -> String {
         format!("{}.{}", self.id, self.secret)
     }
 
-    /// Whom the API server sees when `machine` uses its token.
+    /// The user as which `machine` authenticates with its token.
     pub fn user(machine: &Machine) -> String {
         format!("system:bootstrap:{}", id(machine))
     }
 
+    /// The name of the token's Secret in the hosted cluster.
     pub fn secret_name(machine: &Machine) -> String {
         format!("bootstrap-token-{}", id(machine))
     }
 
-    /// What makes the token valid in the hosted cluster.
+    /// The Secret that makes the token valid in the hosted cluster, until it `expires`.
     pub fn to_secret(&self, machine: &Machine, expires: Timestamp) -> Secret {
         let fields = map([
             ("description", &format!("Lets the machine {} join.", machine.name_any())),

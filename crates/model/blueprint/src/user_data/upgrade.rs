@@ -13,16 +13,21 @@ use crate::{machine_config::UnitState, node_files::File};
 
 /// Where each node keeps its [`Inventory`].
 pub const INVENTORY: &str = "/etc/kubernetes/hangar/inventory.json";
-/// The verdict of an upgrade that worked. Any other is the cause of its failure.
+/// The result that a successful upgrade reports. Any other text says why it failed.
 pub const UPGRADED: &str = "upgraded";
 
+/// The instructions for upgrading one node in place.
 #[derive(Serialize, Deserialize)]
 pub struct Upgrade {
+    /// The Node's name.
     pub node: String,
+    /// The Kubernetes version that it is to run.
     pub version: Version,
-    /// None if the version stays.
+    /// The kubelet to download. None if the version does not change.
     pub kubelet: Option<KubeletDownload>,
+    /// Every file that Hangar manages on the node, changed or not.
     pub files: Vec<File>,
+    /// What the node is to have afterwards.
     pub inventory: Inventory,
 }
 
@@ -30,13 +35,16 @@ pub struct Upgrade {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Inventory {
+    /// The paths of the files.
     pub files: BTreeSet<String>,
+    /// The systemd units whose state was set, by name.
     pub units: BTreeMap<String, UnitState>,
+    /// The authorized SSH keys.
     pub ssh_keys: Vec<String>,
 }
 
 impl Joining<'_> {
-    /// Takes a node from what it is as `current` to what it would be if it were made now.
+    /// The upgrade from `current` to what the machine would be if it were created now.
     pub fn upgrade(&self, current: &Machine) -> Upgrade {
         let template = &self.machine.spec.template;
         let (files, inventory) = self.managed_files();

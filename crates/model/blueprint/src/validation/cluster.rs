@@ -17,24 +17,33 @@ use crate::{
     },
 };
 
+/// What a caller knows about a cluster, beyond its spec.
 #[derive(Default)]
 pub struct ClusterFacts<'a> {
     /// The cluster as it was last accepted or, for those who cannot read its record, stored.
     pub earlier: Option<&'a HostedCluster>,
+    /// The versions and the network type that have run.
     pub running: Running,
-    /// It pins the releases that have run.
+    /// The cluster's record, which pins the releases that have run.
     pub record: Option<&'a Record>,
+    /// The Releases on the management cluster.
     pub releases: &'a [ReleaseSpec],
+    /// The Secrets and ConfigMaps that the spec names. If None, all count as missing.
     pub contents: Option<&'a Contents>,
+    /// The cluster's NodePools.
     pub pools: &'a [PoolVersions],
+    /// Whether it has any Machine, in which case its pod network cannot be swapped.
     pub has_machines: bool,
 }
 
-/// What an upgrade must not leave behind.
+/// The versions of a NodePool, which a control plane upgrade must not leave too far behind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PoolVersions {
+    /// The NodePool's name.
     pub name: String,
+    /// Its `spec.release.image`.
     pub release: String,
+    /// From its status. None until that reports a version.
     pub oldest_kubelet: Option<Version>,
 }
 
@@ -45,10 +54,15 @@ impl From<&NodePool> for PoolVersions {
     }
 }
 
+/// What validating a cluster has parsed and looked up.
 pub struct ResolvedSpec {
+    /// `spec.networking`, parsed and with its defaults.
     pub network: Network,
+    /// What the spec's Secrets, ConfigMaps and annotations hold.
     pub inputs: Inputs,
+    /// The release that `spec.release` names.
     pub release: Pinned,
+    /// From `spec.controlPlaneRelease`, or else the same as `release`.
     pub control_plane_release: Pinned,
 }
 
@@ -61,6 +75,7 @@ pub fn running(record: &Record) -> Running {
     }
 }
 
+/// Checks a cluster's spec, and looks up its releases and inputs.
 pub fn validate_cluster(
     cluster: &HostedCluster,
     facts: &ClusterFacts,
@@ -79,7 +94,7 @@ pub fn validate_cluster(
     invalid.append(new_mistakes_in_cluster(cluster, facts.earlier));
     invalid.append(check_network_type(cluster, facts));
 
-    // What only the user can mend is reported before what may mend itself.
+    // What only the user can fix is reported before what may resolve itself.
     let Some(network) = network.ok().filter(|_| invalid.is_empty()) else {
         return Err(Findings { first: invalid.into(), rest: releases.err().into_iter().collect() });
     };
@@ -111,7 +126,7 @@ fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Problems
 fn releases(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<[Pinned; 2], Finding> {
     let ClusterFacts { record, releases, .. } = *facts;
     let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
-    // Until a release has run, its Release may need mending, so the pin is only a fallback.
+    // Until a release has run, its Release may need fixing, so the pin is only a fallback.
     let has_run =
         |reference: &str| record.is_some_and(|record| record.releases_run.contains(reference));
     let lookup = |reference: &str| match resolve(reference, [], releases) {

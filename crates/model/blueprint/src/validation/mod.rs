@@ -18,21 +18,25 @@ use crate::{inputs::InputError, machine::NoImage, manifest::strings, release::Re
 
 const RELEASE: &str = "spec.release.image";
 
+/// One reason why a spec cannot be acted on.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Finding {
+    /// Fields of the spec are wrong.
     #[error(transparent)]
     Invalid(#[from] Problems),
+    /// A Secret or ConfigMap that it names is missing or wrong.
     #[error(transparent)]
     Inputs(#[from] InputError),
-    /// With the path of the field that names the release.
+    /// A release cannot be used. Holds the path of the field that names it.
     #[error("{1}")]
     Release(&'static str, ReleaseError),
+    /// The pool has no node image.
     #[error(transparent)]
     Image(#[from] NoImage),
 }
 
 impl Finding {
-    /// Whether only an edit can mend it. Otherwise it waits for a Secret, a ConfigMap or a Release.
+    /// Whether only an edit can fix it. Otherwise it waits for a Secret, a ConfigMap or a Release.
     pub fn is_refusal(&self) -> bool {
         !matches!(
             self,
@@ -42,6 +46,7 @@ impl Finding {
         )
     }
 
+    /// The finding as messages, each with the path of its field.
     pub fn problems(&self) -> Problems {
         match self {
             Self::Invalid(problems)
@@ -54,14 +59,16 @@ impl Finding {
     }
 }
 
-/// At least one finding, in the order in which they are best mended.
+/// At least one finding, in the order in which they are best fixed.
 #[derive(Debug, PartialEq)]
 pub struct Findings {
+    /// The one to fix first.
     pub first: Finding,
     rest: Vec<Finding>,
 }
 
 impl Findings {
+    /// All of them, in that order.
     pub fn iter(&self) -> impl Iterator<Item = &Finding> {
         iter::once(&self.first).chain(&self.rest)
     }

@@ -15,15 +15,20 @@ use crate::{
     release::{Pinned, check_skew, resolve},
 };
 
+/// What a caller knows about a pool, beyond its spec.
 #[derive(Default)]
 pub struct PoolFacts<'a> {
     /// The pool as it is stored.
     pub earlier: Option<&'a NodePool>,
+    /// The HostedCluster that it belongs to, if that exists.
     pub cluster: Option<&'a HostedCluster>,
+    /// The API server's version, which limits the pool's.
     pub control_plane: Option<Version>,
-    /// The cluster's releases.
+    /// The releases that the cluster has pinned.
     pub pinned: &'a [&'a Pinned],
+    /// The Releases on the management cluster.
     pub releases: &'a [ReleaseSpec],
+    /// The cluster-wide settings for workers. If None, the template is made without any.
     pub node: Option<&'a NodeInputs>,
 }
 
@@ -57,7 +62,7 @@ pub fn validate_pool(
     let release = release.and_then(|Pinned { spec, .. }| {
         facts.control_plane.map_or(Ok(()), |version| check_skew(spec.version, version))?;
         // A pin holds the version. Node images and downloads matter only to new machines, so they
-        // follow the Release, where an admin can mend them.
+        // follow the Release, where an admin can fix them.
         let live = resolve(name, [], facts.releases).ok().map(|live| live.spec);
         Ok(live.filter(|live| live.version == spec.version).unwrap_or(spec))
     });

@@ -1,7 +1,7 @@
-//! Replacing a cluster's authorities and keys, in stages.
+//! Replacing a cluster's CAs and keys, in stages.
 //!
-//! Whatever works in one stage works beside the stage before and the stage after, so pods and nodes
-//! may take each up in any order. The controller moves on only once all have.
+//! Each stage is compatible with the one before and the one after, so pods and nodes may adopt it
+//! in any order. The controller moves on only once all of them have.
 
 #[cfg(test)]
 mod tests;
@@ -23,50 +23,60 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rotations {
-    /// The last one that was taken up, whether or not it is complete.
+    /// The last request that was begun, whether or not it is complete.
     pub last_request: Option<Request>,
-    /// Those before it. A repository that is reverted to one asks for nothing.
+    /// The requests before that. Reverting a GitOps repository to one of them starts no rotation.
     pub earlier_requests: Vec<Request>,
+    /// The rotation in progress, if there is one.
     pub current: Option<Rotation>,
-    /// Until it has, its pods carry no trace of rotation, so that upgrading Hangar restarts none.
+    /// Whether the CAs have ever been rotated. Until then, pods carry no trace of rotation, so that
+    /// upgrading Hangar restarts none.
     pub(crate) has_new_authorities: bool,
-    /// A digest of the authorities that the cluster was last seen to hand to its pods.
+    /// A digest of the CA bundle that the cluster was last seen to give to its pods.
     pub pods_trust: Option<String>,
 }
 
+/// A rotation in progress.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rotation {
+    /// What it replaces.
     pub request: Request,
+    /// How far it has come.
     pub stage: Stage,
     /// When the stage began.
     pub since: Timestamp,
-    /// The set that does not sign: the new one while trusting, and the old one from then on.
+    /// The CAs that are trusted but do not sign: the new ones in [`Stage::Trusting`], and the old
+    /// ones from then on.
     pub other_authorities: Option<Authorities>,
     /// Likewise, the public half of the token key that does not sign.
     other_token_key: Option<String>,
     next_token_key: Option<PrivateKey>,
     next_encryption_key: Option<EncryptionKey>,
-    /// Stores every Secret again, under the key that writes.
+    /// The pass that stores every Secret again, under the key that now encrypts.
     pub rewriting: Pass,
-    /// Has the tokens that are kept in Secrets signed again.
+    /// The pass that has the tokens in Secrets signed again.
     pub resigning: Pass,
 }
 
+/// The stages of a rotation, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// The new are accepted beside the old, which still sign and encrypt.
+    /// The new CAs and keys are accepted beside the old ones, which still sign and encrypt.
     Trusting,
-    /// The new sign and encrypt. The API keeps its certificate, for clients that trust only the old.
+    /// The new ones sign and encrypt. The API keeps its certificate, for clients that trust only
+    /// the old CA.
     Reissuing,
-    /// Old and new credentials both work, until the second request.
+    /// Old and new credentials both work, until the user asks to complete the rotation.
     Prepared,
-    /// The API shows a certificate of the new authority.
+    /// The API serves a certificate from the new CA.
     Switching,
+    /// The old CAs and keys are no longer accepted.
     Dropping,
 }
 
 impl Stage {
+    /// The stage's name, as users see it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Trusting => "Trusting",
@@ -89,7 +99,7 @@ impl Stage {
 }
 
 impl Rotations {
-    /// A request that a cluster is born with finds everything new already.
+    /// A request that is already on a new cluster counts as done, since all its keys are new.
     pub(super) fn new(validated: &ValidatedCluster) -> Self {
         Self { last_request: validated.inputs.operations.rotation.clone(), ..Self::default() }
     }
@@ -111,7 +121,7 @@ impl Rotations {
 }
 
 impl Record {
-    /// The certificates to accept for one purpose, the newest first.
+    /// The CA bundle for one purpose, in PEM, with the newest CA first.
     pub fn trusted(&self, purpose: fn(&Authorities) -> &CertificateAuthority) -> String {
         let own = purpose(&self.authorities).certificate();
         match self.other_authorities() {
@@ -121,7 +131,7 @@ impl Record {
         }
     }
 
-    /// The authorities of the record's own leaves.
+    /// The CAs that sign [`Record::leaves`] in the current stage.
     pub fn issuers(&self) -> Authorities {
         let serving = match self.other_authorities() {
             Some((Stage::Reissuing | Stage::Prepared, old)) => &old.serving,
@@ -142,7 +152,8 @@ impl Record {
         [&*keys, other.filter(|other| !keys.contains(other)).unwrap_or_default()].concat()
     }
 
-    /// With a rotation begun. A key that the spec names is its owner's to replace.
+    /// This record, with a rotation begun. A key that the spec names is not replaced: that is up to
+    /// its owner.
     pub fn rotating(
         &self,
         request: &Request,
@@ -180,8 +191,8 @@ impl Record {
         Ok(record)
     }
 
-    /// In the stage after this one, which everything must have taken up. The leaves follow when
-    /// the record is next [advanced](Self::advanced).
+    /// This record, in the next stage. Everything must have adopted the current one. The leaves
+    /// follow when the record is next [advanced](Self::advanced).
     pub fn in_next_stage(&self, now: Timestamp) -> Self {
         let mut record = self.clone();
         let Some(mut rotation) = record.rotations.current.take() else { return record };
