@@ -31,9 +31,7 @@ impl Accepted {
             auto_node: None,
             ..cluster.spec.clone()
         };
-        let mut annotations = cluster.annotations().clone();
-        annotations.retain(|key, _| needs_acceptance(key));
-        Self { spec, annotations }
+        Self { spec, annotations: annotations_to_accept(cluster) }
     }
 
     /// Returns `latest` with this spec and these annotations. Its pause and its owned-elsewhere
@@ -46,13 +44,29 @@ impl Accepted {
             status: latest.status.clone(),
         };
         cluster.spec.paused_until.clone_from(&latest.spec.paused_until);
-        cluster.annotations_mut().retain(|key, _| !needs_acceptance(key));
-        cluster.annotations_mut().extend(self.annotations.clone());
+        restore_annotations(&mut cluster, self.annotations.clone());
         cluster
     }
 }
 
-pub(crate) fn needs_acceptance(annotation: &str) -> bool {
+/// The annotations of a cluster or a pool that are accepted or refused together with its spec.
+pub(crate) fn annotations_to_accept(object: &impl ResourceExt) -> BTreeMap<String, String> {
+    let mut annotations = object.annotations().clone();
+    annotations.retain(|key, _| needs_acceptance(key));
+    annotations
+}
+
+/// Replaces those annotations of `object` with the `accepted` ones, and leaves the rest.
+pub(crate) fn restore_annotations(
+    object: &mut impl ResourceExt,
+    accepted: BTreeMap<String, String>,
+) {
+    let annotations = object.annotations_mut();
+    annotations.retain(|key, _| !needs_acceptance(key));
+    annotations.extend(accepted);
+}
+
+fn needs_acceptance(annotation: &str) -> bool {
     let (domain, _) = annotation.split_once('/').unwrap_or_default();
     (domain == "hangar.dev" || domain.ends_with("hypershift.openshift.io"))
         && annotation != OWNED_ELSEWHERE

@@ -5,11 +5,10 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::{NodePool, node_pool::NodePoolSpec};
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::accepted::needs_acceptance;
+use crate::accepted::{annotations_to_accept, restore_annotations};
 
 /// The parts of a NodePool that Hangar acts on only once they are valid together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,9 +21,8 @@ pub struct AcceptedPool {
 impl AcceptedPool {
     /// What would be recorded if `pool` were accepted now.
     pub fn of(pool: &NodePool) -> Self {
-        let mut annotations = pool.annotations().clone();
-        annotations.retain(|key, _| needs_acceptance(key));
-        Self { spec: NodePoolSpec { paused_until: None, ..pool.spec.clone() }, annotations }
+        let spec = NodePoolSpec { paused_until: None, ..pool.spec.clone() };
+        Self { spec, annotations: annotations_to_accept(pool) }
     }
 
     /// Reads `status.accepted`. None if it is missing or does not parse.
@@ -48,8 +46,7 @@ impl AcceptedPool {
     /// Returns `latest` with this spec and these annotations. Its pause applies even to a refused
     /// spec, and is kept.
     pub fn in_place_of(self, mut latest: NodePool) -> NodePool {
-        latest.annotations_mut().retain(|key, _| !needs_acceptance(key));
-        latest.annotations_mut().extend(self.annotations);
+        restore_annotations(&mut latest, self.annotations);
         let NodePoolSpec { cluster_name, paused_until, .. } = latest.spec;
         NodePool { spec: NodePoolSpec { cluster_name, paused_until, ..self.spec }, ..latest }
     }
@@ -69,6 +66,7 @@ pub fn in_force(latest: NodePool) -> NodePool {
 #[cfg(test)]
 mod tests {
     use hangar_crds::names::annotation::RESTART_DATE;
+    use kube::ResourceExt;
     use serde_json::Value;
 
     use super::*;
