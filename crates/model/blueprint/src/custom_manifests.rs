@@ -57,11 +57,11 @@ pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec
             continue;
         };
         for (file, bytes) in files {
-            let Ok(text) = str::from_utf8(bytes) else {
+            let Ok(text) = yaml::strict_text(bytes) else {
                 fault(format!("{source}, {file}: not UTF-8 text"));
                 continue;
             };
-            for (line, text) in yaml::split(text) {
+            for (line, text) in yaml::split(&text) {
                 let place = format!("{source}, {file}, line {line}");
                 for object in objects(&text) {
                     match object {

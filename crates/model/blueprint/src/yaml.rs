@@ -2,16 +2,22 @@
 
 use serde_json::Value;
 
-/// Windows' tools add a byte order mark, or write UTF-16.
+/// Decodes a file as UTF-8, or as UTF-16 if its byte order mark says so, as Windows tools write it.
+/// Malformed bytes become U+FFFD.
 pub fn text(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit)))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
-    }
+    let (text, _) = decode(bytes);
+    text
+}
+
+/// Like [`text`], but refuses malformed bytes.
+pub(crate) fn strict_text(bytes: &[u8]) -> Result<String, &'static str> {
+    let (text, is_malformed) = decode(bytes);
+    if is_malformed { Err("not UTF-8 text") } else { Ok(text) }
+}
+
+fn decode(bytes: &[u8]) -> (String, bool) {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (text.into_owned(), is_malformed)
 }
 
 /// The error never quotes the document, which may come from a Secret.
@@ -48,5 +54,12 @@ mod tests {
         let saved: [&[u8]; 4] =
             [b"a\xc3\xa9", b"\xef\xbb\xbfa\xc3\xa9", b"\xff\xfea\0\xe9\0", b"\xfe\xff\0a\0\xe9"];
         assert_eq!(saved.map(text), ["aé"; 4]);
+        assert_eq!(saved.map(|bytes| strict_text(bytes).unwrap()), ["aé"; 4]);
+    }
+
+    #[test]
+    fn malformed_bytes_are_replaced_or_refused() {
+        assert_eq!(text(b"a\xe9"), "a\u{fffd}");
+        assert!(strict_text(b"a\xe9").is_err());
     }
 }

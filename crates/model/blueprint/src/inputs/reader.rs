@@ -10,6 +10,7 @@ use hangar_pki::{Credential, check_certificates};
 use hangar_validation::Problems;
 
 use super::{Contents, InputError, Reference, Snapshot};
+use crate::yaml;
 
 pub(super) struct Reader<'a> {
     contents: &'a Contents,
@@ -79,7 +80,7 @@ impl<'a> Reader<'a> {
         let found = source.data.get(key).inspect(|bytes| self.snapshot.add(object, key, bytes));
         let message = match found.map(|bytes| parse(bytes)) {
             Some(Ok(value)) => return Some(value),
-            Some(Err(cause)) => format!("correct {key} in the {object}: {cause}"),
+            Some(Err(error)) => format!("correct {key} in the {object}: {error}"),
             None => format!("the {object} needs the key {key}"),
         };
         self.refuse(&source.path, message);
@@ -93,10 +94,11 @@ impl<'a> Reader<'a> {
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
         self.bytes(source, key, |bytes| {
-            let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text")?;
+            let text = yaml::strict_text(bytes)?;
+            // A tool that adds a byte order mark may have kept the one that was there.
             let text =
                 text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-            parse(&text).map_err(|cause| cause.to_string())
+            parse(&text).map_err(|error| error.to_string())
         })
     }
 
