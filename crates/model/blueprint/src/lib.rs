@@ -17,6 +17,7 @@ pub mod custom_manifests;
 pub mod inputs;
 pub mod isolation;
 pub mod keyring;
+pub mod kubeconfig;
 pub mod machine;
 pub mod machine_config;
 pub mod maintenance;

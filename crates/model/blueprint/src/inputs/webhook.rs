@@ -6,46 +6,42 @@ use hangar_pki::{Credential, check_certificates};
 use serde_json::{Value, json};
 use url::Url;
 
-const CLUSTER_FIELDS: [&str; 4] =
-    ["server", "certificate-authority-data", "tls-server-name", "insecure-skip-tls-verify"];
-const USER_FIELDS: [&str; 5] =
-    ["token", "username", "password", "client-certificate-data", "client-key-data"];
+use crate::kubeconfig::{Kubeconfig, KubeconfigError, Purpose};
 
-/// The tunnel's one way out that needs no worker. No other client of the API server's can use it.
+/// Asks the tunnel to dial the webhook itself, so that auditing needs no worker. No other client
+/// inside the API server can use this proxy.
 const DIRECT_PROXY: &str = "socks5://direct.hangar.invalid:1080";
 
 #[derive(Clone)]
 pub(crate) struct AuditWebhook {
-    /// It names no file and no program.
+    /// What the API server reads. It names no file and no program.
     pub(crate) kubeconfig: String,
-    /// `HOST:PORT`
+    /// The webhook's `HOST:PORT`.
     pub(crate) authority: String,
 }
 
-/// The kubeconfig's current context, alone. The API server would read any file and run any program
-/// that a kubeconfig names, so only inline credentials pass.
-pub(super) fn confine(text: &str) -> Result<AuditWebhook, String> {
-    let config: Value = serde_saphyr::from_str(text).map_err(|_| "not a kubeconfig in YAML")?;
-    let context = entry(&config, "context", config.get("current-context"));
-    let chosen = |kind| entry(&config, kind, context.and_then(|context| context.get(kind)));
-    let cluster = chosen("cluster").ok_or("its current context names no cluster")?;
-    let user = chosen("user").cloned().unwrap_or(json!({}));
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WebhookError {
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error("its cluster has no server")]
+    NoServer,
+    #[error("{0}")]
+    RefusedServer(String),
+    #[error("its server is not an http or https URL")]
+    NotHttp,
+    #[error("its inline TLS data: {0}")]
+    Tls(#[from] hangar_pki::Error),
+}
 
-    for (section, allowed) in [(cluster, &CLUSTER_FIELDS[..]), (&user, &USER_FIELDS[..])] {
-        for (field, value) in section.as_object().into_iter().flatten() {
-            let is_flag = field == "insecure-skip-tls-verify";
-            if !allowed.contains(&&**field)
-                || !(if is_flag { value.is_boolean() } else { value.is_string() })
-            {
-                return Err(format!("{field:?} cannot be used: set only {}", allowed.join(", ")));
-            }
-        }
-    }
-    let server =
-        cluster.get("server").and_then(Value::as_str).ok_or("its cluster has no server")?;
-    guard_url(server)?;
-    let authority = authority(server).ok_or("its server is not an http or https URL")?;
-    check_credentials(cluster, &user).map_err(|cause| format!("its inline TLS data: {cause}"))?;
+/// Rewrites a tenant's kubeconfig to hold only its current context, reached through the tunnel.
+pub(super) fn confine(text: &str) -> Result<AuditWebhook, WebhookError> {
+    let kubeconfig = Kubeconfig::parse(text, Purpose::Webhook)?;
+    let server = kubeconfig.server().ok_or(WebhookError::NoServer)?;
+    guard_url(server).map_err(WebhookError::RefusedServer)?;
+    let authority = authority(server).ok_or(WebhookError::NotHttp)?;
+    let Kubeconfig { cluster, user } = kubeconfig;
+    check_credentials(&cluster, &user)?;
 
     let mut cluster = cluster.as_object().cloned().unwrap_or_default();
     cluster.insert("proxy-url".into(), DIRECT_PROXY.into());
@@ -67,13 +63,8 @@ fn authority(server: &str) -> Option<String> {
     Some(format!("{host}:{port}"))
 }
 
-/// The entry of this kind called `name`, or with no name given, the first.
-fn entry<'a>(config: &'a Value, kind: &str, name: Option<&Value>) -> Option<&'a Value> {
-    let mut entries = config.get(format!("{kind}s"))?.as_array()?.iter();
-    let entry = entries.find(|entry| name.is_none() || entry.get("name") == name)?;
-    entry.get(kind).filter(|section| section.is_object())
-}
-
+/// The API server gets these fields as they were written, so their base64 may not hold the spaces
+/// that [`Kubeconfig::ca_bundle`] skips.
 fn check_credentials(cluster: &Value, user: &Value) -> Result<(), hangar_pki::Error> {
     let pem = |section: &Value, field| {
         let bytes = BASE64_STANDARD.decode(section.get(field)?.as_str()?).unwrap_or_default();
