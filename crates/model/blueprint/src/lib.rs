@@ -30,6 +30,8 @@ pub mod release;
 #[cfg(test)]
 mod samples;
 pub mod strategy;
+#[cfg(test)]
+mod tests;
 pub mod user_data;
 pub mod validated;
 pub mod validation;
