@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 
 use hangar_crds::{NodePool, node_pool::NodePoolSpec};
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::record::needs_acceptance;
+use crate::accepted::{annotations_to_accept, restore_annotations};
 
+/// The parts of a NodePool that Hangar acts on only once they are valid together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AcceptedPool {
     spec: NodePoolSpec,
@@ -19,12 +19,13 @@ pub struct AcceptedPool {
 }
 
 impl AcceptedPool {
+    /// What would be recorded if `pool` were accepted now.
     pub fn of(pool: &NodePool) -> Self {
-        let mut annotations = pool.annotations().clone();
-        annotations.retain(|key, _| needs_acceptance(key));
-        Self { spec: NodePoolSpec { paused_until: None, ..pool.spec.clone() }, annotations }
+        let spec = NodePoolSpec { paused_until: None, ..pool.spec.clone() };
+        Self { spec, annotations: annotations_to_accept(pool) }
     }
 
+    /// Reads `status.accepted`. None if it is missing or does not parse.
     pub fn recorded_in(pool: &NodePool) -> Option<Self> {
         serde_json::from_str(pool.status.as_ref()?.accepted.as_ref()?).ok()
     }
@@ -34,25 +35,25 @@ impl AcceptedPool {
         json!(self).to_string()
     }
 
-    /// Whether the two differ only in what neither the cluster nor its cloud could object to.
+    /// Whether the two agree in everything that the cluster or its cloud could refuse.
     pub fn makes_same_machines(&self, other: &Self) -> bool {
-        let (own, others) = (&self.spec, &other.spec);
         self.annotations == other.annotations
-            && (&own.release, &own.platform, &own.config)
-                == (&others.release, &others.platform, &others.config)
+            && self.spec.release == other.spec.release
+            && self.spec.platform == other.spec.platform
+            && self.spec.config == other.spec.config
     }
 
-    /// `latest`, with this in place of what it asks for. A pause holds whatever else is wrong.
+    /// Returns `latest` with this spec and these annotations. Its pause applies even to a refused
+    /// spec, and is kept.
     pub fn in_place_of(self, mut latest: NodePool) -> NodePool {
-        latest.annotations_mut().retain(|key, _| !needs_acceptance(key));
-        latest.annotations_mut().extend(self.annotations);
+        restore_annotations(&mut latest, self.annotations);
         let NodePoolSpec { cluster_name, paused_until, .. } = latest.spec;
         NodePool { spec: NodePoolSpec { cluster_name, paused_until, ..self.spec }, ..latest }
     }
 }
 
-/// The pool as Hangar acts on it. Once it is being deleted no spec is accepted any more, and a new
-/// drain timeout may be what it takes to finish.
+/// The pool as Hangar acts on it. A pool that is being deleted is taken as it is: no spec is
+/// accepted any more, and its deletion may need a new drain timeout to finish.
 pub fn in_force(latest: NodePool) -> NodePool {
     match AcceptedPool::recorded_in(&latest) {
         Some(accepted) if latest.metadata.deletion_timestamp.is_none() => {
@@ -65,6 +66,7 @@ pub fn in_force(latest: NodePool) -> NodePool {
 #[cfg(test)]
 mod tests {
     use hangar_crds::names::annotation::RESTART_DATE;
+    use kube::ResourceExt;
     use serde_json::Value;
 
     use super::*;

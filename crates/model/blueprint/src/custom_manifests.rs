@@ -1,6 +1,10 @@
 //! The user's own manifests for a hosted cluster.
 
-use hangar_crds::{HostedCluster, names::ClusterId};
+use hangar_crds::{
+    HostedCluster,
+    names::ClusterId,
+    references::{Contents, Reference},
+};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -8,38 +12,44 @@ use serde_json::{Value, json};
 
 use crate::{
     Manifest,
-    inputs::{Contents, Reference},
     manifest::{map, named},
     yaml,
 };
 
-/// The ConfigMap in the hosted cluster that lists what was applied, so that it can be pruned.
+/// The namespace and name of the ConfigMap in the hosted cluster that lists what was applied, so
+/// that it can be pruned.
 pub const INVENTORY: (&str, &str) = ("kube-system", "hangar-custom-manifests");
 const INVENTORY_KEY: &str = "applied.json";
 
 /// One object from one of the user's sources.
 pub struct Document {
+    /// The Secret or ConfigMap that holds it.
     pub source: Reference,
-    /// Where it is, in words.
+    /// Its source, key and line, for messages.
     pub place: String,
+    /// The object, without its status and the metadata that a server sets.
     pub object: DynamicObject,
 }
 
 /// What is wrong with a source, or a document in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
+    /// The Secret or ConfigMap that is at fault.
     pub source: Reference,
+    /// What is wrong, and where. It never quotes the document.
     pub message: String,
 }
 
+/// The Secrets and ConfigMaps in `spec.customManifests`.
 pub fn references(cluster: &HostedCluster) -> impl Iterator<Item = Reference> {
     let sources = cluster.spec.custom_manifests.iter();
     sources.map(|source| Reference { kind: source.kind, name: source.name.clone() })
 }
 
-/// Every document of every source. One that cannot be read holds back no other.
+/// Reads every document of every source. One that cannot be read does not hold back the others.
 pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec<Fault>) {
-    let (mut documents, mut faults) = (Vec::new(), Vec::new());
+    let mut documents = Vec::new();
+    let mut faults = Vec::new();
     for source in references(cluster) {
         let mut fault = |message| faults.push(Fault { source: source.clone(), message });
         let Some(files) = contents.get(&source) else {
@@ -47,11 +57,11 @@ pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec
             continue;
         };
         for (file, bytes) in files {
-            let Ok(text) = str::from_utf8(bytes) else {
+            let Ok(text) = yaml::strict_text(bytes) else {
                 fault(format!("{source}, {file}: not UTF-8 text"));
                 continue;
             };
-            for (line, text) in yaml::split(text) {
+            for (line, text) in yaml::split(&text) {
                 let place = format!("{source}, {file}, line {line}");
                 for object in objects(&text) {
                     match object {
@@ -60,7 +70,7 @@ pub fn read(cluster: &HostedCluster, contents: &Contents) -> (Vec<Document>, Vec
                             place: place.clone(),
                             object,
                         }),
-                        Err(cause) => fault(format!("{place}: {cause}")),
+                        Err(reason) => fault(format!("{place}: {reason}")),
                     }
                 }
             }
@@ -112,18 +122,24 @@ fn object(mut value: Value) -> Result<DynamicObject, &'static str> {
     Ok(object)
 }
 
-/// An entry of the inventory.
+/// An entry of the inventory: an object that Hangar has applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
+    /// The Secret or ConfigMap that it came from.
     pub source: Reference,
+    /// Its API group, which is empty for the core group.
     pub group: String,
+    /// Its kind, such as `Deployment`.
     pub kind: String,
+    /// None for a cluster-scoped object.
     pub namespace: Option<String>,
+    /// Its `metadata.name`.
     pub name: String,
 }
 
 impl Applied {
+    /// The entry for `manifest`, which came from `source`.
     pub fn new(source: &Reference, manifest: &Manifest) -> Self {
         Self {
             source: source.clone(),
@@ -134,22 +150,25 @@ impl Applied {
         }
     }
 
-    /// An object is the same whatever its source or API version.
+    /// Whether `manifest` is this object, whatever its source or API version.
     pub fn is(&self, manifest: &Manifest) -> bool {
         *self == Self::new(&self.source, manifest)
     }
 }
 
+/// The entries in the [`INVENTORY`] ConfigMap. Empty if it does not parse.
 pub fn read_inventory(stored: &ConfigMap) -> Vec<Applied> {
     let text = stored.data.as_ref().and_then(|data| data.get(INVENTORY_KEY));
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
+/// The [`INVENTORY`] ConfigMap that lists `applied`.
 pub fn inventory(cluster: &ClusterId, applied: &[Applied]) -> Manifest {
     let data = Some(map([(INVENTORY_KEY, &json!(applied).to_string())]));
+    let (namespace, name) = INVENTORY;
     Manifest::new(
         cluster,
-        ConfigMap { metadata: named(INVENTORY.0, INVENTORY.1), data, ..Default::default() },
+        ConfigMap { metadata: named(namespace, name), data, ..Default::default() },
     )
 }
 
@@ -171,7 +190,9 @@ mod tests {
     fn a_bad_document_is_placed_but_not_quoted_and_its_neighbours_are_read() {
         let object =
             |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
-        let (a, b, c) = (object("a"), object("b"), object("c"));
+        let a = object("a");
+        let b = object("b");
+        let c = object("c");
         let text = format!(
             "\u{feff}# only a comment\r\n---\r\n{a}\r\n---\npassword: [hunter2\n--- # a list\n\
              {{kind: List, items: [{b}, {{kind: Pod, metadata: {{}}}}]}}\n---\n---\n{c}\n---"

@@ -13,12 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::{Contents, Inputs, Reference},
-    isolation,
-    publishing::{Publishing, Settings, Strategy},
     record::{Progress, Record},
     release::resolve,
+    strategy::{Publishing, Settings, Strategy},
+    validated::IsolationSettings,
+    validated::{OperatorConfig, ValidatedCluster},
 };
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
@@ -71,7 +71,7 @@ pub(crate) fn validated(changes: Value) -> ValidatedCluster {
         operator_config: OperatorConfig {
             agent_image: "hangar.test/hangar:1".into(),
             publishing: Settings { namespace: "hangar-system".into(), ..Settings::default() },
-            isolation: isolation::Settings { is_enabled: true, denied: Vec::new() },
+            isolation: IsolationSettings { is_enabled: true, denied: Vec::new() },
             ..OperatorConfig::default()
         },
         maintenance: Default::default(),
@@ -85,11 +85,11 @@ pub(crate) fn endpoint(host: &str) -> Endpoint {
 
 /// The record of a cluster that is published and running.
 pub(crate) fn settled(validated: &ValidatedCluster) -> Record {
-    let seen = Progress {
+    let observed = Progress {
         endpoint: Some(endpoint("192.0.2.1")),
         tunnel_endpoint: Some(Endpoint { port: 8091, ..endpoint("192.0.2.1") }),
         etcd_has_quorum: true,
         ..Progress::default()
     };
-    Record::new(validated, NOW).unwrap().advanced(validated, &seen, NOW).unwrap()
+    Record::new(validated, NOW).unwrap().advanced(validated, &observed, NOW).unwrap()
 }

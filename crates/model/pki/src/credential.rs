@@ -15,7 +15,7 @@ use crate::{
 
 /// A changed Secret takes up to two minutes to reach a pod, and Go clients look for a new
 /// certificate every five.
-const TIME_TO_BE_READ: SignedDuration = SignedDuration::from_mins(7);
+const MIN_RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(7);
 
 /// A private key. It never shows in `Debug` output.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ impl PrivateKey {
         Ok(Self::from(&new_pair()?))
     }
 
-    /// A user's key, if it is of a kind that Kubernetes reads.
+    /// Reads a user's key, and refuses a kind that Kubernetes does not read.
     pub fn parse(pem: &str) -> Result<Self, Error> {
         // OpenSSL writes the curve's parameters first, as a block of their own.
         let start = pem.rfind("-----BEGIN").unwrap_or_default();
@@ -35,10 +35,12 @@ impl PrivateKey {
         if key.pair()?.algorithm() == &PKCS_ED25519 { Err(Error::Key) } else { Ok(key) }
     }
 
+    /// The private key itself, in PEM.
     pub fn pem(&self) -> &str {
         &self.0
     }
 
+    /// The public half of the key, in PEM.
     pub fn public_pem(&self) -> Result<String, Error> {
         Ok(self.pair()?.public_key_pem())
     }
@@ -48,7 +50,8 @@ impl PrivateKey {
     }
 }
 
-/// An API server checks a client's certificate on every call, and only this curve is fast in Go.
+/// Uses P-256, since an API server checks a client's certificate on every call and only this curve
+/// is fast in Go.
 pub(crate) fn new_pair() -> Result<KeyPair, Error> {
     Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
@@ -68,12 +71,14 @@ impl fmt::Debug for PrivateKey {
 /// A certificate, with any chain after it, and its key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
+    /// In PEM, with the leaf first.
     pub certificate: String,
+    /// The private key of the first certificate.
     pub key: PrivateKey,
 }
 
 impl Credential {
-    /// A user's certificate and key, if they belong together.
+    /// Reads a user's certificate and key, and checks that they belong together.
     pub fn parse(certificate: &str, key: &str) -> Result<Self, Error> {
         check_certificates(certificate)?;
         let key = PrivateKey::parse(key)?;
@@ -86,18 +91,20 @@ impl Credential {
 
     /// When two thirds of the certificate's life have passed, or sooner if that leaves little time.
     pub fn renew_at(&self) -> Result<Timestamp, Error> {
-        let margin = (self.life()? / 3).max(TIME_TO_BE_READ);
+        let margin = (self.life()? / 3).max(MIN_RENEWAL_MARGIN);
         self.expires_at()?.checked_sub(margin).map_err(|_| Error::Clock)
     }
 
-    /// From its making to its end.
+    /// The time from issue to expiry, without the backdating.
     pub(crate) fn life(&self) -> Result<SignedDuration, Error> {
         inspect(&self.certificate, |leaf| {
-            let (start, end) = (leaf.validity().not_before, leaf.validity().not_after);
+            let start = leaf.validity().not_before;
+            let end = leaf.validity().not_after;
             SignedDuration::from_secs(end.timestamp() - start.timestamp()) - CLOCK_SKEW
         })
     }
 
+    /// The `notAfter` of the first certificate.
     pub fn expires_at(&self) -> Result<Timestamp, Error> {
         let second = inspect(&self.certificate, |leaf| leaf.validity().not_after.timestamp())?;
         Timestamp::from_second(second).map_err(|_| Error::Clock)
@@ -117,9 +124,9 @@ pub(crate) fn names_in(leaf: &X509Certificate) -> Vec<Name> {
 /// Succeeds if `bundle` holds at least one certificate, and nothing that is not one.
 pub fn check_certificates(bundle: &str) -> Result<(), Error> {
     let mut blocks = Pem::iter_from_buffer(bundle.as_bytes()).peekable();
-    let is_sound = blocks.peek().is_some()
+    let is_valid = blocks.peek().is_some()
         && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()));
-    is_sound.then_some(()).ok_or(Error::Certificate)
+    if is_valid { Ok(()) } else { Err(Error::Certificate) }
 }
 
 /// The DER form of each certificate in `bundle`.
@@ -128,7 +135,7 @@ pub fn certificates_der(bundle: &str) -> Vec<Vec<u8>> {
     blocks.map(|block| block.contents).collect()
 }
 
-/// Whom a certificate in DER is for, if it puts them in exactly this group, or in none.
+/// The common name of a DER certificate, if its organizations are exactly `group` (or none).
 pub fn user_of(certificate: &[u8], group: Option<&str>) -> Option<String> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
     Subject::from(certificate.subject()).user_in(group).map(String::from)
@@ -158,18 +165,18 @@ mod tests {
 
     #[test]
     fn a_bundle_holds_certificates_and_nothing_else() {
-        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
-        let certificate = authority.certificate();
+        let ca = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        let certificate = ca.certificate();
         let commented = format!("# ours\n{certificate}\n{certificate}");
         assert!(check_certificates(&commented).is_ok());
         assert!(check_certificates(&commented.replace('\n', "\r\n")).is_ok());
         assert!(check_certificates("").is_err());
-        assert!(check_certificates(&format!("{certificate}{}", authority.key().pem())).is_err());
+        assert!(check_certificates(&format!("{certificate}{}", ca.key().pem())).is_err());
     }
 
     #[test]
     fn keys_stay_out_of_debug_output() {
-        let authority = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
-        assert!(!format!("{authority:?}").contains("PRIVATE"));
+        let ca = CertificateAuthority::generate("ours", Timestamp::UNIX_EPOCH).unwrap();
+        assert!(!format!("{ca:?}").contains("PRIVATE"));
     }
 }

@@ -16,13 +16,13 @@ use super::{NAMESPACE, config_volume, image, rbac, trust};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::ValidatedCluster,
     digest,
     manifest::{map, named, strings},
-    publishing::Names,
+    strategy::Names,
+    validated::ValidatedCluster,
     workload::{
-        CONFIG_DIGEST, NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port,
-        sharing,
+        CONFIG_DIGEST, NON_ROOT, affinity_term, http_probe, label_selector, mount,
+        resource_requests, restricted_security_context, service_port,
     },
 };
 
@@ -31,9 +31,12 @@ pub(super) const NAME: &str = "coredns";
 pub(super) const WELL_KNOWN_NAME: &str = "kube-dns";
 
 pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Manifest> {
-    let (id, own_zones) = (&validated.id, access.names.as_ref().map(zones).unwrap_or_default());
+    let id = &validated.id;
+    let own_zones = access.names.as_ref().map(zones).unwrap_or_default();
     let mut servers = deployment(validated, &own_zones);
-    servers.spec.iter_mut().for_each(|spec| trust::stamp(&mut spec.template, access));
+    if let Some(spec) = &mut servers.spec {
+        trust::annotate_for_restart(&mut spec.template, access);
+    }
     let config = ConfigMap {
         metadata: named(NAMESPACE, NAME),
         data: Some(map([("Corefile", &[include_str!("Corefile"), &own_zones].concat())])),
@@ -48,10 +51,10 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
         Manifest::new(id, service(validated)),
         Manifest::new(id, servers),
     ];
-    [rbac::watcher(id, NAME, &watched), objects].concat()
+    [rbac::read_only_account(id, NAME, &watched), objects].concat()
 }
 
-/// The cluster's own names, answered with no help from the site's DNS.
+/// Corefile zones for the cluster's own names, so that they resolve without the site's DNS.
 fn zones(names: &Names) -> String {
     let known = [(names.api_name(), &names.api), (names.apps_domain(), &names.apps)];
     known.iter().filter_map(|(name, target)| Some(zone(name, target.as_ref()?))).collect()
@@ -109,7 +112,7 @@ fn deployment(validated: &ValidatedCluster, own_zones: &str) -> Deployment {
         metadata: named(NAMESPACE, NAME),
         spec: Some(DeploymentSpec {
             replicas: Some(replicas),
-            selector: selecting(labels()),
+            selector: label_selector(labels()),
             template: PodTemplateSpec {
                 metadata: Some(ObjectMeta {
                     labels: Some(labels()),
@@ -129,11 +132,11 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         name: NAME.into(),
         image: image(validated, &validated.release.spec.images.coredns),
         args: Some(strings(["-conf", "/etc/coredns/Corefile"])),
-        resources: Some(requesting("50m", "70Mi")),
+        resources: Some(resource_requests("50m", "70Mi")),
         security_context: Some(SecurityContext {
             run_as_non_root: Some(true),
             run_as_user: Some(NON_ROOT),
-            ..confined(&["NET_BIND_SERVICE"])
+            ..restricted_security_context(&["NET_BIND_SERVICE"])
         }),
         volume_mounts: Some(vec![mount(NAME, "/etc/coredns")]),
         liveness_probe: Some(Probe {
@@ -148,7 +151,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
     };
     let apart = WeightedPodAffinityTerm {
         weight: 100,
-        pod_affinity_term: sharing(label::HOSTNAME, labels()),
+        pod_affinity_term: affinity_term(label::HOSTNAME, labels()),
     };
     let reserved_nodes = Toleration {
         key: Some("CriticalAddonsOnly".into()),
@@ -160,7 +163,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         volumes: Some(vec![config_volume(NAME)]),
         service_account_name: Some(NAME.into()),
         priority_class_name: Some("system-cluster-critical".into()),
-        // The node's resolver, since the cluster's is this pod.
+        // Use the node's resolver, since this pod is the cluster's.
         dns_policy: Some("Default".into()),
         node_selector: Some(map([("kubernetes.io/os", "linux")])),
         tolerations: Some(vec![reserved_nodes]),

@@ -27,18 +27,19 @@ pub use self::node_job::is_node_job;
 use crate::{
     Error, Manifest,
     access::Access,
-    control_plane::{API_PORT, ValidatedCluster},
+    component::API_PORT,
     manifest::{map, named},
     mirrors::mirrored,
     record::Record,
-    workload::selecting,
+    validated::ValidatedCluster,
+    workload::label_selector,
 };
 
+/// The hosted cluster's namespace for all add-ons.
 pub const NAMESPACE: &str = "kube-system";
 
-/// The group of every bootstrap token.
-pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:hangar";
-
+/// The add-ons that every cluster has: RBAC, the `kubernetes` endpoints, the node agent, kube-proxy
+/// and CoreDNS.
 pub fn manifests(validated: &ValidatedCluster, access: &Access) -> Result<Vec<Manifest>, Error> {
     Ok([
         rbac::joining(&validated.id),
@@ -59,13 +60,16 @@ pub fn follows_the_release(manifest: &Manifest) -> bool {
 
 /// An add-on that a spec may ask for, and later drop. All its objects have one name.
 pub struct Optional {
+    /// The name of each of its objects.
     pub name: &'static str,
-    /// What to delete beside its ConfigMap, which shows that it was applied.
+    /// The kinds to delete when it is dropped, besides the ConfigMap that shows that it was
+    /// applied.
     pub kinds: Vec<ApiResource>,
-    /// Empty unless it is asked for.
+    /// Its objects. Empty unless the spec asks for it.
     pub manifests: Vec<Manifest>,
 }
 
+/// The ingress certificate and the image registry, whether or not the spec asks for them.
 pub fn optional(validated: &ValidatedCluster, record: &Record) -> [Optional; 2] {
     [ingress::add_on(validated, record), registry::add_on(validated, record)]
 }
@@ -77,7 +81,8 @@ fn api_endpoints(validated: &ValidatedCluster) -> Vec<Manifest> {
         labels: Some(map([(key, value)])),
         ..named("default", "kubernetes")
     };
-    let (name, port) = (Some("https".to_owned()), API_PORT.into());
+    let name = Some("https".to_owned());
+    let port = API_PORT.into();
     let slice = discovery::EndpointSlice {
         metadata: labelled("kubernetes.io/service-name", "kubernetes"),
         address_type: if address.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
@@ -113,8 +118,8 @@ fn image(validated: &ValidatedCluster, image: &str) -> Option<String> {
     Some(mirrored(image, &validated.cluster.spec.image_content_sources))
 }
 
-/// A pod on the host network of every node, whatever the node's taints.
-fn on_every_node(name: &str, pod: PodSpec) -> DaemonSet {
+/// Runs `pod` on the host network of every node, whatever the node's taints.
+fn daemon_set(name: &str, pod: PodSpec) -> DaemonSet {
     let labels = map([("k8s-app", name)]);
     let any_taint = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
     let spec = PodSpec {
@@ -128,7 +133,7 @@ fn on_every_node(name: &str, pod: PodSpec) -> DaemonSet {
     DaemonSet {
         metadata: named(NAMESPACE, name),
         spec: Some(DaemonSetSpec {
-            selector: selecting(labels.clone()),
+            selector: label_selector(labels.clone()),
             template: PodTemplateSpec {
                 metadata: Some(ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }),
                 spec: Some(spec),

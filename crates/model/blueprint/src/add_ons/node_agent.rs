@@ -6,14 +6,16 @@ use k8s_openapi::api::core::v1::{
     Container, EmptyDirVolumeSource, PodSpec, SELinuxOptions, SecurityContext, Volume, VolumeMount,
 };
 
-use super::{host_volume, image, on_every_node, rbac, registry};
+use super::{daemon_set, host_volume, image, rbac, registry};
 use crate::{
     Manifest,
     access::Access,
-    control_plane::{API_PORT, ValidatedCluster},
-    workload::{confined, env_from_field, flag, mount, requesting},
+    component::API_PORT,
+    validated::ValidatedCluster,
+    workload::{env_from_field, flag, mount, resource_requests, restricted_security_context},
 };
 
+/// The name of the node agent's DaemonSet, container and ServiceAccount.
 pub const NAME: &str = "hangar-node-agent";
 /// The same in the pod as on the host, because the kubelet's links there are absolute.
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
@@ -30,20 +32,21 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
     }
     args.extend(validated.network.default_pod_network.map(|range| flag("cluster-cidr", range)));
     args.extend(access.envelope_name.as_ref().map(|name| flag("api-envelope", name)));
-    let (spec, platform) = (&validated.cluster.spec, &validated.cluster.spec.platform);
+    let spec = &validated.cluster.spec;
+    let platform = &validated.cluster.spec.platform;
     args.extend(
         spec.image_registry.as_ref().map(|_| flag("registry", registry::address(validated))),
     );
     let vip = platform.vips().ingress.filter(|_| !platform.is_user_managed());
     args.extend(vip.map(|vip| flag("ingress-vip", vip)));
-    // VRRP takes a raw socket.
+    // VRRP needs a raw socket.
     let capabilities: &[_] = if vip.is_some() { &["NET_ADMIN", "NET_RAW"] } else { &["NET_ADMIN"] };
     let mut container = Container {
         name: NAME.into(),
         image: image(validated, &validated.operator_config.agent_image),
         args: Some(args),
         env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
-        resources: Some(requesting("10m", "16Mi")),
+        resources: Some(resource_requests("10m", "16Mi")),
         security_context: Some(SecurityContext {
             run_as_user: Some(0),
             // Where SELinux enforces, no lesser type may write to the host's CNI directories.
@@ -51,7 +54,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
                 type_: Some("spc_t".into()),
                 ..Default::default()
             }),
-            ..confined(capabilities)
+            ..restricted_security_context(capabilities)
         }),
         volume_mounts: Some(vec![
             mount("cni-plugins", "/host/opt/cni/bin"),
@@ -81,7 +84,7 @@ pub(super) fn manifests(validated: &ValidatedCluster, access: &Access) -> Vec<Ma
         ..PodSpec::default()
     };
 
-    let mut manifests = rbac::watcher(&validated.id, NAME, &[("", &["nodes"])]);
-    manifests.push(Manifest::new(&validated.id, on_every_node(NAME, pod)));
+    let mut manifests = rbac::read_only_account(&validated.id, NAME, &[("", &["nodes"])]);
+    manifests.push(Manifest::new(&validated.id, daemon_set(NAME, pod)));
     manifests
 }

@@ -1,4 +1,4 @@
-//! A pod that does one thing as root on a node, whose files it finds under `/host`.
+//! A pod that runs one task as root on a node, with the node's files mounted at `/host`.
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, SecurityContext, Toleration, Volume};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -6,12 +6,12 @@ use kube::{ResourceExt, api::ObjectMeta};
 use super::{NAMESPACE, host_volume, restart, trust, upgrade};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{map, named},
+    validated::ValidatedCluster,
     workload::{flag, mount},
 };
 
-/// Whether `pod` is one that Hangar sent to change its node.
+/// Whether `pod` is one that Hangar created to restart, upgrade or re-key its node.
 pub fn is_node_job(pod: &Pod) -> bool {
     let name = pod.name_any();
     let kinds = [restart::NAME, trust::NAME, upgrade::NAME];
@@ -31,14 +31,14 @@ pub(super) fn pod(
     let spec = PodSpec {
         priority_class_name: Some("system-node-critical".into()),
         tolerations: Some(vec![any_taint]),
-        ..on(node, container, None)
+        ..pod_spec(node, container, None)
     };
     let labels = Some(map([("k8s-app", app)]));
     let metadata = ObjectMeta { labels, ..named(NAMESPACE, &format!("{app}-{suffix}")) };
     Manifest::new(&validated.id, Pod { metadata, spec: Some(spec), status: None })
 }
 
-pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) -> PodSpec {
+pub(super) fn pod_spec(node: String, mut container: Container, volume: Option<Volume>) -> PodSpec {
     container.args.get_or_insert_default().push(flag("host", "/host"));
     container.volume_mounts.get_or_insert_default().insert(0, mount("host", "/host"));
     container.security_context = Some(SecurityContext {
@@ -49,7 +49,7 @@ pub(super) fn on(node: String, mut container: Container, own: Option<Volume>) ->
     });
     PodSpec {
         containers: vec![container],
-        volumes: Some([host_volume("host", "/", "Directory")].into_iter().chain(own).collect()),
+        volumes: Some([host_volume("host", "/", "Directory")].into_iter().chain(volume).collect()),
         node_name: Some(node),
         host_network: Some(true),
         host_pid: Some(true),

@@ -6,10 +6,10 @@ use k8s_openapi::api::{
     rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject},
 };
 
-use super::{BOOTSTRAP_GROUP, NAMESPACE};
+use super::NAMESPACE;
 use crate::{
     Manifest,
-    control_plane::{API_SERVER_USER, TUNNEL_USER},
+    component::{API_SERVER_USER, BOOTSTRAP_GROUP, TUNNEL_USER},
     manifest::{cluster_wide, named, strings},
 };
 
@@ -18,8 +18,8 @@ const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// A new kubelet may ask for a certificate, but nothing here approves one: that would let any
 /// token's holder claim any node's name.
 pub(super) fn joining(cluster: &ClusterId) -> Vec<Manifest> {
-    let (new_kubelets, api_server) =
-        (subject("Group", BOOTSTRAP_GROUP), subject("User", API_SERVER_USER));
+    let new_kubelets = subject("Group", BOOTSTRAP_GROUP);
+    let api_server = subject("User", API_SERVER_USER);
     vec![
         binding(cluster, "hangar:kubelet-bootstrap", "system:node-bootstrapper", new_kubelets),
         binding(cluster, "hangar:kubelet-api", "system:kubelet-api-admin", api_server),
@@ -30,12 +30,12 @@ pub(super) fn joining(cluster: &ClusterId) -> Vec<Manifest> {
 pub(super) fn tunnel(cluster: &ClusterId) -> Vec<Manifest> {
     let name = "hangar:tunnel";
     vec![
-        watching_role(cluster, name, &[("", &["nodes"])]),
+        read_only_role(cluster, name, &[("", &["nodes"])]),
         binding(cluster, name, name, subject("User", TUNNEL_USER)),
     ]
 }
 
-/// A service account with a role that exists.
+/// A ServiceAccount that is bound to an existing ClusterRole.
 pub(super) fn account(cluster: &ClusterId, name: &str, role: &str) -> Vec<Manifest> {
     let account = ServiceAccount { metadata: named(NAMESPACE, name), ..ServiceAccount::default() };
     let subject = Subject {
@@ -51,16 +51,16 @@ pub(super) fn account(cluster: &ClusterId, name: &str, role: &str) -> Vec<Manife
 }
 
 /// A service account that may list and watch the given resources of each API group.
-pub(super) fn watcher(
+pub(super) fn read_only_account(
     cluster: &ClusterId,
     name: &str,
     watched: &[(&str, &[&str])],
 ) -> Vec<Manifest> {
     let role = format!("hangar:{name}");
-    [vec![watching_role(cluster, &role, watched)], account(cluster, name, &role)].concat()
+    [vec![read_only_role(cluster, &role, watched)], account(cluster, name, &role)].concat()
 }
 
-fn watching_role(cluster: &ClusterId, name: &str, watched: &[(&str, &[&str])]) -> Manifest {
+fn read_only_role(cluster: &ClusterId, name: &str, watched: &[(&str, &[&str])]) -> Manifest {
     let rules = watched.iter().map(|&(group, resources)| PolicyRule {
         api_groups: Some(strings([group])),
         resources: Some(strings(resources)),

@@ -26,20 +26,24 @@ use sha2::{Digest, Sha256};
 use super::{NAMESPACE, Optional, config_volume, image};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
     manifest::{map, named, secret, strings},
     record::Record,
-    workload::{NON_ROOT, confined, http_probe, mount, requesting, selecting, service_port},
+    validated::ValidatedCluster,
+    workload::{
+        NON_ROOT, http_probe, label_selector, mount, resource_requests,
+        restricted_security_context, service_port,
+    },
 };
 
 const NAME: &str = "hangar-registry";
 const PORT: u16 = 5000;
 const PUSH_PORT: u16 = 5001;
 const USER: &str = "push";
-/// The least there is. A password of 128 random bits needs no stretching.
+/// bcrypt's minimum. A password of 128 random bits needs no stretching.
 const BCRYPT_COST: u32 = 4;
 
-/// Its Service's, next to DNS's. Kubernetes gives such low addresses out last.
+/// The address of the registry's Service: the one after cluster DNS's. Kubernetes allocates such
+/// low addresses last.
 pub(super) fn address(validated: &ValidatedCluster) -> SocketAddr {
     let host: IpAddr = match validated.network.dns_service {
         IpAddr::V4(dns) => dns.saturating_add(1).into(),
@@ -62,12 +66,12 @@ pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional 
         vec![
             Manifest::new(id, config),
             Manifest::new(id, login(validated, record)),
-            Manifest::new(id, claim(asked)),
+            Manifest::new(id, pvc(asked)),
             Manifest::new(id, service(validated)),
             Manifest::new(id, deployment(validated)),
         ]
     });
-    // Not the claim: the images outlast a slip in the spec.
+    // The PVC is not deleted, so that the images survive a mistake in the spec.
     let kinds = vec![
         ApiResource::erase::<Deployment>(&()),
         ApiResource::erase::<Service>(&()),
@@ -76,7 +80,8 @@ pub(super) fn add_on(validated: &ValidatedCluster, record: &Record) -> Optional 
     Optional { name: NAME, kinds, manifests: manifests.unwrap_or_default() }
 }
 
-/// It follows from the key that signs tokens, so it is restored and rotated with that.
+/// The login for pushes. It is derived from the key that signs tokens, so it is restored and
+/// rotated with that key.
 fn login(validated: &ValidatedCluster, record: &Record) -> Secret {
     let key = record.token_keys.signing_key(validated).pem();
     let derive = |purpose: &str| {
@@ -97,7 +102,7 @@ fn labels() -> BTreeMap<String, String> {
 }
 
 /// With no class named, Kubernetes fills in the default, even one that is made later.
-fn claim(asked: &ImageRegistry) -> PersistentVolumeClaim {
+fn pvc(asked: &ImageRegistry) -> PersistentVolumeClaim {
     let requests = Some([("storage".into(), asked.size.clone())].into());
     let spec = PersistentVolumeClaimSpec {
         access_modes: Some(strings(["ReadWriteOnce"])),
@@ -123,9 +128,9 @@ fn service(validated: &ValidatedCluster) -> Service {
 fn deployment(validated: &ValidatedCluster) -> Deployment {
     let spec = DeploymentSpec {
         replicas: Some(1),
-        // Only one node can have the volume.
+        // Only one node at a time can mount the volume.
         strategy: Some(DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None }),
-        selector: selecting(labels()),
+        selector: label_selector(labels()),
         template: PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels()), ..ObjectMeta::default() }),
             spec: Some(pod(validated)),
@@ -146,8 +151,8 @@ fn server(
         name: name.into(),
         image: image(validated, &validated.operator_config.registry_image),
         command: Some(strings(["registry", "serve", &format!("/etc/registry/{name}.yml")])),
-        resources: Some(requesting("10m", "32Mi")),
-        security_context: Some(confined(&[])),
+        resources: Some(resource_requests("10m", "32Mi")),
+        security_context: Some(restricted_security_context(&[])),
         volume_mounts: Some(mounts),
         readiness_probe: Some(Probe {
             period_seconds: Some(2),
@@ -167,9 +172,9 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
         ..SecretVolumeSource::default()
     };
     let login = Volume { name: "login".into(), secret: Some(login), ..Volume::default() };
-    let claim = PersistentVolumeClaimVolumeSource { claim_name: NAME.into(), read_only: None };
+    let pvc = PersistentVolumeClaimVolumeSource { claim_name: NAME.into(), read_only: None };
     let data =
-        Volume { name: "data".into(), persistent_volume_claim: Some(claim), ..Volume::default() };
+        Volume { name: "data".into(), persistent_volume_claim: Some(pvc), ..Volume::default() };
     PodSpec {
         containers: vec![
             server(validated, "pull", PORT, vec![read_only]),
@@ -184,7 +189,7 @@ fn pod(validated: &ValidatedCluster) -> PodSpec {
             ..PodSecurityContext::default()
         }),
         automount_service_account_token: Some(false),
-        // It reads every variable that starts with `REGISTRY_` as a setting.
+        // The registry reads every variable that starts with `REGISTRY_` as a setting.
         enable_service_links: Some(false),
         node_selector: Some(map([("kubernetes.io/os", "linux")])),
         ..PodSpec::default()
@@ -201,7 +206,8 @@ mod tests {
     #[test]
     fn each_cluster_has_a_lasting_login_of_its_own() {
         let validated = validated(json!({}));
-        let (record, another) = (settled(&validated), settled(&validated));
+        let record = settled(&validated);
+        let another = settled(&validated);
         let read = |record, key: &str| {
             String::from_utf8(login(&validated, record).data.unwrap()[key].0.clone()).unwrap()
         };

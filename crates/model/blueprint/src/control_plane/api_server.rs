@@ -5,23 +5,25 @@ use k8s_openapi::api::core::v1::ContainerPort;
 use kube::ResourceExt;
 
 use super::{
-    API_PORT,
-    Component::ApiServer,
-    ControlPlane, FRONT_PROXY_USER, ValidatedCluster, audit, oidc,
+    ControlPlane, audit, oidc,
     pod::{Probes, Program, deployment},
     tunnel,
 };
 use crate::{
     Manifest,
-    manifest::{commas, listed},
-    record::{EncryptionKey, Record},
+    component::{API_PORT, Component::ApiServer, FRONT_PROXY_USER},
+    keyring::EncryptionKey,
+    manifest::{comma_separated, non_empty},
+    record::Record,
+    validated::ValidatedCluster,
     workload::http_probe,
 };
 
-/// On the Deployment: the encryption keys that its pods load, with commas between.
+/// An annotation on the Deployment: the comma-separated names of the encryption keys that its pods
+/// load.
 pub const LOADED_KEYS: &str = "hangar.dev/encryption-keys";
 
-/// On each pod: its Kubernetes version.
+/// An annotation on each pod: its Kubernetes version.
 pub const VERSION: &str = "hangar.dev/version";
 
 pub(super) fn add(
@@ -36,7 +38,7 @@ pub(super) fn add(
     authentication(&mut server, validated, record);
     service_accounts(&mut server, validated, record);
     backends(&mut server, record);
-    tunnel::carry_egress(&mut server, record);
+    tunnel::add_egress_selector(&mut server, record);
     server.follow_rotation(record);
     audit::add(&mut server, validated);
     oidc::add(&mut server, validated);
@@ -54,12 +56,12 @@ pub(super) fn add(
         };
         container.ports = Some(vec![port]);
         let env = container.env.take().into_iter().flatten();
-        container.env = listed(env.chain(oidc::environment(validated)));
+        container.env = non_empty(env.chain(oidc::environment(validated)));
     });
     let annotations = pod.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(VERSION.into(), validated.control_plane_release.spec.version.to_string());
     let mut servers = deployment(validated, ApiServer, pod);
-    let keys = commas(record.keyring.keys().map(EncryptionKey::name));
+    let keys = comma_separated(record.keyring.keys().map(EncryptionKey::name));
     servers.annotations_mut().insert(LOADED_KEYS.into(), keys);
     plane.workloads.push((ApiServer, Manifest::new(&validated.id, servers)));
 }
@@ -76,7 +78,7 @@ fn serving(
         // All replicas advertise one address, which the first to stop would withdraw. The
         // `kubernetes` Service's endpoint is an add-on instead.
         .flag("endpoint-reconciler-type", "none")
-        .flag("service-cluster-ip-range", commas(&validated.network.services))
+        .flag("service-cluster-ip-range", comma_separated(&validated.network.services))
         .flag("allow-privileged", true)
         .flag("profiling", false)
         // Keeps serving until the Service has stopped sending, then ends watches instead of waiting.
@@ -84,12 +86,19 @@ fn serving(
         .flag("shutdown-send-retry-after", true)
         .credential(["tls-cert-file", "tls-private-key-file"], "serving", &record.leaves.api_server)
         // A changed Secret can take a minute to reach a pod, which a new name should not wait for.
-        .restart_on(&commas(validated.api_server_names(Some(endpoint))));
-    validated.inputs.tls.add(server);
+        .restart_on(&comma_separated(validated.api_server_names(Some(endpoint))));
+    let tls = &validated.inputs.tls;
+    server.flag("tls-min-version", format!("{:?}", tls.min_version));
+    if !tls.ciphers.is_empty() {
+        server.flag("tls-cipher-suites", comma_separated(&tls.ciphers));
+    }
 
     for (index, named) in validated.inputs.named_certificates.iter().enumerate() {
         let files = server.credential_files(&format!("named-{index}"), &named.credential);
-        server.flag("tls-sni-cert-key", format!("{}:{}", commas(files), commas(&named.names)));
+        server.flag(
+            "tls-sni-cert-key",
+            format!("{}:{}", comma_separated(files), comma_separated(&named.names)),
+        );
     }
     let configuration = validated.cluster.spec.configuration.iter().flat_map(|c| &c.api_server);
     for origin in configuration.flat_map(|api| &api.additional_cors_allowed_origins) {
@@ -116,7 +125,8 @@ fn storage(server: &mut Program, validated: &ValidatedCluster, record: &Record) 
         .credential(["etcd-certfile", "etcd-keyfile"], "etcd-client", client)
         .config("encryption-provider-config", "encryption.json", &record.keyring.configuration());
     if validated.maintenance.recoveries > 0 {
-        // Its caches may hold writes that the survivor never got.
+        // After a recovery, the API server's caches may hold writes that the surviving member never
+        // got.
         server.restart_on(&validated.maintenance.recoveries.to_string());
     }
 }

@@ -3,7 +3,8 @@
 use hangar_crds::hosted_cluster::{Audit, AuditProfile};
 use serde_json::{Value, json};
 
-use super::{ValidatedCluster, pod::Program};
+use super::pod::Program;
+use crate::validated::ValidatedCluster;
 
 pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     let configuration = validated.cluster.spec.configuration.as_ref();
@@ -35,8 +36,9 @@ fn policy(audit: &Audit) -> Value {
     ];
     let for_groups = audit.custom_rules.iter().flat_map(|custom| {
         rules(custom.profile).into_iter().map(|mut rule| {
-            rule.as_object_mut()
-                .map(|rule| rule.insert("userGroups".into(), json!([custom.group])));
+            if let Some(fields) = rule.as_object_mut() {
+                fields.insert("userGroups".into(), json!([custom.group]));
+            }
             rule
         })
     });

@@ -3,11 +3,17 @@
 use hangar_pki::{CertificateAuthority, Credential, Login, Source, kubeconfig};
 
 use super::{
-    Component::{self, ApiServer, ControllerManager, Scheduler},
-    ControlPlane, ValidatedCluster,
+    ControlPlane,
     pod::{Probes, Program, deployment},
 };
-use crate::{Error, Manifest, manifest::commas, record::Record, workload::http_probe};
+use crate::{
+    Error, Manifest,
+    component::Component::{self, ApiServer, ControllerManager, Scheduler},
+    manifest::comma_separated,
+    record::Record,
+    validated::ValidatedCluster,
+    workload::http_probe,
+};
 
 pub(super) fn add(
     plane: &mut ControlPlane,
@@ -27,7 +33,7 @@ pub(super) fn add(
     Ok(())
 }
 
-/// A program that acts through the API, while it holds a lease.
+/// A component that acts through the API while it is the elected leader.
 fn client<'a>(
     validated: &'a ValidatedCluster,
     component: Component,
@@ -38,13 +44,14 @@ fn client<'a>(
     log_in(&mut program, validated, record, credential)?;
     program
         .flag("profiling", false)
-        // Also with one replica: it overlaps its successor, and while it waits for the lease it
-        // waits for the API server too, where it would otherwise exit.
+        // This is on even with one replica: a pod overlaps its successor, and one that waits for
+        // the lease also waits for the API server, where it would otherwise exit.
         .flag("leader-elect", true)
         .flag("leader-elect-lease-duration", "30s")
         .flag("leader-elect-renew-deadline", "25s");
     if let Some(restored) = &validated.maintenance.restored {
-        // They remember more than they list: the pod ranges in use, and which owners are gone.
+        // Controllers keep state that listing again does not reset: the pod ranges in use, and
+        // which owners are gone.
         program.restart_on(&restored.directory);
     }
     Ok(program)
@@ -77,13 +84,14 @@ fn controller_manager<'a>(
     validated: &'a ValidatedCluster,
     record: &Record,
 ) -> Result<Program<'a>, Error> {
-    let (network, authorities) = (&validated.network, &record.authorities);
+    let network = &validated.network;
+    let authorities = &record.authorities;
     let mut manager =
         client(validated, ControllerManager, record, &record.leaves.controller_manager)?;
     manager
         .flag("controllers", "*,tokencleaner")
         .flag("use-service-account-credentials", true)
-        .flag("service-cluster-ip-range", commas(&network.services))
+        .flag("service-cluster-ip-range", comma_separated(&network.services))
         .config("root-ca-file", trust_file(record), &record.trusted(|all| &all.serving));
     if let Some(life) = validated.inputs.operations.certificate_lifetime {
         manager.flag("cluster-signing-duration", format!("{}s", life.as_secs()));
@@ -92,19 +100,19 @@ fn controller_manager<'a>(
     let token_key = record.token_keys.signing_key(validated);
     manager.config("service-account-private-key-file", "service-account.key", token_key.pem());
 
-    let mut signer = |name: &str, stem: &str, authority: &CertificateAuthority| {
+    let mut signer = |name: &str, stem: &str, ca: &CertificateAuthority| {
         let flag = |part| format!("cluster-signing-{name}-{part}-file");
-        manager.config(&flag("cert"), &format!("{stem}.crt"), authority.certificate()).config(
+        manager.config(&flag("cert"), &format!("{stem}.crt"), ca.certificate()).config(
             &flag("key"),
             &format!("{stem}.key"),
-            authority.key().pem(),
+            ca.key().pem(),
         );
     };
     signer("kubelet-serving", "serving-ca", &authorities.serving);
     signer("kubelet-client", "client-ca", &authorities.client);
     signer("kube-apiserver-client", "client-ca", &authorities.client);
 
-    manager.flag("cluster-cidr", commas(network.pods.iter().map(|range| range.cidr)));
+    manager.flag("cluster-cidr", comma_separated(network.pods.iter().map(|range| range.cidr)));
     if network.allocate_node_cidrs {
         manager.flag("allocate-node-cidrs", true);
         for range in &network.pods {

@@ -9,11 +9,12 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
-use super::{ValidatedCluster, pod::Program};
-use crate::manifest::commas;
+use super::pod::Program;
+use crate::{manifest::comma_separated, validated::ValidatedCluster};
 
-/// No such name can exist, and the API server's log repeats it.
-const NO_WAY_OUT: &str = "http://plain-http-is-refused.hangar.invalid.";
+/// A proxy whose name cannot resolve. The name appears in the API server's log, and so explains the
+/// failure.
+const UNREACHABLE_PROXY: &str = "http://plain-http-is-refused.hangar.invalid.";
 
 pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     let providers = validated.inputs.oidc.iter();
@@ -29,36 +30,38 @@ pub(super) fn add(server: &mut Program, validated: &ValidatedCluster) {
     }
 }
 
-/// Keeps the API server from calling a name or a metadata service in plain HTTP, as a provider's
-/// `jwks_uri` or redirect could have it do. With TLS, a name that has come to lead to a reserved
-/// address finds no certificate for itself there. Pods are still proxied to, by their addresses.
+/// Keeps the API server from calling a host name or a metadata service over plain HTTP, as a
+/// provider's `jwks_uri` or a redirect could make it do. HTTPS needs no guard: a name that resolves
+/// to a reserved address finds no valid certificate there. The API server can still proxy to pods,
+/// by their addresses.
 pub(super) fn environment(validated: &ValidatedCluster) -> Vec<EnvVar> {
     if validated.inputs.oidc.is_empty() {
         return Vec::new();
     }
-    let direct = commas(direct_ranges(&validated.network));
+    let direct = comma_separated(direct_ranges(&validated.network));
     let variable = |(name, value): (&str, _)| EnvVar {
         name: name.into(),
         value: Some(value),
         value_from: None,
     };
-    [("HTTP_PROXY", NO_WAY_OUT.into()), ("NO_PROXY", direct)].map(variable).into()
+    [("HTTP_PROXY", UNREACHABLE_PROXY.into()), ("NO_PROXY", direct)].map(variable).into()
 }
 
-/// IPv6 takes some 200 ranges, so it is listed only where pods have such addresses.
+/// The ranges for `NO_PROXY`. IPv6 takes some 200, so it is listed only where pods have IPv6
+/// addresses.
 fn direct_ranges(network: &Network) -> Vec<IpNet> {
     let has_ipv6 = network.pods.iter().any(|range| range.cidr.addr().is_ipv6());
     let families = [Some(Ipv4Net::default().into()), has_ipv6.then(|| Ipv6Net::default().into())];
-    families.into_iter().flatten().flat_map(unreserved_within).collect()
+    families.into_iter().flatten().flat_map(without_metadata_ranges).collect()
 }
 
 /// The fewest ranges that hold all of `range` but the metadata services.
-fn unreserved_within(range: IpNet) -> Vec<IpNet> {
+fn without_metadata_ranges(range: IpNet) -> Vec<IpNet> {
     if metadata_ranges().any(|reserved| reserved.contains(&range)) {
         Vec::new()
     } else if metadata_ranges().any(|reserved| range.contains(&reserved)) {
         let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-        halves.flat_map(unreserved_within).collect()
+        halves.flat_map(without_metadata_ranges).collect()
     } else {
         vec![range]
     }
@@ -66,7 +69,8 @@ fn unreserved_within(range: IpNet) -> Vec<IpNet> {
 
 // The API server reads null as absent.
 fn authenticator(provider: &OidcProvider, ca: Option<&str>) -> Value {
-    let (issuer, mappings) = (&provider.issuer, &provider.claim_mappings);
+    let issuer = &provider.issuer;
+    let mappings = &provider.claim_mappings;
     let claim_rules: Value = provider.claim_validation_rules.iter().map(claim_rule).collect();
     json!({
         "issuer": {

@@ -5,10 +5,12 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodTemplateSpec};
 
-use super::{EtcdMember, ValidatedCluster, etcd::DATA_DIR};
+use super::etcd::DATA_DIR;
 use crate::{
+    component::EtcdMember,
+    maintenance::MaintenanceState,
     manifest::strings,
-    record::MaintenanceState,
+    validated::ValidatedCluster,
     workload::{env_from_field, flag},
 };
 
@@ -16,9 +18,9 @@ use crate::{
 const POD_UID: &str = "POD_UID";
 /// More writes than any etcd takes in a second.
 pub(super) const REVISIONS_PER_SECOND: i64 = 100_000;
-const GREATEST_BUMP: i64 = 1_000_000_000;
+const MAX_REVISION_BUMP: i64 = 1_000_000_000;
 
-/// For the kubelet to expand.
+/// The name of the directory to copy into, with a variable that the kubelet expands.
 pub(super) fn directory(maintenance: &MaintenanceState) -> String {
     format!("{}$({POD_UID})", maintenance.copy_prefix())
 }
@@ -26,13 +28,15 @@ pub(super) fn directory(maintenance: &MaintenanceState) -> String {
 /// The data directory that `pod` copies into, if it is of this stage.
 pub fn directory_of(pod: &Pod) -> Option<String> {
     let arguments = pod.spec.as_ref()?.init_containers.as_ref()?.iter().flat_map(|c| &c.args);
-    let (start, end) = (flag("data-dir", format!("{DATA_DIR}/")), format!("$({POD_UID})"));
+    let start = flag("data-dir", format!("{DATA_DIR}/"));
+    let end = format!("$({POD_UID})");
     let prefix = arguments.flatten().find_map(|it| it.strip_prefix(&start)?.strip_suffix(&end))?;
     Some(format!("{prefix}{}", pod.metadata.uid.as_ref()?))
 }
 
-/// More than the writes that can have been lost. A restore takes the revision to one that the clock
-/// gives, so this stays below what the clock has added since the data directory was made.
+/// How far to raise etcd's revision: past all writes that can have been lost. A restore derives its
+/// revision from the clock, so this stays below what the clock has added since the data directory
+/// was made.
 fn revision_bump(maintenance: &MaintenanceState) -> i64 {
     let made =
         maintenance.data_directory().split('-').nth(1).and_then(|second| second.parse().ok());
@@ -41,10 +45,10 @@ fn revision_bump(maintenance: &MaintenanceState) -> i64 {
         .unwrap_or_default()
         .as_second()
         .saturating_sub(made.unwrap_or(0));
-    age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(GREATEST_BUMP)
+    age.max(1).saturating_mul(REVISIONS_PER_SECOND / 2).min(MAX_REVISION_BUMP)
 }
 
-/// Has etcd's pod make the copy before it starts, if that stage is due.
+/// Adds the init container that makes the copy, if the recovery is in that stage.
 pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedCluster) {
     let maintenance = &validated.maintenance;
     let Some(recovery) = maintenance.recovery.filter(|recovery| recovery.is_copying()) else {
@@ -56,7 +60,7 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedClus
 
     let database = format!("{DATA_DIR}/{}/member/snap/db", maintenance.data_directory());
     let survivor = EtcdMember::new(&validated.id, recovery.survivor);
-    let (command, mut args) = unpacking(
+    let (command, mut args) = snapshot_restore_command(
         validated,
         &database,
         &survivor,
@@ -75,9 +79,9 @@ pub(super) fn add_copy(template: &mut PodTemplateSpec, validated: &ValidatedClus
     }]);
 }
 
-/// The command and arguments that make `database` a new cluster of one, in `directory`. The kubelet
-/// expands variables in that.
-pub(super) fn unpacking(
+/// The command and arguments that restore `database` into `directory`, as a new cluster of one
+/// member. The kubelet expands variables in `directory`.
+pub(super) fn snapshot_restore_command(
     validated: &ValidatedCluster,
     database: &str,
     member: &EtcdMember,
@@ -114,7 +118,7 @@ mod tests {
         };
         let mut maintenance =
             MaintenanceState { recovery_began: Some(NOW), ..MaintenanceState::default() };
-        assert_eq!(revision_bump(&maintenance), GREATEST_BUMP);
+        assert_eq!(revision_bump(&maintenance), MAX_REVISION_BUMP);
 
         let mut revision = clock(&maintenance);
         for seconds in [30, 1, 3600, 86_400, 5] {

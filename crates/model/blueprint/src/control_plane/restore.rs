@@ -17,72 +17,81 @@ use kube::api::ObjectMeta;
 use url::Url;
 
 use super::{
-    Component::Etcd,
-    EtcdMember, ValidatedCluster,
     etcd::{self, DATA_DIR},
     pod::pod,
     pull_secret,
-    recovery::{REVISIONS_PER_SECOND, unpacking},
+    recovery::{REVISIONS_PER_SECOND, snapshot_restore_command},
 };
 use crate::{
     Manifest,
+    component::{Component::Etcd, EtcdMember},
     isolation::{self, Management},
+    maintenance::Restored,
     manifest::{map, secret},
     mirrors::mirrored,
-    record::Restored,
-    workload::{confined, flag, mount, requesting, sharing},
+    validated::ValidatedCluster,
+    workload::{affinity_term, flag, mount, resource_requests, restricted_security_context},
 };
 
 /// The name of the Job, its Secret and its NetworkPolicy, and its pod's component.
 pub const JOB: &str = "restore-etcd";
-/// On the Job: the request that it is for, and the data directory that it writes.
-pub const REQUEST: &str = "hangar.dev/restore-request";
-pub const DIRECTORY: &str = "hangar.dev/restore-directory";
+/// An annotation on the Job: the request that it is for.
+const REQUEST: &str = "hangar.dev/restore-request";
+/// An annotation on the Job: the data directory that it writes.
+const DIRECTORY: &str = "hangar.dev/restore-directory";
 
 const ORDER_DIR: &str = "/etc/hangar";
 const SCRATCH_DIR: &str = "/scratch";
 const SNAPSHOT: &str = "/scratch/snapshot.db";
-const DEADLINE_SECONDS: i64 = 2 * 3600;
-const LEAST_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
+const JOB_TIMEOUT_SECONDS: i64 = 2 * 3600;
+const MIN_REVISION_BUMP: i64 = 10 * REVISIONS_PER_SECOND;
 
+/// The snapshot that a restore's Job is to load.
 pub struct Load<'a> {
+    /// The request that the restore is for.
     pub request: &'a str,
-    /// For `hangar fetch-snapshot`.
+    /// The JSON that tells `hangar fetch-snapshot` what to fetch.
     pub order: String,
+    /// The first address that the Job connects to, which its NetworkPolicy opens.
     pub url: Url,
-    /// The snapshot's, if it is known.
+    /// The snapshot's etcd revision, if it is known.
     pub revision: Option<i64>,
-    /// Whether the data directory that is in use is known, and will stay so. Only then are others removed.
+    /// Whether the data directory in use is known, and will not change. Only then does the Job
+    /// remove the others.
     pub knows_live_data: bool,
+    /// Whether the first member runs under a quorum. The Job must then share its node.
     pub is_member_running: bool,
 }
 
-/// What a restore needs, in the order to create it.
+/// The objects that a restore needs, in the order to create them.
 pub struct Loader {
+    /// The cluster's pull secret, if it has one.
     pub pull_secret: Option<Manifest>,
-    /// No plan lists these, so they go with the Job.
+    /// The Job's Secret and NetworkPolicy. They are in no plan, so they are deleted with the Job.
     pub companions: Vec<Manifest>,
-    /// The StatefulSet would make the same.
+    /// The first member's PVC, as the StatefulSet would create it.
     pub claim: PersistentVolumeClaim,
+    /// The Job that fetches the snapshot and unpacks it.
     pub job: Job,
 }
 
-/// Takes the revision to one that the clock gives. A fixed step would not do: restoring an older
-/// backup after a newer one would then go back, and clients would keep their caches.
+/// Raises the revision to a value derived from the clock. With a fixed step, restoring an older
+/// backup after a newer one would lower the revision, and clients would keep their caches.
 fn revision_bump(revision: Option<i64>, now: Timestamp) -> i64 {
     let behind = |revision| (now.as_second() * REVISIONS_PER_SECOND).saturating_sub(revision);
-    revision.map_or(1_000_000_000, behind).max(LEAST_BUMP)
+    revision.map_or(1_000_000_000, behind).max(MIN_REVISION_BUMP)
 }
 
 impl Loader {
-    /// None for a cluster whose etcd is not Hangar's.
+    /// None for a cluster with unmanaged etcd.
     pub fn new(
         validated: &ValidatedCluster,
         load: Load,
-        operator_config: &Management,
+        management: &Management,
         now: Timestamp,
     ) -> Option<Self> {
-        let (id, member) = (&validated.id, EtcdMember::new(&validated.id, 0));
+        let id = &validated.id;
+        let member = EtcdMember::new(&validated.id, 0);
         let storage = &validated.cluster.spec.etcd.managed.as_ref()?.storage;
         let labelled =
             |name: &str| ObjectMeta { labels: Some(id.labels()), ..validated.named(name) };
@@ -96,7 +105,7 @@ impl Loader {
             spec: Some(PodSpec {
                 init_containers: Some(vec![fetch(validated, load.knows_live_data)]),
                 volumes: Some(volumes(&member)),
-                affinity: Some(beside(&member, load.is_member_running)),
+                affinity: Some(same_node_as(&member, load.is_member_running)),
                 restart_policy: Some("Never".into()),
                 ..pod(validated, Etcd, unpack(validated, &member, &directory, bump))
             }),
@@ -107,26 +116,26 @@ impl Loader {
             spec: Some(JobSpec {
                 template,
                 backoff_limit: Some(0),
-                active_deadline_seconds: Some(DEADLINE_SECONDS),
+                active_deadline_seconds: Some(JOB_TIMEOUT_SECONDS),
                 ..JobSpec::default()
             }),
             status: None,
         };
         let order = secret(validated.named(JOB), [("order.json".into(), load.order)].into());
-        let policy = isolation::way_to_storage(validated, JOB, &load.url, operator_config);
+        let policy = isolation::storage_egress_policy(validated, JOB, &load.url, management);
         Some(Self {
             pull_secret: pull_secret(validated),
             companions: [Manifest::new(id, order)].into_iter().chain(policy).collect(),
             claim: PersistentVolumeClaim {
                 metadata: labelled(&member.claim()),
-                ..etcd::claim(validated, &storage.persistent_volume)
+                ..etcd::pvc(validated, &storage.persistent_volume)
             },
             job,
         })
     }
 }
 
-/// What a Job restores.
+/// The request and data directory in a Job's annotations. None if it lacks them.
 pub fn purpose(job: &ObjectMeta) -> Option<Restored> {
     let annotation = |key| job.annotations.as_ref()?.get(key).cloned();
     Some(Restored {
@@ -146,8 +155,8 @@ fn container(
         name: name.into(),
         image: Some(mirrored(image, &validated.operator_config.control_plane_mirrors)),
         args: Some(args),
-        resources: Some(requesting("10m", "32Mi")),
-        security_context: Some(confined(&[])),
+        resources: Some(resource_requests("10m", "32Mi")),
+        security_context: Some(restricted_security_context(&[])),
         volume_mounts: Some(vec![mount("data", DATA_DIR), mount("scratch", SCRATCH_DIR)]),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         ..Container::default()
@@ -175,7 +184,7 @@ fn unpack(
     bump: i64,
 ) -> Container {
     let image = &validated.control_plane_release.spec.images.etcd;
-    let (command, args) = unpacking(validated, SNAPSHOT, member, directory, bump);
+    let (command, args) = snapshot_restore_command(validated, SNAPSHOT, member, directory, bump);
     Container { command: Some(command), ..container(validated, "unpack", image, args) }
 }
 
@@ -195,9 +204,9 @@ fn volumes(member: &EtcdMember) -> Vec<Volume> {
 }
 
 /// Two pods can share a volume only on one node.
-fn beside(member: &EtcdMember, is_running: bool) -> Affinity {
+fn same_node_as(member: &EtcdMember, is_running: bool) -> Affinity {
     let its_pod = map([("statefulset.kubernetes.io/pod-name", &member.name)]);
-    let term = sharing(label::HOSTNAME, its_pod);
+    let term = affinity_term(label::HOSTNAME, its_pod);
     let pod_affinity = PodAffinity {
         required_during_scheduling_ignored_during_execution: is_running.then(|| vec![term.clone()]),
         preferred_during_scheduling_ignored_during_execution: Some(vec![WeightedPodAffinityTerm {
@@ -225,7 +234,8 @@ mod tests {
 
     #[test]
     fn the_revision_only_rises_in_whatever_order_backups_are_restored() {
-        let (mut backups, mut current) = (vec![500, 90_000], 100_000);
+        let mut backups = vec![500, 90_000];
+        let mut current = 100_000;
         for (minute, chosen) in (1..).zip([1, 0, 2, 2, 1, 5, 0]) {
             let now = NOW + SignedDuration::from_mins(minute);
             let restored = backups[chosen] + revision_bump(Some(backups[chosen]), now);

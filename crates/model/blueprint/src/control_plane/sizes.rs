@@ -2,11 +2,13 @@
 
 use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
 
-use super::Component;
-use crate::{record::Size, workload::requesting};
+use crate::{
+    component::{Component, Size},
+    workload::resource_requests,
+};
 
-/// The small class has about twice the processor that `bench density` finds in use, and half as much
-/// memory again. etcd has more, for its mapped database.
+/// The small class requests about twice the CPU that `bench density` measures, and one and a half
+/// times the memory. etcd gets more, for its memory-mapped database.
 pub(super) fn requests(component: Component, size: Size) -> ResourceRequirements {
     let [small, medium, large] = match component {
         Component::Etcd => [("25m", "64Mi"), ("200m", "512Mi"), ("1", "2Gi")],
@@ -20,7 +22,7 @@ pub(super) fn requests(component: Component, size: Size) -> ResourceRequirements
         Size::Medium => medium,
         Size::Large => large,
     };
-    requesting(cpu, memory)
+    resource_requests(cpu, memory)
 }
 
 /// Go lets its heap double between collections. A small cluster is mostly idle, so it has the time

@@ -27,12 +27,14 @@ fn kinds(validated: &ValidatedCluster, kind: &str) -> Vec<Value> {
 
 #[test]
 fn renewing_certificates_closing_the_bootstrap_and_upgrading_hangar_restart_only_the_tunnel() {
-    let (before, mut after) = (validated(json!({})), validated(json!({})));
+    let before = validated(json!({}));
+    let mut after = validated(json!({}));
     after.operator_config.agent_image = "hangar.test/hangar:2".into();
     let mut young = settled(&before);
     young.etcd_bootstrapped = false;
-    let seen = Progress { etcd_has_quorum: true, ..Progress::default() };
-    let old = young.advanced(&after, &seen, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
+    let observed = Progress { etcd_has_quorum: true, ..Progress::default() };
+    let old =
+        young.advanced(&after, &observed, NOW + SignedDuration::from_hours(300 * 24)).unwrap();
     assert!(old.etcd_bootstrapped && old.leaves.etcd_member != young.leaves.etcd_member);
     assert_eq!(restarted((&before, &young), (&after, &old)), [Component::Tunnel]);
     assert_eq!(restarted((&before, &young), (&before, &old)), []);
@@ -56,7 +58,8 @@ fn an_api_server_setting_restarts_only_the_api_server() {
 fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() {
     let mut validated = validated(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
     let mut stage = |members| {
-        validated.maintenance.recovery = Some(crate::record::Recovery { survivor: 2, members });
+        validated.maintenance.recovery =
+            Some(crate::maintenance::Recovery { survivor: 2, members });
         let set = kinds(&validated, "StatefulSet").remove(0)["spec"].take();
         let args = set["template"]["spec"]["containers"][0]["args"].to_string();
         let listed = json!(kinds(&validated, "ConfigMap")).to_string();
@@ -71,7 +74,7 @@ fn a_recovery_runs_the_survivor_alone_and_then_lists_only_those_that_can_join() 
 
 #[test]
 fn api_servers_restart_together_only_as_a_restore_switches_the_data() {
-    use crate::record::{Recovery, Rejoin, Restored};
+    use crate::maintenance::{Recovery, Rejoin, Restored};
 
     let mut validated = validated(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }));
     let rejoin = Some(Rejoin::of_snapshot(&validated, crate::samples::NOW));
@@ -99,8 +102,8 @@ fn etcd_checks_for_corruption_with_the_flags_of_its_version() {
 
 #[test]
 fn a_domain_goes_into_certificates_and_restarts_nothing() {
-    let (before, after) =
-        (validated(json!({})), validated(json!({ "dns": { "baseDomain": "example.com" } })));
+    let before = validated(json!({}));
+    let after = validated(json!({ "dns": { "baseDomain": "example.com" } }));
     let old = settled(&before);
     let new = old.advanced(&after, &Progress::default(), NOW).unwrap();
     assert!(new.leaves.api_server.names().unwrap().contains(&"api.one.example.com".into()));
@@ -139,7 +142,7 @@ fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its
     validated.operator_config.agent_image = "hangar.test/hangar:1".into();
     validated.operator_config.control_plane_mirrors =
         serde_json::from_value(mirrors("admin.test")).unwrap();
-    validated.maintenance.recovery = Some(crate::record::Recovery { survivor: 0, members: 0 });
+    validated.maintenance.recovery = Some(crate::maintenance::Recovery { survivor: 0, members: 0 });
     let registries = |pods: Vec<Value>| {
         let containers = pods.iter().flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
         let images = containers.filter_map(Value::as_array).flatten().map(|it| &it["image"]);

@@ -4,23 +4,17 @@ use k8s_openapi::api::core::v1::{ContainerPort, Service, ServiceSpec};
 use serde_json::json;
 
 use super::{
-    Component::Tunnel,
-    ControlPlane, ValidatedCluster, controllers,
+    ControlPlane, controllers,
     pod::{Probes, Program, deployment, selector},
 };
 use crate::{
     Error, Manifest,
-    publishing::AGENT_PORT,
+    component::{AGENT_PORT, Component::Tunnel, EGRESS_PORT, TUNNEL_EGRESS},
     record::Record,
+    validated::ValidatedCluster,
     workload::{http_probe, service_port},
 };
 
-/// Whom the hosted cluster sees when the tunnel watches its Nodes.
-pub(crate) const TUNNEL_USER: &str = "system:hangar-tunnel";
-/// The Service, and so the name, by which API servers reach the tunnel.
-pub(crate) const TUNNEL_EGRESS: &str = "tunnel-egress";
-
-pub(crate) const EGRESS_PORT: u16 = 8090;
 const HEALTH_PORT: i32 = 8080;
 
 pub(super) fn add(
@@ -38,7 +32,7 @@ pub(super) fn add(
         .config("egress-ca", "tunnel-ca.crt", &record.trusted(|all| &all.tunnel))
         .flag("agents-port", AGENT_PORT)
         .credential(["agents-cert", "agents-key"], "agents", &leaves.tunnel_agents)
-        // Not the authorities that the spec adds for users: none of those may make a node.
+        // This leaves out the spec's `clientCA`, which must not be able to certify a node.
         .config("client-ca", "client-ca.crt", &record.trusted(|all| &all.client))
         .config("serving-ca", "serving-ca.crt", &record.trusted(|all| &all.serving))
         .flag("health-port", HEALTH_PORT);
@@ -62,12 +56,13 @@ pub(super) fn add(
             container_port: port.into(),
             ..ContainerPort::default()
         };
-        // A subcommand of the image's entry point.
+        // The tunnel is a subcommand of the image's entry point.
         container.command = None;
         container.args.get_or_insert_default().insert(0, Tunnel.name().into());
         // It listens before a Service could learn of it, so waiting for a probe would only make
         // every outage longer.
-        (container.startup_probe, container.readiness_probe) = (None, None);
+        container.startup_probe = None;
+        container.readiness_probe = None;
         container.ports = Some([("egress", EGRESS_PORT), ("agents", AGENT_PORT)].map(port).into());
     });
     plane.supporting.push(egress_service(validated));
@@ -89,11 +84,13 @@ fn egress_service(validated: &ValidatedCluster) -> Manifest {
     Manifest::new(&validated.id, service)
 }
 
-/// Sends through the tunnel all that the API server dials on a guest's word: `cluster` carries
-/// kubelets, pods and Services, and `controlplane` the URLs of webhooks. Etcd stays direct.
-pub(super) fn carry_egress(server: &mut Program, record: &Record) {
-    let (authority, leaves) = (&record.trusted(|all| &all.tunnel), &record.leaves);
-    let ca = server.restart_on(authority).file("tunnel-ca.crt", authority);
+/// Sends through the tunnel every connection whose target the hosted cluster chooses: `cluster`
+/// carries kubelets, pods and Services, and `controlplane` the URLs of webhooks. etcd is dialed
+/// directly.
+pub(super) fn add_egress_selector(server: &mut Program, record: &Record) {
+    let bundle = &record.trusted(|all| &all.tunnel);
+    let leaves = &record.leaves;
+    let ca = server.restart_on(bundle).file("tunnel-ca.crt", bundle);
     let selections =
         [("cluster", &leaves.cluster_egress), ("controlplane", &leaves.control_plane_egress)];
     let selections = selections.map(|(name, leaf)| {
@@ -116,6 +113,7 @@ pub(super) fn carry_egress(server: &mut Program, record: &Record) {
     });
     server
         .config("egress-selector-config-file", "egress.json", &configuration.to_string())
-        // A pod's address leads to its own node. A Service's would be carried by any.
+        // Dial aggregated APIs by pod address, which the tunnel routes to the pod's own node. Any
+        // node could answer for a Service's address.
         .flag("enable-aggregator-routing", true);
 }

@@ -5,7 +5,9 @@
 mod operations;
 mod reader;
 mod requests;
+mod rotation;
 mod snapshot;
+mod tls;
 mod webhook;
 
 use std::collections::BTreeSet;
@@ -23,53 +25,66 @@ use hangar_validation::Problems;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::reader::Reader;
 pub(crate) use self::webhook::AuditWebhook;
-pub use self::{operations::OperationAnnotations, requests::Requests, snapshot::Snapshot};
-use crate::{
-    control_plane::TlsSettings,
-    custom_manifests,
-    record::{Accepted, EncryptionKey},
+pub use self::{
+    operations::OperationAnnotations,
+    requests::Requests,
+    rotation::{Request, Subject},
+    snapshot::Snapshot,
 };
+use self::{reader::Reader, tls::TlsSettings};
+use crate::{accepted::Accepted, custom_manifests, keyring::EncryptionKey};
 
 /// A spec and what it names are stored in the record, which is a Secret and so holds 1 MiB.
 const MAX_RECORDED_KIB: usize = 800;
 
+/// Why the objects that a spec names cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InputError {
     /// Something is not there yet, as is usual while a repository is being applied.
     #[error("{0}")]
     Missing(Problems),
+    /// Something is there but wrong, and needs an edit.
     #[error("{0}")]
     Invalid(Problems),
 }
 
+/// The parsed contents of a cluster's Secrets, ConfigMaps and annotations.
 #[derive(Clone, Default)]
 pub struct Inputs {
+    /// The settings for workers.
     pub node: NodeInputs,
+    /// The spec's `activeKey` for encrypting Secrets. Without one, Hangar generates a key.
     pub encryption_key: Option<EncryptionKey>,
-    pub backup_encryption_key: Option<EncryptionKey>,
+    /// The spec's `backupKey`, which only decrypts.
+    pub(crate) backup_encryption_key: Option<EncryptionKey>,
     pub(crate) service_account_key: Option<PrivateKey>,
     pub(crate) unmanaged_etcd: Option<UnmanagedEtcd>,
     pub(crate) audit_webhook: Option<AuditWebhook>,
     pub(crate) named_certificates: Vec<NamedCertificate>,
     pub(crate) client_ca: Option<String>,
-    /// Each provider, with the authorities that verify it.
+    /// Each OIDC provider, with the CA bundle that verifies it.
     pub(crate) oidc: Vec<(OidcProvider, Option<String>)>,
     pub(crate) tls: TlsSettings,
     pub(crate) requests: Requests,
+    /// The operations that annotations ask for.
     pub operations: OperationAnnotations,
     pub(crate) snapshot: Snapshot,
 }
 
-/// What goes to workers. It reaches them whole, and only from a spec that was valid.
+/// The cluster-wide settings for workers. They reach workers together, and only from a valid spec.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeInputs {
+    /// The registry credentials, as Docker's `config.json`.
     pub pull_secret: Option<String>,
+    /// OpenSSH public keys, from `spec.sshKey`.
     pub ssh_keys: Vec<String>,
+    /// PEM bundles, from `spec.additionalTrustBundle` and the proxy's `trustedCA`.
     pub trust_bundles: Vec<String>,
+    /// From `spec.imageContentSources`.
     pub mirrors: Vec<ImageContentSource>,
+    /// From `spec.configuration.proxy`.
     pub proxy: Option<Proxy>,
 }
 
@@ -105,6 +120,8 @@ pub fn references(cluster: &HostedCluster) -> BTreeSet<Reference> {
 }
 
 impl Inputs {
+    /// Parses what `cluster` names out of `contents`. Reports all that is invalid, or else all that
+    /// is missing.
     pub fn read(cluster: &HostedCluster, contents: &Contents) -> Result<Self, InputError> {
         let mut reader = Reader::new(contents);
         let inputs = read(cluster, &mut reader);
@@ -190,10 +207,10 @@ fn ssh_keys(text: &str) -> Result<Vec<String>, &'static str> {
     let keys: Vec<_> = lines.map(String::from).collect();
     let is_public_key =
         |line: &String| line.split_whitespace().skip(1).any(|w| w.starts_with("AAAA"));
-    match !keys.is_empty() && keys.iter().all(is_public_key) {
-        true => Ok(keys),
-        false => Err("not OpenSSH public keys, one a line, as in a .pub file"),
+    if keys.is_empty() || !keys.iter().all(is_public_key) {
+        return Err("not OpenSSH public keys, one a line, as in a .pub file");
     }
+    Ok(keys)
 }
 
 fn unmanaged_etcd(spec: &HostedClusterSpec, reader: &mut Reader) -> Option<UnmanagedEtcd> {

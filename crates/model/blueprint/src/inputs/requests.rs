@@ -7,7 +7,7 @@ use hangar_validation::Problems;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use crate::control_plane::Component;
+use crate::component::Component;
 
 /// Resource requests that replace a component's own.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,7 +15,8 @@ pub struct Requests(BTreeMap<Component, BTreeMap<String, Quantity>>);
 
 impl Requests {
     pub(super) fn of(cluster: &HostedCluster) -> Result<Self, Problems> {
-        let (mut requests, mut problems) = (BTreeMap::new(), Problems::default());
+        let mut requests = BTreeMap::new();
+        let mut problems = Problems::default();
         for component in Component::ALL {
             let key = format!("{RESOURCE_REQUEST_PREFIX}{component}.{component}");
             match cluster.annotations().get(&key).map(|text| parse(text)) {

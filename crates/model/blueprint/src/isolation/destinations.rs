@@ -1,4 +1,4 @@
-//! The URLs that a spec has its control plane call, and the ways to them.
+//! The URLs that a spec makes its control plane call, and the egress rules for them.
 
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 use url::Url;
@@ -7,19 +7,21 @@ use super::{
     Management,
     rules::{Labels, Rule, in_namespace, outside},
 };
-use crate::control_plane::{Component, ValidatedCluster};
+use crate::{component::Component, validated::ValidatedCluster};
 
 /// A URL that a pod of the control plane calls.
 pub struct Destination {
-    /// Where the spec names it.
+    /// The path of the spec field that names it.
     pub field: String,
+    /// The URL, of which the host and port decide the rule.
     pub url: Url,
     pub(super) caller: Component,
 }
 
-/// Where a Service of the management cluster leads.
+/// The pods and ports behind a Service of the management cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backend {
+    /// The Service's namespace.
     pub namespace: String,
     name: String,
     selector: Labels,
@@ -29,7 +31,8 @@ pub struct Backend {
 
 /// The API server calls an unmanaged etcd and OIDC issuers, and the tunnel the audit webhook.
 pub fn destinations(validated: &ValidatedCluster) -> Vec<Destination> {
-    let (inputs, mut found) = (&validated.inputs, Vec::new());
+    let inputs = &validated.inputs;
+    let mut found = Vec::new();
     let mut add = |caller, field: &str, url: &str| {
         let url = Url::parse(url.trim());
         found.extend(url.map(|url| Destination { field: field.into(), url, caller }));
@@ -62,7 +65,7 @@ pub fn named_service(url: &Url) -> Option<(&str, &str)> {
 }
 
 /// Opens the URL's port: on the pods of the Service that it names, or else outside the cluster.
-pub(super) fn way_to(
+pub(super) fn egress_to(
     url: &Url,
     validated: &ValidatedCluster,
     management: &Management,
@@ -74,7 +77,8 @@ pub(super) fn way_to(
     };
     let mut services = management.services.iter();
     let service = services.find(|service| (&*service.namespace, &*service.name) == named);
-    Vec::from_iter(service.zip(port).and_then(|(service, port)| service.way_in(port.into())))
+    let rule = service.zip(port).and_then(|(service, port)| service.rule_for_port(port.into()));
+    rule.into_iter().collect()
 }
 
 impl Backend {
@@ -92,8 +96,9 @@ impl Backend {
         })
     }
 
-    /// A policy sees a connection after the Service has rewritten it.
-    fn way_in(&self, port: i32) -> Option<Rule> {
+    /// Opens the target of the Service's `port`, since a policy sees a connection after the Service
+    /// has rewritten it.
+    fn rule_for_port(&self, port: i32) -> Option<Rule> {
         let target = match &self.ports {
             Some(ports) => ports.iter().find(|(own, _)| *own == port)?.1.clone(),
             None => IntOrString::Int(port),

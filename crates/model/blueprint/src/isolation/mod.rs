@@ -1,8 +1,8 @@
 //! The NetworkPolicies of a control plane namespace.
 //!
-//! One denies everything, and one for each kind of pod admits what that kind needs. Another tenant
-//! is kept out by what may arrive, since some network plugins count pods as part of any address
-//! range and others never do.
+//! One policy denies everything, and one for each kind of pod admits what that kind needs. Other
+//! tenants are kept out by ingress rules, since egress rules are not enough: some network plugins
+//! count pods as part of any address range, and others never do.
 
 mod destinations;
 #[cfg(test)]
@@ -21,48 +21,42 @@ use ipnet::IpNet;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 
 use self::rules::{Labels, Rule, dns, in_namespace, in_namespaces, outside, pods, policy};
-pub(crate) use self::storage::way_to_storage;
+pub(crate) use self::storage::storage_egress_policy;
 pub use self::{
     destinations::{Backend, Destination, destinations, named_service},
     infrastructure::{around_external_vms, into_external_vms},
     workloads::ways_to_workloads,
 };
+pub use crate::validated::IsolationSettings as Settings;
 use crate::{
     Manifest,
-    control_plane::{API_PORT, Component, EGRESS_PORT, ValidatedCluster},
+    component::{AGENT_PORT, API_PORT, Component, EGRESS_PORT, ETCD_CLIENT_PORT, ETCD_PEER_PORT},
     manifest::map,
-    publishing::AGENT_PORT,
     record::Record,
+    validated::ValidatedCluster,
 };
 
-const ETCD_CLIENT_PORT: u16 = 2379;
-const ETCD_PEER_PORT: u16 = 2380;
-/// Of OpenShift's router's pods, and of Hangar's.
+/// The ports of OpenShift's router pods, and of Hangar's.
 const ROUTER_PORTS: [u16; 2] = [443, 8443];
 /// Where KubeVirt's importers report their progress.
 const IMPORT_PROGRESS_PORT: u16 = 8443;
 const CDI_COMPONENT: &str = "cdi.kubevirt.io";
 
-/// What an installation decides about isolation.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub is_enabled: bool,
-    /// Ranges that no pod of a tenant's may reach.
-    pub denied: Vec<IpNet>,
-}
-
 /// The management cluster's own addresses.
 #[derive(Clone, Debug, Default)]
 pub struct Management {
+    /// The endpoints of its API server. Empty while they are unknown.
     pub api: Vec<SocketAddr>,
     /// Its nodes' pod ranges.
     pub pods: Vec<IpNet>,
-    /// The Services that a URL may open: none in Hangar's namespace or a control plane's.
+    /// The Services that a tenant's URL may point to, which excludes Hangar's namespace and those
+    /// of control planes.
     pub services: Vec<Arc<Backend>>,
 }
 
-/// While the management API's addresses are unknown there is no telling what is safe to reach, so the policies
-/// that lead out of the management cluster are left out.
+/// The policies of the control plane namespace. Until the management API's addresses are known, no
+/// address is known to be safe, so the policies that allow egress beyond the management cluster are
+/// left out.
 pub fn network_policies(
     validated: &ValidatedCluster,
     record: &Record,
@@ -78,7 +72,7 @@ pub fn network_policies(
         policies.extend(kubevirt(validated));
     }
     if !management.api.is_empty() {
-        policies.extend(ways_out(validated, record, management, has_vms));
+        policies.extend(egress_policies(validated, record, management, has_vms));
     }
     policies
 }
@@ -111,7 +105,8 @@ fn routers(validated: &ValidatedCluster) -> Vec<NetworkPolicyPeer> {
     routers
 }
 
-/// They may be on the host network, which OpenShift lets a namespace stand for.
+/// OpenShift's routers may run on the host network, which OpenShift represents by a labelled
+/// namespace.
 fn openshift_routers() -> [NetworkPolicyPeer; 2] {
     ["ingress", "host-network"].map(|group| {
         let key = format!("policy-group.network.openshift.io/{group}");
@@ -197,30 +192,33 @@ fn kubevirt(validated: &ValidatedCluster) -> [Manifest; 2] {
     ]
 }
 
-fn ways_out(
+fn egress_policies(
     validated: &ValidatedCluster,
     record: &Record,
     management: &Management,
     has_vms: bool,
 ) -> Vec<Manifest> {
     let denied = &validated.operator_config.isolation.denied;
-    let world = outside(&management.api, denied);
+    let external = outside(&management.api, denied);
     let called = destinations(validated);
-    let mut ways = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
+    let mut policies = Vec::from([Component::ApiServer, Component::Tunnel].map(|caller| {
         let own = called.iter().filter(|destination| destination.caller == caller);
-        let rules = own.flat_map(|own| destinations::way_to(&own.url, validated, management));
+        let rules = own.flat_map(|own| destinations::egress_to(&own.url, validated, management));
         (caller.name(), component(caller.name()), rules.collect())
     }));
     if has_vms {
         let endpoints = record.endpoint.iter().chain(&record.tunnel_endpoint);
         let own_ports: Vec<_> = endpoints.flat_map(|at| u16::try_from(at.port)).collect();
-        // At its pod's address, another cluster's API would be open whatever clients it allows.
+        // Pod ranges are closed too: at a pod's address, another cluster's API would be reachable
+        // whatever clients it allows.
         let closed = [&denied[..], &management.pods].concat();
         let beyond_pods = outside(&management.api, &closed).everything(&own_ports);
-        ways.push(("virtual-machines", virtual_machines(), beyond_pods));
-        ways.push(("importers", importers(), world.everything(&[])));
+        policies.push(("virtual-machines", virtual_machines(), beyond_pods));
+        policies.push(("importers", importers(), external.everything(&[])));
     }
-    let ways = ways.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
-    ways.map(|(name, pods, egress)| policy(validated, &format!("{name}-out"), pods, vec![], egress))
+    let policies =
+        policies.into_iter().filter(|(_, _, egress): &(_, _, Vec<Rule>)| !egress.is_empty());
+    policies
+        .map(|(name, pods, egress)| policy(validated, &format!("{name}-out"), pods, vec![], egress))
         .collect()
 }

@@ -22,11 +22,11 @@ use serde_json::{Map, Value, json};
 use self::document::Fields;
 use crate::{
     inputs::{Contents, InputError, Reference},
-    user_data::{self, File},
+    node_files::{self, File},
     yaml,
 };
 
-/// A Secret has to hold it, twice encoded.
+/// The limit on all files together. They have to fit in a Secret, base64-encoded twice.
 const MAX_BYTES: usize = 512 << 10;
 /// Hangar's own settings, by which a kubelet joins and is trusted.
 const RESERVED_KUBELET_SETTINGS: [&str; 13] = [
@@ -45,7 +45,8 @@ const RESERVED_KUBELET_SETTINGS: [&str; 13] = [
     "tlsCertFile",
 ];
 
-/// Its JSON is part of a pool's revision. A later document overrides an earlier one.
+/// The files, units and settings in a pool's ConfigMaps, where a later document overrides an
+/// earlier one. Its JSON is part of the pool's revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineConfig {
@@ -61,15 +62,19 @@ pub struct MachineConfig {
     unpacked: usize,
 }
 
+/// The state that a systemd unit is to be put in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnitState {
+    /// It starts at boot.
     Enabled,
+    /// It does not start at boot, unless another unit needs it.
     Disabled,
+    /// It cannot be started at all.
     Masked,
 }
 
 impl UnitState {
-    /// systemctl's word for bringing it about.
+    /// The `systemctl` command that puts a unit in this state.
     pub fn verb(self) -> &'static str {
         match self {
             Self::Enabled => "enable",
@@ -79,16 +84,19 @@ impl UnitState {
     }
 }
 
+/// The ConfigMaps in `spec.config`.
 pub fn references(pool: &NodePool) -> impl Iterator<Item = Reference> {
     let named = pool.spec.config.iter().filter(|source| !source.name.is_empty());
     named.map(|source| Reference { kind: SourceKind::ConfigMap, name: source.name.clone() })
 }
 
 impl MachineConfig {
+    /// Merges the pool's ConfigMaps, which are looked up in `contents`.
     pub fn read(pool: &NodePool, contents: &Contents) -> Result<Self, InputError> {
         let ntp_sources = pool.spec.additional_ntp_sources.clone();
         let mut config = Self { ntp_sources, ..Self::default() };
-        let (mut missing, mut invalid) = (Problems::default(), Problems::default());
+        let mut missing = Problems::default();
+        let mut invalid = Problems::default();
         for source in references(pool) {
             let Some(keys) = contents.get(&source) else {
                 missing.add("spec.config", format!("waiting for the {source}: create it"));
@@ -115,7 +123,11 @@ impl MachineConfig {
     }
 
     /// Refuses cloud-init's own modules where they would not run.
-    pub fn check_for(&self, pool: &NodePool, format: UserDataFormat) -> Result<(), InputError> {
+    pub(crate) fn check_for(
+        &self,
+        pool: &NodePool,
+        format: UserDataFormat,
+    ) -> Result<(), InputError> {
         let obstacle = match (format, pool.spec.management.upgrade_type) {
             (UserDataFormat::CloudInit, UpgradeType::Replace) => return Ok(()),
             (UserDataFormat::Ignition, _) => "the pool's image reads Ignition",
@@ -156,7 +168,7 @@ impl MachineConfig {
                 spec.object("config", |config| self.add_ignition(config));
             }),
             "KubeletConfig" => document.object("spec", |spec| {
-                // It is for the pool that names it.
+                // The selector is ignored: a config applies to the pool that names it.
                 spec.skip(&["machineConfigPoolSelector"]);
                 spec.object("kubeletConfig", |settings| self.add_kubelet(settings));
             }),
@@ -184,7 +196,7 @@ impl MachineConfig {
         let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
         if !path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain)) {
             entry.refuse("path", "must be a plain absolute path, such as /etc/motd");
-        } else if user_data::is_reserved(&path) {
+        } else if node_files::is_reserved(&path) {
             entry.refuse(
                 "path",
                 format!("{path} is Hangar's to write: choose another, or a drop-in"),

@@ -10,18 +10,20 @@ use k8s_openapi::{
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde_json::json;
 
-use super::{AGENT_PORT, API, ROUTER_PORT_NAME, ROUTER_SERVICE, Strategy, TUNNEL};
+use super::{API, ROUTER_PORT_NAME, ROUTER_SERVICE, TUNNEL};
 use crate::{
     Manifest,
-    control_plane::ValidatedCluster,
-    manifest::{listed, map, named, strings},
+    component::AGENT_PORT,
+    manifest::{map, named, non_empty, strings},
     record::Record,
+    strategy::Strategy,
+    validated::ValidatedCluster,
     workload::service_port,
 };
 
 /// external-dns reads the first by default until 0.22, and the second from then on.
 const EXTERNAL_DNS: [&str; 2] = ["external-dns.alpha.kubernetes.io", "external-dns.kubernetes.io"];
-/// Of the pods and of their Services.
+/// The name of the port on the pods and on their Services.
 pub(super) const API_PORT_NAME: &str = "https";
 const AGENT_PORT_NAME: &str = "agents";
 
@@ -43,7 +45,8 @@ pub(crate) fn services(validated: &ValidatedCluster) -> Vec<Manifest> {
     services.into_iter().map(|service| Manifest::new(&validated.id, service)).collect()
 }
 
-/// Never the API's, with which it may share a load balancer.
+/// The tunnel's port on its Service. It always differs from the API's, since the two may share a
+/// load balancer.
 pub(super) fn agent_service_port(validated: &ValidatedCluster) -> u16 {
     AGENT_PORT + u16::from(validated.network.api_port == AGENT_PORT)
 }
@@ -62,7 +65,8 @@ fn service(
     selector: BTreeMap<String, String>,
     mut ports: Vec<ServicePort>,
 ) -> Service {
-    let (mut metadata, mut spec) = (validated.named(name), ServiceSpec::default());
+    let mut metadata = validated.named(name);
+    let mut spec = ServiceSpec::default();
     let platform = &validated.cluster.spec.platform;
     let vip = platform.vips().api.filter(|_| name == API).map(|vip| vip.to_string());
     let kind = match strategy {
@@ -74,7 +78,7 @@ fn service(
         Strategy::LoadBalancer { hostname } => {
             spec.load_balancer_ip = vip;
             metadata.annotations = hostname.as_ref().map(|name| dns_record(name, None));
-            let clients = listed(strings(&validated.network.allowed_clients));
+            let clients = non_empty(strings(&validated.network.allowed_clients));
             spec.load_balancer_source_ranges = clients.filter(|_| name == API);
             "LoadBalancer"
         }
@@ -101,6 +105,7 @@ pub(super) fn dns_record(hostname: &str, target: Option<&str>) -> BTreeMap<Strin
     EXTERNAL_DNS.into_iter().flat_map(under).flatten().collect()
 }
 
+/// The API resource of OpenShift's Routes, for which Hangar has no type.
 pub fn route_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("route.openshift.io", "v1", "Route"))
 }
@@ -125,7 +130,8 @@ pub(crate) fn routes(validated: &ValidatedCluster, record: &Record) -> Vec<Manif
         add(beside_router, Some(&record.envelope_name()), [ROUTER_SERVICE, ROUTER_PORT_NAME]);
     }
     if validated.publishing.routes_the_tunnel() {
-        // By default a client always gets the same pod, and an agent has to meet them all.
+        // By default a client always reaches the same pod, but an agent has to connect to all of
+        // them.
         let balance = [("haproxy.router.openshift.io/balance".into(), "random".into())];
         let metadata = ObjectMeta { annotations: Some(balance.into()), ..validated.named(TUNNEL) };
         add(metadata, Some(&record.tunnel_server_name), [TUNNEL, AGENT_PORT_NAME]);
@@ -147,7 +153,7 @@ pub(super) fn route(
     });
     if let (Some(spec), Some(host)) = (spec.as_object_mut(), host) {
         match host.strip_prefix("*.") {
-            // Any one name in a domain stands for them all.
+            // A wildcard Route is written as any one host in the domain.
             Some(domain) => spec.extend([
                 ("host".into(), format!("https.{domain}").into()),
                 ("wildcardPolicy".into(), "Subdomain".into()),

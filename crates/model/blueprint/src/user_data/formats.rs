@@ -3,8 +3,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::{File, HOSTNAME, Inventory, KUBELET_UNIT};
-use crate::machine_config::UnitState;
+use super::Inventory;
+use crate::{
+    machine_config::UnitState,
+    node_files::{File, HOSTNAME, KUBELET_UNIT},
+};
 
 /// For images with no kubelet. The drop-in gives it everything else.
 const BARE_KUBELET: &str = "\
@@ -70,7 +73,7 @@ pub(super) fn ignition(name: &str, mut files: Vec<File>, inventory: &Inventory) 
         })
     });
     let user = json!({ "name": "core", "sshAuthorizedKeys": ssh_keys });
-    let users = Vec::from_iter((!ssh_keys.is_empty()).then_some(user));
+    let users = if ssh_keys.is_empty() { Vec::new() } else { vec![user] };
     let kubelet = json!({ "name": "kubelet.service", "enabled": true, "contents": BARE_KUBELET });
     let units = inventory.units.iter().map(|(name, state)| match state {
         UnitState::Masked => json!({ "name": name, "mask": true }),

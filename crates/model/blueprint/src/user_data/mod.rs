@@ -18,61 +18,41 @@ use hangar_crds::{
 };
 use hangar_pki::{Login, Source, kubeconfig};
 use hangar_validation::Network;
-use k8s_openapi::ByteString;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::{
     token::BootstrapToken,
     upgrade::{INVENTORY, Inventory, UPGRADED, Upgrade},
 };
-use crate::{Error, access::Access, machine_config::MachineConfig, publishing::Names};
-
-const DIR: &str = "/etc/kubernetes/hangar";
-const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
-const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/90-hangar.conf";
-const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
-const HOSTNAME: &str = "/etc/hostname";
+use crate::{
+    Error,
+    access::Access,
+    machine_config::MachineConfig,
+    node_files::{DIR, File, KUBELET_DROP_IN, PULL_SECRET},
+    strategy::Names,
+};
 
 /// A machine, and what it is to join.
 pub struct Joining<'a> {
+    /// The Machine, whose template decides the kubelet and the format.
     pub machine: &'a Machine,
+    /// Its pool's files, units and settings.
     pub config: &'a MachineConfig,
+    /// The cluster's address ranges.
     pub network: &'a Network,
+    /// The cluster's endpoint, CAs and settings for workers.
     pub access: &'a Access,
-}
-
-/// Its JSON is part of a pool's revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub path: String,
-    pub content: ByteString,
-    pub mode: u32,
-}
-
-impl File {
-    fn public(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), content: ByteString(text.into().into()), mode: 0o644 }
-    }
-
-    fn private(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { mode: 0o600, ..Self::public(path, text) }
-    }
-}
-
-/// Whether a machine could not join with a user's file there.
-pub(crate) fn is_reserved(path: &str) -> bool {
-    [DIR, "/opt/hangar"].iter().any(|directory| std::path::Path::new(path).starts_with(directory))
-        || [KUBELET_UNIT, KUBELET_DROP_IN, PULL_SECRET, HOSTNAME].contains(&path)
 }
 
 impl Joining<'_> {
     /// The user data, in the form that the machine's image reads.
     pub fn user_data(&self, token: &BootstrapToken) -> Result<String, Error> {
-        let (access, name) = (self.access, self.machine.node_name());
-        let (ca, token) = (Source::Inline(&access.serving_ca), token.to_text());
+        let access = self.access;
+        let name = self.machine.node_name();
+        let ca = Source::Inline(&access.serving_ca);
+        let token = token.to_text();
         let bootstrap = kubeconfig("bootstrap", &access.endpoint.url(), ca, Login::Token(&token))?;
-        let (mut files, inventory) = self.lasting_files();
+        let (mut files, inventory) = self.managed_files();
         files.push(File::private(format!("{DIR}/bootstrap.kubeconfig"), bootstrap));
         Ok(match self.machine.spec.template.user_data {
             UserDataFormat::CloudInit => {
@@ -83,8 +63,9 @@ impl Joining<'_> {
     }
 
     /// The files that an upgrade in place keeps current. The inventory is one of them.
-    fn lasting_files(&self) -> (Vec<File>, Inventory) {
-        let (access, config) = (self.access, self.config);
+    fn managed_files(&self) -> (Vec<File>, Inventory) {
+        let access = self.access;
+        let config = self.config;
         let mut settings = runtime::files(self);
         if !config.ntp_sources.is_empty() {
             let text = format!("[Time]\nNTP={}\n", config.ntp_sources.join(" "));
@@ -168,7 +149,7 @@ fn environment_file<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>)
         let escaped = value.chars().filter(|c| !c.is_control()).flat_map(|c| {
             matches!(c, '"' | '\\' | '$' | '`').then_some('\\').into_iter().chain([c])
         });
-        format!("{name}=\"{}\"\n", String::from_iter(escaped))
+        format!("{name}=\"{}\"\n", escaped.collect::<String>())
     };
     variables.into_iter().map(assignment).collect()
 }

@@ -17,24 +17,33 @@ use crate::{
     },
 };
 
+/// What a caller knows about a cluster, beyond its spec.
 #[derive(Default)]
 pub struct ClusterFacts<'a> {
     /// The cluster as it was last accepted or, for those who cannot read its record, stored.
     pub earlier: Option<&'a HostedCluster>,
+    /// The versions and the network type that have run.
     pub running: Running,
-    /// It pins the releases that have run.
+    /// The cluster's record, which pins the releases that have run.
     pub record: Option<&'a Record>,
+    /// The Releases on the management cluster.
     pub releases: &'a [ReleaseSpec],
+    /// The Secrets and ConfigMaps that the spec names. If None, all count as missing.
     pub contents: Option<&'a Contents>,
+    /// The cluster's NodePools.
     pub pools: &'a [PoolVersions],
+    /// Whether it has any Machine, in which case its pod network cannot be swapped.
     pub has_machines: bool,
 }
 
-/// What an upgrade must not leave behind.
+/// The versions of a NodePool, which a control plane upgrade must not leave too far behind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PoolVersions {
+    /// The NodePool's name.
     pub name: String,
+    /// Its `spec.release.image`.
     pub release: String,
+    /// From its status. None until that reports a version.
     pub oldest_kubelet: Option<Version>,
 }
 
@@ -45,10 +54,15 @@ impl From<&NodePool> for PoolVersions {
     }
 }
 
+/// What validating a cluster has parsed and looked up.
 pub struct ResolvedSpec {
+    /// `spec.networking`, parsed and with its defaults.
     pub network: Network,
+    /// What the spec's Secrets, ConfigMaps and annotations hold.
     pub inputs: Inputs,
+    /// The release that `spec.release` names.
     pub release: Pinned,
+    /// From `spec.controlPlaneRelease`, or else the same as `release`.
     pub control_plane_release: Pinned,
 }
 
@@ -61,13 +75,15 @@ pub fn running(record: &Record) -> Running {
     }
 }
 
+/// Checks a cluster's spec, and looks up its releases and inputs.
 pub fn validate_cluster(
     cluster: &HostedCluster,
     facts: &ClusterFacts,
 ) -> Result<ResolvedSpec, Findings> {
     let releases = releases(cluster, facts);
     let version = releases.as_ref().ok().map(|[_, control_plane]| control_plane.spec.version);
-    let (mut invalid, mut missing) = (Problems::default(), Problems::default());
+    let mut invalid = Problems::default();
+    let mut missing = Problems::default();
     let network = hangar_validation::validate_cluster(cluster, version)
         .map_err(|problems| invalid.append(problems));
     let inputs = Inputs::read(cluster, facts.contents.unwrap_or(&Contents::new()));
@@ -76,11 +92,11 @@ pub fn validate_cluster(
         InputError::Missing(problems) => missing.append(problems),
     });
     invalid.append(new_mistakes_in_cluster(cluster, facts.earlier));
-    invalid.note("spec.networking.networkType", check_network_type(cluster, facts));
+    invalid.append(check_network_type(cluster, facts));
 
-    // What only the user can mend is reported before what may mend itself.
-    let (Ok(network), true) = (network, invalid.is_empty()) else {
-        return Err(Findings { first: invalid.into(), rest: Vec::from_iter(releases.err()) });
+    // What only the user can fix is reported before what may resolve itself.
+    let Some(network) = network.ok().filter(|_| invalid.is_empty()) else {
+        return Err(Findings { first: invalid.into(), rest: releases.err().into_iter().collect() });
     };
     let [release, control_plane_release] = releases?;
     let inputs = inputs.map_err(|()| Finding::Inputs(InputError::Missing(missing)))?;
@@ -88,18 +104,21 @@ pub fn validate_cluster(
 }
 
 /// Every type but `Other` is Hangar's own network, so a change among those changes nothing.
-fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<(), String> {
+fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Problems {
     let is_other = |kind| kind == NetworkType::Other;
     let asked = cluster.spec.networking.network_type;
     match facts.running.network_type {
         Some(running) if facts.has_machines && is_other(running) != is_other(asked) => {
-            Err(format!(
-                "cannot change from {running:?} to {asked:?} while the cluster has machines, whose \
+            Problems::one(
+                "spec.networking.networkType",
+                format!(
+                    "cannot change from {running:?} to {asked:?} while the cluster has machines, whose \
                  pods would lose their network: restore {running:?}, or first hibernate the cluster \
                  or scale its pools to 0"
-            ))
+                ),
+            )
         }
-        _ => Ok(()),
+        _ => Problems::default(),
     }
 }
 
@@ -107,7 +126,7 @@ fn check_network_type(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<(
 fn releases(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<[Pinned; 2], Finding> {
     let ClusterFacts { record, releases, .. } = *facts;
     let pinned = record.iter().flat_map(|record| [&record.release, &record.control_plane_release]);
-    // Until a release has run, its Release may need mending, so the pin is only a fallback.
+    // Until a release has run, its Release may need fixing, so the pin is only a fallback.
     let has_run =
         |reference: &str| record.is_some_and(|record| record.releases_run.contains(reference));
     let lookup = |reference: &str| match resolve(reference, [], releases) {
@@ -122,15 +141,18 @@ fn releases(cluster: &HostedCluster, facts: &ClusterFacts) -> Result<[Pinned; 2]
         None => (RELEASE, &spec.release),
     };
     let control_plane = lookup(&asked.image).map_err(at(path))?;
-    check_past(&control_plane.spec, facts).map_err(at(path))?;
+    check_upgrade_path(&control_plane.spec, facts).map_err(at(path))?;
     let release = lookup(&spec.release.image).map_err(at(RELEASE))?;
     check_skew(release.spec.version, control_plane.spec.version).map_err(at(RELEASE))?;
     Ok([release, control_plane])
 }
 
-fn check_past(control_plane: &ReleaseSpec, facts: &ClusterFacts) -> Result<(), ReleaseError> {
-    let (Running { kubernetes_version, etcd_version, .. }, to) =
-        (facts.running, control_plane.version);
+fn check_upgrade_path(
+    control_plane: &ReleaseSpec,
+    facts: &ClusterFacts,
+) -> Result<(), ReleaseError> {
+    let Running { kubernetes_version, etcd_version, .. } = facts.running;
+    let to = control_plane.version;
     if let Some(from) = kubernetes_version {
         check_upgrade(from, to)?;
         // Once the new minor has run there is no way back, and holding the rest up would help nobody.

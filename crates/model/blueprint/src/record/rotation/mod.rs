@@ -1,9 +1,8 @@
-//! Replacing a cluster's authorities and keys, in stages.
+//! Replacing a cluster's CAs and keys, in stages.
 //!
-//! Whatever works in one stage works beside the stage before and the stage after, so pods and nodes
-//! may take each up in any order. The controller moves on only once all have.
+//! Each stage is compatible with the one before and the one after, so pods and nodes may adopt it
+//! in any order. The controller moves on only once all of them have.
 
-mod request;
 #[cfg(test)]
 mod tests;
 
@@ -11,67 +10,73 @@ use hangar_pki::{CertificateAuthority, PrivateKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::request::{Request, Subject};
-use super::{Authorities, EncryptionKey, Keyring, Record};
-use crate::{Error, control_plane::ValidatedCluster};
+use super::{Authorities, Record};
+use crate::{
+    Error,
+    inputs::{Request, Subject},
+    keyring::{EncryptionKey, Keyring},
+    maintenance::Pass,
+    validated::ValidatedCluster,
+};
 
 /// What is kept from one rotation to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rotations {
-    /// The last one that was taken up, whether or not it is complete.
+    /// The last request that was begun, whether or not it is complete.
     pub last_request: Option<Request>,
-    /// Those before it. A repository that is reverted to one asks for nothing.
+    /// The requests before that. Reverting a GitOps repository to one of them starts no rotation.
     pub earlier_requests: Vec<Request>,
+    /// The rotation in progress, if there is one.
     pub current: Option<Rotation>,
-    /// Until it has, its pods carry no trace of rotation, so that upgrading Hangar restarts none.
+    /// Whether the CAs have ever been rotated. Until then, pods carry no trace of rotation, so that
+    /// upgrading Hangar restarts none.
     pub(crate) has_new_authorities: bool,
-    /// A digest of the authorities that the cluster was last seen to hand to its pods.
+    /// A digest of the CA bundle that the cluster was last seen to give to its pods.
     pub pods_trust: Option<String>,
 }
 
+/// A rotation in progress.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rotation {
+    /// What it replaces.
     pub request: Request,
+    /// How far it has come.
     pub stage: Stage,
     /// When the stage began.
     pub since: Timestamp,
-    /// The set that does not sign: the new one while trusting, and the old one from then on.
+    /// The CAs that are trusted but do not sign: the new ones in [`Stage::Trusting`], and the old
+    /// ones from then on.
     pub other_authorities: Option<Authorities>,
     /// Likewise, the public half of the token key that does not sign.
     other_token_key: Option<String>,
     next_token_key: Option<PrivateKey>,
     next_encryption_key: Option<EncryptionKey>,
-    /// Stores every Secret again, under the key that writes.
+    /// The pass that stores every Secret again, under the key that now encrypts.
     pub rewriting: Pass,
-    /// Has the tokens that are kept in Secrets signed again.
+    /// The pass that has the tokens in Secrets signed again.
     pub resigning: Pass,
 }
 
+/// The stages of a rotation, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// The new are accepted beside the old, which still sign and encrypt.
+    /// The new CAs and keys are accepted beside the old ones, which still sign and encrypt.
     Trusting,
-    /// The new sign and encrypt. The API keeps its certificate, for clients that trust only the old.
+    /// The new ones sign and encrypt. The API keeps its certificate, for clients that trust only
+    /// the old CA.
     Reissuing,
-    /// Old and new credentials both work, until the second request.
+    /// Old and new credentials both work, until the user asks to complete the rotation.
     Prepared,
-    /// The API shows a certificate of the new authority.
+    /// The API serves a certificate from the new CA.
     Switching,
+    /// The old CAs and keys are no longer accepted.
     Dropping,
 }
 
-/// A way through the cluster's Secrets, a page at a time.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pass {
-    pub count: usize,
-    pub next_page: Option<String>,
-    pub is_done: bool,
-}
-
 impl Stage {
+    /// The stage's name, as users see it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Trusting => "Trusting",
@@ -94,7 +99,7 @@ impl Stage {
 }
 
 impl Rotations {
-    /// A request that a cluster is born with finds everything new already.
+    /// A request that is already on a new cluster counts as done, since all its keys are new.
     pub(super) fn new(validated: &ValidatedCluster) -> Self {
         Self { last_request: validated.inputs.operations.rotation.clone(), ..Self::default() }
     }
@@ -106,15 +111,17 @@ impl Rotations {
     /// Secrets are rewritten all over again if the spec brings yet another key meanwhile.
     pub(super) fn advanced(&self, before: &Keyring, after: &Keyring) -> Self {
         let mut rotations = self.clone();
-        if before.keys().next() != after.keys().next() {
-            rotations.current.iter_mut().for_each(|current| current.rewriting = Pass::default());
+        if before.keys().next() != after.keys().next()
+            && let Some(current) = &mut rotations.current
+        {
+            current.rewriting = Pass::default();
         }
         rotations
     }
 }
 
 impl Record {
-    /// The certificates to accept for one purpose, the newest first.
+    /// The CA bundle for one purpose, in PEM, with the newest CA first.
     pub fn trusted(&self, purpose: fn(&Authorities) -> &CertificateAuthority) -> String {
         let own = purpose(&self.authorities).certificate();
         match self.other_authorities() {
@@ -124,7 +131,7 @@ impl Record {
         }
     }
 
-    /// The authorities of the record's own leaves.
+    /// The CAs that sign [`Record::leaves`] in the current stage.
     pub fn issuers(&self) -> Authorities {
         let serving = match self.other_authorities() {
             Some((Stage::Reissuing | Stage::Prepared, old)) => &old.serving,
@@ -145,14 +152,16 @@ impl Record {
         [&*keys, other.filter(|other| !keys.contains(other)).unwrap_or_default()].concat()
     }
 
-    /// With a rotation begun. A key that the spec names is its owner's to replace.
+    /// This record, with a rotation begun. A key that the spec names is not replaced: that is up to
+    /// its owner.
     pub fn rotating(
         &self,
         request: &Request,
         validated: &ValidatedCluster,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let (inputs, mut record) = (&validated.inputs, self.clone());
+        let inputs = &validated.inputs;
+        let mut record = self.clone();
         let authorities = request.has(Subject::Authorities).then(|| Authorities::generate(now));
         let next_token_key = (request.has(Subject::ServiceAccountKey)
             && inputs.service_account_key.is_none())
@@ -162,7 +171,9 @@ impl Record {
             && inputs.encryption_key.is_none())
         .then(EncryptionKey::generate)
         .transpose()?;
-        next_encryption_key.iter().for_each(|key| record.keyring.admit(key));
+        if let Some(key) = &next_encryption_key {
+            record.keyring.admit(key);
+        }
         record.rotations.has_new_authorities |= authorities.is_some();
         let last = record.rotations.last_request.replace(request.clone());
         record.rotations.earlier_requests.extend(last);
@@ -180,15 +191,16 @@ impl Record {
         Ok(record)
     }
 
-    /// In the stage after this one, which everything must have taken up. The leaves follow when
-    /// the record is next [advanced](Self::advanced).
+    /// This record, in the next stage. Everything must have adopted the current one. The leaves
+    /// follow when the record is next [advanced](Self::advanced).
     pub fn in_next_stage(&self, now: Timestamp) -> Self {
         let mut record = self.clone();
         let Some(mut rotation) = record.rotations.current.take() else { return record };
         let Some(stage) = rotation.stage.next() else { return record };
-        (rotation.stage, rotation.since) = (stage, now);
+        rotation.stage = stage;
+        rotation.since = now;
         match stage {
-            Stage::Reissuing => record.put_the_new_to_use(&mut rotation),
+            Stage::Reissuing => record.activate_new_keys(&mut rotation),
             Stage::Dropping => record.drop_old_keys(&mut rotation),
             Stage::Trusting | Stage::Prepared | Stage::Switching => {}
         }
@@ -196,7 +208,7 @@ impl Record {
         record
     }
 
-    fn put_the_new_to_use(&mut self, rotation: &mut Rotation) {
+    fn activate_new_keys(&mut self, rotation: &mut Rotation) {
         if let Some(new) = &mut rotation.other_authorities {
             std::mem::swap(&mut self.authorities, new);
         }

@@ -3,9 +3,6 @@
 use hangar_crds::hosted_cluster::{TlsProfile, TlsProfileType, TlsVersion};
 use hangar_validation::Problems;
 
-use super::pod::Program;
-use crate::manifest::commas;
-
 /// The suites for TLS 1.2 and older that Go implements and that suit a modern key, by their OpenSSL
 /// and IANA names. The first six have forward secrecy and authenticated encryption.
 const CIPHERS: [(&str, &str); 14] = [
@@ -28,8 +25,9 @@ const STRONG_CIPHERS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TlsSettings {
-    min_version: TlsVersion,
-    ciphers: Vec<&'static str>,
+    pub(crate) min_version: TlsVersion,
+    /// IANA names. Empty for TLS 1.3, whose suites cannot be chosen.
+    pub(crate) ciphers: Vec<&'static str>,
 }
 
 /// The profile `Intermediate`.
@@ -57,13 +55,13 @@ impl TlsSettings {
         };
         let min_version = custom.min_tls_version.unwrap_or(TlsVersion::VersionTLS12);
         if min_version == TlsVersion::VersionTLS13 {
-            // Its suites cannot be chosen.
+            // TLS 1.3's suites cannot be chosen.
             return Ok(Self::first(0, min_version));
         }
         if custom.ciphers.is_empty() {
             return Ok(Self::first(STRONG_CIPHERS, min_version));
         }
-        // The list is what may be offered, so leaving out a suite that Go lacks keeps to it.
+        // The list is an upper bound, so a suite that Go lacks can safely be left out.
         let is_listed = |name: &str| custom.ciphers.iter().any(|listed| listed == name);
         let offered =
             CIPHERS.iter().filter(|(openssl, iana)| is_listed(openssl) || is_listed(iana));
@@ -78,13 +76,6 @@ impl TlsSettings {
             ));
         }
         Ok(Self { min_version, ciphers })
-    }
-
-    pub(super) fn add(&self, server: &mut Program) {
-        server.flag("tls-min-version", format!("{:?}", self.min_version));
-        if !self.ciphers.is_empty() {
-            server.flag("tls-cipher-suites", commas(&self.ciphers));
-        }
     }
 }
 
