@@ -17,7 +17,7 @@ use hangar_validation::Network;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    fault::Failure,
+    error::Failure,
     launch::run_instances,
     model::{self, Caller, Done, Outcome, Reservation, Vpc},
     plan::{Lookup, Plan},

@@ -9,7 +9,7 @@
 mod cloud;
 mod delegation;
 mod endpoints;
-mod fault;
+mod error;
 pub mod infra;
 mod launch;
 mod model;

@@ -16,7 +16,7 @@ use url::form_urlencoded;
 use crate::{
     Keys,
     endpoints::{Endpoints, Service},
-    fault::{Failure, Fault},
+    error::{Failure, Fault},
 };
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";

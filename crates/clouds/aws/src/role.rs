@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Identity, Keys,
-    fault::Failure,
+    error::Failure,
     model::{Assumed, Caller, Outcome},
     query::{Query, Wire},
 };

@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     Keys,
     endpoints::Endpoints,
-    fault::Failure,
+    error::Failure,
     model::Page,
     query::{Query, Wire},
     role::{Lease, Role},

@@ -23,8 +23,8 @@ use tokio::time::Instant;
 use crate::{
     api::{Api, DATA_VOLUME, Kind, SECRET, VM, VMI},
     host_ports::{Balancers, PortRange},
+    model::{InstanceReport, VmReport},
     preflight,
-    report::{InstanceReport, VmReport},
     server::Server,
     size,
     status::{RunningVm, Vm, provider_id},

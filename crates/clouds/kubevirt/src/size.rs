@@ -4,7 +4,7 @@ use hangar_cloud::{MachineCapacity, Shape, Topology};
 use hangar_crds::names::label;
 use kube::api::DynamicObject;
 
-use crate::report::{Hardware, VmReport};
+use crate::model::{Hardware, VmReport};
 
 /// There are no failure domains: the infrastructure cluster's scheduler places each VM.
 pub(crate) fn offer(vm: &DynamicObject) -> MachineCapacity {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hangar_cloud::{Addresses, Instance, State, Topology};
 
 use crate::{
-    report::{Condition, InstanceReport, InstanceStatus, VmReport, VmStatus},
+    model::{Condition, InstanceReport, InstanceStatus, VmReport, VmStatus},
     size,
     vm::EXTERNAL,
 };

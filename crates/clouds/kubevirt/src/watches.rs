@@ -18,7 +18,7 @@ use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
     api::{Api, Kind, VM, VMI},
-    report::Report,
+    model::Report,
     server::DEADLINE,
     status::{RunningVm, Vm},
 };

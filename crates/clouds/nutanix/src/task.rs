@@ -12,9 +12,9 @@ use crate::{
     Cluster, LAG,
     prism::{
         Call, Prism,
+        error::{self, Message},
         operation::{GET_TASK, LIST_TASKS},
         quoted,
-        refusal::{self, Message},
     },
 };
 
@@ -61,7 +61,7 @@ impl Task {
     fn failure(mut self) -> Error {
         self.error_messages.extend(self.legacy_error_message.as_deref().map(Message::from));
         let end = if self.status == "CANCELED" { "was cancelled" } else { "failed" };
-        refusal::failure(&format!("{} {end}", self.title()), &self.error_messages)
+        error::failure(&format!("{} {end}", self.title()), &self.error_messages)
     }
 }
 

@@ -3,7 +3,7 @@
 use hangar_crds::bare_metal_host::BootMode;
 use serde_json::{Map, Value, json};
 
-use crate::{Bmc, Error, Maker, resource::Resource, service::unless_refused, wire::Request};
+use crate::{Bmc, Error, Maker, resource::Resource, service::unless_refused, transport::Request};
 
 const SECURE_BOOT: &str = "/SecureBootEnable";
 const TARGET: &str = "BootSourceOverrideTarget";

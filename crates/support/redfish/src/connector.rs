@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use reqwest::{Certificate, Client, ClientBuilder};
 use url::Url;
 
-use crate::{Credentials, Error, key_check, resource::Resource, service::Service, wire::Wire};
+use crate::{Credentials, Error, key_check, resource::Resource, service::Service, transport::Wire};
 
 /// Long enough for the requests of one call. A thousand idle TLS connections would take 40 MiB.
 const IDLE: Duration = Duration::from_secs(2);

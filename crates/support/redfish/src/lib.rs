@@ -17,8 +17,8 @@ mod power;
 mod resource;
 mod service;
 mod session;
+mod transport;
 mod uuid;
-mod wire;
 
 use hangar_crds::bare_metal_host::{BootMode, Hardware};
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub use crate::{
     error::{Error, Refusal},
     power::{Health, Power, PowerState, Reading},
     session::Credentials,
-    wire::Peer,
+    transport::Peer,
 };
 
 const ROOT: &str = "/redfish/v1/";

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use crate::{Bmc, Error, Maker, Refusal, resource::Resource, service::TRIES, wire::Request};
+use crate::{Bmc, Error, Maker, Refusal, resource::Resource, service::TRIES, transport::Request};
 
 const NO_DRIVE: &str = "virtual CD drive: check that its licence includes virtual media";
 

@@ -9,7 +9,7 @@ use crate::{
     boot::Device,
     resource::Resource,
     service::{TRIES, unless_refused},
-    wire::Request,
+    transport::Request,
 };
 
 const STATE: &str = "/PowerState";

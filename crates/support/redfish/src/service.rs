@@ -13,7 +13,7 @@ use crate::{
     Credentials, Error, ROOT, Timeouts,
     resource::Resource,
     session::Login,
-    wire::{Answer, Proof, Request, Wire},
+    transport::{Answer, Proof, Request, Wire},
 };
 
 pub(crate) const TRIES: usize = 3;

@@ -9,7 +9,7 @@ use tokio::{runtime::Handle, sync::Mutex};
 
 use crate::{
     Error,
-    wire::{Answer, Proof, Request, TOKEN, Wire},
+    transport::{Answer, Proof, Request, TOKEN, Wire},
 };
 
 #[derive(Clone, PartialEq, Eq)]

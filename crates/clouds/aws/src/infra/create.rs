@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use super::{
     ID_TAG, Infra, PART_TAG, WORKERS,
-    parts::{
+    resources::{
         ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
         VPC,
     },
     until,
 };
-use crate::{fault::Failure, query::Query, tags::Tags};
+use crate::{error::Failure, query::Query, tags::Tags};
 
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// Each subnet takes a sixteenth of the VPC.

@@ -4,13 +4,13 @@ use hangar_cloud::Error;
 
 use super::{
     ID_TAG, Infra,
-    parts::{
+    resources::{
         ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
         VPC,
     },
     until,
 };
-use crate::{fault::Failure, model::Reservation, query::Query};
+use crate::{error::Failure, model::Reservation, query::Query};
 
 impl Infra {
     /// Gives the number of parts that it removed.

@@ -5,7 +5,7 @@
 
 mod create;
 mod destroy;
-mod parts;
+mod resources;
 
 use std::time::Duration;
 
@@ -14,11 +14,11 @@ use hangar_crds::platform::aws::{Filter, ResourceRef};
 use tokio::time::{Instant, sleep};
 
 pub use self::create::{CreatedInfra, Layout, Zone};
-use self::parts::{Kind, Part};
+use self::resources::{Kind, Part};
 use crate::{
     Identity, Keys,
     endpoints::Endpoints,
-    fault::Failure,
+    error::Failure,
     model::Done,
     query::Query,
     role::Role,

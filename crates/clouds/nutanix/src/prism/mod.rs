@@ -1,7 +1,7 @@
 //! A session with Prism Central: its login, its rate limits, and the envelopes of its answers.
 
+pub(crate) mod error;
 pub(crate) mod operation;
-pub(crate) mod refusal;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -153,7 +153,7 @@ impl Prism {
 
     pub(crate) async fn succeed_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
         let answer = self.send(call).await?;
-        if refusal::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
+        if error::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
     }
 
     /// Uses the session while it lasts, and then the credentials.
@@ -213,7 +213,7 @@ fn successful(call: &Call, answer: Answer) -> Result<Answer, Error> {
     if answer.status.is_success() {
         Ok(answer)
     } else {
-        Err(refusal::refused(&call.operation, &answer))
+        Err(error::refused(&call.operation, &answer))
     }
 }
 

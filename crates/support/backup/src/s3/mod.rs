@@ -5,9 +5,9 @@
 //! ```
 
 mod address;
+mod client;
 mod service;
 mod transport;
-mod wire;
 
 use std::time::Duration;
 
@@ -20,8 +20,8 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder},
 };
 
+pub(crate) use self::client::Wire;
 use self::transport::Transport;
-pub(crate) use self::wire::Wire;
 pub use self::{address::Address, service::Service};
 use crate::Error;
 
@@ -84,7 +84,7 @@ impl Store {
         let found = self.bucket(address)?.get(&address.key()?).await;
         let Some(object) = unless_missing(found)? else { return Ok(None) };
         let e_tag = object.meta.e_tag.clone();
-        Ok(Some(Seen { bytes: wire::start_of(object.into_stream().err_into()).await?, e_tag }))
+        Ok(Some(Seen { bytes: client::start_of(object.into_stream().err_into()).await?, e_tag }))
     }
 
     /// Writes a small object only if it is still as it was `seen`, and says whether it did.

@@ -26,7 +26,7 @@ use reqwest::Body;
 
 use super::{
     Service,
-    wire::{Wire, code_in, pieces, refusal, start_of, unanswered},
+    client::{Wire, code_in, pieces, refusal, start_of, unanswered},
 };
 use crate::Error;
 
