@@ -19,7 +19,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     error::Failure,
     launch::run_instances,
-    model::{self, Caller, Done, Outcome, Reservation, Vpc},
+    model::{self, Caller, EmptyResponse, Reservation, StsResponse, Vpc},
     plan::{Lookup, Plan},
     query::Query,
     security_group::{WorkersGroup, not_shown_yet},
@@ -30,20 +30,20 @@ use crate::{
 /// How long EC2's reads may trail its writes.
 pub(crate) const LAG: Duration = Duration::from_secs(120);
 /// The machines of one scale-up share a plan, and the next sees what has changed in the account.
-const PLAN_LIFE: Duration = Duration::from_secs(60);
+const PLAN_TTL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Ec2 {
     session: Arc<Session>,
     settings: Cluster,
     mark: String,
     group: WorkersGroup,
-    plans: Mutex<Vec<Remembered>>,
+    plans: Mutex<Vec<CachedPlan>>,
 }
 
-struct Remembered {
+struct CachedPlan {
     template: MachineTemplate,
     plan: Arc<Plan>,
-    made: Instant,
+    created_at: Instant,
 }
 
 impl Ec2 {
@@ -60,16 +60,16 @@ impl Ec2 {
 
     async fn plan(&self, template: &MachineTemplate) -> Result<Arc<Plan>, Error> {
         let mut plans = self.plans.lock().await;
-        plans.retain(|known| known.made.elapsed() < PLAN_LIFE);
-        if let Some(known) = plans.iter().find(|known| known.template == *template) {
-            return Ok(Arc::clone(&known.plan));
+        plans.retain(|cached| cached.created_at.elapsed() < PLAN_TTL);
+        if let Some(cached) = plans.iter().find(|cached| cached.template == *template) {
+            return Ok(Arc::clone(&cached.plan));
         }
         let mut plan = Lookup(&self.session).plan(template, pool(template)?, self.vpc_id()).await?;
         let workers = self.group.ensure(&plan.vpc, &self.settings.resource_tags).await?;
         plan.security_groups.retain(|id| *id != workers);
         plan.security_groups.push(workers);
-        let (plan, made) = (Arc::new(plan), Instant::now());
-        plans.push(Remembered { template: template.clone(), plan: Arc::clone(&plan), made });
+        let (plan, created_at) = (Arc::new(plan), Instant::now());
+        plans.push(CachedPlan { template: template.clone(), plan: Arc::clone(&plan), created_at });
         Ok(plan)
     }
 
@@ -78,7 +78,7 @@ impl Ec2 {
     }
 
     /// The plan may be what is out of date, so it is not used again.
-    async fn launch_refused(&self, failure: Failure) -> Error {
+    async fn launch_error(&self, failure: Failure) -> Error {
         let error =
             if failure.is("InvalidGroup.NotFound") { not_shown_yet() } else { failure.into() };
         if matches!(error.class, Class::Invalid | Class::Transient) {
@@ -92,7 +92,7 @@ impl Ec2 {
         Ok(launches.into_iter().flat_map(|launch| launch.instances_set.items).collect())
     }
 
-    fn marked(&self) -> Query {
+    fn describe_marked(&self) -> Query {
         Query::ec2("DescribeInstances").with("MaxResults", 1000).tagged(label::MARK, &self.mark)
     }
 
@@ -104,7 +104,8 @@ impl Ec2 {
 
     /// Terminated ones too.
     async fn with_key(&self, key: &str) -> Result<Vec<model::Instance>, Error> {
-        let mut found = self.describe(self.marked().tagged(label::MACHINE_KEY, key)).await?;
+        let mut found =
+            self.describe(self.describe_marked().tagged(label::MACHINE_KEY, key)).await?;
         found.retain(|instance| self.key_of(instance) == Some(key));
         Ok(found)
     }
@@ -120,7 +121,7 @@ impl Ec2 {
 
     async fn terminate(&self, id: &str) -> Result<(), Error> {
         match self.session.call(&Query::ec2("TerminateInstances").with("InstanceId.1", id)).await {
-            Ok(Done {}) => Ok(()),
+            Ok(EmptyResponse {}) => Ok(()),
             Err(failure) if failure.is("InvalidInstanceID.NotFound") => Ok(()),
             Err(failure) if failure.is("OperationNotPermitted") => Err(Error::invalid(format!(
                 "the instance {id} may not be terminated: turn off its termination protection"
@@ -141,7 +142,8 @@ impl Ec2 {
 #[async_trait]
 impl Cloud for Ec2 {
     async fn identity(&self) -> Result<String, Error> {
-        let caller: Outcome<Caller> = self.session.call(&Query::sts("GetCallerIdentity")).await?;
+        let caller: StsResponse<Caller> =
+            self.session.call(&Query::sts("GetCallerIdentity")).await?;
         Ok(format!("AWS account {:.32} in {}", caller.result.account, self.settings.region))
     }
 
@@ -156,11 +158,11 @@ impl Cloud for Ec2 {
         let template = &sample.spec.template;
         let plan = self.plan(template).await?;
         check_overlaps(&plan.vpc, network)?;
-        let rehearsal = self.launch_query(sample, &plan)?.with("DryRun", true);
-        if let Err(failure) = self.session.call::<Done>(&rehearsal).await
+        let dry_run = self.launch_query(sample, &plan)?.with("DryRun", true);
+        if let Err(failure) = self.session.call::<EmptyResponse>(&dry_run).await
             && !failure.is("DryRunOperation")
         {
-            return Err(self.launch_refused(failure).await);
+            return Err(self.launch_error(failure).await);
         }
         let failure_domains = Vec::from_iter(plan.subnets.iter().map(|subnet| FailureDomain {
             name: subnet.subnet_id.clone(),
@@ -190,7 +192,7 @@ impl Cloud for Ec2 {
             Ok(launch) => launch.instances_set.items.into_iter().next(),
             // An earlier call succeeded, and a tag or a filter's match has changed since.
             Err(failure) if failure.is("IdempotentParameterMismatch") => None,
-            Err(failure) => return Err(self.launch_refused(failure).await),
+            Err(failure) => return Err(self.launch_error(failure).await),
         };
         Ok(match launched {
             Some(instance) => Creation::Finished { provider_id: instance.provider_id() },
@@ -202,7 +204,7 @@ impl Cloud for Ec2 {
     }
 
     async fn observe(&self) -> Result<Vec<Instance>, Error> {
-        let listed = self.describe(self.marked()).await?;
+        let listed = self.describe(self.describe_marked()).await?;
         let ours = listed.iter().filter(|found| !found.is_terminated()).filter_map(|found| {
             let zone = &found.placement.availability_zone;
             Some(Instance {
@@ -277,14 +279,14 @@ fn instance_id(provider_id: &str) -> &str {
 
 fn state(instance: &model::Instance) -> State {
     let name = &instance.instance_state.name;
-    let words = match instance.state_reason.as_ref().map(|reason| reason.message.as_str()) {
+    let message = match instance.state_reason.as_ref().map(|reason| reason.message.as_str()) {
         Some(reason) if !reason.is_empty() && reason != name => format!("{name} ({reason})"),
         _ => name.clone(),
     };
     match name.as_str() {
         "running" => State::Running,
-        "stopped" => State::Stuck(format!("{words}: start it, or delete the Machine")),
-        _ => State::Changing(words),
+        "stopped" => State::Stuck(format!("{message}: start it, or delete the Machine")),
+        _ => State::Changing(message),
     }
 }
 

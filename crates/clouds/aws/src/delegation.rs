@@ -96,8 +96,8 @@ impl Delegation {
             )));
         }
         let role = Role { arn: arn.clone(), namespace: namespace.into(), identity };
-        let authorities = self.authorities.clone();
-        Ok(Login { principal: Principal::Role(role), endpoints, authorities })
+        let ca_bundle = self.authorities.clone();
+        Ok(Login { principal: Principal::Role(role), endpoints, ca_bundle })
     }
 
     fn endpoints(&self, cluster: &Cluster) -> Result<Endpoints, Error> {

@@ -41,7 +41,7 @@ impl Endpoints {
     ) -> Result<Self, Error> {
         // It becomes part of a host name.
         check_aws_region(region)
-            .map_err(|flaw| Error::invalid(format!("spec.platform.aws.region: {flaw}")))?;
+            .map_err(|problem| Error::invalid(format!("spec.platform.aws.region: {problem}")))?;
         let locate = |service: Service| {
             let (name, domain) = (service.name(), Partition::of(region).domain);
             let url = match chosen(service) {

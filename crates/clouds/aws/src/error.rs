@@ -8,11 +8,11 @@ use crate::{endpoints::Service, query::Query};
 
 pub(crate) enum Failure {
     /// The API itself said no.
-    Refused(Fault),
+    Refused(ApiError),
     Other(Error),
 }
 
-pub(crate) struct Fault {
+pub(crate) struct ApiError {
     code: String,
     message: String,
     status: StatusCode,
@@ -43,7 +43,7 @@ struct Detail {
 }
 
 /// What AWS says of keys that are wrong, revoked or out of date.
-const BAD_KEYS: [&str; 6] = [
+const INVALID_KEY_CODES: [&str; 6] = [
     "AuthFailure",
     "ExpiredToken",
     "IncompleteSignature",
@@ -52,7 +52,7 @@ const BAD_KEYS: [&str; 6] = [
     "SignatureDoesNotMatch",
 ];
 
-impl Fault {
+impl ApiError {
     pub(crate) fn read(query: &Query, status: StatusCode, xml: &str) -> Option<Self> {
         let Envelope { errors, error } = quick_xml::de::from_str(xml).ok()?;
         let Detail { code, message } = error.or_else(|| errors?.error.into_iter().next())?;
@@ -60,12 +60,12 @@ impl Fault {
     }
 
     /// The class, and the remedy.
-    fn verdict(&self) -> (Class, String) {
+    fn classify(&self) -> (Class, String) {
         let (class, remedy) = match self.code.as_str() {
             "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => {
                 (Class::Throttled, "waiting")
             }
-            code if BAD_KEYS.contains(&code) => {
+            code if INVALID_KEY_CODES.contains(&code) => {
                 (Class::Auth, "renew the credentials, and check that the region is enabled")
             }
             "AccessDenied" | "UnauthorizedOperation" => {
@@ -105,33 +105,35 @@ impl Fault {
 
 impl Failure {
     pub(crate) fn is(&self, code: &str) -> bool {
-        matches!(self, Self::Refused(fault) if fault.code == code)
+        matches!(self, Self::Refused(api_error) if api_error.code == code)
     }
 
     pub(crate) fn class(&self) -> Class {
         match self {
-            Self::Refused(fault) => fault.verdict().0,
+            Self::Refused(api_error) => api_error.classify().0,
             Self::Other(error) => error.class,
         }
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Refused(fault) if fault.code.ends_with("NotFound"))
+        matches!(self, Self::Refused(api_error) if api_error.code.ends_with("NotFound"))
     }
 
-    pub(crate) fn is_about_keys(&self) -> bool {
-        BAD_KEYS.iter().any(|code| self.is(code))
+    pub(crate) fn is_invalid_keys(&self) -> bool {
+        INVALID_KEY_CODES.iter().any(|code| self.is(code))
     }
 
     /// For a call that looks up what `field` names, and so can only be wrong through it.
-    pub(crate) fn blaming(self, field: &str) -> Error {
+    pub(crate) fn for_field(self, field: &str) -> Error {
         match self {
-            Self::Refused(fault) if fault.verdict().0 == Class::Invalid => Error::invalid(format!(
-                "spec.platform.aws.{field}: {} ({}): correct it, or check the cluster's region \
+            Self::Refused(api_error) if api_error.classify().0 == Class::Invalid => {
+                Error::invalid(format!(
+                    "spec.platform.aws.{field}: {} ({}): correct it, or check the cluster's region \
                  and account",
-                first_line(&fault.message),
-                fault.code
-            )),
+                    first_line(&api_error.message),
+                    api_error.code
+                ))
+            }
             other => other.into(),
         }
     }
@@ -145,11 +147,12 @@ impl From<Error> for Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let fault = match failure {
-            Failure::Refused(fault) => fault,
+        let api_error = match failure {
+            Failure::Refused(api_error) => api_error,
             Failure::Other(error) => return error,
         };
-        let ((class, remedy), Fault { action, code, message, .. }) = (fault.verdict(), &fault);
+        let ((class, remedy), ApiError { action, code, message, .. }) =
+            (api_error.classify(), &api_error);
         Self::new(
             class,
             format!("AWS refused {action}: {} ({code}): {remedy}", first_line(message)),
@@ -168,8 +171,9 @@ mod tests {
     use super::*;
 
     fn error(status: u16, xml: &str) -> Option<Error> {
-        let fault = Fault::read(&Query::ec2("RunInstances"), status.try_into().unwrap(), xml)?;
-        Some(Failure::Refused(fault).into())
+        let api_error =
+            ApiError::read(&Query::ec2("RunInstances"), status.try_into().unwrap(), xml)?;
+        Some(Failure::Refused(api_error).into())
     }
 
     #[test]

@@ -23,9 +23,9 @@ pub(crate) fn run_instances(
         .with("MaxCount", 1)
         .with("ImageId", &plan.image.image_id)
         .with("InstanceType", &pool.instance_type)
-        .maybe("SubnetId", machine.spec.failure_domain.as_ref().or(first_subnet))
-        .each("SecurityGroupId", &plan.security_groups)
-        .maybe(format!("IamInstanceProfile.{profile_by}"), profile)
+        .with_optional("SubnetId", machine.spec.failure_domain.as_ref().or(first_subnet))
+        .with_list("SecurityGroupId", &plan.security_groups)
+        .with_optional(format!("IamInstanceProfile.{profile_by}"), profile)
         .with("MetadataOptions.HttpEndpoint", "enabled")
         .with("MetadataOptions.HttpTokens", "required")
         // User data holds the pull secret, and pods are a second hop away.
@@ -40,7 +40,7 @@ pub(crate) fn run_instances(
         );
     }
     let name = machine.metadata.name.as_deref().unwrap_or_default();
-    Ok(Tags::new(name, cluster_tags, &pool.resource_tags, marks(machine))?.put_on(&kinds, query))
+    Ok(Tags::new(name, cluster_tags, &pool.resource_tags, marks(machine))?.add_to(&kinds, query))
 }
 
 /// An image may bring more disks than its root, and may ask for any of them to be kept.
@@ -58,18 +58,18 @@ fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
             .with(at("DeviceName"), device)
             .with(at("Ebs.DeleteOnTermination"), true)
             // EC2 refuses `false` for a snapshot that is encrypted.
-            .maybe(at("Ebs.Encrypted"), is_encrypted.then_some(true))
-            .maybe(at("Ebs.KmsKeyId"), key);
+            .with_optional(at("Ebs.Encrypted"), is_encrypted.then_some(true))
+            .with_optional(at("Ebs.KmsKeyId"), key);
         query = match volume {
             _ if Some(device) != image.root_device_name.as_ref() => {
-                query.maybe(at("Ebs.VolumeSize"), disk.volume_size)
+                query.with_optional(at("Ebs.VolumeSize"), disk.volume_size)
             }
             Some(volume) => query
                 .with(at("Ebs.VolumeSize"), volume.size)
                 .with(at("Ebs.VolumeType"), &volume.kind)
-                .maybe(at("Ebs.Iops"), volume.iops.filter(|&iops| iops > 0)),
+                .with_optional(at("Ebs.Iops"), volume.iops.filter(|&iops| iops > 0)),
             None => query
-                .maybe(at("Ebs.VolumeSize"), disk.volume_size.max(Some(default.size)))
+                .with_optional(at("Ebs.VolumeSize"), disk.volume_size.max(Some(default.size)))
                 .with(at("Ebs.VolumeType"), &default.kind),
         };
     }
@@ -90,9 +90,9 @@ fn place(query: Query, placement: &Placement, plan: &Plan) -> Query {
         ReservationPreference::Open => Some("open"),
     });
     let query = query
-        .maybe("Placement.Tenancy", tenancy)
-        .maybe("CapacityReservationSpecification.CapacityReservationPreference", preference)
-        .maybe(
+        .with_optional("Placement.Tenancy", tenancy)
+        .with_optional("CapacityReservationSpecification.CapacityReservationPreference", preference)
+        .with_optional(
             "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId",
             reservation.and_then(|reservation| reservation.id.as_ref()),
         );
@@ -106,7 +106,7 @@ fn place(query: Query, placement: &Placement, plan: &Plan) -> Query {
             .with("InstanceMarketOptions.MarketType", "spot")
             .with("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time")
             .with("InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior", "terminate")
-            .maybe(
+            .with_optional(
                 "InstanceMarketOptions.SpotOptions.MaxPrice",
                 placement.spot.as_ref().and_then(|spot| spot.max_price.as_ref()),
             ),

@@ -56,7 +56,7 @@ impl Provider for Aws {
                     Keys::from_secret(name, &account.secret).map_err(Error::invalid)?,
                 ),
                 endpoints: Endpoints::of_tenant(settings)?,
-                authorities: account.trust_bundle.clone(),
+                ca_bundle: account.trust_bundle.clone(),
             },
             None => self.delegation.login(&account.cluster.namespace, settings)?,
         };

@@ -43,7 +43,7 @@ pub(crate) struct Page<T> {
 
 /// An answer that says only that the call succeeded.
 #[derive(Deserialize)]
-pub(crate) struct Done {}
+pub(crate) struct EmptyResponse {}
 
 /// The instances of one launch.
 #[derive(Deserialize)]
@@ -258,7 +258,7 @@ pub(crate) struct Source {
 
 /// The answer to any call to STS.
 #[derive(Deserialize)]
-pub(crate) struct Outcome<T> {
+pub(crate) struct StsResponse<T> {
     #[serde(
         alias = "AssumeRoleResult",
         alias = "AssumeRoleWithWebIdentityResult",
@@ -277,12 +277,12 @@ pub(crate) struct Caller {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Assumed {
-    pub(crate) credentials: Issued,
+    pub(crate) credentials: IssuedKeys,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Issued {
+pub(crate) struct IssuedKeys {
     pub(crate) access_key_id: String,
     pub(crate) secret_access_key: String,
     pub(crate) session_token: String,

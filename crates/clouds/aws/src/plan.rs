@@ -49,7 +49,8 @@ impl Lookup<'_> {
     }
 
     pub(crate) async fn vpc(&self, id: &str) -> Result<Vpc, Error> {
-        self.one("cloudProviderConfig.vpc", Query::ec2("DescribeVpcs").with("VpcId.1", id)).await
+        self.get_one("cloudProviderConfig.vpc", Query::ec2("DescribeVpcs").with("VpcId.1", id))
+            .await
     }
 
     /// By its ID, or the newest that fits `OWNER/NAME`. Anyone can publish an image of any name,
@@ -64,11 +65,11 @@ impl Lookup<'_> {
                 .filter("state", ["available"]),
             None => query.with("ImageId.1", name),
         };
-        let images: Vec<Image> = self.some("ami", query).await?;
+        let images: Vec<Image> = self.list_non_empty("ami", query).await?;
         let newest =
             images.into_iter().max_by_key(|i| (i.creation_date.clone(), i.image_id.clone()));
         let image = newest.ok_or_else(|| unmatched("ami"))?;
-        let flaw = match &image {
+        let problem = match &image {
             Image { image_state: state, .. } if state != "available" => format!("is {state}"),
             Image { platform: Some(os), .. } if os.eq_ignore_ascii_case("windows") => {
                 "runs Windows, and workers run Linux".into()
@@ -78,17 +79,18 @@ impl Lookup<'_> {
             }
             _ => return Ok(image),
         };
-        Err(wrong("ami", format!("{} {flaw}: choose another image", image.image_id)))
+        Err(invalid_field("ami", format!("{} {problem}: choose another image", image.image_id)))
     }
 
     async fn shape(&self, name: &str, arch: Arch) -> Result<Shape, Error> {
         let query = Query::ec2("DescribeInstanceTypes").with("InstanceType.1", name);
         let InstanceType { processor_info, v_cpu_info, memory_info, gpu_info } =
-            self.one("instanceType", query).await?;
+            self.get_one("instanceType", query).await?;
         let runs = processor_info.supported_architectures.items;
         if !runs.iter().any(|other| other == architecture(arch)) {
-            let flaw = format!("{name} runs {}, and the pool's arch is {arch}", runs.join(" and "));
-            return Err(wrong("instanceType", format!("{flaw}: choose another type")));
+            let problem =
+                format!("{name} runs {}, and the pool's arch is {arch}", runs.join(" and "));
+            return Err(invalid_field("instanceType", format!("{problem}: choose another type")));
         }
         let gpus = gpu_info.into_iter().flat_map(|info| info.gpus.items);
         let resource = |maker: &str| format!("{}.com/gpu", maker.to_lowercase());
@@ -103,8 +105,8 @@ impl Lookup<'_> {
         let wanted = pool.placement.as_ref().and_then(|p| p.capacity_reservation.as_ref());
         let Some(id) = wanted.and_then(|wanted| wanted.id.as_ref()) else { return Ok(None) };
         let query = Query::ec2("DescribeCapacityReservations").with("CapacityReservationId.1", id);
-        let found: CapacityReservation = self.one(RESERVATION, query).await?;
-        let flaw = match &found {
+        let found: CapacityReservation = self.get_one(RESERVATION, query).await?;
+        let problem = match &found {
             CapacityReservation { instance_type: held, .. } if *held != pool.instance_type => {
                 format!("holds {held}: set instanceType to that")
             }
@@ -113,7 +115,7 @@ impl Lookup<'_> {
             }
             _ => return Ok(Some(found)),
         };
-        Err(wrong(RESERVATION, format!("{id} {flaw}")))
+        Err(invalid_field(RESERVATION, format!("{id} {problem}")))
     }
 
     async fn subnets(
@@ -122,18 +124,21 @@ impl Lookup<'_> {
         vpc: Option<&str>,
     ) -> Result<(Vpc, Vec<Subnet>), Error> {
         let query = select(Query::ec2("DescribeSubnets"), "subnet", "SubnetId.1", named, vpc)?;
-        let subnets: Vec<Subnet> = self.some("subnet", query).await?;
-        let home = vpc.or(subnets.first().map(|subnet| &*subnet.vpc_id)).unwrap_or_default();
-        if let Some(Subnet { subnet_id, vpc_id, .. }) = subnets.iter().find(|s| s.vpc_id != home) {
-            return Err(wrong(
+        let subnets: Vec<Subnet> = self.list_non_empty("subnet", query).await?;
+        let expected_vpc =
+            vpc.or(subnets.first().map(|subnet| &*subnet.vpc_id)).unwrap_or_default();
+        if let Some(Subnet { subnet_id, vpc_id, .. }) =
+            subnets.iter().find(|s| s.vpc_id != expected_vpc)
+        {
+            return Err(invalid_field(
                 "subnet",
                 format!(
-                    "{subnet_id} is in {vpc_id}, and not in {home}: choose subnets of the VPC \
+                    "{subnet_id} is in {vpc_id}, and not in {expected_vpc}: choose subnets of the VPC \
                      that the cluster's cloudProviderConfig.vpc names"
                 ),
             ));
         }
-        Ok((self.vpc(home).await?, subnets))
+        Ok((self.vpc(expected_vpc).await?, subnets))
     }
 
     /// Not every zone has every instance type, and a reservation is in one zone.
@@ -149,15 +154,15 @@ impl Lookup<'_> {
                 let query = Query::ec2("DescribeInstanceTypeOfferings")
                     .with("LocationType", "availability-zone")
                     .filter("instance-type", [instance_type]);
-                let offerings: Vec<Offering> = self.some("instanceType", query).await?;
+                let offerings: Vec<Offering> = self.list_non_empty("instanceType", query).await?;
                 (instance_type, offerings.into_iter().map(|offering| offering.location).collect())
             }
         };
         subnets.retain(|subnet| zones.contains(&subnet.availability_zone));
         subnets.sort_by_key(|subnet| (subnet.availability_zone.clone(), subnet.subnet_id.clone()));
         if subnets.is_empty() {
-            let flaw = format!("{what} is only in {}: choose a subnet there", zones.join(", "));
-            return Err(wrong("subnet", flaw));
+            let problem = format!("{what} is only in {}: choose a subnet there", zones.join(", "));
+            return Err(invalid_field("subnet", problem));
         }
         Ok(subnets)
     }
@@ -172,10 +177,13 @@ impl Lookup<'_> {
             let (field, query) =
                 (format!("securityGroups[{index}]"), Query::ec2("DescribeSecurityGroups"));
             let query = select(query, &field, "GroupId.1", named, Some(vpc))?;
-            let groups: Vec<SecurityGroup> = self.some(&field, query).await?;
+            let groups: Vec<SecurityGroup> = self.list_non_empty(&field, query).await?;
             for SecurityGroup { group_id: id, vpc_id, .. } in groups {
                 if vpc_id.as_deref() != Some(vpc) {
-                    return Err(wrong(&field, format!("{id} is not in {vpc}: choose one that is")));
+                    return Err(invalid_field(
+                        &field,
+                        format!("{id} is not in {vpc}: choose one that is"),
+                    ));
                 }
                 ids.push(id);
             }
@@ -186,15 +194,19 @@ impl Lookup<'_> {
     }
 
     /// At least one.
-    async fn some<T: DeserializeOwned>(&self, field: &str, query: Query) -> Result<Vec<T>, Error> {
+    async fn list_non_empty<T: DeserializeOwned>(
+        &self,
+        field: &str,
+        query: Query,
+    ) -> Result<Vec<T>, Error> {
         match self.0.list(query).await {
             Ok(found) if found.is_empty() => Err(unmatched(field)),
-            found => found.map_err(|failure| failure.blaming(field)),
+            found => found.map_err(|failure| failure.for_field(field)),
         }
     }
 
-    async fn one<T: DeserializeOwned>(&self, field: &str, query: Query) -> Result<T, Error> {
-        self.some(field, query).await?.pop().ok_or_else(|| unmatched(field))
+    async fn get_one<T: DeserializeOwned>(&self, field: &str, query: Query) -> Result<T, Error> {
+        self.list_non_empty(field, query).await?.pop().ok_or_else(|| unmatched(field))
     }
 }
 
@@ -208,7 +220,9 @@ fn select(
 ) -> Result<Query, Error> {
     match named.id.as_deref().filter(|id| !id.is_empty()) {
         Some(id) => Ok(query.with(by_id, id)),
-        None if named.filters.is_empty() => Err(wrong(field, "names nothing: set id or filters")),
+        None if named.filters.is_empty() => {
+            Err(invalid_field(field, "names nothing: set id or filters"))
+        }
         None => {
             let query = vpc.into_iter().fold(query, |query, vpc| query.filter("vpc-id", [vpc]));
             Ok(named.filters.iter().fold(query, |query, f| query.filter(&f.name, &f.values)))
@@ -221,11 +235,11 @@ fn check_root_volume(pool: &Pool, image: &Image) -> Result<(), Error> {
     let root =
         mappings.find(|mapping| Some(&mapping.device_name) == image.root_device_name.as_ref());
     let Some(disk) = root.and_then(|root| root.ebs.as_ref()) else {
-        let flaw = format!("{} does not boot from EBS: choose another image", image.image_id);
-        return Err(wrong("ami", flaw));
+        let problem = format!("{} does not boot from EBS: choose another image", image.image_id);
+        return Err(invalid_field("ami", problem));
     };
     match (&pool.root_volume, disk.volume_size) {
-        (Some(volume), Some(least)) if volume.size < least => Err(wrong(
+        (Some(volume), Some(least)) if volume.size < least => Err(invalid_field(
             "rootVolume.size",
             format!("{} GiB cannot hold the image: give {least} or more", volume.size),
         )),
@@ -242,10 +256,13 @@ fn architecture(arch: Arch) -> &'static str {
     }
 }
 
-fn wrong(field: &str, flaw: impl AsRef<str>) -> Error {
-    Error::invalid(format!("spec.platform.aws.{field}: {}", flaw.as_ref()))
+fn invalid_field(field: &str, problem: impl AsRef<str>) -> Error {
+    Error::invalid(format!("spec.platform.aws.{field}: {}", problem.as_ref()))
 }
 
 fn unmatched(field: &str) -> Error {
-    wrong(field, "nothing matches it: correct it, or check the cluster's region, account and VPC")
+    invalid_field(
+        field,
+        "nothing matches it: correct it, or check the cluster's region, account and VPC",
+    )
 }

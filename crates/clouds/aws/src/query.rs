@@ -16,7 +16,7 @@ use url::form_urlencoded;
 use crate::{
     Keys,
     endpoints::{Endpoints, Service},
-    error::{Failure, Fault},
+    error::{ApiError, Failure},
 };
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
@@ -31,7 +31,7 @@ pub(crate) struct Query {
 }
 
 /// The way to one region.
-pub(crate) struct Wire {
+pub(crate) struct RegionClient {
     pub(crate) http: Http,
     pub(crate) endpoints: Endpoints,
 }
@@ -54,14 +54,18 @@ impl Query {
         self
     }
 
-    pub(crate) fn maybe(self, name: impl Into<String>, value: Option<impl Display>) -> Self {
+    pub(crate) fn with_optional(
+        self,
+        name: impl Into<String>,
+        value: Option<impl Display>,
+    ) -> Self {
         match value {
             Some(value) => self.with(name, value),
             None => self,
         }
     }
 
-    pub(crate) fn each(self, name: &str, values: impl IntoIterator<Item: Display>) -> Self {
+    pub(crate) fn with_list(self, name: &str, values: impl IntoIterator<Item: Display>) -> Self {
         let numbered = values.into_iter().zip(1..);
         numbered.fold(self, |query, (value, n)| query.with(format!("{name}.{n}"), value))
     }
@@ -69,7 +73,7 @@ impl Query {
     pub(crate) fn filter(mut self, name: &str, values: impl IntoIterator<Item: Display>) -> Self {
         self.filters += 1;
         let filter = format!("Filter.{}", self.filters);
-        self.with(format!("{filter}.Name"), name).each(&format!("{filter}.Value"), values)
+        self.with(format!("{filter}.Name"), name).with_list(&format!("{filter}.Value"), values)
     }
 
     pub(crate) fn tagged(self, key: &str, value: &str) -> Self {
@@ -77,7 +81,7 @@ impl Query {
     }
 }
 
-impl Wire {
+impl RegionClient {
     /// Gives the action's own answer, and its size in bytes.
     pub(crate) async fn exchange<T: DeserializeOwned>(
         &self,
@@ -124,8 +128,8 @@ impl Wire {
 fn read<T: DeserializeOwned>(query: &Query, answer: &Answer) -> Result<T, Failure> {
     let xml = str::from_utf8(&answer.body).unwrap_or_default();
     if !answer.status.is_success() {
-        let fault = Fault::read(query, answer.status, xml);
-        return Err(fault.map_or_else(|| answer.unexpected().into(), Failure::Refused));
+        let api_error = ApiError::read(query, answer.status, xml);
+        return Err(api_error.map_or_else(|| answer.unexpected().into(), Failure::Refused));
     }
     let is_own = has_root(xml, &format!("{}Response", query.action));
     let body = is_own.then(|| quick_xml::de::from_str(xml).ok()).flatten();
@@ -159,13 +163,15 @@ mod tests {
         <tagSet><item><key>k&amp;</key></item></tagSet></item></instancesSet></item></reservationSet>\
         <Error><Code>Throttling</Code><Message>m</Message></Error></DescribeInstancesResponse>";
         hangar_generators::text(sample, 1 << 20, |xml| {
-            let fault = Fault::read(&Query::ec2("DescribeInstances"), Default::default(), xml);
-            let complaint = fault.map(|fault| hangar_cloud::Error::from(Failure::Refused(fault)));
+            let api_error =
+                ApiError::read(&Query::ec2("DescribeInstances"), Default::default(), xml);
+            let error =
+                api_error.map(|api_error| hangar_cloud::Error::from(Failure::Refused(api_error)));
             let launches =
                 quick_xml::de::from_str::<Page<Reservation>>(xml).map(|page| page.set.items);
             let instances = launches.into_iter().flatten().flat_map(|it| it.instances_set.items);
             let addresses = instances.flat_map(|instance| instance.addresses()).count();
-            has_root(xml, "DescribeInstancesResponse") && complaint.is_some() && addresses == 1
+            has_root(xml, "DescribeInstancesResponse") && error.is_some() && addresses == 1
         });
     }
 }

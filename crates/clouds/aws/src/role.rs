@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::{
     Identity, Keys,
     error::Failure,
-    model::{Assumed, Caller, Outcome},
-    query::{Query, Wire},
+    model::{Assumed, Caller, StsResponse},
+    query::{Query, RegionClient},
 };
 
 const MAX_SESSION_NAME: usize = 64;
@@ -24,27 +24,27 @@ pub(crate) struct Role {
     pub(crate) identity: Identity,
 }
 
-pub(crate) struct Lease {
+pub(crate) struct TemporaryKeys {
     pub(crate) keys: Keys,
     pub(crate) expires: Timestamp,
 }
 
 impl Role {
-    pub(crate) async fn assume(&self, wire: &Wire) -> Result<Lease, Error> {
+    pub(crate) async fn assume(&self, client: &RegionClient) -> Result<TemporaryKeys, Error> {
         match &self.identity {
-            Identity::Keys(own) => self.by_keys(wire, own).await,
-            Identity::WebToken { file, role: None } => self.by_token(wire, file, &self.arn).await,
+            Identity::Keys(own) => self.by_keys(client, own).await,
+            Identity::WebToken { file, role: None } => self.by_token(client, file, &self.arn).await,
             Identity::WebToken { file, role: Some(own) } => {
-                self.by_keys(wire, &self.by_token(wire, file, own).await?.keys).await
+                self.by_keys(client, &self.by_token(client, file, own).await?.keys).await
             }
         }
     }
 
-    async fn by_keys(&self, wire: &Wire, own: &Keys) -> Result<Lease, Error> {
+    async fn by_keys(&self, client: &RegionClient, own: &Keys) -> Result<TemporaryKeys, Error> {
         let query = self.query("AssumeRole", &self.arn).with("ExternalId", self.external_id());
-        match lease(wire, &query, Some(own)).await {
+        match request_keys(client, &query, Some(own)).await {
             Err(failure) if failure.is("AccessDenied") => {}
-            Err(failure) if failure.is_about_keys() => {
+            Err(failure) if failure.is_invalid_keys() => {
                 let cause = format!("Hangar's own AWS identity fails: {}", Error::from(failure));
                 return Err(Error::new(Class::Auth, cause));
             }
@@ -54,7 +54,7 @@ impl Role {
             Identity::WebToken { role: Some(own), .. } => own.clone(),
             _ => {
                 let who = Query::sts("GetCallerIdentity");
-                wire.exchange::<Outcome<Caller>>(&who, Some(own)).await?.0.result.arn
+                client.exchange::<StsResponse<Caller>>(&who, Some(own)).await?.0.result.arn
             }
         };
         let statement = json!({
@@ -66,14 +66,19 @@ impl Role {
         Err(untrusted(&self.arn, &format!("allow {principal} sts:AssumeRole on it"), statement))
     }
 
-    async fn by_token(&self, wire: &Wire, file: &Path, arn: &str) -> Result<Lease, Error> {
+    async fn by_token(
+        &self,
+        client: &RegionClient,
+        file: &Path,
+        arn: &str,
+    ) -> Result<TemporaryKeys, Error> {
         let token = tokio::fs::read_to_string(file).await.map_err(|error| {
             let cause = format!("Hangar cannot read its web identity token {}", file.display());
             Error::new(Class::Auth, format!("{cause}: {error}: have an admin mount it"))
         })?;
         let token = token.trim();
         let query = self.query("AssumeRoleWithWebIdentity", arn).with("WebIdentityToken", token);
-        lease(wire, &query, None).await.map_err(|failure| {
+        request_keys(client, &query, None).await.map_err(|failure| {
             let is_untrusted = failure.is("AccessDenied") || failure.is("InvalidIdentityToken");
             match trust_in_token(token, arn).filter(|_| is_untrusted) {
                 Some(statement) => {
@@ -95,14 +100,18 @@ impl Role {
     }
 }
 
-async fn lease(wire: &Wire, query: &Query, keys: Option<&Keys>) -> Result<Lease, Failure> {
-    let issued = wire.exchange::<Outcome<Assumed>>(query, keys).await?.0.result.credentials;
+async fn request_keys(
+    client: &RegionClient,
+    query: &Query,
+    keys: Option<&Keys>,
+) -> Result<TemporaryKeys, Failure> {
+    let issued = client.exchange::<StsResponse<Assumed>>(query, keys).await?.0.result.credentials;
     let keys = Keys {
         id: issued.access_key_id,
         secret: issued.secret_access_key,
         session_token: Some(issued.session_token),
     };
-    Ok(Lease { keys, expires: issued.expiration })
+    Ok(TemporaryKeys { keys, expires: issued.expiration })
 }
 
 /// The statement that admits the token's holder and nobody else.

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     cloud::LAG,
-    model::{Done, Permission, SecurityGroup, Vpc},
+    model::{EmptyResponse, Permission, SecurityGroup, Vpc},
     query::Query,
     session::Session,
     tags::Tags,
@@ -71,7 +71,7 @@ impl WorkersGroup {
         let query = Query::ec2("AuthorizeSecurityGroupIngress").with("GroupId", &id);
         let query = missing.iter().zip(1..).fold(query, |query, (rule, n)| rule.add(query, n, &id));
         match self.session.call(&query).await {
-            Ok(Done {}) => Ok(id),
+            Ok(EmptyResponse {}) => Ok(id),
             Err(f) if f.is("InvalidGroup.NotFound") || f.is("InvalidPermission.Duplicate") => {
                 Err(not_shown_yet())
             }
@@ -82,7 +82,7 @@ impl WorkersGroup {
     pub(crate) async fn remove(&self) -> Result<Deletion, Error> {
         for SecurityGroup { group_id: id, .. } in self.list().await? {
             match self.session.call(&Query::ec2("DeleteSecurityGroup").with("GroupId", &id)).await {
-                Ok(Done {}) => {}
+                Ok(EmptyResponse {}) => {}
                 Err(failure) if failure.is("InvalidGroup.NotFound") => {}
                 Err(failure) if failure.is("DependencyViolation") => {
                     return Ok(Deletion::WaitingFor(format!(
@@ -119,7 +119,7 @@ impl WorkersGroup {
             .with("GroupName", format!("hangar-{mark}"))
             .with("GroupDescription", format!("Workers of the hosted cluster {namespace}/{name}"));
         let before = self.unseen_since.lock().replace(Instant::now());
-        match self.session.call(&tags.put_on(&["security-group"], query)).await {
+        match self.session.call(&tags.add_to(&["security-group"], query)).await {
             Ok(group) => Ok(group),
             Err(failure) if failure.is("InvalidGroup.Duplicate") => Err(not_shown_yet()),
             Err(failure) => {

@@ -12,21 +12,21 @@ use crate::{
     endpoints::Endpoints,
     error::Failure,
     model::Page,
-    query::{Query, Wire},
-    role::{Lease, Role},
+    query::{Query, RegionClient},
+    role::{Role, TemporaryKeys},
 };
 
 /// A lease lasts an hour. This much of it is left for outlasting an outage of STS.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(15);
 /// Ten thousand instances take less.
 const MAX_LIST_BYTES: usize = 96 << 20;
-const LIST_DEADLINE: Duration = Duration::from_secs(120);
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Login {
     pub(crate) principal: Principal,
     pub(crate) endpoints: Endpoints,
-    pub(crate) authorities: Option<String>,
+    pub(crate) ca_bundle: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -36,9 +36,9 @@ pub(crate) enum Principal {
 }
 
 pub(crate) struct Session {
-    wire: Wire,
+    client: RegionClient,
     principal: Principal,
-    lease: Mutex<Option<Lease>>,
+    role_keys: Mutex<Option<TemporaryKeys>>,
     reads: RateLimit,
     launches: RateLimit,
     changes: RateLimit,
@@ -46,11 +46,14 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
-        let tls = Tls { authorities: login.authorities.as_deref(), identity: None };
+        let tls = Tls { authorities: login.ca_bundle.as_deref(), identity: None };
         Ok(Self {
-            wire: Wire { http: Http::new(egress, tls)?, endpoints: login.endpoints.clone() },
+            client: RegionClient {
+                http: Http::new(egress, tls)?,
+                endpoints: login.endpoints.clone(),
+            },
             principal: login.principal.clone(),
-            lease: Mutex::default(),
+            role_keys: Mutex::default(),
             // The buckets that EC2 gives an account by default.
             reads: RateLimit::new(20, 100),
             launches: RateLimit::new(2, 5),
@@ -65,7 +68,7 @@ impl Session {
     /// Every page. An empty one need not be the last.
     pub(crate) async fn list<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>, Failure> {
         let (mut query, mut items, mut bytes) = (query, Vec::new(), 0);
-        let deadline = Instant::now() + LIST_DEADLINE;
+        let deadline = Instant::now() + LIST_TIMEOUT;
         while bytes < MAX_LIST_BYTES && Instant::now() < deadline {
             let (Page { set, next_token }, size) = self.exchange(&query).await?;
             items.extend(set.items);
@@ -87,32 +90,33 @@ impl Session {
         };
         limit.wait().await;
         let role = match &self.principal {
-            Principal::Keys(keys) => return self.wire.exchange(query, Some(keys)).await,
+            Principal::Keys(keys) => return self.client.exchange(query, Some(keys)).await,
             Principal::Role(role) => role,
         };
-        let keys = self.leased_keys(role).await?;
-        match self.wire.exchange(query, Some(&keys)).await {
-            Err(failure) if failure.is_about_keys() => {}
+        let keys = self.role_keys(role).await?;
+        match self.client.exchange(query, Some(&keys)).await {
+            Err(failure) if failure.is_invalid_keys() => {}
             outcome => return outcome,
         }
         // The session ended early. Another call may have replaced it already.
-        self.lease.lock().await.take_if(|lease| lease.keys == keys);
-        self.wire.exchange(query, Some(&self.leased_keys(role).await?)).await
+        self.role_keys.lock().await.take_if(|cached| cached.keys == keys);
+        self.client.exchange(query, Some(&self.role_keys(role).await?)).await
     }
 
-    async fn leased_keys(&self, role: &Role) -> Result<Keys, Error> {
-        let mut lease = self.lease.lock().await;
-        let lasting = |margin| {
-            let lasts = |lease: &&Lease| lease.expires.duration_since(Timestamp::now()) > margin;
-            lease.as_ref().filter(lasts).map(|lease| lease.keys.clone())
+    async fn role_keys(&self, role: &Role) -> Result<Keys, Error> {
+        let mut cached = self.role_keys.lock().await;
+        let valid_for = |margin| {
+            let is_valid =
+                |cached: &&TemporaryKeys| cached.expires.duration_since(Timestamp::now()) > margin;
+            cached.as_ref().filter(is_valid).map(|cached| cached.keys.clone())
         };
-        if let Some(keys) = lasting(RENEWAL_MARGIN) {
+        if let Some(keys) = valid_for(RENEWAL_MARGIN) {
             return Ok(keys);
         }
-        match role.assume(&self.wire).await {
-            Ok(new) => Ok(lease.insert(new).keys.clone()),
+        match role.assume(&self.client).await {
+            Ok(new) => Ok(cached.insert(new).keys.clone()),
             Err(error) if matches!(error.class, Class::Throttled | Class::Transient) => {
-                lasting(SignedDuration::ZERO).ok_or(error)
+                valid_for(SignedDuration::ZERO).ok_or(error)
             }
             Err(error) => Err(error),
         }

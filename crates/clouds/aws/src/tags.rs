@@ -42,7 +42,7 @@ impl Tags {
     }
 
     /// Has `query` tag each kind of resource as it is made, so that none is ever without.
-    pub(crate) fn put_on(&self, kinds: &[&str], mut query: Query) -> Query {
+    pub(crate) fn add_to(&self, kinds: &[&str], mut query: Query) -> Query {
         for (kind, n) in kinds.iter().zip(1..) {
             query = query.with(format!("TagSpecification.{n}.ResourceType"), kind);
             for ((key, value), m) in self.0.iter().zip(1..) {

@@ -9,11 +9,11 @@ use hangar_crds::release::UserDataFormat;
 use serde_json::json;
 
 /// Measured before base64.
-const LIMIT: usize = 16 << 10;
+const MAX_BYTES: usize = 16 << 10;
 
 /// In base64, and always the same for the same text. What fits as it is stays readable.
 pub(crate) fn encode(text: &str, format: UserDataFormat) -> Result<String, Error> {
-    if text.len() <= LIMIT {
+    if text.len() <= MAX_BYTES {
         return Ok(BASE64_STANDARD.encode(text));
     }
     let mut gzip = Vec::new();
@@ -29,6 +29,6 @@ pub(crate) fn encode(text: &str, format: UserDataFormat) -> Result<String, Error
             json!({ "ignition": { "version": "3.2.0", "config": config } }).to_string().into()
         }
     };
-    check_user_data_size(packed.len(), LIMIT, "EC2")?;
+    check_user_data_size(packed.len(), MAX_BYTES, "EC2")?;
     Ok(BASE64_STANDARD.encode(packed))
 }

@@ -2,11 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-const MAX_MESSAGE: usize = 2000;
+const MAX_MESSAGE_LEN: usize = 2000;
 /// Longer than a SHA-256 in hex, or any identifier that a user would need to read.
-const ENCODED_RUN: usize = 100;
+const MIN_ENCODED_LEN: usize = 100;
 /// Shorter than a bootstrap token's secret.
-const ECHO: usize = 16;
+const MIN_QUOTE_LEN: usize = 16;
 const REMOVED: &str = "[removed]";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,7 +38,7 @@ impl Class {
 impl Error {
     /// Clouds quote what they were sent, so whatever looks like encoded data is left out.
     pub fn new(class: Class, message: impl AsRef<str>) -> Self {
-        Self { class, message: presentable(message.as_ref()) }
+        Self { class, message: sanitize(message.as_ref()) }
     }
 
     pub fn invalid(message: impl AsRef<str>) -> Self {
@@ -50,20 +50,20 @@ impl Error {
     }
 
     /// The same error, without any stretch of `user_data`, plain or in base64.
-    pub(crate) fn without(self, user_data: &str) -> Self {
+    pub(crate) fn redact(self, user_data: &str) -> Self {
         let encoded = BASE64_STANDARD.encode(user_data);
-        let mut is_echo = vec![false; self.message.len()];
+        let mut is_quoted = vec![false; self.message.len()];
         for (start, _) in self.message.char_indices() {
-            let window = start..start + ECHO;
+            let window = start..start + MIN_QUOTE_LEN;
             if let Some(text) = self.message.get(window.clone())
                 && (user_data.contains(text) || encoded.contains(text))
             {
-                is_echo.get_mut(window).into_iter().for_each(|flags| flags.fill(true));
+                is_quoted.get_mut(window).into_iter().for_each(|flags| flags.fill(true));
             }
         }
         let mut message = String::new();
         for (at, c) in self.message.char_indices() {
-            match is_echo.get(at) {
+            match is_quoted.get(at) {
                 Some(true) if message.ends_with(REMOVED) => {}
                 Some(true) => message.push_str(REMOVED),
                 _ => message.push(c),
@@ -74,18 +74,18 @@ impl Error {
 }
 
 /// A cloud's words without encoded data or control characters, and of bounded length.
-pub(crate) fn presentable(text: &str) -> String {
+pub(crate) fn sanitize(text: &str) -> String {
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
     let mut kept = String::new();
     for piece in text.split_inclusive(|c| !is_base64(c)) {
         let separator = piece.trim_start_matches(is_base64);
-        if piece.len() - separator.len() >= ENCODED_RUN {
+        if piece.len() - separator.len() >= MIN_ENCODED_LEN {
             kept.extend([REMOVED, separator]);
         } else {
             kept.push_str(piece);
         }
-        if kept.len() > MAX_MESSAGE {
-            kept.truncate(kept.floor_char_boundary(MAX_MESSAGE));
+        if kept.len() > MAX_MESSAGE_LEN {
+            kept.truncate(kept.floor_char_boundary(MAX_MESSAGE_LEN));
             kept.push('…');
             break;
         }
@@ -104,14 +104,14 @@ mod tests {
         let encoded = BASE64_STANDARD.encode(USER_DATA);
         for echo in [&USER_DATA[14..44], &encoded, &encoded[..30], &"QUJD".repeat(5000)] {
             let error = Error::invalid(format!("bad value '{echo}': shorten it"));
-            assert_eq!(error.without(USER_DATA).message, "bad value '[removed]': shorten it");
+            assert_eq!(error.redact(USER_DATA).message, "bad value '[removed]': shorten it");
         }
     }
 
     #[test]
     fn identifiers_and_checksums_stay_and_length_is_bounded() {
         let plain = format!("image 7c1e-44 has the SHA-256 {}", "ab".repeat(32));
-        assert_eq!(Error::invalid(&plain).without(USER_DATA).message, plain);
-        assert!(Error::invalid("é \n".repeat(9000)).message.len() < MAX_MESSAGE + 4);
+        assert_eq!(Error::invalid(&plain).redact(USER_DATA).message, plain);
+        assert!(Error::invalid("é \n".repeat(9000)).message.len() < MAX_MESSAGE_LEN + 4);
     }
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
-    Class, Cloud, Creation, Deletion, Error, Instance, State, error::presentable, sweep::Strays,
+    Class, Cloud, Creation, Deletion, Error, Instance, State, error::sanitize, sweep::Strays,
 };
 
 /// One cluster's instances. It remembers nothing that must outlive the process: a new one only
@@ -28,7 +28,7 @@ pub struct InstanceCache {
 #[derive(Clone, Copy)]
 enum Launch {
     /// The last call that may have made it.
-    Asked(Timestamp),
+    Requested(Timestamp),
     Seen,
 }
 
@@ -64,8 +64,10 @@ impl InstanceCache {
         // Pages may overlap while instances come and go.
         new.dedup_by(|a, b| a.provider_id == b.provider_id);
         for Instance { state, .. } in &mut new {
-            if let State::Changing(words) | State::Erasing(words) | State::Stuck(words) = state {
-                *words = presentable(words);
+            if let State::Changing(message) | State::Erasing(message) | State::Stuck(message) =
+                state
+            {
+                *message = sanitize(message);
             }
         }
         let new = Arc::<[_]>::from(new);
@@ -84,16 +86,16 @@ impl InstanceCache {
     ) -> Result<Creation, Error> {
         let key = &machine.spec.key;
         let is_listed = self.instances().iter().any(|instance| instance.key == *key);
-        let launch = if is_listed { Launch::Seen } else { Launch::Asked(now) };
+        let launch = if is_listed { Launch::Seen } else { Launch::Requested(now) };
         let before = self.launches.lock().insert(key.clone(), launch);
         self.cloud.create(machine, user_data).await.map_err(|error| {
             if error.class != Class::Transient {
                 // A refusal made nothing, so the machine can be deleted without delay.
                 self.launches
                     .lock()
-                    .insert(key.clone(), before.unwrap_or(Launch::Asked(self.opened)));
+                    .insert(key.clone(), before.unwrap_or(Launch::Requested(self.opened)));
             }
-            error.without(user_data)
+            error.redact(user_data)
         })
     }
 
@@ -134,8 +136,8 @@ impl InstanceCache {
     fn may_yet_appear(&self, machine: &Machine, now: Timestamp) -> bool {
         // An earlier process may have asked just before it stopped.
         let launch = self.launches.lock().get(&machine.spec.key).copied();
-        match launch.unwrap_or(Launch::Asked(self.opened)) {
-            Launch::Asked(at) => !machine.spec.registered && since(at, now) < self.cloud.lag(),
+        match launch.unwrap_or(Launch::Requested(self.opened)) {
+            Launch::Requested(at) => !machine.spec.registered && since(at, now) < self.cloud.lag(),
             Launch::Seen => false,
         }
     }

@@ -12,14 +12,14 @@ use jiff::Timestamp;
 use crate::{Deletion, Error, Instance, InstanceCache, State, instance_cache::since};
 
 /// A sweep that is wrong is then wrong slowly.
-const AT_A_TIME: usize = 3;
+const MAX_CONCURRENT_DELETIONS: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Strays {
     /// When each was first seen, by provider ID. Its age is counted from then, on our own clock.
-    sighted: HashMap<String, Timestamp>,
+    first_seen: HashMap<String, Timestamp>,
     /// Kept until nothing of them is left, which may be after they leave the list.
-    condemned: BTreeMap<String, Instance>,
+    deleting: BTreeMap<String, Instance>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -49,7 +49,7 @@ impl<'a> Owners<'a> {
         }
     }
 
-    fn judge(&self, instance: &Instance) -> Option<Stray> {
+    fn classify(&self, instance: &Instance) -> Option<Stray> {
         match self.recorded.get(&*instance.key) {
             None => Some(Stray::Orphan),
             Some(Some(id)) if *id != instance.provider_id => {
@@ -64,27 +64,27 @@ impl<'a> Owners<'a> {
 
 impl Strays {
     /// Notes one sighting, and gives the provider IDs of those that it condemns.
-    fn sight(
+    fn record(
         &mut self,
         instances: &[Instance],
         owners: &Owners,
         min_age: Duration,
         now: Timestamp,
     ) -> Vec<String> {
-        self.condemned.retain(|_, instance| owners.judge(instance).is_some());
-        let earlier = std::mem::take(&mut self.sighted);
-        let mut newly = Vec::new();
-        for stray in instances.iter().filter(|instance| owners.judge(instance).is_some()) {
+        self.deleting.retain(|_, instance| owners.classify(instance).is_some());
+        let earlier = std::mem::take(&mut self.first_seen);
+        let mut started = Vec::new();
+        for stray in instances.iter().filter(|instance| owners.classify(instance).is_some()) {
             let (id, first) = (&stray.provider_id, earlier.get(&stray.provider_id).copied());
-            self.sighted.insert(id.clone(), first.unwrap_or(now));
+            self.first_seen.insert(id.clone(), first.unwrap_or(now));
             if first.is_some_and(|first| since(first, now) >= min_age)
-                && self.condemned.len() < AT_A_TIME
-                && self.condemned.insert(id.clone(), stray.clone()).is_none()
+                && self.deleting.len() < MAX_CONCURRENT_DELETIONS
+                && self.deleting.insert(id.clone(), stray.clone()).is_none()
             {
-                newly.push(id.clone());
+                started.push(id.clone());
             }
         }
-        newly
+        started
     }
 }
 
@@ -93,9 +93,9 @@ impl InstanceCache {
     pub fn needs_sweep(&self, machines: &[Arc<Machine>]) -> bool {
         let (instances, strays) = (self.instances(), self.strays.lock());
         let owners = Owners::new(machines, &instances);
-        !strays.sighted.is_empty()
-            || !strays.condemned.is_empty()
-            || instances.iter().any(|instance| owners.judge(instance).is_some())
+        !strays.first_seen.is_empty()
+            || !strays.deleting.is_empty()
+            || instances.iter().any(|instance| owners.classify(instance).is_some())
     }
 
     /// Takes a step, and gives the provider IDs that it has begun to delete, and the first failure. Call it once after a
@@ -108,10 +108,10 @@ impl InstanceCache {
     ) -> (Vec<String>, Result<(), Error>) {
         let instances = self.instances();
         let owners = Owners::new(machines, &instances);
-        let newly = self.strays.lock().sight(&instances, &owners, min_age, now);
-        let (condemned, mut outcome) = (self.strays.lock().condemned.clone(), Ok(()));
-        for (id, instance) in &condemned {
-            let is_gone = match owners.judge(instance) {
+        let started = self.strays.lock().record(&instances, &owners, min_age, now);
+        let (deleting, mut outcome) = (self.strays.lock().deleting.clone(), Ok(()));
+        for (id, instance) in &deleting {
+            let is_gone = match owners.classify(instance) {
                 Some(Stray::Orphan) => {
                     self.cloud().delete(instance.into()).await.map(|d| d == Deletion::Finished)
                 }
@@ -121,18 +121,18 @@ impl InstanceCache {
                 _ => Ok(true),
             };
             if is_gone == Ok(true) {
-                self.strays.lock().condemned.remove(id);
+                self.strays.lock().deleting.remove(id);
             }
             outcome = outcome.and(is_gone.map(drop));
         }
-        (newly, outcome)
+        (started, outcome)
     }
 
     /// For a cluster that is being deleted and has no Machine: takes a step towards nothing left.
     pub async fn release(&self) -> Result<Deletion, Error> {
         self.poll().await?;
         let instances = self.instances();
-        for instance in instances.iter().take(AT_A_TIME) {
+        for instance in instances.iter().take(MAX_CONCURRENT_DELETIONS) {
             self.cloud().delete(instance.into()).await?;
         }
         match instances.first() {
@@ -173,8 +173,8 @@ mod tests {
         let listed = [("new", "1"), ("moved", "2"), ("twice", "3"), ("twice", "4"), ("lost", "5")]
             .map(|(key, id)| instance(key, id));
         let owners = owners(&[("new", None), ("moved", Some("0")), ("twice", Some("3"))], &listed);
-        let verdicts = listed.each_ref().map(|instance| owners.judge(instance));
-        assert_eq!(verdicts, [None, None, None, Some(Stray::Duplicate), Some(Stray::Orphan)]);
+        let classes = listed.each_ref().map(|instance| owners.classify(instance));
+        assert_eq!(classes, [None, None, None, Some(Stray::Duplicate), Some(Stray::Orphan)]);
     }
 
     #[test]
@@ -183,28 +183,28 @@ mod tests {
             Instance { state: State::Stuck("ERROR".into()), ..instance("a", "1") },
             instance("a", "2"),
         ];
-        assert_eq!(owners(&[("a", Some("1"))], &listed).judge(&listed[1]), None);
+        assert_eq!(owners(&[("a", Some("1"))], &listed).classify(&listed[1]), None);
     }
 
     #[test]
     fn strays_go_a_few_at_a_time_once_seen_twice_and_for_long_enough() {
         let listed = ["a", "b", "c", "d"].map(|name| instance(name, name));
         let (owners, mut strays) = (owners(&[], &listed), Strays::default());
-        assert_eq!(strays.sight(&listed, &owners, Duration::ZERO, at(0)), [""; 0]);
-        assert_eq!(strays.sight(&listed, &owners, MIN_AGE, at(599)), [""; 0]);
-        assert_eq!(strays.sight(&listed, &owners, MIN_AGE, at(600)), ["a", "b", "c"]);
-        assert_eq!(strays.sight(&listed, &owners, MIN_AGE, at(700)), [""; 0]);
+        assert_eq!(strays.record(&listed, &owners, Duration::ZERO, at(0)), [""; 0]);
+        assert_eq!(strays.record(&listed, &owners, MIN_AGE, at(599)), [""; 0]);
+        assert_eq!(strays.record(&listed, &owners, MIN_AGE, at(600)), ["a", "b", "c"]);
+        assert_eq!(strays.record(&listed, &owners, MIN_AGE, at(700)), [""; 0]);
     }
 
     #[test]
-    fn a_machine_that_comes_back_pardons_its_instance() {
+    fn an_instance_is_kept_if_its_machine_comes_back() {
         let listed = [instance("a", "a")];
         let (alone, owned) = (owners(&[], &listed), owners(&[("a", Some("a"))], &listed));
         let mut strays = Strays::default();
-        strays.sight(&listed, &alone, MIN_AGE, at(0));
-        assert_eq!(strays.sight(&listed, &alone, MIN_AGE, at(600)), ["a"]);
-        strays.sight(&listed, &owned, MIN_AGE, at(601));
-        strays.sight(&listed, &alone, MIN_AGE, at(602));
-        assert!(strays.condemned.is_empty());
+        strays.record(&listed, &alone, MIN_AGE, at(0));
+        assert_eq!(strays.record(&listed, &alone, MIN_AGE, at(600)), ["a"]);
+        strays.record(&listed, &owned, MIN_AGE, at(601));
+        strays.record(&listed, &alone, MIN_AGE, at(602));
+        assert!(strays.deleting.is_empty());
     }
 }

@@ -31,7 +31,7 @@ pub(crate) const SERVICE: Kind = Kind::new("v1", "Service", "services");
 pub(crate) const NODE: Kind = Kind::new("v1", "Node", "nodes");
 const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 
-const PAGE: u32 = 500;
+const PAGE_SIZE: u32 = 500;
 /// A tenant's server could page for ever.
 const MAX_PAGES: usize = 200;
 const MAX_LIST_BYTES: usize = 64 << 20;
@@ -76,7 +76,7 @@ impl Kind {
         }
     }
 
-    fn within(self, namespace: Option<&str>) -> Request {
+    fn request(self, namespace: Option<&str>) -> Request {
         let root = if self.is_core() { "api" } else { "apis" };
         let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
         Request::new(format!("/{root}/{}/{scope}{}", self.api_version, self.plural))
@@ -87,7 +87,7 @@ impl Kind {
     }
 
     fn page<T: DeserializeOwned>(self, reply: &Reply) -> Result<Page<T>, Error> {
-        reply.expect(&format!("{}List", self.name))
+        reply.parse(&format!("{}List", self.name))
     }
 }
 
@@ -97,7 +97,7 @@ impl Api {
     }
 
     /// The namespace whose pods Hangar is likeliest to be allowed to list.
-    pub(crate) fn home(&self) -> &str {
+    pub(crate) fn home_namespace(&self) -> &str {
         match &self.server {
             Server::Management(client) => client.default_namespace(),
             Server::External(_) => &self.namespace,
@@ -106,12 +106,12 @@ impl Api {
 
     pub(crate) async fn own_namespace(&self) -> Result<DynamicObject, Error> {
         let name = &self.namespace;
-        let reply = self.send(NAMESPACE.within(None).get(name, &GetParams::default())).await?;
-        if reply.says("NotFound", name) {
+        let reply = self.send(NAMESPACE.request(None).get(name, &GetParams::default())).await?;
+        if reply.has_reason("NotFound", name) {
             let server = self.server.name();
             return Err(Error::invalid(format!("{server} has no namespace {name}: create it")));
         }
-        let namespace = reply.expect::<DynamicObject>(NAMESPACE.name)?;
+        let namespace = reply.parse::<DynamicObject>(NAMESPACE.name)?;
         if namespace.uid().is_some() { Ok(namespace) } else { Err(reply.error()) }
     }
 
@@ -119,14 +119,14 @@ impl Api {
     pub(crate) async fn serves(&self, kind: Kind) -> Result<bool, Error> {
         let request = http::Request::get("/apis").body(Vec::new());
         let reply = self.send(request.map_err(request::Error::BuildRequest)).await?;
-        let groups = reply.expect::<APIGroupList>("APIGroupList")?.groups;
+        let groups = reply.parse::<APIGroupList>("APIGroupList")?.groups;
         let mut versions = groups.iter().flat_map(|group| &group.versions);
         Ok(kind.is_core() || versions.any(|served| served.group_version == kind.api_version))
     }
 
     pub(crate) async fn get(&self, kind: Kind, name: &str) -> Result<Option<DynamicObject>, Error> {
-        let reply = self.send(self.of(kind).get(name, &GetParams::default())).await?;
-        if reply.says("NotFound", name) { Ok(None) } else { reply.expect(kind.name).map(Some) }
+        let reply = self.send(self.namespaced(kind).get(name, &GetParams::default())).await?;
+        if reply.has_reason("NotFound", name) { Ok(None) } else { reply.parse(kind.name).map(Some) }
     }
 
     /// Every object with these labels. There are none of a kind that is not installed.
@@ -139,10 +139,10 @@ impl Api {
         kind: Kind,
         labels: &str,
     ) -> Result<Vec<T>, Error> {
-        let mut params = ListParams::default().labels(labels).limit(PAGE);
+        let mut params = ListParams::default().labels(labels).limit(PAGE_SIZE);
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for _ in 0..MAX_PAGES {
-            let reply = self.send(self.of(kind).list(&params)).await?;
+            let reply = self.send(self.namespaced(kind).list(&params)).await?;
             if reply.code == StatusCode::NOT_FOUND && !self.serves(kind).await? {
                 return Ok(Vec::new());
             }
@@ -162,14 +162,14 @@ impl Api {
     }
 
     /// The first page of something that Hangar can do without, unless it may not or cannot see it.
-    pub(crate) async fn glimpse(
+    pub(crate) async fn try_list(
         &self,
         kind: Kind,
         namespace: Option<&str>,
         fields: &str,
     ) -> Result<Option<Vec<DynamicObject>>, Error> {
-        let params = ListParams::default().fields(fields).limit(PAGE);
-        let reply = self.send(kind.within(namespace).list(&params)).await?;
+        let params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        let reply = self.send(kind.request(namespace).list(&params)).await?;
         match reply.code {
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Ok(None),
             _ => Ok(Some(kind.page(&reply)?.items)),
@@ -183,17 +183,24 @@ impl Api {
         object: &DynamicObject,
         params: &PostParams,
     ) -> Result<bool, Error> {
-        let reply =
-            self.send(self.of(kind).create(params, json!(object).to_string().into())).await?;
-        if reply.says("AlreadyExists", &object.name_any()) {
+        let reply = self
+            .send(self.namespaced(kind).create(params, json!(object).to_string().into()))
+            .await?;
+        if reply.has_reason("AlreadyExists", &object.name_any()) {
             return Ok(false);
         }
-        reply.expect::<IgnoredAny>(kind.name).map(|_| true)
+        reply.parse::<IgnoredAny>(kind.name).map(|_| true)
     }
 
-    pub(crate) async fn merge(&self, kind: Kind, name: &str, patch: &Value) -> Result<(), Error> {
-        let request = self.of(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-        self.send(request).await?.expect::<IgnoredAny>(kind.name).map(drop)
+    pub(crate) async fn merge_patch(
+        &self,
+        kind: Kind,
+        name: &str,
+        patch: &Value,
+    ) -> Result<(), Error> {
+        let request =
+            self.namespaced(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch));
+        self.send(request).await?.parse::<IgnoredAny>(kind.name).map(drop)
     }
 
     /// Asks for this very object to go, and never a later one of its name. Only a read can confirm it.
@@ -203,13 +210,13 @@ impl Api {
         }
         let same = Preconditions { uid: object.uid(), resource_version: None };
         let (name, params) = (object.name_any(), DeleteParams::background().preconditions(same));
-        let reply = self.send(self.of(kind).delete(&name, &params)).await?;
-        let has_gone = reply.says("NotFound", &name) || reply.says("Conflict", &name);
+        let reply = self.send(self.namespaced(kind).delete(&name, &params)).await?;
+        let has_gone = reply.has_reason("NotFound", &name) || reply.has_reason("Conflict", &name);
         if has_gone || reply.code.is_success() { Ok(()) } else { Err(reply.error()) }
     }
 
-    fn of(&self, kind: Kind) -> Request {
-        kind.within(Some(&self.namespace))
+    fn namespaced(&self, kind: Kind) -> Request {
+        kind.request(Some(&self.namespace))
     }
 
     async fn send(

@@ -15,7 +15,7 @@ use crate::{
     services::addresses,
 };
 
-const SURVEY_LIFETIME: Duration = Duration::from_secs(60);
+const SNAPSHOT_TTL: Duration = Duration::from_secs(60);
 
 /// A port, or a range such as `8000-8999`.
 #[derive(Clone, Debug)]
@@ -44,17 +44,17 @@ pub(crate) fn refusal(balancer: &Balancer, allowed: &[PortRange]) -> Option<Erro
 
 /// What is known of one infrastructure cluster's load balancers. Its hosted clusters share it.
 #[derive(Default)]
-pub(crate) struct Balancers(Mutex<Knowledge>);
+pub(crate) struct Balancers(Mutex<BalancersState>);
 
 #[derive(Default)]
-struct Knowledge {
-    survey: Option<(Instant, Survey)>,
+struct BalancersState {
+    snapshot: Option<(Instant, Snapshot)>,
     /// The Service that showed this may be deleted for it, and must not then be made again.
     has_seen_node_address: bool,
 }
 
 #[derive(Default)]
-struct Survey {
+struct Snapshot {
     nodes: BTreeSet<String>,
     is_k3s: bool,
     /// The addresses of the load balancers nearest to Hangar, such as its router's.
@@ -62,7 +62,7 @@ struct Survey {
 }
 
 #[derive(Debug, PartialEq)]
-enum Finding {
+enum Placement {
     OnNodes,
     /// k3s runs ServiceLB unless it is told not to.
     PresumedOnNodes,
@@ -77,21 +77,22 @@ impl Balancers {
         own: &[DynamicObject],
     ) -> Result<bool, Error> {
         let mut known = self.0.lock().await;
-        let (taken, survey) = match known.survey.take() {
-            Some(last) if last.0.elapsed() < SURVEY_LIFETIME => last,
-            _ => (Instant::now(), Survey::take(api).await?),
+        let (taken, snapshot) = match known.snapshot.take() {
+            Some(last) if last.0.elapsed() < SNAPSHOT_TTL => last,
+            _ => (Instant::now(), Snapshot::take(api).await?),
         };
-        let finding = survey.judge(&published(own));
-        known.survey = Some((taken, survey));
-        known.has_seen_node_address |= finding == Finding::OnNodes;
-        Ok(known.has_seen_node_address || finding == Finding::PresumedOnNodes)
+        let placement = snapshot.placement(&published(own));
+        known.snapshot = Some((taken, snapshot));
+        known.has_seen_node_address |= placement == Placement::OnNodes;
+        Ok(known.has_seen_node_address || placement == Placement::PresumedOnNodes)
     }
 }
 
-impl Survey {
+impl Snapshot {
     async fn take(api: &Api) -> Result<Self, Error> {
-        let nodes = api.glimpse(NODE, None, "").await?.unwrap_or_default();
-        let services = api.glimpse(SERVICE, Some(api.home()), "").await?.unwrap_or_default();
+        let nodes = api.try_list(NODE, None, "").await?.unwrap_or_default();
+        let services =
+            api.try_list(SERVICE, Some(api.home_namespace()), "").await?.unwrap_or_default();
         let entries = nodes.iter().flat_map(|node| items(&node.data, "/status/addresses"));
         let mut providers = nodes.iter().filter_map(|node| text(&node.data, "/spec/providerID"));
         Ok(Self {
@@ -101,14 +102,14 @@ impl Survey {
         })
     }
 
-    fn judge(&self, own: &[String]) -> Finding {
+    fn placement(&self, own: &[String]) -> Placement {
         let mut samples = self.samples.iter().chain(own).peekable();
         if samples.peek().is_none() && self.is_k3s {
-            Finding::PresumedOnNodes
+            Placement::PresumedOnNodes
         } else if samples.any(|address| self.nodes.contains(address)) {
-            Finding::OnNodes
+            Placement::OnNodes
         } else {
-            Finding::Elsewhere
+            Placement::Elsewhere
         }
     }
 }
@@ -127,15 +128,15 @@ mod tests {
     fn an_address_decides_and_without_one_k3s_is_presumed_to_use_its_nodes() {
         let list = |address: Option<&str>| Vec::from_iter(address.map(String::from));
         for (is_k3s, router, own, expected) in [
-            (false, None, None, Finding::Elsewhere),
-            (true, None, None, Finding::PresumedOnNodes),
-            (true, Some("192.0.2.9"), None, Finding::Elsewhere),
-            (false, Some("10.0.0.1"), None, Finding::OnNodes),
-            (false, Some("192.0.2.9"), Some("10.0.0.1"), Finding::OnNodes),
+            (false, None, None, Placement::Elsewhere),
+            (true, None, None, Placement::PresumedOnNodes),
+            (true, Some("192.0.2.9"), None, Placement::Elsewhere),
+            (false, Some("10.0.0.1"), None, Placement::OnNodes),
+            (false, Some("192.0.2.9"), Some("10.0.0.1"), Placement::OnNodes),
         ] {
-            let survey =
-                Survey { nodes: ["10.0.0.1".into()].into(), is_k3s, samples: list(router) };
-            assert_eq!(survey.judge(&list(own)), expected, "{is_k3s} {router:?} {own:?}");
+            let snapshot =
+                Snapshot { nodes: ["10.0.0.1".into()].into(), is_k3s, samples: list(router) };
+            assert_eq!(snapshot.placement(&list(own)), expected, "{is_k3s} {router:?} {own:?}");
         }
     }
 

@@ -34,7 +34,7 @@ use crate::{
     api::Api,
     host_ports::Balancers,
     kubeconfig::Login,
-    namespace::Namespace,
+    namespace::VmNamespace,
     server::{Server, Session},
     watches::Watches,
 };
@@ -109,11 +109,11 @@ impl Provider for KubeVirt {
             Server::Management(_) => &self.balancers,
             Server::External(session) => &session.balancers,
         };
-        Ok(Arc::new(Namespace {
+        Ok(Arc::new(VmNamespace {
             balancers: Arc::clone(balancers),
             host_ports: Arc::clone(&self.host_ports),
             makes_network_policies: self.makes_network_policies,
-            confined_at: Instant::now().into(),
+            policy_refreshed_at: Instant::now().into(),
             api,
             cluster: account.cluster.clone(),
             mark: account.mark.clone(),

@@ -9,11 +9,11 @@ use serde::{
 };
 use serde_json::json;
 
-pub(crate) type VmReport = Report<VmSpec, VmStatus>;
-pub(crate) type InstanceReport = Report<InstanceSpec, InstanceStatus>;
+pub(crate) type VmObject = PartialObject<VmSpec, VmStatus>;
+pub(crate) type VmiObject = PartialObject<VmiSpec, VmiStatus>;
 
 #[derive(Deserialize)]
-pub(crate) struct Report<Spec, Status> {
+pub(crate) struct PartialObject<Spec, Status> {
     pub(crate) metadata: Metadata,
     pub(crate) spec: Option<Spec>,
     pub(crate) status: Option<Status>,
@@ -100,13 +100,13 @@ pub(crate) struct Condition {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct InstanceSpec {
+pub(crate) struct VmiSpec {
     pub(crate) eviction_strategy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct InstanceStatus {
+pub(crate) struct VmiStatus {
     pub(crate) phase: Option<String>,
     pub(crate) node_name: Option<String>,
     pub(crate) evacuation_node_name: Option<String>,
@@ -121,7 +121,7 @@ pub(crate) struct Interface {
     pub(crate) ip_addresses: Option<Vec<String>>,
 }
 
-impl<Spec: DeserializeOwned, Status: DeserializeOwned> Report<Spec, Status> {
+impl<Spec: DeserializeOwned, Status: DeserializeOwned> PartialObject<Spec, Status> {
     pub(crate) fn of(object: &DynamicObject) -> Option<Self> {
         serde_json::from_value(json!(object)).ok()
     }

@@ -23,19 +23,19 @@ use tokio::time::Instant;
 use crate::{
     api::{Api, DATA_VOLUME, Kind, SECRET, VM, VMI},
     host_ports::{Balancers, PortRange},
-    model::{InstanceReport, VmReport},
+    model::{VmObject, VmiObject},
     preflight,
     server::Server,
     size,
-    status::{RunningVm, Vm, provider_id},
+    status::{VmSummary, VmiSummary, provider_id},
     storage, vm,
     watches::Watches,
 };
 
-const MAX_SECRET: usize = 1 << 20;
+const MAX_SECRET_BYTES: usize = 1 << 20;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Namespace {
+pub(crate) struct VmNamespace {
     pub(crate) api: Api,
     pub(crate) cluster: ClusterId,
     pub(crate) mark: String,
@@ -46,15 +46,15 @@ pub(crate) struct Namespace {
     /// What a load balancer may take where it answers on the nodes' addresses.
     pub(crate) host_ports: Arc<[PortRange]>,
     pub(crate) makes_network_policies: bool,
-    pub(crate) confined_at: Mutex<Instant>,
+    pub(crate) policy_refreshed_at: Mutex<Instant>,
 }
 
-impl Namespace {
-    pub(crate) fn of_cluster(&self) -> String {
+impl VmNamespace {
+    pub(crate) fn cluster_selector(&self) -> String {
         mark_selector(&self.mark, None)
     }
 
-    fn of_machine(&self, key: &str) -> String {
+    fn machine_selector(&self, key: &str) -> String {
         mark_selector(&self.mark, Some(key))
     }
 
@@ -113,7 +113,7 @@ impl Namespace {
 }
 
 #[async_trait]
-impl Cloud for Namespace {
+impl Cloud for VmNamespace {
     async fn identity(&self) -> Result<String, Error> {
         let Api { server, namespace } = &self.api;
         Ok(match server {
@@ -131,13 +131,13 @@ impl Cloud for Namespace {
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error> {
         preflight::check(&self.api, sample, network).await?;
         // This reaches the VMs that run already.
-        self.confine().await?;
-        Ok(Preparation::Ready(size::offer(&vm::virtual_machine(sample))))
+        self.ensure_isolation_policy().await?;
+        Ok(Preparation::Ready(size::capacity(&vm::virtual_machine(sample))))
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
-        check_user_data_size(user_data.len(), MAX_SECRET, "a Kubernetes Secret")?;
-        self.confine().await?;
+        check_user_data_size(user_data.len(), MAX_SECRET_BYTES, "a Kubernetes Secret")?;
+        self.ensure_isolation_policy().await?;
         self.ensure(SECRET, vm::user_data_secret(machine, user_data), machine).await?;
         self.ensure(VM, vm::virtual_machine(machine), machine).await?;
         Ok(Creation::Finished { provider_id: provider_id(&machine.name_any()) })
@@ -147,17 +147,17 @@ impl Cloud for Namespace {
         if let Some(watches) = &self.watches {
             return watches.instances(&self.api, &self.mark).await;
         }
-        let vms = self.api.list_as::<VmReport>(VM, &self.of_cluster()).await?;
-        let running = self.api.list_as::<InstanceReport>(VMI, &self.of_cluster()).await?;
+        let vms = self.api.list_as::<VmObject>(VM, &self.cluster_selector()).await?;
+        let running = self.api.list_as::<VmiObject>(VMI, &self.cluster_selector()).await?;
         if !vms.is_empty() {
-            self.confine_if_due().await;
+            self.refresh_isolation_policy().await;
         }
         let named =
-            |mut vmi: InstanceReport| Some((vmi.metadata.name.take()?, RunningVm::summarize(vmi)?));
+            |mut vmi: VmiObject| Some((vmi.metadata.name.take()?, VmiSummary::summarize(vmi)?));
         let mut running: HashMap<_, _> = running.into_iter().filter_map(named).collect();
-        let instance = |mut vm: VmReport| {
+        let instance = |mut vm: VmObject| {
             let name = vm.metadata.name.take()?;
-            Some(Vm::summarize(vm)?.into_instance(&name, running.remove(&name)))
+            Some(VmSummary::summarize(vm)?.into_instance(&name, running.remove(&name)))
         };
         Ok(vms.into_iter().filter_map(instance).collect())
     }
@@ -168,7 +168,7 @@ impl Cloud for Namespace {
 
     async fn restart(&self, machine: &Machine) -> Result<(), Error> {
         // The caller may still be seeing the instance that an earlier call deleted.
-        let summarize = |vmi| RunningVm::summarize(InstanceReport::of(vmi)?);
+        let summarize = |vmi| VmiSummary::summarize(VmiObject::of(vmi)?);
         match &self.find(VMI, &machine.name_any(), machine).await? {
             Some(vmi) if summarize(vmi).is_some_and(|vmi| vmi.is_evicting()) => {
                 self.api.delete(VMI, vmi).await
@@ -180,11 +180,11 @@ impl Cloud for Namespace {
     // There is no `joined`: KubeVirt needs the user data Secret each time that it starts the VM.
 
     async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
-        self.delete_labelled(&self.of_machine(instance_ref.key)).await
+        self.delete_labelled(&self.machine_selector(instance_ref.key)).await
     }
 
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error> {
-        let vms = self.api.list(VM, &self.of_machine(&duplicate.key)).await?;
+        let vms = self.api.list(VM, &self.machine_selector(&duplicate.key)).await?;
         match vms.iter().find(|vm| provider_id(&vm.name_any()) == duplicate.provider_id) {
             Some(vm) => self.api.delete(VM, vm).await,
             None => Ok(()),
@@ -200,7 +200,7 @@ impl Cloud for Namespace {
         if let Some(left) = services.first() {
             return Ok(Deletion::WaitingFor(format!("the Service {:.253}", left.name_any())));
         }
-        let deletion = self.delete_labelled(&self.of_cluster()).await?;
+        let deletion = self.delete_labelled(&self.cluster_selector()).await?;
         if deletion == Deletion::Finished {
             self.delete_policies(|_| true).await?;
         }
@@ -211,7 +211,7 @@ impl Cloud for Namespace {
         &self,
         wanted: &Exposure,
     ) -> Result<BTreeMap<String, Result<Vec<Ingress>, Error>>, Error> {
-        self.keep_services(wanted).await
+        self.sync_services(wanted).await
     }
 
     fn node_annotations(&self) -> BTreeMap<String, String> {

@@ -17,25 +17,25 @@ const POD: Kind = Kind::new("v1", "Pod", "pods");
 const SERVICE_CIDR: Kind = Kind::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
 
 /// A range of the infrastructure cluster's, and what it is used for.
-pub(crate) type Used = (&'static str, IpNet);
+pub(crate) type UsedRange = (&'static str, IpNet);
 
 /// No API gives a cluster's ranges whole, so this gathers every part that Hangar may see.
-pub(crate) async fn infrastructure_ranges(api: &Api) -> Result<Vec<Used>, Error> {
+pub(crate) async fn infrastructure_ranges(api: &Api) -> Result<Vec<UsedRange>, Error> {
     let mut used = Vec::new();
     let mut add = |purpose, found: Option<&str>| {
         let parse = |text: &str| text.parse().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from));
         used.extend(found.and_then(parse).map(|range| (purpose, range)));
     };
-    for node in api.glimpse(NODE, None, "").await?.into_iter().flatten() {
+    for node in api.try_list(NODE, None, "").await?.into_iter().flatten() {
         items(&node.data, "/spec/podCIDRs").for_each(|range| add("pods", range.as_str()));
         items(&node.data, "/status/addresses").for_each(|at| add("nodes", text(at, "/address")));
     }
     // Where the network plugin keeps its ranges to itself, the nearest pods are a sample.
-    for pod in api.glimpse(POD, Some(api.home()), "").await?.into_iter().flatten() {
+    for pod in api.try_list(POD, Some(api.home_namespace()), "").await?.into_iter().flatten() {
         add("pods", text(&pod.data, "/status/podIP"));
     }
-    let ranges = api.glimpse(SERVICE_CIDR, None, "").await?;
-    let own = api.glimpse(SERVICE, Some("default"), "metadata.name=kubernetes").await?;
+    let ranges = api.try_list(SERVICE_CIDR, None, "").await?;
+    let own = api.try_list(SERVICE, Some("default"), "metadata.name=kubernetes").await?;
     for (objects, pointer) in [(ranges, "/spec/cidrs"), (own, "/spec/clusterIPs")] {
         let listed = objects.iter().flatten().flat_map(|object| items(&object.data, pointer));
         listed.map(Value::as_str).for_each(|range| add("Services", range));
@@ -43,7 +43,7 @@ pub(crate) async fn infrastructure_ranges(api: &Api) -> Result<Vec<Used>, Error>
     Ok(used)
 }
 
-pub(crate) fn check(guest: &Network, used: &[Used]) -> Result<(), Problems> {
+pub(crate) fn check(guest: &Network, used: &[UsedRange]) -> Result<(), Problems> {
     let pods = guest.pods.iter().map(|range| ("clusterNetwork", range.cidr));
     let services = guest.services.iter().map(|&range| ("serviceNetwork", range));
     let api = ("apiServer.advertiseAddress", guest.node_local_api.into());

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use crate::{
     api::{Kind, NODE},
     json::items,
-    namespace::Namespace,
+    namespace::VmNamespace,
     server::Server,
 };
 
@@ -29,28 +29,28 @@ const DENIED_CIDRS: &str = "hangar.dev/denied-cidrs";
 /// Nothing there is watched, so a new host's range or a deleted policy is noticed this late.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(5);
 
-impl Namespace {
+impl VmNamespace {
     /// This comes before any VM, so that none ever runs unconfined.
-    pub(crate) async fn confine(&self) -> Result<(), Error> {
+    pub(crate) async fn ensure_isolation_policy(&self) -> Result<(), Error> {
         if !self.wants_policies() {
             return self.delete_policies(|_| true).await;
         }
-        let spec = around_external_vms(&self.cluster, &self.mark, &self.closed_ranges().await?);
-        self.keep_policy(&format!("vms-{}", self.mark), &spec).await
+        let spec = around_external_vms(&self.cluster, &self.mark, &self.denied_ranges().await?);
+        self.apply_policy(&format!("vms-{}", self.mark), &spec).await
     }
 
     /// A failure here must not hide the VMs. The next one that is made will report it.
-    pub(crate) async fn confine_if_due(&self) {
-        if self.confined_at.lock().elapsed() > REFRESH_INTERVAL {
-            *self.confined_at.lock() = Instant::now();
-            if let Err(error) = self.confine().await {
+    pub(crate) async fn refresh_isolation_policy(&self) {
+        if self.policy_refreshed_at.lock().elapsed() > REFRESH_INTERVAL {
+            *self.policy_refreshed_at.lock() = Instant::now();
+            if let Err(error) = self.ensure_isolation_policy().await {
                 tracing::warn!(cluster = %self.cluster, %error, "cannot keep the VMs' NetworkPolicy");
             }
         }
     }
 
     /// Opens the node ports behind the cluster's load balancers, and no others.
-    pub(crate) async fn admit(&self, exposure: &Exposure) -> Result<(), Error> {
+    pub(crate) async fn ensure_ingress_policy(&self, exposure: &Exposure) -> Result<(), Error> {
         let name = format!("vms-{}-in", self.mark);
         let ports = exposure.balancers.values().flat_map(|balancer| &balancer.ports);
         let ports = Vec::from_iter(ports.map(|port| (port.protocol, port.node_port)));
@@ -58,15 +58,15 @@ impl Namespace {
             return self.delete_policies(|found| found == name).await;
         }
         // Alone, the second policy would cut the VMs off from everything else.
-        self.confine().await?;
-        self.keep_policy(&name, &into_external_vms(&self.mark, &ports)).await
+        self.ensure_isolation_policy().await?;
+        self.apply_policy(&name, &into_external_vms(&self.mark, &ports)).await
     }
 
     pub(crate) async fn delete_policies(&self, which: impl Fn(&str) -> bool) -> Result<(), Error> {
         if !self.is_external() {
             return Ok(());
         }
-        let found = match self.api.list(POLICY, &self.of_cluster()).await {
+        let found = match self.api.list(POLICY, &self.cluster_selector()).await {
             // A Role that leaves them out has made none.
             Err(error) if error.class == Class::Auth => Vec::new(),
             found => found?,
@@ -88,32 +88,32 @@ impl Namespace {
     }
 
     /// Some network plugins count pods as part of any range that holds their addresses.
-    async fn closed_ranges(&self) -> Result<Vec<IpNet>, Error> {
-        let nodes = self.api.glimpse(NODE, None, "").await?.unwrap_or_default();
+    async fn denied_ranges(&self) -> Result<Vec<IpNet>, Error> {
+        let nodes = self.api.try_list(NODE, None, "").await?.unwrap_or_default();
         let pods = nodes.iter().flat_map(|node| items(&node.data, "/spec/podCIDRs"));
-        let mut closed = Vec::from_iter(pods.filter_map(|range| range.as_str()?.parse().ok()));
+        let mut denied = Vec::from_iter(pods.filter_map(|range| range.as_str()?.parse().ok()));
         let namespace = self.api.own_namespace().await?;
         for range in namespace.annotations().get(DENIED_CIDRS).iter().flat_map(|l| l.split(',')) {
-            closed.push(range.trim().parse().map_err(|_| {
+            denied.push(range.trim().parse().map_err(|_| {
                 Error::invalid(format!(
                     "the annotation {DENIED_CIDRS} of the VMs' namespace holds \"{range:.50}\": \
                      write ranges such as 10.0.0.0/8, with commas between"
                 ))
             })?);
         }
-        Ok(closed)
+        Ok(denied)
     }
 
     async fn policy(&self, name: &str) -> Result<Option<DynamicObject>, Error> {
-        let found = self.api.list(POLICY, &self.of_cluster()).await?;
+        let found = self.api.list(POLICY, &self.cluster_selector()).await?;
         Ok(found.into_iter().find(|policy| policy.name_any() == name))
     }
 
-    async fn keep_policy(&self, name: &str, spec: &NetworkPolicySpec) -> Result<(), Error> {
+    async fn apply_policy(&self, name: &str, spec: &NetworkPolicySpec) -> Result<(), Error> {
         let body = json!({ "spec": spec });
         match self.policy(name).await? {
             Some(live) if live.data.get("spec") == body.get("spec") => Ok(()),
-            Some(_) => self.api.merge(POLICY, name, &body).await,
+            Some(_) => self.api.merge_patch(POLICY, name, &body).await,
             None => {
                 let labels = [(label::MARK.into(), self.mark.clone())].into();
                 let policy = POLICY.object(name.into(), labels, body);

@@ -28,7 +28,7 @@ pub(crate) async fn check(api: &Api, sample: &Machine, network: &Network) -> Res
     if let Some(class) = pool.and_then(|pool| pool.root_volume.persistent.storage_class.as_ref())
         && !class.is_empty()
         && let Some(named) =
-            api.glimpse(STORAGE_CLASS, None, &format!("metadata.name={class}")).await?
+            api.try_list(STORAGE_CLASS, None, &format!("metadata.name={class}")).await?
         && named.is_empty()
     {
         problems.add(

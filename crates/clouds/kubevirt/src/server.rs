@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::{host_ports::Balancers, kubeconfig::Login};
 
-pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const CALLS_PER_SECOND: u32 = 50;
 const BURST: usize = 100;
 
@@ -37,7 +37,7 @@ pub(crate) struct Reply {
     pub(crate) code: StatusCode,
     pub(crate) body: Bytes,
     /// The error to give if it is not an API server's.
-    foreign: Error,
+    fallback_error: Error,
     from: &'static str,
 }
 
@@ -56,7 +56,7 @@ impl Server {
                 let answer = session.send(request).await?;
                 Ok(Reply {
                     code: answer.status,
-                    foreign: answer.unexpected(),
+                    fallback_error: answer.unexpected(),
                     body: answer.body,
                     from,
                 })
@@ -66,12 +66,13 @@ impl Server {
                     let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
                     Ok((head.status, body.collect_bytes().await?))
                 };
-                let (code, body) = tokio::time::timeout(DEADLINE, exchange)
+                let (code, body) = tokio::time::timeout(REQUEST_TIMEOUT, exchange)
                     .await
                     .map_err(|_| Error::transient(format!("{from} did not answer in time")))?
                     .map_err(|error| Error::transient(format!("{from}: {}", explain(&error))))?;
-                let foreign = Error::new(class_of(code, ""), format!("{from} answered {code}"));
-                Ok(Reply { code, body, foreign, from })
+                let fallback_error =
+                    Error::new(class_of(code, ""), format!("{from} answered {code}"));
+                Ok(Reply { code, body, fallback_error, from })
             }
         }
     }
@@ -107,19 +108,21 @@ impl Session {
 
 impl Reply {
     /// The body, if the call succeeded with an object of this `kind`.
-    pub(crate) fn expect<T: DeserializeOwned>(&self, kind: &str) -> Result<T, Error> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, kind: &str) -> Result<T, Error> {
         self.read(kind).filter(|_| self.code.is_success()).ok_or_else(|| self.error())
     }
 
     /// Whether the API server itself says, for this `reason`, that it cannot act on `name`.
-    pub(crate) fn says(&self, reason: &str, name: &str) -> bool {
+    pub(crate) fn has_reason(&self, reason: &str, name: &str) -> bool {
         self.read::<Status>("Status").is_some_and(|status| {
             status.reason == reason && status.details.is_some_and(|details| details.name == name)
         })
     }
 
     pub(crate) fn error(&self) -> Error {
-        let Some(Status { message, .. }) = self.read("Status") else { return self.foreign.clone() };
+        let Some(Status { message, .. }) = self.read("Status") else {
+            return self.fallback_error.clone();
+        };
         let (class, from) = (class_of(self.code, &message), self.from);
         let remedy = match class {
             Class::Auth if self.code == StatusCode::UNAUTHORIZED => {

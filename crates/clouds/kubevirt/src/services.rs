@@ -18,7 +18,7 @@ use crate::{
     api::SERVICE,
     host_ports,
     json::{items, text},
-    namespace::Namespace,
+    namespace::VmNamespace,
 };
 
 /// Tells the infrastructure cluster's admin which Service in the guest a load balancer is for.
@@ -26,12 +26,12 @@ const GUEST_SERVICE: &str = "hangar.dev/guest-service";
 /// A tenant's server can report any number.
 const MAX_ADDRESSES: usize = 16;
 
-impl Namespace {
-    pub(crate) async fn keep_services(
+impl VmNamespace {
+    pub(crate) async fn sync_services(
         &self,
         wanted: &Exposure,
     ) -> Result<BTreeMap<String, Result<Vec<Ingress>, Error>>, Error> {
-        let existing = self.api.list(SERVICE, &self.of_cluster()).await?;
+        let existing = self.api.list(SERVICE, &self.cluster_selector()).await?;
         let (mut wanted, mut outcomes) = (wanted.clone(), BTreeMap::new());
         if !wanted.balancers.is_empty() && self.balancers.are_on_nodes(&self.api, &existing).await?
         {
@@ -63,30 +63,30 @@ impl Namespace {
         };
 
         if let Some(ingress) = &ingress {
-            self.converge(ingress, live(ingress)).await?;
+            self.apply_service(ingress, live(ingress)).await?;
         }
         // One that is being deleted still holds its address, and so still counts.
         let held = existing.iter().filter(|service| service.name_any() != INGRESS_SERVICE).count();
-        let mut room = self.load_balancer_limit.saturating_sub(held);
+        let mut remaining = self.load_balancer_limit.saturating_sub(held);
         for (key, service) in &balancers {
             let outcome = match live(service) {
-                None if room == 0 => Ok(Vec::new()),
+                None if remaining == 0 => Ok(Vec::new()),
                 live => {
-                    room -= usize::from(live.is_none());
-                    self.converge(service, live)
+                    remaining -= usize::from(live.is_none());
+                    self.apply_service(service, live)
                         .await
                         .map(|()| live.map(addresses).unwrap_or_default())
                 }
             };
             outcomes.insert((*key).clone(), outcome);
         }
-        self.admit(&wanted).await?;
+        self.ensure_ingress_policy(&wanted).await?;
         Ok(outcomes)
     }
 
     /// Gives those that were there.
     pub(crate) async fn delete_services(&self) -> Result<Vec<DynamicObject>, Error> {
-        let existing = self.api.list(SERVICE, &self.of_cluster()).await?;
+        let existing = self.api.list(SERVICE, &self.cluster_selector()).await?;
         self.delete_services_but(&existing, &[]).await?;
         Ok(existing)
     }
@@ -104,15 +104,15 @@ impl Namespace {
         Ok(())
     }
 
-    async fn converge(
+    async fn apply_service(
         &self,
         wanted: &DynamicObject,
         live: Option<&DynamicObject>,
     ) -> Result<(), Error> {
         let name = wanted.name_any();
         match live {
-            Some(live) if essence(live) == essence(wanted) => Ok(()),
-            Some(_) => self.api.merge(SERVICE, &name, &wanted.data).await,
+            Some(live) if owned_fields(live) == owned_fields(wanted) => Ok(()),
+            Some(_) => self.api.merge_patch(SERVICE, &name, &wanted.data).await,
             None if self.api.create(SERVICE, wanted, &PostParams::default()).await? => Ok(()),
             None => Err(Error::invalid(format!(
                 "a Service named {name} exists beside the VMs and is not this cluster's: delete it"
@@ -151,7 +151,7 @@ fn service_port(name: &str, port: Port) -> Value {
 }
 
 /// The part of a Service that Hangar decides.
-fn essence(service: &DynamicObject) -> Value {
+fn owned_fields(service: &DynamicObject) -> Value {
     let port =
         |port: &Value| json!(["protocol", "port", "targetPort"].map(|field| port.get(field)));
     let ports: Value = items(&service.data, "/spec/ports").map(port).collect();

@@ -4,11 +4,11 @@ use hangar_cloud::{MachineCapacity, Shape, Topology};
 use hangar_crds::names::label;
 use kube::api::DynamicObject;
 
-use crate::model::{Hardware, VmReport};
+use crate::model::{Hardware, VmObject};
 
 /// There are no failure domains: the infrastructure cluster's scheduler places each VM.
-pub(crate) fn offer(vm: &DynamicObject) -> MachineCapacity {
-    let vm = VmReport::of(vm).and_then(|vm| vm.spec).unwrap_or_default().hardware();
+pub(crate) fn capacity(vm: &DynamicObject) -> MachineCapacity {
+    let vm = VmObject::of(vm).and_then(|vm| vm.spec).unwrap_or_default().hardware();
     MachineCapacity { shape: shape(&vm), failure_domains: Vec::new(), topology: topology(&vm) }
 }
 
@@ -72,10 +72,10 @@ mod tests {
                 "devices": { "hostDevices": devices.map(|name| json!({ "deviceName": name })) },
             },
         } } } });
-        let offer = offer(&serde_json::from_value(vm).unwrap());
+        let capacity = capacity(&serde_json::from_value(vm).unwrap());
         let (zone, instance_type) = (Some("b".into()), Some("kubevirt-4c-6gi".into()));
-        assert_eq!(offer.topology, Topology { region: None, zone, instance_type });
+        assert_eq!(capacity.topology, Topology { region: None, zone, instance_type });
         let devices = [("nvidia.com/gpu".into(), 2)].into();
-        assert_eq!(offer.shape, Shape { cores: 4, memory_mib: 6144, devices });
+        assert_eq!(capacity.shape, Shape { cores: 4, memory_mib: 6144, devices });
     }
 }

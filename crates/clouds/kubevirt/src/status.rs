@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hangar_cloud::{Addresses, Instance, State, Topology};
 
 use crate::{
-    model::{Condition, InstanceReport, InstanceStatus, VmReport, VmStatus},
+    model::{Condition, VmObject, VmStatus, VmiObject, VmiStatus},
     size,
     vm::EXTERNAL,
 };
@@ -14,7 +14,7 @@ use crate::{
 const MAX_ADDRESSES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Vm {
+pub(crate) struct VmSummary {
     pub(crate) mark: String,
     key: String,
     state: State,
@@ -23,7 +23,7 @@ pub(crate) struct Vm {
 
 /// A VirtualMachineInstance.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct RunningVm {
+pub(crate) struct VmiSummary {
     pub(crate) mark: String,
     state: State,
     addresses: Vec<IpAddr>,
@@ -33,8 +33,8 @@ pub(crate) fn provider_id(name: &str) -> String {
     format!("kubevirt://{name}")
 }
 
-impl Vm {
-    pub(crate) fn summarize(vm: VmReport) -> Option<Self> {
+impl VmSummary {
+    pub(crate) fn summarize(vm: VmObject) -> Option<Self> {
         let marks = vm.metadata.labels?;
         Some(Self {
             mark: marks.mark?,
@@ -44,7 +44,7 @@ impl Vm {
         })
     }
 
-    pub(crate) fn into_instance(self, name: &str, running: Option<RunningVm>) -> Instance {
+    pub(crate) fn into_instance(self, name: &str, running: Option<VmiSummary>) -> Instance {
         let (own_state, addresses) = running.map(|vmi| (vmi.state, vmi.addresses)).unzip();
         Instance {
             key: self.key,
@@ -70,7 +70,7 @@ fn state(status: VmStatus) -> State {
         )
     };
     let fault = status.conditions.into_iter().flatten().find(is_fault).and_then(|it| it.message);
-    match (filled(&status.printable_status).unwrap_or("Pending"), filled(&fault)) {
+    match (non_empty(&status.printable_status).unwrap_or("Pending"), non_empty(&fault)) {
         ("Running" | "Migrating", _) => State::Running,
         (word, Some(fault)) => State::Stuck(format!("{word}: {fault}")),
         (word, None) if word.contains("Err") || word.ends_with("BackOff") => {
@@ -80,15 +80,15 @@ fn state(status: VmStatus) -> State {
     }
 }
 
-impl RunningVm {
-    pub(crate) fn summarize(instance: InstanceReport) -> Option<Self> {
+impl VmiSummary {
+    pub(crate) fn summarize(instance: VmiObject) -> Option<Self> {
         let (mark, status) = (instance.metadata.labels?.mark?, instance.status.unwrap_or_default());
         let strategy = instance.spec.and_then(|spec| spec.eviction_strategy);
         // KubeVirt marks an instance that it is about to migrate in the same way.
         let awaits_hangar = strategy.as_deref() == Some(EXTERNAL)
-            && filled(&status.evacuation_node_name).is_some()
+            && non_empty(&status.evacuation_node_name).is_some()
             && status.evacuation_node_name == status.node_name;
-        let state = match filled(&status.phase) {
+        let state = match non_empty(&status.phase) {
             _ if instance.metadata.deletion_timestamp.is_some() => {
                 State::Changing("Stopping".into())
             }
@@ -104,9 +104,9 @@ impl RunningVm {
     }
 }
 
-fn addresses(status: &InstanceStatus) -> Vec<IpAddr> {
+fn addresses(status: &VmiStatus) -> Vec<IpAddr> {
     // An interface with no name is one that only the guest claims to have.
-    let attached = status.interfaces.iter().flatten().filter(|nic| filled(&nic.name).is_some());
+    let attached = status.interfaces.iter().flatten().filter(|nic| non_empty(&nic.name).is_some());
     let listed =
         attached.flat_map(|nic| nic.ip_address.iter().chain(nic.ip_addresses.iter().flatten()));
     let mut addresses = Vec::new();
@@ -118,7 +118,7 @@ fn addresses(status: &InstanceStatus) -> Vec<IpAddr> {
     addresses
 }
 
-fn filled(text: &Option<String>) -> Option<&str> {
+fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
 
@@ -160,7 +160,7 @@ mod tests {
                 "status": { "phase": "Running", "nodeName": host, "evacuationNodeName": "a" },
             });
             assert_eq!(
-                RunningVm::summarize(from_value(instance).unwrap()).unwrap().state,
+                VmiSummary::summarize(from_value(instance).unwrap()).unwrap().state,
                 expected
             );
         }
@@ -173,7 +173,7 @@ mod tests {
             { "interfaceName": "dummy0", "ipAddress": "172.20.0.1" },
         ]);
         let instance = json!({ "metadata": { "labels": { label::MARK: "m" } }, "status": { "interfaces": interfaces } });
-        let running = RunningVm::summarize(from_value(instance).unwrap()).unwrap();
+        let running = VmiSummary::summarize(from_value(instance).unwrap()).unwrap();
         assert_eq!(json!(running.addresses), json!(["10.0.0.5", "fd00::5"]));
     }
 
@@ -190,8 +190,8 @@ mod tests {
             },
         });
         hangar_generators::json(&sample, 1 << 20, |object| {
-            let running = from_value(object.clone()).ok().and_then(RunningVm::summarize);
-            let vm = from_value(object).ok().and_then(Vm::summarize);
+            let running = from_value(object.clone()).ok().and_then(VmiSummary::summarize);
+            let vm = from_value(object).ok().and_then(VmSummary::summarize);
             vm.map(|vm| vm.into_instance("a", running)).is_some()
         });
     }

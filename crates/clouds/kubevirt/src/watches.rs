@@ -18,9 +18,9 @@ use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
     api::{Api, Kind, VM, VMI},
-    model::Report,
-    server::DEADLINE,
-    status::{RunningVm, Vm},
+    model::PartialObject,
+    server::REQUEST_TIMEOUT,
+    status::{VmSummary, VmiSummary},
 };
 
 /// A hint that is lost to a burst is made up for by the controller's periodic look.
@@ -34,8 +34,8 @@ pub(crate) struct Watches {
 }
 
 struct Caches {
-    vms: Cache<Vm>,
-    running: Cache<RunningVm>,
+    vms: Cache<VmSummary>,
+    running: Cache<VmiSummary>,
 }
 
 impl Watches {
@@ -51,25 +51,27 @@ impl Watches {
             return Ok(Vec::new());
         }
         let caches = Arc::clone(self.caches.lock().get_or_insert_with(|| {
-            let vms = self.watch(VM, |vm| Vm::summarize(Report::of(vm)?), |vm| &vm.mark);
+            let vms =
+                self.watch(VM, |vm| VmSummary::summarize(PartialObject::of(vm)?), |vm| &vm.mark);
             Arc::new(Caches {
                 vms,
                 running: self.watch(
                     VMI,
-                    |vmi| RunningVm::summarize(Report::of(vmi)?),
+                    |vmi| VmiSummary::summarize(PartialObject::of(vmi)?),
                     |vmi| &vmi.mark,
                 ),
             })
         }));
         let Caches { vms, running } = &*caches;
-        tokio::time::timeout(DEADLINE, join(vms.synced(), running.synced())).await.map_err(
+        tokio::time::timeout(REQUEST_TIMEOUT, join(vms.synced(), running.synced())).await.map_err(
             |_| {
                 Error::transient("cannot watch VirtualMachines: nodepool-controller's log says why")
             },
         )?;
         let marked = vms.within(&api.namespace).into_iter().filter(|(_, vm)| vm.mark == mark);
-        let instance =
-            |(name, vm): (String, Vm)| vm.into_instance(&name, running.get(&api.namespace, &name));
+        let instance = |(name, vm): (String, VmSummary)| {
+            vm.into_instance(&name, running.get(&api.namespace, &name))
+        };
         Ok(marked.map(instance).collect())
     }
 

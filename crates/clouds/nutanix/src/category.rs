@@ -29,7 +29,7 @@ impl Cluster {
             "value": self.mark,
             "description": format!("The machines of the hosted cluster {}", self.id),
         });
-        match self.prism.make(CREATE_CATEGORY.with(body)).await {
+        match self.prism.create(CREATE_CATEGORY.with(body)).await {
             Ok(made) => Ok(made),
             // Another of the cluster's machines may have come first.
             Err(error) if error.class == Class::Invalid => self.find_category().await?.ok_or(error),
@@ -40,7 +40,7 @@ impl Cluster {
     pub(crate) async fn remove_category(&self) -> Result<Deletion, Error> {
         let Some(id) = self.find_category().await? else { return Ok(Deletion::Finished) };
         let category = format!("the category {KEY}:{}", self.mark);
-        match self.prism.succeed_if_found(&DELETE_CATEGORY.on(&id)).await {
+        match self.prism.call_if_found(&DELETE_CATEGORY.on(&id)).await {
             Ok(_) => Ok(Deletion::WaitingFor(category)),
             Err(error) if error.class == Class::Invalid => Ok(Deletion::WaitingFor(format!(
                 "{category}, which must be taken off any VM or policy that still has it ({error})"
@@ -50,7 +50,7 @@ impl Cluster {
     }
 
     /// Those of `vms` that have the category. It is read again before any is left out.
-    pub(crate) async fn own(&self, mut vms: Vec<Vm>) -> Result<Vec<Vm>, Error> {
+    pub(crate) async fn retain_owned(&self, mut vms: Vec<Vm>) -> Result<Vec<Vm>, Error> {
         let has = |vm: &Vm, id: &Option<String>| {
             vm.categories.iter().any(|category| Some(&category.ext_id) == id.as_ref())
         };

@@ -21,7 +21,7 @@ const MAX_USER_DATA: usize = 128_000;
 
 /// Where a creation stands. Any earlier memo leads to the same VM, through the same request ids.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Memo {
+pub(crate) struct ProviderState {
     #[serde(flatten)]
     pub(crate) attempt: Attempt,
     /// Once this is known, the attempt is at powering it on.
@@ -29,7 +29,7 @@ pub(crate) struct Memo {
     pub(crate) vm: Option<String>,
 }
 
-impl Memo {
+impl ProviderState {
     pub(crate) fn read(text: Option<&str>) -> Self {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
@@ -40,7 +40,7 @@ fn waiting(what: &str, attempt: Attempt, vm: Option<&str>) -> Creation {
         0 => what.into(),
         earlier => format!("{what} (attempt {})", earlier.saturating_add(1)),
     };
-    let provider_state = Memo { attempt, vm: vm.map(Into::into) };
+    let provider_state = ProviderState { attempt, vm: vm.map(Into::into) };
     Creation::WaitingFor { what, provider_state: serde_json::to_string(&provider_state).ok() }
 }
 
@@ -53,9 +53,9 @@ impl Cluster {
         let user_data = BASE64_STANDARD.encode(user_data);
         check_user_data_size(user_data.len(), MAX_USER_DATA, "Nutanix, counting in base64,")?;
         let key = &machine.spec.key;
-        match Memo::read(machine.spec.provider_state.as_deref()) {
-            Memo { attempt, vm: None } => self.make_vm(machine, &user_data, attempt).await,
-            Memo { attempt, vm: Some(vm) } => self.power_on(key, &vm, attempt).await,
+        match ProviderState::read(machine.spec.provider_state.as_deref()) {
+            ProviderState { attempt, vm: None } => self.make_vm(machine, &user_data, attempt).await,
+            ProviderState { attempt, vm: Some(vm) } => self.power_on(key, &vm, attempt).await,
         }
     }
 
@@ -68,20 +68,20 @@ impl Cluster {
         const WHAT: &str = "Prism Central to create the VM";
         let (key, template) = (&machine.spec.key, &machine.spec.template);
         let goal = format!("create {key}");
-        let afresh = Attempt { task: None, ..attempt };
+        let without_task = Attempt { task: None, ..attempt };
         if let Some(task) = &attempt.task {
-            match self.follow(&goal, &attempt, task).await? {
-                Progress::Underway(attempt) => return Ok(waiting(WHAT, attempt, None)),
+            match self.poll_task(&goal, &attempt, task).await? {
+                Progress::Pending(attempt) => return Ok(waiting(WHAT, attempt, None)),
                 Progress::Succeeded(task) => {
                     if let Some(vm) = task.vm() {
-                        return self.power_on(key, vm, afresh).await;
+                        return self.power_on(key, vm, without_task).await;
                     }
                 }
             }
         }
         // Prism Central does not say for how long it remembers a request id.
         if let Some(vm) = self.vms(Some(key)).await?.first() {
-            return self.power_on(key, &vm.ext_id, afresh).await;
+            return self.power_on(key, &vm.ext_id, without_task).await;
         }
         let pool = plan::pool(template)?;
         let image = match self.image(template, pool).await? {
@@ -89,7 +89,7 @@ impl Cluster {
             Readiness::WaitingFor(what) => return Ok(waiting(&what, attempt, None)),
         };
         let operation = if pool.project.is_some() { CREATE_VM_V4_1 } else { CREATE_VM };
-        let call = operation.with(self.describe(machine, &image, user_data).await?);
+        let call = operation.with(self.vm_body(machine, &image, user_data).await?);
         Ok(waiting(WHAT, self.prism.submit(&goal, attempt.number, call).await?, None))
     }
 
@@ -98,13 +98,13 @@ impl Cluster {
         let goal = format!("power on {id} for {key}");
         let mut has_succeeded = false;
         if let Some(task) = &attempt.task {
-            match self.follow(&goal, &attempt, task).await? {
-                Progress::Underway(attempt) => return Ok(waiting(WHAT, attempt, Some(id))),
+            match self.poll_task(&goal, &attempt, task).await? {
+                Progress::Pending(attempt) => return Ok(waiting(WHAT, attempt, Some(id))),
                 Progress::Succeeded(_) => has_succeeded = true,
             }
         }
         let Some(Versioned { entity: vm, etag }) = self.vm(id).await? else {
-            return Ok(if self.journal.is_lost(&goal, &attempt, None) {
+            return Ok(if self.attempts.is_lost(&goal, &attempt, None) {
                 waiting("a VM in place of one that someone deleted", attempt.next(), None)
             } else {
                 waiting("Prism Central to show the VM", attempt, Some(id))

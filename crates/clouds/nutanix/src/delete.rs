@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     Cluster, category,
-    create::Memo,
+    create::ProviderState,
     prism::{
         Call, Versioned,
         operation::{DELETE_VM, DETACH_VOLUMES},
@@ -15,7 +15,8 @@ use crate::{
 
 impl Cluster {
     pub(crate) async fn remove(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
-        let (key, provider_state) = (instance_ref.key, Memo::read(instance_ref.provider_state));
+        let (key, provider_state) =
+            (instance_ref.key, ProviderState::read(instance_ref.provider_state));
         let mut known = match instance_ref.provider_id {
             Some(provider_id) => Some(vm::id_in(provider_id)?.to_owned()),
             None => provider_state.vm,
@@ -48,7 +49,7 @@ impl Cluster {
         let Some(Versioned { entity, etag }) = self.vm(id).await? else {
             return Ok(Deletion::Finished);
         };
-        let Some(vm) = self.own(vec![entity]).await?.pop() else {
+        let Some(vm) = self.retain_owned(vec![entity]).await?.pop() else {
             return Err(Error::invalid(format!(
                 "the VM {id} lacks the category {}:{}, so Hangar leaves it alone: give it the \
                  category, or delete it in Prism Central",
@@ -63,11 +64,11 @@ impl Cluster {
         if let Some(group) = vm.volume_group() {
             let body = json!({ "$objectType": "volumes.v4.config.VmAttachment", "extId": id });
             let call = Call { body: Some(body), ..DETACH_VOLUMES.on(group) };
-            self.pursue(&format!("detach {group} from {id} for {key}"), call).await?;
+            self.ensure_task(&format!("detach {group} from {id} for {key}"), call).await?;
             return Ok(Deletion::WaitingFor(format!("the volume group {group} to be detached")));
         }
         let call = Call { etag: etag.as_deref(), ..DELETE_VM.on(id) };
-        self.pursue(&format!("delete {id} for {key}"), call).await?;
+        self.ensure_task(&format!("delete {id} for {key}"), call).await?;
         Ok(Deletion::WaitingFor(format!("the VM {id}")))
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     Cluster,
-    lookup::Wanted,
+    lookup::FieldRef,
     prism::{
         operation::{CREATE_IMAGE, GET_IMAGE, LIST_IMAGES},
         quoted,
@@ -80,16 +80,16 @@ impl Cluster {
     }
 
     async fn find_image(&self, field: &str, identifier: &Identifier) -> Result<Image, Error> {
-        let wanted = Wanted { field: field.into(), identifier };
+        let field_ref = FieldRef { field: field.into(), identifier };
         let found = match &identifier.uuid {
             // Images cannot be filtered by UUID.
             Some(uuid) => {
                 let found = self.prism.get(GET_IMAGE.on(&uuid.to_lowercase())).await?;
                 found.into_iter().map(|image| image.entity).collect()
             }
-            None => self.prism.list(LIST_IMAGES.filtered(wanted.filter("extId"))).await?,
+            None => self.prism.list(LIST_IMAGES.filtered(field_ref.filter("extId"))).await?,
         };
-        wanted.only("image", "Prism Central", found)
+        field_ref.only("image", "Prism Central", found)
     }
 
     /// The image belongs to no cluster, and is never deleted: another may be about to use it.
@@ -113,7 +113,7 @@ impl Cluster {
             "source": { "$objectType": "vmm.v4.content.UrlSource", "url": url },
         });
         let step =
-            self.pursue(&format!("import {sha256} from {url}"), CREATE_IMAGE.with(body)).await;
+            self.ensure_task(&format!("import {sha256} from {url}"), CREATE_IMAGE.with(body)).await;
         step.map(|()| None).map_err(|error| {
             // A signed URL's query is a secret.
             let query = url.split_once('?').map(|(_, query)| format!("?{query}"));

@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 use crate::{
     credentials::Credentials,
     prism::{Login, Prism},
-    task::Journal,
+    task::AttemptLog,
 };
 pub use crate::{
     survey::{Choice, Survey},
@@ -74,7 +74,7 @@ impl Provider for Nutanix {
             domains: failure_domains.clone(),
             category: Mutex::default(),
             region: Mutex::default(),
-            journal: Journal::default(),
+            attempts: AttemptLog::default(),
         }))
     }
 
@@ -97,7 +97,7 @@ struct Cluster {
     /// Its category's UUID, as last read.
     category: Mutex<Option<String>>,
     region: Mutex<Option<String>>,
-    journal: Journal,
+    attempts: AttemptLog,
 }
 
 impl Cluster {
@@ -106,7 +106,7 @@ impl Cluster {
         if let Some(known) = self.region.lock().clone() {
             return Ok(known);
         }
-        let name = self.prism.itself().await?.name;
+        let name = self.prism.prism_central().await?.name;
         Ok(self.region.lock().insert(name).clone())
     }
 }
@@ -114,7 +114,7 @@ impl Cluster {
 #[async_trait]
 impl Cloud for Cluster {
     async fn identity(&self) -> Result<String, Error> {
-        Ok(format!("the Prism Central {}", self.prism.itself().await?.ext_id))
+        Ok(format!("the Prism Central {}", self.prism.prism_central().await?.ext_id))
     }
 
     async fn establish(&self) -> Result<(), Error> {
@@ -122,7 +122,7 @@ impl Cloud for Cluster {
     }
 
     async fn prepare(&self, sample: &Machine, _: &Network) -> Result<Preparation, Error> {
-        self.offer(&sample.spec.template).await
+        self.capacity(&sample.spec.template).await
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {

@@ -86,12 +86,12 @@ impl Gpu {
 }
 
 /// What a field of a manifest names.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct FieldRef<'a> {
     pub(crate) field: String,
     pub(crate) identifier: &'a Identifier,
 }
 
-impl Wanted<'_> {
+impl FieldRef<'_> {
     pub(crate) fn filter(&self, uuid_field: &str) -> String {
         match self.identifier {
             Identifier { uuid: Some(uuid), .. } => {
@@ -129,7 +129,7 @@ pub(crate) fn function(name: &str) -> String {
 }
 
 impl Prism {
-    pub(crate) async fn itself(&self) -> Result<Named, Error> {
+    pub(crate) async fn prism_central(&self) -> Result<Named, Error> {
         let found: Vec<Named> =
             self.list(LIST_CLUSTERS.filtered(function("PRISM_CENTRAL"))).await?;
         found.into_iter().min_by(|a, b| a.ext_id.cmp(&b.ext_id)).ok_or_else(|| {
@@ -140,25 +140,33 @@ impl Prism {
         })
     }
 
-    pub(crate) async fn element(&self, wanted: Wanted<'_>) -> Result<Named, Error> {
-        let filter = format!("{} and {}", wanted.filter("extId"), function("AOS"));
+    pub(crate) async fn element(&self, field_ref: FieldRef<'_>) -> Result<Named, Error> {
+        let filter = format!("{} and {}", field_ref.filter("extId"), function("AOS"));
         let found = self.list(LIST_CLUSTERS.filtered(filter)).await?;
-        wanted.only("Prism Element", "Prism Central", found)
+        field_ref.only("Prism Element", "Prism Central", found)
     }
 
     /// Each Prism Element may have a VLAN of the same name.
-    pub(crate) async fn subnet(&self, wanted: Wanted<'_>, on: &Named) -> Result<String, Error> {
+    pub(crate) async fn subnet(
+        &self,
+        field_ref: FieldRef<'_>,
+        on: &Named,
+    ) -> Result<String, Error> {
         let mut found: Vec<Subnet> =
-            self.list(LIST_SUBNETS.filtered(wanted.filter("extId"))).await?;
+            self.list(LIST_SUBNETS.filtered(field_ref.filter("extId"))).await?;
         found.retain(|subnet| subnet.is_on(&on.ext_id));
-        Ok(wanted.only("subnet", &on.as_element(), found)?.ext_id)
+        Ok(field_ref.only("subnet", &on.as_element(), found)?.ext_id)
     }
 
-    pub(crate) async fn container(&self, wanted: Wanted<'_>, on: &Named) -> Result<String, Error> {
-        let filter = wanted.filter("containerExtId");
+    pub(crate) async fn container(
+        &self,
+        field_ref: FieldRef<'_>,
+        on: &Named,
+    ) -> Result<String, Error> {
+        let filter = field_ref.filter("containerExtId");
         let filter = format!("{filter} and clusterExtId eq {}", quoted(&on.ext_id));
         let found: Vec<Container> = self.list(LIST_CONTAINERS.filtered(filter)).await?;
-        Ok(wanted.only("storage container", &on.as_element(), found)?.container_ext_id)
+        Ok(field_ref.only("storage container", &on.as_element(), found)?.container_ext_id)
     }
 
     pub(crate) async fn category(&self, key: &str, value: &str) -> Result<Option<String>, Error> {

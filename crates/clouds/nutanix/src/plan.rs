@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     Cluster,
     image::Readiness,
-    lookup::{Gpu, Wanted},
+    lookup::{FieldRef, Gpu},
     task::uuid_of,
     vm,
 };
@@ -23,7 +23,7 @@ const PATH: &str = "spec.platform.nutanix";
 type Domain<'a> = (usize, &'a nutanix::FailureDomain);
 
 /// What differs among failure domains.
-struct Site {
+struct ResolvedDomain {
     element: String,
     subnets: Vec<String>,
     container: Option<String>,
@@ -37,11 +37,11 @@ pub(crate) fn pool(template: &MachineTemplate) -> Result<&Pool, Error> {
 
 impl Cluster {
     /// The image comes last, so that a mistake elsewhere is not found only after a download.
-    pub(crate) async fn offer(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
+    pub(crate) async fn capacity(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
         let pool = pool(template)?;
         let (mut failure_domains, mut gpus) = (Vec::new(), Vec::new());
         for domain in self.domains_of(pool)? {
-            gpus = self.site(domain, pool).await?.gpus;
+            gpus = self.resolve_domain(domain, pool).await?.gpus;
             let name = &domain.1.name;
             failure_domains.push(FailureDomain { name: name.clone(), zone: name.clone() });
         }
@@ -65,7 +65,7 @@ impl Cluster {
     }
 
     /// The body that creates a machine's VM. It has no power state, which Prism Central refuses.
-    pub(crate) async fn describe(
+    pub(crate) async fn vm_body(
         &self,
         machine: &Machine,
         image: &str,
@@ -78,7 +78,7 @@ impl Cluster {
         let domain = self.domains_of(pool)?.into_iter().find(is_chosen).ok_or_else(|| {
             Error::invalid("its failure domain is no longer the cluster's: delete the Machine")
         })?;
-        let site = self.site(domain, pool).await?;
+        let resolved = self.resolve_domain(domain, pool).await?;
         let mut categories = self.categories(pool).await?;
         categories.push(self.ensure_category().await?);
 
@@ -89,7 +89,7 @@ impl Cluster {
             "$objectType": "vmm.v4.ahv.config.Vm",
             "name": vm::name(&self.mark, &spec.key, node),
             "description": vm::description(node, &self.id, &domain.1.name),
-            "cluster": reference(&site.element),
+            "cluster": reference(&resolved.element),
             "project": self.project(pool).await?.map(reference),
             "categories": Vec::from_iter(categories.iter().map(reference)),
             "numSockets": pool.sockets,
@@ -98,9 +98,9 @@ impl Cluster {
             "hardwareClockTimezone": "UTC",
             "machineType": is_secure.then_some("Q35"),
             "bootConfig": boot_config(pool.boot_type()),
-            "disks": disks(pool, image, site.container.as_deref()),
-            "nics": Vec::from_iter(site.subnets.iter().map(nic)),
-            "gpus": Vec::from_iter(site.gpus.iter().map(gpu)),
+            "disks": disks(pool, image, resolved.container.as_deref()),
+            "nics": Vec::from_iter(resolved.subnets.iter().map(nic)),
+            "gpus": Vec::from_iter(resolved.gpus.iter().map(gpu)),
             "guestCustomization": { "config": config_drive(node, &spec.key, encoded_user_data) },
         })))
     }
@@ -118,23 +118,29 @@ impl Cluster {
         Ok(self.domains.iter().enumerate().filter(is_used).collect())
     }
 
-    async fn site(&self, (index, domain): Domain<'_>, pool: &Pool) -> Result<Site, Error> {
-        let wanted = |field: &str, identifier| Wanted {
+    async fn resolve_domain(
+        &self,
+        (index, domain): Domain<'_>,
+        pool: &Pool,
+    ) -> Result<ResolvedDomain, Error> {
+        let field_ref = |field: &str, identifier| FieldRef {
             field: format!("the cluster's {PATH}.failureDomains[{index}].{field}"),
             identifier,
         };
-        let element = self.prism.element(wanted("prismElement", &domain.prism_element)).await?;
+        let element = self.prism.element(field_ref("prismElement", &domain.prism_element)).await?;
         let mut subnets = Vec::new();
         for (index, subnet) in domain.subnets.iter().enumerate() {
-            let wanted = wanted(&format!("subnets[{index}]"), subnet);
-            subnets.push(self.prism.subnet(wanted, &element).await?);
+            let field_ref = field_ref(&format!("subnets[{index}]"), subnet);
+            subnets.push(self.prism.subnet(field_ref, &element).await?);
         }
         let container = match &domain.storage_container {
-            Some(it) => Some(self.prism.container(wanted("storageContainer", it), &element).await?),
+            Some(it) => {
+                Some(self.prism.container(field_ref("storageContainer", it), &element).await?)
+            }
             None => None,
         };
         let gpus = self.prism.gpus(&pool.gpus, &element).await?;
-        Ok(Site { element: element.ext_id, subnets, container, gpus })
+        Ok(ResolvedDomain { element: element.ext_id, subnets, container, gpus })
     }
 
     async fn categories(&self, pool: &Pool) -> Result<Vec<String>, Error> {
@@ -152,7 +158,10 @@ impl Cluster {
 
     async fn project(&self, pool: &Pool) -> Result<Option<String>, Error> {
         let Some(identifier) = &pool.project else { return Ok(None) };
-        self.prism.project(Wanted { field: format!("{PATH}.project"), identifier }).await.map(Some)
+        self.prism
+            .project(FieldRef { field: format!("{PATH}.project"), identifier })
+            .await
+            .map(Some)
     }
 }
 

@@ -6,14 +6,14 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    lookup::Wanted,
+    lookup::FieldRef,
     prism::{
         Call, Prism,
         operation::{LIST_PROJECTS, LIST_VMS_V4_1},
     },
 };
 
-const PAGE: usize = 100;
+const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 100;
 
 #[derive(Deserialize)]
@@ -47,24 +47,24 @@ struct Spec {
 
 impl Prism {
     /// A UUID is taken on trust, so that it works without v3.
-    pub(crate) async fn project(&self, wanted: Wanted<'_>) -> Result<String, Error> {
-        if let Some(uuid) = &wanted.identifier.uuid {
+    pub(crate) async fn project(&self, field_ref: FieldRef<'_>) -> Result<String, Error> {
+        if let Some(uuid) = &field_ref.identifier.uuid {
             return Ok(uuid.to_lowercase());
         }
         let (mut found, mut offset) = (Vec::new(), 0);
         for _ in 0..MAX_PAGES {
-            let body = json!({ "kind": "project", "offset": offset, "length": PAGE });
-            let page: Page = self.succeed(&LIST_PROJECTS.with(body)).await?.json()?;
+            let body = json!({ "kind": "project", "offset": offset, "length": PAGE_SIZE });
+            let page: Page = self.call(&LIST_PROJECTS.with(body)).await?.json()?;
             offset += page.entities.len();
             let is_last = page.entities.is_empty() || offset >= page.metadata.total_matches;
             found.extend(
-                page.entities.into_iter().filter(|p| p.spec.name == wanted.identifier.name),
+                page.entities.into_iter().filter(|p| p.spec.name == field_ref.identifier.name),
             );
             if is_last {
                 break;
             }
         }
-        Ok(wanted.only("project", "Prism Central", found)?.metadata.uuid)
+        Ok(field_ref.only("project", "Prism Central", found)?.metadata.uuid)
     }
 
     pub(crate) async fn check_for_projects(&self) -> Result<(), Error> {

@@ -18,9 +18,9 @@ use crate::{
     },
 };
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// A goal that nobody has pursued for this long is met, or no longer wanted.
-const MEMORY: Duration = Duration::from_secs(3600);
+const ENTRY_TTL: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,36 +81,36 @@ impl Attempt {
     }
 
     /// How long its failure stands before the next. The first is tried again at once.
-    fn pause(&self) -> Duration {
+    fn backoff(&self) -> Duration {
         let seconds = 2_u64.saturating_pow(self.number).saturating_sub(1).saturating_mul(2);
-        Duration::from_secs(seconds).min(LONGEST_PAUSE)
+        Duration::from_secs(seconds).min(MAX_BACKOFF)
     }
 }
 
 pub(crate) enum Progress {
     /// The attempt to go on with.
-    Underway(Attempt),
+    Pending(Attempt),
     Succeeded(Task),
 }
 
 /// What this process knows of each goal. Losing it only repeats a request id, or a report.
 #[derive(Default)]
-pub(crate) struct Journal(Mutex<HashMap<String, Entry>>);
+pub(crate) struct AttemptLog(Mutex<HashMap<String, Entry>>);
 
 #[derive(Default)]
 struct Entry {
     attempt: Attempt,
     /// When the attempt was first seen to have gone wrong.
-    setback: Option<Timestamp>,
-    touched: Timestamp,
+    failed_at: Option<Timestamp>,
+    updated_at: Timestamp,
 }
 
-impl Journal {
+impl AttemptLog {
     fn attempt(&self, goal: &str) -> Attempt {
         self.0.lock().get(goal).map(|entry| entry.attempt.clone()).unwrap_or_default()
     }
 
-    fn note<T>(
+    fn update<T>(
         &self,
         goal: &str,
         attempt: &Attempt,
@@ -118,34 +118,34 @@ impl Journal {
         edit: impl FnOnce(&mut Entry) -> T,
     ) -> T {
         let mut entries = self.0.lock();
-        entries.retain(|_, entry| since(entry.touched, now) < MEMORY);
+        entries.retain(|_, entry| since(entry.updated_at, now) < ENTRY_TTL);
         let entry = entries.entry(goal.into()).or_default();
         if entry.attempt != *attempt {
             *entry = Entry { attempt: attempt.clone(), ..Entry::default() };
         }
-        entry.touched = now;
+        entry.updated_at = now;
         edit(entry)
     }
 
     /// Notes that an attempt went wrong, at `when` if Prism Central says. Gives how long ago that
     /// was, unless this is the first that is heard of it.
-    fn setback(
+    fn record_failure(
         &self,
         goal: &str,
         attempt: &Attempt,
         when: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Duration> {
-        self.note(goal, attempt, now, |entry| {
-            let known = entry.setback;
-            entry.setback.get_or_insert(when.map_or(now, |when| when.min(now)));
+        self.update(goal, attempt, now, |entry| {
+            let known = entry.failed_at;
+            entry.failed_at.get_or_insert(when.map_or(now, |when| when.min(now)));
             known.map(|then| since(then, now))
         })
     }
 
     /// For an attempt whose task or result cannot be found: whether lag no longer explains it.
     pub(crate) fn is_lost(&self, goal: &str, attempt: &Attempt, when: Option<Timestamp>) -> bool {
-        self.setback(goal, attempt, when, Timestamp::now()).is_some_and(|age| age >= LAG)
+        self.record_failure(goal, attempt, when, Timestamp::now()).is_some_and(|age| age >= LAG)
     }
 }
 
@@ -172,50 +172,55 @@ impl Prism {
         call: Call<'_>,
     ) -> Result<Attempt, Error> {
         let request_id = Some(uuid_of(&format!("{goal}, attempt {number}")));
-        Ok(Attempt { number, task: Some(self.make(Call { request_id, ..call }).await?) })
+        Ok(Attempt { number, task: Some(self.create(Call { request_id, ..call }).await?) })
     }
 }
 
 impl Cluster {
     /// Reads an attempt's `task`. A failure is an error at least once and until its pause is over,
     /// and then leads to the next attempt.
-    pub(crate) async fn follow(
+    pub(crate) async fn poll_task(
         &self,
         goal: &str,
         attempt: &Attempt,
         task: &str,
     ) -> Result<Progress, Error> {
-        let go_on = match self.prism.task(task).await? {
-            None if self.journal.is_lost(goal, attempt, None) => attempt.next(),
+        let current = match self.prism.task(task).await? {
+            None if self.attempts.is_lost(goal, attempt, None) => attempt.next(),
             Some(task) if task.status == "SUCCEEDED" => return Ok(Progress::Succeeded(task)),
             Some(task) if task.has_ended() => {
-                match self.journal.setback(goal, attempt, task.completed_time, Timestamp::now()) {
-                    Some(age) if age >= attempt.pause() => attempt.next(),
+                match self.attempts.record_failure(
+                    goal,
+                    attempt,
+                    task.completed_time,
+                    Timestamp::now(),
+                ) {
+                    Some(age) if age >= attempt.backoff() => attempt.next(),
                     _ => return Err(task.failure()),
                 }
             }
             _ => attempt.clone(),
         };
-        Ok(Progress::Underway(go_on))
+        Ok(Progress::Pending(current))
     }
 
     /// Takes a step towards a goal that has no memo, and that the caller has just seen to be unmet.
-    pub(crate) async fn pursue(&self, goal: &str, call: Call<'_>) -> Result<(), Error> {
-        let attempt = self.journal.attempt(goal);
-        let go_on = match &attempt.task {
+    pub(crate) async fn ensure_task(&self, goal: &str, call: Call<'_>) -> Result<(), Error> {
+        let attempt = self.attempts.attempt(goal);
+        let current = match &attempt.task {
             None => self.prism.submit(goal, attempt.number, call).await?,
-            Some(task) => match self.follow(goal, &attempt, task).await? {
-                Progress::Underway(go_on) => go_on,
+            Some(task) => match self.poll_task(goal, &attempt, task).await? {
+                Progress::Pending(current) => current,
                 // Someone has undone it since.
                 Progress::Succeeded(task)
-                    if self.journal.is_lost(goal, &attempt, task.completed_time) =>
+                    if self.attempts.is_lost(goal, &attempt, task.completed_time) =>
                 {
                     attempt.next()
                 }
                 Progress::Succeeded(_) => attempt.clone(),
             },
         };
-        self.journal.note(goal, &go_on, Timestamp::now(), |_| ());
+        self.attempts.update(goal, &current, Timestamp::now(), |_| ());
         Ok(())
     }
 }
@@ -241,23 +246,25 @@ mod tests {
     }
 
     #[test]
-    fn pauses_grow_to_a_limit() {
-        let pause = |number| Attempt { number, task: None }.pause().as_secs();
-        assert_eq!([0, 1, 2, 3, 8, u32::MAX].map(pause), [0, 2, 6, 14, 300, 300]);
+    fn backoff_grows_to_a_limit() {
+        let backoff = |number| Attempt { number, task: None }.backoff().as_secs();
+        assert_eq!([0, 1, 2, 3, 8, u32::MAX].map(backoff), [0, 2, 6, 14, 300, 300]);
     }
 
     #[test]
-    fn a_setback_is_news_once_for_each_attempt_whatever_prism_centrals_clock_says() {
-        let (journal, first) = (Journal::default(), Attempt::default());
+    fn a_failure_is_new_once_for_each_attempt_whatever_prism_centrals_clock_says() {
+        let (attempts, first) = (AttemptLog::default(), Attempt::default());
         let at = |second| Timestamp::from_second(second).unwrap();
         let age = |attempt: &Attempt, when, now| {
-            journal.setback("goal", attempt, Some(at(when)), at(now)).map(|age| age.as_secs())
+            attempts
+                .record_failure("goal", attempt, Some(at(when)), at(now))
+                .map(|age| age.as_secs())
         };
         assert_eq!([age(&first, 40, 100), age(&first, 40, 101)], [None, Some(61)]);
         assert_eq!([age(&first.next(), 999, 110), age(&first.next(), 999, 115)], [None, Some(5)]);
 
-        journal.note("another", &first, at(115) + MEMORY, |_| ());
-        assert_eq!(journal.0.lock().len(), 1);
+        attempts.update("another", &first, at(115) + ENTRY_TTL, |_| ());
+        assert_eq!(attempts.0.lock().len(), 1);
     }
 
     #[test]

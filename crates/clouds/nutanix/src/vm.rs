@@ -24,7 +24,7 @@ const MAX_NAME: usize = 80;
 const BEFORE_NODE: &str = "The Node ";
 const BEFORE_ZONE: &str = ", in the failure domain ";
 /// A VM is made switched off, so for this long that is no cause for alarm.
-const YOUTH: Duration = Duration::from_secs(600);
+const POWER_ON_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -96,7 +96,7 @@ impl Cluster {
         call.query.push(("$orderby", "name".into()));
         let mut vms: Vec<Vm> = self.prism.list(call).await?;
         vms.retain(|vm| vm.name.starts_with(&prefix));
-        self.own(vms).await
+        self.retain_owned(vms).await
     }
 
     pub(crate) async fn vm(&self, id: &str) -> Result<Option<Versioned<Vm>>, Error> {
@@ -141,10 +141,10 @@ impl Vm {
     }
 
     fn state(&self, now: Timestamp) -> State {
-        let is_young = self.create_time.is_none_or(|made| since(made, now) < YOUTH);
+        let is_new = self.create_time.is_none_or(|made| since(made, now) < POWER_ON_TIMEOUT);
         match self.power_state.as_deref() {
             Some("ON") => State::Running,
-            Some("OFF") if is_young => State::Changing("powered off".into()),
+            Some("OFF") if is_new => State::Changing("powered off".into()),
             Some(state @ ("OFF" | "PAUSED")) => State::Stuck(format!(
                 "the VM is {state}: power it on in Prism Central, or delete the Machine"
             )),

@@ -9,19 +9,20 @@ use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde_json::json;
 
-use crate::openstack::{Client, Failure, Service, swift::Handout};
+use crate::openstack::{Client, Failure, Service, swift::TemporaryObject};
 
 const OBJECT: &str = "config.ign";
 /// Copying a boot volume can take PowerVC an hour.
-const LIFETIME: Duration = Duration::from_secs(4 * 3600);
+const URL_TTL: Duration = Duration::from_secs(4 * 3600);
 /// Encoded twice, this still leaves room in Nova's user data for the URL.
-const MAX_AUTHORITIES: usize = 32 << 10;
+const MAX_CA_BUNDLE_BYTES: usize = 32 << 10;
 
 pub(crate) async fn check_storage(client: &Client, prefix: &str) -> Result<(), Error> {
-    if let Some(size) = client.authorities().map(str::len).filter(|size| *size > MAX_AUTHORITIES) {
+    if let Some(size) = client.ca_bundle().map(str::len).filter(|size| *size > MAX_CA_BUNDLE_BYTES)
+    {
         return Err(Error::invalid(format!(
             "the Secret's cacert is {size} bytes, and a machine's user data has room for \
-             {MAX_AUTHORITIES}: keep only PowerVC's CA in it"
+             {MAX_CA_BUNDLE_BYTES}: keep only PowerVC's CA in it"
         )));
     }
     if !client.offers(Service::Swift).await? {
@@ -38,32 +39,33 @@ pub(crate) async fn store(client: &Client, container: &str, config: &str) -> Res
     // The config holds a secret token, so it yields a key that is secret and the same each time.
     let seed = hmac::Key::new(hmac::HMAC_SHA256, container.as_bytes());
     let key = &hex::encode(hmac::sign(&seed, config.as_bytes()));
-    let handout = Handout { container, object: OBJECT, key, expires: Timestamp::now() + LIFETIME };
-    client.hand_out(&handout, config).await?;
+    let temporary =
+        TemporaryObject { container, object: OBJECT, key, expires: Timestamp::now() + URL_TTL };
+    client.put_temporary(&temporary, config).await?;
 
     let hash = hex::encode(digest::digest(&digest::SHA512, config.as_bytes()));
     let replace = json!({
-        "source": client.temporary_url(&handout).await?.as_str(),
+        "source": client.temporary_url(&temporary).await?.as_str(),
         "verification": { "hash": format!("sha512-{hash}") },
     });
     let inline = |pem| json!({ "source": format!("data:;base64,{}", BASE64_STANDARD.encode(pem)) });
-    let authorities = Vec::from_iter(client.authorities().map(inline));
+    let ca_bundle = Vec::from_iter(client.ca_bundle().map(inline));
     let ignition = json!({
         "version": "3.2.0",
         "config": { "replace": replace },
-        "security": { "tls": { "certificateAuthorities": authorities } },
+        "security": { "tls": { "certificateAuthorities": ca_bundle } },
     });
     Ok(json!({ "ignition": ignition }).to_string())
 }
 
 pub(crate) async fn remove(client: &Client, container: &str) -> Result<(), Error> {
-    if_usable(client, client.withdraw(container, OBJECT)).await
+    if_usable(client, client.delete_with_container(container, OBJECT)).await
 }
 
 pub(crate) async fn remove_all(client: &Client, prefix: &str) -> Result<(), Error> {
     let all = async {
         for container in client.containers(prefix).await? {
-            client.withdraw(&container, OBJECT).await?;
+            client.delete_with_container(&container, OBJECT).await?;
         }
         Ok(())
     };

@@ -23,8 +23,8 @@ use crate::{
 };
 
 /// How long a request whose answer was lost may take to show as a server.
-pub(crate) const SETTLING: Duration = Duration::from_secs(15);
-const ASKED_AT: &str = "Hangar asked for a server at ";
+pub(crate) const CREATE_LAG: Duration = Duration::from_secs(15);
+const REQUESTED_AT: &str = "Hangar asked for a server at ";
 
 impl Project {
     pub(crate) async fn launch(
@@ -43,7 +43,7 @@ impl Project {
         if let Some(server) = self.launched(&spec.key, port.as_ref()).await? {
             return Ok(Creation::Finished { provider_id: provider_id(&server) });
         }
-        if port.as_ref().is_some_and(|port| is_settling(port, Timestamp::now())) {
+        if port.as_ref().is_some_and(|port| may_be_creating(port, Timestamp::now())) {
             let what = "the virtual machine that PowerVC may have accepted".into();
             return Ok(Creation::WaitingFor { what, provider_state: None });
         }
@@ -74,7 +74,7 @@ impl Project {
             metadata: self.marks.metadata(&spec.key, &pool.compute_template),
             tags: vec![self.marks.prefix(), name],
         };
-        let server = self.ask_for(server, &port).await?;
+        let server = self.request_server(server, &port).await?;
         Ok(Creation::Finished { provider_id: provider_id(&server) })
     }
 
@@ -89,8 +89,8 @@ impl Project {
         Ok(self.servers_of(key).await?.pop().map(|server| server.id))
     }
 
-    async fn ask_for(&self, server: NewServer<'_>, port: &Port) -> Result<String, Error> {
-        let (client, stamp) = (self.client(), || format!("{ASKED_AT}{:.0}", Timestamp::now()));
+    async fn request_server(&self, server: NewServer<'_>, port: &Port) -> Result<String, Error> {
+        let (client, stamp) = (self.client(), || format!("{REQUESTED_AT}{:.0}", Timestamp::now()));
         client.describe_port(&port.id, &stamp()).await?;
         let outcome = client.create_server(server).await.map_err(Error::from);
         if let Err(error) = &outcome {
@@ -102,10 +102,10 @@ impl Project {
     }
 }
 
-fn is_settling(port: &Port, now: Timestamp) -> bool {
-    let asked = port.description.as_deref().and_then(|note| note.strip_prefix(ASKED_AT));
+fn may_be_creating(port: &Port, now: Timestamp) -> bool {
+    let asked = port.description.as_deref().and_then(|note| note.strip_prefix(REQUESTED_AT));
     let asked = asked.and_then(|time| time.parse().ok());
-    asked.is_some_and(|asked| now.duration_since(asked).unsigned_abs() < SETTLING)
+    asked.is_some_and(|asked| now.duration_since(asked).unsigned_abs() < CREATE_LAG)
 }
 
 fn encoded(user_data: &str) -> Result<String, Error> {

@@ -172,7 +172,7 @@ impl Cloud for Project {
     }
 
     fn lag(&self) -> Duration {
-        launch::SETTLING
+        launch::CREATE_LAG
     }
 }
 

@@ -12,12 +12,12 @@ use crate::Error;
 
 const MAGIC: &[u8] = b"HANGARBK";
 const FORMAT: u8 = 1;
-const SALT: usize = 32;
-const KEY: usize = 32;
+const SALT_LEN: usize = 32;
+const KEY_LEN: usize = 32;
 /// The magic, the format, the salt and the key's check.
-pub(crate) const HEADER: usize = MAGIC.len() + 1 + SALT + KEY;
-pub(crate) const CHUNK: usize = 64 << 10;
-pub(crate) const SEALED_CHUNK: usize = CHUNK + 16;
+pub(crate) const HEADER_LEN: usize = MAGIC.len() + 1 + SALT_LEN + KEY_LEN;
+pub(crate) const CHUNK_LEN: usize = 64 << 10;
+pub(crate) const SEALED_CHUNK_LEN: usize = CHUNK_LEN + 16;
 
 /// The user's key. It has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,12 +26,12 @@ pub struct Key(Vec<u8>);
 impl Key {
     /// None if it is too short.
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        (bytes.len() >= KEY).then(|| Self(bytes.into()))
+        (bytes.len() >= KEY_LEN).then(|| Self(bytes.into()))
     }
 
-    fn derive(&self, salt: &[u8], purpose: &str) -> Result<[u8; KEY], Error> {
+    fn derive(&self, salt: &[u8], purpose: &str) -> Result<[u8; KEY_LEN], Error> {
         let (secret, info) = (Salt::new(HKDF_SHA256, salt).extract(&self.0), [purpose.as_bytes()]);
-        let mut derived = [0; KEY];
+        let mut derived = [0; KEY_LEN];
         let filled = secret.expand(&info, HKDF_SHA256).and_then(|okm| okm.fill(&mut derived));
         filled.map(|()| derived).map_err(|_| Error::Cipher)
     }
@@ -56,8 +56,8 @@ impl Cipher {
 
     fn from_header(key: &Key, header: &[u8]) -> Result<Self, Error> {
         match header.strip_prefix(MAGIC).ok_or(Error::NotABackup)? {
-            [FORMAT, rest @ ..] if header.len() == HEADER => {
-                let cipher = Self::new(key, rest.get(..SALT).unwrap_or_default())?;
+            [FORMAT, rest @ ..] if header.len() == HEADER_LEN => {
+                let cipher = Self::new(key, rest.get(..SALT_LEN).unwrap_or_default())?;
                 if cipher.header == header { Ok(cipher) } else { Err(Error::WrongKey) }
             }
             [] | [FORMAT, ..] => Err(Error::Damaged),
@@ -87,15 +87,15 @@ pub(crate) struct Sealer {
 
 impl Sealer {
     pub(crate) fn new(key: &Key, sealed: &mut Vec<u8>) -> Result<Self, Error> {
-        let cipher = Cipher::new(key, &random::bytes::<SALT>().map_err(|_| Error::Cipher)?)?;
+        let cipher = Cipher::new(key, &random::bytes::<SALT_LEN>().map_err(|_| Error::Cipher)?)?;
         sealed.extend_from_slice(&cipher.header);
-        Ok(Self { cipher, chunk: Vec::with_capacity(SEALED_CHUNK) })
+        Ok(Self { cipher, chunk: Vec::with_capacity(SEALED_CHUNK_LEN) })
     }
 
     /// A full chunk waits for the next byte, which shows that it is not the last.
     pub(crate) fn push(&mut self, mut plain: &[u8], sealed: &mut Vec<u8>) -> Result<(), Error> {
         loop {
-            plain = fill(&mut self.chunk, CHUNK, plain);
+            plain = fill(&mut self.chunk, CHUNK_LEN, plain);
             if plain.is_empty() {
                 return Ok(());
             }
@@ -126,13 +126,13 @@ pub(crate) struct Opener {
 
 impl Opener {
     pub(crate) fn new(key: &Key) -> Self {
-        Self { key: key.clone(), cipher: None, pending: Vec::with_capacity(SEALED_CHUNK) }
+        Self { key: key.clone(), cipher: None, pending: Vec::with_capacity(SEALED_CHUNK_LEN) }
     }
 
     /// Adds only what has been authenticated to `plain`.
     pub(crate) fn push(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> Result<(), Error> {
         loop {
-            let size = if self.cipher.is_some() { SEALED_CHUNK } else { HEADER };
+            let size = if self.cipher.is_some() { SEALED_CHUNK_LEN } else { HEADER_LEN };
             sealed = fill(&mut self.pending, size, sealed);
             if sealed.is_empty() {
                 return Ok(());

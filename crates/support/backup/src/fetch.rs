@@ -12,10 +12,12 @@ use hangar_egress::Egress;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{Address, Error, Key, Repository, Service, Store, s3::Wire, snapshot::SnapshotCheck};
+use crate::{
+    Address, Error, Key, Repository, Service, Store, s3::StorageClient, snapshot::SnapshotCheck,
+};
 
-const ATTEMPTS: usize = 3;
-const PAUSE: Duration = Duration::from_secs(2);
+const MAX_ATTEMPTS: usize = 3;
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
@@ -57,6 +59,7 @@ pub enum Source {
     /// Likewise, behind a URL that may be presigned.
     Link {
         url: String,
+        #[serde(rename = "authorities")]
         authorities: Option<String>,
     },
 }
@@ -102,7 +105,7 @@ impl Source {
             }
             Self::Object { service, address } => Store::new(service, egress)?.get(address).await?,
             Self::Link { authorities, .. } => {
-                Wire::new(egress, authorities.as_deref())?.get(self.url()?).await?
+                StorageClient::new(egress, authorities.as_deref())?.get(self.url()?).await?
             }
         };
         let mut check = SnapshotCheck::new();
@@ -131,8 +134,8 @@ async fn prepare(options: &Options) -> Result<(), Error> {
     for attempt in 1.. {
         match source.fetch(&egress, File::create(&options.out)?).await {
             Ok(()) => break,
-            Err(error) if error.is_transient() && attempt < ATTEMPTS => {
-                tokio::time::sleep(PAUSE).await
+            Err(error) if error.is_transient() && attempt < MAX_ATTEMPTS => {
+                tokio::time::sleep(RETRY_INTERVAL).await
             }
             Err(error) => return Err(error),
         }

@@ -12,10 +12,10 @@ use crate::{
 };
 
 /// More than an API server stores.
-pub(crate) const MAX_ENTRY: usize = 2 << 20;
-pub(crate) const MAX_HEAD: usize = 16 << 20;
+pub(crate) const MAX_ENTRY_BYTES: usize = 2 << 20;
+pub(crate) const MAX_HEAD_BYTES: usize = 16 << 20;
 /// What an entry counts for beyond its bytes, so that tiny ones are bounded too.
-const OVERHEAD: usize = 64;
+const ENTRY_OVERHEAD: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,12 +41,12 @@ pub struct Head {
 
 /// Counts the entries of a head, alike for writing and reading.
 #[derive(Default)]
-struct Allowance(usize);
+struct HeadSize(usize);
 
-impl Allowance {
-    fn spend(&mut self, length: usize) -> Result<(), Error> {
-        self.0 = self.0.saturating_add(length).saturating_add(OVERHEAD);
-        match length <= MAX_ENTRY && self.0 <= MAX_HEAD {
+impl HeadSize {
+    fn add(&mut self, length: usize) -> Result<(), Error> {
+        self.0 = self.0.saturating_add(length).saturating_add(ENTRY_OVERHEAD);
+        match length <= MAX_ENTRY_BYTES && self.0 <= MAX_HEAD_BYTES {
             true => Ok(()),
             false => Err(Error::TooLarge("the list of the cluster's objects")),
         }
@@ -54,17 +54,17 @@ impl Allowance {
 }
 
 /// Each method adds the next bytes of the backup to `sealed`.
-pub struct Writer {
+pub(crate) struct Writer {
     sealer: Sealer,
     check: SnapshotCheck,
 }
 
 impl Writer {
-    pub fn new(key: &Key, head: &Head, sealed: &mut Vec<u8>) -> Result<Self, Error> {
-        let (mut sealer, mut allowance) = (Sealer::new(key, sealed)?, Allowance::default());
+    pub(crate) fn new(key: &Key, head: &Head, sealed: &mut Vec<u8>) -> Result<Self, Error> {
+        let (mut sealer, mut head_size) = (Sealer::new(key, sealed)?, HeadSize::default());
         let summary = json!(head.summary).to_string().into_bytes();
         for entry in [&summary, &head.record].into_iter().chain(&head.objects) {
-            allowance.spend(entry.len())?;
+            head_size.add(entry.len())?;
             let length = u32::try_from(entry.len()).ok().filter(|&length| length > 0);
             let length = length.ok_or_else(|| Error::Invalid("an object is empty".into()))?;
             sealer.push(&length.to_be_bytes(), sealed)?;
@@ -74,34 +74,34 @@ impl Writer {
         Ok(Self { sealer, check: SnapshotCheck::new() })
     }
 
-    pub fn push(&mut self, snapshot: &[u8], sealed: &mut Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn push(&mut self, snapshot: &[u8], sealed: &mut Vec<u8>) -> Result<(), Error> {
         self.check.push(snapshot)?;
         self.sealer.push(snapshot, sealed)
     }
 
     /// A snapshot that is not whole gets no last chunk, so its backup can never be read.
-    pub fn finish(self, sealed: &mut Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn finish(self, sealed: &mut Vec<u8>) -> Result<(), Error> {
         self.check.finish()?;
         self.sealer.finish(sealed)
     }
 }
 
-pub struct Reader {
+pub(crate) struct Reader {
     opener: Opener,
     /// Decrypted, and not yet a whole entry.
     unread: Vec<u8>,
-    allowance: Allowance,
+    head_size: HeadSize,
     entries: Vec<Vec<u8>>,
     head: Option<Head>,
     check: SnapshotCheck,
 }
 
 impl Reader {
-    pub fn new(key: &Key) -> Self {
+    pub(crate) fn new(key: &Key) -> Self {
         Self {
             opener: Opener::new(key),
             unread: Vec::new(),
-            allowance: Allowance::default(),
+            head_size: HeadSize::default(),
             entries: Vec::new(),
             head: None,
             check: SnapshotCheck::new(),
@@ -109,25 +109,25 @@ impl Reader {
     }
 
     /// Gives the next bytes of the snapshot. Only [`Reader::finish`] says that they were all.
-    pub fn push(&mut self, sealed: &[u8]) -> Result<Vec<u8>, Error> {
+    pub(crate) fn push(&mut self, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         self.opener.push(sealed, &mut self.unread)?;
-        self.digest()
+        self.parse_entries()
     }
 
     /// It is authentic as soon as it is there.
-    pub fn head(&self) -> Option<&Head> {
+    pub(crate) fn head(&self) -> Option<&Head> {
         self.head.as_ref()
     }
 
     /// Gives the head, and the last bytes of the snapshot.
-    pub fn finish(mut self) -> Result<(Head, Vec<u8>), Error> {
+    pub(crate) fn finish(mut self) -> Result<(Head, Vec<u8>), Error> {
         self.opener.finish(&mut self.unread)?;
-        let rest = self.digest()?;
+        let rest = self.parse_entries()?;
         let head = self.head.ok_or(Error::Damaged)?;
         self.check.finish().map(|()| (head, rest))
     }
 
-    fn digest(&mut self) -> Result<Vec<u8>, Error> {
+    fn parse_entries(&mut self) -> Result<Vec<u8>, Error> {
         let mut left = self.unread.as_slice();
         while self.head.is_none()
             && let Some((length, rest)) = left.split_first_chunk::<4>()
@@ -135,14 +135,14 @@ impl Reader {
             let length = u32::from_be_bytes(*length) as usize;
             let Some((entry, rest)) = rest.split_at_checked(length) else {
                 // One that cannot fit is not waited for.
-                Allowance(self.allowance.0).spend(length)?;
+                HeadSize(self.head_size.0).add(length)?;
                 break;
             };
             left = rest;
             if entry.is_empty() {
                 self.head = Some(head_of(std::mem::take(&mut self.entries))?);
             } else {
-                self.allowance.spend(length)?;
+                self.head_size.add(length)?;
                 self.entries.push(entry.into());
             }
         }

@@ -19,9 +19,10 @@ mod tests;
 
 use std::{io, sync::Arc};
 
+use crate::format::{Reader, Writer};
 pub use crate::{
     cipher::Key,
-    format::{Head, Reader, Summary, Writer},
+    format::{Head, Summary},
     repository::{Owner, Repository},
     s3::{Address, Service, Store},
 };
@@ -44,8 +45,8 @@ pub enum Error {
     /// Settings that the user must correct, with the remedy.
     #[error("{0}")]
     Invalid(String),
-    #[error("{place} answered {status} {code}: {remedy}")]
-    Refused { place: String, status: u16, code: String, remedy: &'static str },
+    #[error("{endpoint} answered {status} {code}: {remedy}")]
+    Refused { endpoint: String, status: u16, code: String, remedy: &'static str },
     #[error("the storage's answer is blank or not S3's: check AWS_ENDPOINT_URL, and any proxy")]
     Garbled,
     #[error(

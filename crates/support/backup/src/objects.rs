@@ -92,11 +92,11 @@ pub async fn gather(
         found.extend(object.and_then(|object| portable(&kind, object)));
     }
     let clusters = kind::<HostedCluster>();
-    let mut itself = api(&clusters, &id.namespace).get(&id.name).await?;
+    let mut hosted_cluster = api(&clusters, &id.namespace).get(&id.name).await?;
     if let Some(record) = record {
-        itself = in_force::cluster(itself, record);
+        hosted_cluster = in_force::cluster(hosted_cluster, record);
     }
-    found.extend(portable(&clusters, itself));
+    found.extend(portable(&clusters, hosted_cluster));
     Ok(found)
 }
 
@@ -114,7 +114,7 @@ fn inputs_of(cluster: &HostedCluster) -> BTreeSet<Reference> {
 }
 
 /// An object as it could be created anywhere. None for one that is being deleted.
-pub fn portable(kind: &ApiResource, mut object: DynamicObject) -> Option<Vec<u8>> {
+fn portable(kind: &ApiResource, mut object: DynamicObject) -> Option<Vec<u8>> {
     if object.metadata.deletion_timestamp.is_some() {
         return None;
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Address, Error, Head, Key, Reader, Service, Store, Writer,
-    s3::{Pieces, Seen},
+    s3::{ByteStream, VersionedObject},
 };
 
 pub struct Repository {
@@ -67,7 +67,7 @@ impl Repository {
         &self,
         address: &Address,
         head: Head,
-        snapshot: Pieces,
+        snapshot: ByteStream,
     ) -> Result<u64, Error> {
         let mut start = Vec::new();
         let writer = Writer::new(&self.key, &head, &mut start)?;
@@ -107,8 +107,8 @@ impl Repository {
 
     /// Of the cluster with this mark, by the note beside `backup`.
     pub async fn owner(&self, backup: &Address, mark: &str) -> Result<Option<Owner>, Error> {
-        let address = note(backup, mark);
-        self.store.get_small(&address).await?.map(|seen| owner_in(&seen, &address)).transpose()
+        let address = owner_address(backup, mark);
+        self.store.get_small(&address).await?.map(|seen| parse_owner(&seen, &address)).transpose()
     }
 
     /// Writes the note only over one of an earlier epoch, so that no two restores win the same.
@@ -118,9 +118,9 @@ impl Repository {
         mark: &str,
         owner: &Owner,
     ) -> Result<(), Error> {
-        let address = note(backup, mark);
+        let address = owner_address(backup, mark);
         let seen = self.store.get_small(&address).await?;
-        let last = seen.as_ref().map(|seen| owner_in(seen, &address)).transpose()?;
+        let last = seen.as_ref().map(|seen| parse_owner(seen, &address)).transpose()?;
         let text = json!(owner).to_string().into();
         let is_written = match last {
             Some(last) if last.epoch >= owner.epoch => last == *owner,
@@ -132,7 +132,7 @@ impl Repository {
 }
 
 /// A backup that is being written, until its last chunk has been given out.
-type Unfinished = Option<(Writer, Pieces)>;
+type Unfinished = Option<(Writer, ByteStream)>;
 
 async fn seal_next(state: Unfinished) -> Result<Option<(Vec<u8>, Unfinished)>, Error> {
     let Some((mut writer, mut snapshot)) = state else { return Ok(None) };
@@ -144,11 +144,11 @@ async fn seal_next(state: Unfinished) -> Result<Option<(Vec<u8>, Unfinished)>, E
     Ok(Some((sealed, Some((writer, snapshot)))))
 }
 
-fn owner_in(note: &Seen, address: &Address) -> Result<Owner, Error> {
-    let garbled = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
-    serde_json::from_slice(&note.bytes).map_err(garbled)
+fn parse_owner(object: &VersionedObject, address: &Address) -> Result<Owner, Error> {
+    let malformed = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
+    serde_json::from_slice(&object.bytes).map_err(malformed)
 }
 
-fn note(backup: &Address, mark: &str) -> Address {
+fn owner_address(backup: &Address, mark: &str) -> Address {
     backup.parent().child(&format!("{mark}.owner"))
 }

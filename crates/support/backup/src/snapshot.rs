@@ -4,7 +4,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use crate::Error;
 
-const HASH: usize = 32;
+const HASH_LEN: usize = 32;
 /// Twice the largest quota. A stream that never ends must not fill a disk or a bucket.
 const MAX_SIZE: u64 = 16 << 30;
 
@@ -26,13 +26,13 @@ impl SnapshotCheck {
             return Err(Error::TooLarge("the snapshot"));
         }
         self.tail.extend_from_slice(bytes);
-        let settled = self.tail.len().saturating_sub(HASH);
+        let settled = self.tail.len().saturating_sub(HASH_LEN);
         self.digest.update(self.tail.drain(..settled).as_slice());
         Ok(())
     }
 
     pub(crate) fn finish(self) -> Result<(), Error> {
-        let is_whole = self.size > HASH as u64 && self.digest.finish().as_ref() == self.tail;
+        let is_whole = self.size > HASH_LEN as u64 && self.digest.finish().as_ref() == self.tail;
         if is_whole { Ok(()) } else { Err(Error::BadSnapshot) }
     }
 }

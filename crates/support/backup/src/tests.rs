@@ -7,8 +7,8 @@ use proptest::{collection::vec, prelude::*, sample::Index};
 
 use crate::{
     Error, Head, Key, Reader, Summary, Writer,
-    cipher::{CHUNK, HEADER, SEALED_CHUNK, Sealer},
-    format::{MAX_ENTRY, MAX_HEAD},
+    cipher::{CHUNK_LEN, HEADER_LEN, SEALED_CHUNK_LEN, Sealer},
+    format::{MAX_ENTRY_BYTES, MAX_HEAD_BYTES},
 };
 
 fn key() -> Key {
@@ -58,20 +58,20 @@ fn seal(plain: &[u8]) -> Vec<u8> {
     sealed
 }
 
-const FEW_CHUNKS: usize = 6 * CHUNK;
+const FEW_CHUNKS: usize = 6 * CHUNK_LEN;
 
 proptest! {
     #[test]
     fn a_backup_comes_back_in_bounded_memory_however_it_is_cut_up(
-        size in 1..20 * CHUNK, written in 500..2 * CHUNK, piece in 500..2 * CHUNK,
+        size in 1..20 * CHUNK_LEN, written in 500..2 * CHUNK_LEN, piece in 500..2 * CHUNK_LEN,
     ) {
         let sealed = write(&head(), &snapshot(size), written).unwrap();
         prop_assert!(read(&key(), &sealed, piece, FEW_CHUNKS).unwrap() == (head(), snapshot(size)));
     }
 
     #[test]
-    fn any_change_is_refused(size in 1..3 * CHUNK, at: Index, bit in 0..8u8, how in 0..4) {
-        let mut sealed = write(&head(), &snapshot(size), CHUNK).unwrap();
+    fn any_change_is_refused(size in 1..3 * CHUNK_LEN, at: Index, bit in 0..8u8, how in 0..4) {
+        let mut sealed = write(&head(), &snapshot(size), CHUNK_LEN).unwrap();
         let at = at.index(sealed.len());
         match how {
             0 => sealed[at] ^= 1 << bit,
@@ -97,15 +97,15 @@ proptest! {
 
 #[test]
 fn a_backup_that_ends_with_a_full_chunk_is_whole_and_one_cut_or_shuffled_there_is_not() {
-    let framing = write(&head(), &snapshot(1), CHUNK).unwrap().len() - HEADER - 16 - 1;
-    let sealed = write(&head(), &snapshot(3 * CHUNK - framing), CHUNK).unwrap();
-    assert_eq!(sealed.len(), HEADER + 3 * SEALED_CHUNK);
-    assert!(read(&key(), &sealed, CHUNK, FEW_CHUNKS).is_ok());
-    let (header, chunks) = sealed.split_at(HEADER);
-    let chunks = Vec::from_iter(chunks.chunks(SEALED_CHUNK));
+    let framing = write(&head(), &snapshot(1), CHUNK_LEN).unwrap().len() - HEADER_LEN - 16 - 1;
+    let sealed = write(&head(), &snapshot(3 * CHUNK_LEN - framing), CHUNK_LEN).unwrap();
+    assert_eq!(sealed.len(), HEADER_LEN + 3 * SEALED_CHUNK_LEN);
+    assert!(read(&key(), &sealed, CHUNK_LEN, FEW_CHUNKS).is_ok());
+    let (header, chunks) = sealed.split_at(HEADER_LEN);
+    let chunks = Vec::from_iter(chunks.chunks(SEALED_CHUNK_LEN));
     for order in [&[][..], &[0], &[0, 1], &[0, 2], &[1, 0, 2], &[0, 1, 1, 2], &[0, 1, 2, 2]] {
         let spoilt = order.iter().fold(header.to_vec(), |all, &n| [&all[..], chunks[n]].concat());
-        let outcome = read(&key(), &spoilt, CHUNK, FEW_CHUNKS);
+        let outcome = read(&key(), &spoilt, CHUNK_LEN, FEW_CHUNKS);
         assert!(matches!(outcome, Err(Error::Damaged)), "{order:?}");
     }
 }
@@ -124,12 +124,12 @@ fn each_refusal_names_its_cause() {
 
 #[test]
 fn a_head_is_bounded_for_writers_and_for_readers() {
-    let huge = Head { objects: vec![vec![b' '; MAX_ENTRY]; 8], ..head() };
+    let huge = Head { objects: vec![vec![b' '; MAX_ENTRY_BYTES]; 8], ..head() };
     assert!(matches!(write(&huge, &snapshot(9), 9), Err(Error::TooLarge(_))));
     let entry = [&1000u32.to_be_bytes()[..], &[b' '; 1000]].concat();
-    let endless = seal(&entry.repeat(2 * MAX_HEAD / 1000));
+    let endless = seal(&entry.repeat(2 * MAX_HEAD_BYTES / 1000));
     assert!(matches!(
-        read(&key(), &endless, CHUNK, MAX_HEAD + FEW_CHUNKS),
+        read(&key(), &endless, CHUNK_LEN, MAX_HEAD_BYTES + FEW_CHUNKS),
         Err(Error::TooLarge(_))
     ));
 }

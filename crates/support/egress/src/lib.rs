@@ -18,7 +18,7 @@ pub use crate::{
     reserved::{ReservedKind, guard_address, guard_url, metadata_ranges},
 };
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Checks the addresses that are really dialled, so that no name can stand in for one.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Guard {
     pub fn client(&self) -> ClientBuilder {
         Client::builder()
             .user_agent(concat!("hangar/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_DEADLINE)
+            .connect_timeout(CONNECT_TIMEOUT)
             .redirect(Policy::none())
             .dns_resolver(self.clone())
             .no_proxy()

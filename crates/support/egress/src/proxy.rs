@@ -33,7 +33,7 @@ pub struct Egress {
 pub struct BadProxy;
 
 /// A variable that is set and empty names no proxy.
-fn given(proxy: &Option<String>) -> Option<&str> {
+fn non_empty(proxy: &Option<String>) -> Option<&str> {
     proxy.as_deref().map(str::trim).filter(|url| !url.is_empty())
 }
 
@@ -44,8 +44,10 @@ impl Egress {
 
     /// [`Guard::client`], with the proxies.
     pub fn client(&self) -> Result<ClientBuilder, BadProxy> {
-        let proxies =
-            [given(&self.http_proxy).map(Proxy::http), given(&self.https_proxy).map(Proxy::https)];
+        let proxies = [
+            non_empty(&self.http_proxy).map(Proxy::http),
+            non_empty(&self.https_proxy).map(Proxy::https),
+        ];
         proxies.into_iter().flatten().try_fold(self.guard().client(), |builder, proxy| {
             let exceptions = self.no_proxy.as_deref().and_then(NoProxy::from_string);
             Ok(builder.proxy(proxy.map_err(|_| BadProxy)?.no_proxy(exceptions)))
@@ -55,8 +57,8 @@ impl Egress {
     /// The proxy that [`Egress::client`] connects to for `url`, if any, without its password.
     pub fn proxy_for(&self, url: &Url) -> Option<Url> {
         let rules = Matcher::builder()
-            .http(given(&self.http_proxy).unwrap_or_default())
-            .https(given(&self.https_proxy).unwrap_or_default())
+            .http(non_empty(&self.http_proxy).unwrap_or_default())
+            .https(non_empty(&self.https_proxy).unwrap_or_default())
             .no(self.no_proxy.as_deref().unwrap_or_default())
             .build();
         rules.intercept(&crate::origin(url).parse().ok()?)?.uri().to_string().parse().ok()

@@ -3,7 +3,7 @@
 use hangar_crds::bare_metal_host::BootMode;
 use serde_json::{Map, Value, json};
 
-use crate::{Bmc, Error, Maker, resource::Resource, service::unless_refused, transport::Request};
+use crate::{Bmc, Error, Vendor, resource::Resource, service::unless_refused, transport::Request};
 
 const SECURE_BOOT: &str = "/SecureBootEnable";
 const TARGET: &str = "BootSourceOverrideTarget";
@@ -22,18 +22,18 @@ type Fields = Vec<(&'static str, &'static str)>;
 
 impl Bmc {
     pub(crate) async fn boot_from(&self, device: Device, mode: BootMode) -> Result<(), Error> {
-        let is_lasting = self.choose(device, mode).await?;
-        *self.boot_again.lock() = (device == Device::Cd && !is_lasting).then_some(mode);
+        let is_persistent = self.set_boot_device(device, mode).await?;
+        *self.one_time_boot.lock() = (device == Device::Cd && !is_persistent).then_some(mode);
         Ok(())
     }
 
     /// Whether the choice lasts beyond one boot.
-    async fn choose(&self, device: Device, mode: BootMode) -> Result<bool, Error> {
+    async fn set_boot_device(&self, device: Device, mode: BootMode) -> Result<bool, Error> {
         let system = self.system().await?;
-        let (maker, settings) = (Maker::of(&system), self.boot_settings(&system).await?);
+        let (vendor, settings) = (Vendor::of(&system), self.boot_settings(&system).await?);
         let firmware = if mode == BootMode::Legacy { "Legacy" } else { "UEFI" };
-        match (maker, device) {
-            (Maker::Dell, Device::Cd) if settings.is_none() => {
+        match (vendor, device) {
+            (Vendor::Dell, Device::Cd) if settings.is_none() => {
                 if let Some(import) = self.dell_import(&system).await? {
                     if current(&system, MODE).is_some_and(|now| now != firmware) {
                         self.patch_boot(&system.path, &[(MODE, firmware)]).await?;
@@ -43,7 +43,7 @@ impl Bmc {
                 }
             }
             // With both a new entry in NVRAM and an override, its firmware stops at a prompt.
-            (Maker::Lenovo, Device::Disk) if mode != BootMode::Legacy => {
+            (Vendor::Lenovo, Device::Disk) if mode != BootMode::Legacy => {
                 if current(&system, ENABLED) != Some("Disabled") {
                     self.patch_boot(&system.path, &[(ENABLED, "Disabled")]).await?;
                 }
@@ -56,14 +56,14 @@ impl Bmc {
         let (target, listed) = (target(&system, device), allowed(&system, ENABLED));
         if listed.is_empty() || listed.contains(&"Continuous") {
             let wanted = [(TARGET, target), (ENABLED, "Continuous"), (MODE, firmware)];
-            if unless_refused(self.set_override(holder, maker, wanted).await)?.is_some() {
+            if unless_refused(self.set_override(holder, vendor, wanted).await)?.is_some() {
                 return Ok(true);
             }
         }
         let wanted = [(TARGET, target), (ENABLED, "Once"), (MODE, firmware)];
         // A refused attempt may have changed the mode all the same.
         let holder = self.service.get(&holder.path).await?;
-        self.set_override(&holder, maker, wanted).await.map(|()| false)
+        self.set_override(&holder, vendor, wanted).await.map(|()| false)
     }
 
     /// The resource that takes the override in the System's place, as on iDRAC10.
@@ -88,11 +88,11 @@ impl Bmc {
     async fn set_override(
         &self,
         holder: &Resource,
-        maker: Maker,
+        vendor: Vendor,
         wanted: [(&'static str, &'static str); 3],
     ) -> Result<(), Error> {
         let mut first_refusal = None;
-        for patches in attempts(holder, maker, &wanted) {
+        for patches in attempts(holder, vendor, &wanted) {
             let attempt = async {
                 for fields in &patches {
                     self.patch_boot(&holder.path, fields).await?;
@@ -150,7 +150,7 @@ fn allowed<'a>(system: &'a Resource, field: &str) -> Vec<&'a str> {
 
 fn target(system: &Resource, device: Device) -> &'static str {
     // To most of Supermicro's boards, `Cd` is a drive on SATA.
-    let is_on_usb = Maker::of(system) == Maker::Supermicro
+    let is_on_usb = Vendor::of(system) == Vendor::Supermicro
         && allowed(system, TARGET).contains(&"UsbCd")
         && system.text("/Model") != Some("ARS-111GL-NHR");
     match device {
@@ -164,14 +164,14 @@ fn target(system: &Resource, device: Device) -> &'static str {
 /// not change, some demand all three, and some take the mode only by itself.
 fn attempts(
     holder: &Resource,
-    maker: Maker,
+    vendor: Vendor,
     wanted: &[(&'static str, &'static str)],
 ) -> Vec<Vec<Fields>> {
     let has_mode = current(holder, MODE).is_some();
     let all: Fields =
         wanted.iter().copied().filter(|&(name, _)| name != MODE || has_mode).collect();
     // Supermicro resets what is not sent along.
-    if maker == Maker::Supermicro {
+    if vendor == Vendor::Supermicro {
         return vec![vec![all]];
     }
     let is_needed =

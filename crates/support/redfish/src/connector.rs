@@ -10,10 +10,12 @@ use ipnet::IpNet;
 use reqwest::{Certificate, Client, ClientBuilder};
 use url::Url;
 
-use crate::{Credentials, Error, key_check, resource::Resource, service::Service, transport::Wire};
+use crate::{
+    Credentials, Error, key_check, resource::Resource, service::Service, transport::Transport,
+};
 
 /// Long enough for the requests of one call. A thousand idle TLS connections would take 40 MiB.
-const IDLE: Duration = Duration::from_secs(2);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -54,8 +56,8 @@ pub struct Connector(Arc<Shared>);
 
 struct Shared {
     guard: Guard,
-    patience: Timeouts,
-    trusting: Client,
+    timeouts: Timeouts,
+    key_checking: Client,
     /// For a BMC whose key or certificate is too old to be checked. It reports no certificate.
     unchecked: Client,
     /// With the system's roots it is built when first needed, as they are large and may be missing.
@@ -64,7 +66,7 @@ struct Shared {
 
 impl Connector {
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let (guard, patience) = (Guard::new(&options.exempt), options.patience);
+        let (guard, timeouts) = (Guard::new(&options.exempt), options.patience);
         let verifying = OnceLock::new();
         if let Some(pem) = &options.authorities {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
@@ -73,15 +75,15 @@ impl Connector {
                     "the CA bundle holds no certificate: give it as PEM".into(),
                 ));
             }
-            let client = build(guard.client().tls_certs_only(roots).tls_info(true), patience)?;
+            let client = build(guard.client().tls_certs_only(roots).tls_info(true), timeouts)?;
             verifying.get_or_init(|| Ok(client));
         }
         let tls = key_check::config()
             .map_err(|error| Error::Tls(format!("cannot set up TLS: {error}")))?;
-        let trusting =
-            build(guard.client().tls_backend_preconfigured(tls).tls_info(true), patience)?;
-        let unchecked = build(guard.client().tls_danger_accept_invalid_certs(true), patience)?;
-        Ok(Self(Arc::new(Shared { guard, patience, trusting, unchecked, verifying })))
+        let key_checking =
+            build(guard.client().tls_backend_preconfigured(tls).tls_info(true), timeouts)?;
+        let unchecked = build(guard.client().tls_danger_accept_invalid_certs(true), timeouts)?;
+        Ok(Self(Arc::new(Shared { guard, timeouts, key_checking, unchecked, verifying })))
     }
 
     /// The service at `url`'s origin, its root, and `url`'s path.
@@ -91,11 +93,11 @@ impl Connector {
         credentials: Credentials,
         verification: Verification,
     ) -> Result<(Service, Resource, String), Error> {
-        let (wire, path) = self.wire(url, verification)?;
-        let (service, root) = match Service::open(wire.clone(), credentials.clone()).await {
+        let (transport, path) = self.transport(url, verification)?;
+        let (service, root) = match Service::open(transport.clone(), credentials.clone()).await {
             Err(Error::Tls(_)) if verification == Verification::Disabled => {
-                let wire = Wire { client: self.0.unchecked.clone(), ..wire };
-                Box::pin(Service::open(wire, credentials)).await?
+                let transport = Transport { client: self.0.unchecked.clone(), ..transport };
+                Box::pin(Service::open(transport, credentials)).await?
             }
             opened => opened?,
         };
@@ -103,8 +105,12 @@ impl Connector {
     }
 
     /// The way to `url`'s origin, and its path.
-    fn wire(&self, url: &str, verification: Verification) -> Result<(Wire, String), Error> {
-        let Shared { guard, patience, trusting, verifying, .. } = &*self.0;
+    fn transport(
+        &self,
+        url: &str,
+        verification: Verification,
+    ) -> Result<(Transport, String), Error> {
+        let Shared { guard, timeouts, key_checking, verifying, .. } = &*self.0;
         let is_usable =
             |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
         let url = Url::parse(url).ok().filter(is_usable).ok_or_else(|| {
@@ -113,20 +119,20 @@ impl Connector {
         guard.check_url(&url).map_err(|reserved| Error::Address(reserved.0))?;
         let client = match (url.scheme(), verification) {
             ("https", Verification::Required) => {
-                verifying.get_or_init(|| build(guard.client().tls_info(true), *patience)).clone()?
+                verifying.get_or_init(|| build(guard.client().tls_info(true), *timeouts)).clone()?
             }
-            _ => trusting.clone(),
+            _ => key_checking.clone(),
         };
         let path = url.path().to_owned();
-        Ok((Wire { client, base: url, patience: *patience }, path))
+        Ok((Transport { client, base: url, timeouts: *timeouts }, path))
     }
 }
 
-fn build(builder: ClientBuilder, patience: Timeouts) -> Result<Client, Error> {
+fn build(builder: ClientBuilder, timeouts: Timeouts) -> Result<Client, Error> {
     // A BMC's small processor can take many seconds over a TLS handshake.
-    let builder = builder.connect_timeout(patience.request);
+    let builder = builder.connect_timeout(timeouts.request);
     // Some BMCs look headers up by their usual spelling.
-    let client = builder.pool_idle_timeout(IDLE).http1_title_case_headers().build();
+    let client = builder.pool_idle_timeout(IDLE_TIMEOUT).http1_title_case_headers().build();
     client.map_err(|error| Error::Tls(format!("cannot set up TLS: {}", root_cause(&error))))
 }
 
@@ -135,7 +141,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reserved_or_malformed_address_gets_no_wire() {
+    fn a_reserved_or_malformed_address_is_refused() {
         let connector = Connector::new(&Options::default()).unwrap();
         for (url, expected) in [
             ("https://169.254.0.9/redfish/v1", "link-local"),
@@ -144,7 +150,7 @@ mod tests {
             ("ftp://bmc", "not a URL"),
             ("https://root:hunter2@bmc", "without a login"),
         ] {
-            let Err(Error::Address(why)) = connector.wire(url, Verification::Disabled) else {
+            let Err(Error::Address(why)) = connector.transport(url, Verification::Disabled) else {
                 panic!("{url} is accepted");
             };
             assert!(why.contains(expected) && !why.contains("hunter2"), "{why}");

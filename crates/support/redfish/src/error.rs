@@ -3,7 +3,7 @@
 use reqwest::StatusCode;
 use serde_json::Value;
 
-const MAX_MESSAGE: usize = 400;
+const MAX_MESSAGE_LEN: usize = 400;
 const REMOVED: &str = "[removed]";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,7 +53,7 @@ fn choices(systems: &[String]) -> String {
 
 impl Error {
     /// Whether the BMC may only be busy or restarting.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable(_) | Self::Timeout(_) => true,
             Self::Refused(refusal) => refusal.status.is_server_error(),
@@ -62,7 +62,7 @@ impl Error {
     }
 
     /// BMCs quote what they were sent.
-    pub(crate) fn without(mut self, secret: &str) -> Self {
+    pub(crate) fn redact(mut self, secret: &str) -> Self {
         if let (Self::Refused(refusal), false) = (&mut self, secret.is_empty()) {
             refusal.message = refusal.message.replace(secret, REMOVED);
         }
@@ -70,9 +70,9 @@ impl Error {
     }
 
     /// A media URL is a secret, and so is its file name alone.
-    pub(crate) fn without_url(self, url: &str) -> Self {
+    pub(crate) fn redact_url(self, url: &str) -> Self {
         let file = url.rsplit('/').next().unwrap_or_default();
-        self.without(url).without(file)
+        self.redact(url).redact(file)
     }
 }
 
@@ -106,7 +106,7 @@ fn describe(detail: &Value) -> Option<String> {
     let words = text(["MessageId", "code"]).into_iter().chain(message).chain(about.take(4));
     let whole = words.collect::<Vec<_>>().join(" ");
     // Cut between words, so that no part of a secret escapes being recognised.
-    let mut room = MAX_MESSAGE;
+    let mut room = MAX_MESSAGE_LEN;
     let fits = |word: &&str| room.checked_sub(word.len() + 1).map(|left| room = left).is_some();
     let kept: Vec<_> = whole.split_whitespace().take_while(fits).collect();
     (!kept.is_empty()).then(|| kept.join(" "))
@@ -146,7 +146,7 @@ mod tests {
     fn a_media_url_is_not_repeated() {
         let url = "https://hub/media/secret.iso";
         let body = json!({ "Messages": [{ "Message": format!("{url} failed: no secret.iso") }] });
-        let error = Error::Refused(refusal(body)).without_url(url).to_string();
+        let error = Error::Refused(refusal(body)).redact_url(url).to_string();
         assert!(error.ends_with("[removed] failed: no [removed]"), "{error}");
     }
 
@@ -156,7 +156,7 @@ mod tests {
         let sample = serde_json::json!({ "error": { "code": "c", "@Message.ExtendedInfo": [detail] }, "Messages": [detail] });
         hangar_generators::json(&sample, 1 << 20, |body| {
             let refusal = Refusal::new("a call".into(), StatusCode::BAD_REQUEST, &body);
-            assert!(refusal.message.len() < 6 * MAX_MESSAGE);
+            assert!(refusal.message.len() < 6 * MAX_MESSAGE_LEN);
             refusal.mentions("Base.1")
         });
     }

@@ -9,15 +9,15 @@ use crate::{Error, resource::Resource, service::Service};
 const MAX_DISKS: usize = 256;
 
 pub(crate) async fn list(service: &Service, system: &Resource) -> Result<Hardware, Error> {
-    let bios = Bios { vendor: None, version: owned(system, "/BiosVersion"), date: None };
+    let bios = Bios { vendor: None, version: string(system, "/BiosVersion"), date: None };
     let memory = system.amount("/MemorySummary/TotalSystemMemoryGiB");
     let interfaces = members(service, system, "/EthernetInterfaces").await?;
     Ok(Hardware {
-        hostname: owned(system, "/HostName"),
+        hostname: string(system, "/HostName"),
         system_vendor: Some(SystemVendor {
-            manufacturer: owned(system, "/Manufacturer"),
-            product_name: owned(system, "/Model"),
-            serial_number: owned(system, "/SerialNumber"),
+            manufacturer: string(system, "/Manufacturer"),
+            product_name: string(system, "/Model"),
+            serial_number: string(system, "/SerialNumber"),
         }),
         firmware: Some(Firmware { bios: Some(bios) }),
         cpu: Some(processors(service, system).await?),
@@ -33,8 +33,8 @@ async fn processors(service: &Service, system: &Resource) -> Result<Cpu, Error> 
     let threads = sockets.iter().filter_map(|socket| socket.count).reduce(i64::saturating_add);
     let first = sockets.into_iter().next().unwrap_or_default();
     Ok(Cpu {
-        count: threads.or(whole(system, "/ProcessorSummary/LogicalProcessorCount")),
-        model: first.model.or(owned(system, "/ProcessorSummary/Model")),
+        count: threads.or(integer(system, "/ProcessorSummary/LogicalProcessorCount")),
+        model: first.model.or(string(system, "/ProcessorSummary/Model")),
         ..first
     })
 }
@@ -103,8 +103,8 @@ fn socket(processor: &Resource) -> Option<Cpu> {
     };
     matches!(processor.text("/ProcessorType"), None | Some("CPU")).then(|| Cpu {
         arch: arch.map(Into::into),
-        model: owned(processor, "/Model"),
-        count: whole(processor, "/TotalThreads").or(whole(processor, "/TotalCores")),
+        model: string(processor, "/Model"),
+        count: integer(processor, "/TotalThreads").or(integer(processor, "/TotalCores")),
         clock_megahertz: processor.amount("/MaxSpeedMHz"),
         flags: Vec::new(),
     })
@@ -114,10 +114,10 @@ fn nic(interface: &Resource) -> Option<Nic> {
     let mac = interface.text("/MACAddress").or(interface.text("/PermanentMACAddress"))?;
     // That one is the USB link between the server and its BMC.
     (interface.text("/Id") != Some("ToManager")).then(|| Nic {
-        name: owned(interface, "/Id"),
+        name: string(interface, "/Id"),
         mac: Some(mac.to_ascii_lowercase().replace('-', ":")),
-        ip: owned(interface, "/IPv4Addresses/0/Address").filter(|ip| ip != "0.0.0.0"),
-        speed_gbps: whole(interface, "/SpeedMbps").map(|megabits| megabits / 1000),
+        ip: string(interface, "/IPv4Addresses/0/Address").filter(|ip| ip != "0.0.0.0"),
+        speed_gbps: integer(interface, "/SpeedMbps").map(|megabits| megabits / 1000),
         ..Nic::default()
     })
 }
@@ -130,22 +130,22 @@ fn disk(drive: &Resource) -> Option<Disk> {
         _ => None,
     };
     Some(Disk {
-        size_bytes: Some(whole(drive, "/CapacityBytes")?),
-        name: owned(drive, "/Id").or(owned(drive, "/Name")),
+        size_bytes: Some(integer(drive, "/CapacityBytes")?),
+        name: string(drive, "/Id").or(string(drive, "/Name")),
         kind,
         rotational: kind.map(|kind| kind == DiskType::Hdd),
-        model: owned(drive, "/Model"),
-        vendor: owned(drive, "/Manufacturer"),
-        serial_number: owned(drive, "/SerialNumber"),
+        model: string(drive, "/Model"),
+        vendor: string(drive, "/Manufacturer"),
+        serial_number: string(drive, "/SerialNumber"),
         ..Disk::default()
     })
 }
 
-fn owned(resource: &Resource, pointer: &str) -> Option<String> {
+fn string(resource: &Resource, pointer: &str) -> Option<String> {
     resource.text(pointer).map(Into::into)
 }
 
-fn whole(resource: &Resource, pointer: &str) -> Option<i64> {
+fn integer(resource: &Resource, pointer: &str) -> Option<i64> {
     resource.amount(pointer).map(|amount| amount as i64)
 }
 

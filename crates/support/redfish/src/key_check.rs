@@ -14,7 +14,7 @@ use rustls::{
 };
 
 /// Offered so that an old BMC fails on its signature, which is told from a broken connection.
-const OUTDATED: [SignatureScheme; 2] =
+const LEGACY_SCHEMES: [SignatureScheme; 2] =
     [SignatureScheme::RSA_PKCS1_SHA1, SignatureScheme::ECDSA_SHA1_Legacy];
 
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl ServerCertVerifier for KeyCheck {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes().into_iter().chain(OUTDATED).collect()
+        self.0.supported_schemes().into_iter().chain(LEGACY_SCHEMES).collect()
     }
 }
 

@@ -34,7 +34,7 @@ pub use crate::{
 };
 
 const ROOT: &str = "/redfish/v1/";
-const LISTED_SYSTEMS: usize = 8;
+const MAX_LISTED_SYSTEMS: usize = 8;
 
 /// One server, as its BMC shows it. Dropping it closes its session in the background.
 pub struct Bmc {
@@ -43,12 +43,12 @@ pub struct Bmc {
     uuid: Option<String>,
     peer: Option<Peer>,
     /// Set while the server is to boot from media, on a BMC that forgets this after each boot.
-    boot_again: Mutex<Option<BootMode>>,
+    one_time_boot: Mutex<Option<BootMode>>,
 }
 
 /// Those whose BMCs need special treatment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Maker {
+enum Vendor {
     Dell,
     Lenovo,
     Supermicro,
@@ -64,10 +64,10 @@ impl Bmc {
         verification: Verification,
     ) -> Result<Self, Error> {
         let (service, root, path) = connector.open(url, credentials, verification).await?;
-        match service.in_time(find_system(&service, &root, &path)).await {
+        match service.with_timeout(find_system(&service, &root, &path)).await {
             Ok(system) => {
                 let (system, uuid, peer) = (system.own_path(), uuid::of(&system), system.peer);
-                Ok(Self { service, system, uuid, peer, boot_again: Mutex::default() })
+                Ok(Self { service, system, uuid, peer, one_time_boot: Mutex::default() })
             }
             Err(error) => {
                 service.close().await;
@@ -93,7 +93,7 @@ impl Bmc {
 
     /// Power and health, in one request.
     pub async fn read(&self) -> Result<Reading, Error> {
-        Reading::of(&self.service.in_time(self.system()).await?)
+        Reading::of(&self.service.with_timeout(self.system()).await?)
     }
 
     pub async fn power(&self) -> Result<PowerState, Error> {
@@ -102,17 +102,17 @@ impl Bmc {
 
     /// Waits until the server is on or off, except with [`Power::SoftOff`], which only asks.
     pub async fn set_power(&self, power: Power) -> Result<(), Error> {
-        self.service.in_time(self.switch(power)).await
+        self.service.with_timeout(self.switch(power)).await
     }
 
     /// Resets the server without cutting its power. One that is off is powered on.
     pub async fn restart(&self) -> Result<(), Error> {
-        self.service.in_time(self.reset(&["ForceRestart"])).await
+        self.service.with_timeout(self.reset(&["ForceRestart"])).await
     }
 
     /// Like [`Bmc::restart`], but asks the operating system, if the BMC can.
     pub async fn restart_softly(&self) -> Result<(), Error> {
-        self.service.in_time(self.reset(&["GracefulRestart", "ForceRestart"])).await
+        self.service.with_timeout(self.reset(&["GracefulRestart", "ForceRestart"])).await
     }
 
     /// Makes `url` the only virtual CD, and what the server boots from. Some BMCs keep that for
@@ -124,30 +124,30 @@ impl Bmc {
             self.insert(url).await?;
             self.boot_from(Device::Cd, mode).await
         };
-        self.service.in_time(steps).await.map_err(|error| error.without_url(url))
+        self.service.with_timeout(steps).await.map_err(|error| error.redact_url(url))
     }
 
     /// Ejects every virtual CD, and makes the server boot from its disk.
     pub async fn boot_from_disk(&self, mode: BootMode) -> Result<(), Error> {
         self.eject().await?;
-        self.service.in_time(self.boot_from(Device::Disk, mode)).await
+        self.service.with_timeout(self.boot_from(Device::Disk, mode)).await
     }
 
     /// Ejects every virtual CD.
     pub async fn eject(&self) -> Result<(), Error> {
-        *self.boot_again.lock() = None;
-        self.service.in_time(self.empty_drives()).await.map(drop)
+        *self.one_time_boot.lock() = None;
+        self.service.with_timeout(self.eject_all()).await.map(drop)
     }
 
     /// Takes effect at the next boot. Where the BMC has no such setting, it counts as off.
     pub async fn set_secure_boot(&self, is_on: bool) -> Result<(), Error> {
-        self.service.in_time(self.change_secure_boot(is_on)).await
+        self.service.with_timeout(self.change_secure_boot(is_on)).await
     }
 
     /// What the BMC knows of the hardware, which does not include Linux's names for it.
     pub async fn inventory(&self) -> Result<Hardware, Error> {
         let list = async { inventory::list(&self.service, &self.system().await?).await };
-        self.service.in_time(list).await
+        self.service.with_timeout(list).await
     }
 
     /// Ends the session, since BMCs allow few. A later call would open another.
@@ -174,16 +174,16 @@ async fn find_system(service: &Service, root: &Resource, path: &str) -> Result<R
     if let (true, [only]) = (is_root, systems.as_slice()) {
         return service.get(only).await;
     }
-    systems.truncate(LISTED_SYSTEMS);
+    systems.truncate(MAX_LISTED_SYSTEMS);
     Err(Error::NotASystem { path: path.into(), systems })
 }
 
-impl Maker {
+impl Vendor {
     fn of(system: &Resource) -> Self {
         let name = system.text("/Manufacturer").unwrap_or_default().to_ascii_lowercase();
         [("dell", Self::Dell), ("lenovo", Self::Lenovo), ("supermicro", Self::Supermicro)]
             .into_iter()
-            .find_map(|(known, maker)| name.starts_with(known).then_some(maker))
+            .find_map(|(known, vendor)| name.starts_with(known).then_some(vendor))
             .unwrap_or(Self::Other)
     }
 }

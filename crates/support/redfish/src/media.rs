@@ -3,7 +3,9 @@
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use crate::{Bmc, Error, Maker, Refusal, resource::Resource, service::TRIES, transport::Request};
+use crate::{
+    Bmc, Error, Refusal, Vendor, resource::Resource, service::MAX_ATTEMPTS, transport::Request,
+};
 
 const NO_DRIVE: &str = "virtual CD drive: check that its licence includes virtual media";
 
@@ -11,7 +13,7 @@ impl Bmc {
     /// Never trusts that the image is in already: an iDRAC still shows one that was ejected.
     pub(crate) async fn insert(&self, url: &str) -> Result<(), Error> {
         let mut first_refusal = None;
-        for drive in self.empty_drives().await? {
+        for drive in self.eject_all().await? {
             match self.load(&drive, url).await {
                 // Some drives serve only the BMC's own console.
                 Err(error @ Error::Refused(_)) => first_refusal = first_refusal.or(Some(error)),
@@ -22,11 +24,11 @@ impl Bmc {
     }
 
     /// Ejects what is in the drives, and gives them.
-    pub(crate) async fn empty_drives(&self) -> Result<Vec<Resource>, Error> {
+    pub(crate) async fn eject_all(&self) -> Result<Vec<Resource>, Error> {
         let system = self.system().await?;
-        let (maker, mut drives) = (Maker::of(&system), self.drives(&system).await?);
+        let (vendor, mut drives) = (Vendor::of(&system), self.drives(&system).await?);
         for drive in &mut drives {
-            if is_loaded(drive, maker) {
+            if is_loaded(drive, vendor) {
                 let outcome = self.unload(drive).await;
                 if !matches!(outcome, Ok(()) | Err(Error::Refused(_))) {
                     return outcome.map(|()| Vec::new());
@@ -35,7 +37,7 @@ impl Bmc {
                 // Its actions and its ETag have changed too.
                 *drive = self.service.get(&drive.path).await?;
                 if drive.flag("/Inserted") == Some(true) {
-                    outcome.map_err(|error| error.without_url(&image))?;
+                    outcome.map_err(|error| error.redact_url(&image))?;
                 }
             }
         }
@@ -85,20 +87,20 @@ impl Bmc {
             let loaded = json!({ "Image": url, "Inserted": true, "WriteProtected": true });
             return self.service.patch(drive, &loaded).await;
         };
-        let patience = self.service.patience();
-        let (mut parameters, mut tries) = (Map::from_iter([("Image".into(), url.into())]), 1);
+        let timeouts = self.service.timeouts();
+        let (mut parameters, mut attempt) = (Map::from_iter([("Image".into(), url.into())]), 1);
         loop {
             let body = Value::Object(parameters.clone());
             // Some download the whole image before they answer.
-            let request = Request { deadline: Some(patience.call), ..Request::post(target, &body) };
+            let request = Request { timeout: Some(timeouts.call), ..Request::post(target, &body) };
             match self.service.write(&request).await {
                 Err(Error::Refused(refusal)) if add_named(&mut parameters, &refusal, url) => {}
                 // An iDRAC fails for some seconds after an ejection.
                 Err(Error::Refused(refusal))
-                    if refusal.status.is_server_error() && tries < TRIES =>
+                    if refusal.status.is_server_error() && attempt < MAX_ATTEMPTS =>
                 {
-                    tries += 1;
-                    sleep(patience.pause).await;
+                    attempt += 1;
+                    sleep(timeouts.pause).await;
                 }
                 outcome => return outcome,
             }
@@ -110,8 +112,8 @@ fn takes(slot: &Resource, kind: &str) -> bool {
     slot.texts("/MediaTypes").contains(&kind)
 }
 
-fn is_loaded(drive: &Resource, maker: Maker) -> bool {
-    if maker == Maker::Supermicro && drive.text("/ConnectedVia") == Some("NotConnected") {
+fn is_loaded(drive: &Resource, vendor: Vendor) -> bool {
+    if vendor == Vendor::Supermicro && drive.text("/ConnectedVia") == Some("NotConnected") {
         return false;
     }
     drive.flag("/Inserted") == Some(true) || drive.text("/Image").is_some()

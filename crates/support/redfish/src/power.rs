@@ -8,7 +8,7 @@ use crate::{
     Bmc, Error,
     boot::Device,
     resource::Resource,
-    service::{TRIES, unless_refused},
+    service::{MAX_ATTEMPTS, unless_refused},
     transport::Request,
 };
 
@@ -74,17 +74,17 @@ impl Bmc {
         if power == Power::On {
             self.renew_boot_device().await?;
         }
-        for tries in 1.. {
+        for attempt in 1.. {
             let Err(error) = self.post_reset(&system, kinds).await else { break };
             let Error::Refused(refusal) = &error else { return Err(error) };
             if self.system().await?.text(STATE) == Some(goal) {
                 return Ok(());
             }
             // An iDRAC is not ready to power on just after powering off.
-            if refusal.status != StatusCode::CONFLICT || tries == TRIES {
+            if refusal.status != StatusCode::CONFLICT || attempt == MAX_ATTEMPTS {
                 return Err(error);
             }
-            sleep(self.service.patience().pause).await;
+            sleep(self.service.timeouts().pause).await;
         }
         drop(system);
         if power == Power::SoftOff { Ok(()) } else { self.await_power(goal).await }
@@ -100,7 +100,7 @@ impl Bmc {
     }
 
     async fn renew_boot_device(&self) -> Result<(), Error> {
-        let Some(mode) = *self.boot_again.lock() else { return Ok(()) };
+        let Some(mode) = *self.one_time_boot.lock() else { return Ok(()) };
         self.boot_from(Device::Cd, mode).await
     }
 
@@ -129,7 +129,7 @@ impl Bmc {
 
     /// Only the call's deadline ends the wait.
     async fn await_power(&self, goal: &str) -> Result<(), Error> {
-        let longest = self.service.patience().pause;
+        let longest = self.service.timeouts().pause;
         let mut pause = longest / 8;
         while self.service.poll(&self.system).await?.text(STATE) != Some(goal) {
             sleep(pause).await;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::Peer;
 
-const MAX_TEXT: usize = 512;
+const MAX_TEXT_LEN: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Resource {
@@ -68,7 +68,7 @@ impl Resource {
 }
 
 fn text(value: &Value) -> Option<&str> {
-    value.as_str().map(str::trim).filter(|text| (1..=MAX_TEXT).contains(&text.len()))
+    value.as_str().map(str::trim).filter(|text| (1..=MAX_TEXT_LEN).contains(&text.len()))
 }
 
 fn link(value: &Value) -> Option<&str> {

@@ -13,59 +13,65 @@ use crate::{
     Credentials, Error, ROOT, Timeouts,
     resource::Resource,
     session::Login,
-    transport::{Answer, Proof, Request, Wire},
+    transport::{Auth, Request, Response, Transport},
 };
 
-pub(crate) const TRIES: usize = 3;
+pub(crate) const MAX_ATTEMPTS: usize = 3;
 const MAX_MEMBERS: usize = 256;
 const MAX_PAGES: usize = 16;
 /// Refusals that say that nothing was done, and that it may work in a moment.
-const BUSY: [&str; 4] = [
+const BUSY_MESSAGE_IDS: [&str; 4] = [
     "SYS518",
     "InvalidOperationForSystemState",
     "UnableToModifyDuringSystemPOST",
     "ServiceTemporarilyUnavailable",
 ];
 
-pub(crate) struct Service(Login);
+pub(crate) struct Service {
+    login: Login,
+}
 
 impl Service {
     /// Also gives the service's root.
-    pub(crate) async fn open(wire: Wire, login: Credentials) -> Result<(Self, Resource), Error> {
-        let answer = wire.send(&Request::new(Method::GET, ROOT), Proof::Nothing).await?;
-        if answer.status == StatusCode::UNAUTHORIZED {
-            let service = Self(Login::new(wire, login, None));
+    pub(crate) async fn open(
+        transport: Transport,
+        credentials: Credentials,
+    ) -> Result<(Self, Resource), Error> {
+        let response = transport.send(&Request::new(Method::GET, ROOT), Auth::Anonymous).await?;
+        if response.status == StatusCode::UNAUTHORIZED {
+            let service = Self { login: Login::new(transport, credentials, None) };
             let root = service.get(ROOT).await?;
             return Ok((service, root));
         }
-        if answer.status.is_server_error() {
-            return Err(Error::Refused(answer.refusal()));
+        if response.status.is_server_error() {
+            return Err(Error::Refused(response.refusal()));
         }
-        let root = resource(answer).ok().filter(|root| root.link("/Systems").is_some());
+        let root = resource(response).ok().filter(|root| root.link("/Systems").is_some());
         let root = root.ok_or_else(|| {
-            Error::Garbled(format!("{} has no Redfish service at {ROOT}", wire.origin()))
+            Error::Garbled(format!("{} has no Redfish service at {ROOT}", transport.origin()))
         })?;
-        Ok((Self(Login::new(wire, login, root.link("/Links/Sessions"))), root))
+        let login = Login::new(transport, credentials, root.link("/Links/Sessions"));
+        Ok((Self { login }, root))
     }
 
     pub(crate) fn origin(&self) -> String {
-        self.0.wire.origin()
+        self.login.transport.origin()
     }
 
-    pub(crate) fn patience(&self) -> Timeouts {
-        self.0.wire.patience
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.login.transport.timeouts
     }
 
     pub(crate) async fn close(&self) {
-        self.0.close().await;
+        self.login.close().await;
     }
 
     /// Gives `work` the deadline of a call. It is boxed, so that callers' futures stay small.
-    pub(crate) fn in_time<T>(
+    pub(crate) fn with_timeout<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        let (limit, work) = (self.patience().call, Box::pin(work));
+        let (limit, work) = (self.timeouts().call, Box::pin(work));
         async move {
             timeout(limit, work).await.unwrap_or_else(|_| {
                 let origin = self.origin();
@@ -80,7 +86,7 @@ impl Service {
 
     /// Reads a resource while the BMC is at work on it.
     pub(crate) async fn poll(&self, link: &str) -> Result<Resource, Error> {
-        resource(self.insist(link).await?)
+        resource(self.get_with_retry(link).await?)
     }
 
     /// The links in a collection, up to a limit. Without a collection, none.
@@ -98,8 +104,9 @@ impl Service {
 
     /// Sends a write, and waits for its task if it starts one.
     pub(crate) async fn write(&self, request: &Request<'_>) -> Result<(), Error> {
-        let answer = self.send(request).await?;
-        match answer.header(LOCATION.as_str()).filter(|_| answer.status == StatusCode::ACCEPTED) {
+        let response = self.send(request).await?;
+        match response.header(LOCATION.as_str()).filter(|_| response.status == StatusCode::ACCEPTED)
+        {
             Some(monitor) => self.await_task(monitor).await,
             None => Ok(()),
         }
@@ -111,9 +118,9 @@ impl Service {
         let etag = resource.etag.as_deref();
         let strong = etag.and_then(|etag| etag.strip_prefix("W/"));
         // A BMC that inserts media on a PATCH may first download it.
-        let deadline = body.get("Image").map(|_| self.patience().call);
+        let timeout = body.get("Image").map(|_| self.timeouts().call);
         let plain =
-            Request { body: Some(body), deadline, ..Request::new(Method::PATCH, &resource.path) };
+            Request { body: Some(body), timeout, ..Request::new(Method::PATCH, &resource.path) };
         for if_match in [etag, strong].into_iter().filter(Option::is_some) {
             match self.write(&Request { if_match, ..plain.clone() }).await {
                 Err(Error::Refused(refusal))
@@ -124,32 +131,32 @@ impl Service {
         self.write(&plain).await
     }
 
-    async fn send(&self, request: &Request<'_>) -> Result<Answer, Error> {
-        let mut tries = 1;
+    async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
+        let mut attempt = 1;
         loop {
-            let answer = self.0.send(request).await?;
-            if answer.status.is_success() {
-                return Ok(answer);
+            let response = self.login.send(request).await?;
+            if response.status.is_success() {
+                return Ok(response);
             }
-            let refusal = answer.refusal();
-            let is_passing = matches!(answer.status.as_u16(), 500 | 502..=504);
-            let may_repeat = is_passing && request.method == Method::GET
-                || BUSY.iter().any(|id| refusal.mentions(id));
-            if !may_repeat || tries == TRIES {
+            let refusal = response.refusal();
+            let is_transient = matches!(response.status.as_u16(), 500 | 502..=504);
+            let may_repeat = is_transient && request.method == Method::GET
+                || BUSY_MESSAGE_IDS.iter().any(|id| refusal.mentions(id));
+            if !may_repeat || attempt == MAX_ATTEMPTS {
                 return Err(Error::Refused(refusal));
             }
-            tries += 1;
-            sleep(self.patience().pause).await;
+            attempt += 1;
+            sleep(self.timeouts().pause).await;
         }
     }
 
     /// A GET that outlasts the failures of a busy BMC. It gives up before the call's deadline,
     /// which would hide their cause.
-    async fn insist(&self, link: &str) -> Result<Answer, Error> {
-        let (Timeouts { call, pause, .. }, start) = (self.patience(), Instant::now());
+    async fn get_with_retry(&self, link: &str) -> Result<Response, Error> {
+        let (Timeouts { call, pause, .. }, start) = (self.timeouts(), Instant::now());
         loop {
             match self.send(&Request::new(Method::GET, link)).await {
-                Err(error) if error.is_passing() && start.elapsed() < call / 2 => {
+                Err(error) if error.is_transient() && start.elapsed() < call / 2 => {
                     sleep(pause).await
                 }
                 outcome => return outcome,
@@ -160,30 +167,34 @@ impl Service {
     /// Only the call's deadline ends the wait.
     async fn await_task(&self, monitor: &str) -> Result<(), Error> {
         loop {
-            let answer = self.insist(monitor).await?;
-            let text = |name| answer.body.get(name).and_then(Value::as_str);
+            let response = self.get_with_retry(monitor).await?;
+            let text = |name| response.body.get(name).and_then(Value::as_str);
             match (text("TaskState"), text("TaskStatus")) {
                 (Some("Exception" | "Killed" | "Cancelled"), _)
                 | (Some("Completed"), Some("Critical")) => {
-                    return Err(Error::Refused(answer.refusal()));
+                    return Err(Error::Refused(response.refusal()));
                 }
                 (Some("Completed"), _) => return Ok(()),
-                (None, _) if answer.status != StatusCode::ACCEPTED => return Ok(()),
+                (None, _) if response.status != StatusCode::ACCEPTED => return Ok(()),
                 _ => {}
             }
-            let Timeouts { pause, request, .. } = self.patience();
-            let asked = answer.header(RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
+            let Timeouts { pause, request, .. } = self.timeouts();
+            let asked = response.header(RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
             sleep(asked.map_or(pause, Duration::from_secs).min(request).max(pause)).await;
         }
     }
 }
 
-fn resource(answer: Answer) -> Result<Resource, Error> {
-    if !answer.status.is_success() || !answer.body.is_object() {
-        return Err(Error::Garbled(format!("the answer for {:.200} is not Redfish", answer.path)));
+fn resource(response: Response) -> Result<Resource, Error> {
+    if !response.status.is_success() || !response.body.is_object() {
+        return Err(Error::Garbled(format!(
+            "the answer for {:.200} is not Redfish",
+            response.path
+        )));
     }
-    let etag = answer.header(ETAG.as_str()).map(String::from);
-    let mut resource = Resource { path: answer.path, etag, body: answer.body, peer: answer.peer };
+    let etag = response.header(ETAG.as_str()).map(String::from);
+    let mut resource =
+        Resource { path: response.path, etag, body: response.body, peer: response.peer };
     if resource.etag.is_none() {
         resource.etag = resource.text("/@odata.etag").map(Into::into);
     }

@@ -9,7 +9,7 @@ use tokio::{runtime::Handle, sync::Mutex};
 
 use crate::{
     Error,
-    transport::{Answer, Proof, Request, TOKEN, Wire},
+    transport::{Auth, Request, Response, TOKEN, Transport},
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Credentials {
 
 /// Sends requests as a user, one at a time: BMCs are small, and two logins would leak a session.
 pub(crate) struct Login {
-    pub wire: Wire,
+    pub transport: Transport,
     credentials: Credentials,
     state: Mutex<State>,
 }
@@ -37,34 +37,38 @@ struct Session {
 }
 
 impl Login {
-    pub(crate) fn new(wire: Wire, credentials: Credentials, sessions: Option<&str>) -> Self {
+    pub(crate) fn new(
+        transport: Transport,
+        credentials: Credentials,
+        sessions: Option<&str>,
+    ) -> Self {
         let state = State { sessions: sessions.map(Into::into), open: None };
-        Self { wire, credentials, state: Mutex::new(state) }
+        Self { transport, credentials, state: Mutex::new(state) }
     }
 
-    pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Answer, Error> {
+    pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
         let mut state = self.state.lock().await;
         if let Some(session) = &state.open {
-            let answer = self.wire.send(request, Proof::Token(&session.token)).await?;
-            if answer.status != StatusCode::UNAUTHORIZED {
-                return Ok(answer);
+            let response = self.transport.send(request, Auth::Token(&session.token)).await?;
+            if response.status != StatusCode::UNAUTHORIZED {
+                return Ok(response);
             }
             state.open = None;
         }
         self.log_in(&mut state).await?;
-        let proof = match &state.open {
-            Some(session) => Proof::Token(&session.token),
-            None => Proof::Password(&self.credentials),
+        let auth = match &state.open {
+            Some(session) => Auth::Token(&session.token),
+            None => Auth::Password(&self.credentials),
         };
-        match self.wire.send(request, proof).await? {
-            answer if answer.status == StatusCode::UNAUTHORIZED => Err(Error::Credentials),
-            answer => Ok(answer),
+        match self.transport.send(request, auth).await? {
+            response if response.status == StatusCode::UNAUTHORIZED => Err(Error::Credentials),
+            response => Ok(response),
         }
     }
 
     pub(crate) async fn close(&self) {
         if let Some(session) = self.state.lock().await.open.take() {
-            session.close(self.wire.clone()).await;
+            session.close(self.transport.clone()).await;
         }
     }
 
@@ -72,16 +76,17 @@ impl Login {
         let Some(sessions) = &state.sessions else { return Ok(()) };
         let Credentials { username, password } = &self.credentials;
         let body = json!({ "UserName": username, "Password": password });
-        let answer = self.wire.send(&Request::post(sessions, &body), Proof::Nothing).await?;
-        let refusal = answer.refusal();
-        match answer.status.as_u16() {
-            200..300 => state.open = Session::of(&answer),
+        let response =
+            self.transport.send(&Request::post(sessions, &body), Auth::Anonymous).await?;
+        let refusal = response.refusal();
+        match response.status.as_u16() {
+            200..300 => state.open = Session::of(&response),
             // With every session taken, the password still works.
             _ if refusal.mentions("SessionLimitExceeded") => {}
             401 | 403 => return Err(Error::Credentials),
             400 if refusal.mentions("Unauthorized") => return Err(Error::Credentials),
             404 | 405 | 501 => {}
-            _ => return Err(Error::Refused(refusal).without(password)),
+            _ => return Err(Error::Refused(refusal).redact(password)),
         }
         if state.open.is_none() {
             state.sessions = None;
@@ -95,24 +100,27 @@ impl Drop for Login {
         if let (Some(session), Ok(runtime)) =
             (self.state.get_mut().open.take(), Handle::try_current())
         {
-            runtime.spawn(session.close(self.wire.clone()));
+            runtime.spawn(session.close(self.transport.clone()));
         }
     }
 }
 
 impl Session {
-    fn of(answer: &Answer) -> Option<Self> {
+    fn of(response: &Response) -> Option<Self> {
         // A copy, since the header itself would keep the connection's whole buffer alive.
-        let mut token = HeaderValue::from_str(answer.header(TOKEN)?).ok()?;
+        let mut token = HeaderValue::from_str(response.header(TOKEN)?).ok()?;
         token.set_sensitive(true);
-        let in_body = || answer.body.get("@odata.id").and_then(Value::as_str);
-        let location = answer.header(LOCATION.as_str()).or_else(in_body).map(Into::into);
+        let in_body = || response.body.get("@odata.id").and_then(Value::as_str);
+        let location = response.header(LOCATION.as_str()).or_else(in_body).map(Into::into);
         Some(Self { token, location })
     }
 
-    async fn close(self, wire: Wire) {
+    async fn close(self, transport: Transport) {
         let Some(location) = &self.location else { return };
         // If this fails, the session expires by itself.
-        wire.send(&Request::new(Method::DELETE, location), Proof::Token(&self.token)).await.ok();
+        transport
+            .send(&Request::new(Method::DELETE, location), Auth::Token(&self.token))
+            .await
+            .ok();
     }
 }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use aws_lc_rs::digest::{SHA256, digest};
 use hangar_egress::{Failure, origin};
 use reqwest::{
-    Client, Method, RequestBuilder, Response, StatusCode,
+    Client, Method, RequestBuilder, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, IF_MATCH, LOCATION},
     tls::TlsInfo,
 };
@@ -16,14 +16,14 @@ use url::Url;
 use crate::{Credentials, Error, Refusal, Timeouts};
 
 pub(crate) const TOKEN: &str = "x-auth-token";
-const MAX_ANSWER: usize = 512 << 10;
+const MAX_RESPONSE_BYTES: usize = 512 << 10;
 const MAX_REDIRECTS: usize = 4;
 
 #[derive(Clone)]
-pub(crate) struct Wire {
+pub(crate) struct Transport {
     pub client: Client,
     pub base: Url,
-    pub patience: Timeouts,
+    pub timeouts: Timeouts,
 }
 
 #[derive(Clone)]
@@ -33,18 +33,18 @@ pub(crate) struct Request<'a> {
     pub body: Option<&'a Value>,
     pub if_match: Option<&'a str>,
     /// For a request that takes longer than most.
-    pub deadline: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Proof<'a> {
-    Nothing,
+pub(crate) enum Auth<'a> {
+    Anonymous,
     Password(&'a Credentials),
     Token(&'a HeaderValue),
 }
 
 /// A whole answer, of any status.
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub method: Method,
     pub path: String,
     pub status: StatusCode,
@@ -63,7 +63,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    fn of(response: &Response) -> Option<Self> {
+    fn of(response: &reqwest::Response) -> Option<Self> {
         let (address, tls) = (response.remote_addr()?, response.extensions().get::<TlsInfo>());
         let certificate = tls.and_then(TlsInfo::peer_certificate);
         Some(Self {
@@ -75,7 +75,7 @@ impl Peer {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(method: Method, link: &'a str) -> Self {
-        Self { method, link, body: None, if_match: None, deadline: None }
+        Self { method, link, body: None, if_match: None, timeout: None }
     }
 
     pub(crate) fn post(link: &'a str, body: &'a Value) -> Self {
@@ -83,7 +83,7 @@ impl<'a> Request<'a> {
     }
 }
 
-impl Wire {
+impl Transport {
     pub(crate) fn origin(&self) -> String {
         origin(&self.base)
     }
@@ -91,29 +91,29 @@ impl Wire {
     pub(crate) async fn send(
         &self,
         request: &Request<'_>,
-        proof: Proof<'_>,
-    ) -> Result<Answer, Error> {
+        auth: Auth<'_>,
+    ) -> Result<Response, Error> {
         let mut url = locate(&self.base, request.link)?;
         // Compression makes ETags weak, but some iLOs refuse to do without it.
         let mut wants_identity = true;
         for _ in 0..=MAX_REDIRECTS {
-            let mut builder = self.prepare(request, url.clone(), proof);
+            let mut builder = self.prepare(request, url.clone(), auth);
             if wants_identity {
                 builder = builder.header(ACCEPT_ENCODING, "identity");
             }
-            let answer = self.exchange(request.method.clone(), builder).await?;
-            match (answer.status.as_u16(), answer.header(LOCATION.as_str())) {
+            let response = self.exchange(request.method.clone(), builder).await?;
+            match (response.status.as_u16(), response.header(LOCATION.as_str())) {
                 (406, _) if wants_identity => wants_identity = false,
                 (301 | 302 | 307 | 308, Some(next)) => url = redirected(&url, next)?,
-                _ => return Ok(answer),
+                _ => return Ok(response),
             }
         }
         Err(Error::Garbled(format!("{} redirects without end", self.origin())))
     }
 
-    fn prepare(&self, request: &Request, url: Url, proof: Proof) -> RequestBuilder {
+    fn prepare(&self, request: &Request, url: Url, auth: Auth) -> RequestBuilder {
         let mut builder = (self.client.request(request.method.clone(), url))
-            .timeout(request.deadline.unwrap_or(self.patience.request))
+            .timeout(request.timeout.unwrap_or(self.timeouts.request))
             .header(ACCEPT, "application/json")
             .header("odata-version", "4.0");
         if let Some(body) = request.body {
@@ -122,24 +122,24 @@ impl Wire {
         if let Some(etag) = request.if_match {
             builder = builder.header(IF_MATCH, etag);
         }
-        match proof {
-            Proof::Nothing => builder,
-            Proof::Password(login) => builder.basic_auth(&login.username, Some(&login.password)),
-            Proof::Token(token) => builder.header(TOKEN, token),
+        match auth {
+            Auth::Anonymous => builder,
+            Auth::Password(login) => builder.basic_auth(&login.username, Some(&login.password)),
+            Auth::Token(token) => builder.header(TOKEN, token),
         }
     }
 
-    async fn exchange(&self, method: Method, request: RequestBuilder) -> Result<Answer, Error> {
+    async fn exchange(&self, method: Method, request: RequestBuilder) -> Result<Response, Error> {
         let mut response = request.send().await.map_err(|error| self.failed(&error))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
-            if body.len() + chunk.len() > MAX_ANSWER {
-                let (origin, limit) = (self.origin(), MAX_ANSWER >> 10);
+            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
+                let (origin, limit) = (self.origin(), MAX_RESPONSE_BYTES >> 10);
                 return Err(Error::Garbled(format!("{origin} answered with over {limit} KiB")));
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Answer {
+        Ok(Response {
             method,
             path: response.url().path().into(),
             status: response.status(),
@@ -179,7 +179,7 @@ impl Wire {
     }
 }
 
-impl Answer {
+impl Response {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
     }

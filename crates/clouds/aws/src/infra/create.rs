@@ -8,14 +8,14 @@ use serde::Serialize;
 use super::{
     ID_TAG, Infra, PART_TAG, WORKERS,
     resources::{
-        ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
-        VPC,
+        ADDRESS, INTERNET_GATEWAY, NAT_GATEWAY, ROUTE_TABLE, Resource, ResourceKind,
+        SECURITY_GROUP, SUBNET, VPC,
     },
-    until,
+    wait_for,
 };
 use crate::{error::Failure, query::Query, tags::Tags};
 
-const EVERYWHERE: &str = "0.0.0.0/0";
+const DEFAULT_ROUTE: &str = "0.0.0.0/0";
 /// Each subnet takes a sixteenth of the VPC.
 const SUBNET_BITS: u8 = 4;
 
@@ -113,8 +113,9 @@ impl<'a> Builder<'a> {
             return Err(Error::invalid(format!("{range} cannot be the VPC's range: {remedy}")));
         }
         let part = if *is_public { "public-vpc" } else { "private-vpc" };
-        let differs =
-            |vpc: &&Part| vpc.cidr_block != range.to_string() || vpc.tag(PART_TAG) != Some(part);
+        let differs = |vpc: &&Resource| {
+            vpc.cidr_block != range.to_string() || vpc.tag(PART_TAG) != Some(part)
+        };
         if let Some(other) = infra.list(VPC).await?.iter().find(differs) {
             return Err(Error::invalid(format!(
                 "{} was made as a {} with the range {}: ask for the same, or destroy it first",
@@ -173,7 +174,7 @@ impl<'a> Builder<'a> {
                 seen => Ok(seen.filter(|seen| seen.state == "available").map(|_| id.into())),
             }
         };
-        until(&format!("the NAT gateway {id}"), is_available).await
+        wait_for(&format!("the NAT gateway {id}"), is_available).await
     }
 
     /// With a route table of its own, whose default route is `way_out`: a parameter and an ID.
@@ -191,14 +192,19 @@ impl<'a> Builder<'a> {
         let table = self.ensure(ROUTE_TABLE, part, in_vpc).await?;
         let on_table = |action| Query::ec2(action).with("RouteTableId", ROUTE_TABLE.id(&table));
         let route = |action| {
-            on_table(action).with("DestinationCidrBlock", EVERYWHERE).with(way_out.0, way_out.1)
+            on_table(action).with("DestinationCidrBlock", DEFAULT_ROUTE).with(way_out.0, way_out.1)
         };
-        match table.route_set.items.iter().find(|r| r.destination_cidr_block == EVERYWHERE) {
+        match table.route_set.items.iter().find(|r| r.destination_cidr_block == DEFAULT_ROUTE) {
             None => self.change(route("CreateRoute")).await?,
             Some(old) if old.state == "blackhole" => self.change(route("ReplaceRoute")).await?,
             Some(_) => {}
         }
-        if !table.association_set.items.iter().any(|tie| tie.subnet_id == subnet.subnet_id) {
+        if !table
+            .association_set
+            .items
+            .iter()
+            .any(|association| association.subnet_id == subnet.subnet_id)
+        {
             self.change(on_table("AssociateRouteTable").with("SubnetId", SUBNET.id(&subnet)))
                 .await?;
         }
@@ -218,17 +224,17 @@ impl<'a> Builder<'a> {
 
     async fn ensure(
         &self,
-        kind: Kind,
+        kind: ResourceKind,
         part: &str,
         describe: impl FnOnce(Query) -> Query,
-    ) -> Result<Part, Error> {
+    ) -> Result<Resource, Error> {
         match self.find(kind, part).await? {
             Some(found) => Ok(found),
             None => self.make(kind, part, describe).await,
         }
     }
 
-    async fn find(&self, kind: Kind, part: &str) -> Result<Option<Part>, Error> {
+    async fn find(&self, kind: ResourceKind, part: &str) -> Result<Option<Resource>, Error> {
         let parts = self.infra.list(kind).await?.into_iter();
         Ok(parts.filter(|p| p.state != "deleting").find(|p| p.tag(PART_TAG) == Some(part)))
     }
@@ -236,17 +242,17 @@ impl<'a> Builder<'a> {
     /// Returns once a list shows it, so that a second run would find it too.
     async fn make(
         &self,
-        kind: Kind,
+        kind: ResourceKind,
         part: &str,
         describe: impl FnOnce(Query) -> Query,
-    ) -> Result<Part, Error> {
+    ) -> Result<Resource, Error> {
         let (id, noun) = (&self.infra.id, kind.noun);
         let marks = [(ID_TAG.into(), id.clone()), (PART_TAG.into(), part.into())].into();
         let name = format!("{id}-{}", part.replace('/', "-"));
         let tags = Tags::new(&name, &self.layout.tags, &[], marks)?;
-        self.change(tags.put_on(&[kind.resource_type], describe(Query::ec2(kind.create)))).await?;
+        self.change(tags.add_to(&[kind.resource_type], describe(Query::ec2(kind.create)))).await?;
         let made =
-            until(&format!("the {noun} {name}"), async || self.find(kind, part).await).await?;
+            wait_for(&format!("the {noun} {name}"), async || self.find(kind, part).await).await?;
         (self.infra.report)(&format!("created the {noun} {name} ({})", kind.id(&made)));
         Ok(made)
     }

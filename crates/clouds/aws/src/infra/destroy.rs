@@ -5,10 +5,10 @@ use hangar_cloud::Error;
 use super::{
     ID_TAG, Infra,
     resources::{
-        ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
-        VPC,
+        ADDRESS, INTERNET_GATEWAY, NAT_GATEWAY, ROUTE_TABLE, Resource, ResourceKind,
+        SECURITY_GROUP, SUBNET, VPC,
     },
-    until,
+    wait_for,
 };
 use crate::{error::Failure, model::Reservation, query::Query};
 
@@ -20,7 +20,7 @@ impl Infra {
         }
         let mut removed = self.remove(NAT_GATEWAY).await?;
         let are_gone = async || Ok(self.list(NAT_GATEWAY).await?.is_empty().then_some(()));
-        until("the NAT gateways to go", are_gone).await?;
+        wait_for("the NAT gateways to go", are_gone).await?;
         for kind in [ADDRESS, ROUTE_TABLE, INTERNET_GATEWAY, SUBNET, SECURITY_GROUP, VPC] {
             removed += self.remove(kind).await?;
         }
@@ -36,7 +36,8 @@ impl Infra {
         let mut users: Vec<_> =
             instances.filter(|i| !i.is_terminated()).map(|i| i.instance_id).collect();
         let groups = self.describe(in_vpc(SECURITY_GROUP.describe)).await?;
-        let is_foreign = |g: &&Part| g.group_name != "default" && g.tag(ID_TAG) != Some(&self.id);
+        let is_foreign =
+            |g: &&Resource| g.group_name != "default" && g.tag(ID_TAG) != Some(&self.id);
         users.extend(groups.iter().filter(is_foreign).map(|g| SECURITY_GROUP.id(g).into()));
         if users.is_empty() {
             return Ok(());
@@ -47,7 +48,7 @@ impl Infra {
         )))
     }
 
-    async fn remove(&self, kind: Kind) -> Result<usize, Error> {
+    async fn remove(&self, kind: ResourceKind) -> Result<usize, Error> {
         let parts = self.list(kind).await?;
         for part in &parts {
             let on_part = |action| Query::ec2(action).with(kind.parameter, kind.id(part));
@@ -59,7 +60,7 @@ impl Infra {
                 on_part("DetachInternetGateway").with("VpcId", VPC.id(attachment))
             });
             for query in associations.chain(attachments).chain([on_part(kind.delete)]) {
-                match self.change(query, is_still_held).await {
+                match self.change(query, is_still_in_use).await {
                     Err(failure) if !failure.is_not_found() => return Err(failure.into()),
                     _ => {}
                 }
@@ -70,6 +71,6 @@ impl Infra {
     }
 }
 
-fn is_still_held(failure: &Failure) -> bool {
+fn is_still_in_use(failure: &Failure) -> bool {
     failure.is("DependencyViolation") || failure.is("InvalidIPAddress.InUse")
 }

@@ -14,12 +14,12 @@ use hangar_crds::platform::aws::{Filter, ResourceRef};
 use tokio::time::{Instant, sleep};
 
 pub use self::create::{CreatedInfra, Layout, Zone};
-use self::resources::{Kind, Part};
+use self::resources::{Resource, ResourceKind};
 use crate::{
     Identity, Keys,
     endpoints::Endpoints,
     error::Failure,
-    model::Done,
+    model::EmptyResponse,
     query::Query,
     role::Role,
     session::{Login, Principal, Session},
@@ -30,7 +30,7 @@ const PART_TAG: &str = "hangar.dev/infra-part";
 /// The part of the workers' security group and, followed by `/<zone>`, of their subnets.
 const WORKERS: &str = "workers";
 /// A NAT gateway takes minutes to come and to go.
-const PATIENCE: Duration = Duration::from_mins(10);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(10);
 /// How long EC2 may deny knowing what it has just made, or still count what it has just removed.
 const LAG: Duration = Duration::from_mins(1);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -84,29 +84,34 @@ impl Infra {
             None => Principal::Keys(keys),
         };
         let endpoints = Endpoints::new(&region, |_| endpoint.as_deref())?;
-        let session = Session::connect(&Login { principal, endpoints, authorities }, egress)?;
+        let session =
+            Session::connect(&Login { principal, endpoints, ca_bundle: authorities }, egress)?;
         Ok(Self { session, id: id.into(), report })
     }
 
     /// Its parts of one kind, without those that have ended and are only still listed.
-    async fn list(&self, kind: Kind) -> Result<Vec<Part>, Error> {
+    async fn list(&self, kind: ResourceKind) -> Result<Vec<Resource>, Error> {
         let mut parts = self.describe(Query::ec2(kind.describe).tagged(ID_TAG, &self.id)).await?;
         parts.retain(|part| part.tag(ID_TAG) == Some(&self.id) && !part.has_ended());
         Ok(parts)
     }
 
-    async fn describe(&self, query: Query) -> Result<Vec<Part>, Error> {
-        patiently(|_| false, || self.session.list(query.clone())).await.map_err(Error::from)
+    async fn describe(&self, query: Query) -> Result<Vec<Resource>, Error> {
+        with_retries(|_| false, || self.session.list(query.clone())).await.map_err(Error::from)
     }
 
-    async fn change(&self, query: Query, may_pass: fn(&Failure) -> bool) -> Result<(), Failure> {
-        patiently(may_pass, || self.session.call(&query)).await.map(|Done {}| ())
+    async fn change(
+        &self,
+        query: Query,
+        is_retryable: fn(&Failure) -> bool,
+    ) -> Result<(), Failure> {
+        with_retries(is_retryable, || self.session.call(&query)).await.map(|EmptyResponse {}| ())
     }
 }
 
 /// Repeats only a call that was refused. One whose answer was lost may have taken effect.
-async fn patiently<T, F: Future<Output = Result<T, Failure>>>(
-    may_pass: fn(&Failure) -> bool,
+async fn with_retries<T, F: Future<Output = Result<T, Failure>>>(
+    is_retryable: fn(&Failure) -> bool,
     call: impl Fn() -> F,
 ) -> Result<T, Failure> {
     let deadline = Instant::now() + LAG;
@@ -115,18 +120,18 @@ async fn patiently<T, F: Future<Output = Result<T, Failure>>>(
             Err(failure) if Instant::now() < deadline => failure,
             outcome => return outcome,
         };
-        if !may_pass(&failure) && failure.class() != Class::Throttled {
+        if !is_retryable(&failure) && failure.class() != Class::Throttled {
             return Err(failure);
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn until<T>(
+async fn wait_for<T>(
     what: &str,
     look: impl AsyncFn() -> Result<Option<T>, Error>,
 ) -> Result<T, Error> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while Instant::now() < deadline {
         if let Some(found) = look().await? {
             return Ok(found);

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::model::{Set, Tag};
 
 #[derive(Clone, Copy)]
-pub(super) struct Kind {
+pub(super) struct ResourceKind {
     pub(super) noun: &'static str,
     /// As a tag specification names it.
     pub(super) resource_type: &'static str,
@@ -14,13 +14,13 @@ pub(super) struct Kind {
     pub(super) delete: &'static str,
     /// The parameter that takes one's ID.
     pub(super) parameter: &'static str,
-    id: fn(&Part) -> &Option<String>,
+    id: fn(&Resource) -> &Option<String>,
 }
 
 macro_rules! kinds {
     ($($name:ident: $noun:literal $type:literal, $describe:ident $create:ident $delete:ident,
         $parameter:ident $field:ident;)+) => {
-        $(pub(super) const $name: Kind = Kind {
+        $(pub(super) const $name: ResourceKind = ResourceKind {
             noun: $noun,
             resource_type: $type,
             describe: stringify!($describe),
@@ -51,7 +51,7 @@ kinds! {
 /// An item of any of their lists, of a list within such an item, or of the list of zones.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Part {
+pub(super) struct Resource {
     pub(super) vpc_id: Option<String>,
     pub(super) subnet_id: Option<String>,
     internet_gateway_id: Option<String>,
@@ -66,19 +66,19 @@ pub(super) struct Part {
     pub(super) failure_message: String,
     pub(super) destination_cidr_block: String,
     pub(super) route_table_association_id: String,
-    pub(super) attachment_set: Set<Part>,
-    pub(super) association_set: Set<Part>,
-    pub(super) route_set: Set<Part>,
+    pub(super) attachment_set: Set<Resource>,
+    pub(super) association_set: Set<Resource>,
+    pub(super) route_set: Set<Resource>,
     tag_set: Set<Tag>,
 }
 
-impl Kind {
-    pub(super) fn id(self, part: &Part) -> &str {
+impl ResourceKind {
+    pub(super) fn id(self, part: &Resource) -> &str {
         (self.id)(part).as_deref().unwrap_or_default()
     }
 }
 
-impl Part {
+impl Resource {
     pub(super) fn tag(&self, key: &str) -> Option<&str> {
         self.tag_set.get(key)
     }

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::{Operation, Single};
 
-const SHORTAGES: [&str; 5] =
+const CAPACITY_ERRORS: [&str; 5] =
     ["INSUFFICIENT", "QUOTA", "NOHOSTRESOURCES", "NO HOST HAS ENOUGH", "NO FREE IP"];
-const MISHAPS: [&str; 7] =
+const TRANSIENT_ERRORS: [&str; 7] =
     ["ETAG", "TIME_OUT", "TIMEOUT", "UNAVAILABLE", "INTERNAL_ERROR", "RETRYABLE", "UNCAUGHT"];
 
 #[derive(Debug, Default, Deserialize)]
@@ -56,37 +56,41 @@ pub(super) fn is_not_found(answer: &Answer) -> bool {
 
 pub(crate) fn refused(operation: &Operation, answer: &Answer) -> Error {
     let (messages, permission) = (messages(answer), operation.permission);
-    let lead = format!("Prism Central refuses \"{permission}\"");
+    let context = format!("Prism Central refuses \"{permission}\"");
     match answer.status.as_u16() {
         401 => Error::new(
             Class::Auth,
             "Prism Central refuses the credentials: correct the Secret in \
              spec.platform.nutanix.prismCentral.credentialsSecret, or unlock its user",
         ),
-        403 => Error::new(Class::Auth, format!("{lead}: give Hangar's user a role that allows it")),
+        403 => {
+            Error::new(Class::Auth, format!("{context}: give Hangar's user a role that allows it"))
+        }
         429 => answer.unexpected(),
         _ if messages.is_empty() => answer.unexpected(),
-        408 | 409 | 412 | 428 | 500.. => Error::transient(format!("{lead}: {}", words(&messages))),
-        _ => failure(&lead, &messages),
+        408 | 409 | 412 | 428 | 500.. => {
+            Error::transient(format!("{context}: {}", summary(&messages)))
+        }
+        _ => failure(&context, &messages),
     }
 }
 
 /// An error of the class that `messages` suggest.
-pub(crate) fn failure(lead: &str, messages: &[Message]) -> Error {
-    let words = words(messages);
+pub(crate) fn failure(context: &str, messages: &[Message]) -> Error {
+    let summary = summary(messages);
     let groups: String = messages.iter().filter_map(|said| said.error_group.as_deref()).collect();
-    let all = format!("{groups} {words}").to_uppercase();
-    if SHORTAGES.iter().any(|sign| all.contains(sign)) {
+    let all = format!("{groups} {summary}").to_uppercase();
+    if CAPACITY_ERRORS.iter().any(|sign| all.contains(sign)) {
         let remedy = "free some capacity, or ask for less";
-        Error::new(Class::Capacity, format!("{lead}: {words}: {remedy}"))
-    } else if messages.is_empty() || MISHAPS.iter().any(|sign| groups.contains(sign)) {
-        Error::transient(format!("{lead}: {words}"))
+        Error::new(Class::Capacity, format!("{context}: {summary}: {remedy}"))
+    } else if messages.is_empty() || TRANSIENT_ERRORS.iter().any(|sign| groups.contains(sign)) {
+        Error::transient(format!("{context}: {summary}"))
     } else {
-        Error::invalid(format!("{lead}: {words}"))
+        Error::invalid(format!("{context}: {summary}"))
     }
 }
 
-fn words(messages: &[Message]) -> String {
+fn summary(messages: &[Message]) -> String {
     let one = |Message { message, code, attribute_path, .. }: &Message| {
         let message = message.trim_end_matches('.');
         let source = code.as_ref().or(attribute_path.as_ref());

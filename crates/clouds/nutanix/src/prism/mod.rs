@@ -22,7 +22,7 @@ use self::operation::Operation;
 use crate::credentials::Credentials;
 
 /// The most that the API allows.
-const PAGE: usize = 100;
+const PAGE_SIZE: usize = 100;
 const MAX_ITEMS: usize = 10_000;
 const MAX_COOKIES: usize = 16;
 
@@ -113,14 +113,14 @@ impl Prism {
     ) -> Result<Vec<T>, Error> {
         let (query, mut items) = (call.query.clone(), Vec::new());
         for number in 0_usize.. {
-            let paging = [("$page", number.to_string()), ("$limit", PAGE.to_string())];
+            let paging = [("$page", number.to_string()), ("$limit", PAGE_SIZE.to_string())];
             call.query = query.iter().cloned().chain(paging).collect();
-            let Page { data, metadata } = self.succeed(&call).await?.json()?;
+            let Page { data, metadata } = self.call(&call).await?.json()?;
             let page: Vec<T> = data.unwrap_or_default();
             let count = page.len();
             items.extend(page);
             let total = metadata.total_available_results;
-            if count == 0 || total.map_or(count < PAGE, |total| items.len() >= total) {
+            if count == 0 || total.map_or(count < PAGE_SIZE, |total| items.len() >= total) {
                 break;
             }
             if items.len() >= MAX_ITEMS {
@@ -137,21 +137,21 @@ impl Prism {
         &self,
         call: Call<'_>,
     ) -> Result<Option<Versioned<T>>, Error> {
-        let Some(answer) = self.succeed_if_found(&call).await? else { return Ok(None) };
+        let Some(answer) = self.call_if_found(&call).await? else { return Ok(None) };
         let etag = answer.header(ETAG.as_str()).or(answer.header("x-ntnx-etag")).map(Into::into);
         Ok(Some(Versioned { entity: answer.json::<Single<T>>()?.data, etag }))
     }
 
     /// Gives the id of what the call made: a task, unless the operation is synchronous.
-    pub(crate) async fn make(&self, call: Call<'_>) -> Result<String, Error> {
-        Ok(self.succeed(&call).await?.json::<Single<Reference>>()?.data.ext_id)
+    pub(crate) async fn create(&self, call: Call<'_>) -> Result<String, Error> {
+        Ok(self.call(&call).await?.json::<Single<Reference>>()?.data.ext_id)
     }
 
-    pub(crate) async fn succeed(&self, call: &Call<'_>) -> Result<Answer, Error> {
+    pub(crate) async fn call(&self, call: &Call<'_>) -> Result<Answer, Error> {
         successful(call, self.send(call).await?)
     }
 
-    pub(crate) async fn succeed_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
+    pub(crate) async fn call_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
         let answer = self.send(call).await?;
         if error::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
     }

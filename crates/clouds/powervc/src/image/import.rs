@@ -28,9 +28,9 @@ use super::{
 };
 use crate::{Session, dialect};
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(3 * 3600);
-const SILENCE: Duration = Duration::from_secs(120);
-const PIECES_IN_FLIGHT: usize = 4;
+pub(super) const IMPORT_TIMEOUT: Duration = Duration::from_secs(3 * 3600);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+const CHUNKS_IN_FLIGHT: usize = 4;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Source {
@@ -49,7 +49,7 @@ pub(super) struct Import {
 impl Import {
     pub(super) async fn run(self) -> Result<(), Error> {
         let late = |_| Err(Error::transient("it did not finish in time"));
-        let outcome = timeout(DEADLINE, self.transfer()).await.unwrap_or_else(late);
+        let outcome = timeout(IMPORT_TIMEOUT, self.transfer()).await.unwrap_or_else(late);
         let (client, disk) = match outcome {
             Ok(disk) => (&self.session.client, disk),
             Err(error) => {
@@ -65,18 +65,18 @@ impl Import {
     }
 
     async fn transfer(&self) -> Result<Disk, Error> {
-        let (downloaded, pieces) = mpsc::channel(PIECES_IN_FLIGHT);
-        let (sender, unpacked) = mpsc::channel(PIECES_IN_FLIGHT);
-        let (announcer, announced) = oneshot::channel();
-        let (input, sha256) = (Input { pieces, rest: Bytes::new() }, self.source.sha256.clone());
-        let mut output = Output { size: Some(announcer), pieces: sender };
+        let (downloaded, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        let (sender, unpacked) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        let (size_sender, size_receiver) = oneshot::channel();
+        let (input, sha256) = (Input { chunks, rest: Bytes::new() }, self.source.sha256.clone());
+        let mut output = Output { size: Some(size_sender), chunks: sender };
         let unpacking = spawn_blocking(move || ova::unpack(input, &sha256, &mut output));
         let store = async {
-            let uploaded = self.upload(announced, unpacked).await;
+            let uploaded = self.upload(size_receiver, unpacked).await;
             // A bad archive also breaks the upload, and is then the better explanation.
             match unpacking.await.map_err(|_| Error::transient("unpacking it was cut short"))? {
                 Ok(disk) => uploaded.map(|()| disk),
-                Err(ova::Error::Unwanted) => uploaded.and(Err(Error::transient("Glance hung up"))),
+                Err(ova::Error::Cancelled) => uploaded.and(Err(Error::transient("Glance hung up"))),
                 Err(error) => Err(Error::invalid(error.to_string())),
             }
         };
@@ -84,26 +84,26 @@ impl Import {
         Ok(futures::try_join!(self.download(downloaded), store)?.1)
     }
 
-    async fn download(&self, pieces: mpsc::Sender<Bytes>) -> Result<(), Error> {
+    async fn download(&self, chunks: mpsc::Sender<Bytes>) -> Result<(), Error> {
         // The rest of the URL may hold a signature.
         let origin = self.source.url.origin().ascii_serialization();
         let http = Http::public(&self.egress)?;
         let mut response = http.download(self.source.url.clone()).await?;
         let status = response.status();
         if !status.is_success() {
-            let is_passing = status.is_server_error() || status.as_u16() == 429;
+            let is_transient = status.is_server_error() || status.as_u16() == 429;
             return Err(Error::new(
-                if is_passing { Class::Transient } else { Class::Invalid },
+                if is_transient { Class::Transient } else { Class::Invalid },
                 format!("{origin} answered {status}: give a URL that needs no login"),
             ));
         }
         loop {
-            let Ok(Ok(piece)) = timeout(SILENCE, response.chunk()).await else {
+            let Ok(Ok(chunk)) = timeout(READ_TIMEOUT, response.chunk()).await else {
                 return Err(Error::transient(format!("the download from {origin} broke off")));
             };
-            let Some(piece) = piece else { return Ok(()) };
+            let Some(chunk) = chunk else { return Ok(()) };
             // If the unpacking has stopped, it says why.
-            if pieces.send(piece).await.is_err() {
+            if chunks.send(chunk).await.is_err() {
                 return Ok(());
             }
         }
@@ -112,28 +112,28 @@ impl Import {
     async fn upload(
         &self,
         size: oneshot::Receiver<u64>,
-        mut pieces: mpsc::Receiver<Bytes>,
+        mut chunks: mpsc::Receiver<Bytes>,
     ) -> Result<(), Error> {
         let size = size.await.map_err(|_| Error::invalid("it has no disk"))?;
-        let pieces = stream::poll_fn(move |context| {
-            pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>))
+        let chunks = stream::poll_fn(move |context| {
+            chunks.poll_recv(context).map(|chunk| chunk.map(Ok::<_, Infallible>))
         });
-        let data = Body::wrap_stream(pieces);
-        Ok(self.session.client.upload_image(&self.image, size, data, DEADLINE).await?)
+        let data = Body::wrap_stream(chunks);
+        Ok(self.session.client.upload_image(&self.image, size, data, IMPORT_TIMEOUT).await?)
     }
 }
 
 struct Input {
-    pieces: mpsc::Receiver<Bytes>,
+    chunks: mpsc::Receiver<Bytes>,
     rest: Bytes,
 }
 
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.rest.is_empty()
-            && let Some(piece) = self.pieces.blocking_recv()
+            && let Some(chunk) = self.chunks.blocking_recv()
         {
-            self.rest = piece;
+            self.rest = chunk;
         }
         (&mut self.rest).reader().read(buffer)
     }
@@ -141,14 +141,14 @@ impl Read for Input {
 
 struct Output {
     size: Option<oneshot::Sender<u64>>,
-    pieces: mpsc::Sender<Bytes>,
+    chunks: mpsc::Sender<Bytes>,
 }
 
 impl Sink for Output {
-    fn take(&mut self, disk: &Disk, piece: Vec<u8>) -> Result<(), ova::Error> {
-        if let Some(announcer) = self.size.take() {
-            announcer.send(disk.size).map_err(|_| ova::Error::Unwanted)?;
+    fn take(&mut self, disk: &Disk, chunk: Vec<u8>) -> Result<(), ova::Error> {
+        if let Some(size_sender) = self.size.take() {
+            size_sender.send(disk.size).map_err(|_| ova::Error::Cancelled)?;
         }
-        self.pieces.blocking_send(piece.into()).map_err(|_| ova::Error::Unwanted)
+        self.chunks.blocking_send(chunk.into()).map_err(|_| ova::Error::Cancelled)
     }
 }

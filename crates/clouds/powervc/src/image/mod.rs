@@ -15,14 +15,14 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::import::{DEADLINE, Import, Source};
+use self::import::{IMPORT_TIMEOUT, Import, Source};
 use crate::{Session, dialect, openstack::glance::Image};
 
 const FIELD: &str = "spec.platform.powervc.image";
 const IMPORTER: &str = "hangar_importer";
 const CHECKSUM: &str = "hangar_ova_sha256";
 /// How long a failure that needs a person stands, since each attempt downloads gigabytes.
-const REST: Duration = Duration::from_secs(600);
+const FAILED_IMPORT_RETRY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) enum Readiness {
     WaitingFor(String),
@@ -141,7 +141,7 @@ impl Images {
     /// This cluster has no import running, so one of its own was cut off by a restart.
     fn is_abandoned(&self, unfinished: &Image, now: Timestamp) -> bool {
         unfinished.property(IMPORTER) == Some(&self.mark)
-            || now.duration_since(unfinished.created_at).unsigned_abs() > DEADLINE
+            || now.duration_since(unfinished.created_at).unsigned_abs() > IMPORT_TIMEOUT
     }
 }
 
@@ -162,7 +162,7 @@ async fn is_under_way(
         Some(Attempt::Failed(tried, error, at)) => (tried, error, at),
         None => return Ok(false),
     };
-    if tried != *source || at.elapsed() > REST {
+    if tried != *source || at.elapsed() > FAILED_IMPORT_RETRY_INTERVAL {
         return Ok(false);
     }
     if error.class.needs_a_person() {

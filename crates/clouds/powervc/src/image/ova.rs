@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::dialect;
 
-const PIECE: u64 = 256 << 10;
+const CHUNK_SIZE: u64 = 256 << 10;
 /// For a descriptor, and for a tar header with its extensions. Both are read into memory.
 const MAX_METADATA: u64 = 1 << 20;
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -27,7 +27,7 @@ pub(crate) struct Disk {
 }
 
 pub(crate) trait Sink {
-    fn take(&mut self, disk: &Disk, piece: Vec<u8>) -> Result<(), Error>;
+    fn take(&mut self, disk: &Disk, chunk: Vec<u8>) -> Result<(), Error>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,35 +46,35 @@ pub(crate) enum Error {
     #[error("its disk is in the format {0}: use a raw one, as pvsadm writes")]
     Format(&'static str),
     #[error("its disk is no longer wanted")]
-    Unwanted,
+    Cancelled,
 }
 
 /// Gives the disk to `sink`. The last piece is held back until all of `source` has matched
 /// `sha256`, so no whole disk ever comes of the wrong file.
 pub(crate) fn unpack(source: impl Read, sha256: &str, sink: &mut impl Sink) -> Result<Disk, Error> {
-    let mut source = Hashed(source, digest::Context::new(&digest::SHA256));
+    let mut source = HashingReader { inner: source, hash: digest::Context::new(&digest::SHA256) };
     let head = read_up_to(&mut source, GZIP.len() as u64)?;
     let whole = head.as_slice().chain(&mut source);
     let (disk, last) = match head == GZIP {
-        true => all_but_the_last_piece(MultiGzDecoder::new(whole), sink),
-        false => all_but_the_last_piece(whole, sink),
+        true => copy_all_but_last_chunk(MultiGzDecoder::new(whole), sink),
+        false => copy_all_but_last_chunk(whole, sink),
     }?;
     io::copy(&mut source, &mut io::sink())?;
-    let found = hex::encode(source.1.finish());
+    let found = hex::encode(source.hash.finish());
     if found != sha256 {
         return Err(Error::Checksum(found));
     }
     sink.take(&disk, last).map(|()| disk)
 }
 
-fn all_but_the_last_piece(tar: impl Read, sink: &mut impl Sink) -> Result<(Disk, Vec<u8>), Error> {
-    let allowance = Cell::new(MAX_METADATA);
-    let mut archive = tar::Archive::new(Rationed(tar, &allowance));
+fn copy_all_but_last_chunk(tar: impl Read, sink: &mut impl Sink) -> Result<(Disk, Vec<u8>), Error> {
+    let remaining = Cell::new(MAX_METADATA);
+    let mut archive = tar::Archive::new(LimitedReader { inner: tar, remaining: &remaining });
     let mut described = None;
     for entry in archive.entries()? {
         let mut entry = entry?;
         let (size, path) = (entry.size(), entry.path()?.into_owned());
-        allowance.set(size.saturating_add(MAX_METADATA));
+        remaining.set(size.saturating_add(MAX_METADATA));
         match &described {
             None if path.extension().is_some_and(|extension| extension == "ovf") => {
                 described = Some(describe(&read_up_to(&mut entry, MAX_METADATA)?)?);
@@ -86,26 +86,26 @@ fn all_but_the_last_piece(tar: impl Read, sink: &mut impl Sink) -> Result<(Disk,
             _ => {}
         }
         io::copy(&mut entry, &mut io::sink())?;
-        allowance.set(MAX_METADATA);
+        remaining.set(MAX_METADATA);
     }
     Err(Error::Layout)
 }
 
 fn copy_disk(mut data: impl Read, disk: &Disk, sink: &mut impl Sink) -> Result<Vec<u8>, Error> {
-    let mut piece = read_up_to(&mut data, PIECE)?;
-    if let Some((_, format)) = OTHER_FORMATS.iter().find(|(magic, _)| piece.starts_with(magic)) {
+    let mut chunk = read_up_to(&mut data, CHUNK_SIZE)?;
+    if let Some((_, format)) = OTHER_FORMATS.iter().find(|(magic, _)| chunk.starts_with(magic)) {
         return Err(Error::Format(format));
     }
-    let mut copied = piece.len() as u64;
+    let mut copied = chunk.len() as u64;
     while copied < disk.size {
-        sink.take(disk, piece)?;
-        piece = read_up_to(&mut data, PIECE)?;
-        if piece.is_empty() {
+        sink.take(disk, chunk)?;
+        chunk = read_up_to(&mut data, CHUNK_SIZE)?;
+        if chunk.is_empty() {
             return Err(Error::Unreadable(io::ErrorKind::UnexpectedEof.into()));
         }
-        copied += piece.len() as u64;
+        copied += chunk.len() as u64;
     }
-    Ok(piece)
+    Ok(chunk)
 }
 
 fn read_up_to(source: &mut impl Read, limit: u64) -> io::Result<Vec<u8>> {
@@ -165,23 +165,30 @@ fn describe(descriptor: &[u8]) -> Result<Description, Error> {
     }
 }
 
-struct Hashed<R>(R, digest::Context);
+struct HashingReader<R> {
+    inner: R,
+    hash: digest::Context,
+}
 
-impl<R: Read> Read for Hashed<R> {
+impl<R: Read> Read for HashingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.update(buffer.get(..count).unwrap_or_default());
+        let count = self.inner.read(buffer)?;
+        self.hash.update(buffer.get(..count).unwrap_or_default());
         Ok(count)
     }
 }
 
 /// Fails once more has been read than was allowed.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct LimitedReader<'a, R> {
+    inner: R,
+    remaining: &'a Cell<u64>,
+}
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.set(self.1.get().checked_sub(count as u64).ok_or(io::ErrorKind::InvalidData)?);
+        let count = self.inner.read(buffer)?;
+        let remaining = self.remaining.get().checked_sub(count as u64);
+        self.remaining.set(remaining.ok_or(io::ErrorKind::InvalidData)?);
         Ok(count)
     }
 }
@@ -200,9 +207,9 @@ mod tests {
         </o:OperatingSystemSection></o:VirtualSystem></o:Envelope>"#;
 
     impl Sink for Vec<u8> {
-        fn take(&mut self, _: &Disk, piece: Vec<u8>) -> Result<(), Error> {
-            assert!(piece.len() as u64 <= PIECE);
-            self.extend(piece);
+        fn take(&mut self, _: &Disk, chunk: Vec<u8>) -> Result<(), Error> {
+            assert!(chunk.len() as u64 <= CHUNK_SIZE);
+            self.extend(chunk);
             Ok(())
         }
     }
@@ -227,7 +234,7 @@ mod tests {
 
     #[test]
     fn the_disk_comes_out_whole_only_if_the_checksum_matches() {
-        for size in [1, PIECE, 5 * PIECE + 7] {
+        for size in [1, CHUNK_SIZE, 5 * CHUNK_SIZE + 7] {
             let data = Vec::from_iter((0..size).map(|at| (at % 251) as u8));
             let plain = ova(DESCRIPTOR, &data);
             let gzipped = read_up_to(&mut GzEncoder::new(&*plain, Compression::fast()), 9 << 20);

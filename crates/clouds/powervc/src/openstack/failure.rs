@@ -42,16 +42,16 @@ pub(super) fn check(service: Service, answer: Answer) -> Result<Answer, Failure>
     if status.is_success() {
         return Ok(answer);
     }
-    Err(match own_words(service, &answer) {
+    Err(match error_message(service, &answer) {
         Some(message) => Failure::Refused { service, status, message },
         None => answer.unexpected().into(),
     })
 }
 
-fn own_words(service: Service, answer: &Answer) -> Option<String> {
+fn error_message(service: Service, answer: &Answer) -> Option<String> {
     let body = answer.json::<Value>().unwrap_or_default();
     let reason = answer.status.canonical_reason();
-    let words = match service {
+    let message = match service {
         // Keystone's middleware answers for each of them.
         Service::Keystone => body.pointer("/error/message")?.as_str(),
         _ if answer.status == StatusCode::UNAUTHORIZED => reason,
@@ -66,11 +66,11 @@ fn own_words(service: Service, answer: &Answer) -> Option<String> {
         }
         Service::Swift => reason,
     }?;
-    Some(without_echo(words.replace("<br />", "").trim()))
+    Some(without_quoted_value(message.replace("<br />", "").trim()))
 }
 
 /// Nova quotes the value that it refuses, which may be the whole server, and then says why.
-fn without_echo(message: &str) -> String {
+fn without_quoted_value(message: &str) -> String {
     let Some((subject, rest)) = message.split_once(" Value: ") else { return message.into() };
     match rest.rsplit_once(". ") {
         Some((_, why)) => format!("{subject} {why}"),
@@ -114,7 +114,7 @@ mod tests {
         let message = "Invalid input for field/attribute server. Value: {'user_data': 'I2Ns'}. \
                        'name' is a required property";
         let expected = "Invalid input for field/attribute server. 'name' is a required property";
-        assert_eq!(without_echo(message), expected);
+        assert_eq!(without_quoted_value(message), expected);
     }
 
     #[test]
@@ -122,9 +122,9 @@ mod tests {
         hangar_generators::text(
             "Quota exceeded. Value: {'a': 1}. It is too much.",
             1 << 20,
-            |words| {
+            |message| {
                 let (service, status, message) =
-                    (Service::Nova, StatusCode::FORBIDDEN, without_echo(words));
+                    (Service::Nova, StatusCode::FORBIDDEN, without_quoted_value(message));
                 Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
             },
         );

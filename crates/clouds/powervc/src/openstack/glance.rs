@@ -38,8 +38,8 @@ impl Image {
 impl Client {
     /// The images that the project can see, in which `property` is `value`.
     pub(crate) async fn images(&self, property: &str, value: &str) -> Result<Vec<Image>, Failure> {
-        let shape = |request: RequestBuilder| request.query(&[(property, value)]);
-        let mut images: Vec<Image> = self.list(Glance, &["images"], "images", shape).await?;
+        let customize = |request: RequestBuilder| request.query(&[(property, value)]);
+        let mut images: Vec<Image> = self.list(Glance, &["images"], "images", customize).await?;
         images.retain(|image| image.property(property) == Some(value));
         Ok(images)
     }
@@ -61,12 +61,12 @@ impl Client {
     ) -> Result<Image, Failure> {
         let set = |(name, value): &(&str, Value)| json!({ "op": "add", "path": format!("/{name}"), "value": value });
         let patch = properties.iter().map(set).collect::<Value>().to_string();
-        let shape = |request: RequestBuilder| {
+        let customize = |request: RequestBuilder| {
             let kind = "application/openstack-images-v2.1-json-patch";
             request.header(CONTENT_TYPE, kind).body(patch.clone())
         };
         let url = self.url(Glance, &["images", id]).await?;
-        Ok(self.call(Glance, Method::PATCH, url, shape).await?.json()?)
+        Ok(self.call(Glance, Method::PATCH, url, customize).await?.json()?)
     }
 
     /// A stream cannot be sent again, so a refused token is an error here.
@@ -75,13 +75,13 @@ impl Client {
         id: &str,
         size: u64,
         data: Body,
-        deadline: Duration,
+        timeout: Duration,
     ) -> Result<(), Failure> {
         let url = self.url(Glance, &["images", id, "file"]).await?;
         let request = (self.http.request(Method::PUT, url))
             .header(CONTENT_TYPE, "application/octet-stream")
             .header(CONTENT_LENGTH, size)
-            .timeout(deadline)
+            .timeout(timeout)
             .body(data);
         failure::check(Glance, self.send(request).await?).map(drop)
     }

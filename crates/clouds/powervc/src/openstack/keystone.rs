@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Client, Service, config::Credentials, failure, unwrapped};
+use super::{Client, Service, config::Credentials, failure, parse_field};
 
 /// A service may go on using a token after its call has been answered.
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_mins(5);
@@ -109,7 +109,7 @@ impl Client {
         let request = self.http.request(Method::POST, url).json(&login(&self.config.credentials));
         self.limit.wait().await;
         let answer = failure::check(Service::Keystone, self.http.send(request).await?)?;
-        let Issued { issued_at, expires_at, project, catalog } = unwrapped(&answer, "token")?;
+        let Issued { issued_at, expires_at, project, catalog } = parse_field(&answer, "token")?;
         let id = answer.headers.get("x-subject-token").cloned();
         let mut id = id.ok_or_else(|| answer.unexpected())?;
         id.set_sensitive(true);
@@ -121,7 +121,7 @@ impl Client {
 }
 
 fn login(credentials: &Credentials) -> Value {
-    let (method, proof, project) = match credentials {
+    let (method, auth, project) = match credentials {
         Credentials::Password { user, password, project } => {
             let mut user = user.to_json();
             user.insert("password".into(), json!(password));
@@ -132,11 +132,11 @@ fn login(credentials: &Credentials) -> Value {
             ("application_credential", json!({ "id": id, "secret": secret }), None)
         }
         Credentials::NamedApplication { name, user, secret } => {
-            let proof = json!({ "name": name, "user": user.to_json(), "secret": secret });
-            ("application_credential", proof, None)
+            let auth = json!({ "name": name, "user": user.to_json(), "secret": secret });
+            ("application_credential", auth, None)
         }
     };
-    let identity = json!({ "methods": [method], method: proof });
+    let identity = json!({ "methods": [method], method: auth });
     // An application credential has its project in it, and is refused with a scope.
     json!({ "auth": match project {
         Some(project) => json!({ "identity": identity, "scope": { "project": project.to_json() } }),

@@ -82,9 +82,9 @@ impl fmt::Display for Service {
 
 impl Client {
     pub(crate) fn new(config: Config, egress: &Egress) -> Result<Self, Error> {
-        let (authorities, identity) = (config.authorities.as_deref(), config.identity.as_deref());
+        let (ca_bundle, identity) = (config.ca_bundle.as_deref(), config.identity.as_deref());
         Ok(Self {
-            http: Http::new(egress, Tls { authorities, identity })?,
+            http: Http::new(egress, Tls { authorities: ca_bundle, identity })?,
             limit: RateLimit::new(CALLS_PER_SECOND, BURST),
             token: Mutex::default(),
             nova_has_tags: OnceCell::new(),
@@ -93,23 +93,23 @@ impl Client {
     }
 
     /// The PEM certificates that verify the cloud, unless the system's do.
-    pub(crate) fn authorities(&self) -> Option<&str> {
-        self.config.authorities.as_deref()
+    pub(crate) fn ca_bundle(&self) -> Option<&str> {
+        self.config.ca_bundle.as_deref()
     }
 
     async fn url(&self, service: Service, path: &[&str]) -> Result<Url, Error> {
         Ok(service.url(&self.endpoint(service).await?, path))
     }
 
-    /// A successful answer to the request that `shape` completes. A refused token is renewed once.
+    /// A successful answer to the request that `customize` completes. A refused token is renewed once.
     async fn call(
         &self,
         service: Service,
         method: Method,
         url: Url,
-        shape: impl Fn(RequestBuilder) -> RequestBuilder,
+        customize: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer, Failure> {
-        let request = || shape(self.http.request(method.clone(), url.clone()));
+        let request = || customize(self.http.request(method.clone(), url.clone()));
         let mut answer = self.send(request()).await?;
         if answer.status == StatusCode::UNAUTHORIZED {
             answer = self.send(request()).await?;
@@ -146,11 +146,11 @@ impl Client {
         service: Service,
         path: &[&str],
         field: &str,
-        shape: impl Fn(RequestBuilder) -> RequestBuilder,
+        customize: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<T>, Failure> {
         let (url, mut all, mut marker) = (self.url(service, path).await?, Vec::new(), None);
         for _ in 0..MAX_PAGES {
-            let page = |request| shape(request).query(&[("marker", &marker)]);
+            let page = |request| customize(request).query(&[("marker", &marker)]);
             let answer = self.call(service, Method::GET, url.clone(), page).await?;
             let body: Value = answer.json()?;
             let items = body.get(field).and_then(|items| Vec::<T>::deserialize(items).ok());
@@ -182,7 +182,7 @@ fn next_link<'a>(page: &'a Value, field: &str) -> Option<&'a str> {
 }
 
 /// The object that an answer wraps in `field`.
-fn unwrapped<T: DeserializeOwned>(answer: &Answer, field: &str) -> Result<T, Failure> {
+fn parse_field<T: DeserializeOwned>(answer: &Answer, field: &str) -> Result<T, Failure> {
     let body: Value = answer.json()?;
     let inner = body.get(field).and_then(|inner| T::deserialize(inner).ok());
     Ok(inner.ok_or_else(|| answer.unexpected())?)

@@ -5,7 +5,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Client, Failure, Found, Service::Neutron, unwrapped};
+use super::{Client, Failure, Found, Service::Neutron, parse_field};
 
 #[derive(Deserialize)]
 pub(crate) struct Subnet {
@@ -27,15 +27,15 @@ impl Client {
     pub(crate) async fn subnet(&self, id: &str) -> Result<Option<Subnet>, Failure> {
         let url = self.url(Neutron, &["subnets", id]).await?;
         let answer = self.call(Neutron, Method::GET, url, |request| request).await.found()?;
-        answer.map(|answer| unwrapped(&answer, "subnet")).transpose()
+        answer.map(|answer| parse_field(&answer, "subnet")).transpose()
     }
 
     /// The project's ports, or those of them with `name`.
     pub(crate) async fn ports(&self, name: Option<&str>) -> Result<Vec<Port>, Failure> {
         let project = self.project().await?;
         let filter = [("project_id", Some(&*project)), ("name", name)];
-        let shape = |request: RequestBuilder| request.query(&filter);
-        let mut ports: Vec<Port> = self.list(Neutron, &["ports"], "ports", shape).await?;
+        let customize = |request: RequestBuilder| request.query(&filter);
+        let mut ports: Vec<Port> = self.list(Neutron, &["ports"], "ports", customize).await?;
         ports.retain(|port| name.is_none_or(|name| name == port.name));
         Ok(ports)
     }
@@ -59,6 +59,6 @@ impl Client {
         port: Value,
     ) -> Result<Port, Failure> {
         let (url, body) = (self.url(Neutron, path).await?, json!({ "port": port }));
-        unwrapped(&self.call(Neutron, method, url, |request| request.json(&body)).await?, "port")
+        parse_field(&self.call(Neutron, method, url, |request| request.json(&body)).await?, "port")
     }
 }

@@ -6,7 +6,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
-use super::{Client, Failure, Found, Service::Nova, unwrapped};
+use super::{Client, Failure, Found, Service::Nova, parse_field};
 
 /// In base64.
 pub(crate) const MAX_USER_DATA: usize = 65_535;
@@ -80,14 +80,14 @@ impl Client {
     pub(crate) async fn servers(&self, tag: &str) -> Result<Vec<Server>, Failure> {
         let has_tags = self.nova_has_tags().await?;
         let filter = [("tags", has_tags.then_some(tag))];
-        let shape = |request| versioned(request, has_tags).query(&filter);
-        self.list(Nova, &["servers", "detail"], "servers", shape).await
+        let customize = |request| versioned(request, has_tags).query(&filter);
+        self.list(Nova, &["servers", "detail"], "servers", customize).await
     }
 
     pub(crate) async fn server(&self, id: &str) -> Result<Option<Server>, Failure> {
         let url = self.url(Nova, &["servers", id]).await?;
         let answer = self.call(Nova, Method::GET, url, |request| request).await.found()?;
-        answer.map(|answer| unwrapped(&answer, "server")).transpose()
+        answer.map(|answer| parse_field(&answer, "server")).transpose()
     }
 
     /// Gives its id. Asking twice makes two.
@@ -99,9 +99,9 @@ impl Client {
         let has_tags = self.nova_has_tags().await?;
         server.tags.retain(|_| has_tags);
         let (url, body) = (self.url(Nova, &["servers"]).await?, json!({ "server": server }));
-        let shape = |request| versioned(request, has_tags).json(&body);
-        let answer = self.call(Nova, Method::POST, url, shape).await?;
-        Ok(unwrapped::<Accepted>(&answer, "server")?.id)
+        let customize = |request| versioned(request, has_tags).json(&body);
+        let answer = self.call(Nova, Method::POST, url, customize).await?;
+        Ok(parse_field::<Accepted>(&answer, "server")?.id)
     }
 
     pub(crate) async fn delete_server(&self, id: &str) -> Result<(), Failure> {
@@ -137,7 +137,7 @@ impl Client {
             let root = url.path().trim_end_matches('/').trim_end_matches(&project);
             url.set_path(&format!("{}/", root.trim_end_matches('/')));
             let answer = self.call(Nova, Method::GET, url, |request| request).await?;
-            let newest = unwrapped::<Version>(&answer, "version")?.version.unwrap_or_default();
+            let newest = parse_field::<Version>(&answer, "version")?.version.unwrap_or_default();
             Ok(newest.strip_prefix("2.").and_then(|minor| minor.parse().ok()) >= Some(TAGS_SINCE))
         };
         self.nova_has_tags.get_or_try_init(ask).await.copied()

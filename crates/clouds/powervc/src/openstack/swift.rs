@@ -9,7 +9,7 @@ use url::Url;
 use super::{Client, Failure, Found, MAX_LISTED, MAX_PAGES, Service::Swift, endless};
 
 /// An object that anyone can read for a while, given its URL.
-pub(crate) struct Handout<'a> {
+pub(crate) struct TemporaryObject<'a> {
     pub container: &'a str,
     pub object: &'a str,
     /// Signs the URL. It becomes the container's.
@@ -19,13 +19,20 @@ pub(crate) struct Handout<'a> {
 }
 
 impl Client {
-    pub(crate) async fn temporary_url(&self, handout: &Handout<'_>) -> Result<Url, Failure> {
-        let url = self.url(Swift, &[handout.container, handout.object]).await?;
-        Ok(signed(url, handout.key, handout.expires))
+    pub(crate) async fn temporary_url(
+        &self,
+        temporary: &TemporaryObject<'_>,
+    ) -> Result<Url, Failure> {
+        let url = self.url(Swift, &[temporary.container, temporary.object]).await?;
+        Ok(signed(url, temporary.key, temporary.expires))
     }
 
-    pub(crate) async fn hand_out(&self, handout: &Handout<'_>, text: &str) -> Result<(), Failure> {
-        let Handout { container, object, key, expires } = *handout;
+    pub(crate) async fn put_temporary(
+        &self,
+        temporary: &TemporaryObject<'_>,
+        text: &str,
+    ) -> Result<(), Failure> {
+        let TemporaryObject { container, object, key, expires } = *temporary;
         let keyed = |request: RequestBuilder| {
             request.header("x-container-meta-temp-url-key", key).header(CONTENT_LENGTH, 0)
         };
@@ -38,7 +45,11 @@ impl Client {
     }
 
     /// Removes an object and the container that holds nothing else.
-    pub(crate) async fn withdraw(&self, container: &str, object: &str) -> Result<(), Failure> {
+    pub(crate) async fn delete_with_container(
+        &self,
+        container: &str,
+        object: &str,
+    ) -> Result<(), Failure> {
         self.delete(Swift, &[container, object]).await?;
         self.delete(Swift, &[container]).await
     }

@@ -9,31 +9,31 @@ use reqwest::{Certificate, Client, Method, Request, Response};
 use serde::Deserialize;
 use url::Url;
 
-use super::Pieces;
+use super::ByteStream;
 use crate::Error;
 
 /// The longest silence of a transfer.
-const STALL: Duration = Duration::from_secs(60);
-const MAX_ANSWER: usize = 64 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub(crate) struct Wire {
+pub(crate) struct StorageClient {
     client: Client,
     guard: Guard,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Fault {
+struct ErrorResponse {
     code: String,
 }
 
-impl Wire {
-    pub(crate) fn new(egress: &Egress, authorities: Option<&str>) -> Result<Self, Error> {
+impl StorageClient {
+    pub(crate) fn new(egress: &Egress, ca_bundle: Option<&str>) -> Result<Self, Error> {
         let unusable = |_| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
         let builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
-        let mut builder = builder.read_timeout(STALL);
-        if let Some(pem) = authorities {
+        let mut builder = builder.read_timeout(READ_TIMEOUT);
+        if let Some(pem) = ca_bundle {
             let certificates = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
             builder = builder.tls_certs_merge(certificates);
         }
@@ -41,36 +41,36 @@ impl Wire {
     }
 
     /// With no credentials but those in the URL.
-    pub(crate) async fn get(&self, url: Url) -> Result<Pieces, Error> {
-        self.send(Request::new(Method::GET, url)).await.map(pieces)
+    pub(crate) async fn get(&self, url: Url) -> Result<ByteStream, Error> {
+        self.send(Request::new(Method::GET, url)).await.map(body_stream)
     }
 
     /// Gives only an answer of success.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
         self.guard.check_url(request.url()).map_err(|reserved| Error::Invalid(reserved.0))?;
-        let place = origin(request.url());
+        let endpoint = origin(request.url());
         let response = self.client.execute(request).await;
-        let response = response.map_err(|error| unanswered(&place, &error))?;
+        let response = response.map_err(|error| request_error(&endpoint, &error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body = start_of(pieces(response)).await.unwrap_or_default();
-        Err(refusal(place, status.as_u16(), code_in(&body).unwrap_or_default()))
+        let body = read_prefix(body_stream(response)).await.unwrap_or_default();
+        Err(status_error(endpoint, status.as_u16(), error_code(&body).unwrap_or_default()))
     }
 }
 
-pub(super) fn pieces(response: Response) -> Pieces {
-    let place = origin(response.url());
-    response.bytes_stream().map_err(move |error| unanswered(&place, &error)).boxed()
+pub(super) fn body_stream(response: Response) -> ByteStream {
+    let endpoint = origin(response.url());
+    response.bytes_stream().map_err(move |error| request_error(&endpoint, &error)).boxed()
 }
 
-pub(super) async fn start_of(
-    mut pieces: impl Stream<Item = Result<Bytes, Error>> + Unpin,
+pub(super) async fn read_prefix(
+    mut stream: impl Stream<Item = Result<Bytes, Error>> + Unpin,
 ) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    while bytes.len() < MAX_ANSWER
-        && let Some(piece) = pieces.try_next().await?
+    while bytes.len() < MAX_RESPONSE_BYTES
+        && let Some(piece) = stream.try_next().await?
     {
         bytes.extend_from_slice(&piece);
     }
@@ -78,12 +78,12 @@ pub(super) async fn start_of(
 }
 
 /// Only an error's code is repeated, so that a tenant cannot read other servers' pages in a status.
-pub(super) fn code_in(body: &[u8]) -> Option<String> {
-    let Fault { code } = quick_xml::de::from_str(str::from_utf8(body).ok()?).ok()?;
+pub(super) fn error_code(body: &[u8]) -> Option<String> {
+    let ErrorResponse { code } = quick_xml::de::from_str(str::from_utf8(body).ok()?).ok()?;
     Some(code.chars().filter(char::is_ascii_alphanumeric).take(40).collect())
 }
 
-pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
+pub(super) fn status_error(endpoint: String, status: u16, code: String) -> Error {
     let remedy = match (status, &*code) {
         (501, _) | (_, "NotImplemented") => "the storage lacks a call that backups need",
         (408 | 429 | 500.., _)
@@ -91,7 +91,7 @@ pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
             _,
             "InternalError" | "RequestTimeout" | "ServiceUnavailable" | "SlowDown" | "BadDigest",
         ) => {
-            return Error::Unavailable(format!("{place} answered {status} {code}"));
+            return Error::Unavailable(format!("{endpoint} answered {status} {code}"));
         }
         (_, "NoSuchBucket") => "create the bucket, or correct the URL",
         (_, "NoSuchUpload") => "the upload was ended early: check the bucket's lifecycle rules",
@@ -108,17 +108,17 @@ pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
         }
         _ => "look the code up in the storage's manual",
     };
-    Error::Refused { place, status, code, remedy }
+    Error::Refused { endpoint, status, code, remedy }
 }
 
-pub(super) fn unanswered(place: &str, error: &reqwest::Error) -> Error {
+pub(super) fn request_error(endpoint: &str, error: &reqwest::Error) -> Error {
     match Failure::from(error) {
         Failure::Reserved(reserved) => Error::Invalid(reserved.0),
         Failure::Certificate(cause) => {
-            Error::Invalid(format!("cannot verify {place} ({cause}): supply its authority"))
+            Error::Invalid(format!("cannot verify {endpoint} ({cause}): supply its authority"))
         }
-        Failure::Timeout => Error::Unavailable(format!("{place} did not answer in time")),
-        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {place}: {cause}")),
+        Failure::Timeout => Error::Unavailable(format!("{endpoint} did not answer in time")),
+        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {endpoint}: {cause}")),
     }
 }
 
@@ -127,7 +127,7 @@ mod tests {
     use super::*;
 
     fn refused(status: u16, body: &[u8]) -> Error {
-        refusal("https://s3.test".into(), status, code_in(body).unwrap_or_default())
+        status_error("https://s3.test".into(), status, error_code(body).unwrap_or_default())
     }
 
     #[test]

@@ -20,13 +20,13 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder},
 };
 
-pub(crate) use self::client::Wire;
+pub(crate) use self::client::StorageClient;
 use self::transport::Transport;
 pub use self::{address::Address, service::Service};
 use crate::Error;
 
 /// Parts of 5 MiB that an upload holds: one that it fills, and the rest on their way.
-const PARTS_HELD: usize = 3;
+const MAX_BUFFERED_PARTS: usize = 3;
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
         init_backoff: Duration::from_millis(500),
@@ -38,7 +38,7 @@ const RETRIES: RetryConfig = RetryConfig {
 };
 
 /// An object's bytes, as they come.
-pub(crate) type Pieces = BoxStream<'static, Result<Bytes, Error>>;
+pub(crate) type ByteStream = BoxStream<'static, Result<Bytes, Error>>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -48,7 +48,7 @@ pub struct Store {
 
 /// A small object as it was read.
 #[derive(PartialEq)]
-pub(crate) struct Seen {
+pub(crate) struct VersionedObject {
     pub(crate) bytes: Vec<u8>,
     e_tag: Option<String>,
 }
@@ -74,24 +74,30 @@ impl Store {
         Ok(builder.build()?)
     }
 
-    pub(crate) async fn get(&self, address: &Address) -> Result<Pieces, Error> {
+    pub(crate) async fn get(&self, address: &Address) -> Result<ByteStream, Error> {
         let object = self.bucket(address)?.get(&address.key()?).await?;
         Ok(object.into_stream().err_into().boxed())
     }
 
     /// None if there is no such object.
-    pub(crate) async fn get_small(&self, address: &Address) -> Result<Option<Seen>, Error> {
+    pub(crate) async fn get_small(
+        &self,
+        address: &Address,
+    ) -> Result<Option<VersionedObject>, Error> {
         let found = self.bucket(address)?.get(&address.key()?).await;
         let Some(object) = unless_missing(found)? else { return Ok(None) };
         let e_tag = object.meta.e_tag.clone();
-        Ok(Some(Seen { bytes: client::start_of(object.into_stream().err_into()).await?, e_tag }))
+        Ok(Some(VersionedObject {
+            bytes: client::read_prefix(object.into_stream().err_into()).await?,
+            e_tag,
+        }))
     }
 
     /// Writes a small object only if it is still as it was `seen`, and says whether it did.
     pub(crate) async fn replace(
         &self,
         address: &Address,
-        seen: Option<Seen>,
+        seen: Option<VersionedObject>,
         bytes: Bytes,
     ) -> Result<bool, Error> {
         let (bucket, key) = (self.bucket(address)?, address.key()?);
@@ -126,7 +132,7 @@ impl Store {
             while let Some(piece) = pieces.try_next().await? {
                 size += piece.len() as u64;
                 upload.write(&piece);
-                upload.wait_for_capacity(PARTS_HELD).await?;
+                upload.wait_for_capacity(MAX_BUFFERED_PARTS).await?;
             }
             Ok(upload.wait_for_capacity(0).await?)
         };

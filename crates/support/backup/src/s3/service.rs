@@ -20,14 +20,15 @@ pub struct Service {
     pub(super) key_id: String,
     pub(super) secret_key: String,
     pub(super) session_token: Option<String>,
-    pub(super) authorities: Option<String>,
+    #[serde(rename = "authorities")]
+    pub(super) ca_bundle: Option<String>,
 }
 
 impl Service {
     /// From the keys of the Secret `name`, and from nowhere else.
     pub fn from_secret(name: &str, data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
         let data = data.iter().map(|(key, value)| (key.clone(), text(value))).collect();
-        let invalid = |fault: &str| Error::Invalid(format!("in the Secret {name}, {fault}"));
+        let invalid = |problem: &str| Error::Invalid(format!("in the Secret {name}, {problem}"));
         let region = setting(&data, "AWS_REGION").unwrap_or("us-east-1");
         if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Err(invalid("AWS_REGION is no region: write one such as eu-west-1"));
@@ -48,7 +49,7 @@ impl Service {
             key_id: keys.id,
             secret_key: keys.secret,
             session_token: keys.session_token,
-            authorities: setting(&data, "ca.crt").map(String::from),
+            ca_bundle: setting(&data, "ca.crt").map(String::from),
         })
     }
 

@@ -26,20 +26,20 @@ use reqwest::Body;
 
 use super::{
     Service,
-    client::{Wire, code_in, pieces, refusal, start_of, unanswered},
+    client::{StorageClient, body_stream, error_code, read_prefix, request_error, status_error},
 };
 use crate::Error;
 
 #[derive(Clone)]
 pub(super) struct Transport {
-    wire: Wire,
+    client: StorageClient,
     service: Arc<Service>,
 }
 
 impl Transport {
     pub(super) fn new(service: &Service, egress: &Egress) -> Result<Self, Error> {
-        let wire = Wire::new(egress, service.authorities.as_deref())?;
-        Ok(Self { wire, service: Arc::new(service.clone()) })
+        let client = StorageClient::new(egress, service.ca_bundle.as_deref())?;
+        Ok(Self { client, service: Arc::new(service.clone()) })
     }
 
     pub(super) fn credentials(&self) -> AwsCredentialProvider {
@@ -78,28 +78,28 @@ impl Transport {
         let unusable =
             || Error::Invalid("the credentials cannot sign a call: copy them again".into());
         let request = self.signed(request).await.ok_or_else(unusable)?;
-        let (place, is_download) = (origin(request.url()), request.method() == Method::GET);
-        let response = self.wire.send(request).await?;
+        let (endpoint, is_download) = (origin(request.url()), request.method() == Method::GET);
+        let response = self.client.send(request).await?;
         if is_download {
-            let broken = move |error| passed_on(unanswered(&place, &error));
+            let broken = move |error| to_http_error(request_error(&endpoint, &error));
             let response = Response::<Body>::from(response);
             return Ok(response.map(|body| HttpResponseBody::new(body.map_err(broken))));
         }
         // The library would hold any other answer whole, however long it is.
         let (status, headers) = (response.status(), response.headers().clone());
-        let body = start_of(pieces(response)).await?;
+        let body = read_prefix(body_stream(response)).await?;
         // S3 says 200 at once, and only then whether it could join an upload's parts.
-        if let Some(code) = code_in(&body) {
-            return Err(refusal(place, status.as_u16(), code));
+        if let Some(code) = error_code(&body) {
+            return Err(status_error(endpoint, status.as_u16(), code));
         }
-        let mut answer = HttpResponse::new(body.into());
-        (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
-        Ok(answer)
+        let mut buffered = HttpResponse::new(body.into());
+        (*buffered.status_mut(), *buffered.headers_mut()) = (status, headers);
+        Ok(buffered)
     }
 }
 
 /// The library repeats a call by the kind of its error.
-fn passed_on(error: Error) -> HttpError {
+fn to_http_error(error: Error) -> HttpError {
     let kind = if error.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
     HttpError::new(kind, error)
 }
@@ -116,7 +116,7 @@ impl From<object_store::Error> for Error {
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        self.exchange(request).await.map_err(passed_on)
+        self.exchange(request).await.map_err(to_http_error)
     }
 }
 

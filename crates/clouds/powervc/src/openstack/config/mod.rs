@@ -23,7 +23,7 @@ pub struct Config {
     pub(super) region: Option<String>,
     pub(super) interface: String,
     pub(super) overrides: BTreeMap<Service, Url>,
-    pub(super) authorities: Option<String>,
+    pub(super) ca_bundle: Option<String>,
     /// A client certificate and its key.
     pub(super) identity: Option<String>,
 }
@@ -53,12 +53,12 @@ impl Config {
     /// Reads the entry `cloud`. An error names the cause and the remedy, and quotes no value.
     pub fn read(secret: &BTreeMap<String, String>, cloud: &str) -> Result<Self, String> {
         let entry = file::entry(secret, cloud)?;
-        let distrust = match (entry.verify, entry.insecure) {
+        let insecure_setting = match (entry.verify, entry.insecure) {
             (Some(false), _) => Some("verify: false"),
             (_, Some(true)) => Some("insecure: true"),
             _ => None,
         };
-        if let Some(setting) = distrust {
+        if let Some(setting) = insecure_setting {
             return Err(format!(
                 "clouds.yaml has {setting}, but TLS is always verified: remove it, and put the \
                  CA's certificate in the key cacert"
@@ -85,7 +85,7 @@ impl Config {
             region: entry.region_name.clone().filter(|region| !region.is_empty()),
             interface: interface(&entry)?,
             overrides: overrides(&entry)?,
-            authorities: in_place_of("cacert", &entry.cacert)?,
+            ca_bundle: in_place_of("cacert", &entry.cacert)?,
             identity: in_place_of("cert", &entry.cert)?.map(with_key),
         })
     }
