@@ -68,7 +68,8 @@ impl Ec2 {
         let workers = self.group.ensure(&plan.vpc, &self.settings.resource_tags).await?;
         plan.security_groups.retain(|id| *id != workers);
         plan.security_groups.push(workers);
-        let (plan, created_at) = (Arc::new(plan), Instant::now());
+        let plan = Arc::new(plan);
+        let created_at = Instant::now();
         plans.push(CachedPlan { template: template.clone(), plan: Arc::clone(&plan), created_at });
         Ok(plan)
     }
@@ -164,10 +165,14 @@ impl Cloud for Ec2 {
         {
             return Err(self.launch_error(failure).await);
         }
-        let failure_domains = Vec::from_iter(plan.subnets.iter().map(|subnet| FailureDomain {
-            name: subnet.subnet_id.clone(),
-            zone: subnet.availability_zone.clone(),
-        }));
+        let failure_domains: Vec<_> = plan
+            .subnets
+            .iter()
+            .map(|subnet| FailureDomain {
+                name: subnet.subnet_id.clone(),
+                zone: subnet.availability_zone.clone(),
+            })
+            .collect();
         let zone = failure_domains.first().map(|domain| domain.zone.as_str());
         let zone = zone.filter(|&zone| failure_domains.iter().all(|domain| domain.zone == zone));
         let topology = self.topology(zone, Some(&pool(template)?.instance_type));
@@ -179,7 +184,8 @@ impl Cloud for Ec2 {
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
-        let (key, template) = (&machine.spec.key, &machine.spec.template);
+        let key = &machine.spec.key;
+        let template = &machine.spec.template;
         let user_data = user_data::encode(user_data, template.user_data)?;
         // An instance that is listed needs no plan, which may no longer be possible to make.
         let found = self.with_key(key).await?;
@@ -243,7 +249,8 @@ impl Cloud for Ec2 {
         }
         let mut deletion = Deletion::Finished;
         for instance in left.iter().filter(|instance| !instance.is_terminated()) {
-            let (id, mut what) = (&instance.instance_id, "to terminate");
+            let id = &instance.instance_id;
+            let mut what = "to terminate";
             if self.key_of(instance) != Some(instance_ref.key) {
                 what = "to be terminated by you, as it has lost Hangar's tags";
             } else if instance.instance_state.name != "shutting-down" {

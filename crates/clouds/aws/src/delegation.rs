@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn no_entry_can_allow_every_account_or_namespace() {
-        let (unbound, everywhere) = (format!("{ROLE}a"), format!("*={ROLE}a"));
+        let unbound = format!("{ROLE}a");
+        let everywhere = format!("*={ROLE}a");
         for text in ["team=*", "team=arn:aws:iam::*:role/a", "team=", &unbound, &everywhere] {
             assert!(text.parse::<AllowedRole>().is_err(), "{text}");
         }

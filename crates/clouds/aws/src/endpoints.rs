@@ -43,7 +43,8 @@ impl Endpoints {
         check_aws_region(region)
             .map_err(|problem| Error::invalid(format!("spec.platform.aws.region: {problem}")))?;
         let locate = |service: Service| {
-            let (name, domain) = (service.name(), Partition::of(region).domain);
+            let name = service.name();
+            let domain = Partition::of(region).domain;
             let url = match chosen(service) {
                 Some(url) => url.replace("{region}", region),
                 None => format!("https://{name}.{region}.{domain}"),

@@ -59,7 +59,12 @@ impl ApiError {
         Some(Self { code, message, status, service: query.service, action: query.action })
     }
 
-    /// The class, and the remedy.
+    fn class(&self) -> Class {
+        let (class, _remedy) = self.classify();
+        class
+    }
+
+    /// Returns the class, and the remedy to show the user.
     fn classify(&self) -> (Class, String) {
         let (class, remedy) = match self.code.as_str() {
             "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => {
@@ -110,7 +115,7 @@ impl Failure {
 
     pub(crate) fn class(&self) -> Class {
         match self {
-            Self::Refused(api_error) => api_error.classify().0,
+            Self::Refused(api_error) => api_error.class(),
             Self::Other(error) => error.class,
         }
     }
@@ -126,7 +131,7 @@ impl Failure {
     /// For a call that looks up what `field` names, and so can only be wrong through it.
     pub(crate) fn for_field(self, field: &str) -> Error {
         match self {
-            Self::Refused(api_error) if api_error.classify().0 == Class::Invalid => {
+            Self::Refused(api_error) if api_error.class() == Class::Invalid => {
                 Error::invalid(format!(
                     "spec.platform.aws.{field}: {} ({}): correct it, or check the cluster's region \
                  and account",
@@ -151,8 +156,8 @@ impl From<Failure> for Error {
             Failure::Refused(api_error) => api_error,
             Failure::Other(error) => return error,
         };
-        let ((class, remedy), ApiError { action, code, message, .. }) =
-            (api_error.classify(), &api_error);
+        let (class, remedy) = api_error.classify();
+        let ApiError { action, code, message, .. } = &api_error;
         Self::new(
             class,
             format!("AWS refused {action}: {} ({code}): {remedy}", first_line(message)),

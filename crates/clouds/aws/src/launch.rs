@@ -45,7 +45,8 @@ pub(crate) fn run_instances(
 
 /// An image may bring more disks than its root, and may ask for any of them to be kept.
 fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
-    let (volume, image) = (pool.root_volume.as_ref(), &plan.image);
+    let volume = pool.root_volume.as_ref();
+    let image = &plan.image;
     let default = Volume::default();
     let is_encrypted = volume.unwrap_or(&default).is_encrypted();
     let key =

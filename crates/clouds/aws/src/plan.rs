@@ -56,7 +56,8 @@ impl Lookup<'_> {
     /// By its ID, or the newest that fits `OWNER/NAME`. Anyone can publish an image of any name,
     /// so a name alone will not do.
     async fn image(&self, name: &str, arch: Arch) -> Result<Image, Error> {
-        let (query, wanted) = (Query::ec2("DescribeImages"), architecture(arch));
+        let query = Query::ec2("DescribeImages");
+        let wanted = architecture(arch);
         let query = match name.split_once('/') {
             Some((owner, pattern)) => query
                 .with("Owner.1", owner)
@@ -174,8 +175,8 @@ impl Lookup<'_> {
     ) -> Result<Vec<String>, Error> {
         let mut ids = Vec::new();
         for (index, named) in named.iter().enumerate() {
-            let (field, query) =
-                (format!("securityGroups[{index}]"), Query::ec2("DescribeSecurityGroups"));
+            let field = format!("securityGroups[{index}]");
+            let query = Query::ec2("DescribeSecurityGroups");
             let query = select(query, &field, "GroupId.1", named, Some(vpc))?;
             let groups: Vec<SecurityGroup> = self.list_non_empty(&field, query).await?;
             for SecurityGroup { group_id: id, vpc_id, .. } in groups {

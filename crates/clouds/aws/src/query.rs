@@ -116,7 +116,8 @@ impl RegionClient {
             .settings(SigningSettings::default())
             .build()
             .ok()?;
-        let (url, headers) = (self.endpoints.url(to).as_str(), [("content-type", FORM)]);
+        let url = self.endpoints.url(to).as_str();
+        let headers = [("content-type", FORM)];
         let body = SignableBody::Bytes(form.as_bytes());
         let request = SignableRequest::new("POST", url, headers.into_iter(), body).ok()?;
         let (additions, _) = sign(request, &parameters.into()).ok()?.into_parts();

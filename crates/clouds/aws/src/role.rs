@@ -54,7 +54,8 @@ impl Role {
             Identity::WebToken { role: Some(own), .. } => own.clone(),
             _ => {
                 let who = Query::sts("GetCallerIdentity");
-                client.exchange::<StsResponse<Caller>>(&who, Some(own)).await?.0.result.arn
+                let (caller, _) = client.exchange::<StsResponse<Caller>>(&who, Some(own)).await?;
+                caller.result.arn
             }
         };
         let statement = json!({
@@ -105,7 +106,8 @@ async fn request_keys(
     query: &Query,
     keys: Option<&Keys>,
 ) -> Result<TemporaryKeys, Failure> {
-    let issued = client.exchange::<StsResponse<Assumed>>(query, keys).await?.0.result.credentials;
+    let (assumed, _) = client.exchange::<StsResponse<Assumed>>(query, keys).await?;
+    let issued = assumed.result.credentials;
     let keys = Keys {
         id: issued.access_key_id,
         secret: issued.secret_access_key,

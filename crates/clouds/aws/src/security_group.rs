@@ -62,7 +62,8 @@ impl WorkersGroup {
                 to,
             })
         });
-        let (id, present) = (group.group_id, group.ip_permissions.items);
+        let id = group.group_id;
+        let present = group.ip_permissions.items;
         let mut missing: Vec<_> = from_vpc.chain([Rule::AmongWorkers]).collect();
         missing.retain(|rule| !present.iter().any(|permission| rule.is_in(permission, &id)));
         if missing.is_empty() {
@@ -111,7 +112,8 @@ impl WorkersGroup {
 
     /// A VPC takes each name once, so a repeated call makes no second group.
     async fn create(&self, vpc: &Vpc, tags: &[Tag]) -> Result<SecurityGroup, Error> {
-        let (ClusterId { namespace, name }, mark) = (&self.cluster, &self.mark);
+        let ClusterId { namespace, name } = &self.cluster;
+        let mark = &self.mark;
         let marks = [(label::MARK.into(), mark.clone())].into();
         let tags = Tags::new(&format!("{name}-workers"), tags, &[], marks)?;
         let query = Query::ec2("CreateSecurityGroup")

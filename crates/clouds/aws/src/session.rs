@@ -62,12 +62,16 @@ impl Session {
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, query: &Query) -> Result<T, Failure> {
-        Ok(self.exchange(query).await?.0)
+        self.exchange(query).await.map(|(response, _size)| response)
     }
 
     /// Every page. An empty one need not be the last.
-    pub(crate) async fn list<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>, Failure> {
-        let (mut query, mut items, mut bytes) = (query, Vec::new(), 0);
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        mut query: Query,
+    ) -> Result<Vec<T>, Failure> {
+        let mut items = Vec::new();
+        let mut bytes = 0;
         let deadline = Instant::now() + LIST_TIMEOUT;
         while bytes < MAX_LIST_BYTES && Instant::now() < deadline {
             let (Page { set, next_token }, size) = self.exchange(&query).await?;

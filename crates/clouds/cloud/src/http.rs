@@ -87,7 +87,8 @@ impl Http {
     /// Gives up after 30 s, unless the request has a timeout of its own.
     pub async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
         let mut response = self.execute(request, Some(DEADLINE)).await?;
-        let (origin, mut body) = (origin(response.url()), BytesMut::new());
+        let origin = origin(response.url());
+        let mut body = BytesMut::new();
         while let Some(chunk) =
             response.chunk().await.map_err(|error| self.failed(&origin, &error))?
         {

@@ -44,8 +44,13 @@ pub enum Presence {
 
 impl InstanceCache {
     pub fn new(cloud: Arc<dyn Cloud>, now: Timestamp) -> Self {
-        let (listed, launches, strays) = Default::default();
-        Self { cloud, opened: now, listed, launches, strays }
+        Self {
+            cloud,
+            opened: now,
+            listed: Mutex::default(),
+            launches: Mutex::default(),
+            strays: Mutex::default(),
+        }
     }
 
     pub fn cloud(&self) -> &dyn Cloud {
@@ -103,7 +108,8 @@ impl InstanceCache {
         if let Some(presumed) = self.cloud.presumed(machine) {
             return Ok(Presence::Listed(presumed));
         }
-        let (instances, id) = (self.instances(), machine.spec.provider_id.as_ref());
+        let instances = self.instances();
+        let id = machine.spec.provider_id.as_ref();
         let own = instances.iter().filter(|instance| instance.key == machine.spec.key);
         if let Some(instance) =
             own.max_by_key(|i| (i.state == State::Running, Some(&i.provider_id) == id))

@@ -75,7 +75,8 @@ impl Strays {
         let earlier = std::mem::take(&mut self.first_seen);
         let mut started = Vec::new();
         for stray in instances.iter().filter(|instance| owners.classify(instance).is_some()) {
-            let (id, first) = (&stray.provider_id, earlier.get(&stray.provider_id).copied());
+            let id = &stray.provider_id;
+            let first = earlier.get(&stray.provider_id).copied();
             self.first_seen.insert(id.clone(), first.unwrap_or(now));
             if first.is_some_and(|first| since(first, now) >= min_age)
                 && self.deleting.len() < MAX_CONCURRENT_DELETIONS
@@ -91,7 +92,8 @@ impl Strays {
 impl InstanceCache {
     /// Whether [`InstanceCache::sweep`] has anything to do. Cached machines are good enough to tell.
     pub fn needs_sweep(&self, machines: &[Arc<Machine>]) -> bool {
-        let (instances, strays) = (self.instances(), self.strays.lock());
+        let instances = self.instances();
+        let strays = self.strays.lock();
         let owners = Owners::new(machines, &instances);
         !strays.first_seen.is_empty()
             || !strays.deleting.is_empty()
@@ -109,7 +111,8 @@ impl InstanceCache {
         let instances = self.instances();
         let owners = Owners::new(machines, &instances);
         let started = self.strays.lock().record(&instances, &owners, min_age, now);
-        let (deleting, mut outcome) = (self.strays.lock().deleting.clone(), Ok(()));
+        let deleting = self.strays.lock().deleting.clone();
+        let mut outcome = Ok(());
         for (id, instance) in &deleting {
             let is_gone = match owners.classify(instance) {
                 Some(Stray::Orphan) => {
@@ -189,7 +192,8 @@ mod tests {
     #[test]
     fn strays_go_a_few_at_a_time_once_seen_twice_and_for_long_enough() {
         let listed = ["a", "b", "c", "d"].map(|name| instance(name, name));
-        let (owners, mut strays) = (owners(&[], &listed), Strays::default());
+        let owners = owners(&[], &listed);
+        let mut strays = Strays::default();
         assert_eq!(strays.record(&listed, &owners, Duration::ZERO, at(0)), [""; 0]);
         assert_eq!(strays.record(&listed, &owners, MIN_AGE, at(599)), [""; 0]);
         assert_eq!(strays.record(&listed, &owners, MIN_AGE, at(600)), ["a", "b", "c"]);
@@ -199,7 +203,8 @@ mod tests {
     #[test]
     fn an_instance_is_kept_if_its_machine_comes_back() {
         let listed = [instance("a", "a")];
-        let (alone, owned) = (owners(&[], &listed), owners(&[("a", Some("a"))], &listed));
+        let alone = owners(&[], &listed);
+        let owned = owners(&[("a", Some("a"))], &listed);
         let mut strays = Strays::default();
         strays.record(&listed, &alone, MIN_AGE, at(0));
         assert_eq!(strays.record(&listed, &alone, MIN_AGE, at(600)), ["a"]);

@@ -140,7 +140,8 @@ impl Api {
         labels: &str,
     ) -> Result<Vec<T>, Error> {
         let mut params = ListParams::default().labels(labels).limit(PAGE_SIZE);
-        let (mut objects, mut bytes) = (Vec::new(), 0);
+        let mut objects = Vec::new();
+        let mut bytes = 0;
         for _ in 0..MAX_PAGES {
             let reply = self.send(self.namespaced(kind).list(&params)).await?;
             if reply.code == StatusCode::NOT_FOUND && !self.serves(kind).await? {
@@ -157,7 +158,8 @@ impl Api {
                 return Ok(objects);
             }
         }
-        let (server, plural) = (self.server.name(), kind.plural);
+        let server = self.server.name();
+        let plural = kind.plural;
         Err(Error::transient(format!("{server} lists more {plural} than a cluster can have")))
     }
 
@@ -209,7 +211,8 @@ impl Api {
             return Ok(());
         }
         let same = Preconditions { uid: object.uid(), resource_version: None };
-        let (name, params) = (object.name_any(), DeleteParams::background().preconditions(same));
+        let name = object.name_any();
+        let params = DeleteParams::background().preconditions(same);
         let reply = self.send(self.namespaced(kind).delete(&name, &params)).await?;
         let has_gone = reply.has_reason("NotFound", &name) || reply.has_reason("Conflict", &name);
         if has_gone || reply.code.is_success() { Ok(()) } else { Err(reply.error()) }

@@ -78,7 +78,7 @@ impl Balancers {
     ) -> Result<bool, Error> {
         let mut known = self.0.lock().await;
         let (taken, snapshot) = match known.snapshot.take() {
-            Some(last) if last.0.elapsed() < SNAPSHOT_TTL => last,
+            Some((taken, last)) if taken.elapsed() < SNAPSHOT_TTL => (taken, last),
             _ => (Instant::now(), Snapshot::take(api).await?),
         };
         let placement = snapshot.placement(&published(own));

@@ -53,7 +53,7 @@ impl VmNamespace {
     pub(crate) async fn ensure_ingress_policy(&self, exposure: &Exposure) -> Result<(), Error> {
         let name = format!("vms-{}-in", self.mark);
         let ports = exposure.balancers.values().flat_map(|balancer| &balancer.ports);
-        let ports = Vec::from_iter(ports.map(|port| (port.protocol, port.node_port)));
+        let ports: Vec<_> = ports.map(|port| (port.protocol, port.node_port)).collect();
         if ports.is_empty() || !self.wants_policies() {
             return self.delete_policies(|found| found == name).await;
         }
@@ -91,7 +91,7 @@ impl VmNamespace {
     async fn denied_ranges(&self) -> Result<Vec<IpNet>, Error> {
         let nodes = self.api.try_list(NODE, None, "").await?.unwrap_or_default();
         let pods = nodes.iter().flat_map(|node| items(&node.data, "/spec/podCIDRs"));
-        let mut denied = Vec::from_iter(pods.filter_map(|range| range.as_str()?.parse().ok()));
+        let mut denied: Vec<_> = pods.filter_map(|range| range.as_str()?.parse().ok()).collect();
         let namespace = self.api.own_namespace().await?;
         for range in namespace.annotations().get(DENIED_CIDRS).iter().flat_map(|l| l.split(',')) {
             denied.push(range.trim().parse().map_err(|_| {

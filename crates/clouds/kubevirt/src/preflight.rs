@@ -15,7 +15,8 @@ const STORAGE_CLASS: Kind = Kind::new("storage.k8s.io/v1", "StorageClass", "stor
 pub(crate) async fn check(api: &Api, sample: &Machine, network: &Network) -> Result<(), Error> {
     for (product, kind) in [("KubeVirt", VM), ("CDI", DATA_VOLUME)] {
         if !api.serves(kind).await? {
-            let (server, group) = (api.server.name(), kind.api_version);
+            let server = api.server.name();
+            let group = kind.api_version;
             return Err(Error::invalid(format!(
                 "{server} does not serve {group}: install {product}"
             )));

@@ -82,7 +82,8 @@ impl Session {
     pub(crate) fn new(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let Login { server, authorities, token, identity } = login;
         let tls = Tls { authorities: authorities.as_deref(), identity: identity.as_deref() };
-        let (http, limit) = (Http::new(egress, tls)?, RateLimit::new(CALLS_PER_SECOND, BURST));
+        let http = Http::new(egress, tls)?;
+        let limit = RateLimit::new(CALLS_PER_SECOND, BURST);
         Ok(Self {
             http,
             limit,
@@ -123,7 +124,8 @@ impl Reply {
         let Some(Status { message, .. }) = self.read("Status") else {
             return self.fallback_error.clone();
         };
-        let (class, from) = (class_of(self.code, &message), self.from);
+        let class = class_of(self.code, &message);
+        let from = self.from;
         let remedy = match class {
             Class::Auth if self.code == StatusCode::UNAUTHORIZED => {
                 ": the credentials are wrong or have expired, so replace them"

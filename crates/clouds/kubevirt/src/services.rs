@@ -32,7 +32,8 @@ impl VmNamespace {
         wanted: &Exposure,
     ) -> Result<BTreeMap<String, Result<Vec<Ingress>, Error>>, Error> {
         let existing = self.api.list(SERVICE, &self.cluster_selector()).await?;
-        let (mut wanted, mut outcomes) = (wanted.clone(), BTreeMap::new());
+        let mut wanted = wanted.clone();
+        let mut outcomes = BTreeMap::new();
         if !wanted.balancers.is_empty() && self.balancers.are_on_nodes(&self.api, &existing).await?
         {
             wanted.balancers.retain(|key, asked| {
@@ -56,7 +57,7 @@ impl VmNamespace {
                 (key, service)
             })
             .collect();
-        let all = Vec::from_iter(balancers.iter().map(|(_, service)| service).chain(&ingress));
+        let all: Vec<_> = balancers.iter().map(|(_, service)| service).chain(&ingress).collect();
         self.delete_services_but(&existing, &all).await?;
         let live = |service: &DynamicObject| {
             existing.iter().find(|e| e.metadata.name == service.metadata.name)
@@ -161,9 +162,9 @@ fn owned_fields(service: &DynamicObject) -> Value {
 
 pub(crate) fn addresses(service: &DynamicObject) -> Vec<Ingress> {
     let entries = items(&service.data, "/status/loadBalancer/ingress").take(MAX_ADDRESSES);
-    let ingress = |entry| {
-        let [ip, hostname] = ["/ip", "/hostname"].map(|field| text(entry, field).map(String::from));
-        Ingress { ip, hostname }
+    let ingress = |entry| Ingress {
+        ip: text(entry, "/ip").map(String::from),
+        hostname: text(entry, "/hostname").map(String::from),
     };
     entries.map(ingress).collect()
 }

@@ -73,7 +73,8 @@ mod tests {
             },
         } } } });
         let capacity = capacity(&serde_json::from_value(vm).unwrap());
-        let (zone, instance_type) = (Some("b".into()), Some("kubevirt-4c-6gi".into()));
+        let zone = Some("b".into());
+        let instance_type = Some("kubevirt-4c-6gi".into());
         assert_eq!(capacity.topology, Topology { region: None, zone, instance_type });
         let devices = [("nvidia.com/gpu".into(), 2)].into();
         assert_eq!(capacity.shape, Shape { cores: 4, memory_mib: 6144, devices });

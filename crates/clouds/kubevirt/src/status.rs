@@ -82,7 +82,8 @@ fn state(status: VmStatus) -> State {
 
 impl VmiSummary {
     pub(crate) fn summarize(instance: VmiObject) -> Option<Self> {
-        let (mark, status) = (instance.metadata.labels?.mark?, instance.status.unwrap_or_default());
+        let mark = instance.metadata.labels?.mark?;
+        let status = instance.status.unwrap_or_default();
         let strategy = instance.spec.and_then(|spec| spec.eviction_strategy);
         // KubeVirt marks an instance that it is about to migrate in the same way.
         let awaits_hangar = strategy.as_deref() == Some(EXTERNAL)

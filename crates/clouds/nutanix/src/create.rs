@@ -66,7 +66,8 @@ impl Cluster {
         attempt: Attempt,
     ) -> Result<Creation, Error> {
         const WHAT: &str = "Prism Central to create the VM";
-        let (key, template) = (&machine.spec.key, &machine.spec.template);
+        let key = &machine.spec.key;
+        let template = &machine.spec.template;
         let goal = format!("create {key}");
         let without_task = Attempt { task: None, ..attempt };
         if let Some(task) = &attempt.task {

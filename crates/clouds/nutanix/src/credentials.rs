@@ -23,7 +23,8 @@ impl Credentials {
 
     fn read(text: &str) -> Result<Self, String> {
         let entries: Value = serde_json::from_str(text).map_err(|error| {
-            let (line, column) = (error.line(), error.column());
+            let line = error.line();
+            let column = error.column();
             format!("is not JSON, at line {line}, column {column}: write {EXAMPLE}")
         })?;
         let entry = entries.get(0).ok_or(format!("is not a list of logins: write {EXAMPLE}"))?;

@@ -15,8 +15,8 @@ use crate::{
 
 impl Cluster {
     pub(crate) async fn remove(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error> {
-        let (key, provider_state) =
-            (instance_ref.key, ProviderState::read(instance_ref.provider_state));
+        let key = instance_ref.key;
+        let provider_state = ProviderState::read(instance_ref.provider_state);
         let mut known = match instance_ref.provider_id {
             Some(provider_id) => Some(vm::id_in(provider_id)?.to_owned()),
             None => provider_state.vm,

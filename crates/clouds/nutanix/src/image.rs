@@ -69,7 +69,8 @@ impl Cluster {
         if kind.as_deref() == Some("ISO_IMAGE") {
             return Err(Error::invalid(format!("{FIELD}: it is an ISO: name a disk image")));
         }
-        let (needed, given) = (size.div_ceil(1 << 30), pool.os_disk.size_gib);
+        let needed = size.div_ceil(1 << 30);
+        let given = pool.os_disk.size_gib;
         if u64::from(given.unsigned_abs()) < needed {
             return Err(Error::invalid(format!(
                 "spec.platform.nutanix.osDisk.diskSizeGiB: {given} is smaller than the image: \

@@ -130,7 +130,9 @@ impl Cloud for Cluster {
     }
 
     async fn observe(&self) -> Result<Vec<Instance>, Error> {
-        let (vms, region, now) = (self.vms(None).await?, self.region().await?, Timestamp::now());
+        let vms = self.vms(None).await?;
+        let region = self.region().await?;
+        let now = Timestamp::now();
         Ok(vms.iter().filter_map(|vm| vm.instance(&self.mark, &region, now)).collect())
     }
 

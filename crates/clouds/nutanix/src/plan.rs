@@ -20,7 +20,11 @@ use crate::{
 const PATH: &str = "spec.platform.nutanix";
 
 /// A failure domain, and its place in the cluster's list.
-type Domain<'a> = (usize, &'a nutanix::FailureDomain);
+#[derive(Clone, Copy)]
+struct Domain<'a> {
+    index: usize,
+    spec: &'a nutanix::FailureDomain,
+}
 
 /// What differs among failure domains.
 struct ResolvedDomain {
@@ -39,10 +43,11 @@ impl Cluster {
     /// The image comes last, so that a mistake elsewhere is not found only after a download.
     pub(crate) async fn capacity(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
         let pool = pool(template)?;
-        let (mut failure_domains, mut gpus) = (Vec::new(), Vec::new());
+        let mut failure_domains = Vec::new();
+        let mut gpus = Vec::new();
         for domain in self.domains_of(pool)? {
             gpus = self.resolve_domain(domain, pool).await?.gpus;
-            let name = &domain.1.name;
+            let name = &domain.spec.name;
             failure_domains.push(FailureDomain { name: name.clone(), zone: name.clone() });
         }
         self.categories(pool).await?;
@@ -71,10 +76,11 @@ impl Cluster {
         image: &str,
         encoded_user_data: &str,
     ) -> Result<Value, Error> {
-        let (spec, node) = (&machine.spec, machine.metadata.name.as_deref().unwrap_or_default());
+        let spec = &machine.spec;
+        let node = machine.metadata.name.as_deref().unwrap_or_default();
         let pool = pool(&spec.template)?;
         let is_chosen =
-            |(_, domain): &Domain| spec.failure_domain.iter().all(|n| *n == domain.name);
+            |domain: &Domain| spec.failure_domain.iter().all(|n| *n == domain.spec.name);
         let domain = self.domains_of(pool)?.into_iter().find(is_chosen).ok_or_else(|| {
             Error::invalid("its failure domain is no longer the cluster's: delete the Machine")
         })?;
@@ -88,10 +94,10 @@ impl Cluster {
         Ok(without_blanks(json!({
             "$objectType": "vmm.v4.ahv.config.Vm",
             "name": vm::name(&self.mark, &spec.key, node),
-            "description": vm::description(node, &self.id, &domain.1.name),
+            "description": vm::description(node, &self.id, &domain.spec.name),
             "cluster": reference(&resolved.element),
             "project": self.project(pool).await?.map(reference),
-            "categories": Vec::from_iter(categories.iter().map(reference)),
+            "categories": categories.iter().map(reference).collect::<Value>(),
             "numSockets": pool.sockets,
             "numCoresPerSocket": pool.cores_per_socket(),
             "memorySizeBytes": i64::from(pool.memory_mib) << 20,
@@ -99,8 +105,8 @@ impl Cluster {
             "machineType": is_secure.then_some("Q35"),
             "bootConfig": boot_config(pool.boot_type()),
             "disks": disks(pool, image, resolved.container.as_deref()),
-            "nics": Vec::from_iter(resolved.subnets.iter().map(nic)),
-            "gpus": Vec::from_iter(resolved.gpus.iter().map(gpu)),
+            "nics": resolved.subnets.iter().map(nic).collect::<Value>(),
+            "gpus": resolved.gpus.iter().map(gpu).collect::<Value>(),
             "guestCustomization": { "config": config_drive(node, &spec.key, encoded_user_data) },
         })))
     }
@@ -112,15 +118,16 @@ impl Cluster {
                 "{PATH}.failureDomains: the cluster has none named {name:?}: choose from {known:?}"
             )));
         }
-        let is_used = |(_, domain): &Domain| {
-            pool.failure_domains.is_empty() || pool.failure_domains.contains(&domain.name)
+        let is_used = |domain: &Domain| {
+            pool.failure_domains.is_empty() || pool.failure_domains.contains(&domain.spec.name)
         };
-        Ok(self.domains.iter().enumerate().filter(is_used).collect())
+        let domains = self.domains.iter().enumerate().map(|(index, spec)| Domain { index, spec });
+        Ok(domains.filter(is_used).collect())
     }
 
     async fn resolve_domain(
         &self,
-        (index, domain): Domain<'_>,
+        Domain { index, spec: domain }: Domain<'_>,
         pool: &Pool,
     ) -> Result<ResolvedDomain, Error> {
         let field_ref = |field: &str, identifier| FieldRef {

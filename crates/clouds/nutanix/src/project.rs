@@ -51,7 +51,8 @@ impl Prism {
         if let Some(uuid) = &field_ref.identifier.uuid {
             return Ok(uuid.to_lowercase());
         }
-        let (mut found, mut offset) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut offset = 0;
         for _ in 0..MAX_PAGES {
             let body = json!({ "kind": "project", "offset": offset, "length": PAGE_SIZE });
             let page: Page = self.call(&LIST_PROJECTS.with(body)).await?.json()?;

@@ -8,7 +8,8 @@ use crate::credentials::Credentials;
 const SECRET: &str = "ntnx-pc-secret";
 
 pub(crate) fn setup(central: &PrismCentral, login: &DriverLogin) -> Result<DriverSetup, Error> {
-    let (host, port) = (&*central.address, &*central.port.to_string());
+    let host = &*central.address;
+    let port = &*central.port.to_string();
     let secret = match Credentials::parse(login.require("credentials")?, &login.name)? {
         Credentials::Password { username, .. } if host.contains(':') || username.contains(':') => {
             return Err(Error::invalid(

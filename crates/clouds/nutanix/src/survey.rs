@@ -13,7 +13,9 @@ use crate::{
     },
 };
 
-pub struct Survey(Prism);
+pub struct Survey {
+    prism: Prism,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Choice {
@@ -40,35 +42,35 @@ impl Survey {
         let credentials =
             Credentials::Password { username: username.into(), password: password.into() };
         let login = Login { origin: origin(address, port.into())?, credentials, trust_bundle };
-        Prism::connect(&login, egress).map(Self)
+        Ok(Self { prism: Prism::connect(&login, egress)? })
     }
 
     pub async fn elements(&self) -> Result<Vec<Choice>, Error> {
-        let found: Vec<Named> = self.0.list(LIST_CLUSTERS.filtered(function("AOS"))).await?;
+        let found: Vec<Named> = self.prism.list(LIST_CLUSTERS.filtered(function("AOS"))).await?;
         Ok(sorted(found.into_iter().map(|element| (element.name, element.ext_id))))
     }
 
     pub async fn containers(&self, element: &Choice) -> Result<Vec<Choice>, Error> {
         let filter = format!("clusterExtId eq {}", quoted(&element.uuid));
-        let found: Vec<Container> = self.0.list(LIST_CONTAINERS.filtered(filter)).await?;
+        let found: Vec<Container> = self.prism.list(LIST_CONTAINERS.filtered(filter)).await?;
         Ok(sorted(found.into_iter().map(|container| (container.name, container.container_ext_id))))
     }
 
     pub async fn subnets(&self, element: &Choice) -> Result<Vec<Choice>, Error> {
-        let found: Vec<Subnet> = self.0.list(LIST_SUBNETS.call()).await?;
+        let found: Vec<Subnet> = self.prism.list(LIST_SUBNETS.call()).await?;
         let reachable = found.into_iter().filter(|subnet| subnet.is_on(&element.uuid));
         Ok(sorted(reachable.map(|subnet| (subnet.name, subnet.ext_id))))
     }
 
     pub async fn disk_images(&self) -> Result<Vec<Choice>, Error> {
-        let found: Vec<Image> = self.0.list(LIST_IMAGES.call()).await?;
+        let found: Vec<Image> = self.prism.list(LIST_IMAGES.call()).await?;
         let disks = found.into_iter().filter(|image| image.kind.as_deref() == Some("DISK_IMAGE"));
         Ok(sorted(disks.map(|Image { named, .. }| (named.name, named.ext_id))))
     }
 }
 
 fn sorted(found: impl Iterator<Item = (String, String)>) -> Vec<Choice> {
-    let mut choices = Vec::from_iter(found.map(|(name, uuid)| Choice { name, uuid }));
+    let mut choices: Vec<_> = found.map(|(name, uuid)| Choice { name, uuid }).collect();
     choices.sort();
     choices
 }

@@ -95,7 +95,9 @@ pub(crate) enum Progress {
 
 /// What this process knows of each goal. Losing it only repeats a request id, or a report.
 #[derive(Default)]
-pub(crate) struct AttemptLog(Mutex<HashMap<String, Entry>>);
+pub(crate) struct AttemptLog {
+    by_goal: Mutex<HashMap<String, Entry>>,
+}
 
 #[derive(Default)]
 struct Entry {
@@ -107,7 +109,7 @@ struct Entry {
 
 impl AttemptLog {
     fn attempt(&self, goal: &str) -> Attempt {
-        self.0.lock().get(goal).map(|entry| entry.attempt.clone()).unwrap_or_default()
+        self.by_goal.lock().get(goal).map(|entry| entry.attempt.clone()).unwrap_or_default()
     }
 
     fn update<T>(
@@ -117,7 +119,7 @@ impl AttemptLog {
         now: Timestamp,
         edit: impl FnOnce(&mut Entry) -> T,
     ) -> T {
-        let mut entries = self.0.lock();
+        let mut entries = self.by_goal.lock();
         entries.retain(|_, entry| since(entry.updated_at, now) < ENTRY_TTL);
         let entry = entries.entry(goal.into()).or_default();
         if entry.attempt != *attempt {
@@ -253,7 +255,8 @@ mod tests {
 
     #[test]
     fn a_failure_is_new_once_for_each_attempt_whatever_prism_centrals_clock_says() {
-        let (attempts, first) = (AttemptLog::default(), Attempt::default());
+        let attempts = AttemptLog::default();
+        let first = Attempt::default();
         let at = |second| Timestamp::from_second(second).unwrap();
         let age = |attempt: &Attempt, when, now| {
             attempts
@@ -264,7 +267,7 @@ mod tests {
         assert_eq!([age(&first.next(), 999, 110), age(&first.next(), 999, 115)], [None, Some(5)]);
 
         attempts.update("another", &first, at(115) + ENTRY_TTL, |_| ());
-        assert_eq!(attempts.0.lock().len(), 1);
+        assert_eq!(attempts.by_goal.lock().len(), 1);
     }
 
     #[test]

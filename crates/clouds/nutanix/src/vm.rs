@@ -183,7 +183,8 @@ pub(crate) fn description(node: &str, cluster: &impl std::fmt::Display, zone: &s
 
 /// The VM's own name may hold only the end of its Node's.
 fn node_in(description: &str) -> Option<&str> {
-    description.split_once(BEFORE_NODE)?.1.split(' ').next()
+    let (_, rest) = description.split_once(BEFORE_NODE)?;
+    rest.split(' ').next()
 }
 
 pub(crate) fn instance_type(cores: u32, memory_mib: u64) -> String {

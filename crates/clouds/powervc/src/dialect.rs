@@ -56,7 +56,7 @@ fn unknown<'a>(
     name: &str,
     choices: impl Iterator<Item = &'a String>,
 ) -> Error {
-    let choices = Vec::from_iter(choices);
+    let choices: Vec<_> = choices.collect();
     Error::invalid(format!(
         "spec.platform.powervc.{field}: PowerVC has no {kind} {name:?}: use one of {choices:?}"
     ))

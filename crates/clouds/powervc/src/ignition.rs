@@ -49,7 +49,7 @@ pub(crate) async fn store(client: &Client, container: &str, config: &str) -> Res
         "verification": { "hash": format!("sha512-{hash}") },
     });
     let inline = |pem| json!({ "source": format!("data:;base64,{}", BASE64_STANDARD.encode(pem)) });
-    let ca_bundle = Vec::from_iter(client.ca_bundle().map(inline));
+    let ca_bundle: Vec<_> = client.ca_bundle().into_iter().map(inline).collect();
     let ignition = json!({
         "version": "3.2.0",
         "config": { "replace": replace },

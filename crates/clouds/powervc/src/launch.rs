@@ -32,8 +32,10 @@ impl Project {
         machine: &Machine,
         user_data: &str,
     ) -> Result<Creation, Error> {
-        let (spec, client) = (&machine.spec, self.client());
-        let (pool, name) = (settings(machine)?, self.marks.name(&spec.key));
+        let spec = &machine.spec;
+        let client = self.client();
+        let pool = settings(machine)?;
+        let name = self.marks.name(&spec.key);
         let inline = match spec.template.user_data {
             UserDataFormat::CloudInit => Some(encoded(user_data)?),
             UserDataFormat::Ignition => None,
@@ -90,7 +92,8 @@ impl Project {
     }
 
     async fn request_server(&self, server: NewServer<'_>, port: &Port) -> Result<String, Error> {
-        let (client, stamp) = (self.client(), || format!("{REQUESTED_AT}{:.0}", Timestamp::now()));
+        let client = self.client();
+        let stamp = || format!("{REQUESTED_AT}{:.0}", Timestamp::now());
         client.describe_port(&port.id, &stamp()).await?;
         let outcome = client.create_server(server).await.map_err(Error::from);
         if let Err(error) = &outcome {

@@ -71,7 +71,7 @@ impl Provider for PowerVc {
         })?;
         Ok(Arc::new(Project {
             images: Images::new(Arc::clone(&session), &account.mark, &self.egress),
-            marks: Marks(account.mark.clone()),
+            marks: Marks { cluster_mark: account.mark.clone() },
             subnet: cluster.machines_subnet.clone(),
             session,
         }))
@@ -81,13 +81,16 @@ impl Provider for PowerVc {
 #[async_trait]
 impl Cloud for Project {
     async fn identity(&self) -> Result<String, Error> {
-        let (project, region) = (self.client().project().await?, self.client().region().await?);
+        let project = self.client().project().await?;
+        let region = self.client().region().await?;
         let region = region.map(|region| format!(" in {region}")).unwrap_or_default();
         Ok(format!("PowerVC project {project}{region}"))
     }
 
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error> {
-        let (client, pool, template) = (self.client(), settings(sample)?, &sample.spec.template);
+        let client = self.client();
+        let pool = settings(sample)?;
+        let template = &sample.spec.template;
         check_overlap(self.subnet().await?.cidr, &network.machines)?;
         let flavor = dialect::compute_template(client, &pool.compute_template).await?;
         dialect::check_host_groups(client, &pool.zones).await?;
@@ -162,7 +165,8 @@ impl Cloud for Project {
     }
 
     async fn release(&self) -> Result<Deletion, Error> {
-        let (client, prefix) = (self.client(), self.marks.prefix());
+        let client = self.client();
+        let prefix = self.marks.prefix();
         for port in client.ports(None).await?.iter().filter(|port| port.name.starts_with(&prefix)) {
             client.delete_port(&port.id).await?;
         }

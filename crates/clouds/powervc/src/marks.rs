@@ -11,12 +11,14 @@ const KEY: &str = "hangar-machine-key";
 const COMPUTE_TEMPLATE: &str = "hangar-compute-template";
 const PROVIDER_ID: &str = "openstack:///";
 
-pub(crate) struct Marks(pub String);
+pub(crate) struct Marks {
+    pub cluster_mark: String,
+}
 
 impl Marks {
     /// The tag on all of the cluster's servers, and the start of every [`Marks::name`].
     pub(crate) fn prefix(&self) -> String {
-        format!("hangar-{}-", self.0)
+        format!("hangar-{}-", self.cluster_mark)
     }
 
     /// A machine's port, its container, and its server's second tag.
@@ -30,12 +32,12 @@ impl Marks {
         key: &'a str,
         compute_template: &'a str,
     ) -> BTreeMap<&'a str, &'a str> {
-        [(MARK, &*self.0), (KEY, key), (COMPUTE_TEMPLATE, compute_template)].into()
+        [(MARK, &*self.cluster_mark), (KEY, key), (COMPUTE_TEMPLATE, compute_template)].into()
     }
 
     /// The key of the machine, if the server is this cluster's.
     pub(crate) fn key_of<'a>(&self, server: &'a Server) -> Option<&'a str> {
-        server.metadata.get(MARK).filter(|mark| **mark == self.0)?;
+        server.metadata.get(MARK).filter(|mark| **mark == self.cluster_mark)?;
         server.metadata.get(KEY).map(String::as_str)
     }
 

@@ -30,7 +30,8 @@ impl Key {
     }
 
     fn derive(&self, salt: &[u8], purpose: &str) -> Result<[u8; KEY_LEN], Error> {
-        let (secret, info) = (Salt::new(HKDF_SHA256, salt).extract(&self.0), [purpose.as_bytes()]);
+        let secret = Salt::new(HKDF_SHA256, salt).extract(&self.0);
+        let info = [purpose.as_bytes()];
         let mut derived = [0; KEY_LEN];
         let filled = secret.expand(&info, HKDF_SHA256).and_then(|okm| okm.fill(&mut derived));
         filled.map(|()| derived).map_err(|_| Error::Cipher)

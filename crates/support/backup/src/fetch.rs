@@ -119,7 +119,9 @@ impl Source {
 
 pub async fn run(options: Options) -> Result<(), Error> {
     let outcome = prepare(&options).await;
-    if let (Err(error), Some(report)) = (&outcome, &options.report) {
+    if let Err(error) = &outcome
+        && let Some(report) = &options.report
+    {
         // The log has it too.
         fs::write(report, error.to_string()).ok();
     }

@@ -40,16 +40,18 @@ pub struct Head {
 }
 
 /// Counts the entries of a head, alike for writing and reading.
-#[derive(Default)]
-struct HeadSize(usize);
+#[derive(Clone, Default)]
+struct HeadSize {
+    bytes: usize,
+}
 
 impl HeadSize {
     fn add(&mut self, length: usize) -> Result<(), Error> {
-        self.0 = self.0.saturating_add(length).saturating_add(ENTRY_OVERHEAD);
-        match length <= MAX_ENTRY_BYTES && self.0 <= MAX_HEAD_BYTES {
-            true => Ok(()),
-            false => Err(Error::TooLarge("the list of the cluster's objects")),
+        self.bytes = self.bytes.saturating_add(length).saturating_add(ENTRY_OVERHEAD);
+        if length > MAX_ENTRY_BYTES || self.bytes > MAX_HEAD_BYTES {
+            return Err(Error::TooLarge("the list of the cluster's objects"));
         }
+        Ok(())
     }
 }
 
@@ -61,7 +63,8 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(key: &Key, head: &Head, sealed: &mut Vec<u8>) -> Result<Self, Error> {
-        let (mut sealer, mut head_size) = (Sealer::new(key, sealed)?, HeadSize::default());
+        let mut sealer = Sealer::new(key, sealed)?;
+        let mut head_size = HeadSize::default();
         let summary = json!(head.summary).to_string().into_bytes();
         for entry in [&summary, &head.record].into_iter().chain(&head.objects) {
             head_size.add(entry.len())?;
@@ -135,7 +138,7 @@ impl Reader {
             let length = u32::from_be_bytes(*length) as usize;
             let Some((entry, rest)) = rest.split_at_checked(length) else {
                 // One that cannot fit is not waited for.
-                HeadSize(self.head_size.0).add(length)?;
+                self.head_size.clone().add(length)?;
                 break;
             };
             left = rest;

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 pub(crate) fn cluster(mut object: DynamicObject, record: &Record) -> DynamicObject {
     if let Ok(latest) = object.clone().try_parse::<HostedCluster>() {
         let in_force = record.in_force(&latest);
-        let [asked, accepted] =
-            [&latest, &in_force].map(|it| json!({ "spec": Accepted::of(it).spec }));
+        let asked = json!({ "spec": Accepted::of(&latest).spec });
+        let accepted = json!({ "spec": Accepted::of(&in_force).spec });
         undo_edit(&mut object.data, &asked, &accepted);
         object.metadata = in_force.metadata;
     }
@@ -39,7 +39,8 @@ fn undo_edit(stored: &mut Value, asked: &Value, accepted: &Value) {
     match (stored, asked, accepted) {
         _ if asked == accepted => {}
         (Value::Object(fields), Value::Object(old), Value::Object(new)) => {
-            for key in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+            for key in keys {
                 match (&asked[key], &accepted[key]) {
                     (asked, accepted) if asked == accepted => {}
                     (_, accepted) if is_unset(accepted) => drop(fields.remove(key)),
@@ -122,8 +123,8 @@ mod tests {
             (SourceKind::ConfigMap, edited, json!({ "key": "good", "other": "x" })),
             (SourceKind::Secret, json!(null), json!({ "key": "Z29vZA==" })),
         ] {
-            let (found, source) =
-                (serde_json::from_value(found).unwrap(), Reference { kind, name: "a".into() });
+            let found = serde_json::from_value(found).unwrap();
+            let source = Reference { kind, name: "a".into() };
             let saved = json!(input(found, &source, &accepted));
             assert_eq!(saved, json!({ "metadata": { "name": "a" }, "data": data }));
         }

@@ -59,7 +59,8 @@ pub async fn gather(
     cluster: &HostedCluster,
     record: Option<&Record>,
 ) -> kube::Result<Vec<Vec<u8>>> {
-    let (id, mut found) = (cluster.id(), Vec::new());
+    let id = cluster.id();
+    let mut found = Vec::new();
     let api = |kind: &ApiResource, namespace: &str| {
         Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind)
     };
@@ -75,7 +76,8 @@ pub async fn gather(
             }
         }
     }
-    let (machines, own) = (kind::<Machine>(), ListParams::default().labels(&id.selector()));
+    let machines = kind::<Machine>();
+    let own = ListParams::default().labels(&id.selector());
     for machine in api(&machines, &id.control_plane_namespace()).list(&own).await? {
         found.extend(portable(&machines, machine));
     }
@@ -101,7 +103,8 @@ pub async fn gather(
 }
 
 fn inputs_of(cluster: &HostedCluster) -> BTreeSet<Reference> {
-    let (spec, mut named) = (&cluster.spec, references(cluster));
+    let spec = &cluster.spec;
+    let mut named = references(cluster);
     let driver = spec.storage_driver.as_ref().map(|driver| &*driver.credentials_secret.name);
     for (kind, name) in [
         (SourceKind::Secret, spec.platform.credentials_secret()),

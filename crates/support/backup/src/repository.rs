@@ -78,14 +78,15 @@ impl Repository {
 
     /// Reads no more than it takes, and so says nothing of the snapshot.
     pub async fn head(&self, address: &Address) -> Result<Head, Error> {
-        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        let mut pieces = self.store.get(address).await?;
+        let mut reader = Reader::new(&self.key);
         while let Some(piece) = pieces.try_next().await? {
             reader.push(&piece)?;
             if let Some(head) = reader.head() {
                 return Ok(head.clone());
             }
         }
-        Ok(reader.finish()?.0)
+        reader.finish().map(|(head, _)| head)
     }
 
     /// Checks a whole backup, and gives its head and size. After an error `snapshot` is worthless.
@@ -94,7 +95,8 @@ impl Repository {
         address: &Address,
         mut snapshot: impl Write,
     ) -> Result<(Head, u64), Error> {
-        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        let mut pieces = self.store.get(address).await?;
+        let mut reader = Reader::new(&self.key);
         let mut size = 0;
         while let Some(piece) = pieces.try_next().await? {
             size += piece.len() as u64;

@@ -40,7 +40,8 @@ fn write(head: &Head, snapshot: &[u8], piece: usize) -> Result<Vec<u8>, Error> {
 
 /// Panics if the reader ever holds more than `limit`.
 fn read(key: &Key, sealed: &[u8], piece: usize, limit: usize) -> Result<(Head, Vec<u8>), Error> {
-    let (mut reader, mut snapshot) = (Reader::new(key), Vec::new());
+    let mut reader = Reader::new(key);
+    let mut snapshot = Vec::new();
     for piece in sealed.chunks(piece) {
         snapshot.append(&mut reader.push(piece)?);
         assert!(reader.bytes_held() <= limit, "it holds {} bytes", reader.bytes_held());
@@ -88,7 +89,7 @@ proptest! {
         piece in 1..100usize,
     ) {
         let framed = entries.iter().map(|(length, bytes)| [&length.to_be_bytes(), &bytes[..]].concat());
-        let noise = Vec::from_iter(framed).concat();
+        let noise = framed.collect::<Vec<_>>().concat();
         for bytes in [seal(&noise), [&b"HANGARBK\x01"[..], &noise].concat(), noise] {
             prop_assert!(read(&key(), &bytes, piece, FEW_CHUNKS).is_err());
         }
@@ -102,7 +103,7 @@ fn a_backup_that_ends_with_a_full_chunk_is_whole_and_one_cut_or_shuffled_there_i
     assert_eq!(sealed.len(), HEADER_LEN + 3 * SEALED_CHUNK_LEN);
     assert!(read(&key(), &sealed, CHUNK_LEN, FEW_CHUNKS).is_ok());
     let (header, chunks) = sealed.split_at(HEADER_LEN);
-    let chunks = Vec::from_iter(chunks.chunks(SEALED_CHUNK_LEN));
+    let chunks: Vec<_> = chunks.chunks(SEALED_CHUNK_LEN).collect();
     for order in [&[][..], &[0], &[0, 1], &[0, 2], &[1, 0, 2], &[0, 1, 1, 2], &[0, 1, 2, 2]] {
         let spoilt = order.iter().fold(header.to_vec(), |all, &n| [&all[..], chunks[n]].concat());
         let outcome = read(&key(), &spoilt, CHUNK_LEN, FEW_CHUNKS);

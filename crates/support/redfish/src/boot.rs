@@ -30,7 +30,8 @@ impl Bmc {
     /// Whether the choice lasts beyond one boot.
     async fn set_boot_device(&self, device: Device, mode: BootMode) -> Result<bool, Error> {
         let system = self.system().await?;
-        let (vendor, settings) = (Vendor::of(&system), self.boot_settings(&system).await?);
+        let vendor = Vendor::of(&system);
+        let settings = self.boot_settings(&system).await?;
         let firmware = if mode == BootMode::Legacy { "Legacy" } else { "UEFI" };
         match (vendor, device) {
             (Vendor::Dell, Device::Cd) if settings.is_none() => {
@@ -53,7 +54,8 @@ impl Bmc {
         }
 
         let holder = settings.as_ref().unwrap_or(&system);
-        let (target, listed) = (target(&system, device), allowed(&system, ENABLED));
+        let target = target(&system, device);
+        let listed = allowed(&system, ENABLED);
         if listed.is_empty() || listed.contains(&"Continuous") {
             let wanted = [(TARGET, target), (ENABLED, "Continuous"), (MODE, firmware)];
             if unless_refused(self.set_override(holder, vendor, wanted).await)?.is_some() {

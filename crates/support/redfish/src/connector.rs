@@ -38,8 +38,11 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let [request, call, pause] = [30, 180, 3].map(Duration::from_secs);
-        Self { request, call, pause }
+        Self {
+            request: Duration::from_secs(30),
+            call: Duration::from_secs(180),
+            pause: Duration::from_secs(3),
+        }
     }
 }
 
@@ -66,7 +69,8 @@ struct Shared {
 
 impl Connector {
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let (guard, timeouts) = (Guard::new(&options.exempt), options.patience);
+        let guard = Guard::new(&options.exempt);
+        let timeouts = options.patience;
         let verifying = OnceLock::new();
         if let Some(pem) = &options.authorities {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();

@@ -63,7 +63,9 @@ impl Error {
 
     /// BMCs quote what they were sent.
     pub(crate) fn redact(mut self, secret: &str) -> Self {
-        if let (Self::Refused(refusal), false) = (&mut self, secret.is_empty()) {
+        if let Self::Refused(refusal) = &mut self
+            && !secret.is_empty()
+        {
             refusal.message = refusal.message.replace(secret, REMOVED);
         }
         self

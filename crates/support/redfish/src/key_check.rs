@@ -18,11 +18,13 @@ const LEGACY_SCHEMES: [SignatureScheme; 2] =
     [SignatureScheme::RSA_PKCS1_SHA1, SignatureScheme::ECDSA_SHA1_Legacy];
 
 #[derive(Debug)]
-struct KeyCheck(WebPkiSupportedAlgorithms);
+struct KeyCheck {
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
 pub(crate) fn config() -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
-    let verifier = Arc::new(KeyCheck(provider.signature_verification_algorithms));
+    let verifier = Arc::new(KeyCheck { algorithms: provider.signature_verification_algorithms });
     let builder = ClientConfig::builder_with_provider(provider.into());
     let builder = builder.with_safe_default_protocol_versions()?.dangerous();
     Ok(builder.with_custom_certificate_verifier(verifier).with_no_client_auth())
@@ -46,7 +48,7 @@ impl ServerCertVerifier for KeyCheck {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
             .map_err(|_| CertificateError::BadSignature.into())
     }
 
@@ -56,12 +58,12 @@ impl ServerCertVerifier for KeyCheck {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
             .map_err(|_| CertificateError::BadSignature.into())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes().into_iter().chain(LEGACY_SCHEMES).collect()
+        self.algorithms.supported_schemes().into_iter().chain(LEGACY_SCHEMES).collect()
     }
 }
 
@@ -86,10 +88,12 @@ mod tests {
 
     /// Serves a service root on loopback, and gives its URL.
     fn serve(has_its_key: bool) -> String {
-        let (now, provider) = (Timestamp::now(), aws_lc_rs::default_provider());
+        let now = Timestamp::now();
+        let provider = aws_lc_rs::default_provider();
         let authority = CertificateAuthority::generate("test", now).unwrap();
         let issue = || authority.issue(&Identity::server("bmc", vec!["bmc".into()]), now).unwrap();
-        let (shown, other) = (issue(), issue());
+        let shown = issue();
+        let other = issue();
         let key = if has_its_key { &shown.key } else { &other.key };
         let key = PrivateKeyDer::from_pem_slice(key.pem().as_bytes()).unwrap();
         let key = provider.key_provider.load_private_key(key).unwrap();

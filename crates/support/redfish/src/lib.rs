@@ -65,10 +65,13 @@ impl Bmc {
     ) -> Result<Self, Error> {
         let (service, root, path) = connector.open(url, credentials, verification).await?;
         match service.with_timeout(find_system(&service, &root, &path)).await {
-            Ok(system) => {
-                let (system, uuid, peer) = (system.own_path(), uuid::of(&system), system.peer);
-                Ok(Self { service, system, uuid, peer, one_time_boot: Mutex::default() })
-            }
+            Ok(system) => Ok(Self {
+                service,
+                system: system.own_path(),
+                uuid: uuid::of(&system),
+                peer: system.peer,
+                one_time_boot: Mutex::default(),
+            }),
             Err(error) => {
                 service.close().await;
                 Err(error)
@@ -171,7 +174,7 @@ async fn find_system(service: &Service, root: &Resource, path: &str) -> Result<R
         }
     }
     let mut systems = service.members(root.link("/Systems")).await?;
-    if let (true, [only]) = (is_root, systems.as_slice()) {
+    if is_root && let [only] = systems.as_slice() {
         return service.get(only).await;
     }
     systems.truncate(MAX_LISTED_SYSTEMS);

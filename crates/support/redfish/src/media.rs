@@ -26,7 +26,8 @@ impl Bmc {
     /// Ejects what is in the drives, and gives them.
     pub(crate) async fn eject_all(&self) -> Result<Vec<Resource>, Error> {
         let system = self.system().await?;
-        let (vendor, mut drives) = (Vendor::of(&system), self.drives(&system).await?);
+        let vendor = Vendor::of(&system);
+        let mut drives = self.drives(&system).await?;
         for drive in &mut drives {
             if is_loaded(drive, vendor) {
                 let outcome = self.unload(drive).await;
@@ -88,7 +89,8 @@ impl Bmc {
             return self.service.patch(drive, &loaded).await;
         };
         let timeouts = self.service.timeouts();
-        let (mut parameters, mut attempt) = (Map::from_iter([("Image".into(), url.into())]), 1);
+        let mut parameters = Map::from_iter([("Image".into(), url.into())]);
+        let mut attempt = 1;
         loop {
             let body = Value::Object(parameters.clone());
             // Some download the whole image before they answer.

@@ -71,7 +71,8 @@ impl Service {
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        let (limit, work) = (self.timeouts().call, Box::pin(work));
+        let limit = self.timeouts().call;
+        let work = Box::pin(work);
         async move {
             timeout(limit, work).await.unwrap_or_else(|_| {
                 let origin = self.origin();
@@ -91,7 +92,8 @@ impl Service {
 
     /// The links in a collection, up to a limit. Without a collection, none.
     pub(crate) async fn members(&self, collection: Option<&str>) -> Result<Vec<String>, Error> {
-        let (mut members, mut next) = (Vec::new(), collection.map(String::from));
+        let mut members = Vec::new();
+        let mut next = collection.map(String::from);
         for _ in 0..MAX_PAGES {
             let Some(link) = next.filter(|_| members.len() < MAX_MEMBERS) else { break };
             let page = self.get(&link).await?;
@@ -153,7 +155,8 @@ impl Service {
     /// A GET that outlasts the failures of a busy BMC. It gives up before the call's deadline,
     /// which would hide their cause.
     async fn get_with_retry(&self, link: &str) -> Result<Response, Error> {
-        let (Timeouts { call, pause, .. }, start) = (self.timeouts(), Instant::now());
+        let Timeouts { call, pause, .. } = self.timeouts();
+        let start = Instant::now();
         loop {
             match self.send(&Request::new(Method::GET, link)).await {
                 Err(error) if error.is_transient() && start.elapsed() < call / 2 => {

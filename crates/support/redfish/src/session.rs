@@ -97,8 +97,8 @@ impl Login {
 
 impl Drop for Login {
     fn drop(&mut self) {
-        if let (Some(session), Ok(runtime)) =
-            (self.state.get_mut().open.take(), Handle::try_current())
+        if let Some(session) = self.state.get_mut().open.take()
+            && let Ok(runtime) = Handle::try_current()
         {
             runtime.spawn(session.close(self.transport.clone()));
         }

@@ -64,7 +64,8 @@ pub struct Peer {
 
 impl Peer {
     fn of(response: &reqwest::Response) -> Option<Self> {
-        let (address, tls) = (response.remote_addr()?, response.extensions().get::<TlsInfo>());
+        let address = response.remote_addr()?;
+        let tls = response.extensions().get::<TlsInfo>();
         let certificate = tls.and_then(TlsInfo::peer_certificate);
         Some(Self {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
@@ -134,7 +135,8 @@ impl Transport {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
             if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
-                let (origin, limit) = (self.origin(), MAX_RESPONSE_BYTES >> 10);
+                let origin = self.origin();
+                let limit = MAX_RESPONSE_BYTES >> 10;
                 return Err(Error::Garbled(format!("{origin} answered with over {limit} KiB")));
             }
             body.extend_from_slice(&chunk);
@@ -192,7 +194,8 @@ impl Response {
 /// A BMC behind NAT names itself in its links as the hub cannot reach it, so only their paths count.
 fn locate(base: &Url, link: &str) -> Result<Url, Error> {
     let malformed = |_| Error::Garbled(format!("{} gave a link that is no URL", origin(base)));
-    let (named, mut url) = (base.join(link).map_err(malformed)?, base.clone());
+    let named = base.join(link).map_err(malformed)?;
+    let mut url = base.clone();
     url.set_path(named.path());
     url.set_query(named.query());
     Ok(url)

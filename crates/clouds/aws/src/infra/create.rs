@@ -85,7 +85,7 @@ impl Infra {
     async fn zones(&self, layout: &Layout) -> Result<Vec<String>, Error> {
         let query = Query::ec2("DescribeAvailabilityZones").filter("state", ["available"]);
         let known = self.describe(query.filter("zone-type", ["availability-zone"])).await?;
-        let known = Vec::from_iter(known.into_iter().map(|zone| zone.zone_name));
+        let known: Vec<_> = known.into_iter().map(|zone| zone.zone_name).collect();
         if let Some(unknown) = layout.zones.iter().find(|zone| !known.contains(zone)) {
             let known = known.join(", ");
             return Err(Error::invalid(format!("the region has no zone {unknown}: use {known}")));
@@ -144,7 +144,8 @@ impl<'a> Builder<'a> {
 
     /// Gives the workers' subnet.
     async fn zone(&self, zone: &str, gateway: &str) -> Result<String, Error> {
-        let (workers, internet) = (format!("{WORKERS}/{zone}"), ("GatewayId", gateway));
+        let workers = format!("{WORKERS}/{zone}");
+        let internet = ("GatewayId", gateway);
         if self.layout.is_public {
             let subnet = self.subnet(&workers, zone, internet).await?;
             let map = Query::ec2("ModifySubnetAttribute").with("MapPublicIpOnLaunch.Value", true);
@@ -177,8 +178,8 @@ impl<'a> Builder<'a> {
         wait_for(&format!("the NAT gateway {id}"), is_available).await
     }
 
-    /// With a route table of its own, whose default route is `way_out`: a parameter and an ID.
-    async fn subnet(&self, part: &str, zone: &str, way_out: (&str, &str)) -> Result<String, Error> {
+    /// With a route table of its own, whose default route is `target`: a parameter and an ID.
+    async fn subnet(&self, part: &str, zone: &str, target: (&str, &str)) -> Result<String, Error> {
         let in_vpc = |query: Query| query.with("VpcId", &self.vpc);
         let subnet = match self.find(SUBNET, part).await? {
             Some(subnet) => subnet,
@@ -192,7 +193,8 @@ impl<'a> Builder<'a> {
         let table = self.ensure(ROUTE_TABLE, part, in_vpc).await?;
         let on_table = |action| Query::ec2(action).with("RouteTableId", ROUTE_TABLE.id(&table));
         let route = |action| {
-            on_table(action).with("DestinationCidrBlock", DEFAULT_ROUTE).with(way_out.0, way_out.1)
+            let (parameter, id) = target;
+            on_table(action).with("DestinationCidrBlock", DEFAULT_ROUTE).with(parameter, id)
         };
         match table.route_set.items.iter().find(|r| r.destination_cidr_block == DEFAULT_ROUTE) {
             None => self.change(route("CreateRoute")).await?,
@@ -246,7 +248,8 @@ impl<'a> Builder<'a> {
         part: &str,
         describe: impl FnOnce(Query) -> Query,
     ) -> Result<Resource, Error> {
-        let (id, noun) = (&self.infra.id, kind.noun);
+        let id = &self.infra.id;
+        let noun = kind.noun;
         let marks = [(ID_TAG.into(), id.clone()), (PART_TAG.into(), part.into())].into();
         let name = format!("{id}-{}", part.replace('/', "-"));
         let tags = Tags::new(&name, &self.layout.tags, &[], marks)?;

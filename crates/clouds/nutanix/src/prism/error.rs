@@ -55,7 +55,8 @@ pub(super) fn is_not_found(answer: &Answer) -> bool {
 }
 
 pub(crate) fn refused(operation: &Operation, answer: &Answer) -> Error {
-    let (messages, permission) = (messages(answer), operation.permission);
+    let messages = messages(answer);
+    let permission = operation.permission;
     let context = format!("Prism Central refuses \"{permission}\"");
     match answer.status.as_u16() {
         401 => Error::new(

@@ -102,8 +102,9 @@ impl Operation {
 impl Prism {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let tls = Tls { authorities: login.trust_bundle.as_deref(), identity: None };
-        let (http, (cookies, limits)) = (Http::new(egress, tls)?, Default::default());
-        Ok(Self { http, login: login.clone(), cookies, limits })
+        let http = Http::new(egress, tls)?;
+
+        Ok(Self { http, login: login.clone(), cookies: Mutex::default(), limits: Mutex::default() })
     }
 
     /// Every page.
@@ -111,7 +112,8 @@ impl Prism {
         &self,
         mut call: Call<'_>,
     ) -> Result<Vec<T>, Error> {
-        let (query, mut items) = (call.query.clone(), Vec::new());
+        let query = call.query.clone();
+        let mut items = Vec::new();
         for number in 0_usize.. {
             let paging = [("$page", number.to_string()), ("$limit", PAGE_SIZE.to_string())];
             call.query = query.iter().cloned().chain(paging).collect();
@@ -158,7 +160,7 @@ impl Prism {
 
     /// Uses the session while it lasts, and then the credentials.
     pub(crate) async fn send(&self, call: &Call<'_>) -> Result<Answer, Error> {
-        let cookies = Vec::from_iter(self.cookies.lock().values().cloned()).join("; ");
+        let cookies = self.cookies.lock().values().cloned().collect::<Vec<_>>().join("; ");
         if !cookies.is_empty() {
             let answer = self.exchange(self.request(call).await.header(COOKIE, cookies)).await?;
             if answer.status != StatusCode::UNAUTHORIZED {

@@ -50,11 +50,12 @@ impl Import {
     pub(super) async fn run(self) -> Result<(), Error> {
         let late = |_| Err(Error::transient("it did not finish in time"));
         let outcome = timeout(IMPORT_TIMEOUT, self.transfer()).await.unwrap_or_else(late);
-        let (client, disk) = match outcome {
-            Ok(disk) => (&self.session.client, disk),
+        let client = &self.session.client;
+        let disk = match outcome {
+            Ok(disk) => disk,
             Err(error) => {
                 // Should this fail too, the next attempt finds the image abandoned.
-                self.session.client.delete_image(&self.image).await.ok();
+                client.delete_image(&self.image).await.ok();
                 let message = format!("{FIELD}: the OVA cannot be imported: {error}");
                 return Err(Error::new(error.class, message));
             }
@@ -68,7 +69,8 @@ impl Import {
         let (downloaded, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let (sender, unpacked) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let (size_sender, size_receiver) = oneshot::channel();
-        let (input, sha256) = (Input { chunks, rest: Bytes::new() }, self.source.sha256.clone());
+        let input = Input { chunks, rest: Bytes::new() };
+        let sha256 = self.source.sha256.clone();
         let mut output = Output { size: Some(size_sender), chunks: sender };
         let unpacking = spawn_blocking(move || ova::unpack(input, &sha256, &mut output));
         let store = async {
@@ -81,7 +83,8 @@ impl Import {
             }
         };
         // A failed download ends this before the unpacking can blame the archive.
-        Ok(futures::try_join!(self.download(downloaded), store)?.1)
+        let ((), disk) = futures::try_join!(self.download(downloaded), store)?;
+        Ok(disk)
     }
 
     async fn download(&self, chunks: mpsc::Sender<Bytes>) -> Result<(), Error> {

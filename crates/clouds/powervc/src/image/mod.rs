@@ -89,7 +89,8 @@ impl Images {
     }
 
     async fn imported(&self, source: Source) -> Result<Readiness, Error> {
-        let (client, name) = (&self.session.client, format!("hangar-{}", source.sha256));
+        let client = &self.session.client;
+        let name = format!("hangar-{}", source.sha256);
         let waiting = Readiness::WaitingFor(format!("the import of the image {name}"));
         let mut attempts = self.attempts.lock().await;
         if is_under_way(&mut attempts, &source).await? {
@@ -97,7 +98,8 @@ impl Images {
         }
 
         let _one_at_a_time = self.session.importing.lock().await;
-        let (project, mut images) = (client.project().await?, client.images("name", &name).await?);
+        let project = client.project().await?;
+        let mut images = client.images("name", &name).await?;
         // Another project could publish anything under this name.
         images.retain(|image| {
             image.owner.as_ref() == Some(&project) && image.property(IMPORTER).is_some()

@@ -55,10 +55,11 @@ pub(crate) fn unpack(source: impl Read, sha256: &str, sink: &mut impl Sink) -> R
     let mut source = HashingReader { inner: source, hash: digest::Context::new(&digest::SHA256) };
     let head = read_up_to(&mut source, GZIP.len() as u64)?;
     let whole = head.as_slice().chain(&mut source);
-    let (disk, last) = match head == GZIP {
-        true => copy_all_but_last_chunk(MultiGzDecoder::new(whole), sink),
-        false => copy_all_but_last_chunk(whole, sink),
-    }?;
+    let (disk, last) = if head == GZIP {
+        copy_all_but_last_chunk(MultiGzDecoder::new(whole), sink)?
+    } else {
+        copy_all_but_last_chunk(whole, sink)?
+    };
     io::copy(&mut source, &mut io::sink())?;
     let found = hex::encode(source.hash.finish());
     if found != sha256 {
@@ -73,7 +74,8 @@ fn copy_all_but_last_chunk(tar: impl Read, sink: &mut impl Sink) -> Result<(Disk
     let mut described = None;
     for entry in archive.entries()? {
         let mut entry = entry?;
-        let (size, path) = (entry.size(), entry.path()?.into_owned());
+        let size = entry.size();
+        let path = entry.path()?.into_owned();
         remaining.set(size.saturating_add(MAX_METADATA));
         match &described {
             None if path.extension().is_some_and(|extension| extension == "ovf") => {
@@ -235,11 +237,12 @@ mod tests {
     #[test]
     fn the_disk_comes_out_whole_only_if_the_checksum_matches() {
         for size in [1, CHUNK_SIZE, 5 * CHUNK_SIZE + 7] {
-            let data = Vec::from_iter((0..size).map(|at| (at % 251) as u8));
+            let data: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
             let plain = ova(DESCRIPTOR, &data);
             let gzipped = read_up_to(&mut GzEncoder::new(&*plain, Compression::fast()), 9 << 20);
             for file in [&plain, &gzipped.unwrap()] {
-                let (mut whole, mut partial) = (Vec::new(), Vec::new());
+                let mut whole = Vec::new();
+                let mut partial = Vec::new();
                 let disk = unpack(&**file, &sha256(file), &mut whole).unwrap();
                 assert!(disk == Disk { size, system: Some(79) } && whole == data);
 
@@ -258,7 +261,8 @@ mod tests {
         let mut header = Header::new_ustar();
         header.set_size(0);
         builder.append_data(&mut header, "disk", &b"boot"[..]).unwrap();
-        let (file, mut disk) = (builder.into_inner().unwrap(), Vec::new());
+        let file = builder.into_inner().unwrap();
+        let mut disk = Vec::new();
         unpack(&*file, &sha256(&file), &mut disk).unwrap();
         assert_eq!(disk, b"boot");
     }

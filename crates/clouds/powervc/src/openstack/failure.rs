@@ -100,7 +100,8 @@ impl From<Failure> for Error {
             408 | 409 | 500.. => (Class::Transient, "Hangar tries again"),
             _ => (Class::Invalid, "correct the cluster's or the pool's spec.platform"),
         };
-        let (code, message) = (status.as_u16(), message.trim_end_matches('.'));
+        let code = status.as_u16();
+        let message = message.trim_end_matches('.');
         Self::new(class, format!("{service} answered {code} ({message}): {remedy}"))
     }
 }
@@ -123,8 +124,9 @@ mod tests {
             "Quota exceeded. Value: {'a': 1}. It is too much.",
             1 << 20,
             |message| {
-                let (service, status, message) =
-                    (Service::Nova, StatusCode::FORBIDDEN, without_quoted_value(message));
+                let service = Service::Nova;
+                let status = StatusCode::FORBIDDEN;
+                let message = without_quoted_value(message);
                 Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
             },
         );

@@ -70,7 +70,8 @@ impl Client {
         if let Some(url) = self.config.overrides.get(&service) {
             return Ok(url.clone());
         }
-        let (token, kind) = (self.token().await?, service.kind());
+        let token = self.token().await?;
+        let kind = service.kind();
         let Some(endpoint) = self.listed(&token, service) else {
             let interface = &self.config.interface;
             let region = self.config.region.as_deref().unwrap_or("any region");
@@ -114,7 +115,8 @@ impl Client {
         let mut id = id.ok_or_else(|| answer.unexpected())?;
         id.set_sensitive(true);
         // Counted on our own clock, which need not agree with Keystone's.
-        let (life, now) = (expires_at.duration_since(issued_at), Timestamp::now());
+        let life = expires_at.duration_since(issued_at);
+        let now = Timestamp::now();
         let renew_at = now.checked_add((life - RENEW_BEFORE).max(life / 2)).unwrap_or(now);
         Ok(Token { id, renew_at, project: project.id, catalog })
     }

@@ -82,7 +82,8 @@ impl fmt::Display for Service {
 
 impl Client {
     pub(crate) fn new(config: Config, egress: &Egress) -> Result<Self, Error> {
-        let (ca_bundle, identity) = (config.ca_bundle.as_deref(), config.identity.as_deref());
+        let ca_bundle = config.ca_bundle.as_deref();
+        let identity = config.identity.as_deref();
         Ok(Self {
             http: Http::new(egress, Tls { authorities: ca_bundle, identity })?,
             limit: RateLimit::new(CALLS_PER_SECOND, BURST),
@@ -148,7 +149,9 @@ impl Client {
         field: &str,
         customize: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<T>, Failure> {
-        let (url, mut all, mut marker) = (self.url(service, path).await?, Vec::new(), None);
+        let url = self.url(service, path).await?;
+        let mut all = Vec::new();
+        let mut marker = None;
         for _ in 0..MAX_PAGES {
             let page = |request| customize(request).query(&[("marker", &marker)]);
             let answer = self.call(service, Method::GET, url.clone(), page).await?;

@@ -58,7 +58,8 @@ impl Client {
         path: &[&str],
         port: Value,
     ) -> Result<Port, Failure> {
-        let (url, body) = (self.url(Neutron, path).await?, json!({ "port": port }));
+        let url = self.url(Neutron, path).await?;
+        let body = json!({ "port": port });
         parse_field(&self.call(Neutron, method, url, |request| request.json(&body)).await?, "port")
     }
 }

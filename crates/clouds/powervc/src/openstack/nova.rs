@@ -98,7 +98,8 @@ impl Client {
         }
         let has_tags = self.nova_has_tags().await?;
         server.tags.retain(|_| has_tags);
-        let (url, body) = (self.url(Nova, &["servers"]).await?, json!({ "server": server }));
+        let url = self.url(Nova, &["servers"]).await?;
+        let body = json!({ "server": server });
         let customize = |request| versioned(request, has_tags).json(&body);
         let answer = self.call(Nova, Method::POST, url, customize).await?;
         Ok(parse_field::<Accepted>(&answer, "server")?.id)
@@ -133,7 +134,8 @@ impl Client {
         }
         let ask = || async {
             // The version document is above the project, where the endpoint ends in one.
-            let (mut url, project) = (self.endpoint(Nova).await?, self.project().await?);
+            let mut url = self.endpoint(Nova).await?;
+            let project = self.project().await?;
             let root = url.path().trim_end_matches('/').trim_end_matches(&project);
             url.set_path(&format!("{}/", root.trim_end_matches('/')));
             let answer = self.call(Nova, Method::GET, url, |request| request).await?;

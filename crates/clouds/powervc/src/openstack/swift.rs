@@ -59,7 +59,8 @@ impl Client {
         struct Container {
             name: String,
         }
-        let (url, mut names) = (self.url(Swift, &[]).await?, Vec::<String>::new());
+        let url = self.url(Swift, &[]).await?;
+        let mut names = Vec::<String>::new();
         for _ in 0..MAX_PAGES {
             let marker = names.last().map_or("", String::as_str);
             let query = [("format", "json"), ("prefix", prefix), ("marker", marker)];
@@ -82,7 +83,8 @@ impl Client {
 fn signed(mut url: Url, key: &str, expires: Timestamp) -> Url {
     // Swift does not see the prefix under which a proxy publishes it.
     let path = url.path().rfind("/v1/").and_then(|at| url.path().get(at..)).unwrap_or(url.path());
-    let (key, expires) = (hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), expires.as_second());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
+    let expires = expires.as_second();
     let signature = hex::encode(hmac::sign(&key, format!("GET\n{expires}\n{path}").as_bytes()));
     url.set_query(Some(&format!("temp_url_sig={signature}&temp_url_expires={expires}")));
     url

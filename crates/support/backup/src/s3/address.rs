@@ -41,16 +41,17 @@ impl FromStr for Address {
         let invalid = |remedy| Error::Invalid(format!("the S3 URL is malformed: {remedy}"));
         let rest = url.strip_prefix("s3://").ok_or_else(|| invalid("write s3://BUCKET/PATH"))?;
         let mut segments = rest.trim_end_matches('/').split('/').map(String::from);
-        let (bucket, path) = (segments.next().unwrap_or_default(), Vec::from_iter(segments));
+        let bucket = segments.next().unwrap_or_default();
+        let path: Vec<_> = segments.collect();
         let suits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-._".contains(c);
         if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(suits) {
             return Err(invalid("a bucket's name has lower-case letters, digits, dots and dashes"));
         }
         let is_odd = |s: &String| ["", ".", ".."].contains(&&**s) || s.contains(char::is_control);
-        match path.iter().any(is_odd) {
-            true => Err(invalid("no part of its path may be empty, `.` or `..`")),
-            false => Ok(Self { bucket, path }),
+        if path.iter().any(is_odd) {
+            return Err(invalid("no part of its path may be empty, `.` or `..`"));
         }
+        Ok(Self { bucket, path })
     }
 }
 

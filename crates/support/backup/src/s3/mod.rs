@@ -100,7 +100,8 @@ impl Store {
         seen: Option<VersionedObject>,
         bytes: Bytes,
     ) -> Result<bool, Error> {
-        let (bucket, key) = (self.bucket(address)?, address.key()?);
+        let bucket = self.bucket(address)?;
+        let key = address.key()?;
         let mode = seen.as_ref().map_or(PutMode::Create, |seen| {
             PutMode::Update(UpdateVersion { e_tag: seen.e_tag.clone(), version: None })
         });
@@ -126,8 +127,11 @@ impl Store {
         address: &Address,
         pieces: impl Stream<Item = Result<Vec<u8>, Error>>,
     ) -> Result<u64, Error> {
-        let (bucket, key, mut pieces) = (self.bucket(address)?, address.key()?, Box::pin(pieces));
-        let (mut upload, mut size) = (WriteMultipart::new(bucket.put_multipart(&key).await?), 0);
+        let bucket = self.bucket(address)?;
+        let key = address.key()?;
+        let mut pieces = Box::pin(pieces);
+        let mut upload = WriteMultipart::new(bucket.put_multipart(&key).await?);
+        let mut size = 0;
         let sending = async {
             while let Some(piece) = pieces.try_next().await? {
                 size += piece.len() as u64;

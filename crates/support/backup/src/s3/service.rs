@@ -55,7 +55,8 @@ impl Service {
 
     /// Of the bucket that `address` is in.
     pub fn url(&self, address: &Address) -> Result<Url, Error> {
-        let (bucket, region) = (&address.bucket, &self.region);
+        let bucket = &address.bucket;
+        let region = &self.region;
         let host = format!("s3.{region}.{}", Partition::of(region).domain);
         let url = match &self.endpoint {
             Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
@@ -82,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_secret_leads_to_one_url_or_is_refused_by_its_key() {
-        let (region, endpoint) = ("AWS_REGION", "AWS_ENDPOINT_URL");
+        let region = "AWS_REGION";
+        let endpoint = "AWS_ENDPOINT_URL";
         for (key, value, address, expected) in [
             (region, "eu-west-1\n", "s3://b/c", "https://b.s3.eu-west-1.amazonaws.com/"),
             (region, "", "s3://a.b/c", "https://s3.us-east-1.amazonaws.com/a.b"),

@@ -56,7 +56,8 @@ impl Transport {
     }
 
     async fn signed(&self, mut request: HttpRequest) -> Option<reqwest::Request> {
-        let (mut md5, mut sha256) = (Md5::new(), Context::new(&SHA256));
+        let mut md5 = Md5::new();
+        let mut sha256 = Context::new(&SHA256);
         let mut body = request.body().clone().into_data_stream();
         while let Some(piece) = body.try_next().await.ok()? {
             md5.update(&piece);
@@ -78,7 +79,8 @@ impl Transport {
         let unusable =
             || Error::Invalid("the credentials cannot sign a call: copy them again".into());
         let request = self.signed(request).await.ok_or_else(unusable)?;
-        let (endpoint, is_download) = (origin(request.url()), request.method() == Method::GET);
+        let endpoint = origin(request.url());
+        let is_download = request.method() == Method::GET;
         let response = self.client.send(request).await?;
         if is_download {
             let broken = move |error| to_http_error(request_error(&endpoint, &error));
@@ -86,7 +88,8 @@ impl Transport {
             return Ok(response.map(|body| HttpResponseBody::new(body.map_err(broken))));
         }
         // The library would hold any other answer whole, however long it is.
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = read_prefix(body_stream(response)).await?;
         // S3 says 200 at once, and only then whether it could join an upload's parts.
         if let Some(code) = error_code(&body) {

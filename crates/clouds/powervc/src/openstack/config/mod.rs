@@ -64,7 +64,7 @@ impl Config {
                  CA's certificate in the key cacert"
             ));
         }
-        let auth = Auth(&entry);
+        let auth = Auth { entry: &entry };
         let auth_url = https("auth.auth_url", &auth.require("auth_url")?)?;
         if auth_url.path().trim_end_matches('/').ends_with("/v2.0") {
             return Err(NO_V2.into());
@@ -123,11 +123,13 @@ fn overrides(entry: &Entry) -> Result<BTreeMap<Service, Url>, String> {
 }
 
 /// An entry's `auth`.
-struct Auth<'a>(&'a Entry);
+struct Auth<'a> {
+    entry: &'a Entry,
+}
 
 impl Auth<'_> {
     fn get(&self, key: &str) -> Option<String> {
-        self.0.auth.get(key)?.clone().filter(|value| !value.is_empty())
+        self.entry.auth.get(key)?.clone().filter(|value| !value.is_empty())
     }
 
     fn require(&self, key: &str) -> Result<String, String> {
@@ -142,7 +144,7 @@ impl Auth<'_> {
             [_, false, true] => "token",
             _ => "password",
         };
-        match self.0.auth_type.as_deref().unwrap_or(implied).trim_start_matches("v3") {
+        match self.entry.auth_type.as_deref().unwrap_or(implied).trim_start_matches("v3") {
             "password" => Ok(Credentials::Password {
                 user: self.user()?,
                 password: self.require("password")?,
