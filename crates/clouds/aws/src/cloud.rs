@@ -29,7 +29,8 @@ use crate::{
 
 /// How long EC2's reads may trail its writes.
 pub(crate) const LAG: Duration = Duration::from_secs(120);
-/// The machines of one scale-up share a plan, and the next sees what has changed in the account.
+/// Long enough for the machines of one scale-up to share a plan, and short enough for the next to
+/// see what has changed in the account.
 const PLAN_TTL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Ec2 {
@@ -78,7 +79,7 @@ impl Ec2 {
         run_instances(machine, pool(&machine.spec.template)?, plan, &self.settings.resource_tags)
     }
 
-    /// The plan may be what is out of date, so it is not used again.
+    /// Converts a failed launch. The cached plans are dropped if a stale one may be the cause.
     async fn launch_error(&self, failure: Failure) -> Error {
         let error =
             if failure.is("InvalidGroup.NotFound") { not_shown_yet() } else { failure.into() };
@@ -97,13 +98,14 @@ impl Ec2 {
         Query::ec2("DescribeInstances").with("MaxResults", 1000).tagged(label::MARK, &self.mark)
     }
 
-    /// An endpoint that ignores a filter must not make anything seem ours.
+    /// The instance's machine key, if it has the cluster's mark. The mark is checked again here,
+    /// because an endpoint may ignore a filter.
     fn key_of<'a>(&self, instance: &'a model::Instance) -> Option<&'a str> {
         let tags = &instance.tag_set;
         tags.get(label::MACHINE_KEY).filter(|_| tags.get(label::MARK) == Some(&self.mark))
     }
 
-    /// Terminated ones too.
+    /// Lists the instances with a machine's key, including terminated ones.
     async fn with_key(&self, key: &str) -> Result<Vec<model::Instance>, Error> {
         let mut found =
             self.describe(self.describe_marked().tagged(label::MACHINE_KEY, key)).await?;

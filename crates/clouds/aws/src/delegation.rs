@@ -1,4 +1,5 @@
-//! The admin's terms for lending Hangar's own identity to clusters that bring no Secret.
+//! Lets clusters without a credentials Secret use an IAM role, which Hangar assumes with its own
+//! identity.
 
 use std::{path::PathBuf, str::FromStr};
 
@@ -14,23 +15,29 @@ use crate::{
 
 const FIELD: &str = "spec.platform.aws.rolesRef.nodePoolManagementARN";
 
+/// The admin's settings for assuming tenants' roles, from the chart value `clouds.aws`.
 #[derive(Clone, Default)]
 pub struct Delegation {
+    /// Hangar's own credentials. Without any, no role can be assumed.
     pub identity: Option<Identity>,
+    /// The roles that each namespace may use. All others are refused.
     pub allowed_roles: Vec<AllowedRole>,
-    /// Without one, Amazon's own. It may hold `{region}`.
+    /// Replaces Amazon's EC2 endpoint. It may hold `{region}`.
     pub ec2_endpoint: Option<String>,
+    /// Replaces Amazon's STS endpoint. It may hold `{region}`.
     pub sts_endpoint: Option<String>,
     /// The PEM certificates that verify both. Without any, the system's roots.
     pub authorities: Option<String>,
 }
 
-/// Who Hangar is to AWS.
+/// Hangar's own AWS credentials.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Identity {
+    /// An access key.
     Keys(Keys),
+    /// A projected ServiceAccount token, for `AssumeRoleWithWebIdentity`.
     WebToken {
-        /// Read each time, as the kubelet replaces it.
+        /// The token's path. It is read for each use, because the kubelet replaces it.
         file: PathBuf,
         /// A role of Hangar's own, from which it assumes tenants' roles. Without one, their roles
         /// trust the token itself.
@@ -67,7 +74,8 @@ impl AllowedRole {
 }
 
 impl Delegation {
-    /// Nothing of the tenant's decides where this login connects, or whom it trusts there.
+    /// Returns the login for a cluster's role. The tenant has no say in its endpoints or CAs,
+    /// because Hangar's own identity is sent there.
     pub(crate) fn login(&self, namespace: &str, cluster: &Cluster) -> Result<Login, Error> {
         let arn = cluster.roles_ref.as_ref().and_then(|roles| roles.node_pool_management.as_ref());
         let Some(arn) = arn.filter(|arn| !arn.is_empty()) else {

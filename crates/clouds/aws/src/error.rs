@@ -1,4 +1,4 @@
-//! Amazon's refusals: what class each is of, and what a user can do about it.
+//! The errors of Amazon's APIs: the class of each, and what a user can do about it.
 
 use hangar_cloud::{Class, Error};
 use reqwest::StatusCode;
@@ -128,7 +128,8 @@ impl Failure {
         INVALID_KEY_CODES.iter().any(|code| self.is(code))
     }
 
-    /// For a call that looks up what `field` names, and so can only be wrong through it.
+    /// Converts the failure of a lookup. If the request was invalid, the message names `field` as
+    /// the cause.
     pub(crate) fn for_field(self, field: &str) -> Error {
         match self {
             Self::Refused(api_error) if api_error.class() == Class::Invalid => {

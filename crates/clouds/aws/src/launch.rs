@@ -1,4 +1,4 @@
-//! From a machine to the call that launches it.
+//! Builds the `RunInstances` call for a machine.
 
 use hangar_cloud::{Error, marks};
 use hangar_crds::{
@@ -28,7 +28,7 @@ pub(crate) fn run_instances(
         .with_optional(format!("IamInstanceProfile.{profile_by}"), profile)
         .with("MetadataOptions.HttpEndpoint", "enabled")
         .with("MetadataOptions.HttpTokens", "required")
-        // User data holds the pull secret, and pods are a second hop away.
+        // With one hop, pods cannot read the user data, which holds the pull secret.
         .with("MetadataOptions.HttpPutResponseHopLimit", 1);
     let mut query = disks(query, pool, plan);
 
@@ -114,7 +114,7 @@ fn place(query: Query, placement: &Placement, plan: &Plan) -> Query {
     }
 }
 
-/// What the pool says, in either place, or else what its reservation is.
+/// The market type that the pool gives in either of its fields, or else that of its reservation.
 fn market(placement: &Placement, plan: &Plan) -> MarketType {
     let older = placement.capacity_reservation.as_ref().and_then(|r| r.market_type);
     let said =

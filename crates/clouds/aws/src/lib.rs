@@ -35,6 +35,7 @@ use crate::{
     session::{Login, Principal, Session},
 };
 
+/// The [`Provider`] for the AWS platform.
 pub struct Aws {
     egress: Egress,
     delegation: Delegation,
@@ -42,6 +43,7 @@ pub struct Aws {
 }
 
 impl Aws {
+    /// Makes the provider. `delegation` applies to clusters that name no credentials Secret.
     pub fn new(egress: &Egress, delegation: Delegation) -> Self {
         Self { egress: egress.clone(), delegation, sessions: Sessions::default() }
     }

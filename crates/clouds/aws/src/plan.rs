@@ -142,7 +142,8 @@ impl Lookup<'_> {
         Ok((self.vpc(expected_vpc).await?, subnets))
     }
 
-    /// Not every zone has every instance type, and a reservation is in one zone.
+    /// Keeps the subnets that the instances can run in. Not every zone has every instance type, and
+    /// a reservation is in one zone.
     async fn usable(
         &self,
         mut subnets: Vec<Subnet>,
@@ -194,7 +195,7 @@ impl Lookup<'_> {
         Ok(ids)
     }
 
-    /// At least one.
+    /// Lists what `field` names. Finding nothing is an error.
     async fn list_non_empty<T: DeserializeOwned>(
         &self,
         field: &str,

@@ -21,7 +21,7 @@ use crate::{
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 
-/// It has no `Debug`, as it may hold user data or a token.
+/// One call to EC2 or STS. It has no `Debug`, as it may hold user data or a token.
 #[derive(Clone)]
 pub(crate) struct Query {
     pub(crate) service: Service,
@@ -30,7 +30,7 @@ pub(crate) struct Query {
     filters: usize,
 }
 
-/// The way to one region.
+/// Signs and sends calls to one region's endpoints.
 pub(crate) struct RegionClient {
     pub(crate) http: Http,
     pub(crate) endpoints: Endpoints,

@@ -19,7 +19,8 @@ const MAX_SESSION_NAME: usize = 64;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Role {
     pub(crate) arn: String,
-    /// The tenant's. It is sent as the external ID, so a role can refuse every other tenant.
+    /// The tenant's namespace. It is sent as the external ID, so a role can refuse every other
+    /// tenant.
     pub(crate) namespace: String,
     pub(crate) identity: Identity,
 }

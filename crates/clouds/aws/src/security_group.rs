@@ -110,7 +110,7 @@ impl WorkersGroup {
         Ok(groups)
     }
 
-    /// A VPC takes each name once, so a repeated call makes no second group.
+    /// Creates the group. Its name is unique within a VPC, so a repeated call makes no second one.
     async fn create(&self, vpc: &Vpc, tags: &[Tag]) -> Result<SecurityGroup, Error> {
         let ClusterId { namespace, name } = &self.cluster;
         let mark = &self.mark;

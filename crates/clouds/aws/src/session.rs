@@ -16,7 +16,7 @@ use crate::{
     role::{Role, TemporaryKeys},
 };
 
-/// A lease lasts an hour. This much of it is left for outlasting an outage of STS.
+/// A role's keys last an hour. They are renewed this early, so that they outlast an outage of STS.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(15);
 /// Ten thousand instances take less.
 const MAX_LIST_BYTES: usize = 96 << 20;
@@ -65,7 +65,7 @@ impl Session {
         self.exchange(query).await.map(|(response, _size)| response)
     }
 
-    /// Every page. An empty one need not be the last.
+    /// Reads every page. An empty page need not be the last.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         mut query: Query,

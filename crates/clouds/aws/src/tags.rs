@@ -41,7 +41,7 @@ impl Tags {
         }
     }
 
-    /// Has `query` tag each kind of resource as it is made, so that none is ever without.
+    /// Has `query` tag each kind of resource as it is created, so that none ever exists untagged.
     pub(crate) fn add_to(&self, kinds: &[&str], mut query: Query) -> Query {
         for (kind, n) in kinds.iter().zip(1..) {
             query = query.with(format!("TagSpecification.{n}.ResourceType"), kind);

@@ -1,4 +1,4 @@
-//! What it takes to reach a cluster's cloud.
+//! The settings and credentials that Hangar needs to reach a cluster's cloud.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,8 +17,11 @@ use crate::Error;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Account {
+    /// The namespace and name of the HostedCluster.
     pub cluster: ClusterId,
+    /// The cluster's random mark, which every one of its cloud resources carries.
     pub mark: String,
+    /// The HostedCluster's `spec.platform`.
     pub platform: ClusterPlatform,
     /// The keys of [`ClusterPlatform::credentials_secret`]. Empty if it names none.
     pub secret: BTreeMap<String, String>,
@@ -27,7 +30,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// A key that the credentials Secret must have.
+    /// Returns the value of `key` in the credentials Secret, or an error that asks for it.
     pub fn require(&self, key: &str) -> Result<&str, Error> {
         let name = self.platform.credentials_secret().unwrap_or_default();
         let found = self.secret.get(key).map(String::as_str);
@@ -45,7 +48,8 @@ impl<K, V> Default for Sessions<K, V> {
 }
 
 impl<K: Eq + Hash, V> Sessions<K, V> {
-    /// `login` must hold the secret as well as the user, or a tenant could borrow another's token.
+    /// Returns the client for `login`, and calls `connect` if no cluster is using one. `login` must
+    /// hold the secret as well as the user, or a tenant could borrow another's token.
     pub fn share(
         &self,
         login: K,

@@ -1,4 +1,4 @@
-//! A cloud's refusals, in a form that is safe to show to a tenant.
+//! A cloud's errors, in a form that is safe to show to a tenant.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -9,9 +9,11 @@ const MIN_ENCODED_LEN: usize = 100;
 const MIN_QUOTE_LEN: usize = 16;
 const REMOVED: &str = "[removed]";
 
+/// A failed call to a cloud. Its message is short and holds no encoded data.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    /// What kind of failure it is, which decides the retry.
     pub class: Class,
     /// The cause and the remedy.
     message: String,
@@ -20,11 +22,15 @@ pub struct Error {
 /// Decides whether and how soon a call is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
+    /// The cloud asks for fewer calls.
     Throttled,
-    /// Also any call whose outcome is unknown.
+    /// A retry may succeed. This includes every call whose outcome is unknown.
     Transient,
+    /// The credentials are wrong, have expired, or lack a permission.
     Auth,
+    /// The cloud has run out of something, or a quota is used up.
     Capacity,
+    /// The spec or the account's settings must be corrected.
     Invalid,
 }
 
@@ -41,15 +47,17 @@ impl Error {
         Self { class, message: sanitize(message.as_ref()) }
     }
 
+    /// Makes an error of [`Class::Invalid`].
     pub fn invalid(message: impl AsRef<str>) -> Self {
         Self::new(Class::Invalid, message)
     }
 
+    /// Makes an error of [`Class::Transient`].
     pub fn transient(message: impl AsRef<str>) -> Self {
         Self::new(Class::Transient, message)
     }
 
-    /// The same error, without any stretch of `user_data`, plain or in base64.
+    /// Removes any quotation of `user_data`, plain or in base64, from the message.
     pub(crate) fn redact(self, user_data: &str) -> Self {
         let encoded = BASE64_STANDARD.encode(user_data);
         let mut is_quoted = vec![false; self.message.len()];
@@ -73,7 +81,7 @@ impl Error {
     }
 }
 
-/// A cloud's words without encoded data or control characters, and of bounded length.
+/// Removes encoded data and control characters from a cloud's message, and limits its length.
 pub(crate) fn sanitize(text: &str) -> String {
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
     let mut kept = String::new();

@@ -22,10 +22,10 @@ const GIVE_A_BUNDLE: &str =
 const USE_A_PUBLIC_CA: &str =
     "serve the file under a public CA and a name that its certificate holds, or over http";
 
-/// Whom to trust, and who to be. Each is PEM.
+/// The TLS settings for one endpoint, as PEM.
 #[derive(Clone, Copy, Default)]
 pub struct Tls<'a> {
-    /// Without any, the system's roots.
+    /// The CA bundle that verifies the server. Without one, the system's roots do.
     pub authorities: Option<&'a str>,
     /// A client certificate and its key.
     pub identity: Option<&'a str>,
@@ -40,19 +40,23 @@ pub struct Http {
     remedy: &'static str,
 }
 
-/// A whole answer, of any status.
+/// A complete HTTP response, of any status.
 #[derive(Clone, Debug)]
 pub struct Answer {
+    /// The status, which may be an error's.
     pub status: StatusCode,
+    /// The headers as the server sent them.
     pub headers: HeaderMap,
+    /// The whole body, of at most 32 MiB.
     pub body: Bytes,
     origin: String,
 }
 
-/// A token bucket. Callers wait their turn, in order.
+/// A token bucket. Callers are served in the order in which they arrive.
 pub struct RateLimit(RateLimiter);
 
 impl Http {
+    /// Makes a client that goes through the admin's proxies and address guard.
     pub fn new(egress: &Egress, tls: Tls) -> Result<Self, Error> {
         let mut builder = egress.client().map_err(|error| Error::invalid(error.to_string()))?;
         if let Some(pem) = tls.authorities {
@@ -74,7 +78,7 @@ impl Http {
         })
     }
 
-    /// For files on servers whose CA the user has no way to name.
+    /// Makes a client for downloads from servers for which the user cannot give a CA bundle.
     pub fn public(egress: &Egress) -> Result<Self, Error> {
         Ok(Self { remedy: USE_A_PUBLIC_CA, ..Self::new(egress, Tls::default())? })
     }
@@ -84,7 +88,8 @@ impl Http {
         self.client.request(method, url)
     }
 
-    /// Gives up after 30 s, unless the request has a timeout of its own.
+    /// Sends a request and reads the whole response. It times out after 30 s, unless the request
+    /// has a timeout of its own.
     pub async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
         let mut response = self.execute(request, Some(DEADLINE)).await?;
         let origin = origin(response.url());
@@ -154,16 +159,17 @@ impl Http {
 }
 
 impl Answer {
-    /// The body, if it has the shape that the API documents.
+    /// Parses the body. One that does not match `T` gives [`Answer::unexpected`].
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
     }
 
+    /// The first value of a header. None if it is missing or is not ASCII.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// For an answer that is not the API's own, and so says nothing of any machine. The body is
+    /// The error for a response that is not the API's own, such as a proxy's page. The body is
     /// never quoted: a tenant could otherwise read any server that Hangar can reach.
     pub fn unexpected(&self) -> Error {
         let Self { status, origin, .. } = self;
@@ -179,11 +185,13 @@ impl Answer {
 }
 
 impl RateLimit {
+    /// Makes a full bucket of `burst` tokens, which gains `per_second` tokens each second.
     pub fn new(per_second: u32, burst: usize) -> Self {
         let interval = Duration::from_secs(1) / per_second.clamp(1, 1000);
         Self(RateLimiter::builder().interval(interval).refill(1).max(burst).initial(burst).build())
     }
 
+    /// Waits for a token and takes it.
     pub async fn wait(&self) {
         self.0.acquire_one().await;
     }

@@ -1,4 +1,5 @@
-//! The care that every cloud needs: one list for all machines, and patience with reads that lag.
+//! Wraps a [`Cloud`] so that one list serves all of a cluster's machines, and so that a new
+//! instance that is not listed yet is not taken for gone.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -14,8 +15,8 @@ use crate::{
     Class, Cloud, Creation, Deletion, Error, Instance, State, error::sanitize, sweep::Strays,
 };
 
-/// One cluster's instances. It remembers nothing that must outlive the process: a new one only
-/// waits longer before it believes that something is gone.
+/// The last list of one cluster's instances. Nothing in it has to outlive the process: a new cache
+/// only waits longer before it believes that an instance is gone.
 pub struct InstanceCache {
     cloud: Arc<dyn Cloud>,
     opened: Timestamp,
@@ -27,8 +28,9 @@ pub struct InstanceCache {
 /// What is known of the instance that a machine asked for.
 #[derive(Clone, Copy)]
 enum Launch {
-    /// The last call that may have made it.
+    /// The time of the last call that may have created it.
     Requested(Timestamp),
+    /// A list has shown it.
     Seen,
 }
 
@@ -37,12 +39,15 @@ enum Launch {
 pub enum Presence {
     /// Not listed, nor known to be gone.
     Expected,
+    /// The last poll showed this instance, or the platform presumes it.
     Listed(Instance),
     /// It existed, and a direct read confirms that it no longer does.
     Gone,
 }
 
 impl InstanceCache {
+    /// Makes an empty cache. Until [`Cloud::lag`] after `now`, it assumes that an earlier process
+    /// may just have asked for any machine's instance.
     pub fn new(cloud: Arc<dyn Cloud>, now: Timestamp) -> Self {
         Self {
             cloud,
@@ -53,6 +58,7 @@ impl InstanceCache {
         }
     }
 
+    /// The cloud itself, for the calls that the cache has no part in.
     pub fn cloud(&self) -> &dyn Cloud {
         &*self.cloud
     }
@@ -83,6 +89,7 @@ impl InstanceCache {
         Ok(changed)
     }
 
+    /// Calls [`Cloud::create`] and records when. Any user data is removed from the error.
     pub async fn create(
         &self,
         machine: &Machine,
@@ -95,7 +102,8 @@ impl InstanceCache {
         let before = self.launches.lock().insert(key.clone(), launch);
         self.cloud.create(machine, user_data).await.map_err(|error| {
             if error.class != Class::Transient {
-                // A refusal made nothing, so the machine can be deleted without delay.
+                // The cloud refused and created nothing, so the machine can be deleted without
+                // delay.
                 self.launches
                     .lock()
                     .insert(key.clone(), before.unwrap_or(Launch::Requested(self.opened)));
@@ -104,6 +112,7 @@ impl InstanceCache {
         })
     }
 
+    /// Looks for a machine's instance in the last poll, and asks the cloud before calling it gone.
     pub async fn presence(&self, machine: &Machine, now: Timestamp) -> Result<Presence, Error> {
         if let Some(presumed) = self.cloud.presumed(machine) {
             return Ok(Presence::Listed(presumed));
@@ -121,6 +130,7 @@ impl InstanceCache {
         Ok(if is_expected { Presence::Expected } else { Presence::Gone })
     }
 
+    /// Calls [`Cloud::delete`], and does not finish while a requested instance may still appear.
     pub async fn delete(&self, machine: &Machine, now: Timestamp) -> Result<Deletion, Error> {
         match self.cloud.delete(machine.into()).await? {
             Deletion::Finished if self.may_yet_appear(machine, now) => {
@@ -130,7 +140,7 @@ impl InstanceCache {
         }
     }
 
-    /// Drops what is remembered of keys that neither a machine nor an instance has.
+    /// Drops the launches whose key belongs to none of `machines` and to no listed instance.
     pub fn forget_all_but(&self, machines: &[Arc<Machine>]) {
         let instances = self.instances();
         let in_use: BTreeSet<_> = (machines.iter().map(|machine| &machine.spec.key))

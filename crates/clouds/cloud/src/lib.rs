@@ -1,11 +1,33 @@
-//! What Hangar needs from a platform that makes machines.
+//! The interface between nodepool-controller and the platforms that make machines.
 //!
 //! ```text
-//! Provider ── opens an Account as ──▶ Cloud ◀── is called through ── Fleet ◀── the controller
+//! Provider ── opens an Account as a ──▶ Cloud ◀── InstanceCache ◀── nodepool-controller
 //! ```
 //!
-//! The controller names no platform. It records each step in a `Machine` before taking it, and may
-//! be killed between any two calls, so every call takes one step and is safe to repeat.
+//! A backend implements [`Provider`] once for its platform, and [`Cloud`] for one cluster's share
+//! of an account there. The controller names no platform. It creates, lists and deletes instances
+//! through an [`InstanceCache`], which allows for reads that trail writes.
+//!
+//! # Expected flow
+//!
+//! 1. For a cluster: [`Provider::open`], [`Cloud::identity`] and [`Cloud::establish`]. From then
+//!    on [`Cloud::observe`] is polled.
+//! 2. For a pool: [`Cloud::prepare`], until it is ready.
+//! 3. For a new machine: [`Cloud::reserve`], then [`Cloud::create`] until it finishes, and
+//!    [`Cloud::joined`] once its Node has registered.
+//! 4. For a deleted machine: [`Cloud::delete`], until it finishes.
+//! 5. For a deleted cluster: [`Cloud::release`], until it finishes.
+//!
+//! # Guarantees
+//!
+//! If the process is killed between any two calls, the next one carries on. Any duplicate or
+//! orphaned instance that this leaves is deleted by [`InstanceCache::sweep`]. An instance is never
+//! reported as gone merely because the cloud could not be read.
+//!
+//! # Assumptions
+//!
+//! The controller records each step in a `Machine` before it takes it, and the backend keeps the
+//! guarantees of [`Cloud`]. Nobody else puts a cluster's mark on a resource, or takes it off.
 
 mod account;
 mod error;
@@ -32,23 +54,36 @@ pub use crate::{
     workloads::{Balancer, DriverConfig, DriverLogin, DriverSetup, Exposure, Ingress, Port},
 };
 
-/// A platform's backend.
+/// A platform's backend. One value serves every cluster on that platform.
+///
+/// # Guarantees
+///
+/// - No method waits for the platform, so each is cheap and works while the platform is down.
+/// - Two accounts share a client or a token only if their credentials are the same.
+///
+/// # Assumptions
+///
+/// - An account may be opened many times, and a [`Cloud`] may be dropped at any time.
+/// - The caller also polls: [`Provider::changes`] gives hints, which may be lost or repeated.
 pub trait Provider: Send + Sync {
-    /// Reads the account's settings and credentials, and calls nothing. Accounts with the same
-    /// endpoint and credentials share a client and a rate limit: see [`Sessions`].
+    /// Returns the [`Cloud`] for one cluster's account, or says what is wrong with its settings or
+    /// credentials. Accounts with the same endpoint and credentials share a client and a rate
+    /// limit: see [`Sessions`].
     fn open(&self, account: &Account) -> Result<Arc<dyn Cloud>, Error>;
 
-    /// The marks of clusters whose instances have changed, where the platform can be watched.
+    /// Streams the marks of clusters whose instances have changed. It is empty where the platform
+    /// cannot be watched.
     fn changes(&self) -> BoxStream<'static, String> {
         Box::pin(futures::stream::empty())
     }
 
-    /// How many load balancers [`Cloud::expose`] makes for a cluster with these settings.
+    /// Returns the most load balancers that [`Cloud::expose`] makes for a cluster with these
+    /// settings.
     fn load_balancer_limit(&self, _platform: &ClusterPlatform) -> usize {
         0
     }
 
-    /// What the platform's own CSI driver reads in a cluster. This calls nothing.
+    /// Renders the Secret and ConfigMap that the platform's own CSI driver reads in a cluster.
     fn storage_driver(
         &self,
         account: &Account,
@@ -58,45 +93,77 @@ pub trait Provider: Send + Sync {
     }
 }
 
-/// One cluster's share of a cloud account. It touches nothing that lacks the cluster's mark.
+/// One cluster's share of a cloud account.
+///
+/// # Guarantees
+///
+/// An implementation must keep these. The contract tests in `tests/api/clouds` check them.
+///
+/// - Every call is safe to repeat, in this process or a later one, and may be cancelled at any
+///   `await`. Slow work is done one step a call, and reported as `WaitingFor`.
+/// - What it creates for the cluster carries the cluster's mark, and for a machine that machine's
+///   key too, so that it can be found again without a provider ID.
+/// - It changes and deletes nothing that lacks the mark.
+/// - Something counts as absent only on the API's own word. Any other response is an error.
+///
+/// # Assumptions
+///
+/// - The Machine and its user data are stored before the first [`Cloud::create`], and each later
+///   call gets the same user data.
+/// - [`Cloud::create`] is never called for a machine once its provider ID is recorded.
+/// - The last `provider_state` may not have been recorded, so a call can get an earlier one.
+/// - Calls for different machines run concurrently.
+/// - [`Cloud::release`] is called only when the cluster has no Machine and no listed instance.
+///
+/// # Caveats
+///
+/// A new instance may be missing from reads for [`Cloud::lag`], so [`Cloud::delete`] can finish
+/// before it shows. [`InstanceCache`] waits that time out.
+///
+/// # Errors
+///
+/// The [`Class`] of an error decides the retry. A call whose outcome is unknown must fail as
+/// [`Class::Transient`], because any other class from [`Cloud::create`] tells the caller that the
+/// call made no instance. Messages are shown to the tenant, and must hold no secret.
 #[async_trait]
 pub trait Cloud: Send + Sync {
-    /// Where the credentials lead, in words such as `AWS account 1234 in eu-west-1`. It is stored
-    /// and compared, since through another account's credentials every machine would seem gone.
+    /// Names the account that the credentials lead to, such as `AWS account 1234 in eu-west-1`. The
+    /// name is stored and compared, because with another account's credentials every machine would
+    /// seem gone.
     async fn identity(&self) -> Result<String, Error>;
 
-    /// Makes what the whole cluster shares. [`Cloud::release`] removes it.
+    /// Creates what all of the cluster's machines share, such as a security group.
+    /// [`Cloud::release`] removes it.
     async fn establish(&self) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Checks that a machine like `sample` could be made, before the first is. Work that outlasts
-    /// a call, such as an import, goes on in the background.
+    /// Checks that a machine like `sample` could be created, and reports its size and failure
+    /// domains. Work that outlasts a call, such as an image import, goes on in the background.
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error>;
 
-    /// Sets hardware aside for a machine before its user data is written, and gives the name that
-    /// its Node must have, if the hardware has one.
+    /// Reserves hardware for a machine before its user data is written. Returns the name that its
+    /// Node must have, if the hardware dictates one.
     async fn reserve(&self, _machine: &Machine) -> Result<Option<String>, Error> {
         Ok(None)
     }
 
-    /// Takes a step towards an instance that boots from `user_data`, which is the same each time.
-    /// Once a provider ID is recorded, this is never called for the machine again.
+    /// Takes one step towards an instance that boots from `user_data`.
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error>;
 
-    /// Every instance that carries the mark, from one list. It may trail by [`Cloud::lag`].
+    /// Lists every instance that carries the cluster's mark. The list may trail by [`Cloud::lag`].
     async fn observe(&self) -> Result<Vec<Instance>, Error>;
 
-    /// What stands for a machine's instance, on a platform that has none to list.
+    /// Returns a placeholder for a machine's instance, on a platform that has none to list.
     fn presumed(&self, _machine: &Machine) -> Option<Instance> {
         None
     }
 
-    /// Asks about a machine that has a provider ID and was not listed. Only the API's own "not
-    /// found" means no: a bare 404 is an error.
+    /// Reads the instance of a machine that has a provider ID but was not listed. Only the API's
+    /// own "not found" gives `false`: a bare 404, which a proxy may send, is an error.
     async fn exists(&self, machine: &Machine) -> Result<bool, Error>;
 
-    /// Why the instance of a machine is gone, where the platform remembers.
+    /// Says why a machine's instance is gone, if the platform remembers.
     async fn cause_of_loss(&self, _machine: &Machine) -> Result<Option<String>, Error> {
         Ok(None)
     }
@@ -106,22 +173,23 @@ pub trait Cloud: Send + Sync {
         Ok(())
     }
 
-    /// Drops what the machine needed only to boot.
+    /// Removes what the machine needed only to boot, once its Node has registered.
     async fn joined(&self, _machine: &Machine) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Takes a step towards nothing left with this key: no instance, port, disk or user data.
+    /// Takes one step in deleting everything with the machine's key: instances, ports, disks and
+    /// user data.
     async fn delete(&self, instance_ref: InstanceRef<'_>) -> Result<Deletion, Error>;
 
-    /// Deletes a machine's second instance, and nothing that its first one uses.
+    /// Deletes a machine's duplicate instance, and nothing that its recorded instance uses.
     async fn discard(&self, duplicate: &Instance) -> Result<(), Error>;
 
-    /// Takes a step towards nothing left with the mark, once no instance is listed.
+    /// Takes one step in deleting everything else that carries the cluster's mark.
     async fn release(&self) -> Result<Deletion, Error>;
 
-    /// Takes a step towards exactly these ways in to the cluster's machines. Says, by key, where
-    /// each load balancer can be reached so far, or why it could not be made.
+    /// Takes one step towards having exactly the `wanted` load balancers and ingress. Returns, by
+    /// key, where each load balancer can be reached so far, or why it could not be made.
     async fn expose(
         &self,
         _wanted: &Exposure,
@@ -129,35 +197,44 @@ pub trait Cloud: Send + Sync {
         Ok(BTreeMap::new())
     }
 
-    /// What the platform's own programs look for on a Node.
+    /// Returns the annotations that the platform's own programs, such as its CSI driver, need on a
+    /// Node.
     fn node_annotations(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
 
-    /// The longest that a new instance may be missing from reads.
+    /// Returns the longest time that a new instance may be missing from reads.
     fn lag(&self) -> Duration;
 
-    /// The least time between two lists. It is zero where they come from a watch.
+    /// Returns the shortest time between two lists. It is zero where they come from a watch.
     fn poll_interval(&self) -> Duration {
         Duration::from_secs(2)
     }
 }
 
+/// The result of [`Cloud::prepare`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Preparation {
     /// Names what is under way, such as `the import of the image x`.
     WaitingFor(String),
+    /// Machines can be created, and will have this size and placement.
     Ready(MachineCapacity),
 }
 
+/// The result of one step of [`Cloud::create`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Creation {
+    /// The instance is not complete, so the call must be repeated.
     WaitingFor {
+        /// Names what is under way, for the Machine's status.
         what: String,
-        /// Recorded as the Machine's `provider_state` before the next call, unless Hangar is killed first.
+        /// Recorded as the Machine's `provider_state` before the next call, unless Hangar is killed
+        /// first.
         provider_state: Option<String>,
     },
+    /// The instance exists, though it may not be running yet.
     Finished {
+        /// The ID to record in the Machine, after which `create` is not called again.
         provider_id: String,
     },
 }
@@ -165,16 +242,22 @@ pub enum Creation {
 /// How to find what is left of a machine. Only the key is always known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InstanceRef<'a> {
+    /// The machine's key, which each of its cloud resources carries.
     pub key: &'a str,
+    /// None if the creation never finished, or Hangar was killed before recording it.
     pub provider_id: Option<&'a str>,
+    /// What the last recorded [`Creation::WaitingFor`] held.
     pub provider_state: Option<&'a str>,
+    /// The format of the machine's user data. None for an instance that has no Machine.
     pub user_data: Option<UserDataFormat>,
 }
 
+/// The result of one step of [`Cloud::delete`] or [`Cloud::release`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Deletion {
     /// Names what is still there.
     WaitingFor(String),
+    /// The cloud shows nothing left.
     Finished,
 }
 

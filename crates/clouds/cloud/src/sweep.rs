@@ -11,14 +11,16 @@ use jiff::Timestamp;
 
 use crate::{Deletion, Error, Instance, InstanceCache, State, instance_cache::since};
 
-/// A sweep that is wrong is then wrong slowly.
+/// Limits the damage that a mistaken sweep can do before someone notices.
 const MAX_CONCURRENT_DELETIONS: usize = 3;
 
+/// The instances that belong to no Machine.
 #[derive(Default)]
 pub(crate) struct Strays {
     /// When each was first seen, by provider ID. Its age is counted from then, on our own clock.
     first_seen: HashMap<String, Timestamp>,
-    /// Kept until nothing of them is left, which may be after they leave the list.
+    /// Those that are being deleted, by provider ID. Each is kept until nothing of it is left,
+    /// which may be after it leaves the list.
     deleting: BTreeMap<String, Instance>,
 }
 
@@ -26,11 +28,12 @@ pub(crate) struct Strays {
 enum Stray {
     /// No Machine has its key.
     Orphan,
-    /// Its Machine has recorded another instance, which is listed too, and runs if this one does.
+    /// Its Machine has recorded another instance. That one is listed too, and is running if this
+    /// one is.
     Duplicate,
 }
 
-/// Judges instances against the machines that exist.
+/// Tells which instances belong to the machines that exist.
 struct Owners<'a> {
     recorded: HashMap<&'a str, Option<&'a str>>,
     listed: HashMap<&'a str, &'a State>,
@@ -63,7 +66,8 @@ impl<'a> Owners<'a> {
 }
 
 impl Strays {
-    /// Notes one sighting, and gives the provider IDs of those that it condemns.
+    /// Records the strays in one list, and returns the provider IDs of those that are now old
+    /// enough to be deleted.
     fn record(
         &mut self,
         instances: &[Instance],
@@ -100,8 +104,12 @@ impl InstanceCache {
             || instances.iter().any(|instance| owners.classify(instance).is_some())
     }
 
-    /// Takes a step, and gives the provider IDs that it has begun to delete, and the first failure. Call it once after a
-    /// [`InstanceCache::poll`], with `machines` read afresh since: a Machine is stored before its instance.
+    /// Takes one step in deleting the instances that have been strays for `min_age`. Returns the
+    /// provider IDs that it has begun to delete, and the first failure.
+    ///
+    /// Call it once after each [`InstanceCache::poll`], with `machines` read from the API server
+    /// after that poll. A Machine is stored before its instance is created, so such a read cannot
+    /// miss an owner.
     pub async fn sweep(
         &self,
         machines: &[Arc<Machine>],

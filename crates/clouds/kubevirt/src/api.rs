@@ -115,7 +115,7 @@ impl Api {
         if namespace.uid().is_some() { Ok(namespace) } else { Err(reply.error()) }
     }
 
-    /// Only the server's own list of its APIs can say no.
+    /// Whether the server has `kind` installed. It asks `/apis`, since a 404 may come from a proxy.
     pub(crate) async fn serves(&self, kind: Kind) -> Result<bool, Error> {
         let request = http::Request::get("/apis").body(Vec::new());
         let reply = self.send(request.map_err(request::Error::BuildRequest)).await?;
@@ -163,7 +163,8 @@ impl Api {
         Err(Error::transient(format!("{server} lists more {plural} than a cluster can have")))
     }
 
-    /// The first page of something that Hangar can do without, unless it may not or cannot see it.
+    /// Lists the first page of objects that Hangar can do without. None if the list is forbidden or
+    /// the kind is not served.
     pub(crate) async fn try_list(
         &self,
         kind: Kind,
@@ -178,7 +179,7 @@ impl Api {
         }
     }
 
-    /// Says whether the name was free.
+    /// Creates the object. Returns false if one of its name exists already.
     pub(crate) async fn create(
         &self,
         kind: Kind,
@@ -205,7 +206,8 @@ impl Api {
         self.send(request).await?.parse::<IgnoredAny>(kind.name).map(drop)
     }
 
-    /// Asks for this very object to go, and never a later one of its name. Only a read can confirm it.
+    /// Deletes the object with this UID, and never a later one of its name. Only a read can confirm
+    /// that it is gone.
     pub(crate) async fn delete(&self, kind: Kind, object: &DynamicObject) -> Result<(), Error> {
         if object.metadata.deletion_timestamp.is_some() {
             return Ok(());

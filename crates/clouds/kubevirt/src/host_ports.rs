@@ -49,10 +49,12 @@ pub(crate) struct Balancers(Mutex<BalancersState>);
 #[derive(Default)]
 struct BalancersState {
     snapshot: Option<(Instant, Snapshot)>,
-    /// The Service that showed this may be deleted for it, and must not then be made again.
+    /// Set once a load balancer had a node's address. It is never cleared: that Service may be
+    /// deleted for this reason, and must not then be created again.
     has_seen_node_address: bool,
 }
 
+/// The infrastructure cluster's node addresses and load balancers at one time.
 #[derive(Default)]
 struct Snapshot {
     nodes: BTreeSet<String>,
@@ -114,7 +116,8 @@ impl Snapshot {
     }
 }
 
-/// A Service with a class has another load balancer than the guests' would.
+/// The addresses of the Services that have no `loadBalancerClass`. The others use a different load
+/// balancer than a guest's Service would.
 fn published(services: &[DynamicObject]) -> Vec<String> {
     let plain = services.iter().filter(|it| text(&it.data, "/spec/loadBalancerClass").is_none());
     plain.flat_map(addresses).flat_map(|at| at.ip.into_iter().chain(at.hostname)).collect()

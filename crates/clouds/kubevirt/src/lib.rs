@@ -39,19 +39,21 @@ use crate::{
     watches::Watches,
 };
 
+/// The [`Provider`] for the KubeVirt platform.
 pub struct KubeVirt {
     management: Client,
     watches: Arc<Watches>,
     egress: Egress,
     sessions: Sessions<Login, Session>,
     load_balancers_per_cluster: usize,
-    /// The management cluster's.
+    /// What is known of the management cluster's load balancers.
     balancers: Arc<Balancers>,
     host_ports: Arc<[PortRange]>,
     makes_network_policies: bool,
 }
 
 impl KubeVirt {
+    /// Makes the provider. `management` serves the clusters that name no infrastructure cluster.
     pub fn new(management: Client, egress: &Egress) -> Self {
         let watches = Arc::new(Watches::new(management.clone()));
         Self {
@@ -82,7 +84,8 @@ impl KubeVirt {
     }
 
     fn external(&self, account: &Account, credentials: &Credentials) -> Result<Api, Error> {
-        // Hangar's own rights must never be spent on a namespace of the tenant's choosing.
+        // Without a kubeconfig, Hangar would use its own rights in a namespace that the tenant
+        // chose.
         let secret = credentials.infra_kube_config_secret.as_ref().ok_or_else(|| {
             Error::invalid("spec.platform.kubevirt.credentials names no infraKubeConfigSecret")
         })?;

@@ -71,7 +71,8 @@ impl VmNamespace {
         Ok(self.api.get(kind, name).await?.filter(is_own))
     }
 
-    /// The name makes a repeat safe, and the marks tell a repeat from someone else's namesake.
+    /// Creates the object unless the machine has it already. The fixed name makes a repeat safe,
+    /// and the labels tell the machine's object from another of the same name.
     async fn ensure(
         &self,
         kind: Kind,
@@ -90,8 +91,9 @@ impl VmNamespace {
         )))
     }
 
-    /// Each kind goes before what it uses. The garbage collector would take the second and third,
-    /// but nothing may be called gone while a guest still runs or a disk is still held.
+    /// Deletes the objects with these labels, each kind before those that it uses. The garbage
+    /// collector would delete the VMIs and DataVolumes, but deletion must not finish while a guest
+    /// still runs or a disk is still held.
     async fn delete_labelled(&self, labels: &str) -> Result<Deletion, Error> {
         for kind in [VM, VMI, DATA_VOLUME, SECRET] {
             let found = self.api.list(kind, labels).await?;
@@ -130,7 +132,7 @@ impl Cloud for VmNamespace {
 
     async fn prepare(&self, sample: &Machine, network: &Network) -> Result<Preparation, Error> {
         preflight::check(&self.api, sample, network).await?;
-        // This reaches the VMs that run already.
+        // Done here too, so that VMs that are already running get the policy.
         self.ensure_isolation_policy().await?;
         Ok(Preparation::Ready(size::capacity(&vm::virtual_machine(sample))))
     }

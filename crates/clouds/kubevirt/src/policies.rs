@@ -30,7 +30,8 @@ const DENIED_CIDRS: &str = "hangar.dev/denied-cidrs";
 const REFRESH_INTERVAL: Duration = Duration::from_mins(5);
 
 impl VmNamespace {
-    /// This comes before any VM, so that none ever runs unconfined.
+    /// Applies the policy that isolates the VMs. It is called before any VM is created, so that
+    /// none ever runs without it.
     pub(crate) async fn ensure_isolation_policy(&self) -> Result<(), Error> {
         if !self.wants_policies() {
             return self.delete_policies(|_| true).await;
@@ -39,7 +40,8 @@ impl VmNamespace {
         self.apply_policy(&format!("vms-{}", self.mark), &spec).await
     }
 
-    /// A failure here must not hide the VMs. The next one that is made will report it.
+    /// Applies the policy again if that is due. A failure is only logged, so that it does not hide
+    /// the VMs: creating the next VM reports it.
     pub(crate) async fn refresh_isolation_policy(&self) {
         if self.policy_refreshed_at.lock().elapsed() > REFRESH_INTERVAL {
             *self.policy_refreshed_at.lock() = Instant::now();
@@ -67,7 +69,7 @@ impl VmNamespace {
             return Ok(());
         }
         let found = match self.api.list(POLICY, &self.cluster_selector()).await {
-            // A Role that leaves them out has made none.
+            // If the Role does not cover NetworkPolicies, Hangar has created none.
             Err(error) if error.class == Class::Auth => Vec::new(),
             found => found?,
         };
@@ -87,7 +89,8 @@ impl VmNamespace {
         self.is_external() && self.makes_network_policies
     }
 
-    /// Some network plugins count pods as part of any range that holds their addresses.
+    /// The ranges that the VMs may not reach. They include the pod ranges, because some network
+    /// plugins count pods as part of any range that holds their addresses.
     async fn denied_ranges(&self) -> Result<Vec<IpNet>, Error> {
         let nodes = self.api.try_list(NODE, None, "").await?.unwrap_or_default();
         let pods = nodes.iter().flat_map(|node| items(&node.data, "/spec/podCIDRs"));

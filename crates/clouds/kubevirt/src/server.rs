@@ -1,4 +1,4 @@
-//! One request to an API server, and what its answer is worth.
+//! Sends one request to an API server, and checks that the response really is the server's.
 //!
 //! kube's own calls take any 404 for "not found", and log a body that they cannot parse. Behind a
 //! tenant's proxy the first would abandon a VM, and the second could print user data.
@@ -36,7 +36,7 @@ pub(crate) struct Session {
 pub(crate) struct Reply {
     pub(crate) code: StatusCode,
     pub(crate) body: Bytes,
-    /// The error to give if it is not an API server's.
+    /// The error to return if the body is not a Kubernetes `Status`.
     fallback_error: Error,
     from: &'static str,
 }

@@ -85,7 +85,7 @@ impl VmNamespace {
         Ok(outcomes)
     }
 
-    /// Gives those that were there.
+    /// Deletes all of the cluster's Services, and returns those that were there.
     pub(crate) async fn delete_services(&self) -> Result<Vec<DynamicObject>, Error> {
         let existing = self.api.list(SERVICE, &self.cluster_selector()).await?;
         self.delete_services_but(&existing, &[]).await?;

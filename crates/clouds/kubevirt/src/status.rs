@@ -1,4 +1,4 @@
-//! What KubeVirt's reports mean.
+//! Turns the status of a VirtualMachine and of its VirtualMachineInstance into an [`Instance`].
 
 use std::net::IpAddr;
 
@@ -13,6 +13,7 @@ use crate::{
 /// A guest's agent can report any number.
 const MAX_ADDRESSES: usize = 64;
 
+/// What Hangar keeps of a VirtualMachine.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct VmSummary {
     pub(crate) mark: String,
@@ -21,7 +22,7 @@ pub(crate) struct VmSummary {
     topology: Topology,
 }
 
-/// A VirtualMachineInstance.
+/// What Hangar keeps of a VirtualMachineInstance.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct VmiSummary {
     pub(crate) mark: String,

@@ -137,8 +137,8 @@ fn instance(machine: &Machine, pool: &Pool, root_volume: &str) -> Value {
     })
 }
 
-/// Only a sure yes will do. `External` never migrates, but `LiveMigrateIfPossible` stops a VM that
-/// turns out not to be able to, with no drain.
+/// Whether the VM is certain to be able to migrate. If in doubt, `External` is safer: it never
+/// migrates, but `LiveMigrateIfPossible` stops a VM that cannot, with no drain.
 fn can_migrate(pool: &Pool) -> bool {
     // A bridge to the pod network ties a VM to its pod's address, and a device to its host.
     !pool.attach_default_network

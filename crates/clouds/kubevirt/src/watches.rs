@@ -23,7 +23,7 @@ use crate::{
     status::{VmSummary, VmiSummary},
 };
 
-/// A hint that is lost to a burst is made up for by the controller's periodic look.
+/// If a burst overflows this, the controller's periodic poll finds the changes that were lost.
 const HINT_BACKLOG: usize = 4096;
 
 pub(crate) struct Watches {

@@ -49,7 +49,8 @@ impl Cluster {
         }
     }
 
-    /// Those of `vms` that have the category. It is read again before any is left out.
+    /// Keeps those of `vms` that have the cluster's category. The category's UUID is read again
+    /// before any VM is dropped.
     pub(crate) async fn retain_owned(&self, mut vms: Vec<Vm>) -> Result<Vec<Vm>, Error> {
         let has = |vm: &Vm, id: &Option<String>| {
             vm.categories.iter().any(|category| Some(&category.ext_id) == id.as_ref())

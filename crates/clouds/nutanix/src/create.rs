@@ -16,15 +16,16 @@ use crate::{
     task::{Attempt, Progress},
 };
 
-/// In base64.
+/// In bytes, after base64 encoding.
 const MAX_USER_DATA: usize = 128_000;
 
-/// Where a creation stands. Any earlier memo leads to the same VM, through the same request ids.
+/// How far a creation has come, as stored in the Machine. Any earlier state leads to the same VM,
+/// because it repeats the same request IDs.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ProviderState {
     #[serde(flatten)]
     pub(crate) attempt: Attempt,
-    /// Once this is known, the attempt is at powering it on.
+    /// The VM's UUID. Once it is known, `attempt` is the attempt to power the VM on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) vm: Option<String>,
 }

@@ -46,12 +46,14 @@ pub use crate::{
 /// How long Prism Central's reads may take to show what a task has done.
 const LAG: Duration = Duration::from_secs(30);
 
+/// The [`Provider`] for the Nutanix platform.
 pub struct Nutanix {
     egress: Egress,
     sessions: Sessions<Login, Prism>,
 }
 
 impl Nutanix {
+    /// Makes the provider. It reaches Prism Central through the proxies and guard of `egress`.
     pub fn new(egress: &Egress) -> Self {
         Self { egress: egress.clone(), sessions: Sessions::default() }
     }

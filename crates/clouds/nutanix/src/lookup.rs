@@ -85,7 +85,7 @@ impl Gpu {
     }
 }
 
-/// What a field of a manifest names.
+/// A name or UUID from a manifest, with the path of its field for error messages.
 pub(crate) struct FieldRef<'a> {
     pub(crate) field: String,
     pub(crate) identifier: &'a Identifier,
@@ -101,7 +101,8 @@ impl FieldRef<'_> {
         }
     }
 
-    /// The only one of `found`, which are the things of a `kind` in a `place` that match.
+    /// Returns the single match in `found`. `kind` and `place` word the error if there is none or
+    /// there are several.
     pub(crate) fn only<T>(&self, kind: &str, place: &str, found: Vec<T>) -> Result<T, Error> {
         let Self { field, identifier: Identifier { name, uuid } } = self;
         let text = uuid.as_deref().or(name.as_deref()).unwrap_or_default();
@@ -175,14 +176,15 @@ impl Prism {
         Ok(found.into_iter().next().map(|category| category.ext_id))
     }
 
-    /// Whether one is free shows only when a VM is powered on.
+    /// Finds the GPU profiles with these names. Whether one is free shows only when a VM is powered
+    /// on.
     pub(crate) async fn gpus(&self, names: &[String], on: &Named) -> Result<Vec<Gpu>, Error> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
         let mut profiles: Vec<Value> = self.list(LIST_PHYSICAL_GPUS.on(&on.ext_id)).await?;
         profiles.extend(self.list::<Value>(LIST_VIRTUAL_GPUS.on(&on.ext_id)).await?);
-        // A card that is half described must not hide the others.
+        // A profile that cannot be parsed must not hide the others.
         let readable = profiles.iter().filter_map(|profile| GpuProfile::deserialize(profile).ok());
         let mut offered: Vec<_> = readable.map(|profile| profile.gpu).collect();
         offered.sort_by(|a, b| a.device_name.cmp(&b.device_name));

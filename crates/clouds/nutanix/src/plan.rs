@@ -26,7 +26,7 @@ struct Domain<'a> {
     spec: &'a nutanix::FailureDomain,
 }
 
-/// What differs among failure domains.
+/// The UUIDs and GPUs that a pool's VMs get in one failure domain.
 struct ResolvedDomain {
     element: String,
     subnets: Vec<String>,
@@ -40,7 +40,8 @@ pub(crate) fn pool(template: &MachineTemplate) -> Result<&Pool, Error> {
 }
 
 impl Cluster {
-    /// The image comes last, so that a mistake elsewhere is not found only after a download.
+    /// Resolves everything that a pool names. The image comes last, so that a mistake elsewhere is
+    /// not found only after a download.
     pub(crate) async fn capacity(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
         let pool = pool(template)?;
         let mut failure_domains = Vec::new();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
-/// A goal that nobody has pursued for this long is met, or no longer wanted.
+/// A goal that has not been worked on for this long is met, or no longer wanted.
 const ENTRY_TTL: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Deserialize)]
@@ -65,7 +65,8 @@ impl Task {
     }
 }
 
-/// One try at a goal. A goal is a text that says what is wanted, and is the same in every process.
+/// One attempt at a goal. A goal is a text such as `create <key>`, which is the same in every
+/// process, so that the request ID can be derived from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     #[serde(rename = "attempt")]
@@ -80,7 +81,7 @@ impl Attempt {
         Self { number: self.number.wrapping_add(1), task: None }
     }
 
-    /// How long its failure stands before the next. The first is tried again at once.
+    /// How long to wait after this attempt fails. The first is retried at once.
     fn backoff(&self) -> Duration {
         let seconds = 2_u64.saturating_pow(self.number).saturating_sub(1).saturating_mul(2);
         Duration::from_secs(seconds).min(MAX_BACKOFF)
@@ -93,7 +94,7 @@ pub(crate) enum Progress {
     Succeeded(Task),
 }
 
-/// What this process knows of each goal. Losing it only repeats a request id, or a report.
+/// The current attempt at each goal, in memory. Losing it only repeats a request ID or an error.
 #[derive(Default)]
 pub(crate) struct AttemptLog {
     by_goal: Mutex<HashMap<String, Entry>>,
@@ -129,8 +130,8 @@ impl AttemptLog {
         edit(entry)
     }
 
-    /// Notes that an attempt went wrong, at `when` if Prism Central says. Gives how long ago that
-    /// was, unless this is the first that is heard of it.
+    /// Records that an attempt failed, at `when` if Prism Central says. Returns how long ago that
+    /// was, or None the first time.
     fn record_failure(
         &self,
         goal: &str,
@@ -179,8 +180,8 @@ impl Prism {
 }
 
 impl Cluster {
-    /// Reads an attempt's `task`. A failure is an error at least once and until its pause is over,
-    /// and then leads to the next attempt.
+    /// Reads an attempt's `task`. A failure is returned as an error at least once and until its
+    /// back-off is over, and then leads to the next attempt.
     pub(crate) async fn poll_task(
         &self,
         goal: &str,
@@ -206,7 +207,8 @@ impl Cluster {
         Ok(Progress::Pending(current))
     }
 
-    /// Takes a step towards a goal that has no memo, and that the caller has just seen to be unmet.
+    /// Starts or polls the task for a goal whose attempts are not stored in a Machine. The caller
+    /// has just seen that the goal is not met.
     pub(crate) async fn ensure_task(&self, goal: &str, call: Call<'_>) -> Result<(), Error> {
         let attempt = self.attempts.attempt(goal);
         let current = match &attempt.task {

@@ -23,7 +23,7 @@ const SCHEME: &str = "nutanix://";
 const MAX_NAME: usize = 80;
 const BEFORE_NODE: &str = "The Node ";
 const BEFORE_ZONE: &str = ", in the failure domain ";
-/// A VM is made switched off, so for this long that is no cause for alarm.
+/// A VM is created powered off, so it counts as stuck only if it is still off after this long.
 const POWER_ON_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Deserialize)]
@@ -196,6 +196,7 @@ pub(crate) fn id_in(provider_id: &str) -> Result<&str, Error> {
     id.ok_or_else(|| Error::invalid(format!("the provider ID {provider_id:?} names no Nutanix VM")))
 }
 
+/// Whether `text` has the form of a UUID, in either case.
 pub fn is_uuid(text: &str) -> bool {
     let is_hex = text.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
     is_hex && text.split('-').map(str::len).eq([8, 4, 4, 4, 12])

@@ -1,4 +1,4 @@
-//! A machine's Ignition config waits in Swift, and its user data only points there.
+//! Stores a machine's Ignition config in Swift. Its user data holds only the URL.
 
 use std::time::Duration;
 
@@ -72,7 +72,8 @@ pub(crate) async fn remove_all(client: &Client, prefix: &str) -> Result<(), Erro
     if_usable(client, all).await
 }
 
-/// A cluster of cloud-init machines needs neither Swift nor a role in it, not even to be deleted.
+/// Runs `removal` unless Swift is missing or refuses the user. A cluster of cloud-init machines
+/// needs neither Swift nor a role in it, not even to be deleted.
 async fn if_usable(
     client: &Client,
     removal: impl Future<Output = Result<(), Failure>>,

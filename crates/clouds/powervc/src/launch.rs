@@ -1,7 +1,7 @@
 //! Makes a machine's port and server, once.
 //!
-//! Nova has no guard against a repeated request, so the port is the record: its description says
-//! when a server was last asked for, and Nova notes on it which server took it.
+//! Nova has no guard against a repeated request, so the port keeps track: its description says when
+//! a server was last requested, and Nova notes on it which server took it.
 
 use std::time::Duration;
 
@@ -97,7 +97,9 @@ impl Project {
         client.describe_port(&port.id, &stamp()).await?;
         let outcome = client.create_server(server).await.map_err(Error::from);
         if let Err(error) = &outcome {
-            // A refusal made nothing, and a doubt starts now. Should this fail, the first stamp holds.
+            // After a refusal no server exists, so the timestamp is cleared. After an unknown
+            // outcome one may still appear, so the wait starts now. If this update fails, the first
+            // timestamp stays.
             let note = if error.class == Class::Transient { stamp() } else { String::new() };
             client.describe_port(&port.id, &note).await.ok();
         }

@@ -30,6 +30,7 @@ use crate::{
 
 const DEFAULT_CLOUD: &str = "powervc";
 
+/// The [`Provider`] for the PowerVC platform.
 pub struct PowerVc {
     egress: Egress,
     sessions: Sessions<Config, Session>,
@@ -51,6 +52,7 @@ struct Project {
 }
 
 impl PowerVc {
+    /// Makes the provider. It reaches PowerVC through the proxies and guard of `egress`.
     pub fn new(egress: &Egress) -> Self {
         Self { egress: egress.clone(), sessions: Sessions::default() }
     }

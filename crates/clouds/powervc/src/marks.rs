@@ -21,12 +21,12 @@ impl Marks {
         format!("hangar-{}-", self.cluster_mark)
     }
 
-    /// A machine's port, its container, and its server's second tag.
+    /// The name of a machine's port and Swift container, and its server's second tag.
     pub(crate) fn name(&self, key: &str) -> String {
         self.prefix() + key
     }
 
-    /// Tags only narrow a list. This is what says whose a server is.
+    /// The metadata that says whose a server is. Tags only narrow a list.
     pub(crate) fn metadata<'a>(
         &'a self,
         key: &'a str,

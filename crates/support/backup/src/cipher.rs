@@ -24,7 +24,7 @@ pub(crate) const SEALED_CHUNK_LEN: usize = CHUNK_LEN + 16;
 pub struct Key(Vec<u8>);
 
 impl Key {
-    /// None if it is too short.
+    /// Takes the `key` of the user's Secret. None if it is shorter than 32 bytes.
     pub fn new(bytes: &[u8]) -> Option<Self> {
         (bytes.len() >= KEY_LEN).then(|| Self(bytes.into()))
     }
@@ -93,7 +93,8 @@ impl Sealer {
         Ok(Self { cipher, chunk: Vec::with_capacity(SEALED_CHUNK_LEN) })
     }
 
-    /// A full chunk waits for the next byte, which shows that it is not the last.
+    /// Encrypts `plain` into `sealed`. A full chunk is held back until the next byte shows that it
+    /// is not the last.
     pub(crate) fn push(&mut self, mut plain: &[u8], sealed: &mut Vec<u8>) -> Result<(), Error> {
         loop {
             plain = fill(&mut self.chunk, CHUNK_LEN, plain);

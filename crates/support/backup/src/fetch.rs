@@ -19,6 +19,7 @@ use crate::{
 const MAX_ATTEMPTS: usize = 3;
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
+/// The flags of the subcommand that a restore's Job runs.
 #[derive(clap::Args, Debug)]
 pub struct Options {
     /// What to fetch, as the controller wrote it
@@ -35,7 +36,8 @@ pub struct Options {
     report: Option<PathBuf>,
 }
 
-/// It holds credentials, and travels in a Secret.
+/// What a restore's Job is to fetch, and through which proxy. It holds credentials, so it is passed
+/// in a Secret.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     source: Source,
@@ -43,29 +45,39 @@ pub struct Order {
     egress: Egress,
 }
 
+/// Where a restore gets its snapshot.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
+    /// An encrypted backup that Hangar wrote to S3.
     Backup {
+        /// The S3 endpoint and its credentials.
         service: Service,
+        /// The backup's bucket and path.
         address: Address,
+        /// The key that the backup was encrypted with.
         key: Key,
     },
-    /// A plain snapshot, as `etcdctl snapshot save` writes one.
+    /// A plain snapshot in S3, as `etcdctl snapshot save` writes one.
     Object {
+        /// The S3 endpoint and its credentials.
         service: Service,
+        /// The snapshot's bucket and path.
         address: Address,
     },
-    /// Likewise, behind a URL that may be presigned.
+    /// A plain snapshot behind an HTTP URL.
     Link {
+        /// It may be presigned, and so is a secret.
         url: String,
+        /// A PEM CA bundle to trust in addition to the system's roots.
         #[serde(rename = "authorities")]
         authorities: Option<String>,
     },
 }
 
 impl Order {
-    /// The Job learns of no proxy, and so of no proxy's password, unless it needs one.
+    /// Makes an order. The proxies are left out unless the source needs one, because their URLs may
+    /// hold a password.
     pub fn new(source: Source, egress: &Egress) -> Result<Self, Error> {
         let egress = match egress.proxy_for(&source.url()?) {
             Some(_) => egress.clone(),
@@ -82,6 +94,7 @@ impl Order {
 }
 
 impl Source {
+    /// The backup at `address`, with the repository's credentials and key.
     pub fn backup(repository: Repository, address: Address) -> Self {
         Self::Backup { service: repository.service, address, key: repository.key }
     }
@@ -117,12 +130,13 @@ impl Source {
     }
 }
 
+/// Fetches and checks the snapshot. A failure is also written to the report file.
 pub async fn run(options: Options) -> Result<(), Error> {
     let outcome = prepare(&options).await;
     if let Err(error) = &outcome
         && let Some(report) = &options.report
     {
-        // The log has it too.
+        // A failure to write the report is ignored, because the error is also logged.
         fs::write(report, error.to_string()).ok();
     }
     outcome

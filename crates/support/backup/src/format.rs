@@ -1,4 +1,4 @@
-//! What the cipher carries: entries that each follow their length, a length of zero, the snapshot.
+//! The plaintext of a backup: length-prefixed entries, then a length of zero, then the snapshot.
 
 use hangar_crds::{names::ClusterId, release::Version};
 use jiff::Timestamp;
@@ -17,14 +17,19 @@ pub(crate) const MAX_HEAD_BYTES: usize = 16 << 20;
 /// What an entry counts for beyond its bytes, so that tiny ones are bounded too.
 const ENTRY_OVERHEAD: usize = 64;
 
+/// What a backup is of. It is the first entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// The namespace and name of the HostedCluster.
     pub cluster: ClusterId,
+    /// The cluster's mark, which stays the same across restores.
     pub mark: String,
+    /// When the backup was taken.
     pub taken_at: Timestamp,
+    /// The cluster's Kubernetes version at that time.
     pub version: Version,
-    /// etcd's, just before the snapshot.
+    /// etcd's revision just before the snapshot.
     pub revision: i64,
 }
 
@@ -33,13 +38,15 @@ pub struct Summary {
 /// The JSON stays text, which takes a fraction of the memory that it would once parsed.
 #[derive(Clone, PartialEq)]
 pub struct Head {
+    /// Which cluster the backup is of, and when it was taken.
     pub summary: Summary,
     /// The Secret that holds the cluster's record, of which this crate knows nothing.
     pub record: Vec<u8>,
+    /// The cluster's Kubernetes objects, each as JSON.
     pub objects: Vec<Vec<u8>>,
 }
 
-/// Counts the entries of a head, alike for writing and reading.
+/// Adds up the size of a head's entries, so that writing and reading enforce the same limits.
 #[derive(Clone, Default)]
 struct HeadSize {
     bytes: usize,
@@ -55,7 +62,7 @@ impl HeadSize {
     }
 }
 
-/// Each method adds the next bytes of the backup to `sealed`.
+/// Encodes and encrypts a backup. Each method appends the backup's next bytes to `sealed`.
 pub(crate) struct Writer {
     sealer: Sealer,
     check: SnapshotCheck,
@@ -89,6 +96,7 @@ impl Writer {
     }
 }
 
+/// Decrypts and decodes a backup as its bytes arrive.
 pub(crate) struct Reader {
     opener: Opener,
     /// Decrypted, and not yet a whole entry.
@@ -117,7 +125,7 @@ impl Reader {
         self.parse_entries()
     }
 
-    /// It is authentic as soon as it is there.
+    /// The head, once all of it has been read. It has been authenticated by then.
     pub(crate) fn head(&self) -> Option<&Head> {
         self.head.as_ref()
     }
@@ -137,7 +145,7 @@ impl Reader {
         {
             let length = u32::from_be_bytes(*length) as usize;
             let Some((entry, rest)) = rest.split_at_checked(length) else {
-                // One that cannot fit is not waited for.
+                // Fail now if the entry will be too large, instead of buffering it first.
                 self.head_size.clone().add(length)?;
                 break;
             };

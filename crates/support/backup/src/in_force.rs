@@ -1,5 +1,5 @@
-//! Puts what is in force in place of an edit that was refused, which would keep a restored cluster
-//! from starting.
+//! Replaces a refused edit with the last accepted values. Backed up as it is, the edit would keep
+//! the restored cluster from starting.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The objects of a cluster that travel with it.
+//! The Kubernetes objects that go into a cluster's backup.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::in_force;
 
-/// They speak of one management cluster.
+/// These apply to one management cluster only, so they are not backed up.
 const LOCAL_ANNOTATIONS: [&str; 3] =
     [RESTORE_FROM, OWNED_ELSEWHERE, "kubectl.kubernetes.io/last-applied-configuration"];
 
@@ -29,8 +29,8 @@ fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
-/// The kinds that users write, in the order to create them. With the HostedCluster last, one that
-/// exists has all the rest.
+/// The kinds that users write, in the order to create them. The HostedCluster comes last, so that
+/// if it exists, all the rest do too.
 pub fn user_kinds() -> [ApiResource; 5] {
     [
         kind::<Secret>(),
@@ -53,7 +53,8 @@ pub fn of_kind<'a>(
 /// The cluster, its pools, schedules and machines, and the Secrets and ConfigMaps that they name.
 /// They are read untyped, so that fields which Hangar only stores come along.
 ///
-/// With the cluster's `record` they are as Hangar acts on them, and otherwise as they were last edited.
+/// Given the cluster's `record`, they hold the last accepted values. Otherwise they are as they
+/// were last edited.
 pub async fn gather(
     client: &Client,
     cluster: &HostedCluster,

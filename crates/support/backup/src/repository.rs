@@ -17,15 +17,19 @@ use crate::{
     s3::{ByteStream, VersionedObject},
 };
 
+/// An S3 service, and the key that backups in it are encrypted with.
 pub struct Repository {
+    /// The S3 client, for calls that need no key.
     pub store: Store,
     pub(crate) service: Service,
     pub(crate) key: Key,
 }
 
-/// Who last restored a cluster. It lies beside the backup, the one place that both sides reach.
+/// Who last restored a cluster. It is stored beside the backup, the one place that both management
+/// clusters can reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
+    /// It rises with each restore, and the highest one owns the cluster.
     pub epoch: u32,
     /// The UID of the HostedCluster.
     pub holder: String,
@@ -36,16 +40,18 @@ fn secret(name: &LocalRef) -> Reference {
 }
 
 impl Repository {
+    /// Makes the S3 client, and connects to nothing yet.
     pub fn new(service: Service, key: Key, egress: &Egress) -> Result<Self, Error> {
         Ok(Self { store: Store::new(&service, egress)?, service, key })
     }
 
-    /// What [`Repository::open`] needs to have been read.
+    /// The Secrets that the caller must read for [`Repository::open`].
     pub fn secrets(storage: &BackupStorage) -> [Reference; 2] {
         [secret(&storage.credentials_secret), secret(&storage.key_secret)]
     }
 
-    /// A Secret that is missing may be later in the same repository, so that is transient.
+    /// Makes a repository from the Secrets in `found`. A missing Secret is a transient error,
+    /// because GitOps may be about to create it.
     pub fn open(storage: &BackupStorage, found: &Contents, egress: &Egress) -> Result<Self, Error> {
         let keys = |name: &LocalRef| -> Result<&BTreeMap<_, _>, Error> {
             let missing =
@@ -76,7 +82,7 @@ impl Repository {
         self.store.upload(address, iter([Ok(start)]).chain(rest)).await
     }
 
-    /// Reads no more than it takes, and so says nothing of the snapshot.
+    /// Reads only as far as the end of the head, and so does not check the snapshot.
     pub async fn head(&self, address: &Address) -> Result<Head, Error> {
         let mut pieces = self.store.get(address).await?;
         let mut reader = Reader::new(&self.key);
@@ -107,13 +113,15 @@ impl Repository {
         Ok((head, size))
     }
 
-    /// Of the cluster with this mark, by the note beside `backup`.
+    /// Reads the owner of the cluster with this mark, from the object beside `backup`. None if no
+    /// restore has written one.
     pub async fn owner(&self, backup: &Address, mark: &str) -> Result<Option<Owner>, Error> {
         let address = owner_address(backup, mark);
         self.store.get_small(&address).await?.map(|seen| parse_owner(&seen, &address)).transpose()
     }
 
-    /// Writes the note only over one of an earlier epoch, so that no two restores win the same.
+    /// Writes the owner, but only over one of an earlier epoch, so that two restores cannot both
+    /// win the same epoch.
     pub async fn set_owner(
         &self,
         backup: &Address,

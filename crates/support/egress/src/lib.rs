@@ -20,7 +20,8 @@ pub use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Checks the addresses that are really dialled, so that no name can stand in for one.
+/// Refuses connections to reserved addresses. It checks what a name resolves to, so a DNS record
+/// cannot hide such an address.
 #[derive(Clone)]
 pub struct Guard {
     exempt: Arc<[IpNet]>,
@@ -40,7 +41,7 @@ pub enum Failure {
 }
 
 impl Guard {
-    /// The admin's `exempt` networks may be reached all the same.
+    /// Makes a guard that allows the admin's `exempt` networks even though they are reserved.
     pub fn new(exempt: &[IpNet]) -> Self {
         Self { exempt: exempt.into() }
     }
@@ -56,6 +57,7 @@ impl Guard {
             .no_proxy()
     }
 
+    /// Refuses a URL whose host is a reserved address or name. It resolves nothing.
     pub fn check_url(&self, url: &Url) -> Result<(), Reserved> {
         match url.host() {
             Some(Host::Ipv4(address)) => self.check(address.into()),
@@ -97,7 +99,7 @@ impl From<&reqwest::Error> for Failure {
     }
 }
 
-/// The part of a URL that holds no secret.
+/// The scheme, host and port of a URL. Unlike the rest of it, they hold no secret.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }

@@ -32,12 +32,13 @@ pub struct Egress {
 #[error("Hangar's proxy is not a URL: correct it")]
 pub struct BadProxy;
 
-/// A variable that is set and empty names no proxy.
+/// An environment variable that is set but empty means no proxy.
 fn non_empty(proxy: &Option<String>) -> Option<&str> {
     proxy.as_deref().map(str::trim).filter(|url| !url.is_empty())
 }
 
 impl Egress {
+    /// The address guard, with the admin's exempt networks.
     pub fn guard(&self) -> Guard {
         Guard::new(&self.exempt)
     }

@@ -46,19 +46,26 @@ pub fn metadata_ranges() -> impl Iterator<Item = IpNet> {
 /// Why a name or address cannot be an ordinary host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReservedKind {
+    /// `127.0.0.0/8`, `::1`, or a name such as `localhost`.
     Loopback,
+    /// `169.254.0.0/16` or `fe80::/10`.
     LinkLocal,
+    /// `0.0.0.0/8` or `::`, which reach the local host.
     Unspecified,
+    /// `224.0.0.0/4` or `ff00::/8`.
     Multicast,
+    /// A name or address of a cloud's metadata service, outside the link-local ranges.
     Metadata,
 }
 
 impl ReservedKind {
+    /// Classifies a host name, or an address in any notation. None for an ordinary host.
     pub fn host(host: &str) -> Option<Self> {
         let name = host.trim_end_matches('.').to_ascii_lowercase();
         parse_address(&name).map_or_else(|| Self::name(&name), Self::address)
     }
 
+    /// Classifies an address, or the IPv4 address embedded in it. None for an ordinary one.
     pub fn address(address: IpAddr) -> Option<Self> {
         match address {
             _ if address.is_loopback() => Some(Self::Loopback),
@@ -101,7 +108,8 @@ fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     address.to_ipv4().or(is_nat64.then_some(Ipv4Addr::new(a, b, c, d)))
 }
 
-/// Only hosts that every URL parser reads alike: no escapes, zones, backslashes or Unicode.
+/// Extracts the host, but only if every URL parser would agree on it: escapes, zones, backslashes
+/// and Unicode are refused.
 fn host_of(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
     let authority = rest.split(['/', '?', '#']).next()?;

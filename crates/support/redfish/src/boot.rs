@@ -27,7 +27,7 @@ impl Bmc {
         Ok(())
     }
 
-    /// Whether the choice lasts beyond one boot.
+    /// Sets the boot override, and returns whether it lasts beyond one boot.
     async fn set_boot_device(&self, device: Device, mode: BootMode) -> Result<bool, Error> {
         let system = self.system().await?;
         let vendor = Vendor::of(&system);
@@ -43,7 +43,8 @@ impl Bmc {
                     return self.service.write(&Request::post(&import, &job)).await.map(|()| false);
                 }
             }
-            // With both a new entry in NVRAM and an override, its firmware stops at a prompt.
+            // Lenovo's firmware stops at a prompt if it finds both a new NVRAM entry and an
+            // override.
             (Vendor::Lenovo, Device::Disk) if mode != BootMode::Legacy => {
                 if current(&system, ENABLED) != Some("Disabled") {
                     self.patch_boot(&system.path, &[(ENABLED, "Disabled")]).await?;
@@ -75,7 +76,8 @@ impl Bmc {
         Ok(settings.filter(|settings| settings.has(&format!("/Boot/{TARGET}"))))
     }
 
-    /// Dell's own action, unless the firmware is of those that honour the standard override.
+    /// The URL of Dell's ImportSystemConfiguration action. None for iDRAC firmware 6 and 7, which
+    /// honours the standard override.
     async fn dell_import(&self, system: &Resource) -> Result<Option<String>, Error> {
         let Some(manager) = system.link("/Links/ManagedBy/0") else { return Ok(None) };
         let manager = self.service.get(manager).await?;
@@ -151,7 +153,7 @@ fn allowed<'a>(system: &'a Resource, field: &str) -> Vec<&'a str> {
 }
 
 fn target(system: &Resource, device: Device) -> &'static str {
-    // To most of Supermicro's boards, `Cd` is a drive on SATA.
+    // On most Supermicro boards, `Cd` means a SATA drive, and the virtual CD is `UsbCd`.
     let is_on_usb = Vendor::of(system) == Vendor::Supermicro
         && allowed(system, TARGET).contains(&"UsbCd")
         && system.text("/Model") != Some("ARS-111GL-NHR");
@@ -172,7 +174,7 @@ fn attempts(
     let has_mode = current(holder, MODE).is_some();
     let all: Fields =
         wanted.iter().copied().filter(|&(name, _)| name != MODE || has_mode).collect();
-    // Supermicro resets what is not sent along.
+    // Supermicro resets any field that is left out.
     if vendor == Vendor::Supermicro {
         return vec![vec![all]];
     }

@@ -1,4 +1,4 @@
-//! What all of a process's BMCs share: HTTP clients, trust and deadlines.
+//! What all of a process's BMCs share: HTTP clients, CAs and timeouts.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -17,22 +17,25 @@ use crate::{
 /// Long enough for the requests of one call. A thousand idle TLS connections would take 40 MiB.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The admin's settings for reaching BMCs.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Loopback and link-local networks in which BMCs may be all the same.
+    /// Loopback and link-local networks in which BMCs are allowed, though they are reserved.
     pub exempt: Vec<IpNet>,
     /// The PEM certificates that verify BMCs. Without any, the system's roots.
     pub authorities: Option<String>,
+    /// How long to wait for a BMC.
     pub patience: Timeouts,
 }
 
+/// How long to wait for a BMC. The defaults are 30 s, 180 s and 3 s.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// For the answer to one request, connecting included.
+    /// The limit for one request, connecting included.
     pub request: Duration,
-    /// For one call of a [`Bmc`](crate::Bmc), with all its requests.
+    /// The limit for one call of a [`Bmc`](crate::Bmc), with all its requests.
     pub call: Duration,
-    /// Between tries, and at most between polls.
+    /// The pause between retries, and the longest pause between polls.
     pub pause: Duration,
 }
 
@@ -46,28 +49,33 @@ impl Default for Timeouts {
     }
 }
 
+/// Whether a BMC's certificate is checked, as `disableCertificateVerification` chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verification {
+    /// The certificate must name the BMC and be signed by a trusted CA.
     Required,
     /// Any certificate is accepted.
     Disabled,
 }
 
-/// Cheap to clone.
+/// The HTTP clients that all BMCs are reached through. It is cheap to clone.
 #[derive(Clone)]
 pub struct Connector(Arc<Shared>);
 
 struct Shared {
     guard: Guard,
     timeouts: Timeouts,
+    /// Accepts any certificate, from a server that proves that it has the key.
     key_checking: Client,
     /// For a BMC whose key or certificate is too old to be checked. It reports no certificate.
     unchecked: Client,
-    /// With the system's roots it is built when first needed, as they are large and may be missing.
+    /// Verifies certificates. If it uses the system's roots, it is built on first use, because they
+    /// are large and may be missing.
     verifying: OnceLock<Result<Client, Error>>,
 }
 
 impl Connector {
+    /// Builds the clients. It fails if the CA bundle is unusable, and connects to nothing.
     pub fn new(options: &Options) -> Result<Self, Error> {
         let guard = Guard::new(&options.exempt);
         let timeouts = options.patience;
@@ -90,7 +98,7 @@ impl Connector {
         Ok(Self(Arc::new(Shared { guard, timeouts, key_checking, unchecked, verifying })))
     }
 
-    /// The service at `url`'s origin, its root, and `url`'s path.
+    /// Returns the service at `url`'s origin, its root resource, and `url`'s path.
     pub(crate) async fn open(
         &self,
         url: &str,
@@ -108,7 +116,7 @@ impl Connector {
         Ok((service, root, path))
     }
 
-    /// The way to `url`'s origin, and its path.
+    /// Returns a transport to `url`'s origin, and `url`'s path.
     fn transport(
         &self,
         url: &str,

@@ -6,24 +6,33 @@ use serde_json::Value;
 const MAX_MESSAGE_LEN: usize = 400;
 const REMOVED: &str = "[removed]";
 
+/// Why a call to a BMC failed. No variant holds a password or a media URL.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Each further try brings the account closer to being locked.
+    /// The login was rejected. Each further attempt brings the account closer to being locked.
     #[error("the BMC rejected the username or password: correct them in the Secret")]
     Credentials,
-    /// `systems` are the first few that the BMC has.
+    /// The address does not lead to exactly one ComputerSystem.
     #[error("{path} is not one System of the BMC: {}", choices(systems))]
-    NotASystem { path: String, systems: Vec<String> },
-    /// It is malformed or reserved, and was never dialled.
+    NotASystem {
+        /// The path in the address.
+        path: String,
+        /// The paths of the first few Systems that the BMC has.
+        systems: Vec<String>,
+    },
+    /// The BMC's address is malformed or reserved, and was never dialled.
     #[error("{0}")]
     Address(String),
+    /// The connection failed or broke.
     #[error("{0}")]
     Unreachable(String),
-    /// What was asked for may still happen.
+    /// The BMC did not answer in time. What was asked for may still happen.
     #[error("{0}")]
     Timeout(String),
+    /// TLS could not be set up, the handshake failed, or the certificate is not trusted.
     #[error("{0}")]
     Tls(String),
+    /// The BMC answered with an error, or its task failed.
     #[error(transparent)]
     Refused(Refusal),
     /// The BMC does not offer what the call needs.
@@ -39,6 +48,7 @@ pub enum Error {
 #[error("the BMC refused {request} ({status}): {message}")]
 pub struct Refusal {
     request: String,
+    /// The HTTP status. For a failed task it may be a success.
     pub status: StatusCode,
     /// Its messages, each with its identifier and the properties that it is about.
     message: String,
@@ -61,7 +71,7 @@ impl Error {
         }
     }
 
-    /// BMCs quote what they were sent.
+    /// Removes `secret` from the message, because BMCs quote what they were sent.
     pub(crate) fn redact(mut self, secret: &str) -> Self {
         if let Self::Refused(refusal) = &mut self
             && !secret.is_empty()
@@ -71,7 +81,7 @@ impl Error {
         self
     }
 
-    /// A media URL is a secret, and so is its file name alone.
+    /// Removes a media URL from the message. Its file name is a secret by itself too.
     pub(crate) fn redact_url(self, url: &str) -> Self {
         let file = url.rsplit('/').next().unwrap_or_default();
         self.redact(url).redact(file)
@@ -107,7 +117,7 @@ fn describe(detail: &Value) -> Option<String> {
     let about = list("RelatedProperties").chain(arguments).filter_map(Value::as_str);
     let words = text(["MessageId", "code"]).into_iter().chain(message).chain(about.take(4));
     let whole = words.collect::<Vec<_>>().join(" ");
-    // Cut between words, so that no part of a secret escapes being recognised.
+    // Cut between words, because `redact` would not recognise half of a secret.
     let mut room = MAX_MESSAGE_LEN;
     let fits = |word: &&str| room.checked_sub(word.len() + 1).map(|left| room = left).is_some();
     let kept: Vec<_> = whole.split_whitespace().take_while(fits).collect();

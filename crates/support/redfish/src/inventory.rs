@@ -78,7 +78,8 @@ async fn read_each<T>(
     Ok(parts)
 }
 
-/// BMCs link to more than they serve. One that is only busy must not pass for a server with no disks.
+/// Turns an error for a link that the BMC does not serve into None. A busy BMC's error is kept, so
+/// that its server does not seem to have no disks.
 fn if_served<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(Error::Refused(refusal))

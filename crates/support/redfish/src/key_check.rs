@@ -13,7 +13,8 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-/// Offered so that an old BMC fails on its signature, which is told from a broken connection.
+/// These are offered so that an old BMC fails with a signature error, which can be told apart from
+/// a broken connection.
 const LEGACY_SCHEMES: [SignatureScheme; 2] =
     [SignatureScheme::RSA_PKCS1_SHA1, SignatureScheme::ECDSA_SHA1_Legacy];
 

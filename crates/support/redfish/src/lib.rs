@@ -42,11 +42,12 @@ pub struct Bmc {
     system: String,
     uuid: Option<String>,
     peer: Option<Peer>,
-    /// Set while the server is to boot from media, on a BMC that forgets this after each boot.
+    /// Set while the server should boot from media, on a BMC that forgets the override after each
+    /// boot.
     one_time_boot: Mutex<Option<BootMode>>,
 }
 
-/// Those whose BMCs need special treatment.
+/// The vendors whose BMCs need special treatment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Vendor {
     Dell,
@@ -89,16 +90,17 @@ impl Bmc {
         self.uuid.as_deref()
     }
 
-    /// Who showed the System to this login.
+    /// The address and certificate of the server that returned the System.
     pub fn peer(&self) -> Option<&Peer> {
         self.peer.as_ref()
     }
 
-    /// Power and health, in one request.
+    /// Reads the power state and health, in one request.
     pub async fn read(&self) -> Result<Reading, Error> {
         Reading::of(&self.service.with_timeout(self.system()).await?)
     }
 
+    /// Reads whether the server is on or off.
     pub async fn power(&self) -> Result<PowerState, Error> {
         Ok(self.read().await?.power)
     }

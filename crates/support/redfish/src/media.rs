@@ -10,7 +10,8 @@ use crate::{
 const NO_DRIVE: &str = "virtual CD drive: check that its licence includes virtual media";
 
 impl Bmc {
-    /// Never trusts that the image is in already: an iDRAC still shows one that was ejected.
+    /// Ejects everything, and inserts `url` in the first drive that takes it. It does so even if
+    /// the image seems to be in already, because an iDRAC still shows one that was ejected.
     pub(crate) async fn insert(&self, url: &str) -> Result<(), Error> {
         let mut first_refusal = None;
         for drive in self.eject_all().await? {
@@ -23,7 +24,7 @@ impl Bmc {
         Err(first_refusal.unwrap_or(Error::Unsupported(NO_DRIVE)))
     }
 
-    /// Ejects what is in the drives, and gives them.
+    /// Ejects what is in the drives, and returns the drives.
     pub(crate) async fn eject_all(&self) -> Result<Vec<Resource>, Error> {
         let system = self.system().await?;
         let vendor = Vendor::of(&system);
@@ -45,7 +46,7 @@ impl Bmc {
         Ok(drives)
     }
 
-    /// Those for CDs come before those for DVDs only.
+    /// Lists the virtual drives, with those that take CDs before those that take only DVDs.
     async fn drives(&self, system: &Resource) -> Result<Vec<Resource>, Error> {
         let mut drives = self.drives_of(system).await?;
         if drives.is_empty() {
@@ -82,7 +83,8 @@ impl Bmc {
         }
     }
 
-    /// Sends the URL alone, since some BMCs refuse more, and adds what others then ask for.
+    /// Inserts `url` in one drive. It first sends the URL alone, since some BMCs refuse more, and
+    /// then adds any parameter that the BMC asks for.
     async fn load(&self, drive: &Resource, url: &str) -> Result<(), Error> {
         let Some(target) = drive.action("VirtualMedia.InsertMedia") else {
             let loaded = json!({ "Image": url, "Inserted": true, "WriteProtected": true });
@@ -121,7 +123,7 @@ fn is_loaded(drive: &Resource, vendor: Vendor) -> bool {
     drive.flag("/Inserted") == Some(true) || drive.text("/Image").is_some()
 }
 
-/// Whether the refusal named a parameter that was missing.
+/// Adds the missing parameters that the refusal names, and returns whether there were any.
 fn add_named(parameters: &mut Map<String, Value>, refusal: &Refusal, url: &str) -> bool {
     let protocol = url.split(':').next().unwrap_or_default().to_ascii_uppercase();
     let before = parameters.len();

@@ -15,31 +15,43 @@ use crate::{
 const STATE: &str = "/PowerState";
 const RESET: &str = "ComputerSystem.Reset";
 
+/// A change of power that can be asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Power {
+    /// Powers the server on.
     On,
+    /// Cuts the power at once.
     Off,
     /// Asks the operating system to shut down, which it may never do.
     SoftOff,
 }
 
-/// A server that is on its way to a state counts as in it.
+/// Whether a server has power. One that is on its way to a state counts as in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PowerState {
+    /// Redfish's `On`, `PoweringOn`, `Paused` or `Reset`.
     On,
+    /// Redfish's `Off` or `PoweringOff`.
     Off,
 }
 
+/// The System's `Status.HealthRollup`, or else its `Status.Health`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
+    /// Nothing is wrong.
     Ok,
+    /// Something needs attention.
     Warning,
+    /// Something needs attention at once.
     Critical,
 }
 
+/// What one read of the System says of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
+    /// Whether it is on.
     pub power: PowerState,
+    /// None if the BMC reports no health that Redfish defines.
     pub health: Option<Health>,
 }
 
@@ -127,7 +139,7 @@ impl Bmc {
         Ok(owned(listed.unwrap_or_default()))
     }
 
-    /// Only the call's deadline ends the wait.
+    /// Polls until the power state is `goal`. Only the call's timeout ends the wait.
     async fn await_power(&self, goal: &str) -> Result<(), Error> {
         let longest = self.service.timeouts().pause;
         let mut pause = longest / 8;

@@ -32,7 +32,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// Also gives the service's root.
+    /// Connects to the service, and returns it with its root resource.
     pub(crate) async fn open(
         transport: Transport,
         credentials: Credentials,
@@ -66,7 +66,7 @@ impl Service {
         self.login.close().await;
     }
 
-    /// Gives `work` the deadline of a call. It is boxed, so that callers' futures stay small.
+    /// Runs `work` under the timeout of a call. It is boxed, so that callers' futures stay small.
     pub(crate) fn with_timeout<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
@@ -152,8 +152,8 @@ impl Service {
         }
     }
 
-    /// A GET that outlasts the failures of a busy BMC. It gives up before the call's deadline,
-    /// which would hide their cause.
+    /// Repeats a GET while the BMC is busy. It gives up before the call's timeout, which would hide
+    /// the cause of the failures.
     async fn get_with_retry(&self, link: &str) -> Result<Response, Error> {
         let Timeouts { call, pause, .. } = self.timeouts();
         let start = Instant::now();
@@ -167,7 +167,7 @@ impl Service {
         }
     }
 
-    /// Only the call's deadline ends the wait.
+    /// Polls a task monitor until the task ends. Only the call's timeout ends the wait.
     async fn await_task(&self, monitor: &str) -> Result<(), Error> {
         loop {
             let response = self.get_with_retry(monitor).await?;
@@ -204,7 +204,7 @@ fn resource(response: Response) -> Result<Resource, Error> {
     Ok(resource)
 }
 
-/// For what a BMC may link to and yet not serve.
+/// Turns a refusal into None, for a resource that a BMC may link to and yet not serve.
 pub(crate) fn unless_refused<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(Error::Refused(_)) => Ok(None),

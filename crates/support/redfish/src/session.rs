@@ -12,9 +12,12 @@ use crate::{
     transport::{Auth, Request, Response, TOKEN, Transport},
 };
 
+/// A BMC's login. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
+    /// The `username` key of the host's Secret.
     pub username: String,
+    /// The `password` key of the host's Secret.
     pub password: String,
 }
 

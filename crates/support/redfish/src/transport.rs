@@ -43,7 +43,7 @@ pub(crate) enum Auth<'a> {
     Token(&'a HeaderValue),
 }
 
-/// A whole answer, of any status.
+/// A complete HTTP response, of any status.
 pub(crate) struct Response {
     pub method: Method,
     pub path: String,
@@ -54,9 +54,10 @@ pub(crate) struct Response {
     pub peer: Option<Peer>,
 }
 
-/// Who answered. Unlike what is in an answer, no other BMC can claim this for itself.
+/// The server that answered. Unlike anything in a response's body, another BMC cannot fake it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
+    /// The IP address and port that the connection reached.
     pub address: SocketAddr,
     /// The SHA-256 digest of its certificate, if it has shown that it has the key.
     pub certificate: Option<String>,
@@ -191,7 +192,8 @@ impl Response {
     }
 }
 
-/// A BMC behind NAT names itself in its links as the hub cannot reach it, so only their paths count.
+/// Resolves a link against `base`, and keeps only its path and query. A BMC behind NAT puts an
+/// address in its links that the hub cannot reach.
 fn locate(base: &Url, link: &str) -> Result<Url, Error> {
     let malformed = |_| Error::Garbled(format!("{} gave a link that is no URL", origin(base)));
     let named = base.join(link).map_err(malformed)?;

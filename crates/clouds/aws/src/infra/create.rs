@@ -1,4 +1,4 @@
-//! Makes whatever is missing.
+//! Creates whichever parts of the VPC are missing.
 
 use hangar_cloud::Error;
 use hangar_crds::platform::aws::Tag;
@@ -19,33 +19,43 @@ const DEFAULT_ROUTE: &str = "0.0.0.0/0";
 /// Each subnet takes a sixteenth of the VPC.
 const SUBNET_BITS: u8 = 4;
 
+/// The VPC to create.
 pub struct Layout {
+    /// The VPC's CIDR block, from /16 to /24.
     pub range: Ipv4Net,
     /// Without any, the zones that have subnets already, or else the region's first.
     pub zones: Vec<String>,
     /// Workers get public addresses, and there are no NAT gateways to pay for.
     pub is_public: bool,
+    /// The user's tags, which are put on every resource.
     pub tags: Vec<Tag>,
 }
 
-/// With the names that HyperShift's tool prints.
+/// The IDs of what was created. It serializes with the names that HyperShift's tool prints.
 #[derive(Serialize)]
 pub struct CreatedInfra {
+    /// The infrastructure ID that the resources are tagged with.
     #[serde(rename = "infraID")]
     pub id: String,
+    /// The VPC's ID.
     #[serde(rename = "vpcID")]
     pub vpc: String,
+    /// The VPC's CIDR block.
     #[serde(rename = "machineCIDR")]
     pub range: Ipv4Net,
+    /// The workers' subnet in each zone.
     pub zones: Vec<Zone>,
+    /// The ID of a security group for the user's own rules for the workers.
     #[serde(rename = "securityGroupID")]
     pub security_group: String,
 }
 
+/// An availability zone that the VPC has subnets in.
 #[derive(Serialize)]
 pub struct Zone {
+    /// Such as `eu-west-1a`.
     pub name: String,
-    /// The workers'.
+    /// The ID of the workers' subnet.
     #[serde(rename = "subnetID")]
     pub subnet: String,
 }
@@ -57,6 +67,8 @@ struct Builder<'a> {
 }
 
 impl Infra {
+    /// Creates the VPC with its subnets, gateways, routes and security group. Parts that exist are
+    /// kept, so it can be repeated after an interruption.
     pub async fn create(&self, layout: &Layout) -> Result<CreatedInfra, Error> {
         let names = self.zones(layout).await?;
         let builder = Builder::with_vpc(self, layout).await?;
@@ -81,7 +93,7 @@ impl Infra {
         })
     }
 
-    /// Checked before anything is made.
+    /// Chooses the zones, and checks them before anything is created.
     async fn zones(&self, layout: &Layout) -> Result<Vec<String>, Error> {
         let query = Query::ec2("DescribeAvailabilityZones").filter("state", ["available"]);
         let known = self.describe(query.filter("zone-type", ["availability-zone"])).await?;
@@ -142,7 +154,7 @@ impl<'a> Builder<'a> {
         Ok(id.into())
     }
 
-    /// Gives the workers' subnet.
+    /// Creates one zone's subnets, and returns the ID of the workers' subnet.
     async fn zone(&self, zone: &str, gateway: &str) -> Result<String, Error> {
         let workers = format!("{WORKERS}/{zone}");
         let internet = ("GatewayId", gateway);
@@ -178,7 +190,8 @@ impl<'a> Builder<'a> {
         wait_for(&format!("the NAT gateway {id}"), is_available).await
     }
 
-    /// With a route table of its own, whose default route is `target`: a parameter and an ID.
+    /// Creates a subnet with a route table of its own. `target` is the parameter and the gateway ID
+    /// for its default route.
     async fn subnet(&self, part: &str, zone: &str, target: (&str, &str)) -> Result<String, Error> {
         let in_vpc = |query: Query| query.with("VpcId", &self.vpc);
         let subnet = match self.find(SUBNET, part).await? {
@@ -241,7 +254,7 @@ impl<'a> Builder<'a> {
         Ok(parts.filter(|p| p.state != "deleting").find(|p| p.tag(PART_TAG) == Some(part)))
     }
 
-    /// Returns once a list shows it, so that a second run would find it too.
+    /// Creates a resource, and waits until a list shows it, so that a second run would find it too.
     async fn make(
         &self,
         kind: ResourceKind,

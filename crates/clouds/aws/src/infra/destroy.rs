@@ -1,4 +1,4 @@
-//! Removes whatever is left.
+//! Deletes whichever parts of the VPC are left.
 
 use hangar_cloud::Error;
 
@@ -13,7 +13,7 @@ use super::{
 use crate::{error::Failure, model::Reservation, query::Query};
 
 impl Infra {
-    /// Gives the number of parts that it removed.
+    /// Deletes the VPC and its parts unless it is in use, and returns how many it deleted.
     pub async fn destroy(&self) -> Result<usize, Error> {
         for vpc in self.list(VPC).await? {
             self.check_unused(VPC.id(&vpc)).await?;
@@ -27,8 +27,9 @@ impl Infra {
         Ok(removed)
     }
 
-    /// EC2 would refuse only the last steps, after the first had cut everything off. A cluster
-    /// with no machines at the moment still has its security group.
+    /// Refuses a VPC that is in use. EC2 itself would refuse only the last steps, after the first
+    /// had cut the VPC off. A cluster with no machines at the moment is found by its security
+    /// group.
     async fn check_unused(&self, vpc: &str) -> Result<(), Error> {
         let in_vpc = |action| Query::ec2(action).filter("vpc-id", [vpc]);
         let launches: Vec<Reservation> = self.session.list(in_vpc("DescribeInstances")).await?;

@@ -27,29 +27,33 @@ use crate::{
 
 const ID_TAG: &str = "hangar.dev/infra-id";
 const PART_TAG: &str = "hangar.dev/infra-part";
-/// The part of the workers' security group and, followed by `/<zone>`, of their subnets.
+/// The [`PART_TAG`] of the workers' security group and, followed by `/<zone>`, of their subnets.
 const WORKERS: &str = "workers";
-/// A NAT gateway takes minutes to come and to go.
+/// A NAT gateway takes minutes to be created or deleted.
 const WAIT_TIMEOUT: Duration = Duration::from_mins(10);
 /// How long EC2 may deny knowing what it has just made, or still count what it has just removed.
 const LAG: Duration = Duration::from_mins(1);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How a person reaches a region.
+/// The region and credentials that `hcp` was given.
 pub struct Access {
+    /// Such as `eu-west-1`.
     pub region: String,
+    /// The user's access key.
     pub keys: Keys,
     /// A role to assume with the keys, and the namespace that its external ID is made from.
     pub role: Option<(String, String)>,
     /// Replaces Amazon's own, for EC2 and STS.
     pub endpoint: Option<String>,
+    /// A PEM CA bundle that verifies the endpoint. Without one, the system's roots do.
     pub authorities: Option<String>,
 }
 
+/// A client for the VPC with one infrastructure ID.
 pub struct Infra {
     session: Session,
     id: String,
-    /// Hears of each change as it is made.
+    /// Called with a line of text for each resource that is created or deleted.
     report: fn(&str),
 }
 
@@ -58,7 +62,7 @@ pub fn subnets(id: &str) -> ResourceRef {
     by_tags(id, format!("{WORKERS}/*"))
 }
 
-/// Likewise, their security group.
+/// Finds the workers' security group, whether or not it exists yet.
 pub fn security_group(id: &str) -> ResourceRef {
     by_tags(id, WORKERS.into())
 }
@@ -69,7 +73,7 @@ fn by_tags(id: &str, part: String) -> ResourceRef {
 }
 
 impl Infra {
-    /// Calls nothing yet.
+    /// Checks the ID and makes the client. It connects to nothing yet.
     pub fn new(id: &str, access: Access, egress: &Egress, report: fn(&str)) -> Result<Self, Error> {
         // A filter reads `*` and `?` as wildcards.
         if id.is_empty() || !id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
@@ -89,7 +93,7 @@ impl Infra {
         Ok(Self { session, id: id.into(), report })
     }
 
-    /// Its parts of one kind, without those that have ended and are only still listed.
+    /// Lists its resources of one kind, without those that are deleted or failed but still listed.
     async fn list(&self, kind: ResourceKind) -> Result<Vec<Resource>, Error> {
         let mut parts = self.describe(Query::ec2(kind.describe).tagged(ID_TAG, &self.id)).await?;
         parts.retain(|part| part.tag(ID_TAG) == Some(&self.id) && !part.has_ended());

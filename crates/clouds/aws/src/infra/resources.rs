@@ -1,4 +1,4 @@
-//! The kinds of thing in a VPC, and what EC2 says of them.
+//! The kinds of resource in a VPC, and the fields that EC2 reports for them.
 
 use serde::Deserialize;
 

@@ -51,7 +51,7 @@ pub(crate) struct Call<'a> {
     pub(crate) request_id: Option<String>,
 }
 
-/// An entity, and what a change to it must quote.
+/// An entity, with the ETag that a change to it must send.
 pub(crate) struct Versioned<T> {
     pub(crate) entity: T,
     pub(crate) etag: Option<String>,
@@ -107,7 +107,7 @@ impl Prism {
         Ok(Self { http, login: login.clone(), cookies: Mutex::default(), limits: Mutex::default() })
     }
 
-    /// Every page.
+    /// Reads every page of a list.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         mut call: Call<'_>,
@@ -134,7 +134,7 @@ impl Prism {
         Ok(items)
     }
 
-    /// Nothing, only if the API itself says so.
+    /// Reads one entity. None only if the API itself says that it does not exist.
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         call: Call<'_>,
@@ -149,6 +149,7 @@ impl Prism {
         Ok(self.call(&call).await?.json::<Single<Reference>>()?.data.ext_id)
     }
 
+    /// Sends a call. Any status but a success is an error.
     pub(crate) async fn call(&self, call: &Call<'_>) -> Result<Answer, Error> {
         successful(call, self.send(call).await?)
     }
@@ -186,7 +187,7 @@ impl Prism {
         Ok(answer)
     }
 
-    /// Waits for the operation's turn.
+    /// Waits for the operation's rate limit, and builds the request.
     async fn request(&self, call: &Call<'_>) -> RequestBuilder {
         let operation = &call.operation;
         let limit = || Arc::new(RateLimit::new(operation.per_second, 1));

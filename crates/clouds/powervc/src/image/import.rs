@@ -39,7 +39,7 @@ pub(super) struct Source {
 }
 
 pub(super) struct Import {
-    /// The id of the record to fill.
+    /// The ID of the Glance image to upload into.
     pub image: String,
     pub source: Source,
     pub session: Arc<Session>,
@@ -105,7 +105,7 @@ impl Import {
                 return Err(Error::transient(format!("the download from {origin} broke off")));
             };
             let Some(chunk) = chunk else { return Ok(()) };
-            // If the unpacking has stopped, it says why.
+            // If the unpacking has stopped, it returns the error that explains why.
             if chunks.send(chunk).await.is_err() {
                 return Ok(());
             }

@@ -21,7 +21,8 @@ use crate::{Session, dialect, openstack::glance::Image};
 const FIELD: &str = "spec.platform.powervc.image";
 const IMPORTER: &str = "hangar_importer";
 const CHECKSUM: &str = "hangar_ova_sha256";
-/// How long a failure that needs a person stands, since each attempt downloads gigabytes.
+/// The wait after a failure that needs a person. It is long because each attempt downloads
+/// gigabytes.
 const FAILED_IMPORT_RETRY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) enum Readiness {
@@ -140,7 +141,8 @@ impl Images {
         Ok(waiting)
     }
 
-    /// This cluster has no import running, so one of its own was cut off by a restart.
+    /// Whether an unfinished image has no import behind it. The caller knows that this cluster has
+    /// none running, so an image of its own was cut off by a restart.
     fn is_abandoned(&self, unfinished: &Image, now: Timestamp) -> bool {
         unfinished.property(IMPORTER) == Some(&self.mark)
             || now.duration_since(unfinished.created_at).unsigned_abs() > IMPORT_TIMEOUT

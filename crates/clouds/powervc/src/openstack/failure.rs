@@ -1,4 +1,4 @@
-//! Tells a service's own refusal, which says something of the cloud, from any other answer.
+//! Tells an OpenStack service's own error from any other response, such as a proxy's page.
 
 use hangar_cloud::{Answer, Class, Error};
 use reqwest::StatusCode;

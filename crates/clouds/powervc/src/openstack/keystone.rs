@@ -96,7 +96,8 @@ impl Client {
         })
     }
 
-    /// Callers that find it missing wait for one login.
+    /// Returns the token, and logs in if it is missing or due for renewal. Concurrent callers share
+    /// one login.
     pub(super) async fn token(&self) -> Result<Arc<Token>, Error> {
         let mut current = self.token.lock().await;
         match &*current {

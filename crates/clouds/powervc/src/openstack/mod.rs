@@ -102,7 +102,8 @@ impl Client {
         Ok(service.url(&self.endpoint(service).await?, path))
     }
 
-    /// A successful answer to the request that `customize` completes. A refused token is renewed once.
+    /// Sends the request that `customize` completes, and accepts only a success. A rejected token
+    /// is renewed once.
     async fn call(
         &self,
         service: Service,
@@ -129,7 +130,7 @@ impl Client {
         Ok(answer)
     }
 
-    /// Succeeds if the thing was not there.
+    /// Deletes a resource. It also succeeds if the resource was not there.
     async fn delete(&self, service: Service, path: &[&str]) -> Result<(), Failure> {
         let url = self.url(service, path).await?;
         match self.call(service, Method::DELETE, url, |request| request).await.found()? {

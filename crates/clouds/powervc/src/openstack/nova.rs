@@ -90,7 +90,8 @@ impl Client {
         answer.map(|answer| parse_field(&answer, "server")).transpose()
     }
 
-    /// Gives its id. Asking twice makes two.
+    /// Creates a server and returns its ID. It is not idempotent: a second call makes a second
+    /// server.
     pub(crate) async fn create_server(&self, mut server: NewServer<'_>) -> Result<String, Failure> {
         #[derive(Deserialize)]
         struct Accepted {

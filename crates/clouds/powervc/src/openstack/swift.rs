@@ -12,7 +12,7 @@ use super::{Client, Failure, Found, MAX_LISTED, MAX_PAGES, Service::Swift, endle
 pub(crate) struct TemporaryObject<'a> {
     pub container: &'a str,
     pub object: &'a str,
-    /// Signs the URL. It becomes the container's.
+    /// The key that signs the URL. It is set as the container's temporary URL key.
     pub key: &'a str,
     /// When the URL stops working and Swift drops the object.
     pub expires: Timestamp,

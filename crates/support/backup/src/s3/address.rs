@@ -15,12 +15,14 @@ pub struct Address {
 }
 
 impl Address {
+    /// The address of `name` under this prefix.
     pub fn child(&self, name: &str) -> Self {
         let mut child = self.clone();
         child.path.push(name.into());
         child
     }
 
+    /// The prefix that this address is under. A bucket is its own parent.
     pub fn parent(&self) -> Self {
         let mut parent = self.clone();
         parent.path.pop();

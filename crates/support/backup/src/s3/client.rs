@@ -12,7 +12,7 @@ use url::Url;
 use super::ByteStream;
 use crate::Error;
 
-/// The longest silence of a transfer.
+/// The longest that a transfer may go without a byte.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
@@ -40,12 +40,12 @@ impl StorageClient {
         Ok(Self { client: builder.build().map_err(unusable)?, guard: egress.guard() })
     }
 
-    /// With no credentials but those in the URL.
+    /// Downloads `url`, with no credentials but those in it.
     pub(crate) async fn get(&self, url: Url) -> Result<ByteStream, Error> {
         self.send(Request::new(Method::GET, url)).await.map(body_stream)
     }
 
-    /// Gives only an answer of success.
+    /// Sends a request. Any status but a success is an error.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
         self.guard.check_url(request.url()).map_err(|reserved| Error::Invalid(reserved.0))?;
         let endpoint = origin(request.url());
@@ -65,6 +65,7 @@ pub(super) fn body_stream(response: Response) -> ByteStream {
     response.bytes_stream().map_err(move |error| request_error(&endpoint, &error)).boxed()
 }
 
+/// Reads about the first [`MAX_RESPONSE_BYTES`] of a body, and ignores the rest.
 pub(super) async fn read_prefix(
     mut stream: impl Stream<Item = Result<Bytes, Error>> + Unpin,
 ) -> Result<Vec<u8>, Error> {

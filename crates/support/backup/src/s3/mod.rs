@@ -1,7 +1,7 @@
 //! Objects in S3, through `object_store`.
 //!
 //! ```text
-//! Store ── object_store ── Transport (checksum, signature) ── Wire (guard, proxy) ── S3
+//! Store ── object_store ── Transport (checksum, signature) ── StorageClient (guard, proxy) ── S3
 //! ```
 
 mod address;
@@ -40,13 +40,14 @@ const RETRIES: RetryConfig = RetryConfig {
 /// An object's bytes, as they come.
 pub(crate) type ByteStream = BoxStream<'static, Result<Bytes, Error>>;
 
+/// A client for the objects of one S3 service.
 #[derive(Clone)]
 pub struct Store {
     service: Service,
     transport: Transport,
 }
 
-/// A small object as it was read.
+/// A small object, with the ETag that it had when it was read.
 #[derive(PartialEq)]
 pub(crate) struct VersionedObject {
     pub(crate) bytes: Vec<u8>,
@@ -54,6 +55,7 @@ pub(crate) struct VersionedObject {
 }
 
 impl Store {
+    /// Makes the client, and connects to nothing yet.
     pub fn new(service: &Service, egress: &Egress) -> Result<Self, Error> {
         Ok(Self { transport: Transport::new(service, egress)?, service: service.clone() })
     }
@@ -115,7 +117,8 @@ impl Store {
         if self.get_small(address).await? != seen {
             return Ok(false);
         }
-        // The condition held, so this service takes none. That must not prevent a restore.
+        // The object is unchanged, so this service does not support conditional writes. That must
+        // not prevent a restore.
         bucket.put(&key, bytes.into()).await?;
         Ok(true)
     }
@@ -141,7 +144,7 @@ impl Store {
             Ok(upload.wait_for_capacity(0).await?)
         };
         if let Err(error) = sending.await {
-            // A bucket's lifecycle rule has to catch what this cannot.
+            // If the abort fails too, only a lifecycle rule on the bucket removes the parts.
             upload.abort().await.ok();
             return Err(error);
         }

@@ -10,7 +10,7 @@ use url::Url;
 use super::Address;
 use crate::Error;
 
-/// It has no `Debug`.
+/// An S3 endpoint and its credentials. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Service {
@@ -53,7 +53,7 @@ impl Service {
         })
     }
 
-    /// Of the bucket that `address` is in.
+    /// The URL of the bucket that `address` is in.
     pub fn url(&self, address: &Address) -> Result<Url, Error> {
         let bucket = &address.bucket;
         let region = &self.region;

@@ -101,7 +101,7 @@ impl Transport {
     }
 }
 
-/// The library repeats a call by the kind of its error.
+/// Wraps an error for `object_store`, which decides by the kind whether to retry.
 fn to_http_error(error: Error) -> HttpError {
     let kind = if error.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
     HttpError::new(kind, error)
