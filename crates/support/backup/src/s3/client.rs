@@ -116,7 +116,7 @@ pub(super) fn request_error(endpoint: &str, error: &reqwest::Error) -> Error {
     match Failure::from(error) {
         Failure::Reserved(reserved) => Error::Invalid(reserved.0),
         Failure::Certificate(cause) => {
-            Error::Invalid(format!("cannot verify {endpoint} ({cause}): supply its authority"))
+            Error::Invalid(format!("cannot verify {endpoint} ({cause}): supply its CA"))
         }
         Failure::Timeout => Error::Unavailable(format!("{endpoint} did not answer in time")),
         Failure::Other(cause) => Error::Unavailable(format!("cannot reach {endpoint}: {cause}")),
