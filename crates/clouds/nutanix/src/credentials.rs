@@ -13,6 +13,19 @@ pub(crate) enum Credentials {
     ApiKey(String),
 }
 
+/// What is wrong with the key. Each message continues a sentence that names it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum ParseError {
+    #[error("is not JSON, at line {line}, column {column}: write {example}", example = EXAMPLE)]
+    NotJson { line: usize, column: usize },
+    #[error("is not a list of logins: write {example}", example = EXAMPLE)]
+    NotAList,
+    #[error("has no text at data.prismCentral.{0}: add it, in quotes")]
+    MissingField(&'static str),
+    #[error("has a login of no known type: use basic_auth or api_key")]
+    UnknownType,
+}
+
 impl Credentials {
     /// No error quotes `text`.
     pub(crate) fn parse(text: &str, secret: &str) -> Result<Self, Error> {
@@ -21,17 +34,14 @@ impl Credentials {
         })
     }
 
-    fn read(text: &str) -> Result<Self, String> {
-        let entries: Value = serde_json::from_str(text).map_err(|error| {
-            let line = error.line();
-            let column = error.column();
-            format!("is not JSON, at line {line}, column {column}: write {EXAMPLE}")
-        })?;
-        let entry = entries.get(0).ok_or(format!("is not a list of logins: write {EXAMPLE}"))?;
-        let field = |name: &str| {
+    fn read(text: &str) -> Result<Self, ParseError> {
+        let entries: Value = serde_json::from_str(text)
+            .map_err(|error| ParseError::NotJson { line: error.line(), column: error.column() })?;
+        let entry = entries.get(0).ok_or(ParseError::NotAList)?;
+        let field = |name: &'static str| {
             let value = entry.pointer(&format!("/data/prismCentral/{name}"));
             let text = value.and_then(Value::as_str).filter(|text| !text.trim().is_empty());
-            text.ok_or(format!("has no text at data.prismCentral.{name}: add it, in quotes"))
+            text.ok_or(ParseError::MissingField(name))
         };
         match entry.get("type").and_then(Value::as_str) {
             Some("basic_auth") => Ok(Self::Password {
@@ -39,7 +49,7 @@ impl Credentials {
                 password: field("password")?.into(),
             }),
             Some("api_key") => Ok(Self::ApiKey(field("apiKey")?.trim().into())),
-            _ => Err("has a login of no known type: use basic_auth or api_key".into()),
+            _ => Err(ParseError::UnknownType),
         }
     }
 

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-const MAX_SIZE: usize = 256 << 10;
+use super::error::ConfigError;
+
+pub(super) const MAX_SIZE: usize = 256 << 10;
 
 /// Settings that Hangar has no use for, such as API versions, are passed over.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -50,21 +52,21 @@ struct File {
 }
 
 /// The entry `cloud` of `clouds.yaml`, with `secure.yaml`, its profile and its region applied.
-pub(super) fn entry(files: &BTreeMap<String, String>, cloud: &str) -> Result<Entry, String> {
-    let read = |name| files.get(name).map_or(Ok(BTreeMap::new()), |text| parse(name, text));
+pub(super) fn entry(files: &BTreeMap<String, String>, cloud: &str) -> Result<Entry, ConfigError> {
+    let read =
+        |name: &'static str| files.get(name).map_or(Ok(BTreeMap::new()), |text| parse(name, text));
     let mut clouds = read("clouds.yaml")?;
     let Some(own) = clouds.remove(cloud) else {
-        return Err(match Vec::from_iter(clouds.into_keys()).join(", ").as_str() {
-            "" => "clouds.yaml has no entries: put one under clouds".into(),
-            names => format!("clouds.yaml has no entry {cloud}: add it, or choose one of {names}"),
-        });
+        let choices = clouds.into_keys().collect::<Vec<_>>().join(", ");
+        if choices.is_empty() {
+            return Err(ConfigError::NoEntries);
+        }
+        return Err(ConfigError::UnknownEntry { cloud: cloud.into(), choices });
     };
     let mut entry = read("secure.yaml")?.remove(cloud).unwrap_or_default().over(own);
     if let Some(profile) = entry.profile.take().or(entry.cloud.take()) {
-        entry = entry.over(read("clouds-public.yaml")?.remove(&profile).ok_or(format!(
-            "clouds.yaml names the profile {profile}: add a key clouds-public.yaml that defines \
-             it, or write its settings into the entry"
-        ))?);
+        let base = read("clouds-public.yaml")?.remove(&profile);
+        entry = entry.over(base.ok_or(ConfigError::UnknownProfile(profile))?);
     }
     entry.in_its_region()
 }
@@ -75,7 +77,7 @@ pub fn narrow(
     files: &BTreeMap<String, String>,
     cloud: &str,
 ) -> Result<(String, BTreeMap<&'static str, PathBuf>), String> {
-    let mut entry = entry(files, cloud)?;
+    let mut entry = entry(files, cloud).map_err(|error| error.to_string())?;
     let paths =
         [("cacert", entry.cacert.take()), ("cert", entry.cert.take()), ("key", entry.key.take())];
     let paths = paths
@@ -88,9 +90,9 @@ pub fn narrow(
     Ok((format!("{:#}\n", json!({ "clouds": { cloud: entry } })), paths.collect()))
 }
 
-fn parse(name: &str, text: &str) -> Result<BTreeMap<String, Entry>, String> {
+fn parse(name: &'static str, text: &str) -> Result<BTreeMap<String, Entry>, ConfigError> {
     if text.len() > MAX_SIZE {
-        return Err(format!("{name} is over {} KiB: keep only this cloud in it", MAX_SIZE >> 10));
+        return Err(ConfigError::TooLarge(name));
     }
     let mut options = serde_saphyr::Options::default();
     // With these, aliases cannot make a small file large.
@@ -98,19 +100,16 @@ fn parse(name: &str, text: &str) -> Result<BTreeMap<String, Entry>, String> {
     options.budget = serde_saphyr::budget! { max_total_scalar_bytes: 4 * MAX_SIZE, max_depth: 16 };
     let file = serde_saphyr::from_str_with_options::<Option<File>>(text, options);
     // The parser's own words may quote a password.
-    let file = file.map_err(|error| {
-        let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-        format!(
-            "{name} cannot be read{line}: check its indentation, repeated keys and aliases, and \
-             put values with punctuation in quotes"
-        )
+    let file = file.map_err(|error| ConfigError::Unreadable {
+        file: name,
+        line: error.location().map(|at| at.line()),
     })?;
     Ok(file.map(|file| file.clouds).unwrap_or_default())
 }
 
 impl Entry {
     /// Without `region_name`, the first of `regions`.
-    fn in_its_region(mut self) -> Result<Self, String> {
+    fn in_its_region(mut self) -> Result<Self, ConfigError> {
         let Some(regions) = self.regions.take().filter(|regions| !regions.is_empty()) else {
             return Ok(self);
         };
@@ -121,7 +120,7 @@ impl Entry {
         });
         let (name, values) = regions
             .find(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted == name))
-            .ok_or("region_name in clouds.yaml is not one of its regions: correct either")?;
+            .ok_or(ConfigError::UnknownRegion)?;
         Ok(Self { region_name: Some(name), ..values.over(self) })
     }
 

@@ -1,5 +1,6 @@
 //! Where a cloud is and how to log in, from the keys of a Secret. No file path is ever followed.
 
+mod error;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -9,11 +10,9 @@ use std::{collections::BTreeMap, fmt};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use self::file::Entry;
 pub use self::file::narrow;
+use self::{error::ConfigError, file::Entry};
 use super::Service;
-
-const NO_V2: &str = "clouds.yaml asks for Identity v2.0, which Keystone no longer has: use its /v3";
 
 /// One entry of `clouds.yaml`. Its `Display` has no secret in it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -52,6 +51,10 @@ pub(super) enum Domain {
 impl Config {
     /// Reads the entry `cloud`. An error names the cause and the remedy, and quotes no value.
     pub fn read(secret: &BTreeMap<String, String>, cloud: &str) -> Result<Self, String> {
+        Self::parse(secret, cloud).map_err(|error| error.to_string())
+    }
+
+    fn parse(secret: &BTreeMap<String, String>, cloud: &str) -> Result<Self, ConfigError> {
         let entry = file::entry(secret, cloud)?;
         let insecure_setting = match (entry.verify, entry.insecure) {
             (Some(false), _) => Some("verify: false"),
@@ -59,21 +62,17 @@ impl Config {
             _ => None,
         };
         if let Some(setting) = insecure_setting {
-            return Err(format!(
-                "clouds.yaml has {setting}, but TLS is always verified: remove it, and put the \
-                 CA's certificate in the key cacert"
-            ));
+            return Err(ConfigError::Insecure(setting));
         }
         let auth = Auth { entry: &entry };
         let auth_url = https("auth.auth_url", &auth.require("auth_url")?)?;
         if auth_url.path().trim_end_matches('/').ends_with("/v2.0") {
-            return Err(NO_V2.into());
+            return Err(ConfigError::IdentityV2);
         }
-        let in_place_of = |key: &str, path: &Option<String>| match secret.get(key) {
-            None if path.as_ref().is_some_and(|path| !path.is_empty()) => Err(format!(
-                "clouds.yaml names a file for {key}, and Hangar reads no files: put its content \
-                 in the key {key}"
-            )),
+        let in_place_of = |key: &'static str, path: &Option<String>| match secret.get(key) {
+            None if path.as_ref().is_some_and(|path| !path.is_empty()) => {
+                Err(ConfigError::FilePath(key))
+            }
             pem => Ok(pem.cloned()),
         };
         let with_key = |certificate| {
@@ -91,24 +90,22 @@ impl Config {
     }
 }
 
-fn https(setting: &str, text: &str) -> Result<Url, String> {
+fn https(setting: &str, text: &str) -> Result<Url, ConfigError> {
     let is_sound = |url: &Url| {
         url.scheme() == "https" && url.username().is_empty() && url.password().is_none()
     };
-    (Url::parse(text).ok().filter(is_sound)).ok_or(format!(
-        "{setting} in clouds.yaml is not a plain https URL: write https://HOST:PORT"
-    ))
+    Url::parse(text).ok().filter(is_sound).ok_or_else(|| ConfigError::NotHttps(setting.into()))
 }
 
-fn interface(entry: &Entry) -> Result<String, String> {
+fn interface(entry: &Entry) -> Result<String, ConfigError> {
     let given = entry.endpoint_type.as_deref().or(entry.interface.as_deref());
     match given.unwrap_or("public").trim_end_matches("URL") {
         known @ ("public" | "internal" | "admin") => Ok(known.into()),
-        _ => Err("the interface in clouds.yaml is unknown: use public, internal or admin".into()),
+        _ => Err(ConfigError::UnknownInterface),
     }
 }
 
-fn overrides(entry: &Entry) -> Result<BTreeMap<Service, Url>, String> {
+fn overrides(entry: &Entry) -> Result<BTreeMap<Service, Url>, ConfigError> {
     let given = [
         (Service::Nova, &entry.compute_endpoint_override),
         (Service::Neutron, &entry.network_endpoint_override),
@@ -132,11 +129,11 @@ impl Auth<'_> {
         self.entry.auth.get(key)?.clone().filter(|value| !value.is_empty())
     }
 
-    fn require(&self, key: &str) -> Result<String, String> {
-        self.get(key).ok_or(format!("clouds.yaml has no auth.{key}: add it"))
+    fn require(&self, key: &'static str) -> Result<String, ConfigError> {
+        self.get(key).ok_or(ConfigError::MissingAuth(key))
     }
 
-    fn credentials(&self) -> Result<Credentials, String> {
+    fn credentials(&self) -> Result<Credentials, ConfigError> {
         let implied = match ["application_credential_secret", "password", "token"]
             .map(|key| self.get(key).is_some())
         {
@@ -163,21 +160,19 @@ impl Auth<'_> {
                     (id, _) => Credentials::Application { id: id?, secret },
                 })
             }
-            "v2password" | "v2token" => Err(NO_V2.into()),
-            _ => Err("Hangar lacks the auth_type in clouds.yaml: use password, token or \
-                      v3applicationcredential"
-                .into()),
+            "v2password" | "v2token" => Err(ConfigError::IdentityV2),
+            _ => Err(ConfigError::UnknownAuthType),
         }
     }
 
-    fn user(&self) -> Result<Reference, String> {
+    fn user(&self) -> Result<Reference, ConfigError> {
         match self.get("user_id") {
             Some(id) => Ok(Reference::Id(id)),
             None => Ok(Reference::Name(self.require("username")?, self.domain("user", "project"))),
         }
     }
 
-    fn project(&self) -> Result<Reference, String> {
+    fn project(&self) -> Result<Reference, ConfigError> {
         if let Some(id) = self.get("project_id").or(self.get("tenant_id")) {
             return Ok(Reference::Id(id));
         }
