@@ -1,22 +1,21 @@
-//! HTTP to an endpoint that a tenant chose: verified, bounded, and never to a reserved address.
+//! The guarded HTTP client of [`hangar_egress`], with its errors as a cloud's [`Error`].
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use hangar_egress::{Egress, Failure, Guard, origin, root_cause};
+use bytes::Bytes;
+use hangar_egress::{BuildError, Client, Egress, origin, read_body};
 use leaky_bucket::RateLimiter;
 use reqwest::{
-    Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderMap, LOCATION},
+    Method, RequestBuilder, Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderMap},
 };
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::{Class, Error};
 
-const DEADLINE: Duration = Duration::from_secs(30);
-const MAX_ANSWER: usize = 32 << 20;
-const MAX_REDIRECTS: usize = 5;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 32 << 20;
 const GIVE_A_BUNDLE: &str =
     "give the CA bundle that signed its certificate, and use a name that the certificate holds";
 const USE_A_PUBLIC_CA: &str =
@@ -35,7 +34,6 @@ pub struct Tls<'a> {
 #[derive(Clone)]
 pub struct Http {
     client: Client,
-    guard: Guard,
     /// What to do about a certificate that is not trusted.
     remedy: &'static str,
 }
@@ -58,24 +56,8 @@ pub struct RateLimit(RateLimiter);
 impl Http {
     /// Makes a client that goes through the admin's proxies and address guard.
     pub fn new(egress: &Egress, tls: Tls) -> Result<Self, Error> {
-        let mut builder = egress.client().map_err(|error| Error::invalid(error.to_string()))?;
-        if let Some(pem) = tls.authorities {
-            let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-            if roots.is_empty() {
-                return Err(Error::invalid("the CA bundle holds no certificate: give it as PEM"));
-            }
-            builder = builder.tls_certs_only(roots);
-        }
-        if let Some(pem) = tls.identity {
-            let unreadable = |_| Error::invalid("the client certificate or its key is not PEM");
-            builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unreadable)?);
-        }
-        let unusable = |error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error)));
-        Ok(Self {
-            client: builder.build().map_err(unusable)?,
-            guard: egress.guard(),
-            remedy: GIVE_A_BUNDLE,
-        })
+        let client = client(egress, tls).map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(Self { client, remedy: GIVE_A_BUNDLE })
     }
 
     /// Makes a client for downloads from servers for which the user cannot give a CA bundle.
@@ -83,7 +65,7 @@ impl Http {
         Ok(Self { remedy: USE_A_PUBLIC_CA, ..Self::new(egress, Tls::default())? })
     }
 
-    /// Starts a request for [`Http::send`] or [`Http::stream`].
+    /// Starts a request for [`Http::send`].
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
         self.client.request(method, url)
     }
@@ -91,25 +73,15 @@ impl Http {
     /// Sends a request and reads the whole response. It times out after 30 s, unless the request
     /// has a timeout of its own.
     pub async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
-        let mut response = self.execute(request, Some(DEADLINE)).await?;
-        let origin = origin(response.url());
-        let mut body = BytesMut::new();
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| self.failed(&origin, &error))?
-        {
-            if body.len() + chunk.len() > MAX_ANSWER {
-                let limit = MAX_ANSWER >> 20;
-                return Err(Error::transient(format!("{origin} answered with over {limit} MiB")));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        let headers = std::mem::take(response.headers_mut());
-        Ok(Answer { status: response.status(), headers, body: body.freeze(), origin })
-    }
-
-    /// Leaves the body, and every deadline but that of connecting, to the caller.
-    pub async fn stream(&self, request: RequestBuilder) -> Result<Response, Error> {
-        self.execute(request, None).await
+        let sent = self.client.send(request, Some(REQUEST_TIMEOUT)).await;
+        let mut response = sent.map_err(|error| self.error(&error))?;
+        let body = read_body(&mut response, MAX_RESPONSE_BYTES).await;
+        Ok(Answer {
+            body: body.map_err(|error| self.error(&error))?,
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            origin: origin(response.url()),
+        })
     }
 
     /// A GET with no credentials, which may therefore follow redirects.
@@ -118,44 +90,30 @@ impl Http {
     }
 
     /// Like [`Http::download`]. Every server on the way sees `headers`.
-    pub async fn download_with(&self, mut url: Url, headers: HeaderMap) -> Result<Response, Error> {
-        for _ in 0..MAX_REDIRECTS {
-            let request = self.client.get(url.clone()).headers(headers.clone());
-            let head = tokio::time::timeout(DEADLINE, self.stream(request));
-            let silent = |_| Error::transient(format!("{} did not answer in time", origin(&url)));
-            let response = head.await.map_err(silent)??;
-            let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
-            match location.filter(|_| response.status().is_redirection()).map(|to| url.join(to)) {
-                Some(Ok(next)) => url = next,
-                _ => return Ok(response),
-            }
-        }
-        Err(Error::invalid(format!("{} redirects too often: give the final URL", origin(&url))))
+    pub async fn download_with(&self, url: Url, headers: HeaderMap) -> Result<Response, Error> {
+        self.client.download(url, headers).await.map_err(|error| self.error(&error))
     }
 
-    async fn execute(
-        &self,
-        request: RequestBuilder,
-        deadline: Option<Duration>,
-    ) -> Result<Response, Error> {
-        let malformed = |error| Error::invalid(format!("cannot be sent: {}", root_cause(&error)));
-        let mut request = request.build().map_err(malformed)?;
-        *request.timeout_mut() = request.timeout().copied().or(deadline);
-        self.guard.check_url(request.url()).map_err(|reserved| Error::invalid(reserved.0))?;
-        let origin = origin(request.url());
-        self.client.execute(request).await.map_err(|error| self.failed(&origin, &error))
-    }
-
-    fn failed(&self, origin: &str, error: &reqwest::Error) -> Error {
-        match Failure::from(error) {
-            Failure::Reserved(refusal) => Error::invalid(format!("{origin} is refused: {refusal}")),
-            Failure::Timeout => Error::transient(format!("{origin} did not answer in time")),
-            Failure::Certificate(cause) => {
-                Error::invalid(format!("{origin} cannot be verified ({cause}): {}", self.remedy))
+    fn error(&self, error: &hangar_egress::Error) -> Error {
+        match error {
+            hangar_egress::Error::Certificate { .. } => {
+                Error::invalid(format!("{error}: {}", self.remedy))
             }
-            Failure::Other(cause) => Error::transient(format!("cannot reach {origin}: {cause}")),
+            _ if error.is_transient() => Error::transient(error.to_string()),
+            _ => Error::invalid(error.to_string()),
         }
     }
+}
+
+fn client(egress: &Egress, tls: Tls) -> Result<Client, BuildError> {
+    let mut builder = egress.client()?;
+    if let Some(pem) = tls.authorities {
+        builder = builder.trust_only(pem)?;
+    }
+    if let Some(pem) = tls.identity {
+        builder = builder.identity(pem)?;
+    }
+    builder.build()
 }
 
 impl Answer {

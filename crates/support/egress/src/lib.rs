@@ -1,24 +1,27 @@
-//! Keeps connections that tenants ask for away from loopback, link-local and metadata addresses.
+//! The HTTP client for every URL that a tenant chooses. It keeps connections away from loopback,
+//! link-local and metadata addresses.
+//!
+//! ```text
+//! Egress (proxies, exempt networks) ──▶ Guard ──▶ ClientBuilder (CAs, identity) ──▶ Client
+//! ```
 
+mod client;
+mod error;
 mod proxy;
 mod reserved;
 
-use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use reqwest::{
-    Client, ClientBuilder,
-    dns::{Addrs, Name, Resolve, Resolving},
-    redirect::Policy,
-};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
 pub use crate::{
-    proxy::{BadProxy, Egress},
+    client::{Client, ClientBuilder, read_body},
+    error::{BuildError, Error, find_cause},
+    proxy::Egress,
     reserved::{ReservedKind, guard_address, guard_url, metadata_ranges},
 };
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Refuses connections to reserved addresses. It checks what a name resolves to, so a DNS record
 /// cannot hide such an address.
@@ -30,15 +33,7 @@ pub struct Guard {
 /// Why a host may not be reached, and the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Reserved(pub String);
-
-/// Why a request got no answer. None holds more of the URL than its host.
-pub enum Failure {
-    Reserved(Reserved),
-    Timeout,
-    Certificate(String),
-    Other(String),
-}
+pub struct Reserved(String);
 
 impl Guard {
     /// Makes a guard that allows the admin's `exempt` networks even though they are reserved.
@@ -46,15 +41,9 @@ impl Guard {
         Self { exempt: exempt.into() }
     }
 
-    /// A client with no proxy that follows no redirect, and checks the names that it resolves.
-    /// An address is not resolved, so each URL must also pass [`Guard::check_url`].
+    /// Starts a client that uses this guard, and no proxy.
     pub fn client(&self) -> ClientBuilder {
-        Client::builder()
-            .user_agent(concat!("hangar/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(Policy::none())
-            .dns_resolver(self.clone())
-            .no_proxy()
+        ClientBuilder::new(self.clone())
     }
 
     /// Refuses a URL whose host is a reserved address or name. It resolves nothing.
@@ -86,32 +75,9 @@ impl Resolve for Guard {
     }
 }
 
-impl From<&reqwest::Error> for Failure {
-    fn from(error: &reqwest::Error) -> Self {
-        if let Some(reserved) = causes(error).find_map(|cause| cause.downcast_ref::<Reserved>()) {
-            return Self::Reserved(reserved.clone());
-        }
-        match root_cause(error) {
-            _ if error.is_timeout() => Self::Timeout,
-            cause if cause.contains("invalid peer certificate") => Self::Certificate(cause),
-            cause => Self::Other(cause),
-        }
-    }
-}
-
 /// The scheme, host and port of a URL. Unlike the rest of it, they hold no secret.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
-}
-
-/// Unlike the error itself, it does not repeat the URL.
-pub fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).skip(1).last().map_or("no cause is known".into(), ToString::to_string)
-}
-
-fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    let first: &(dyn Error + 'static) = error;
-    std::iter::successors(Some(first), |&error| error.source())
 }
 
 #[cfg(test)]

@@ -2,11 +2,11 @@
 
 use hyper_util::client::proxy::matcher::Matcher;
 use ipnet::IpNet;
-use reqwest::{ClientBuilder, NoProxy, Proxy};
+use reqwest::{NoProxy, Proxy};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::Guard;
+use crate::{BuildError, ClientBuilder, Guard};
 
 /// The admin's rules for the way out to tenants' clouds and storage. A proxy's URL may hold a
 /// password.
@@ -28,31 +28,26 @@ pub struct Egress {
     pub exempt: Vec<IpNet>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("Hangar's proxy is not a URL: correct it")]
-pub struct BadProxy;
-
 /// An environment variable that is set but empty means no proxy.
 fn non_empty(proxy: &Option<String>) -> Option<&str> {
     proxy.as_deref().map(str::trim).filter(|url| !url.is_empty())
 }
 
 impl Egress {
-    /// The address guard, with the admin's exempt networks.
-    pub fn guard(&self) -> Guard {
-        Guard::new(&self.exempt)
-    }
-
-    /// [`Guard::client`], with the proxies.
-    pub fn client(&self) -> Result<ClientBuilder, BadProxy> {
+    /// Starts a client that uses these proxies and exempt networks.
+    pub fn client(&self) -> Result<ClientBuilder, BuildError> {
         let proxies = [
             non_empty(&self.http_proxy).map(Proxy::http),
             non_empty(&self.https_proxy).map(Proxy::https),
         ];
-        proxies.into_iter().flatten().try_fold(self.guard().client(), |builder, proxy| {
-            let exceptions = self.no_proxy.as_deref().and_then(NoProxy::from_string);
-            Ok(builder.proxy(proxy.map_err(|_| BadProxy)?.no_proxy(exceptions)))
-        })
+        proxies.into_iter().flatten().try_fold(
+            Guard::new(&self.exempt).client(),
+            |builder, proxy| {
+                let exceptions = self.no_proxy.as_deref().and_then(NoProxy::from_string);
+                let proxy = proxy.map_err(|_| BuildError::Proxy)?.no_proxy(exceptions);
+                Ok(builder.configure(|inner| inner.proxy(proxy)))
+            },
+        )
     }
 
     /// The proxy that [`Egress::client`] connects to for `url`, if any, without its password.

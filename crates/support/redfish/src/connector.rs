@@ -5,9 +5,8 @@ use std::{
     time::Duration,
 };
 
-use hangar_egress::{Guard, root_cause};
+use hangar_egress::{BuildError, Client, ClientBuilder, Guard};
 use ipnet::IpNet;
-use reqwest::{Certificate, Client, ClientBuilder};
 use url::Url;
 
 use crate::{
@@ -81,20 +80,17 @@ impl Connector {
         let timeouts = options.patience;
         let verifying = OnceLock::new();
         if let Some(pem) = &options.authorities {
-            let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-            if roots.is_empty() {
-                return Err(Error::Tls(
-                    "the CA bundle holds no certificate: give it as PEM".into(),
-                ));
-            }
-            let client = build(guard.client().tls_certs_only(roots).tls_info(true), timeouts)?;
+            let client = builder(&guard, timeouts).trust_only(pem)?.build()?;
             verifying.get_or_init(|| Ok(client));
         }
-        let tls = key_check::config()
-            .map_err(|error| Error::Tls(format!("cannot set up TLS: {error}")))?;
-        let key_checking =
-            build(guard.client().tls_backend_preconfigured(tls).tls_info(true), timeouts)?;
-        let unchecked = build(guard.client().tls_danger_accept_invalid_certs(true), timeouts)?;
+        let tls = key_check::config().map_err(|error| BuildError::Tls(error.to_string()))?;
+        let key_checking = builder(&guard, timeouts)
+            .configure(|inner| inner.tls_backend_preconfigured(tls))
+            .build()?;
+        // No signature is checked, so the certificate proves nothing and must not be reported.
+        let unchecked = builder(&guard, timeouts)
+            .configure(|inner| inner.tls_danger_accept_invalid_certs(true).tls_info(false))
+            .build()?;
         Ok(Self(Arc::new(Shared { guard, timeouts, key_checking, unchecked, verifying })))
     }
 
@@ -128,10 +124,10 @@ impl Connector {
         let url = Url::parse(url).ok().filter(is_usable).ok_or_else(|| {
             Error::Address("the BMC's address is not a URL without a login: correct it".into())
         })?;
-        guard.check_url(&url).map_err(|reserved| Error::Address(reserved.0))?;
+        guard.check_url(&url).map_err(|reserved| Error::Address(reserved.to_string()))?;
         let client = match (url.scheme(), verification) {
             ("https", Verification::Required) => {
-                verifying.get_or_init(|| build(guard.client().tls_info(true), *timeouts)).clone()?
+                verifying.get_or_init(|| Ok(builder(guard, *timeouts).build()?)).clone()?
             }
             _ => key_checking.clone(),
         };
@@ -140,12 +136,18 @@ impl Connector {
     }
 }
 
-fn build(builder: ClientBuilder, timeouts: Timeouts) -> Result<Client, Error> {
-    // A BMC's small processor can take many seconds over a TLS handshake.
-    let builder = builder.connect_timeout(timeouts.request);
-    // Some BMCs look headers up by their usual spelling.
-    let client = builder.pool_idle_timeout(IDLE_TIMEOUT).http1_title_case_headers().build();
-    client.map_err(|error| Error::Tls(format!("cannot set up TLS: {}", root_cause(&error))))
+/// The settings that all three clients share.
+fn builder(guard: &Guard, timeouts: Timeouts) -> ClientBuilder {
+    guard.client().configure(|inner| {
+        inner
+            // A BMC's small processor can take many seconds over a TLS handshake.
+            .connect_timeout(timeouts.request)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            // Some BMCs look headers up by their usual spelling.
+            .http1_title_case_headers()
+            // `Peer` reads the server's certificate from the response.
+            .tls_info(true)
+    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Why a call failed, in words that are safe to show in a host's status.
 
+use hangar_egress::BuildError;
 use reqwest::StatusCode;
 use serde_json::Value;
 
@@ -58,6 +59,12 @@ fn choices(systems: &[String]) -> String {
     match systems {
         [] => "it lists none, so check the user's privileges".into(),
         _ => format!("end the address with one of {}", systems.join(", ")),
+    }
+}
+
+impl From<BuildError> for Error {
+    fn from(error: BuildError) -> Self {
+        Self::Tls(error.to_string())
     }
 }
 

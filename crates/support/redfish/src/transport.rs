@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use hangar_egress::{Failure, origin};
+use hangar_egress::{Client, origin, read_body};
 use reqwest::{
-    Client, Method, RequestBuilder, StatusCode,
+    Method, RequestBuilder, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, IF_MATCH, LOCATION},
     tls::TlsInfo,
 };
@@ -132,16 +132,11 @@ impl Transport {
     }
 
     async fn exchange(&self, method: Method, request: RequestBuilder) -> Result<Response, Error> {
-        let mut response = request.send().await.map_err(|error| self.failed(&error))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
-            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
-                let origin = self.origin();
-                let limit = MAX_RESPONSE_BYTES >> 10;
-                return Err(Error::Garbled(format!("{origin} answered with over {limit} KiB")));
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let sent = self.client.send(request, None).await;
+        let mut response = sent.map_err(|error| self.error(&error))?;
+        let body = read_body(&mut response, MAX_RESPONSE_BYTES)
+            .await
+            .map_err(|error| self.error(&error))?;
         Ok(Response {
             method,
             path: response.url().path().into(),
@@ -153,31 +148,34 @@ impl Transport {
         })
     }
 
-    fn failed(&self, error: &reqwest::Error) -> Error {
+    fn error(&self, error: &hangar_egress::Error) -> Error {
+        use hangar_egress::Error as Http;
+
         let origin = self.origin();
         let is_handshake = |cause: &str| {
             ["corrupt message", "fatal alert", "peer is incompatible"]
                 .iter()
                 .any(|sign| cause.contains(sign))
         };
-        match Failure::from(error) {
-            Failure::Reserved(reserved) => {
-                Error::Address(format!("{origin} is refused: {reserved}"))
+        match error {
+            Http::ReservedHost(_) | Http::ReservedAddress { .. } => {
+                Error::Address(error.to_string())
             }
-            Failure::Timeout => Error::Timeout(format!(
-                "{origin} did not answer in time: check the BMC, and the route to it"
+            Http::Timeout(_) => {
+                Error::Timeout(format!("{error}: check the BMC, and the route to it"))
+            }
+            Http::Certificate { .. } => Error::Tls(format!(
+                "{error}: give the BMC a certificate that the hub trusts, or set \
+                 disableCertificateVerification"
             )),
-            Failure::Certificate(cause) => Error::Tls(format!(
-                "{origin} cannot be verified ({cause}): give the BMC a certificate that the hub \
-                 trusts, or set disableCertificateVerification"
-            )),
-            Failure::Other(cause) if is_handshake(&cause) => Error::Tls(format!(
+            Http::Unreachable { cause, .. } if is_handshake(cause) => Error::Tls(format!(
                 "{origin} does not speak TLS 1.2 or later with modern ciphers ({cause}): update \
                  its firmware, or add +http to the scheme if it has no TLS"
             )),
-            Failure::Other(cause) => Error::Unreachable(format!(
-                "cannot reach {origin} ({cause}): check the address, and the route to it"
-            )),
+            Http::Unreachable { cause, .. } | Http::Malformed(cause) => Error::Unreachable(
+                format!("cannot reach {origin} ({cause}): check the address, and the route to it"),
+            ),
+            Http::TooLarge { .. } | Http::TooManyRedirects(_) => Error::Garbled(error.to_string()),
         }
     }
 }

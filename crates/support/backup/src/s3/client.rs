@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use hangar_egress::{Egress, Failure, Guard, origin};
-use reqwest::{Certificate, Client, Method, Request, Response};
+use hangar_egress::{BuildError, Client, Egress, origin};
+use reqwest::{Method, Request, Response};
 use serde::Deserialize;
 use url::Url;
 
@@ -19,7 +19,6 @@ const MAX_RESPONSE_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub(crate) struct StorageClient {
     client: Client,
-    guard: Guard,
 }
 
 #[derive(Deserialize)]
@@ -30,14 +29,14 @@ struct ErrorResponse {
 
 impl StorageClient {
     pub(crate) fn new(egress: &Egress, ca_bundle: Option<&str>) -> Result<Self, Error> {
-        let unusable = |_| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
-        let builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
-        let mut builder = builder.read_timeout(READ_TIMEOUT);
+        let unusable =
+            |_: BuildError| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
+        let mut builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
         if let Some(pem) = ca_bundle {
-            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
-            builder = builder.tls_certs_merge(certificates);
+            builder = builder.trust_also(pem).map_err(unusable)?;
         }
-        Ok(Self { client: builder.build().map_err(unusable)?, guard: egress.guard() })
+        let builder = builder.configure(|inner| inner.read_timeout(READ_TIMEOUT));
+        Ok(Self { client: builder.build().map_err(unusable)? })
     }
 
     /// Downloads `url`, with no credentials but those in it.
@@ -47,10 +46,8 @@ impl StorageClient {
 
     /// Sends a request. Any status but a success is an error.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
-        self.guard.check_url(request.url()).map_err(|reserved| Error::Invalid(reserved.0))?;
         let endpoint = origin(request.url());
-        let response = self.client.execute(request).await;
-        let response = response.map_err(|error| request_error(&endpoint, &error))?;
+        let response = self.client.execute(request).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -62,7 +59,7 @@ impl StorageClient {
 
 pub(super) fn body_stream(response: Response) -> ByteStream {
     let endpoint = origin(response.url());
-    response.bytes_stream().map_err(move |error| request_error(&endpoint, &error)).boxed()
+    response.bytes_stream().map_err(move |error| body_error(&endpoint, &error)).boxed()
 }
 
 /// Reads about the first [`MAX_RESPONSE_BYTES`] of a body, and ignores the rest.
@@ -112,14 +109,23 @@ pub(super) fn status_error(endpoint: String, status: u16, code: String) -> Error
     Error::Refused { endpoint, status, code, remedy }
 }
 
-pub(super) fn request_error(endpoint: &str, error: &reqwest::Error) -> Error {
-    match Failure::from(error) {
-        Failure::Reserved(reserved) => Error::Invalid(reserved.0),
-        Failure::Certificate(cause) => {
-            Error::Invalid(format!("cannot verify {endpoint} ({cause}): supply its CA"))
+/// The error for a body that broke off.
+pub(super) fn body_error(endpoint: &str, error: &reqwest::Error) -> Error {
+    hangar_egress::Error::from_reqwest(endpoint, error).into()
+}
+
+impl From<hangar_egress::Error> for Error {
+    fn from(error: hangar_egress::Error) -> Self {
+        match error {
+            hangar_egress::Error::ReservedAddress { reason, .. } => {
+                Self::Invalid(reason.to_string())
+            }
+            hangar_egress::Error::Certificate { origin, cause } => {
+                Self::Invalid(format!("cannot verify {origin} ({cause}): supply its CA"))
+            }
+            _ if error.is_transient() => Self::Unavailable(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
         }
-        Failure::Timeout => Error::Unavailable(format!("{endpoint} did not answer in time")),
-        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {endpoint}: {cause}")),
     }
 }
 

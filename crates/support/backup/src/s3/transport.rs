@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use aws_lc_rs::digest::{Context, SHA256};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::TryStreamExt;
-use hangar_egress::{Egress, origin};
+use hangar_egress::{Egress, find_cause, origin};
 use http::{HeaderValue, Method, Response};
 use http_body_util::BodyExt;
 use md5::{Digest, Md5};
@@ -26,7 +26,7 @@ use reqwest::Body;
 
 use super::{
     Service,
-    client::{StorageClient, body_stream, error_code, read_prefix, request_error, status_error},
+    client::{StorageClient, body_error, body_stream, error_code, read_prefix, status_error},
 };
 use crate::Error;
 
@@ -83,7 +83,7 @@ impl Transport {
         let is_download = request.method() == Method::GET;
         let response = self.client.send(request).await?;
         if is_download {
-            let broken = move |error| to_http_error(request_error(&endpoint, &error));
+            let broken = move |error| to_http_error(body_error(&endpoint, &error));
             let response = Response::<Body>::from(response);
             return Ok(response.map(|body| HttpResponseBody::new(body.map_err(broken))));
         }
@@ -110,9 +110,7 @@ fn to_http_error(error: Error) -> HttpError {
 /// The library's own messages are never passed on, since they quote what a server said.
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        let first: &(dyn std::error::Error + 'static) = &error;
-        let mut causes = std::iter::successors(Some(first), |&cause| cause.source());
-        causes.find_map(|cause| cause.downcast_ref::<Self>()).cloned().unwrap_or(Self::Garbled)
+        find_cause::<Self>(&error).cloned().unwrap_or(Self::Garbled)
     }
 }
 
