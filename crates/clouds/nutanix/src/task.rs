@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use hangar_cloud::Error;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use crate::{
     },
 };
 
+const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// A goal that has not been worked on for this long is met, or no longer wanted.
 const ENTRY_TTL: Duration = Duration::from_secs(3600);
@@ -81,10 +83,16 @@ impl Attempt {
         Self { number: self.number.wrapping_add(1), task: None }
     }
 
-    /// How long to wait after this attempt fails. The first is retried at once.
+    /// How long to wait after this attempt fails. The first is retried at once, and each
+    /// later wait is longer than the last by 2 s, 4 s, 8 s and so on.
     fn backoff(&self) -> Duration {
-        let seconds = 2_u64.saturating_pow(self.number).saturating_sub(1).saturating_mul(2);
-        Duration::from_secs(seconds).min(MAX_BACKOFF)
+        // Eight increments already add up to more than the limit.
+        let increments = ExponentialBuilder::new()
+            .with_min_delay(FIRST_BACKOFF)
+            .without_max_delay()
+            .with_max_times(8)
+            .build();
+        increments.take(self.number as usize).sum::<Duration>().min(MAX_BACKOFF)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading and switching a server's power.
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::StatusCode;
 use serde_json::json;
 use tokio::time::sleep;
@@ -142,10 +143,14 @@ impl Bmc {
     /// Polls until the power state is `goal`. Only the call's timeout ends the wait.
     async fn await_power(&self, goal: &str) -> Result<(), Error> {
         let longest = self.service.timeouts().pause;
-        let mut pause = longest / 8;
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(longest / 8)
+            .with_factor(1.5)
+            .with_max_delay(longest)
+            .without_max_times()
+            .build();
         while self.service.poll(&self.system).await?.text(STATE) != Some(goal) {
-            sleep(pause).await;
-            pause = longest.min(pause * 3 / 2);
+            sleep(pauses.next().unwrap_or(longest)).await;
         }
         Ok(())
     }
