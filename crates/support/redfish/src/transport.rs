@@ -137,14 +137,15 @@ impl Transport {
         let body = read_body(&mut response, MAX_RESPONSE_BYTES)
             .await
             .map_err(|error| self.error(&error))?;
+        // Decoded leniently, because firmware passes on whatever bytes are in a part's name.
+        let (text, _, _) = encoding_rs::UTF_8.decode(&body);
         Ok(Response {
             method,
             path: response.url().path().into(),
             status: response.status(),
             peer: Peer::of(&response),
             headers: std::mem::take(response.headers_mut()),
-            // Firmware passes on whatever bytes are in a part's name.
-            body: serde_json::from_str(&String::from_utf8_lossy(&body)).unwrap_or_default(),
+            body: serde_json::from_str(&text).unwrap_or_default(),
         })
     }
 
