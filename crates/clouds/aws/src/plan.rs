@@ -28,6 +28,7 @@ pub(crate) struct Plan {
     pub(crate) reservation: Option<CapacityReservation>,
 }
 
+/// Resolves a pool's references with `Describe` calls.
 pub(crate) struct Lookup<'a>(pub(crate) &'a Session);
 
 impl Lookup<'_> {

@@ -82,7 +82,7 @@ impl Query {
 }
 
 impl RegionClient {
-    /// Gives the action's own answer, and its size in bytes.
+    /// Returns the action's own answer, and its size in bytes.
     pub(crate) async fn exchange<T: DeserializeOwned>(
         &self,
         query: &Query,
@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spoilt_answer_does_no_harm() {
+    fn a_corrupt_answer_does_no_harm() {
         use crate::model::{Page, Reservation};
 
         let sample = "<DescribeInstancesResponse><reservationSet><item><instancesSet><item>\

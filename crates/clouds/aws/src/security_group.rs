@@ -46,7 +46,7 @@ impl WorkersGroup {
         Self { session, cluster, mark, unseen_since: Mutex::default() }
     }
 
-    /// Gives the group's ID. Missing rules are added, and those that users added stay.
+    /// Returns the group's ID. Missing rules are added, and those that users added stay.
     pub(crate) async fn ensure(&self, vpc: &Vpc, tags: &[Tag]) -> Result<String, Error> {
         let mut groups = self.list().await?.into_iter();
         let group = match groups.find(|group| group.vpc_id.as_ref() == Some(&vpc.vpc_id)) {

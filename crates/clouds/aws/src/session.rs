@@ -111,7 +111,7 @@ impl Session {
         let mut cached = self.role_keys.lock().await;
         let valid_for = |margin| {
             let is_valid =
-                |cached: &&TemporaryKeys| cached.expires.duration_since(Timestamp::now()) > margin;
+                |keys: &&TemporaryKeys| keys.expires.duration_since(Timestamp::now()) > margin;
             cached.as_ref().filter(is_valid).map(|cached| cached.keys.clone())
         };
         if let Some(keys) = valid_for(RENEWAL_MARGIN) {

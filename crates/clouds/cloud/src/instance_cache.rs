@@ -68,7 +68,7 @@ impl InstanceCache {
         Arc::clone(&self.listed.lock())
     }
 
-    /// Lists the instances, and gives the keys of those that have changed since the last time.
+    /// Lists the instances, and returns the keys of those that have changed since the last time.
     pub async fn poll(&self) -> Result<BTreeSet<String>, Error> {
         let mut new = self.cloud.observe().await?;
         new.sort_by(|a, b| a.provider_id.cmp(&b.provider_id));

@@ -32,7 +32,7 @@ impl FromStr for PortRange {
     }
 }
 
-/// Why a load balancer that would answer on the nodes may not be made.
+/// The error for a load balancer on the nodes' addresses, if it has a port that is not `allowed`.
 pub(crate) fn refusal(balancer: &Balancer, allowed: &[PortRange]) -> Option<Error> {
     let mut ports = balancer.ports.iter().map(|port| port.port);
     let port = ports.find(|port| !allowed.iter().any(|range| range.0.contains(port)))?;

@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_vm_does_no_harm() {
+    fn a_corrupt_vm_does_no_harm() {
         let domain = json!({ "cpu": { "cores": 2 }, "memory": { "guest": "4Gi" }, "devices": { "hostDevices": [{ "deviceName": "a" }] } });
         let sample = json!({
             "metadata": { "labels": { label::MARK: "m", label::MACHINE_KEY: "k" } },

@@ -154,7 +154,8 @@ impl AttemptLog {
         })
     }
 
-    /// For an attempt whose task or result cannot be found: whether lag no longer explains it.
+    /// Records that an attempt's task or result cannot be found, and returns whether that has
+    /// lasted too long to be explained by [`LAG`].
     pub(crate) fn is_lost(&self, goal: &str, attempt: &Attempt, when: Option<Timestamp>) -> bool {
         self.record_failure(goal, attempt, when, Timestamp::now()).is_some_and(|age| age >= LAG)
     }
@@ -200,12 +201,8 @@ impl Cluster {
             None if self.attempts.is_lost(goal, attempt, None) => attempt.next(),
             Some(task) if task.status == "SUCCEEDED" => return Ok(Progress::Succeeded(task)),
             Some(task) if task.has_ended() => {
-                match self.attempts.record_failure(
-                    goal,
-                    attempt,
-                    task.completed_time,
-                    Timestamp::now(),
-                ) {
+                let ended = task.completed_time;
+                match self.attempts.record_failure(goal, attempt, ended, Timestamp::now()) {
                     Some(age) if age >= attempt.backoff() => attempt.next(),
                     _ => return Err(task.failure()),
                 }
@@ -281,7 +278,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_task_does_no_harm() {
+    fn a_corrupt_task_does_no_harm() {
         let sample = serde_json::json!({
             "status": "FAILED", "operationDescription": "d", "completedTime": "2026-01-01T10:00:00Z",
             "entitiesAffected": [{ "extId": "a", "rel": "vmm:ahv:config:vm" }], "legacyErrorMessage": "m",

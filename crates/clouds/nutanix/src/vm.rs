@@ -248,7 +248,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_vm_does_no_harm() {
+    fn a_corrupt_vm_does_no_harm() {
         let sample = json!({
             "extId": "a", "name": name("mark", "key", "n"), "description": description("n", &"a/b", "z"),
             "createTime": "2026-01-01T10:00:00Z", "powerState": "OFF", "memorySizeBytes": 1,

@@ -34,7 +34,7 @@ pub(crate) async fn check_storage(client: &Client, prefix: &str) -> Result<(), E
     Ok(client.containers(prefix).await.map(drop)?)
 }
 
-/// Stores `config` in a container of its own, and gives the user data that fetches it.
+/// Stores `config` in a container of its own, and returns the user data that fetches it.
 pub(crate) async fn store(client: &Client, container: &str, config: &str) -> Result<String, Error> {
     // The config holds a secret token, so it yields a key that is secret and the same each time.
     let seed = hmac::Key::new(hmac::HMAC_SHA256, container.as_bytes());

@@ -74,7 +74,7 @@ impl Cipher {
     }
 }
 
-/// Moves as much of `bytes` to `buffer` as brings it to `size`, and gives the rest.
+/// Moves as much of `bytes` to `buffer` as brings it to `size`, and returns the rest.
 fn fill<'a>(buffer: &mut Vec<u8>, size: usize, bytes: &'a [u8]) -> &'a [u8] {
     let (taken, rest) = bytes.split_at(size.saturating_sub(buffer.len()).min(bytes.len()));
     buffer.extend_from_slice(taken);

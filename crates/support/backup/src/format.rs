@@ -119,7 +119,7 @@ impl Reader {
         }
     }
 
-    /// Gives the next bytes of the snapshot. Only [`Reader::finish`] says that they were all.
+    /// Returns the next bytes of the snapshot. Only [`Reader::finish`] says that they were all.
     pub(crate) fn push(&mut self, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         self.opener.push(sealed, &mut self.unread)?;
         self.parse_entries()
@@ -130,7 +130,7 @@ impl Reader {
         self.head.as_ref()
     }
 
-    /// Gives the head, and the last bytes of the snapshot.
+    /// Returns the head, and the last bytes of the snapshot.
     pub(crate) fn finish(mut self) -> Result<(Head, Vec<u8>), Error> {
         self.opener.finish(&mut self.unread)?;
         let rest = self.parse_entries()?;

@@ -68,7 +68,8 @@ impl Repository {
         Self::new(service, key, egress)
     }
 
-    /// Stores a backup if its snapshot turns out whole, and gives the size that the storage shows.
+    /// Encrypts and uploads a backup, which is kept only if the snapshot's checksum matches.
+    /// Returns the size that the storage reports.
     pub async fn save(
         &self,
         address: &Address,
@@ -95,7 +96,8 @@ impl Repository {
         reader.finish().map(|(head, _)| head)
     }
 
-    /// Checks a whole backup, and gives its head and size. After an error `snapshot` is worthless.
+    /// Checks a whole backup while it writes the snapshot, and returns its head and size. After an
+    /// error, what was written must not be used.
     pub async fn load(
         &self,
         address: &Address,

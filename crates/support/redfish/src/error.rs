@@ -170,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_refusal_stays_short() {
+    fn a_corrupt_refusal_stays_short() {
         let detail = serde_json::json!({ "MessageId": "Base.1", "Message": "no", "RelatedProperties": ["a"] });
         let sample = serde_json::json!({ "error": { "code": "c", "@Message.ExtendedInfo": [detail] }, "Messages": [detail] });
         hangar_generators::json(&sample, 1 << 20, |body| {

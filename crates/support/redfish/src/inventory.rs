@@ -157,7 +157,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spoilt_part_does_no_harm() {
+    fn a_corrupt_part_does_no_harm() {
         let sample = json!({
             "@odata.id": "/redfish/v1/Systems/1", "Id": "1", "Model": "m", "InstructionSet": "x86-64",
             "TotalThreads": 8, "MaxSpeedMHz": 2400, "MACAddress": "AA-BB", "SpeedMbps": 1000,

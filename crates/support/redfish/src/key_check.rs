@@ -87,7 +87,7 @@ mod tests {
     use super::*;
     use crate::{Connector, Credentials, Options, Verification};
 
-    /// Serves a service root on loopback, and gives its URL.
+    /// Serves a service root on loopback, and returns its URL.
     fn serve(has_its_key: bool) -> String {
         let now = Timestamp::now();
         let provider = aws_lc_rs::default_provider();

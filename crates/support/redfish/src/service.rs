@@ -27,6 +27,7 @@ const BUSY_MESSAGE_IDS: [&str; 4] = [
     "ServiceTemporarilyUnavailable",
 ];
 
+/// One BMC's Redfish service, as one user sees it.
 pub(crate) struct Service {
     login: Login,
 }

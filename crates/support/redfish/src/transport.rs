@@ -19,6 +19,8 @@ pub(crate) const TOKEN: &str = "x-auth-token";
 const MAX_RESPONSE_BYTES: usize = 512 << 10;
 const MAX_REDIRECTS: usize = 4;
 
+/// Sends requests to one BMC. It follows redirects itself, because they carry the login and so must
+/// stay within the origin.
 #[derive(Clone)]
 pub(crate) struct Transport {
     pub client: Client,
@@ -36,6 +38,7 @@ pub(crate) struct Request<'a> {
     pub timeout: Option<Duration>,
 }
 
+/// How a request is authenticated.
 #[derive(Clone, Copy)]
 pub(crate) enum Auth<'a> {
     Anonymous,

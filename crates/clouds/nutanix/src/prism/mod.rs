@@ -144,7 +144,7 @@ impl Prism {
         Ok(Some(Versioned { entity: answer.json::<Single<T>>()?.data, etag }))
     }
 
-    /// Gives the id of what the call made: a task, unless the operation is synchronous.
+    /// Returns the id of what the call made: a task, unless the operation is synchronous.
     pub(crate) async fn create(&self, call: Call<'_>) -> Result<String, Error> {
         Ok(self.call(&call).await?.json::<Single<Reference>>()?.data.ext_id)
     }

@@ -149,7 +149,8 @@ impl Images {
     }
 }
 
-/// Gives the error of an attempt that has failed, and forgets one that is over.
+/// Whether an import of `source` is running. It returns the error of one that has failed, and
+/// forgets one that is over.
 async fn is_under_way(
     attempts: &mut HashMap<String, Attempt>,
     source: &Source,

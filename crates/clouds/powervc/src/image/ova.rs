@@ -49,7 +49,7 @@ pub(crate) enum Error {
     Cancelled,
 }
 
-/// Gives the disk to `sink`. The last piece is held back until all of `source` has matched
+/// Returns the disk to `sink`. The last piece is held back until all of `source` has matched
 /// `sha256`, so no whole disk ever comes of the wrong file.
 pub(crate) fn unpack(source: impl Read, sha256: &str, sink: &mut impl Sink) -> Result<Disk, Error> {
     let mut source = HashingReader { inner: source, hash: digest::Context::new(&digest::SHA256) };
@@ -288,7 +288,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_archive_or_descriptor_does_no_harm() {
+    fn a_corrupt_archive_or_descriptor_does_no_harm() {
         let unpacks = |file: &[u8]| unpack(file, &sha256(file), &mut Vec::new()).is_ok();
         let plain = ova(DESCRIPTOR, b"boot");
         let gzipped =

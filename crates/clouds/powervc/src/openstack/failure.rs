@@ -119,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_refusal_does_no_harm() {
+    fn a_corrupt_refusal_does_no_harm() {
         hangar_generators::text(
             "Quota exceeded. Value: {'a': 1}. It is too much.",
             1 << 20,

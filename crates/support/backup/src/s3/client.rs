@@ -16,6 +16,7 @@ use crate::Error;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
+/// The guarded HTTP client, with S3's errors turned into this crate's.
 #[derive(Clone)]
 pub(crate) struct StorageClient {
     client: Client,
@@ -138,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
+    fn a_corrupt_refusal_does_no_harm_and_is_not_quoted() {
         let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
         hangar_generators::bytes(sample, 4 << 20, |body| {
             let said = refused(404, body).to_string();

@@ -123,8 +123,8 @@ impl Store {
         Ok(true)
     }
 
-    /// Stores `pieces` as one object unless one of them is an error. Gives the object's size, once
-    /// the storage has shown it at that size.
+    /// Stores `pieces` as one object unless one of them is an error. Returns the object's size,
+    /// once the storage has shown it at that size.
     pub(crate) async fn upload(
         &self,
         address: &Address,

@@ -87,7 +87,7 @@ fn aliases_cannot_make_a_small_file_large() {
 }
 
 #[test]
-fn a_spoilt_clouds_yaml_does_no_harm() {
+fn a_corrupt_clouds_yaml_does_no_harm() {
     let sample =
         FILE.replace("site:\n", "base: &a\n") + "  site:\n    <<: *a\n    regions: [one]\n";
     hangar_generators::text(&sample, 8 << 20, |text| read(&[("clouds.yaml", text)]).is_ok());
