@@ -17,9 +17,9 @@ use hangar_validation::Network;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    fault::Failure,
+    error::Failure,
     launch::run_instances,
-    model::{self, Caller, Done, Outcome, Reservation, Vpc},
+    model::{self, Caller, EmptyResponse, Reservation, StsResponse, Vpc},
     plan::{Lookup, Plan},
     query::Query,
     security_group::{WorkersGroup, not_shown_yet},
@@ -29,21 +29,22 @@ use crate::{
 
 /// How long EC2's reads may trail its writes.
 pub(crate) const LAG: Duration = Duration::from_secs(120);
-/// The machines of one scale-up share a plan, and the next sees what has changed in the account.
-const PLAN_LIFE: Duration = Duration::from_secs(60);
+/// Long enough for the machines of one scale-up to share a plan, and short enough for the next to
+/// see what has changed in the account.
+const PLAN_TTL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Ec2 {
     session: Arc<Session>,
     settings: Cluster,
     mark: String,
     group: WorkersGroup,
-    plans: Mutex<Vec<Remembered>>,
+    plans: Mutex<Vec<CachedPlan>>,
 }
 
-struct Remembered {
+struct CachedPlan {
     template: MachineTemplate,
     plan: Arc<Plan>,
-    made: Instant,
+    created_at: Instant,
 }
 
 impl Ec2 {
@@ -60,16 +61,17 @@ impl Ec2 {
 
     async fn plan(&self, template: &MachineTemplate) -> Result<Arc<Plan>, Error> {
         let mut plans = self.plans.lock().await;
-        plans.retain(|known| known.made.elapsed() < PLAN_LIFE);
-        if let Some(known) = plans.iter().find(|known| known.template == *template) {
-            return Ok(Arc::clone(&known.plan));
+        plans.retain(|cached| cached.created_at.elapsed() < PLAN_TTL);
+        if let Some(cached) = plans.iter().find(|cached| cached.template == *template) {
+            return Ok(Arc::clone(&cached.plan));
         }
         let mut plan = Lookup(&self.session).plan(template, pool(template)?, self.vpc_id()).await?;
         let workers = self.group.ensure(&plan.vpc, &self.settings.resource_tags).await?;
         plan.security_groups.retain(|id| *id != workers);
         plan.security_groups.push(workers);
-        let (plan, made) = (Arc::new(plan), Instant::now());
-        plans.push(Remembered { template: template.clone(), plan: Arc::clone(&plan), made });
+        let plan = Arc::new(plan);
+        let created_at = Instant::now();
+        plans.push(CachedPlan { template: template.clone(), plan: Arc::clone(&plan), created_at });
         Ok(plan)
     }
 
@@ -77,8 +79,8 @@ impl Ec2 {
         run_instances(machine, pool(&machine.spec.template)?, plan, &self.settings.resource_tags)
     }
 
-    /// The plan may be what is out of date, so it is not used again.
-    async fn launch_refused(&self, failure: Failure) -> Error {
+    /// Converts a failed launch. The cached plans are dropped if a stale one may be the cause.
+    async fn launch_error(&self, failure: Failure) -> Error {
         let error =
             if failure.is("InvalidGroup.NotFound") { not_shown_yet() } else { failure.into() };
         if matches!(error.class, Class::Invalid | Class::Transient) {
@@ -92,19 +94,21 @@ impl Ec2 {
         Ok(launches.into_iter().flat_map(|launch| launch.instances_set.items).collect())
     }
 
-    fn marked(&self) -> Query {
+    fn describe_marked(&self) -> Query {
         Query::ec2("DescribeInstances").with("MaxResults", 1000).tagged(label::MARK, &self.mark)
     }
 
-    /// An endpoint that ignores a filter must not make anything seem ours.
+    /// The instance's machine key, if it has the cluster's mark. The mark is checked again here,
+    /// because an endpoint may ignore a filter.
     fn key_of<'a>(&self, instance: &'a model::Instance) -> Option<&'a str> {
         let tags = &instance.tag_set;
         tags.get(label::MACHINE_KEY).filter(|_| tags.get(label::MARK) == Some(&self.mark))
     }
 
-    /// Terminated ones too.
+    /// Lists the instances with a machine's key, including terminated ones.
     async fn with_key(&self, key: &str) -> Result<Vec<model::Instance>, Error> {
-        let mut found = self.describe(self.marked().tagged(label::MACHINE_KEY, key)).await?;
+        let mut found =
+            self.describe(self.describe_marked().tagged(label::MACHINE_KEY, key)).await?;
         found.retain(|instance| self.key_of(instance) == Some(key));
         Ok(found)
     }
@@ -120,7 +124,7 @@ impl Ec2 {
 
     async fn terminate(&self, id: &str) -> Result<(), Error> {
         match self.session.call(&Query::ec2("TerminateInstances").with("InstanceId.1", id)).await {
-            Ok(Done {}) => Ok(()),
+            Ok(EmptyResponse {}) => Ok(()),
             Err(failure) if failure.is("InvalidInstanceID.NotFound") => Ok(()),
             Err(failure) if failure.is("OperationNotPermitted") => Err(Error::invalid(format!(
                 "the instance {id} may not be terminated: turn off its termination protection"
@@ -141,7 +145,8 @@ impl Ec2 {
 #[async_trait]
 impl Cloud for Ec2 {
     async fn identity(&self) -> Result<String, Error> {
-        let caller: Outcome<Caller> = self.session.call(&Query::sts("GetCallerIdentity")).await?;
+        let caller: StsResponse<Caller> =
+            self.session.call(&Query::sts("GetCallerIdentity")).await?;
         Ok(format!("AWS account {:.32} in {}", caller.result.account, self.settings.region))
     }
 
@@ -156,16 +161,20 @@ impl Cloud for Ec2 {
         let template = &sample.spec.template;
         let plan = self.plan(template).await?;
         check_overlaps(&plan.vpc, network)?;
-        let rehearsal = self.launch_query(sample, &plan)?.with("DryRun", true);
-        if let Err(failure) = self.session.call::<Done>(&rehearsal).await
+        let dry_run = self.launch_query(sample, &plan)?.with("DryRun", true);
+        if let Err(failure) = self.session.call::<EmptyResponse>(&dry_run).await
             && !failure.is("DryRunOperation")
         {
-            return Err(self.launch_refused(failure).await);
+            return Err(self.launch_error(failure).await);
         }
-        let failure_domains = Vec::from_iter(plan.subnets.iter().map(|subnet| FailureDomain {
-            name: subnet.subnet_id.clone(),
-            zone: subnet.availability_zone.clone(),
-        }));
+        let failure_domains: Vec<_> = plan
+            .subnets
+            .iter()
+            .map(|subnet| FailureDomain {
+                name: subnet.subnet_id.clone(),
+                zone: subnet.availability_zone.clone(),
+            })
+            .collect();
         let zone = failure_domains.first().map(|domain| domain.zone.as_str());
         let zone = zone.filter(|&zone| failure_domains.iter().all(|domain| domain.zone == zone));
         let topology = self.topology(zone, Some(&pool(template)?.instance_type));
@@ -177,7 +186,8 @@ impl Cloud for Ec2 {
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
-        let (key, template) = (&machine.spec.key, &machine.spec.template);
+        let key = &machine.spec.key;
+        let template = &machine.spec.template;
         let user_data = user_data::encode(user_data, template.user_data)?;
         // An instance that is listed needs no plan, which may no longer be possible to make.
         let found = self.with_key(key).await?;
@@ -190,7 +200,7 @@ impl Cloud for Ec2 {
             Ok(launch) => launch.instances_set.items.into_iter().next(),
             // An earlier call succeeded, and a tag or a filter's match has changed since.
             Err(failure) if failure.is("IdempotentParameterMismatch") => None,
-            Err(failure) => return Err(self.launch_refused(failure).await),
+            Err(failure) => return Err(self.launch_error(failure).await),
         };
         Ok(match launched {
             Some(instance) => Creation::Finished { provider_id: instance.provider_id() },
@@ -202,7 +212,7 @@ impl Cloud for Ec2 {
     }
 
     async fn observe(&self) -> Result<Vec<Instance>, Error> {
-        let listed = self.describe(self.marked()).await?;
+        let listed = self.describe(self.describe_marked()).await?;
         let ours = listed.iter().filter(|found| !found.is_terminated()).filter_map(|found| {
             let zone = &found.placement.availability_zone;
             Some(Instance {
@@ -241,7 +251,8 @@ impl Cloud for Ec2 {
         }
         let mut deletion = Deletion::Finished;
         for instance in left.iter().filter(|instance| !instance.is_terminated()) {
-            let (id, mut what) = (&instance.instance_id, "to terminate");
+            let id = &instance.instance_id;
+            let mut what = "to terminate";
             if self.key_of(instance) != Some(instance_ref.key) {
                 what = "to be terminated by you, as it has lost Hangar's tags";
             } else if instance.instance_state.name != "shutting-down" {
@@ -277,14 +288,14 @@ fn instance_id(provider_id: &str) -> &str {
 
 fn state(instance: &model::Instance) -> State {
     let name = &instance.instance_state.name;
-    let words = match instance.state_reason.as_ref().map(|reason| reason.message.as_str()) {
+    let message = match instance.state_reason.as_ref().map(|reason| reason.message.as_str()) {
         Some(reason) if !reason.is_empty() && reason != name => format!("{name} ({reason})"),
         _ => name.clone(),
     };
     match name.as_str() {
         "running" => State::Running,
-        "stopped" => State::Stuck(format!("{words}: start it, or delete the Machine")),
-        _ => State::Changing(words),
+        "stopped" => State::Stuck(format!("{message}: start it, or delete the Machine")),
+        _ => State::Changing(message),
     }
 }
 

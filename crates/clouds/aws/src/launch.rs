@@ -1,4 +1,4 @@
-//! From a machine to the call that launches it.
+//! Builds the `RunInstances` call for a machine.
 
 use hangar_cloud::{Error, marks};
 use hangar_crds::{
@@ -23,12 +23,12 @@ pub(crate) fn run_instances(
         .with("MaxCount", 1)
         .with("ImageId", &plan.image.image_id)
         .with("InstanceType", &pool.instance_type)
-        .maybe("SubnetId", machine.spec.failure_domain.as_ref().or(first_subnet))
-        .each("SecurityGroupId", &plan.security_groups)
-        .maybe(format!("IamInstanceProfile.{profile_by}"), profile)
+        .with_optional("SubnetId", machine.spec.failure_domain.as_ref().or(first_subnet))
+        .with_list("SecurityGroupId", &plan.security_groups)
+        .with_optional(format!("IamInstanceProfile.{profile_by}"), profile)
         .with("MetadataOptions.HttpEndpoint", "enabled")
         .with("MetadataOptions.HttpTokens", "required")
-        // User data holds the pull secret, and pods are a second hop away.
+        // With one hop, pods cannot read the user data, which holds the pull secret.
         .with("MetadataOptions.HttpPutResponseHopLimit", 1);
     let mut query = disks(query, pool, plan);
 
@@ -40,12 +40,13 @@ pub(crate) fn run_instances(
         );
     }
     let name = machine.metadata.name.as_deref().unwrap_or_default();
-    Ok(Tags::new(name, cluster_tags, &pool.resource_tags, marks(machine))?.put_on(&kinds, query))
+    Ok(Tags::new(name, cluster_tags, &pool.resource_tags, marks(machine))?.add_to(&kinds, query))
 }
 
 /// An image may bring more disks than its root, and may ask for any of them to be kept.
 fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
-    let (volume, image) = (pool.root_volume.as_ref(), &plan.image);
+    let volume = pool.root_volume.as_ref();
+    let image = &plan.image;
     let default = Volume::default();
     let is_encrypted = volume.unwrap_or(&default).is_encrypted();
     let key =
@@ -58,18 +59,18 @@ fn disks(mut query: Query, pool: &Pool, plan: &Plan) -> Query {
             .with(at("DeviceName"), device)
             .with(at("Ebs.DeleteOnTermination"), true)
             // EC2 refuses `false` for a snapshot that is encrypted.
-            .maybe(at("Ebs.Encrypted"), is_encrypted.then_some(true))
-            .maybe(at("Ebs.KmsKeyId"), key);
+            .with_optional(at("Ebs.Encrypted"), is_encrypted.then_some(true))
+            .with_optional(at("Ebs.KmsKeyId"), key);
         query = match volume {
             _ if Some(device) != image.root_device_name.as_ref() => {
-                query.maybe(at("Ebs.VolumeSize"), disk.volume_size)
+                query.with_optional(at("Ebs.VolumeSize"), disk.volume_size)
             }
             Some(volume) => query
                 .with(at("Ebs.VolumeSize"), volume.size)
                 .with(at("Ebs.VolumeType"), &volume.kind)
-                .maybe(at("Ebs.Iops"), volume.iops.filter(|&iops| iops > 0)),
+                .with_optional(at("Ebs.Iops"), volume.iops.filter(|&iops| iops > 0)),
             None => query
-                .maybe(at("Ebs.VolumeSize"), disk.volume_size.max(Some(default.size)))
+                .with_optional(at("Ebs.VolumeSize"), disk.volume_size.max(Some(default.size)))
                 .with(at("Ebs.VolumeType"), &default.kind),
         };
     }
@@ -90,9 +91,9 @@ fn place(query: Query, placement: &Placement, plan: &Plan) -> Query {
         ReservationPreference::Open => Some("open"),
     });
     let query = query
-        .maybe("Placement.Tenancy", tenancy)
-        .maybe("CapacityReservationSpecification.CapacityReservationPreference", preference)
-        .maybe(
+        .with_optional("Placement.Tenancy", tenancy)
+        .with_optional("CapacityReservationSpecification.CapacityReservationPreference", preference)
+        .with_optional(
             "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId",
             reservation.and_then(|reservation| reservation.id.as_ref()),
         );
@@ -106,14 +107,14 @@ fn place(query: Query, placement: &Placement, plan: &Plan) -> Query {
             .with("InstanceMarketOptions.MarketType", "spot")
             .with("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time")
             .with("InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior", "terminate")
-            .maybe(
+            .with_optional(
                 "InstanceMarketOptions.SpotOptions.MaxPrice",
                 placement.spot.as_ref().and_then(|spot| spot.max_price.as_ref()),
             ),
     }
 }
 
-/// What the pool says, in either place, or else what its reservation is.
+/// The market type that the pool gives in either of its fields, or else that of its reservation.
 fn market(placement: &Placement, plan: &Plan) -> MarketType {
     let older = placement.capacity_reservation.as_ref().and_then(|r| r.market_type);
     let said =

@@ -9,7 +9,7 @@
 mod cloud;
 mod delegation;
 mod endpoints;
-mod fault;
+mod error;
 pub mod infra;
 mod launch;
 mod model;
@@ -35,6 +35,7 @@ use crate::{
     session::{Login, Principal, Session},
 };
 
+/// The [`Provider`] for the AWS platform.
 pub struct Aws {
     egress: Egress,
     delegation: Delegation,
@@ -42,6 +43,7 @@ pub struct Aws {
 }
 
 impl Aws {
+    /// Makes the provider. `delegation` applies to clusters that name no credentials Secret.
     pub fn new(egress: &Egress, delegation: Delegation) -> Self {
         Self { egress: egress.clone(), delegation, sessions: Sessions::default() }
     }
@@ -56,7 +58,7 @@ impl Provider for Aws {
                     Keys::from_secret(name, &account.secret).map_err(Error::invalid)?,
                 ),
                 endpoints: Endpoints::of_tenant(settings)?,
-                authorities: account.trust_bundle.clone(),
+                ca_bundle: account.trust_bundle.clone(),
             },
             None => self.delegation.login(&account.cluster.namespace, settings)?,
         };

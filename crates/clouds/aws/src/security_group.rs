@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     cloud::LAG,
-    model::{Done, Permission, SecurityGroup, Vpc},
+    model::{EmptyResponse, Permission, SecurityGroup, Vpc},
     query::Query,
     session::Session,
     tags::Tags,
@@ -46,7 +46,7 @@ impl WorkersGroup {
         Self { session, cluster, mark, unseen_since: Mutex::default() }
     }
 
-    /// Gives the group's ID. Missing rules are added, and those that users added stay.
+    /// Returns the group's ID. Missing rules are added, and those that users added stay.
     pub(crate) async fn ensure(&self, vpc: &Vpc, tags: &[Tag]) -> Result<String, Error> {
         let mut groups = self.list().await?.into_iter();
         let group = match groups.find(|group| group.vpc_id.as_ref() == Some(&vpc.vpc_id)) {
@@ -62,7 +62,8 @@ impl WorkersGroup {
                 to,
             })
         });
-        let (id, present) = (group.group_id, group.ip_permissions.items);
+        let id = group.group_id;
+        let present = group.ip_permissions.items;
         let mut missing: Vec<_> = from_vpc.chain([Rule::AmongWorkers]).collect();
         missing.retain(|rule| !present.iter().any(|permission| rule.is_in(permission, &id)));
         if missing.is_empty() {
@@ -71,7 +72,7 @@ impl WorkersGroup {
         let query = Query::ec2("AuthorizeSecurityGroupIngress").with("GroupId", &id);
         let query = missing.iter().zip(1..).fold(query, |query, (rule, n)| rule.add(query, n, &id));
         match self.session.call(&query).await {
-            Ok(Done {}) => Ok(id),
+            Ok(EmptyResponse {}) => Ok(id),
             Err(f) if f.is("InvalidGroup.NotFound") || f.is("InvalidPermission.Duplicate") => {
                 Err(not_shown_yet())
             }
@@ -82,7 +83,7 @@ impl WorkersGroup {
     pub(crate) async fn remove(&self) -> Result<Deletion, Error> {
         for SecurityGroup { group_id: id, .. } in self.list().await? {
             match self.session.call(&Query::ec2("DeleteSecurityGroup").with("GroupId", &id)).await {
-                Ok(Done {}) => {}
+                Ok(EmptyResponse {}) => {}
                 Err(failure) if failure.is("InvalidGroup.NotFound") => {}
                 Err(failure) if failure.is("DependencyViolation") => {
                     return Ok(Deletion::WaitingFor(format!(
@@ -109,9 +110,10 @@ impl WorkersGroup {
         Ok(groups)
     }
 
-    /// A VPC takes each name once, so a repeated call makes no second group.
+    /// Creates the group. Its name is unique within a VPC, so a repeated call makes no second one.
     async fn create(&self, vpc: &Vpc, tags: &[Tag]) -> Result<SecurityGroup, Error> {
-        let (ClusterId { namespace, name }, mark) = (&self.cluster, &self.mark);
+        let ClusterId { namespace, name } = &self.cluster;
+        let mark = &self.mark;
         let marks = [(label::MARK.into(), mark.clone())].into();
         let tags = Tags::new(&format!("{name}-workers"), tags, &[], marks)?;
         let query = Query::ec2("CreateSecurityGroup")
@@ -119,7 +121,7 @@ impl WorkersGroup {
             .with("GroupName", format!("hangar-{mark}"))
             .with("GroupDescription", format!("Workers of the hosted cluster {namespace}/{name}"));
         let before = self.unseen_since.lock().replace(Instant::now());
-        match self.session.call(&tags.put_on(&["security-group"], query)).await {
+        match self.session.call(&tags.add_to(&["security-group"], query)).await {
             Ok(group) => Ok(group),
             Err(failure) if failure.is("InvalidGroup.Duplicate") => Err(not_shown_yet()),
             Err(failure) => {

@@ -1,4 +1,5 @@
-//! The care that every cloud needs: one list for all machines, and patience with reads that lag.
+//! Wraps a [`Cloud`] so that one list serves all of a cluster's machines, and so that a new
+//! instance that is not listed yet is not taken for gone.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -11,11 +12,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
-    Class, Cloud, Creation, Deletion, Error, Instance, State, error::presentable, sweep::Strays,
+    Class, Cloud, Creation, Deletion, Error, Instance, State, error::sanitize, sweep::Strays,
 };
 
-/// One cluster's instances. It remembers nothing that must outlive the process: a new one only
-/// waits longer before it believes that something is gone.
+/// The last list of one cluster's instances. Nothing in it has to outlive the process: a new cache
+/// only waits longer before it believes that an instance is gone.
 pub struct InstanceCache {
     cloud: Arc<dyn Cloud>,
     opened: Timestamp,
@@ -27,8 +28,9 @@ pub struct InstanceCache {
 /// What is known of the instance that a machine asked for.
 #[derive(Clone, Copy)]
 enum Launch {
-    /// The last call that may have made it.
-    Asked(Timestamp),
+    /// The time of the last call that may have created it.
+    Requested(Timestamp),
+    /// A list has shown it.
     Seen,
 }
 
@@ -37,17 +39,26 @@ enum Launch {
 pub enum Presence {
     /// Not listed, nor known to be gone.
     Expected,
+    /// The last poll showed this instance, or the platform presumes it.
     Listed(Instance),
     /// It existed, and a direct read confirms that it no longer does.
     Gone,
 }
 
 impl InstanceCache {
+    /// Makes an empty cache. Until [`Cloud::lag`] after `now`, it assumes that an earlier process
+    /// may just have asked for any machine's instance.
     pub fn new(cloud: Arc<dyn Cloud>, now: Timestamp) -> Self {
-        let (listed, launches, strays) = Default::default();
-        Self { cloud, opened: now, listed, launches, strays }
+        Self {
+            cloud,
+            opened: now,
+            listed: Mutex::default(),
+            launches: Mutex::default(),
+            strays: Mutex::default(),
+        }
     }
 
+    /// The cloud itself, for the calls that the cache has no part in.
     pub fn cloud(&self) -> &dyn Cloud {
         &*self.cloud
     }
@@ -57,15 +68,17 @@ impl InstanceCache {
         Arc::clone(&self.listed.lock())
     }
 
-    /// Lists the instances, and gives the keys of those that have changed since the last time.
+    /// Lists the instances, and returns the keys of those that have changed since the last time.
     pub async fn poll(&self) -> Result<BTreeSet<String>, Error> {
         let mut new = self.cloud.observe().await?;
         new.sort_by(|a, b| a.provider_id.cmp(&b.provider_id));
         // Pages may overlap while instances come and go.
         new.dedup_by(|a, b| a.provider_id == b.provider_id);
         for Instance { state, .. } in &mut new {
-            if let State::Changing(words) | State::Erasing(words) | State::Stuck(words) = state {
-                *words = presentable(words);
+            if let State::Changing(message) | State::Erasing(message) | State::Stuck(message) =
+                state
+            {
+                *message = sanitize(message);
             }
         }
         let new = Arc::<[_]>::from(new);
@@ -76,6 +89,7 @@ impl InstanceCache {
         Ok(changed)
     }
 
+    /// Calls [`Cloud::create`] and records when. Any user data is removed from the error.
     pub async fn create(
         &self,
         machine: &Machine,
@@ -84,24 +98,27 @@ impl InstanceCache {
     ) -> Result<Creation, Error> {
         let key = &machine.spec.key;
         let is_listed = self.instances().iter().any(|instance| instance.key == *key);
-        let launch = if is_listed { Launch::Seen } else { Launch::Asked(now) };
+        let launch = if is_listed { Launch::Seen } else { Launch::Requested(now) };
         let before = self.launches.lock().insert(key.clone(), launch);
         self.cloud.create(machine, user_data).await.map_err(|error| {
             if error.class != Class::Transient {
-                // A refusal made nothing, so the machine can be deleted without delay.
+                // The cloud refused and created nothing, so the machine can be deleted without
+                // delay.
                 self.launches
                     .lock()
-                    .insert(key.clone(), before.unwrap_or(Launch::Asked(self.opened)));
+                    .insert(key.clone(), before.unwrap_or(Launch::Requested(self.opened)));
             }
-            error.without(user_data)
+            error.redact(user_data)
         })
     }
 
+    /// Looks for a machine's instance in the last poll, and asks the cloud before calling it gone.
     pub async fn presence(&self, machine: &Machine, now: Timestamp) -> Result<Presence, Error> {
         if let Some(presumed) = self.cloud.presumed(machine) {
             return Ok(Presence::Listed(presumed));
         }
-        let (instances, id) = (self.instances(), machine.spec.provider_id.as_ref());
+        let instances = self.instances();
+        let id = machine.spec.provider_id.as_ref();
         let own = instances.iter().filter(|instance| instance.key == machine.spec.key);
         if let Some(instance) =
             own.max_by_key(|i| (i.state == State::Running, Some(&i.provider_id) == id))
@@ -113,6 +130,7 @@ impl InstanceCache {
         Ok(if is_expected { Presence::Expected } else { Presence::Gone })
     }
 
+    /// Calls [`Cloud::delete`], and does not finish while a requested instance may still appear.
     pub async fn delete(&self, machine: &Machine, now: Timestamp) -> Result<Deletion, Error> {
         match self.cloud.delete(machine.into()).await? {
             Deletion::Finished if self.may_yet_appear(machine, now) => {
@@ -122,7 +140,7 @@ impl InstanceCache {
         }
     }
 
-    /// Drops what is remembered of keys that neither a machine nor an instance has.
+    /// Drops the launches whose key belongs to none of `machines` and to no listed instance.
     pub fn forget_all_but(&self, machines: &[Arc<Machine>]) {
         let instances = self.instances();
         let in_use: BTreeSet<_> = (machines.iter().map(|machine| &machine.spec.key))
@@ -134,8 +152,8 @@ impl InstanceCache {
     fn may_yet_appear(&self, machine: &Machine, now: Timestamp) -> bool {
         // An earlier process may have asked just before it stopped.
         let launch = self.launches.lock().get(&machine.spec.key).copied();
-        match launch.unwrap_or(Launch::Asked(self.opened)) {
-            Launch::Asked(at) => !machine.spec.registered && since(at, now) < self.cloud.lag(),
+        match launch.unwrap_or(Launch::Requested(self.opened)) {
+            Launch::Requested(at) => !machine.spec.registered && since(at, now) < self.cloud.lag(),
             Launch::Seen => false,
         }
     }

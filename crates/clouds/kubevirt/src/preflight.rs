@@ -15,7 +15,8 @@ const STORAGE_CLASS: Kind = Kind::new("storage.k8s.io/v1", "StorageClass", "stor
 pub(crate) async fn check(api: &Api, sample: &Machine, network: &Network) -> Result<(), Error> {
     for (product, kind) in [("KubeVirt", VM), ("CDI", DATA_VOLUME)] {
         if !api.serves(kind).await? {
-            let (server, group) = (api.server.name(), kind.api_version);
+            let server = api.server.name();
+            let group = kind.api_version;
             return Err(Error::invalid(format!(
                 "{server} does not serve {group}: install {product}"
             )));
@@ -28,7 +29,7 @@ pub(crate) async fn check(api: &Api, sample: &Machine, network: &Network) -> Res
     if let Some(class) = pool.and_then(|pool| pool.root_volume.persistent.storage_class.as_ref())
         && !class.is_empty()
         && let Some(named) =
-            api.glimpse(STORAGE_CLASS, None, &format!("metadata.name={class}")).await?
+            api.try_list(STORAGE_CLASS, None, &format!("metadata.name={class}")).await?
         && named.is_empty()
     {
         problems.add(

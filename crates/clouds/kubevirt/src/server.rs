@@ -1,4 +1,4 @@
-//! One request to an API server, and what its answer is worth.
+//! Sends one request to an API server, and checks that the response really is the server's.
 //!
 //! kube's own calls take any 404 for "not found", and log a body that they cannot parse. Behind a
 //! tenant's proxy the first would abandon a VM, and the second could print user data.
@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::{host_ports::Balancers, kubeconfig::Login};
 
-pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const CALLS_PER_SECOND: u32 = 50;
 const BURST: usize = 100;
 
@@ -36,8 +36,8 @@ pub(crate) struct Session {
 pub(crate) struct Reply {
     pub(crate) code: StatusCode,
     pub(crate) body: Bytes,
-    /// The error to give if it is not an API server's.
-    foreign: Error,
+    /// The error to return if the body is not a Kubernetes `Status`.
+    fallback_error: Error,
     from: &'static str,
 }
 
@@ -56,7 +56,7 @@ impl Server {
                 let answer = session.send(request).await?;
                 Ok(Reply {
                     code: answer.status,
-                    foreign: answer.unexpected(),
+                    fallback_error: answer.unexpected(),
                     body: answer.body,
                     from,
                 })
@@ -66,12 +66,13 @@ impl Server {
                     let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
                     Ok((head.status, body.collect_bytes().await?))
                 };
-                let (code, body) = tokio::time::timeout(DEADLINE, exchange)
+                let (code, body) = tokio::time::timeout(REQUEST_TIMEOUT, exchange)
                     .await
                     .map_err(|_| Error::transient(format!("{from} did not answer in time")))?
                     .map_err(|error| Error::transient(format!("{from}: {}", explain(&error))))?;
-                let foreign = Error::new(class_of(code, ""), format!("{from} answered {code}"));
-                Ok(Reply { code, body, foreign, from })
+                let fallback_error =
+                    Error::new(class_of(code, ""), format!("{from} answered {code}"));
+                Ok(Reply { code, body, fallback_error, from })
             }
         }
     }
@@ -81,7 +82,8 @@ impl Session {
     pub(crate) fn new(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let Login { server, authorities, token, identity } = login;
         let tls = Tls { authorities: authorities.as_deref(), identity: identity.as_deref() };
-        let (http, limit) = (Http::new(egress, tls)?, RateLimit::new(CALLS_PER_SECOND, BURST));
+        let http = Http::new(egress, tls)?;
+        let limit = RateLimit::new(CALLS_PER_SECOND, BURST);
         Ok(Self {
             http,
             limit,
@@ -107,20 +109,23 @@ impl Session {
 
 impl Reply {
     /// The body, if the call succeeded with an object of this `kind`.
-    pub(crate) fn expect<T: DeserializeOwned>(&self, kind: &str) -> Result<T, Error> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, kind: &str) -> Result<T, Error> {
         self.read(kind).filter(|_| self.code.is_success()).ok_or_else(|| self.error())
     }
 
     /// Whether the API server itself says, for this `reason`, that it cannot act on `name`.
-    pub(crate) fn says(&self, reason: &str, name: &str) -> bool {
+    pub(crate) fn has_reason(&self, reason: &str, name: &str) -> bool {
         self.read::<Status>("Status").is_some_and(|status| {
             status.reason == reason && status.details.is_some_and(|details| details.name == name)
         })
     }
 
     pub(crate) fn error(&self) -> Error {
-        let Some(Status { message, .. }) = self.read("Status") else { return self.foreign.clone() };
-        let (class, from) = (class_of(self.code, &message), self.from);
+        let Some(Status { message, .. }) = self.read("Status") else {
+            return self.fallback_error.clone();
+        };
+        let class = class_of(self.code, &message);
+        let from = self.from;
         let remedy = match class {
             Class::Auth if self.code == StatusCode::UNAUTHORIZED => {
                 ": the credentials are wrong or have expired, so replace them"

@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 use crate::{
     credentials::Credentials,
     prism::{Login, Prism},
-    task::Journal,
+    task::AttemptLog,
 };
 pub use crate::{
     survey::{Choice, Survey},
@@ -46,12 +46,14 @@ pub use crate::{
 /// How long Prism Central's reads may take to show what a task has done.
 const LAG: Duration = Duration::from_secs(30);
 
+/// The [`Provider`] for the Nutanix platform.
 pub struct Nutanix {
     egress: Egress,
     sessions: Sessions<Login, Prism>,
 }
 
 impl Nutanix {
+    /// Makes the provider. It reaches Prism Central through the proxies and guard of `egress`.
     pub fn new(egress: &Egress) -> Self {
         Self { egress: egress.clone(), sessions: Sessions::default() }
     }
@@ -74,7 +76,7 @@ impl Provider for Nutanix {
             domains: failure_domains.clone(),
             category: Mutex::default(),
             region: Mutex::default(),
-            journal: Journal::default(),
+            attempts: AttemptLog::default(),
         }))
     }
 
@@ -97,7 +99,7 @@ struct Cluster {
     /// Its category's UUID, as last read.
     category: Mutex<Option<String>>,
     region: Mutex<Option<String>>,
-    journal: Journal,
+    attempts: AttemptLog,
 }
 
 impl Cluster {
@@ -106,7 +108,7 @@ impl Cluster {
         if let Some(known) = self.region.lock().clone() {
             return Ok(known);
         }
-        let name = self.prism.itself().await?.name;
+        let name = self.prism.prism_central().await?.name;
         Ok(self.region.lock().insert(name).clone())
     }
 }
@@ -114,7 +116,7 @@ impl Cluster {
 #[async_trait]
 impl Cloud for Cluster {
     async fn identity(&self) -> Result<String, Error> {
-        Ok(format!("the Prism Central {}", self.prism.itself().await?.ext_id))
+        Ok(format!("the Prism Central {}", self.prism.prism_central().await?.ext_id))
     }
 
     async fn establish(&self) -> Result<(), Error> {
@@ -122,7 +124,7 @@ impl Cloud for Cluster {
     }
 
     async fn prepare(&self, sample: &Machine, _: &Network) -> Result<Preparation, Error> {
-        self.offer(&sample.spec.template).await
+        self.capacity(&sample.spec.template).await
     }
 
     async fn create(&self, machine: &Machine, user_data: &str) -> Result<Creation, Error> {
@@ -130,7 +132,9 @@ impl Cloud for Cluster {
     }
 
     async fn observe(&self) -> Result<Vec<Instance>, Error> {
-        let (vms, region, now) = (self.vms(None).await?, self.region().await?, Timestamp::now());
+        let vms = self.vms(None).await?;
+        let region = self.region().await?;
+        let now = Timestamp::now();
         Ok(vms.iter().filter_map(|vm| vm.instance(&self.mark, &region, now)).collect())
     }
 

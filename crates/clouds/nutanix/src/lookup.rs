@@ -85,13 +85,13 @@ impl Gpu {
     }
 }
 
-/// What a field of a manifest names.
-pub(crate) struct Wanted<'a> {
+/// A name or UUID from a manifest, with the path of its field for error messages.
+pub(crate) struct FieldRef<'a> {
     pub(crate) field: String,
     pub(crate) identifier: &'a Identifier,
 }
 
-impl Wanted<'_> {
+impl FieldRef<'_> {
     pub(crate) fn filter(&self, uuid_field: &str) -> String {
         match self.identifier {
             Identifier { uuid: Some(uuid), .. } => {
@@ -101,7 +101,8 @@ impl Wanted<'_> {
         }
     }
 
-    /// The only one of `found`, which are the things of a `kind` in a `place` that match.
+    /// Returns the single match in `found`. `kind` and `place` word the error if there is none or
+    /// there are several.
     pub(crate) fn only<T>(&self, kind: &str, place: &str, found: Vec<T>) -> Result<T, Error> {
         let Self { field, identifier: Identifier { name, uuid } } = self;
         let text = uuid.as_deref().or(name.as_deref()).unwrap_or_default();
@@ -129,7 +130,7 @@ pub(crate) fn function(name: &str) -> String {
 }
 
 impl Prism {
-    pub(crate) async fn itself(&self) -> Result<Named, Error> {
+    pub(crate) async fn prism_central(&self) -> Result<Named, Error> {
         let found: Vec<Named> =
             self.list(LIST_CLUSTERS.filtered(function("PRISM_CENTRAL"))).await?;
         found.into_iter().min_by(|a, b| a.ext_id.cmp(&b.ext_id)).ok_or_else(|| {
@@ -140,25 +141,33 @@ impl Prism {
         })
     }
 
-    pub(crate) async fn element(&self, wanted: Wanted<'_>) -> Result<Named, Error> {
-        let filter = format!("{} and {}", wanted.filter("extId"), function("AOS"));
+    pub(crate) async fn element(&self, field_ref: FieldRef<'_>) -> Result<Named, Error> {
+        let filter = format!("{} and {}", field_ref.filter("extId"), function("AOS"));
         let found = self.list(LIST_CLUSTERS.filtered(filter)).await?;
-        wanted.only("Prism Element", "Prism Central", found)
+        field_ref.only("Prism Element", "Prism Central", found)
     }
 
     /// Each Prism Element may have a VLAN of the same name.
-    pub(crate) async fn subnet(&self, wanted: Wanted<'_>, on: &Named) -> Result<String, Error> {
+    pub(crate) async fn subnet(
+        &self,
+        field_ref: FieldRef<'_>,
+        on: &Named,
+    ) -> Result<String, Error> {
         let mut found: Vec<Subnet> =
-            self.list(LIST_SUBNETS.filtered(wanted.filter("extId"))).await?;
+            self.list(LIST_SUBNETS.filtered(field_ref.filter("extId"))).await?;
         found.retain(|subnet| subnet.is_on(&on.ext_id));
-        Ok(wanted.only("subnet", &on.as_element(), found)?.ext_id)
+        Ok(field_ref.only("subnet", &on.as_element(), found)?.ext_id)
     }
 
-    pub(crate) async fn container(&self, wanted: Wanted<'_>, on: &Named) -> Result<String, Error> {
-        let filter = wanted.filter("containerExtId");
+    pub(crate) async fn container(
+        &self,
+        field_ref: FieldRef<'_>,
+        on: &Named,
+    ) -> Result<String, Error> {
+        let filter = field_ref.filter("containerExtId");
         let filter = format!("{filter} and clusterExtId eq {}", quoted(&on.ext_id));
         let found: Vec<Container> = self.list(LIST_CONTAINERS.filtered(filter)).await?;
-        Ok(wanted.only("storage container", &on.as_element(), found)?.container_ext_id)
+        Ok(field_ref.only("storage container", &on.as_element(), found)?.container_ext_id)
     }
 
     pub(crate) async fn category(&self, key: &str, value: &str) -> Result<Option<String>, Error> {
@@ -167,14 +176,15 @@ impl Prism {
         Ok(found.into_iter().next().map(|category| category.ext_id))
     }
 
-    /// Whether one is free shows only when a VM is powered on.
+    /// Finds the GPU profiles with these names. Whether one is free shows only when a VM is powered
+    /// on.
     pub(crate) async fn gpus(&self, names: &[String], on: &Named) -> Result<Vec<Gpu>, Error> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
         let mut profiles: Vec<Value> = self.list(LIST_PHYSICAL_GPUS.on(&on.ext_id)).await?;
         profiles.extend(self.list::<Value>(LIST_VIRTUAL_GPUS.on(&on.ext_id)).await?);
-        // A card that is half described must not hide the others.
+        // A profile that cannot be parsed must not hide the others.
         let readable = profiles.iter().filter_map(|profile| GpuProfile::deserialize(profile).ok());
         let mut offered: Vec<_> = readable.map(|profile| profile.gpu).collect();
         offered.sort_by(|a, b| a.device_name.cmp(&b.device_name));

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     Cluster,
     image::Readiness,
-    lookup::{Gpu, Wanted},
+    lookup::{FieldRef, Gpu},
     task::uuid_of,
     vm,
 };
@@ -20,10 +20,14 @@ use crate::{
 const PATH: &str = "spec.platform.nutanix";
 
 /// A failure domain, and its place in the cluster's list.
-type Domain<'a> = (usize, &'a nutanix::FailureDomain);
+#[derive(Clone, Copy)]
+struct Domain<'a> {
+    index: usize,
+    spec: &'a nutanix::FailureDomain,
+}
 
-/// What differs among failure domains.
-struct Site {
+/// The UUIDs and GPUs that a pool's VMs get in one failure domain.
+struct ResolvedDomain {
     element: String,
     subnets: Vec<String>,
     container: Option<String>,
@@ -36,13 +40,15 @@ pub(crate) fn pool(template: &MachineTemplate) -> Result<&Pool, Error> {
 }
 
 impl Cluster {
-    /// The image comes last, so that a mistake elsewhere is not found only after a download.
-    pub(crate) async fn offer(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
+    /// Resolves everything that a pool names. The image comes last, so that a mistake elsewhere is
+    /// not found only after a download.
+    pub(crate) async fn capacity(&self, template: &MachineTemplate) -> Result<Preparation, Error> {
         let pool = pool(template)?;
-        let (mut failure_domains, mut gpus) = (Vec::new(), Vec::new());
+        let mut failure_domains = Vec::new();
+        let mut gpus = Vec::new();
         for domain in self.domains_of(pool)? {
-            gpus = self.site(domain, pool).await?.gpus;
-            let name = &domain.1.name;
+            gpus = self.resolve_domain(domain, pool).await?.gpus;
+            let name = &domain.spec.name;
             failure_domains.push(FailureDomain { name: name.clone(), zone: name.clone() });
         }
         self.categories(pool).await?;
@@ -65,20 +71,21 @@ impl Cluster {
     }
 
     /// The body that creates a machine's VM. It has no power state, which Prism Central refuses.
-    pub(crate) async fn describe(
+    pub(crate) async fn vm_body(
         &self,
         machine: &Machine,
         image: &str,
         encoded_user_data: &str,
     ) -> Result<Value, Error> {
-        let (spec, node) = (&machine.spec, machine.metadata.name.as_deref().unwrap_or_default());
+        let spec = &machine.spec;
+        let node = machine.metadata.name.as_deref().unwrap_or_default();
         let pool = pool(&spec.template)?;
         let is_chosen =
-            |(_, domain): &Domain| spec.failure_domain.iter().all(|n| *n == domain.name);
+            |domain: &Domain| spec.failure_domain.iter().all(|n| *n == domain.spec.name);
         let domain = self.domains_of(pool)?.into_iter().find(is_chosen).ok_or_else(|| {
             Error::invalid("its failure domain is no longer the cluster's: delete the Machine")
         })?;
-        let site = self.site(domain, pool).await?;
+        let resolved = self.resolve_domain(domain, pool).await?;
         let mut categories = self.categories(pool).await?;
         categories.push(self.ensure_category().await?);
 
@@ -88,19 +95,19 @@ impl Cluster {
         Ok(without_blanks(json!({
             "$objectType": "vmm.v4.ahv.config.Vm",
             "name": vm::name(&self.mark, &spec.key, node),
-            "description": vm::description(node, &self.id, &domain.1.name),
-            "cluster": reference(&site.element),
+            "description": vm::description(node, &self.id, &domain.spec.name),
+            "cluster": reference(&resolved.element),
             "project": self.project(pool).await?.map(reference),
-            "categories": Vec::from_iter(categories.iter().map(reference)),
+            "categories": categories.iter().map(reference).collect::<Value>(),
             "numSockets": pool.sockets,
             "numCoresPerSocket": pool.cores_per_socket(),
             "memorySizeBytes": i64::from(pool.memory_mib) << 20,
             "hardwareClockTimezone": "UTC",
             "machineType": is_secure.then_some("Q35"),
             "bootConfig": boot_config(pool.boot_type()),
-            "disks": disks(pool, image, site.container.as_deref()),
-            "nics": Vec::from_iter(site.subnets.iter().map(nic)),
-            "gpus": Vec::from_iter(site.gpus.iter().map(gpu)),
+            "disks": disks(pool, image, resolved.container.as_deref()),
+            "nics": resolved.subnets.iter().map(nic).collect::<Value>(),
+            "gpus": resolved.gpus.iter().map(gpu).collect::<Value>(),
             "guestCustomization": { "config": config_drive(node, &spec.key, encoded_user_data) },
         })))
     }
@@ -112,29 +119,36 @@ impl Cluster {
                 "{PATH}.failureDomains: the cluster has none named {name:?}: choose from {known:?}"
             )));
         }
-        let is_used = |(_, domain): &Domain| {
-            pool.failure_domains.is_empty() || pool.failure_domains.contains(&domain.name)
+        let is_used = |domain: &Domain| {
+            pool.failure_domains.is_empty() || pool.failure_domains.contains(&domain.spec.name)
         };
-        Ok(self.domains.iter().enumerate().filter(is_used).collect())
+        let domains = self.domains.iter().enumerate().map(|(index, spec)| Domain { index, spec });
+        Ok(domains.filter(is_used).collect())
     }
 
-    async fn site(&self, (index, domain): Domain<'_>, pool: &Pool) -> Result<Site, Error> {
-        let wanted = |field: &str, identifier| Wanted {
+    async fn resolve_domain(
+        &self,
+        Domain { index, spec: domain }: Domain<'_>,
+        pool: &Pool,
+    ) -> Result<ResolvedDomain, Error> {
+        let field_ref = |field: &str, identifier| FieldRef {
             field: format!("the cluster's {PATH}.failureDomains[{index}].{field}"),
             identifier,
         };
-        let element = self.prism.element(wanted("prismElement", &domain.prism_element)).await?;
+        let element = self.prism.element(field_ref("prismElement", &domain.prism_element)).await?;
         let mut subnets = Vec::new();
         for (index, subnet) in domain.subnets.iter().enumerate() {
-            let wanted = wanted(&format!("subnets[{index}]"), subnet);
-            subnets.push(self.prism.subnet(wanted, &element).await?);
+            let field_ref = field_ref(&format!("subnets[{index}]"), subnet);
+            subnets.push(self.prism.subnet(field_ref, &element).await?);
         }
         let container = match &domain.storage_container {
-            Some(it) => Some(self.prism.container(wanted("storageContainer", it), &element).await?),
+            Some(it) => {
+                Some(self.prism.container(field_ref("storageContainer", it), &element).await?)
+            }
             None => None,
         };
         let gpus = self.prism.gpus(&pool.gpus, &element).await?;
-        Ok(Site { element: element.ext_id, subnets, container, gpus })
+        Ok(ResolvedDomain { element: element.ext_id, subnets, container, gpus })
     }
 
     async fn categories(&self, pool: &Pool) -> Result<Vec<String>, Error> {
@@ -152,7 +166,10 @@ impl Cluster {
 
     async fn project(&self, pool: &Pool) -> Result<Option<String>, Error> {
         let Some(identifier) = &pool.project else { return Ok(None) };
-        self.prism.project(Wanted { field: format!("{PATH}.project"), identifier }).await.map(Some)
+        self.prism
+            .project(FieldRef { field: format!("{PATH}.project"), identifier })
+            .await
+            .map(Some)
     }
 }
 

@@ -23,8 +23,8 @@ const SCHEME: &str = "nutanix://";
 const MAX_NAME: usize = 80;
 const BEFORE_NODE: &str = "The Node ";
 const BEFORE_ZONE: &str = ", in the failure domain ";
-/// A VM is made switched off, so for this long that is no cause for alarm.
-const YOUTH: Duration = Duration::from_secs(600);
+/// A VM is created powered off, so it counts as stuck only if it is still off after this long.
+const POWER_ON_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -96,7 +96,7 @@ impl Cluster {
         call.query.push(("$orderby", "name".into()));
         let mut vms: Vec<Vm> = self.prism.list(call).await?;
         vms.retain(|vm| vm.name.starts_with(&prefix));
-        self.own(vms).await
+        self.retain_owned(vms).await
     }
 
     pub(crate) async fn vm(&self, id: &str) -> Result<Option<Versioned<Vm>>, Error> {
@@ -141,10 +141,10 @@ impl Vm {
     }
 
     fn state(&self, now: Timestamp) -> State {
-        let is_young = self.create_time.is_none_or(|made| since(made, now) < YOUTH);
+        let is_new = self.create_time.is_none_or(|made| since(made, now) < POWER_ON_TIMEOUT);
         match self.power_state.as_deref() {
             Some("ON") => State::Running,
-            Some("OFF") if is_young => State::Changing("powered off".into()),
+            Some("OFF") if is_new => State::Changing("powered off".into()),
             Some(state @ ("OFF" | "PAUSED")) => State::Stuck(format!(
                 "the VM is {state}: power it on in Prism Central, or delete the Machine"
             )),
@@ -183,7 +183,8 @@ pub(crate) fn description(node: &str, cluster: &impl std::fmt::Display, zone: &s
 
 /// The VM's own name may hold only the end of its Node's.
 fn node_in(description: &str) -> Option<&str> {
-    description.split_once(BEFORE_NODE)?.1.split(' ').next()
+    let (_, rest) = description.split_once(BEFORE_NODE)?;
+    rest.split(' ').next()
 }
 
 pub(crate) fn instance_type(cores: u32, memory_mib: u64) -> String {
@@ -195,6 +196,7 @@ pub(crate) fn id_in(provider_id: &str) -> Result<&str, Error> {
     id.ok_or_else(|| Error::invalid(format!("the provider ID {provider_id:?} names no Nutanix VM")))
 }
 
+/// Whether `text` has the form of a UUID, in either case.
 pub fn is_uuid(text: &str) -> bool {
     let is_hex = text.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
     is_hex && text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
@@ -246,7 +248,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spoilt_vm_does_no_harm() {
+    fn a_corrupt_vm_does_no_harm() {
         let sample = json!({
             "extId": "a", "name": name("mark", "key", "n"), "description": description("n", &"a/b", "z"),
             "createTime": "2026-01-01T10:00:00Z", "powerState": "OFF", "memorySizeBytes": 1,

@@ -1,7 +1,7 @@
 //! Makes a machine's port and server, once.
 //!
-//! Nova has no guard against a repeated request, so the port is the record: its description says
-//! when a server was last asked for, and Nova notes on it which server took it.
+//! Nova has no guard against a repeated request, so the port keeps track: its description says when
+//! a server was last requested, and Nova notes on it which server took it.
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ use crate::{
 };
 
 /// How long a request whose answer was lost may take to show as a server.
-pub(crate) const SETTLING: Duration = Duration::from_secs(15);
-const ASKED_AT: &str = "Hangar asked for a server at ";
+pub(crate) const CREATE_LAG: Duration = Duration::from_secs(15);
+const REQUESTED_AT: &str = "Hangar asked for a server at ";
 
 impl Project {
     pub(crate) async fn launch(
@@ -32,8 +32,10 @@ impl Project {
         machine: &Machine,
         user_data: &str,
     ) -> Result<Creation, Error> {
-        let (spec, client) = (&machine.spec, self.client());
-        let (pool, name) = (settings(machine)?, self.marks.name(&spec.key));
+        let spec = &machine.spec;
+        let client = self.client();
+        let pool = settings(machine)?;
+        let name = self.marks.name(&spec.key);
         let inline = match spec.template.user_data {
             UserDataFormat::CloudInit => Some(encoded(user_data)?),
             UserDataFormat::Ignition => None,
@@ -43,7 +45,7 @@ impl Project {
         if let Some(server) = self.launched(&spec.key, port.as_ref()).await? {
             return Ok(Creation::Finished { provider_id: provider_id(&server) });
         }
-        if port.as_ref().is_some_and(|port| is_settling(port, Timestamp::now())) {
+        if port.as_ref().is_some_and(|port| may_be_creating(port, Timestamp::now())) {
             let what = "the virtual machine that PowerVC may have accepted".into();
             return Ok(Creation::WaitingFor { what, provider_state: None });
         }
@@ -74,7 +76,7 @@ impl Project {
             metadata: self.marks.metadata(&spec.key, &pool.compute_template),
             tags: vec![self.marks.prefix(), name],
         };
-        let server = self.ask_for(server, &port).await?;
+        let server = self.request_server(server, &port).await?;
         Ok(Creation::Finished { provider_id: provider_id(&server) })
     }
 
@@ -89,12 +91,15 @@ impl Project {
         Ok(self.servers_of(key).await?.pop().map(|server| server.id))
     }
 
-    async fn ask_for(&self, server: NewServer<'_>, port: &Port) -> Result<String, Error> {
-        let (client, stamp) = (self.client(), || format!("{ASKED_AT}{:.0}", Timestamp::now()));
+    async fn request_server(&self, server: NewServer<'_>, port: &Port) -> Result<String, Error> {
+        let client = self.client();
+        let stamp = || format!("{REQUESTED_AT}{:.0}", Timestamp::now());
         client.describe_port(&port.id, &stamp()).await?;
         let outcome = client.create_server(server).await.map_err(Error::from);
         if let Err(error) = &outcome {
-            // A refusal made nothing, and a doubt starts now. Should this fail, the first stamp holds.
+            // After a refusal no server exists, so the timestamp is cleared. After an unknown
+            // outcome one may still appear, so the wait starts now. If this update fails, the first
+            // timestamp stays.
             let note = if error.class == Class::Transient { stamp() } else { String::new() };
             client.describe_port(&port.id, &note).await.ok();
         }
@@ -102,10 +107,10 @@ impl Project {
     }
 }
 
-fn is_settling(port: &Port, now: Timestamp) -> bool {
-    let asked = port.description.as_deref().and_then(|note| note.strip_prefix(ASKED_AT));
+fn may_be_creating(port: &Port, now: Timestamp) -> bool {
+    let asked = port.description.as_deref().and_then(|note| note.strip_prefix(REQUESTED_AT));
     let asked = asked.and_then(|time| time.parse().ok());
-    asked.is_some_and(|asked| now.duration_since(asked).unsigned_abs() < SETTLING)
+    asked.is_some_and(|asked| now.duration_since(asked).unsigned_abs() < CREATE_LAG)
 }
 
 fn encoded(user_data: &str) -> Result<String, Error> {

@@ -1,4 +1,4 @@
-//! The objects of a cluster that travel with it.
+//! The Kubernetes objects that go into a cluster's backup.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::in_force;
 
-/// They speak of one management cluster.
+/// These apply to one management cluster only, so they are not backed up.
 const LOCAL_ANNOTATIONS: [&str; 3] =
     [RESTORE_FROM, OWNED_ELSEWHERE, "kubectl.kubernetes.io/last-applied-configuration"];
 
@@ -29,8 +29,8 @@ fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
-/// The kinds that users write, in the order to create them. With the HostedCluster last, one that
-/// exists has all the rest.
+/// The kinds that users write, in the order to create them. The HostedCluster comes last, so that
+/// if it exists, all the rest do too.
 pub fn user_kinds() -> [ApiResource; 5] {
     [
         kind::<Secret>(),
@@ -53,13 +53,15 @@ pub fn of_kind<'a>(
 /// The cluster, its pools, schedules and machines, and the Secrets and ConfigMaps that they name.
 /// They are read untyped, so that fields which Hangar only stores come along.
 ///
-/// With the cluster's `record` they are as Hangar acts on them, and otherwise as they were last edited.
+/// Given the cluster's `record`, they hold the last accepted values. Otherwise they are as they
+/// were last edited.
 pub async fn gather(
     client: &Client,
     cluster: &HostedCluster,
     record: Option<&Record>,
 ) -> kube::Result<Vec<Vec<u8>>> {
-    let (id, mut found) = (cluster.id(), Vec::new());
+    let id = cluster.id();
+    let mut found = Vec::new();
     let api = |kind: &ApiResource, namespace: &str| {
         Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind)
     };
@@ -75,7 +77,8 @@ pub async fn gather(
             }
         }
     }
-    let (machines, own) = (kind::<Machine>(), ListParams::default().labels(&id.selector()));
+    let machines = kind::<Machine>();
+    let own = ListParams::default().labels(&id.selector());
     for machine in api(&machines, &id.control_plane_namespace()).list(&own).await? {
         found.extend(portable(&machines, machine));
     }
@@ -92,16 +95,17 @@ pub async fn gather(
         found.extend(object.and_then(|object| portable(&kind, object)));
     }
     let clusters = kind::<HostedCluster>();
-    let mut itself = api(&clusters, &id.namespace).get(&id.name).await?;
+    let mut hosted_cluster = api(&clusters, &id.namespace).get(&id.name).await?;
     if let Some(record) = record {
-        itself = in_force::cluster(itself, record);
+        hosted_cluster = in_force::cluster(hosted_cluster, record);
     }
-    found.extend(portable(&clusters, itself));
+    found.extend(portable(&clusters, hosted_cluster));
     Ok(found)
 }
 
 fn inputs_of(cluster: &HostedCluster) -> BTreeSet<Reference> {
-    let (spec, mut named) = (&cluster.spec, references(cluster));
+    let spec = &cluster.spec;
+    let mut named = references(cluster);
     let driver = spec.storage_driver.as_ref().map(|driver| &*driver.credentials_secret.name);
     for (kind, name) in [
         (SourceKind::Secret, spec.platform.credentials_secret()),
@@ -114,7 +118,7 @@ fn inputs_of(cluster: &HostedCluster) -> BTreeSet<Reference> {
 }
 
 /// An object as it could be created anywhere. None for one that is being deleted.
-pub fn portable(kind: &ApiResource, mut object: DynamicObject) -> Option<Vec<u8>> {
+fn portable(kind: &ApiResource, mut object: DynamicObject) -> Option<Vec<u8>> {
     if object.metadata.deletion_timestamp.is_some() {
         return None;
     }

@@ -14,18 +14,22 @@ use serde_json::json;
 
 use crate::{
     Address, Error, Head, Key, Reader, Service, Store, Writer,
-    s3::{Pieces, Seen},
+    s3::{ByteStream, VersionedObject},
 };
 
+/// An S3 service, and the key that backups in it are encrypted with.
 pub struct Repository {
+    /// The S3 client, for calls that need no key.
     pub store: Store,
     pub(crate) service: Service,
     pub(crate) key: Key,
 }
 
-/// Who last restored a cluster. It lies beside the backup, the one place that both sides reach.
+/// Who last restored a cluster. It is stored beside the backup, the one place that both management
+/// clusters can reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
+    /// It rises with each restore, and the highest one owns the cluster.
     pub epoch: u32,
     /// The UID of the HostedCluster.
     pub holder: String,
@@ -36,16 +40,18 @@ fn secret(name: &LocalRef) -> Reference {
 }
 
 impl Repository {
+    /// Makes the S3 client, and connects to nothing yet.
     pub fn new(service: Service, key: Key, egress: &Egress) -> Result<Self, Error> {
         Ok(Self { store: Store::new(&service, egress)?, service, key })
     }
 
-    /// What [`Repository::open`] needs to have been read.
+    /// The Secrets that the caller must read for [`Repository::open`].
     pub fn secrets(storage: &BackupStorage) -> [Reference; 2] {
         [secret(&storage.credentials_secret), secret(&storage.key_secret)]
     }
 
-    /// A Secret that is missing may be later in the same repository, so that is transient.
+    /// Makes a repository from the Secrets in `found`. A missing Secret is a transient error,
+    /// because GitOps may be about to create it.
     pub fn open(storage: &BackupStorage, found: &Contents, egress: &Egress) -> Result<Self, Error> {
         let keys = |name: &LocalRef| -> Result<&BTreeMap<_, _>, Error> {
             let missing =
@@ -62,12 +68,13 @@ impl Repository {
         Self::new(service, key, egress)
     }
 
-    /// Stores a backup if its snapshot turns out whole, and gives the size that the storage shows.
+    /// Encrypts and uploads a backup, which is kept only if the snapshot's checksum matches.
+    /// Returns the size that the storage reports.
     pub async fn save(
         &self,
         address: &Address,
         head: Head,
-        snapshot: Pieces,
+        snapshot: ByteStream,
     ) -> Result<u64, Error> {
         let mut start = Vec::new();
         let writer = Writer::new(&self.key, &head, &mut start)?;
@@ -76,25 +83,28 @@ impl Repository {
         self.store.upload(address, iter([Ok(start)]).chain(rest)).await
     }
 
-    /// Reads no more than it takes, and so says nothing of the snapshot.
+    /// Reads only as far as the end of the head, and so does not check the snapshot.
     pub async fn head(&self, address: &Address) -> Result<Head, Error> {
-        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        let mut pieces = self.store.get(address).await?;
+        let mut reader = Reader::new(&self.key);
         while let Some(piece) = pieces.try_next().await? {
             reader.push(&piece)?;
             if let Some(head) = reader.head() {
                 return Ok(head.clone());
             }
         }
-        Ok(reader.finish()?.0)
+        reader.finish().map(|(head, _)| head)
     }
 
-    /// Checks a whole backup, and gives its head and size. After an error `snapshot` is worthless.
+    /// Checks a whole backup while it writes the snapshot, and returns its head and size. After an
+    /// error, what was written must not be used.
     pub async fn load(
         &self,
         address: &Address,
         mut snapshot: impl Write,
     ) -> Result<(Head, u64), Error> {
-        let (mut pieces, mut reader) = (self.store.get(address).await?, Reader::new(&self.key));
+        let mut pieces = self.store.get(address).await?;
+        let mut reader = Reader::new(&self.key);
         let mut size = 0;
         while let Some(piece) = pieces.try_next().await? {
             size += piece.len() as u64;
@@ -105,22 +115,24 @@ impl Repository {
         Ok((head, size))
     }
 
-    /// Of the cluster with this mark, by the note beside `backup`.
+    /// Reads the owner of the cluster with this mark, from the object beside `backup`. None if no
+    /// restore has written one.
     pub async fn owner(&self, backup: &Address, mark: &str) -> Result<Option<Owner>, Error> {
-        let address = note(backup, mark);
-        self.store.get_small(&address).await?.map(|seen| owner_in(&seen, &address)).transpose()
+        let address = owner_address(backup, mark);
+        self.store.get_small(&address).await?.map(|seen| parse_owner(&seen, &address)).transpose()
     }
 
-    /// Writes the note only over one of an earlier epoch, so that no two restores win the same.
+    /// Writes the owner, but only over one of an earlier epoch, so that two restores cannot both
+    /// win the same epoch.
     pub async fn set_owner(
         &self,
         backup: &Address,
         mark: &str,
         owner: &Owner,
     ) -> Result<(), Error> {
-        let address = note(backup, mark);
+        let address = owner_address(backup, mark);
         let seen = self.store.get_small(&address).await?;
-        let last = seen.as_ref().map(|seen| owner_in(seen, &address)).transpose()?;
+        let last = seen.as_ref().map(|seen| parse_owner(seen, &address)).transpose()?;
         let text = json!(owner).to_string().into();
         let is_written = match last {
             Some(last) if last.epoch >= owner.epoch => last == *owner,
@@ -132,7 +144,7 @@ impl Repository {
 }
 
 /// A backup that is being written, until its last chunk has been given out.
-type Unfinished = Option<(Writer, Pieces)>;
+type Unfinished = Option<(Writer, ByteStream)>;
 
 async fn seal_next(state: Unfinished) -> Result<Option<(Vec<u8>, Unfinished)>, Error> {
     let Some((mut writer, mut snapshot)) = state else { return Ok(None) };
@@ -144,11 +156,11 @@ async fn seal_next(state: Unfinished) -> Result<Option<(Vec<u8>, Unfinished)>, E
     Ok(Some((sealed, Some((writer, snapshot)))))
 }
 
-fn owner_in(note: &Seen, address: &Address) -> Result<Owner, Error> {
-    let garbled = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
-    serde_json::from_slice(&note.bytes).map_err(garbled)
+fn parse_owner(object: &VersionedObject, address: &Address) -> Result<Owner, Error> {
+    let malformed = |_| Error::Invalid(format!("{address} is not Hangar's: delete it"));
+    serde_json::from_slice(&object.bytes).map_err(malformed)
 }
 
-fn note(backup: &Address, mark: &str) -> Address {
+fn owner_address(backup: &Address, mark: &str) -> Address {
     backup.parent().child(&format!("{mark}.owner"))
 }

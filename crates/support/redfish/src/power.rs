@@ -1,5 +1,6 @@
 //! Reading and switching a server's power.
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::StatusCode;
 use serde_json::json;
 use tokio::time::sleep;
@@ -8,38 +9,50 @@ use crate::{
     Bmc, Error,
     boot::Device,
     resource::Resource,
-    service::{TRIES, unless_refused},
-    wire::Request,
+    service::{MAX_ATTEMPTS, unless_refused},
+    transport::Request,
 };
 
 const STATE: &str = "/PowerState";
 const RESET: &str = "ComputerSystem.Reset";
 
+/// A change of power that can be asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Power {
+    /// Powers the server on.
     On,
+    /// Cuts the power at once.
     Off,
     /// Asks the operating system to shut down, which it may never do.
     SoftOff,
 }
 
-/// A server that is on its way to a state counts as in it.
+/// Whether a server has power. One that is on its way to a state counts as in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PowerState {
+    /// Redfish's `On`, `PoweringOn`, `Paused` or `Reset`.
     On,
+    /// Redfish's `Off` or `PoweringOff`.
     Off,
 }
 
+/// The System's `Status.HealthRollup`, or else its `Status.Health`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
+    /// Nothing is wrong.
     Ok,
+    /// Something needs attention.
     Warning,
+    /// Something needs attention at once.
     Critical,
 }
 
+/// What one read of the System says of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
+    /// Whether it is on.
     pub power: PowerState,
+    /// None if the BMC reports no health that Redfish defines.
     pub health: Option<Health>,
 }
 
@@ -74,17 +87,17 @@ impl Bmc {
         if power == Power::On {
             self.renew_boot_device().await?;
         }
-        for tries in 1.. {
+        for attempt in 1.. {
             let Err(error) = self.post_reset(&system, kinds).await else { break };
             let Error::Refused(refusal) = &error else { return Err(error) };
             if self.system().await?.text(STATE) == Some(goal) {
                 return Ok(());
             }
             // An iDRAC is not ready to power on just after powering off.
-            if refusal.status != StatusCode::CONFLICT || tries == TRIES {
+            if refusal.status != StatusCode::CONFLICT || attempt == MAX_ATTEMPTS {
                 return Err(error);
             }
-            sleep(self.service.patience().pause).await;
+            sleep(self.service.timeouts().pause).await;
         }
         drop(system);
         if power == Power::SoftOff { Ok(()) } else { self.await_power(goal).await }
@@ -100,7 +113,7 @@ impl Bmc {
     }
 
     async fn renew_boot_device(&self) -> Result<(), Error> {
-        let Some(mode) = *self.boot_again.lock() else { return Ok(()) };
+        let Some(mode) = *self.one_time_boot.lock() else { return Ok(()) };
         self.boot_from(Device::Cd, mode).await
     }
 
@@ -127,13 +140,17 @@ impl Bmc {
         Ok(owned(listed.unwrap_or_default()))
     }
 
-    /// Only the call's deadline ends the wait.
+    /// Polls until the power state is `goal`. Only the call's timeout ends the wait.
     async fn await_power(&self, goal: &str) -> Result<(), Error> {
-        let longest = self.service.patience().pause;
-        let mut pause = longest / 8;
+        let longest = self.service.timeouts().pause;
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(longest / 8)
+            .with_factor(1.5)
+            .with_max_delay(longest)
+            .without_max_times()
+            .build();
         while self.service.poll(&self.system).await?.text(STATE) != Some(goal) {
-            sleep(pause).await;
-            pause = longest.min(pause * 3 / 2);
+            sleep(pauses.next().unwrap_or(longest)).await;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Makes whatever is missing.
+//! Creates whichever parts of the VPC are missing.
 
 use hangar_cloud::Error;
 use hangar_crds::platform::aws::Tag;
@@ -7,45 +7,55 @@ use serde::Serialize;
 
 use super::{
     ID_TAG, Infra, PART_TAG, WORKERS,
-    parts::{
-        ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
-        VPC,
+    resources::{
+        ADDRESS, INTERNET_GATEWAY, NAT_GATEWAY, ROUTE_TABLE, Resource, ResourceKind,
+        SECURITY_GROUP, SUBNET, VPC,
     },
-    until,
+    wait_for,
 };
-use crate::{fault::Failure, query::Query, tags::Tags};
+use crate::{error::Failure, query::Query, tags::Tags};
 
-const EVERYWHERE: &str = "0.0.0.0/0";
+const DEFAULT_ROUTE: &str = "0.0.0.0/0";
 /// Each subnet takes a sixteenth of the VPC.
 const SUBNET_BITS: u8 = 4;
 
+/// The VPC to create.
 pub struct Layout {
+    /// The VPC's CIDR block, from /16 to /24.
     pub range: Ipv4Net,
     /// Without any, the zones that have subnets already, or else the region's first.
     pub zones: Vec<String>,
     /// Workers get public addresses, and there are no NAT gateways to pay for.
     pub is_public: bool,
+    /// The user's tags, which are put on every resource.
     pub tags: Vec<Tag>,
 }
 
-/// With the names that HyperShift's tool prints.
+/// The IDs of what was created. It serializes with the names that HyperShift's tool prints.
 #[derive(Serialize)]
 pub struct CreatedInfra {
+    /// The infrastructure ID that the resources are tagged with.
     #[serde(rename = "infraID")]
     pub id: String,
+    /// The VPC's ID.
     #[serde(rename = "vpcID")]
     pub vpc: String,
+    /// The VPC's CIDR block.
     #[serde(rename = "machineCIDR")]
     pub range: Ipv4Net,
+    /// The workers' subnet in each zone.
     pub zones: Vec<Zone>,
+    /// The ID of a security group for the user's own rules for the workers.
     #[serde(rename = "securityGroupID")]
     pub security_group: String,
 }
 
+/// An availability zone that the VPC has subnets in.
 #[derive(Serialize)]
 pub struct Zone {
+    /// Such as `eu-west-1a`.
     pub name: String,
-    /// The workers'.
+    /// The ID of the workers' subnet.
     #[serde(rename = "subnetID")]
     pub subnet: String,
 }
@@ -57,6 +67,8 @@ struct Builder<'a> {
 }
 
 impl Infra {
+    /// Creates the VPC with its subnets, gateways, routes and security group. Parts that exist are
+    /// kept, so it can be repeated after an interruption.
     pub async fn create(&self, layout: &Layout) -> Result<CreatedInfra, Error> {
         let names = self.zones(layout).await?;
         let builder = Builder::with_vpc(self, layout).await?;
@@ -81,11 +93,11 @@ impl Infra {
         })
     }
 
-    /// Checked before anything is made.
+    /// Chooses the zones, and checks them before anything is created.
     async fn zones(&self, layout: &Layout) -> Result<Vec<String>, Error> {
         let query = Query::ec2("DescribeAvailabilityZones").filter("state", ["available"]);
         let known = self.describe(query.filter("zone-type", ["availability-zone"])).await?;
-        let known = Vec::from_iter(known.into_iter().map(|zone| zone.zone_name));
+        let known: Vec<_> = known.into_iter().map(|zone| zone.zone_name).collect();
         if let Some(unknown) = layout.zones.iter().find(|zone| !known.contains(zone)) {
             let known = known.join(", ");
             return Err(Error::invalid(format!("the region has no zone {unknown}: use {known}")));
@@ -113,8 +125,9 @@ impl<'a> Builder<'a> {
             return Err(Error::invalid(format!("{range} cannot be the VPC's range: {remedy}")));
         }
         let part = if *is_public { "public-vpc" } else { "private-vpc" };
-        let differs =
-            |vpc: &&Part| vpc.cidr_block != range.to_string() || vpc.tag(PART_TAG) != Some(part);
+        let differs = |vpc: &&Resource| {
+            vpc.cidr_block != range.to_string() || vpc.tag(PART_TAG) != Some(part)
+        };
         if let Some(other) = infra.list(VPC).await?.iter().find(differs) {
             return Err(Error::invalid(format!(
                 "{} was made as a {} with the range {}: ask for the same, or destroy it first",
@@ -141,9 +154,10 @@ impl<'a> Builder<'a> {
         Ok(id.into())
     }
 
-    /// Gives the workers' subnet.
+    /// Creates one zone's subnets, and returns the ID of the workers' subnet.
     async fn zone(&self, zone: &str, gateway: &str) -> Result<String, Error> {
-        let (workers, internet) = (format!("{WORKERS}/{zone}"), ("GatewayId", gateway));
+        let workers = format!("{WORKERS}/{zone}");
+        let internet = ("GatewayId", gateway);
         if self.layout.is_public {
             let subnet = self.subnet(&workers, zone, internet).await?;
             let map = Query::ec2("ModifySubnetAttribute").with("MapPublicIpOnLaunch.Value", true);
@@ -173,11 +187,12 @@ impl<'a> Builder<'a> {
                 seen => Ok(seen.filter(|seen| seen.state == "available").map(|_| id.into())),
             }
         };
-        until(&format!("the NAT gateway {id}"), is_available).await
+        wait_for(&format!("the NAT gateway {id}"), is_available).await
     }
 
-    /// With a route table of its own, whose default route is `way_out`: a parameter and an ID.
-    async fn subnet(&self, part: &str, zone: &str, way_out: (&str, &str)) -> Result<String, Error> {
+    /// Creates a subnet with a route table of its own. `target` is the parameter and the gateway ID
+    /// for its default route.
+    async fn subnet(&self, part: &str, zone: &str, target: (&str, &str)) -> Result<String, Error> {
         let in_vpc = |query: Query| query.with("VpcId", &self.vpc);
         let subnet = match self.find(SUBNET, part).await? {
             Some(subnet) => subnet,
@@ -191,14 +206,20 @@ impl<'a> Builder<'a> {
         let table = self.ensure(ROUTE_TABLE, part, in_vpc).await?;
         let on_table = |action| Query::ec2(action).with("RouteTableId", ROUTE_TABLE.id(&table));
         let route = |action| {
-            on_table(action).with("DestinationCidrBlock", EVERYWHERE).with(way_out.0, way_out.1)
+            let (parameter, id) = target;
+            on_table(action).with("DestinationCidrBlock", DEFAULT_ROUTE).with(parameter, id)
         };
-        match table.route_set.items.iter().find(|r| r.destination_cidr_block == EVERYWHERE) {
+        match table.route_set.items.iter().find(|r| r.destination_cidr_block == DEFAULT_ROUTE) {
             None => self.change(route("CreateRoute")).await?,
             Some(old) if old.state == "blackhole" => self.change(route("ReplaceRoute")).await?,
             Some(_) => {}
         }
-        if !table.association_set.items.iter().any(|tie| tie.subnet_id == subnet.subnet_id) {
+        if !table
+            .association_set
+            .items
+            .iter()
+            .any(|association| association.subnet_id == subnet.subnet_id)
+        {
             self.change(on_table("AssociateRouteTable").with("SubnetId", SUBNET.id(&subnet)))
                 .await?;
         }
@@ -218,35 +239,36 @@ impl<'a> Builder<'a> {
 
     async fn ensure(
         &self,
-        kind: Kind,
+        kind: ResourceKind,
         part: &str,
         describe: impl FnOnce(Query) -> Query,
-    ) -> Result<Part, Error> {
+    ) -> Result<Resource, Error> {
         match self.find(kind, part).await? {
             Some(found) => Ok(found),
             None => self.make(kind, part, describe).await,
         }
     }
 
-    async fn find(&self, kind: Kind, part: &str) -> Result<Option<Part>, Error> {
+    async fn find(&self, kind: ResourceKind, part: &str) -> Result<Option<Resource>, Error> {
         let parts = self.infra.list(kind).await?.into_iter();
         Ok(parts.filter(|p| p.state != "deleting").find(|p| p.tag(PART_TAG) == Some(part)))
     }
 
-    /// Returns once a list shows it, so that a second run would find it too.
+    /// Creates a resource, and waits until a list shows it, so that a second run would find it too.
     async fn make(
         &self,
-        kind: Kind,
+        kind: ResourceKind,
         part: &str,
         describe: impl FnOnce(Query) -> Query,
-    ) -> Result<Part, Error> {
-        let (id, noun) = (&self.infra.id, kind.noun);
+    ) -> Result<Resource, Error> {
+        let id = &self.infra.id;
+        let noun = kind.noun;
         let marks = [(ID_TAG.into(), id.clone()), (PART_TAG.into(), part.into())].into();
         let name = format!("{id}-{}", part.replace('/', "-"));
         let tags = Tags::new(&name, &self.layout.tags, &[], marks)?;
-        self.change(tags.put_on(&[kind.resource_type], describe(Query::ec2(kind.create)))).await?;
+        self.change(tags.add_to(&[kind.resource_type], describe(Query::ec2(kind.create)))).await?;
         let made =
-            until(&format!("the {noun} {name}"), async || self.find(kind, part).await).await?;
+            wait_for(&format!("the {noun} {name}"), async || self.find(kind, part).await).await?;
         (self.infra.report)(&format!("created the {noun} {name} ({})", kind.id(&made)));
         Ok(made)
     }

@@ -1,34 +1,35 @@
-//! Removes whatever is left.
+//! Deletes whichever parts of the VPC are left.
 
 use hangar_cloud::Error;
 
 use super::{
     ID_TAG, Infra,
-    parts::{
-        ADDRESS, INTERNET_GATEWAY, Kind, NAT_GATEWAY, Part, ROUTE_TABLE, SECURITY_GROUP, SUBNET,
-        VPC,
+    resources::{
+        ADDRESS, INTERNET_GATEWAY, NAT_GATEWAY, ROUTE_TABLE, Resource, ResourceKind,
+        SECURITY_GROUP, SUBNET, VPC,
     },
-    until,
+    wait_for,
 };
-use crate::{fault::Failure, model::Reservation, query::Query};
+use crate::{error::Failure, model::Reservation, query::Query};
 
 impl Infra {
-    /// Gives the number of parts that it removed.
+    /// Deletes the VPC and its parts unless it is in use, and returns how many it deleted.
     pub async fn destroy(&self) -> Result<usize, Error> {
         for vpc in self.list(VPC).await? {
             self.check_unused(VPC.id(&vpc)).await?;
         }
         let mut removed = self.remove(NAT_GATEWAY).await?;
         let are_gone = async || Ok(self.list(NAT_GATEWAY).await?.is_empty().then_some(()));
-        until("the NAT gateways to go", are_gone).await?;
+        wait_for("the NAT gateways to go", are_gone).await?;
         for kind in [ADDRESS, ROUTE_TABLE, INTERNET_GATEWAY, SUBNET, SECURITY_GROUP, VPC] {
             removed += self.remove(kind).await?;
         }
         Ok(removed)
     }
 
-    /// EC2 would refuse only the last steps, after the first had cut everything off. A cluster
-    /// with no machines at the moment still has its security group.
+    /// Refuses a VPC that is in use. EC2 itself would refuse only the last steps, after the first
+    /// had cut the VPC off. A cluster with no machines at the moment is found by its security
+    /// group.
     async fn check_unused(&self, vpc: &str) -> Result<(), Error> {
         let in_vpc = |action| Query::ec2(action).filter("vpc-id", [vpc]);
         let launches: Vec<Reservation> = self.session.list(in_vpc("DescribeInstances")).await?;
@@ -36,7 +37,8 @@ impl Infra {
         let mut users: Vec<_> =
             instances.filter(|i| !i.is_terminated()).map(|i| i.instance_id).collect();
         let groups = self.describe(in_vpc(SECURITY_GROUP.describe)).await?;
-        let is_foreign = |g: &&Part| g.group_name != "default" && g.tag(ID_TAG) != Some(&self.id);
+        let is_foreign =
+            |g: &&Resource| g.group_name != "default" && g.tag(ID_TAG) != Some(&self.id);
         users.extend(groups.iter().filter(is_foreign).map(|g| SECURITY_GROUP.id(g).into()));
         if users.is_empty() {
             return Ok(());
@@ -47,7 +49,7 @@ impl Infra {
         )))
     }
 
-    async fn remove(&self, kind: Kind) -> Result<usize, Error> {
+    async fn remove(&self, kind: ResourceKind) -> Result<usize, Error> {
         let parts = self.list(kind).await?;
         for part in &parts {
             let on_part = |action| Query::ec2(action).with(kind.parameter, kind.id(part));
@@ -59,7 +61,7 @@ impl Infra {
                 on_part("DetachInternetGateway").with("VpcId", VPC.id(attachment))
             });
             for query in associations.chain(attachments).chain([on_part(kind.delete)]) {
-                match self.change(query, is_still_held).await {
+                match self.change(query, is_still_in_use).await {
                     Err(failure) if !failure.is_not_found() => return Err(failure.into()),
                     _ => {}
                 }
@@ -70,6 +72,6 @@ impl Infra {
     }
 }
 
-fn is_still_held(failure: &Failure) -> bool {
+fn is_still_in_use(failure: &Failure) -> bool {
     failure.is("DependencyViolation") || failure.is("InvalidIPAddress.InUse")
 }

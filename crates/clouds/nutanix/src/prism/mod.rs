@@ -1,7 +1,7 @@
 //! A session with Prism Central: its login, its rate limits, and the envelopes of its answers.
 
+pub(crate) mod error;
 pub(crate) mod operation;
-pub(crate) mod refusal;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -22,7 +22,7 @@ use self::operation::Operation;
 use crate::credentials::Credentials;
 
 /// The most that the API allows.
-const PAGE: usize = 100;
+const PAGE_SIZE: usize = 100;
 const MAX_ITEMS: usize = 10_000;
 const MAX_COOKIES: usize = 16;
 
@@ -51,7 +51,7 @@ pub(crate) struct Call<'a> {
     pub(crate) request_id: Option<String>,
 }
 
-/// An entity, and what a change to it must quote.
+/// An entity, with the ETag that a change to it must send.
 pub(crate) struct Versioned<T> {
     pub(crate) entity: T,
     pub(crate) etag: Option<String>,
@@ -102,25 +102,27 @@ impl Operation {
 impl Prism {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
         let tls = Tls { authorities: login.trust_bundle.as_deref(), identity: None };
-        let (http, (cookies, limits)) = (Http::new(egress, tls)?, Default::default());
-        Ok(Self { http, login: login.clone(), cookies, limits })
+        let http = Http::new(egress, tls)?;
+
+        Ok(Self { http, login: login.clone(), cookies: Mutex::default(), limits: Mutex::default() })
     }
 
-    /// Every page.
+    /// Reads every page of a list.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         mut call: Call<'_>,
     ) -> Result<Vec<T>, Error> {
-        let (query, mut items) = (call.query.clone(), Vec::new());
+        let query = call.query.clone();
+        let mut items = Vec::new();
         for number in 0_usize.. {
-            let paging = [("$page", number.to_string()), ("$limit", PAGE.to_string())];
+            let paging = [("$page", number.to_string()), ("$limit", PAGE_SIZE.to_string())];
             call.query = query.iter().cloned().chain(paging).collect();
-            let Page { data, metadata } = self.succeed(&call).await?.json()?;
+            let Page { data, metadata } = self.call(&call).await?.json()?;
             let page: Vec<T> = data.unwrap_or_default();
             let count = page.len();
             items.extend(page);
             let total = metadata.total_available_results;
-            if count == 0 || total.map_or(count < PAGE, |total| items.len() >= total) {
+            if count == 0 || total.map_or(count < PAGE_SIZE, |total| items.len() >= total) {
                 break;
             }
             if items.len() >= MAX_ITEMS {
@@ -132,33 +134,34 @@ impl Prism {
         Ok(items)
     }
 
-    /// Nothing, only if the API itself says so.
+    /// Reads one entity. None only if the API itself says that it does not exist.
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         call: Call<'_>,
     ) -> Result<Option<Versioned<T>>, Error> {
-        let Some(answer) = self.succeed_if_found(&call).await? else { return Ok(None) };
+        let Some(answer) = self.call_if_found(&call).await? else { return Ok(None) };
         let etag = answer.header(ETAG.as_str()).or(answer.header("x-ntnx-etag")).map(Into::into);
         Ok(Some(Versioned { entity: answer.json::<Single<T>>()?.data, etag }))
     }
 
-    /// Gives the id of what the call made: a task, unless the operation is synchronous.
-    pub(crate) async fn make(&self, call: Call<'_>) -> Result<String, Error> {
-        Ok(self.succeed(&call).await?.json::<Single<Reference>>()?.data.ext_id)
+    /// Returns the id of what the call made: a task, unless the operation is synchronous.
+    pub(crate) async fn create(&self, call: Call<'_>) -> Result<String, Error> {
+        Ok(self.call(&call).await?.json::<Single<Reference>>()?.data.ext_id)
     }
 
-    pub(crate) async fn succeed(&self, call: &Call<'_>) -> Result<Answer, Error> {
+    /// Sends a call. Any status but a success is an error.
+    pub(crate) async fn call(&self, call: &Call<'_>) -> Result<Answer, Error> {
         successful(call, self.send(call).await?)
     }
 
-    pub(crate) async fn succeed_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
+    pub(crate) async fn call_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
         let answer = self.send(call).await?;
-        if refusal::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
+        if error::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
     }
 
     /// Uses the session while it lasts, and then the credentials.
     pub(crate) async fn send(&self, call: &Call<'_>) -> Result<Answer, Error> {
-        let cookies = Vec::from_iter(self.cookies.lock().values().cloned()).join("; ");
+        let cookies = self.cookies.lock().values().cloned().collect::<Vec<_>>().join("; ");
         if !cookies.is_empty() {
             let answer = self.exchange(self.request(call).await.header(COOKIE, cookies)).await?;
             if answer.status != StatusCode::UNAUTHORIZED {
@@ -184,7 +187,7 @@ impl Prism {
         Ok(answer)
     }
 
-    /// Waits for the operation's turn.
+    /// Waits for the operation's rate limit, and builds the request.
     async fn request(&self, call: &Call<'_>) -> RequestBuilder {
         let operation = &call.operation;
         let limit = || Arc::new(RateLimit::new(operation.per_second, 1));
@@ -213,7 +216,7 @@ fn successful(call: &Call, answer: Answer) -> Result<Answer, Error> {
     if answer.status.is_success() {
         Ok(answer)
     } else {
-        Err(refusal::refused(&call.operation, &answer))
+        Err(error::refused(&call.operation, &answer))
     }
 }
 

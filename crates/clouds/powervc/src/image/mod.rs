@@ -15,14 +15,15 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::import::{DEADLINE, Import, Source};
+use self::import::{IMPORT_TIMEOUT, Import, Source};
 use crate::{Session, dialect, openstack::glance::Image};
 
 const FIELD: &str = "spec.platform.powervc.image";
 const IMPORTER: &str = "hangar_importer";
 const CHECKSUM: &str = "hangar_ova_sha256";
-/// How long a failure that needs a person stands, since each attempt downloads gigabytes.
-const REST: Duration = Duration::from_secs(600);
+/// The wait after a failure that needs a person. It is long because each attempt downloads
+/// gigabytes.
+const FAILED_IMPORT_RETRY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) enum Readiness {
     WaitingFor(String),
@@ -89,7 +90,8 @@ impl Images {
     }
 
     async fn imported(&self, source: Source) -> Result<Readiness, Error> {
-        let (client, name) = (&self.session.client, format!("hangar-{}", source.sha256));
+        let client = &self.session.client;
+        let name = format!("hangar-{}", source.sha256);
         let waiting = Readiness::WaitingFor(format!("the import of the image {name}"));
         let mut attempts = self.attempts.lock().await;
         if is_under_way(&mut attempts, &source).await? {
@@ -97,7 +99,8 @@ impl Images {
         }
 
         let _one_at_a_time = self.session.importing.lock().await;
-        let (project, mut images) = (client.project().await?, client.images("name", &name).await?);
+        let project = client.project().await?;
+        let mut images = client.images("name", &name).await?;
         // Another project could publish anything under this name.
         images.retain(|image| {
             image.owner.as_ref() == Some(&project) && image.property(IMPORTER).is_some()
@@ -138,14 +141,16 @@ impl Images {
         Ok(waiting)
     }
 
-    /// This cluster has no import running, so one of its own was cut off by a restart.
+    /// Whether an unfinished image has no import behind it. The caller knows that this cluster has
+    /// none running, so an image of its own was cut off by a restart.
     fn is_abandoned(&self, unfinished: &Image, now: Timestamp) -> bool {
         unfinished.property(IMPORTER) == Some(&self.mark)
-            || now.duration_since(unfinished.created_at).unsigned_abs() > DEADLINE
+            || now.duration_since(unfinished.created_at).unsigned_abs() > IMPORT_TIMEOUT
     }
 }
 
-/// Gives the error of an attempt that has failed, and forgets one that is over.
+/// Whether an import of `source` is running. It returns the error of one that has failed, and
+/// forgets one that is over.
 async fn is_under_way(
     attempts: &mut HashMap<String, Attempt>,
     source: &Source,
@@ -162,7 +167,7 @@ async fn is_under_way(
         Some(Attempt::Failed(tried, error, at)) => (tried, error, at),
         None => return Ok(false),
     };
-    if tried != *source || at.elapsed() > REST {
+    if tried != *source || at.elapsed() > FAILED_IMPORT_RETRY_INTERVAL {
         return Ok(false);
     }
     if error.class.needs_a_person() {

@@ -1,4 +1,4 @@
-//! Tells a service's own refusal, which says something of the cloud, from any other answer.
+//! Tells an OpenStack service's own error from any other response, such as a proxy's page.
 
 use hangar_cloud::{Answer, Class, Error};
 use reqwest::StatusCode;
@@ -42,16 +42,16 @@ pub(super) fn check(service: Service, answer: Answer) -> Result<Answer, Failure>
     if status.is_success() {
         return Ok(answer);
     }
-    Err(match own_words(service, &answer) {
+    Err(match error_message(service, &answer) {
         Some(message) => Failure::Refused { service, status, message },
         None => answer.unexpected().into(),
     })
 }
 
-fn own_words(service: Service, answer: &Answer) -> Option<String> {
+fn error_message(service: Service, answer: &Answer) -> Option<String> {
     let body = answer.json::<Value>().unwrap_or_default();
     let reason = answer.status.canonical_reason();
-    let words = match service {
+    let message = match service {
         // Keystone's middleware answers for each of them.
         Service::Keystone => body.pointer("/error/message")?.as_str(),
         _ if answer.status == StatusCode::UNAUTHORIZED => reason,
@@ -66,11 +66,11 @@ fn own_words(service: Service, answer: &Answer) -> Option<String> {
         }
         Service::Swift => reason,
     }?;
-    Some(without_echo(words.replace("<br />", "").trim()))
+    Some(without_quoted_value(message.replace("<br />", "").trim()))
 }
 
 /// Nova quotes the value that it refuses, which may be the whole server, and then says why.
-fn without_echo(message: &str) -> String {
+fn without_quoted_value(message: &str) -> String {
     let Some((subject, rest)) = message.split_once(" Value: ") else { return message.into() };
     match rest.rsplit_once(". ") {
         Some((_, why)) => format!("{subject} {why}"),
@@ -100,7 +100,8 @@ impl From<Failure> for Error {
             408 | 409 | 500.. => (Class::Transient, "Hangar tries again"),
             _ => (Class::Invalid, "correct the cluster's or the pool's spec.platform"),
         };
-        let (code, message) = (status.as_u16(), message.trim_end_matches('.'));
+        let code = status.as_u16();
+        let message = message.trim_end_matches('.');
         Self::new(class, format!("{service} answered {code} ({message}): {remedy}"))
     }
 }
@@ -114,17 +115,18 @@ mod tests {
         let message = "Invalid input for field/attribute server. Value: {'user_data': 'I2Ns'}. \
                        'name' is a required property";
         let expected = "Invalid input for field/attribute server. 'name' is a required property";
-        assert_eq!(without_echo(message), expected);
+        assert_eq!(without_quoted_value(message), expected);
     }
 
     #[test]
-    fn a_spoilt_refusal_does_no_harm() {
+    fn a_corrupt_refusal_does_no_harm() {
         hangar_generators::text(
             "Quota exceeded. Value: {'a': 1}. It is too much.",
             1 << 20,
-            |words| {
-                let (service, status, message) =
-                    (Service::Nova, StatusCode::FORBIDDEN, without_echo(words));
+            |message| {
+                let service = Service::Nova;
+                let status = StatusCode::FORBIDDEN;
+                let message = without_quoted_value(message);
                 Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
             },
         );

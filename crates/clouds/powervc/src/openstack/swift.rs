@@ -9,23 +9,30 @@ use url::Url;
 use super::{Client, Failure, Found, MAX_LISTED, MAX_PAGES, Service::Swift, endless};
 
 /// An object that anyone can read for a while, given its URL.
-pub(crate) struct Handout<'a> {
+pub(crate) struct TemporaryObject<'a> {
     pub container: &'a str,
     pub object: &'a str,
-    /// Signs the URL. It becomes the container's.
+    /// The key that signs the URL. It is set as the container's temporary URL key.
     pub key: &'a str,
     /// When the URL stops working and Swift drops the object.
     pub expires: Timestamp,
 }
 
 impl Client {
-    pub(crate) async fn temporary_url(&self, handout: &Handout<'_>) -> Result<Url, Failure> {
-        let url = self.url(Swift, &[handout.container, handout.object]).await?;
-        Ok(signed(url, handout.key, handout.expires))
+    pub(crate) async fn temporary_url(
+        &self,
+        temporary: &TemporaryObject<'_>,
+    ) -> Result<Url, Failure> {
+        let url = self.url(Swift, &[temporary.container, temporary.object]).await?;
+        Ok(signed(url, temporary.key, temporary.expires))
     }
 
-    pub(crate) async fn hand_out(&self, handout: &Handout<'_>, text: &str) -> Result<(), Failure> {
-        let Handout { container, object, key, expires } = *handout;
+    pub(crate) async fn put_temporary(
+        &self,
+        temporary: &TemporaryObject<'_>,
+        text: &str,
+    ) -> Result<(), Failure> {
+        let TemporaryObject { container, object, key, expires } = *temporary;
         let keyed = |request: RequestBuilder| {
             request.header("x-container-meta-temp-url-key", key).header(CONTENT_LENGTH, 0)
         };
@@ -38,7 +45,11 @@ impl Client {
     }
 
     /// Removes an object and the container that holds nothing else.
-    pub(crate) async fn withdraw(&self, container: &str, object: &str) -> Result<(), Failure> {
+    pub(crate) async fn delete_with_container(
+        &self,
+        container: &str,
+        object: &str,
+    ) -> Result<(), Failure> {
         self.delete(Swift, &[container, object]).await?;
         self.delete(Swift, &[container]).await
     }
@@ -48,7 +59,8 @@ impl Client {
         struct Container {
             name: String,
         }
-        let (url, mut names) = (self.url(Swift, &[]).await?, Vec::<String>::new());
+        let url = self.url(Swift, &[]).await?;
+        let mut names = Vec::<String>::new();
         for _ in 0..MAX_PAGES {
             let marker = names.last().map_or("", String::as_str);
             let query = [("format", "json"), ("prefix", prefix), ("marker", marker)];
@@ -71,7 +83,8 @@ impl Client {
 fn signed(mut url: Url, key: &str, expires: Timestamp) -> Url {
     // Swift does not see the prefix under which a proxy publishes it.
     let path = url.path().rfind("/v1/").and_then(|at| url.path().get(at..)).unwrap_or(url.path());
-    let (key, expires) = (hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), expires.as_second());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
+    let expires = expires.as_second();
     let signature = hex::encode(hmac::sign(&key, format!("GET\n{expires}\n{path}").as_bytes()));
     url.set_query(Some(&format!("temp_url_sig={signature}&temp_url_expires={expires}")));
     url

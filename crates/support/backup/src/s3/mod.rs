@@ -1,13 +1,13 @@
 //! Objects in S3, through `object_store`.
 //!
 //! ```text
-//! Store ── object_store ── Transport (checksum, signature) ── Wire (guard, proxy) ── S3
+//! Store ── object_store ── Transport (checksum, signature) ── StorageClient (guard, proxy) ── S3
 //! ```
 
 mod address;
+mod client;
 mod service;
 mod transport;
-mod wire;
 
 use std::time::Duration;
 
@@ -20,13 +20,13 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder},
 };
 
+pub(crate) use self::client::StorageClient;
 use self::transport::Transport;
-pub(crate) use self::wire::Wire;
 pub use self::{address::Address, service::Service};
 use crate::Error;
 
 /// Parts of 5 MiB that an upload holds: one that it fills, and the rest on their way.
-const PARTS_HELD: usize = 3;
+const MAX_BUFFERED_PARTS: usize = 3;
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
         init_backoff: Duration::from_millis(500),
@@ -38,22 +38,24 @@ const RETRIES: RetryConfig = RetryConfig {
 };
 
 /// An object's bytes, as they come.
-pub(crate) type Pieces = BoxStream<'static, Result<Bytes, Error>>;
+pub(crate) type ByteStream = BoxStream<'static, Result<Bytes, Error>>;
 
+/// A client for the objects of one S3 service.
 #[derive(Clone)]
 pub struct Store {
     service: Service,
     transport: Transport,
 }
 
-/// A small object as it was read.
+/// A small object, with the ETag that it had when it was read.
 #[derive(PartialEq)]
-pub(crate) struct Seen {
+pub(crate) struct VersionedObject {
     pub(crate) bytes: Vec<u8>,
     e_tag: Option<String>,
 }
 
 impl Store {
+    /// Makes the client, and connects to nothing yet.
     pub fn new(service: &Service, egress: &Egress) -> Result<Self, Error> {
         Ok(Self { transport: Transport::new(service, egress)?, service: service.clone() })
     }
@@ -74,27 +76,34 @@ impl Store {
         Ok(builder.build()?)
     }
 
-    pub(crate) async fn get(&self, address: &Address) -> Result<Pieces, Error> {
+    pub(crate) async fn get(&self, address: &Address) -> Result<ByteStream, Error> {
         let object = self.bucket(address)?.get(&address.key()?).await?;
         Ok(object.into_stream().err_into().boxed())
     }
 
     /// None if there is no such object.
-    pub(crate) async fn get_small(&self, address: &Address) -> Result<Option<Seen>, Error> {
+    pub(crate) async fn get_small(
+        &self,
+        address: &Address,
+    ) -> Result<Option<VersionedObject>, Error> {
         let found = self.bucket(address)?.get(&address.key()?).await;
         let Some(object) = unless_missing(found)? else { return Ok(None) };
         let e_tag = object.meta.e_tag.clone();
-        Ok(Some(Seen { bytes: wire::start_of(object.into_stream().err_into()).await?, e_tag }))
+        Ok(Some(VersionedObject {
+            bytes: client::read_prefix(object.into_stream().err_into()).await?,
+            e_tag,
+        }))
     }
 
     /// Writes a small object only if it is still as it was `seen`, and says whether it did.
     pub(crate) async fn replace(
         &self,
         address: &Address,
-        seen: Option<Seen>,
+        seen: Option<VersionedObject>,
         bytes: Bytes,
     ) -> Result<bool, Error> {
-        let (bucket, key) = (self.bucket(address)?, address.key()?);
+        let bucket = self.bucket(address)?;
+        let key = address.key()?;
         let mode = seen.as_ref().map_or(PutMode::Create, |seen| {
             PutMode::Update(UpdateVersion { e_tag: seen.e_tag.clone(), version: None })
         });
@@ -108,30 +117,34 @@ impl Store {
         if self.get_small(address).await? != seen {
             return Ok(false);
         }
-        // The condition held, so this service takes none. That must not prevent a restore.
+        // The object is unchanged, so this service does not support conditional writes. That must
+        // not prevent a restore.
         bucket.put(&key, bytes.into()).await?;
         Ok(true)
     }
 
-    /// Stores `pieces` as one object unless one of them is an error. Gives the object's size, once
-    /// the storage has shown it at that size.
+    /// Stores `pieces` as one object unless one of them is an error. Returns the object's size,
+    /// once the storage has shown it at that size.
     pub(crate) async fn upload(
         &self,
         address: &Address,
         pieces: impl Stream<Item = Result<Vec<u8>, Error>>,
     ) -> Result<u64, Error> {
-        let (bucket, key, mut pieces) = (self.bucket(address)?, address.key()?, Box::pin(pieces));
-        let (mut upload, mut size) = (WriteMultipart::new(bucket.put_multipart(&key).await?), 0);
+        let bucket = self.bucket(address)?;
+        let key = address.key()?;
+        let mut pieces = Box::pin(pieces);
+        let mut upload = WriteMultipart::new(bucket.put_multipart(&key).await?);
+        let mut size = 0;
         let sending = async {
             while let Some(piece) = pieces.try_next().await? {
                 size += piece.len() as u64;
                 upload.write(&piece);
-                upload.wait_for_capacity(PARTS_HELD).await?;
+                upload.wait_for_capacity(MAX_BUFFERED_PARTS).await?;
             }
             Ok(upload.wait_for_capacity(0).await?)
         };
         if let Err(error) = sending.await {
-            // A bucket's lifecycle rule has to catch what this cannot.
+            // If the abort fails too, only a lifecycle rule on the bucket removes the parts.
             upload.abort().await.ok();
             return Err(error);
         }

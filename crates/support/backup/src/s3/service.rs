@@ -10,7 +10,7 @@ use url::Url;
 use super::Address;
 use crate::Error;
 
-/// It has no `Debug`.
+/// An S3 endpoint and its credentials. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Service {
@@ -20,14 +20,15 @@ pub struct Service {
     pub(super) key_id: String,
     pub(super) secret_key: String,
     pub(super) session_token: Option<String>,
-    pub(super) authorities: Option<String>,
+    #[serde(rename = "authorities")]
+    pub(super) ca_bundle: Option<String>,
 }
 
 impl Service {
     /// From the keys of the Secret `name`, and from nowhere else.
     pub fn from_secret(name: &str, data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
         let data = data.iter().map(|(key, value)| (key.clone(), text(value))).collect();
-        let invalid = |fault: &str| Error::Invalid(format!("in the Secret {name}, {fault}"));
+        let invalid = |problem: &str| Error::Invalid(format!("in the Secret {name}, {problem}"));
         let region = setting(&data, "AWS_REGION").unwrap_or("us-east-1");
         if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Err(invalid("AWS_REGION is no region: write one such as eu-west-1"));
@@ -48,13 +49,14 @@ impl Service {
             key_id: keys.id,
             secret_key: keys.secret,
             session_token: keys.session_token,
-            authorities: setting(&data, "ca.crt").map(String::from),
+            ca_bundle: setting(&data, "ca.crt").map(String::from),
         })
     }
 
-    /// Of the bucket that `address` is in.
+    /// The URL of the bucket that `address` is in.
     pub fn url(&self, address: &Address) -> Result<Url, Error> {
-        let (bucket, region) = (&address.bucket, &self.region);
+        let bucket = &address.bucket;
+        let region = &self.region;
         let host = format!("s3.{region}.{}", Partition::of(region).domain);
         let url = match &self.endpoint {
             Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
@@ -81,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_secret_leads_to_one_url_or_is_refused_by_its_key() {
-        let (region, endpoint) = ("AWS_REGION", "AWS_ENDPOINT_URL");
+        let region = "AWS_REGION";
+        let endpoint = "AWS_ENDPOINT_URL";
         for (key, value, address, expected) in [
             (region, "eu-west-1\n", "s3://b/c", "https://b.s3.eu-west-1.amazonaws.com/"),
             (region, "", "s3://a.b/c", "https://s3.us-east-1.amazonaws.com/a.b"),

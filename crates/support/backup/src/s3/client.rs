@@ -4,73 +4,72 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use hangar_egress::{Egress, Failure, Guard, origin};
-use reqwest::{Certificate, Client, Method, Request, Response};
+use hangar_egress::{BuildError, Client, Egress, origin};
+use reqwest::{Method, Request, Response};
 use serde::Deserialize;
 use url::Url;
 
-use super::Pieces;
+use super::ByteStream;
 use crate::Error;
 
-/// The longest silence of a transfer.
-const STALL: Duration = Duration::from_secs(60);
-const MAX_ANSWER: usize = 64 << 10;
+/// The longest that a transfer may go without a byte.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
+/// The guarded HTTP client, with S3's errors turned into this crate's.
 #[derive(Clone)]
-pub(crate) struct Wire {
+pub(crate) struct StorageClient {
     client: Client,
-    guard: Guard,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Fault {
+struct ErrorResponse {
     code: String,
 }
 
-impl Wire {
-    pub(crate) fn new(egress: &Egress, authorities: Option<&str>) -> Result<Self, Error> {
-        let unusable = |_| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
-        let builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
-        let mut builder = builder.read_timeout(STALL);
-        if let Some(pem) = authorities {
-            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
-            builder = builder.tls_certs_merge(certificates);
+impl StorageClient {
+    pub(crate) fn new(egress: &Egress, ca_bundle: Option<&str>) -> Result<Self, Error> {
+        let unusable =
+            |_: BuildError| Error::Invalid("the storage's CA bundle is not PEM: correct it".into());
+        let mut builder = egress.client().map_err(|error| Error::Invalid(error.to_string()))?;
+        if let Some(pem) = ca_bundle {
+            builder = builder.trust_also(pem).map_err(unusable)?;
         }
-        Ok(Self { client: builder.build().map_err(unusable)?, guard: egress.guard() })
+        let builder = builder.configure(|inner| inner.read_timeout(READ_TIMEOUT));
+        Ok(Self { client: builder.build().map_err(unusable)? })
     }
 
-    /// With no credentials but those in the URL.
-    pub(crate) async fn get(&self, url: Url) -> Result<Pieces, Error> {
-        self.send(Request::new(Method::GET, url)).await.map(pieces)
+    /// Downloads `url`, with no credentials but those in it.
+    pub(crate) async fn get(&self, url: Url) -> Result<ByteStream, Error> {
+        self.send(Request::new(Method::GET, url)).await.map(body_stream)
     }
 
-    /// Gives only an answer of success.
+    /// Sends a request. Any status but a success is an error.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
-        self.guard.check_url(request.url()).map_err(|reserved| Error::Invalid(reserved.0))?;
-        let place = origin(request.url());
-        let response = self.client.execute(request).await;
-        let response = response.map_err(|error| unanswered(&place, &error))?;
+        let endpoint = origin(request.url());
+        let response = self.client.execute(request).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body = start_of(pieces(response)).await.unwrap_or_default();
-        Err(refusal(place, status.as_u16(), code_in(&body).unwrap_or_default()))
+        let body = read_prefix(body_stream(response)).await.unwrap_or_default();
+        Err(status_error(endpoint, status.as_u16(), error_code(&body).unwrap_or_default()))
     }
 }
 
-pub(super) fn pieces(response: Response) -> Pieces {
-    let place = origin(response.url());
-    response.bytes_stream().map_err(move |error| unanswered(&place, &error)).boxed()
+pub(super) fn body_stream(response: Response) -> ByteStream {
+    let endpoint = origin(response.url());
+    response.bytes_stream().map_err(move |error| body_error(&endpoint, &error)).boxed()
 }
 
-pub(super) async fn start_of(
-    mut pieces: impl Stream<Item = Result<Bytes, Error>> + Unpin,
+/// Reads about the first [`MAX_RESPONSE_BYTES`] of a body, and ignores the rest.
+pub(super) async fn read_prefix(
+    mut stream: impl Stream<Item = Result<Bytes, Error>> + Unpin,
 ) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    while bytes.len() < MAX_ANSWER
-        && let Some(piece) = pieces.try_next().await?
+    while bytes.len() < MAX_RESPONSE_BYTES
+        && let Some(piece) = stream.try_next().await?
     {
         bytes.extend_from_slice(&piece);
     }
@@ -78,12 +77,12 @@ pub(super) async fn start_of(
 }
 
 /// Only an error's code is repeated, so that a tenant cannot read other servers' pages in a status.
-pub(super) fn code_in(body: &[u8]) -> Option<String> {
-    let Fault { code } = quick_xml::de::from_str(str::from_utf8(body).ok()?).ok()?;
+pub(super) fn error_code(body: &[u8]) -> Option<String> {
+    let ErrorResponse { code } = quick_xml::de::from_str(str::from_utf8(body).ok()?).ok()?;
     Some(code.chars().filter(char::is_ascii_alphanumeric).take(40).collect())
 }
 
-pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
+pub(super) fn status_error(endpoint: String, status: u16, code: String) -> Error {
     let remedy = match (status, &*code) {
         (501, _) | (_, "NotImplemented") => "the storage lacks a call that backups need",
         (408 | 429 | 500.., _)
@@ -91,7 +90,7 @@ pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
             _,
             "InternalError" | "RequestTimeout" | "ServiceUnavailable" | "SlowDown" | "BadDigest",
         ) => {
-            return Error::Unavailable(format!("{place} answered {status} {code}"));
+            return Error::Unavailable(format!("{endpoint} answered {status} {code}"));
         }
         (_, "NoSuchBucket") => "create the bucket, or correct the URL",
         (_, "NoSuchUpload") => "the upload was ended early: check the bucket's lifecycle rules",
@@ -108,17 +107,26 @@ pub(super) fn refusal(place: String, status: u16, code: String) -> Error {
         }
         _ => "look the code up in the storage's manual",
     };
-    Error::Refused { place, status, code, remedy }
+    Error::Refused { endpoint, status, code, remedy }
 }
 
-pub(super) fn unanswered(place: &str, error: &reqwest::Error) -> Error {
-    match Failure::from(error) {
-        Failure::Reserved(reserved) => Error::Invalid(reserved.0),
-        Failure::Certificate(cause) => {
-            Error::Invalid(format!("cannot verify {place} ({cause}): supply its authority"))
+/// The error for a body that broke off.
+pub(super) fn body_error(endpoint: &str, error: &reqwest::Error) -> Error {
+    hangar_egress::Error::from_reqwest(endpoint, error).into()
+}
+
+impl From<hangar_egress::Error> for Error {
+    fn from(error: hangar_egress::Error) -> Self {
+        match error {
+            hangar_egress::Error::ReservedAddress { reason, .. } => {
+                Self::Invalid(reason.to_string())
+            }
+            hangar_egress::Error::Certificate { origin, cause } => {
+                Self::Invalid(format!("cannot verify {origin} ({cause}): supply its CA"))
+            }
+            _ if error.is_transient() => Self::Unavailable(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
         }
-        Failure::Timeout => Error::Unavailable(format!("{place} did not answer in time")),
-        Failure::Other(cause) => Error::Unavailable(format!("cannot reach {place}: {cause}")),
     }
 }
 
@@ -127,11 +135,11 @@ mod tests {
     use super::*;
 
     fn refused(status: u16, body: &[u8]) -> Error {
-        refusal("https://s3.test".into(), status, code_in(body).unwrap_or_default())
+        status_error("https://s3.test".into(), status, error_code(body).unwrap_or_default())
     }
 
     #[test]
-    fn a_spoilt_refusal_does_no_harm_and_is_not_quoted() {
+    fn a_corrupt_refusal_does_no_harm_and_is_not_quoted() {
         let sample = b"<Error><Code>NoSuchBucket</Code><Message>a private page</Message></Error>";
         hangar_generators::bytes(sample, 4 << 20, |body| {
             let said = refused(404, body).to_string();

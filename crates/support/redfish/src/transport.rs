@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use hangar_egress::{Failure, origin};
+use hangar_egress::{Client, origin, read_body};
 use reqwest::{
-    Client, Method, RequestBuilder, Response, StatusCode,
+    Method, RequestBuilder, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, IF_MATCH, LOCATION},
     tls::TlsInfo,
 };
@@ -16,14 +16,16 @@ use url::Url;
 use crate::{Credentials, Error, Refusal, Timeouts};
 
 pub(crate) const TOKEN: &str = "x-auth-token";
-const MAX_ANSWER: usize = 512 << 10;
+const MAX_RESPONSE_BYTES: usize = 512 << 10;
 const MAX_REDIRECTS: usize = 4;
 
+/// Sends requests to one BMC. It follows redirects itself, because they carry the login and so must
+/// stay within the origin.
 #[derive(Clone)]
-pub(crate) struct Wire {
+pub(crate) struct Transport {
     pub client: Client,
     pub base: Url,
-    pub patience: Timeouts,
+    pub timeouts: Timeouts,
 }
 
 #[derive(Clone)]
@@ -33,18 +35,19 @@ pub(crate) struct Request<'a> {
     pub body: Option<&'a Value>,
     pub if_match: Option<&'a str>,
     /// For a request that takes longer than most.
-    pub deadline: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
+/// How a request is authenticated.
 #[derive(Clone, Copy)]
-pub(crate) enum Proof<'a> {
-    Nothing,
+pub(crate) enum Auth<'a> {
+    Anonymous,
     Password(&'a Credentials),
     Token(&'a HeaderValue),
 }
 
-/// A whole answer, of any status.
-pub(crate) struct Answer {
+/// A complete HTTP response, of any status.
+pub(crate) struct Response {
     pub method: Method,
     pub path: String,
     pub status: StatusCode,
@@ -54,17 +57,19 @@ pub(crate) struct Answer {
     pub peer: Option<Peer>,
 }
 
-/// Who answered. Unlike what is in an answer, no other BMC can claim this for itself.
+/// The server that answered. Unlike anything in a response's body, another BMC cannot fake it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
+    /// The IP address and port that the connection reached.
     pub address: SocketAddr,
     /// The SHA-256 digest of its certificate, if it has shown that it has the key.
     pub certificate: Option<String>,
 }
 
 impl Peer {
-    fn of(response: &Response) -> Option<Self> {
-        let (address, tls) = (response.remote_addr()?, response.extensions().get::<TlsInfo>());
+    fn of(response: &reqwest::Response) -> Option<Self> {
+        let address = response.remote_addr()?;
+        let tls = response.extensions().get::<TlsInfo>();
         let certificate = tls.and_then(TlsInfo::peer_certificate);
         Some(Self {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
@@ -75,7 +80,7 @@ impl Peer {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(method: Method, link: &'a str) -> Self {
-        Self { method, link, body: None, if_match: None, deadline: None }
+        Self { method, link, body: None, if_match: None, timeout: None }
     }
 
     pub(crate) fn post(link: &'a str, body: &'a Value) -> Self {
@@ -83,7 +88,7 @@ impl<'a> Request<'a> {
     }
 }
 
-impl Wire {
+impl Transport {
     pub(crate) fn origin(&self) -> String {
         origin(&self.base)
     }
@@ -91,29 +96,29 @@ impl Wire {
     pub(crate) async fn send(
         &self,
         request: &Request<'_>,
-        proof: Proof<'_>,
-    ) -> Result<Answer, Error> {
+        auth: Auth<'_>,
+    ) -> Result<Response, Error> {
         let mut url = locate(&self.base, request.link)?;
         // Compression makes ETags weak, but some iLOs refuse to do without it.
         let mut wants_identity = true;
         for _ in 0..=MAX_REDIRECTS {
-            let mut builder = self.prepare(request, url.clone(), proof);
+            let mut builder = self.prepare(request, url.clone(), auth);
             if wants_identity {
                 builder = builder.header(ACCEPT_ENCODING, "identity");
             }
-            let answer = self.exchange(request.method.clone(), builder).await?;
-            match (answer.status.as_u16(), answer.header(LOCATION.as_str())) {
+            let response = self.exchange(request.method.clone(), builder).await?;
+            match (response.status.as_u16(), response.header(LOCATION.as_str())) {
                 (406, _) if wants_identity => wants_identity = false,
                 (301 | 302 | 307 | 308, Some(next)) => url = redirected(&url, next)?,
-                _ => return Ok(answer),
+                _ => return Ok(response),
             }
         }
         Err(Error::Garbled(format!("{} redirects without end", self.origin())))
     }
 
-    fn prepare(&self, request: &Request, url: Url, proof: Proof) -> RequestBuilder {
+    fn prepare(&self, request: &Request, url: Url, auth: Auth) -> RequestBuilder {
         let mut builder = (self.client.request(request.method.clone(), url))
-            .timeout(request.deadline.unwrap_or(self.patience.request))
+            .timeout(request.timeout.unwrap_or(self.timeouts.request))
             .header(ACCEPT, "application/json")
             .header("odata-version", "4.0");
         if let Some(body) = request.body {
@@ -122,64 +127,64 @@ impl Wire {
         if let Some(etag) = request.if_match {
             builder = builder.header(IF_MATCH, etag);
         }
-        match proof {
-            Proof::Nothing => builder,
-            Proof::Password(login) => builder.basic_auth(&login.username, Some(&login.password)),
-            Proof::Token(token) => builder.header(TOKEN, token),
+        match auth {
+            Auth::Anonymous => builder,
+            Auth::Password(login) => builder.basic_auth(&login.username, Some(&login.password)),
+            Auth::Token(token) => builder.header(TOKEN, token),
         }
     }
 
-    async fn exchange(&self, method: Method, request: RequestBuilder) -> Result<Answer, Error> {
-        let mut response = request.send().await.map_err(|error| self.failed(&error))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
-            if body.len() + chunk.len() > MAX_ANSWER {
-                let (origin, limit) = (self.origin(), MAX_ANSWER >> 10);
-                return Err(Error::Garbled(format!("{origin} answered with over {limit} KiB")));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Answer {
+    async fn exchange(&self, method: Method, request: RequestBuilder) -> Result<Response, Error> {
+        let sent = self.client.send(request, None).await;
+        let mut response = sent.map_err(|error| self.error(&error))?;
+        let body = read_body(&mut response, MAX_RESPONSE_BYTES)
+            .await
+            .map_err(|error| self.error(&error))?;
+        // Decoded leniently, because firmware passes on whatever bytes are in a part's name.
+        let (text, _, _) = encoding_rs::UTF_8.decode(&body);
+        Ok(Response {
             method,
             path: response.url().path().into(),
             status: response.status(),
             peer: Peer::of(&response),
             headers: std::mem::take(response.headers_mut()),
-            // Firmware passes on whatever bytes are in a part's name.
-            body: serde_json::from_str(&String::from_utf8_lossy(&body)).unwrap_or_default(),
+            body: serde_json::from_str(&text).unwrap_or_default(),
         })
     }
 
-    fn failed(&self, error: &reqwest::Error) -> Error {
+    fn error(&self, error: &hangar_egress::Error) -> Error {
+        use hangar_egress::Error as Http;
+
         let origin = self.origin();
         let is_handshake = |cause: &str| {
             ["corrupt message", "fatal alert", "peer is incompatible"]
                 .iter()
                 .any(|sign| cause.contains(sign))
         };
-        match Failure::from(error) {
-            Failure::Reserved(reserved) => {
-                Error::Address(format!("{origin} is refused: {reserved}"))
+        match error {
+            Http::ReservedHost(_) | Http::ReservedAddress { .. } => {
+                Error::Address(error.to_string())
             }
-            Failure::Timeout => Error::Timeout(format!(
-                "{origin} did not answer in time: check the BMC, and the route to it"
+            Http::Timeout(_) => {
+                Error::Timeout(format!("{error}: check the BMC, and the route to it"))
+            }
+            Http::Certificate { .. } => Error::Tls(format!(
+                "{error}: give the BMC a certificate that the hub trusts, or set \
+                 disableCertificateVerification"
             )),
-            Failure::Certificate(cause) => Error::Tls(format!(
-                "{origin} cannot be verified ({cause}): give the BMC a certificate that the hub \
-                 trusts, or set disableCertificateVerification"
-            )),
-            Failure::Other(cause) if is_handshake(&cause) => Error::Tls(format!(
+            Http::Unreachable { cause, .. } if is_handshake(cause) => Error::Tls(format!(
                 "{origin} does not speak TLS 1.2 or later with modern ciphers ({cause}): update \
                  its firmware, or add +http to the scheme if it has no TLS"
             )),
-            Failure::Other(cause) => Error::Unreachable(format!(
-                "cannot reach {origin} ({cause}): check the address, and the route to it"
-            )),
+            Http::Unreachable { cause, .. } | Http::Malformed(cause) => Error::Unreachable(
+                format!("cannot reach {origin} ({cause}): check the address, and the route to it"),
+            ),
+            Http::TooLarge { .. } | Http::TooManyRedirects(_) => Error::Garbled(error.to_string()),
         }
     }
 }
 
-impl Answer {
+impl Response {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
     }
@@ -189,10 +194,12 @@ impl Answer {
     }
 }
 
-/// A BMC behind NAT names itself in its links as the hub cannot reach it, so only their paths count.
+/// Resolves a link against `base`, and keeps only its path and query. A BMC behind NAT puts an
+/// address in its links that the hub cannot reach.
 fn locate(base: &Url, link: &str) -> Result<Url, Error> {
     let malformed = |_| Error::Garbled(format!("{} gave a link that is no URL", origin(base)));
-    let (named, mut url) = (base.join(link).map_err(malformed)?, base.clone());
+    let named = base.join(link).map_err(malformed)?;
+    let mut url = base.clone();
     url.set_path(named.path());
     url.set_query(named.query());
     Ok(url)
