@@ -48,7 +48,7 @@ pub(crate) enum Command {
     Hibernate(hibernate::HibernateOptions),
     /// Wakes a cluster that hibernates.
     Resume(hibernate::ResumeOptions),
-    /// Replaces a cluster's certificate authorities and keys, in two steps.
+    /// Replaces a cluster's CAs and keys, in two steps.
     Rotate(rotate::Options),
     /// Backs a cluster up to S3 storage, or lists its backups.
     Backup(backup::Options),
@@ -98,7 +98,7 @@ pub(crate) enum Destroy {
 /// A cluster's name, as kubectl takes one or as HyperShift's commands do.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct Named {
+pub(crate) struct ClusterName {
     /// The HostedCluster.
     #[arg(value_name = "NAME")]
     cluster: Option<String>,
@@ -106,7 +106,7 @@ pub(crate) struct Named {
     name: Option<String>,
 }
 
-impl Named {
+impl ClusterName {
     pub(crate) fn id(&self, target: &Target) -> ClusterId {
         target.cluster(self.cluster.as_deref().or(self.name.as_deref()).unwrap_or_default())
     }
@@ -174,7 +174,7 @@ pub(crate) fn platform_word(kind: PlatformType) -> String {
 
 pub(crate) fn platform(text: &str) -> Result<PlatformType, String> {
     let kinds = || CATALOG.0.iter().map(|platform| platform.kind);
-    let choices = || format!("use {}", Vec::from_iter(kinds().map(platform_word)).join(", "));
+    let choices = || format!("use {}", kinds().map(platform_word).collect::<Vec<_>>().join(", "));
     kinds().find(|&kind| platform_word(kind) == text.to_lowercase()).ok_or_else(choices)
 }
 

@@ -18,7 +18,7 @@ use crate::{
     output::{self, Format},
     plan::consequences,
     releases,
-    upgrade::{self, Reach},
+    upgrade::{self, UpgradeScope},
 };
 
 #[derive(Args)]
@@ -47,10 +47,11 @@ fn failure(error: anyhow::Error) -> Failure {
     Failure::Refused(format!("{error:#}"))
 }
 
-/// It needs only the right to patch the pool, and answers only for the pool's size.
+/// Scales a pool. It needs only the right to patch the pool, and reports only problems with the
+/// pool's size.
 async fn scale(management: &Management, namespace: &str, name: &str, size: Size) -> Result<()> {
     let patch = json!({ "spec": size });
-    let scaled = management.try_patch::<NodePool>(namespace, name, &patch).await?;
+    let scaled = management.dry_run_patch::<NodePool>(namespace, name, &patch).await?;
     let findings = validate_pool(&scaled, Ok(MachineConfig::default()), &PoolFacts::default());
     let refused = findings.err().map(|all| all.problems(Finding::is_refusal)).unwrap_or_default();
     let is_of_size = |path: &str| path == "spec.replicas" || path.starts_with("spec.autoScaling");
@@ -79,11 +80,11 @@ impl Actions for Management {
     }
 
     async fn upgrade(&self, id: &ClusterId, asked: &Upgrade) -> Result<Plan, Failure> {
-        let nodepool = Vec::from_iter(asked.pool.clone());
-        let reach = Reach { control_plane_only: asked.control_plane_only, nodepool };
-        let planned = upgrade::Upgrade::plan(self, id, &asked.release, &reach).await;
+        let nodepool = asked.pool.iter().cloned().collect();
+        let scope = UpgradeScope { control_plane_only: asked.control_plane_only, nodepool };
+        let planned = upgrade::Upgrade::plan(self, id, &asked.release, &scope).await;
         let upgrade = planned.map_err(failure)?;
-        let lines = Vec::from_iter(upgrade.forecasts.iter().flat_map(consequences));
+        let lines: Vec<_> = upgrade.forecasts.iter().flat_map(consequences).collect();
         if !asked.dry_run {
             let why = lines.join("; ");
             upgrade.check().map_err(|error| Failure::Refused(format!("{error}: {why}")))?;

@@ -30,7 +30,7 @@ use crate::{
     aws, cli,
     create::CREATED_FOR,
     management::{Kind, Management, Target, call, list, optional},
-    output::{self, Consent, count},
+    output::{self, Confirmation, count},
     view::{PoolView, Summary},
     wait::until_gone,
 };
@@ -57,7 +57,7 @@ pub(crate) struct ClusterOptions {
     #[arg(long)]
     ignore_not_found: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
     #[command(flatten)]
     login: aws::Login,
 }
@@ -71,13 +71,15 @@ pub(crate) struct PoolOptions {
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 pub(crate) async fn cluster(target: &Target, options: ClusterOptions) -> Result<()> {
-    let (management, id) = (target.connect().await?, target.cluster(&options.name));
+    let management = target.connect().await?;
+    let id = target.cluster(&options.name);
     let clusters = management.api::<HostedCluster>(&id.namespace);
-    let (cluster, pools) = (call(clusters.get_opt(&id.name)).await?, management.pools(&id).await?);
+    let cluster = call(clusters.get_opt(&id.name)).await?;
+    let pools = management.pools(&id).await?;
     let mut others = list(&clusters, "").await?;
     others.retain(|other| other.id() != id);
     let secrets = created_for::<Secret>(&management, &id, &others).await?;
@@ -90,7 +92,7 @@ pub(crate) async fn cluster(target: &Target, options: ClusterOptions) -> Result<
             management.cluster(&id).await.map(drop)
         };
     }
-    // A refusal, and missing credentials, must show while everything is still as it was.
+    // A refusal or missing credentials must be reported before anything is deleted.
     if cluster.is_some() {
         call(clusters.delete_opt(&id.name, &DeleteParams::default().dry_run())).await?;
     }
@@ -101,12 +103,12 @@ pub(crate) async fn cluster(target: &Target, options: ClusterOptions) -> Result<
     };
     let vpc =
         infra_id.as_ref().map(|infra| format!(", and the VPC of {infra}")).unwrap_or_default();
-    options.consent.ask(&format!(
+    options.confirmation.ask(&format!(
         "Destroy {id}, with all its data and {}{vpc}?",
         count(pools.len(), "pool")
     ))?;
 
-    // Only the HostedCluster knows its VPC, and it goes first.
+    // Only the HostedCluster records its VPC, and it is deleted before the VPC.
     let aws = cluster.as_ref().and_then(|cluster| cluster.spec.platform.aws.as_deref());
     if let Some((aws, infra)) = aws.zip(infra_id.as_ref()) {
         output::progress(format!(
@@ -139,7 +141,7 @@ pub(crate) async fn pool(target: &Target, options: PoolOptions) -> Result<()> {
     let management = target.connect().await?;
     let pool = management.existing::<NodePool>(target.namespace(), &options.name).await?;
     let workers = count(PoolView::of(&pool, None).desired.try_into().unwrap_or(0), "worker");
-    options.consent.ask(&format!(
+    options.confirmation.ask(&format!(
         "Destroy the pool {} of {}, with {workers}?",
         options.name,
         pool.cluster_id()
@@ -165,12 +167,12 @@ impl ClusterOptions {
 pub(crate) async fn remove_cluster(
     management: &Management,
     cluster: &HostedCluster,
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<()> {
     let id = cluster.id();
     delete(management, cluster).await?;
-    let obstacle = |cluster: &_| Some(Summary::of(cluster, &[]).causes.pop()?.message);
-    until_gone(management.api(&id.namespace), &id.name, limit, obstacle).await?;
+    let waiting_for = |cluster: &_| Some(Summary::of(cluster, &[]).causes.pop()?.message);
+    until_gone(management.api(&id.namespace), &id.name, timeout, waiting_for).await?;
     output::progress(format!("hostedcluster/{} deleted", id.name));
     Ok(())
 }
@@ -178,11 +180,12 @@ pub(crate) async fn remove_cluster(
 pub(crate) async fn remove_pool(
     management: &Management,
     pool: &NodePool,
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<()> {
-    let (api, name) = (management.api(&pool.cluster_id().namespace), pool.name_any());
+    let api = management.api(&pool.cluster_id().namespace);
+    let name = pool.name_any();
     delete(management, pool).await?;
-    until_gone(api, &name, limit, |pool| Some(PoolView::of(pool, None).cause?.message)).await?;
+    until_gone(api, &name, timeout, |pool| Some(PoolView::of(pool, None).cause?.message)).await?;
     output::progress(format!("nodepool/{name} deleted"));
     Ok(())
 }
@@ -202,16 +205,21 @@ where
     Ok(found)
 }
 
-/// Whether another cluster names this Secret, ConfigMap or infrastructure. If so, it says so.
+/// Whether another cluster uses this Secret, ConfigMap or infrastructure. If so, it prints a
+/// warning.
 fn is_shared(name: &str, others: &[HostedCluster]) -> bool {
     let uses_it = |other: &&HostedCluster| {
-        let (platform, infra) = (&other.spec.platform, other.annotations().get(INFRA_ID));
+        let platform = &other.spec.platform;
+        let infra = other.annotations().get(INFRA_ID);
         [platform.credentials_secret(), platform.trust_bundle(), infra.map(String::as_str)]
             .contains(&Some(name))
             || references(other).iter().any(|reference| reference.name == name)
     };
     let user = others.iter().find(uses_it);
-    user.inspect(|user| output::warn(format!("{name} stays, as {} uses it", user.id()))).is_some()
+    if let Some(user) = user {
+        output::warn(format!("{name} stays, as {} uses it", user.id()));
+    }
+    user.is_some()
 }
 
 pub(crate) async fn remove_all<K: Kind<Scope = NamespaceResourceScope>>(
@@ -225,7 +233,7 @@ pub(crate) async fn remove_all<K: Kind<Scope = NamespaceResourceScope>>(
     Ok(())
 }
 
-/// Only the very object that was asked about, and not a successor of its name.
+/// Deletes the object by its UID, so that a newer object of the same name is safe.
 async fn delete<K: Kind<Scope = NamespaceResourceScope>>(
     management: &Management,
     object: &K,

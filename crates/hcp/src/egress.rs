@@ -1,4 +1,4 @@
-//! The way from the user's own machine to a cloud.
+//! How hcp connects from the user's own machine to a cloud.
 
 use std::{
     env,
@@ -7,7 +7,8 @@ use std::{
 
 use hangar_cloud::Egress;
 
-/// With the usual proxy variables. Loopback is the user's own, and may be a forwarded port.
+/// Uses the usual proxy variables. Loopback is allowed, as it is the user's own and may be a
+/// forwarded port.
 pub(crate) fn from_environment() -> Egress {
     let variable = |name: &str| {
         let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);

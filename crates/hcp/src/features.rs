@@ -42,10 +42,10 @@ pub(crate) fn run(options: Options) -> Result<()> {
     let release = options.release_image.map(|name| resolve(&name, [], &releases)).transpose()?;
     let target = Target { version: release.map(|pinned| pinned.spec.version), arch: options.arch };
     let kinds = CATALOG.0.iter().map(|platform| platform.kind);
-    let kinds =
-        Vec::from_iter(kinds.filter(|&kind| options.platform.is_none_or(|only| only == kind)));
+    let kinds: Vec<_> =
+        kinds.filter(|&kind| options.platform.is_none_or(|only| only == kind)).collect();
     let rows = Feature::ALL.map(|feature| {
-        (feature, Vec::from_iter(kinds.iter().map(|&kind| entry(feature, kind, target))))
+        (feature, kinds.iter().map(|&kind| entry(feature, kind, target)).collect::<Vec<_>>())
     });
 
     let line = |(feature, entries): &(Feature, Vec<Entry>)| {
@@ -58,9 +58,11 @@ pub(crate) fn run(options: Options) -> Result<()> {
     };
     let columns = match options.platform {
         Some(_) => "LEVEL REASON".into(),
-        None => Vec::from_iter(kinds.iter().copied().map(platform_word)).join(" ").to_uppercase(),
+        None => {
+            kinds.iter().copied().map(platform_word).collect::<Vec<_>>().join(" ").to_uppercase()
+        }
     };
-    let all = json!({ "items": Vec::from_iter(rows.iter().flat_map(|(_, entries)| entries)) });
+    let all = json!({ "items": rows.iter().flat_map(|(_, entries)| entries).collect::<Vec<_>>() });
     let head = heading(&format!("FEATURE {columns}"));
     options.output.show(&all, |_| table([head.clone()].into_iter().chain(rows.iter().map(line))))
 }

@@ -21,7 +21,7 @@ pub(crate) fn items<'a>(
 }
 
 pub(crate) fn object<V: Serialize>(pairs: &[(String, V)]) -> Value {
-    Value::from_iter(pairs.iter().map(|(key, value)| (key, serde_json::json!(value))))
+    pairs.iter().map(|(key, value)| (key, serde_json::json!(value))).collect::<Value>()
 }
 
 /// `{ "a": { "b": value } }` for the path `a`, `b`.
@@ -42,24 +42,25 @@ pub(crate) fn merged(base: Value, patch: Value) -> Value {
     fields.into()
 }
 
-/// `base`, with whatever `more` gives.
-pub(crate) fn overlaid(base: Value, more: Value) -> Value {
+/// Merges `more` into `base`. Unlike in a merge patch, a null or empty value in it changes nothing.
+pub(crate) fn overlay(base: Value, more: Value) -> Value {
     match given(more) {
         Value::Null => base,
         more => merged(base, more),
     }
 }
 
-/// Without what was not given: nulls, and lists and objects that hold nothing else.
+/// Removes nulls, and lists and objects that hold nothing else.
 fn given(value: Value) -> Value {
     match value {
         Value::Array(items) => {
-            let items = Vec::from_iter(items.into_iter().map(given).filter(|item| !item.is_null()));
+            let items: Vec<_> =
+                items.into_iter().map(given).filter(|item| !item.is_null()).collect();
             if items.is_empty() { Value::Null } else { items.into() }
         }
         Value::Object(fields) => {
             let fields = fields.into_iter().map(|(key, field)| (key, given(field)));
-            let fields = Map::from_iter(fields.filter(|(_, field)| !field.is_null()));
+            let fields: Map<_, _> = fields.filter(|(_, field)| !field.is_null()).collect();
             if fields.is_empty() { Value::Null } else { fields.into() }
         }
         scalar => scalar,

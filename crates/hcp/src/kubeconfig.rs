@@ -70,7 +70,8 @@ pub(crate) async fn admin_kubeconfig(
     management: &Management,
     cluster: &HostedCluster,
 ) -> Result<Kubeconfig> {
-    let (id, status) = (cluster.id(), cluster.status.clone().unwrap_or_default());
+    let id = cluster.id();
+    let status = cluster.status.clone().unwrap_or_default();
     let secrets = management.api::<Secret>(&id.namespace);
     let secret = match &status.kubeconfig {
         Some(secret) => call(secrets.get_opt(&secret.name)).await?,

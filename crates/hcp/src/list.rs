@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     management::Target,
-    output::{self, Output, heading, plain, table},
+    output::{self, Output, heading, printable, table},
     view::{Summary, summaries},
 };
 
@@ -44,11 +44,11 @@ fn row(cluster: &Summary) -> Vec<String> {
         cluster.version.clone().unwrap_or("-".into()),
         format!("{}/{}", cluster.ready_nodes, cluster.desired_nodes),
         age(cluster.created),
-        cluster.causes.first().map(|cause| plain(&cause.message)).unwrap_or_default(),
+        cluster.causes.first().map(|cause| printable(&cause.message)).unwrap_or_default(),
     ]
 }
 
-/// In the largest unit of which it has two.
+/// The time since `created`, in the largest unit of which at least two have passed.
 pub(crate) fn age(created: Option<Timestamp>) -> String {
     let seconds = created.map_or(0, |time| Timestamp::now().duration_since(time).as_secs().max(0));
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];

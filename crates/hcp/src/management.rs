@@ -25,8 +25,8 @@ use crate::{
 };
 
 const DEFAULT_NAMESPACE: &str = "clusters";
-const DEADLINE: Duration = Duration::from_secs(30);
-const PAGE: u32 = 500;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 500;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Management cluster", next_display_order = 900)]
@@ -42,7 +42,8 @@ pub(crate) struct Target {
     kubeconfig: Option<PathBuf>,
 }
 
-/// An unset variable in a script leaves it empty, which must not mean another namespace, or all.
+/// Parses `--namespace`. An empty one, as from an unset variable in a script, must not mean another
+/// namespace or all of them.
 fn namespace(text: &str) -> Result<String, &'static str> {
     let is_label = text.len() <= 63 && !text.contains('.') && check_name(text).is_ok();
     is_label
@@ -53,7 +54,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 #[derive(Clone)]
 pub(crate) struct Management {
     pub(crate) client: Client,
-    /// Its host and port.
+    /// The API server's host and port.
     pub(crate) server: String,
 }
 
@@ -86,7 +87,7 @@ impl Target {
     }
 
     async fn config(&self) -> Result<Config> {
-        let read = self.kubeconfig.as_ref().map_or_else(usual_kubeconfig, Kubeconfig::read_from);
+        let read = self.kubeconfig.as_ref().map_or_else(default_kubeconfig, Kubeconfig::read_from);
         let file = match read {
             Ok(file) => file,
             // The parser's error quotes the lines around the fault, which can hold a credential.
@@ -109,7 +110,7 @@ impl Target {
 }
 
 /// As kubectl does, it passes over files in `KUBECONFIG` that do not exist.
-fn usual_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
+fn default_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
     let listed = env::var_os("KUBECONFIG").unwrap_or_default();
     let mut files =
         env::split_paths(&listed).filter(|path| path.exists()).map(Kubeconfig::read_from);
@@ -126,7 +127,8 @@ impl Management {
         Api::all(self.client.clone())
     }
 
-    /// A manifest of one of Hangar's kinds or Kubernetes' own, whose plurals are regular.
+    /// The API and the object for a manifest. It works for Hangar's kinds and Kubernetes' own,
+    /// whose plurals are regular.
     pub(crate) fn dynamic(
         &self,
         manifest: Value,
@@ -138,7 +140,7 @@ impl Management {
         Ok((Api::namespaced_with(self.client.clone(), namespace, &resource), object))
     }
 
-    /// Fails with the nearest name that exists.
+    /// Gets an object that must exist. If it does not, the error suggests the nearest name.
     pub(crate) async fn existing<K>(&self, namespace: &str, name: &str) -> Result<K>
     where
         K: Kind<Scope = NamespaceResourceScope>,
@@ -148,7 +150,7 @@ impl Management {
             return Ok(found);
         }
         let others = optional(list(&api, "").await)?.unwrap_or_default();
-        let names = Vec::from_iter(others.iter().map(ResourceExt::name_any));
+        let names: Vec<_> = others.iter().map(ResourceExt::name_any).collect();
         let hint = suggestion(name, names.iter().map(String::as_str));
         bail!("no {} {name} in {namespace}: check --name and --namespace{hint}", K::kind(&()))
     }
@@ -163,8 +165,13 @@ impl Management {
         Ok(())
     }
 
-    /// What [`Self::patch`] would store.
-    pub(crate) async fn try_patch<K>(&self, namespace: &str, name: &str, patch: &Value) -> Result<K>
+    /// Dry-runs a patch, and returns what [`Self::patch`] would store.
+    pub(crate) async fn dry_run_patch<K>(
+        &self,
+        namespace: &str,
+        name: &str,
+        patch: &Value,
+    ) -> Result<K>
     where
         K: Kind<Scope = NamespaceResourceScope>,
     {
@@ -192,8 +199,8 @@ impl Management {
         Ok(pools)
     }
 
-    /// What Hangar has made for a cluster, in its control plane namespace.
-    pub(crate) async fn parts<K>(&self, cluster: &ClusterId) -> Result<Vec<K>>
+    /// The objects that Hangar has created for a cluster in its control plane namespace.
+    pub(crate) async fn control_plane_objects<K>(&self, cluster: &ClusterId) -> Result<Vec<K>>
     where
         K: Kind<Scope = NamespaceResourceScope>,
     {
@@ -201,24 +208,24 @@ impl Management {
     }
 }
 
-/// The API server's own no.
+/// An error status from the API server.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     pub(crate) code: u16,
     pub(crate) message: String,
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for ApiError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ApiError {}
 
-/// One request, with a deadline, and an error that a person can read.
+/// Makes one request, with a timeout and an error that a person can read.
 pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let outcome = tokio::time::timeout(DEADLINE, request).await;
+    let outcome = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
     match outcome.map_err(|_| anyhow!("the management cluster did not answer"))? {
         Ok(answer) => Ok(answer),
         Err(kube::Error::Api(status)) if status.message.contains("404 page not found") => {
@@ -228,30 +235,31 @@ pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> R
             bail!("the management cluster does not accept your login: renew it, as for kubectl")
         }
         Err(kube::Error::Api(status)) => {
-            bail!(Refusal { code: status.code, message: status.message })
+            bail!(ApiError { code: status.code, message: status.message })
         }
         Err(other) => bail!("cannot use the management cluster: {}", anyhow!(other).root_cause()),
     }
 }
 
-/// None for what the user may not read. A tenant often has no rights outside its own namespace.
+/// Turns 403 Forbidden into None. A tenant often has no rights outside its own namespace.
 pub(crate) fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if is_refusal(&error, 403) => Ok(None),
+        Err(error) if has_status(&error, 403) => Ok(None),
         other => other.map(Some),
     }
 }
 
-pub(crate) fn is_refusal(error: &anyhow::Error, code: u16) -> bool {
-    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+pub(crate) fn has_status(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|api_error| api_error.code == code)
 }
 
-/// Every page.
+/// Lists every object that matches `labels`, a page at a time.
 pub(crate) async fn list<K>(api: &Api<K>, labels: &str) -> Result<Vec<K>>
 where
     K: Clone + Debug + DeserializeOwned,
 {
-    let (mut parameters, mut all) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
+    let mut parameters = ListParams::default().labels(labels).limit(PAGE_SIZE);
+    let mut all = Vec::new();
     loop {
         let page = call(api.list(&parameters)).await?;
         all.extend(page.items);

@@ -45,7 +45,7 @@ impl Format {
     }
 }
 
-/// A reader that has seen enough, as `head` does, is no failure.
+/// Writes to standard output. A closed pipe, as `head` leaves, is not an error.
 pub(crate) fn print(text: String) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -66,27 +66,28 @@ pub(crate) fn error(message: impl Display) {
 }
 
 fn say(label: impl Display, message: impl Display) {
-    let lines = Vec::from_iter(message.to_string().lines().map(plain));
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
     writeln!(io::stderr(), "{label}{}", lines.join("\n")).ok();
 }
 
-/// Messages come from tenants and their machines, and must not steer the terminal.
-pub(crate) fn plain(text: &str) -> String {
+/// Replaces control characters. Messages come from tenants and their machines, and must not control
+/// the terminal.
+pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// In kubectl's manner.
+/// Aligns the rows in columns, as kubectl does.
 pub(crate) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let rows = Vec::from_iter(rows);
+    let rows: Vec<_> = rows.into_iter().collect();
     let width = |column| {
         rows.iter().filter_map(|row| row.get(column)).map(|c: &String| measure_text_width(c)).max()
     };
-    let widths = Vec::from_iter((0..).map_while(width));
+    let widths: Vec<_> = (0..).map_while(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).map(|(cell, width)| {
             format!("{cell}{}", " ".repeat(width + 3 - measure_text_width(cell)))
         });
-        format!("{}\n", String::from_iter(cells).trim_end())
+        format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
 }
@@ -120,13 +121,13 @@ pub(crate) fn is_interactive() -> bool {
 }
 
 #[derive(Args)]
-pub(crate) struct Consent {
+pub(crate) struct Confirmation {
     /// Does not ask first. In a pipe, hcp never asks.
     #[arg(long, short)]
     yes: bool,
 }
 
-impl Consent {
+impl Confirmation {
     pub(crate) fn ask(&self, question: &str) -> Result<()> {
         let confirm = dialoguer::Confirm::new().with_prompt(question).default(false);
         let agrees = self.yes || !is_interactive() || confirm.wait_for_newline(true).interact()?;

@@ -16,27 +16,27 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    cli::Named,
+    cli::ClusterName,
     management::{Target, call},
-    output::{self, Consent},
+    output::{self, Confirmation},
     view::Conditions,
-    wait::Patience,
+    wait::WaitOptions,
 };
 
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// Some of authorities, service-account-key and encryption-key. Without it, all.
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = subject)]
     only: Vec<Subject>,
-    /// The second step: drops the old authorities and keys of a rotation that is prepared.
+    /// The second step: drops the old CAs and keys of a rotation that is prepared.
     #[arg(long, conflicts_with = "only")]
     complete: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
     #[command(flatten)]
-    patience: Patience,
+    wait_options: WaitOptions,
 }
 
 fn subject(name: &str) -> Result<Subject, &'static str> {
@@ -44,20 +44,20 @@ fn subject(name: &str) -> Result<Subject, &'static str> {
 }
 
 /// What the cluster's status says of its latest rotation.
-struct Standing<'a> {
+struct RotationStatus<'a> {
     request: Request,
     is_active: bool,
     reason: &'a str,
-    words: &'a str,
+    message: &'a str,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> RotationStatus<'a> {
     fn of(cluster: &'a HostedCluster) -> Option<Self> {
         let found =
             cluster.status.as_ref()?.conditions.iter().find(|c| c.kind == ROTATION_ACTIVE)?;
-        let (request, words) = found.message.split_once(": ")?;
+        let (request, message) = found.message.split_once(": ")?;
         let is_active = found.status == ConditionStatus::True;
-        Some(Self { request: Request::parse(request)?, is_active, reason: &found.reason, words })
+        Some(Self { request: Request::parse(request)?, is_active, reason: &found.reason, message })
     }
 
     fn is_complete(&self) -> bool {
@@ -66,20 +66,21 @@ impl<'a> Standing<'a> {
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (management, id) = (target.connect().await?, options.cluster.id(target));
+    let management = target.connect().await?;
+    let id = options.cluster.id(target);
     let cluster = management.cluster(&id).await?;
     let subjects = if options.only.is_empty() { &Subject::ALL[..] } else { &options.only };
     let (key, request, question) = if options.complete {
         let question =
             format!("Complete the rotation of {id}? Old kubeconfigs and tokens stop working.");
-        (COMPLETE_ROTATION, second_request(&cluster)?, question)
+        (COMPLETE_ROTATION, completion_request(&cluster)?, question)
     } else {
         warn_of_own_keys(&cluster, subjects);
         let question = format!("Rotate {id}? Its control plane and kubelets restart in turn.");
-        (ROTATE, first_request(&cluster, subjects, Timestamp::now())?, question)
+        (ROTATE, start_request(&cluster, subjects, Timestamp::now())?, question)
     };
-    if asked(&cluster, key).as_ref() != Some(&request) {
-        options.consent.ask(&question)?;
+    if requested(&cluster, key).as_ref() != Some(&request) {
+        options.confirmation.ask(&question)?;
         let patch = Patch::Merge(json!({ "metadata": { "annotations": { key: request } } }));
         let parameters =
             PatchParams { field_manager: Some("hcp".into()), ..PatchParams::default() };
@@ -87,25 +88,28 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
             .await?;
         output::progress(format!("hostedcluster/{} annotated", id.name));
     }
-    let obstacle = if options.complete { keeps_incomplete } else { keeps_unprepared };
-    options.patience.until(&management, &id, obstacle).await?;
-    if options.patience.wait {
+    let waiting_for = if options.complete { waiting_to_complete } else { waiting_to_prepare };
+    options.wait_options.until(&management, &id, waiting_for).await?;
+    if options.wait_options.wait {
         let cluster = management.cluster(&id).await?;
-        Standing::of(&cluster).inspect(|standing| output::progress(standing.words));
+        if let Some(rotation) = RotationStatus::of(&cluster) {
+            output::progress(rotation.message);
+        }
     }
     Ok(())
 }
 
-fn asked(cluster: &HostedCluster, key: &str) -> Option<Request> {
+fn requested(cluster: &HostedCluster, key: &str) -> Option<Request> {
     Request::parse(cluster.annotations().get(key)?)
 }
 
-/// The one under way if that covers `subjects`, so that the command can be repeated.
-fn first_request(cluster: &HostedCluster, subjects: &[Subject], now: Timestamp) -> Result<Request> {
-    let unfinished = match Standing::of(cluster) {
-        Some(standing) if standing.is_active => Some(standing.request),
+/// The request that starts a rotation. It is the one under way if that covers `subjects`, so that
+/// the command can be repeated.
+fn start_request(cluster: &HostedCluster, subjects: &[Subject], now: Timestamp) -> Result<Request> {
+    let unfinished = match RotationStatus::of(cluster) {
+        Some(rotation) if rotation.is_active => Some(rotation.request),
         Some(last) if last.is_complete() => None,
-        _ => asked(cluster, ROTATE),
+        _ => requested(cluster, ROTATE),
     };
     let Some(request) = unfinished else { return Ok(Request::new(subjects, format!("{now:.0}"))) };
     ensure!(
@@ -117,19 +121,19 @@ fn first_request(cluster: &HostedCluster, subjects: &[Subject], now: Timestamp) 
     Ok(request)
 }
 
-fn second_request(cluster: &HostedCluster) -> Result<Request> {
+fn completion_request(cluster: &HostedCluster) -> Result<Request> {
     let name = cluster.name_any();
-    let Some(standing) = Standing::of(cluster) else {
+    let Some(rotation) = RotationStatus::of(cluster) else {
         bail!("{name} has no rotation to complete: begin one with `hcp rotate {name} --wait`");
     };
     let is_early =
-        ["Pending", Stage::Trusting.name(), Stage::Reissuing.name()].contains(&standing.reason);
+        ["Pending", Stage::Trusting.name(), Stage::Reissuing.name()].contains(&rotation.reason);
     ensure!(
         !is_early,
         "the rotation is not prepared yet ({}): follow it with `hcp rotate {name} --wait`",
-        standing.words
+        rotation.message
     );
-    Ok(standing.request)
+    Ok(rotation.request)
 }
 
 fn warn_of_own_keys(cluster: &HostedCluster, subjects: &[Subject]) {
@@ -151,29 +155,30 @@ fn warn_of_own_keys(cluster: &HostedCluster, subjects: &[Subject]) {
     }
 }
 
-fn keeps_unprepared(cluster: &HostedCluster) -> Option<String> {
-    let own = Standing::of(cluster).filter(|s| Some(&s.request) == asked(cluster, ROTATE).as_ref());
+fn waiting_to_prepare(cluster: &HostedCluster) -> Option<String> {
+    let own = RotationStatus::of(cluster)
+        .filter(|s| Some(&s.request) == requested(cluster, ROTATE).as_ref());
     match own {
-        Some(standing) if standing.is_complete() || standing.reason == Stage::Prepared.name() => {
+        Some(rotation) if rotation.is_complete() || rotation.reason == Stage::Prepared.name() => {
             None
         }
-        _ => Some(obstacle(cluster, own)),
+        _ => Some(waiting_for(cluster, own)),
     }
 }
 
-fn keeps_incomplete(cluster: &HostedCluster) -> Option<String> {
-    let standing = Standing::of(cluster)?;
-    let is_own = Some(&standing.request) == asked(cluster, COMPLETE_ROTATION).as_ref();
-    // It names the annotation for as long as it has not seen it.
-    let is_seen = !standing.words.contains(COMPLETE_ROTATION);
-    (is_own && standing.is_active).then(|| obstacle(cluster, is_seen.then_some(standing)))
+fn waiting_to_complete(cluster: &HostedCluster) -> Option<String> {
+    let rotation = RotationStatus::of(cluster)?;
+    let is_own = Some(&rotation.request) == requested(cluster, COMPLETE_ROTATION).as_ref();
+    // The condition's message names the annotation until the controller has seen it.
+    let is_seen = !rotation.message.contains(COMPLETE_ROTATION);
+    (is_own && rotation.is_active).then(|| waiting_for(cluster, is_seen.then_some(rotation)))
 }
 
-fn obstacle(cluster: &HostedCluster, standing: Option<Standing>) -> String {
+fn waiting_for(cluster: &HostedCluster, rotation: Option<RotationStatus>) -> String {
     let conditions = Conditions::of_cluster(cluster);
-    let halt = conditions.saying(RECONCILIATION_ACTIVE, false).or(conditions.invalidity());
-    let words = halt.or(standing.map(|standing| standing.words));
-    words.unwrap_or("waiting for Hangar to see the request").into()
+    let blocker = conditions.saying(RECONCILIATION_ACTIVE, false).or(conditions.invalidity());
+    let message = blocker.or(rotation.map(|rotation| rotation.message));
+    message.unwrap_or("waiting for Hangar to see the request").into()
 }
 
 #[cfg(test)]
@@ -195,7 +200,8 @@ mod tests {
 
     #[test]
     fn a_rotation_is_joined_until_it_is_complete_and_completed_only_once_prepared() {
-        let (old, new) = ("authorities/a", "authorities/1970-01-01T00:00:00Z");
+        let old = "authorities/a";
+        let new = "authorities/1970-01-01T00:00:00Z";
         for (reason, expected, is_prepared) in [
             ("", old, false),
             ("Pending", old, false),
@@ -204,11 +210,11 @@ mod tests {
             ("Completed", new, true),
         ] {
             let cluster = cluster(reason);
-            let first = |subjects| first_request(&cluster, subjects, Timestamp::UNIX_EPOCH);
+            let first = |subjects| start_request(&cluster, subjects, Timestamp::UNIX_EPOCH);
             assert_eq!(first(&[Subject::Authorities]).unwrap().to_string(), expected, "{reason}");
             assert_eq!(first(&Subject::ALL).is_ok(), reason == "Completed", "{reason}");
-            assert_eq!(second_request(&cluster).is_ok(), is_prepared, "{reason}");
-            assert_eq!(keeps_unprepared(&cluster).is_none(), is_prepared, "{reason}");
+            assert_eq!(completion_request(&cluster).is_ok(), is_prepared, "{reason}");
+            assert_eq!(waiting_to_prepare(&cluster).is_none(), is_prepared, "{reason}");
         }
     }
 }

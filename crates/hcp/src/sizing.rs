@@ -21,11 +21,11 @@ use crate::{
 };
 
 /// Processor, memory and pods, each in thousandths.
-type Room = [i64; 3];
+type Capacity = [i64; 3];
 
 const ONE_POD: i64 = 1000;
-/// No answer is higher, so that counting always ends soon.
-const MOST: usize = 100_000;
+/// The count stops here, so that it always ends soon.
+const MAX_COUNT: usize = 100_000;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -53,15 +53,15 @@ pub(crate) struct Options {
 
 /// A component's pods, which go on separate nodes.
 #[derive(Clone, Copy)]
-struct Need {
+struct Requests {
     replicas: usize,
-    each: Room,
+    each: Capacity,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Sizing {
-    /// Those that could run a control plane's pods.
+    /// How many nodes could run a control plane's pods.
     nodes: usize,
     /// How many more control planes fit, under all limits together.
     fit: usize,
@@ -72,47 +72,55 @@ struct Sizing {
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let management = target.connect().await?;
-    let (nodes, pods) = (management.all::<Node>(), management.all::<Pod>());
+    let nodes = management.all::<Node>();
+    let pods = management.all::<Pod>();
     let (nodes, pods) = futures::try_join!(list(&nodes, ""), list(&pods, ""))?;
-    let (free, [idle, loaded]) = (options.free_room(nodes, pods), options.needs()?);
-    let counting = |needs: &[Need], mask: Room| {
-        let masked =
-            |need: &Need| Need { each: zip(need.each, mask, i64::saturating_mul), ..*need };
-        fitting(free.clone(), &Vec::from_iter(needs.iter().map(masked)))
+    let free = options.free_capacity(nodes, pods);
+    let [idle, loaded] = options.components()?;
+    let count_by = |components: &[Requests], mask: Capacity| {
+        let masked = |request: &Requests| Requests {
+            each: zip(request.each, mask, i64::saturating_mul),
+            ..*request
+        };
+        count_fitting(free.clone(), &components.iter().map(masked).collect::<Vec<_>>())
     };
     let sizing = Sizing {
         nodes: free.len(),
-        fit: counting(&loaded, [1, 1, 1]),
-        by_requests: counting(&idle, [1, 1, 0]),
-        by_pod_limits: counting(&idle, [0, 0, 1]),
-        by_load: counting(&loaded, [1, 1, 0]),
+        fit: count_by(&loaded, [1, 1, 1]),
+        by_requests: count_by(&idle, [1, 1, 0]),
+        by_pod_limits: count_by(&idle, [0, 0, 1]),
+        by_load: count_by(&loaded, [1, 1, 0]),
     };
     options.output.show(&sizing, |sizing| options.describe(sizing, &idle, &loaded))
 }
 
 impl Options {
-    fn free_room(&self, nodes: Vec<Node>, pods: Vec<Pod>) -> Vec<Room> {
-        let repels = |taint: &Taint| {
+    fn free_capacity(&self, nodes: Vec<Node>, pods: Vec<Pod>) -> Vec<Capacity> {
+        let is_untolerated = |taint: &Taint| {
             taint.effect != "PreferNoSchedule" && !self.tolerate.contains(&taint.key)
         };
         let nodes = nodes.into_iter().filter_map(demand::Node::of).filter(|node| {
             let is_selected = self.node_selector.iter().all(|(k, v)| node.labels.get(k) == Some(v));
-            node.is_ready && !node.is_cordoned && is_selected && !node.taints.iter().any(repels)
+            node.is_ready
+                && !node.is_cordoned
+                && is_selected
+                && !node.taints.iter().any(is_untolerated)
         });
-        let mut free =
-            BTreeMap::from_iter(nodes.map(|node| (node.name.clone(), room(&node.allocatable))));
+        let mut free: BTreeMap<_, _> =
+            nodes.map(|node| (node.name.clone(), capacity(&node.allocatable))).collect();
         for pod in pods.into_iter().filter_map(demand::Pod::of) {
             if let Some((node, asked)) = pod.placement()
                 && let Some(left) = free.get_mut(node)
             {
-                *left = zip(*left, room(asked), i64::saturating_sub);
+                *left = zip(*left, capacity(asked), i64::saturating_sub);
             }
         }
         free.into_values().collect()
     }
 
-    /// As requested, and with the load shared among the API servers.
-    fn needs(&self) -> Result<[Vec<Need>; 2]> {
+    /// Each component's requests: first idle, and then with the expected load shared among the API
+    /// servers.
+    fn components(&self) -> Result<[Vec<Requests>; 2]> {
         let releases = releases::shipped()?;
         let spec = json!({
             "release": { "image": releases::newest(&releases)? },
@@ -121,35 +129,38 @@ impl Options {
         });
         let cluster: HostedCluster =
             from_value(json!({ "metadata": { "namespace": "a", "name": "a" }, "spec": spec }))?;
-        let (mut idle, mut loaded) = (Vec::new(), Vec::new());
+        let mut idle = Vec::new();
+        let mut loaded = Vec::new();
         for (component, workload) in control_plane_of(&cluster, &releases)?.workloads {
             let requests =
                 at(&workload.body, "/spec/template/spec/containers/0/resources/requests");
             let Resources { cpu, memory, .. } = Resources::of(Some(&from_value(requests.clone())?));
-            let need = Need {
+            let request = Requests {
                 replicas: component.replicas(&cluster).try_into()?,
                 each: [cpu, memory, ONE_POD],
             };
             // In thousands of requests and thousandths of a unit, which cancel.
             let share = if component == Component::ApiServer {
-                f64::from(self.qps) / need.replicas as f64
+                f64::from(self.qps) / request.replicas as f64
             } else {
                 0.0
             };
             let load = [self.cores_per_1000_qps, self.gb_per_1000_qps * 1e9, 0.0]
                 .map(|rate| (rate.max(0.0) * share) as i64);
-            loaded.push(Need { each: zip(need.each, load, i64::saturating_add), ..need });
-            idle.push(need);
+            loaded.push(Requests { each: zip(request.each, load, i64::saturating_add), ..request });
+            idle.push(request);
         }
         Ok([idle, loaded])
     }
 
-    fn describe(&self, sizing: &Sizing, idle: &[Need], loaded: &[Need]) -> String {
-        let total = |needs: &[Need]| {
-            let all = needs.iter().flat_map(|need| std::iter::repeat_n(need.each, need.replicas));
+    fn describe(&self, sizing: &Sizing, idle: &[Requests], loaded: &[Requests]) -> String {
+        let total = |components: &[Requests]| {
+            let all = components
+                .iter()
+                .flat_map(|request| std::iter::repeat_n(request.each, request.replicas));
             all.fold([0; 3], |sum, each| zip(sum, each, i64::saturating_add))
         };
-        let size = |[cpu, memory, _]: Room| {
+        let size = |[cpu, memory, _]: Capacity| {
             format!("{:.2} cores, {} MiB", cpu as f64 / 1000.0, (memory / 1000) >> 20)
         };
         let [.., pods] = total(idle);
@@ -168,7 +179,7 @@ impl Options {
             ],
         ];
         let spread =
-            idle.iter().map(|need| need.replicas).max().filter(|&most| most > sizing.nodes);
+            idle.iter().map(|request| request.replicas).max().filter(|&most| most > sizing.nodes);
         let spread =
             spread.map(|most| format!(" Each needs {}.", count(most, "node"))).unwrap_or_default();
         let planes = count(
@@ -184,9 +195,9 @@ impl Options {
 }
 
 /// Places control planes until one does not fit. Like the scheduler, it prefers the emptiest nodes.
-fn fitting(mut free: Vec<Room>, needs: &[Need]) -> usize {
-    let mut place = |&Need { replicas, each }: &Need| {
-        let times = |left: &Room| {
+fn count_fitting(mut free: Vec<Capacity>, components: &[Requests]) -> usize {
+    let mut place = |&Requests { replicas, each }: &Requests| {
+        let times = |left: &Capacity| {
             left.iter().zip(each).filter_map(|(left, asked)| left.checked_div(asked)).min()
         };
         if replicas > free.len() {
@@ -199,14 +210,14 @@ fn fitting(mut free: Vec<Room>, needs: &[Need]) -> usize {
             fits
         })
     };
-    (0..MOST).take_while(|_| needs.iter().all(&mut place)).count()
+    (0..MAX_COUNT).take_while(|_| components.iter().all(&mut place)).count()
 }
 
-fn room(resources: &Resources) -> Room {
+fn capacity(resources: &Resources) -> Capacity {
     [resources.cpu, resources.memory, resources.pods]
 }
 
-fn zip([a, b, c]: Room, [x, y, z]: Room, operation: fn(i64, i64) -> i64) -> Room {
+fn zip([a, b, c]: Capacity, [x, y, z]: Capacity, operation: fn(i64, i64) -> i64) -> Capacity {
     [operation(a, x), operation(b, y), operation(c, z)]
 }
 
@@ -216,11 +227,12 @@ mod tests {
 
     #[test]
     fn replicas_need_nodes_of_their_own_and_the_scarcest_resource_decides() {
-        let spread = [Need { replicas: 3, each: [1, 1, 1] }];
-        assert_eq!(fitting(vec![[100; 3]; 2], &spread), 0);
-        assert_eq!(fitting(vec![[100; 3], [100; 3], [100, 4, 100]], &spread), 4);
-        assert_eq!(fitting(vec![[3; 3]; 4], &spread), 4);
-        let pair = [Need { replicas: 1, each: [3, 0, 0] }, Need { replicas: 1, each: [1, 0, 0] }];
-        assert_eq!(fitting(vec![[9, -5, 0], [-1, 0, 0]], &pair), 2);
+        let spread = [Requests { replicas: 3, each: [1, 1, 1] }];
+        assert_eq!(count_fitting(vec![[100; 3]; 2], &spread), 0);
+        assert_eq!(count_fitting(vec![[100; 3], [100; 3], [100, 4, 100]], &spread), 4);
+        assert_eq!(count_fitting(vec![[3; 3]; 4], &spread), 4);
+        let pair =
+            [Requests { replicas: 1, each: [3, 0, 0] }, Requests { replicas: 1, each: [1, 0, 0] }];
+        assert_eq!(count_fitting(vec![[9, -5, 0], [-1, 0, 0]], &pair), 2);
     }
 }

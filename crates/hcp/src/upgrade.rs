@@ -8,37 +8,37 @@ use serde_json::{Value, json};
 
 use crate::{
     check::suggestion,
-    cli::Named,
+    cli::ClusterName,
     json::merged,
     management::{Management, Target},
-    output::{Consent, Output},
+    output::{Confirmation, Output},
     plan::{Forecast, describe, forecasts},
     releases,
-    wait::Patience,
+    wait::WaitOptions,
 };
 
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// The release to move to, such as kubernetes:v1.34.
     #[arg(long, value_name = "RELEASE")]
     release_image: String,
     #[command(flatten)]
-    reach: Reach,
+    scope: UpgradeScope,
     /// Only says what would happen.
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
     #[command(flatten)]
-    patience: Patience,
+    wait_options: WaitOptions,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Args)]
-pub(crate) struct Reach {
+pub(crate) struct UpgradeScope {
     /// Leaves the pools as they are.
     #[arg(long, conflicts_with = "nodepool")]
     pub(crate) control_plane_only: bool,
@@ -57,17 +57,18 @@ pub(crate) struct Upgrade {
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (management, id) = (target.connect().await?, options.cluster.id(target));
-    let upgrade = Upgrade::plan(&management, &id, &options.release_image, &options.reach).await?;
+    let management = target.connect().await?;
+    let id = options.cluster.id(target);
+    let upgrade = Upgrade::plan(&management, &id, &options.release_image, &options.scope).await?;
     let all = &upgrade.forecasts;
     options.output.show(&json!({ "clusters": all }), |_| all.iter().map(describe).collect())?;
     upgrade.check()?;
     if options.dry_run {
         return Ok(());
     }
-    options.consent.ask(&format!("Upgrade {id} to {}?", options.release_image))?;
+    options.confirmation.ask(&format!("Upgrade {id} to {}?", options.release_image))?;
     upgrade.perform(&management).await?;
-    options.patience.wait(&management, &id, Some(&upgrade.pools)).await
+    options.wait_options.wait(&management, &id, Some(&upgrade.pools)).await
 }
 
 impl Upgrade {
@@ -75,18 +76,18 @@ impl Upgrade {
         management: &Management,
         id: &ClusterId,
         release: &str,
-        reach: &Reach,
+        scope: &UpgradeScope,
     ) -> Result<Self> {
         let cluster = management.cluster(id).await?;
-        let pools = reach.chosen(management.pools(id).await?)?;
+        let pools = scope.chosen(management.pools(id).await?)?;
         let release = json!({ "image": release });
         let for_pools = json!({ "spec": { "release": release } });
         let own = cluster.spec.control_plane_release.as_ref().map(|_| &release);
         let for_cluster = json!({ "spec": { "release": release, "controlPlaneRelease": own } });
-        let for_cluster = reach.nodepool.is_empty().then_some(for_cluster);
+        let for_cluster = scope.nodepool.is_empty().then_some(for_cluster);
 
-        let mut changed =
-            Vec::from_iter(pools.iter().map(|pool| merged(json!(pool), for_pools.clone())));
+        let mut changed: Vec<_> =
+            pools.iter().map(|pool| merged(json!(pool), for_pools.clone())).collect();
         changed.extend(for_cluster.iter().map(|patch| merged(json!(cluster), patch.clone())));
         let releases = releases::installed(management).await?;
         let forecasts = forecasts(management, &id.namespace, &changed, &releases).await?;
@@ -104,11 +105,12 @@ impl Upgrade {
         let failed =
             |kind, name| format!("nothing was changed, as the {kind} {name} failed a dry run");
         if let Some(patch) = &self.for_cluster {
-            let tried = management.try_patch::<HostedCluster>(namespace, name, patch).await;
+            let tried = management.dry_run_patch::<HostedCluster>(namespace, name, patch).await;
             tried.context(failed("HostedCluster", name))?;
         }
         for name in &self.pools {
-            let tried = management.try_patch::<NodePool>(namespace, name, &self.for_pools).await;
+            let tried =
+                management.dry_run_patch::<NodePool>(namespace, name, &self.for_pools).await;
             tried.context(failed("NodePool", name))?;
         }
         Ok(())
@@ -120,7 +122,7 @@ impl Upgrade {
         Ok(())
     }
 
-    /// The pools wait for the control plane by themselves.
+    /// Applies the patches. The pools wait for the control plane by themselves.
     pub(crate) async fn perform(&self, management: &Management) -> Result<()> {
         let ClusterId { namespace, name } = &self.id;
         if let Some(patch) = &self.for_cluster {
@@ -133,9 +135,9 @@ impl Upgrade {
     }
 }
 
-impl Reach {
+impl UpgradeScope {
     fn chosen(&self, mut pools: Vec<NodePool>) -> Result<Vec<NodePool>> {
-        let names = Vec::from_iter(pools.iter().map(NodePool::name_any));
+        let names: Vec<_> = pools.iter().map(NodePool::name_any).collect();
         if let Some(unknown) = self.nodepool.iter().find(|name| !names.contains(name)) {
             bail!(
                 "the cluster has no pool {unknown}{}",

@@ -11,7 +11,7 @@ use crate::cli::switch;
 
 struct Unused {
     command: &'static [&'static str],
-    /// One that takes a value ends in `=`.
+    /// The flags' names. One that takes a value ends in `=`.
     flags: &'static [&'static str],
     why: &'static str,
 }
@@ -74,19 +74,22 @@ const MAY_BE_EMPTY: &[&str] = &[
 ];
 
 pub(crate) fn without_empty_flags(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let (mut words, mut kept) = (words.into_iter().peekable(), Vec::new());
+    let mut words = words.into_iter().peekable();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
         let is_empty = match text.strip_suffix('=') {
             Some(flag) => MAY_BE_EMPTY.contains(&flag),
             None => MAY_BE_EMPTY.contains(&text) && words.next_if(|next| next.is_empty()).is_some(),
         };
-        kept.extend((!is_empty).then_some(word));
+        if !is_empty {
+            kept.push(word);
+        }
     }
     kept
 }
 
-/// Adds them, hidden from help.
+/// Adds the unused flags to `command`, hidden from its help.
 pub(crate) fn accept(command: Command) -> Command {
     UNUSED.iter().fold(command, |command, unused| add(command, unused.command, unused.flags))
 }
@@ -100,9 +103,8 @@ fn add(command: Command, path: &[&str], flags: &[&'static str]) -> Command {
     match path {
         [] => command.args(flags.iter().map(hidden)),
         // `mut_subcommand` would move it to the end of the help.
-        [next, rest @ ..] => command.mut_subcommands(|inner| match inner.get_name() == *next {
-            true => add(inner, rest, flags),
-            false => inner,
+        [next, rest @ ..] => command.mut_subcommands(|inner| {
+            if inner.get_name() == *next { add(inner, rest, flags) } else { inner }
         }),
     }
 }

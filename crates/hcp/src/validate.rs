@@ -8,7 +8,7 @@ use crate::{
     check::{Finding, Severity, review},
     files::Manifests,
     management::Target,
-    output::{self, Output, count, plain},
+    output::{self, Output, count, printable},
     releases,
 };
 
@@ -24,12 +24,13 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(target: &Target, options: Options) -> Result<()> {
-    let (documents, faults) = options.manifests.read()?;
+    let (documents, syntax_errors) = options.manifests.read()?;
     let review = review(&documents, target.namespace(), &releases::shipped()?)?;
-    let findings = Vec::from_iter(faults.into_iter().map(Finding::from).chain(review.findings));
+    let findings: Vec<_> =
+        syntax_errors.into_iter().map(Finding::from).chain(review.findings).collect();
     let line = |finding: &Finding| match finding.severity {
-        Severity::Error => format!("error: {}\n", plain(&finding.to_string())),
-        Severity::Warning => format!("warning: {}\n", plain(&finding.to_string())),
+        Severity::Error => format!("error: {}\n", printable(&finding.to_string())),
+        Severity::Warning => format!("warning: {}\n", printable(&finding.to_string())),
     };
     options
         .output
@@ -39,7 +40,8 @@ pub(crate) fn run(target: &Target, options: Options) -> Result<()> {
     let warnings = findings.len() - errors;
     let summary = format!("{}, {}", count(errors, "error"), count(warnings, "warning"));
     ensure!(errors == 0 && (warnings == 0 || !options.strict), "found {summary}");
-    let (clusters, pools) = (review.clusters.len(), review.pools.len());
+    let clusters = review.clusters.len();
+    let pools = review.pools.len();
     output::progress(format!(
         "checked {} and {}: {summary}",
         count(clusters, "cluster"),
@@ -48,7 +50,8 @@ pub(crate) fn run(target: &Target, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// For commands that check before they act: tells every finding, and fails if any is an error.
+/// Prints every finding, and fails if any is an error. It is for commands that check before they
+/// act.
 pub(crate) fn enforce(findings: &[Finding]) -> Result<()> {
     let (errors, warnings): (Vec<_>, Vec<_>) =
         findings.iter().partition(|finding| finding.severity == Severity::Error);

@@ -1,4 +1,4 @@
-//! Reads what `hangar-view` makes its views of.
+//! Reads the objects that the console's views are made from.
 
 use anyhow::Result;
 pub(crate) use hangar_console::view::{
@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 
 use crate::management::{Management, list, optional};
 
-/// Of one namespace, or of all.
+/// A summary of each cluster in `namespace`, or with None in every namespace.
 pub(crate) async fn summaries(
     management: &Management,
     namespace: Option<&str>,
@@ -26,12 +26,13 @@ pub(crate) async fn detail(management: &Management, id: &ClusterId) -> Result<De
     let cluster = management.cluster(id).await?;
     let (pools, machines, deployments, sets) = futures::join!(
         management.pools(id),
-        management.parts::<Machine>(id),
-        management.parts::<Deployment>(id),
-        management.parts::<StatefulSet>(id),
+        management.control_plane_objects::<Machine>(id),
+        management.control_plane_objects::<Deployment>(id),
+        management.control_plane_objects::<StatefulSet>(id),
     );
-    let (machines, deployments, sets) =
-        (optional(machines)?, optional(deployments)?, optional(sets)?);
+    let machines = optional(machines)?;
+    let deployments = optional(deployments)?;
+    let sets = optional(sets)?;
     let workloads = deployments.as_deref().zip(sets.as_deref());
     Ok(Detail::of(&cluster, &pools?, machines.as_deref(), workloads))
 }

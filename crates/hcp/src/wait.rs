@@ -1,4 +1,4 @@
-//! Follows a cluster until it is ready, or an object until it is gone, and tells each stage.
+//! Watches a cluster until it is ready, or an object until it is gone, and prints each stage.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -42,7 +42,7 @@ const STAGES: [(&str, &str); 4] = [
 ];
 
 #[derive(Args)]
-pub(crate) struct Patience {
+pub(crate) struct WaitOptions {
     /// Follows each stage, until the cluster and its workers are as asked.
     #[arg(long)]
     pub(crate) wait: bool,
@@ -51,21 +51,21 @@ pub(crate) struct Patience {
     pub(crate) timeout: Option<Duration>,
 }
 
-/// Tells each line once, with the time that has passed.
-struct Journal {
+/// Prints each line once, with the time that has passed.
+struct ProgressLog {
     start: Instant,
-    told: BTreeSet<String>,
+    printed: BTreeSet<String>,
     /// What is being waited for.
-    obstacle: String,
+    waiting_for: String,
 }
 
-enum Seen {
+enum Snapshot {
     Clusters(Vec<HostedCluster>),
     Pools(Vec<NodePool>),
 }
 
-impl Patience {
-    /// For the control plane, and for the named pools, or else all.
+impl WaitOptions {
+    /// With `--wait`, waits until the control plane and `pools` are ready. None means all pools.
     pub(crate) async fn wait(
         &self,
         management: &Management,
@@ -75,33 +75,26 @@ impl Patience {
         if !self.wait {
             return Ok(());
         }
-        let mut journal = Journal::new();
-        let outcome = within(self.timeout, follow(management, id, pools, &mut journal)).await;
-        outcome.unwrap_or_else(|| Err(journal.gave_up()))
+        let mut log = ProgressLog::new();
+        let outcome = with_timeout(self.timeout, follow(management, id, pools, &mut log)).await;
+        outcome.unwrap_or_else(|| Err(log.timeout_error()))
     }
 
-    /// For as long as `obstacle` finds something in the cluster to wait for.
+    /// With `--wait`, waits for as long as `waiting_for` returns something to wait for.
     pub(crate) async fn until(
         &self,
         management: &Management,
         id: &ClusterId,
-        obstacle: fn(&HostedCluster) -> Option<String>,
+        waiting_for: fn(&HostedCluster) -> Option<String>,
     ) -> Result<()> {
         if !self.wait {
             return Ok(());
         }
-        let mut journal = Journal::new();
-        let follow = async {
-            let mut changes = pin!(snapshots(management.api(&id.namespace), Some(&id.name)));
-            while let Some(mut found) = changes.next().await.transpose()? {
-                match obstacle(&found.pop().ok_or_else(|| anyhow!("{id} has been deleted"))?) {
-                    Some(words) => journal.wait_for(words),
-                    None => break,
-                }
-            }
-            Ok(())
+        let evaluate = |mut found: Vec<HostedCluster>| {
+            let cluster = found.pop().ok_or_else(|| anyhow!("{id} has been deleted"))?;
+            Ok(waiting_for(&cluster).map_or(ControlFlow::Break(()), ControlFlow::Continue))
         };
-        within(self.timeout, follow).await.unwrap_or_else(|| Err(journal.gave_up()))
+        watch_until(management.api(&id.namespace), Some(&id.name), self.timeout, evaluate).await
     }
 }
 
@@ -109,18 +102,20 @@ async fn follow(
     management: &Management,
     id: &ClusterId,
     only: Option<&[String]>,
-    journal: &mut Journal,
+    log: &mut ProgressLog,
 ) -> Result<()> {
     let clusters =
-        snapshots(management.api(&id.namespace), Some(&id.name)).map(|s| s.map(Seen::Clusters));
-    let pools = snapshots(management.api(&id.namespace), None).map(|s| s.map(Seen::Pools));
-    let (mut changes, mut cluster, mut pools) = (pin!(select(clusters, pools)), None, None);
-    while let Some(seen) = changes.next().await {
-        match seen? {
-            Seen::Clusters(mut found) => {
+        snapshots(management.api(&id.namespace), Some(&id.name)).map(|s| s.map(Snapshot::Clusters));
+    let pools = snapshots(management.api(&id.namespace), None).map(|s| s.map(Snapshot::Pools));
+    let mut changes = pin!(select(clusters, pools));
+    let mut cluster = None;
+    let mut pools = None;
+    while let Some(snapshot) = changes.next().await {
+        match snapshot? {
+            Snapshot::Clusters(mut found) => {
                 cluster = Some(found.pop().ok_or_else(|| anyhow!("{id} has been deleted"))?)
             }
-            Seen::Pools(mut found) => {
+            Snapshot::Pools(mut found) => {
                 found.retain(|p| {
                     p.cluster_id() == *id && only.is_none_or(|only| only.contains(&p.name_any()))
                 });
@@ -128,7 +123,7 @@ async fn follow(
             }
         }
         if let Some((cluster, pools)) = cluster.as_ref().zip(pools.as_ref())
-            && is_ready(cluster, pools, journal)?
+            && is_ready(cluster, pools, log)?
         {
             break;
         }
@@ -136,93 +131,95 @@ async fn follow(
     Ok(())
 }
 
-fn is_ready(cluster: &HostedCluster, pools: &[NodePool], journal: &mut Journal) -> Result<bool> {
+fn is_ready(cluster: &HostedCluster, pools: &[NodePool], log: &mut ProgressLog) -> Result<bool> {
     let conditions = Conditions::of_cluster(cluster);
-    for (_, words) in STAGES.iter().filter(|(kind, _)| conditions.saying(kind, true).is_some()) {
-        journal.tell((*words).into());
+    for (_, message) in STAGES.iter().filter(|(kind, _)| conditions.saying(kind, true).is_some()) {
+        log.print_once((*message).into());
     }
-    let mut flaws = conditions
+    let mut problems = conditions
         .invalidity()
         .into_iter()
         .chain(pools.iter().filter_map(|p| Conditions::of_pool(p).invalidity()));
-    if let Some(flaw) = flaws.next() {
-        bail!("{} cannot become ready as it is: {flaw}", cluster.id());
+    if let Some(problem) = problems.next() {
+        bail!("{} cannot become ready as it is: {problem}", cluster.id());
     }
     // No Node can be Ready before the user, who is waiting for this, has installed a pod network.
     let spec = &cluster.spec;
     let lacks_network =
         spec.networking.network_type == NetworkType::Other && spec.custom_manifests.is_empty();
-    let is_excused = |pool: &&NodePool| {
+    let awaits_pod_network = |pool: &&NodePool| {
         let has_no_node = pool.status.as_ref().is_some_and(|status| status.replicas == 0);
         lacks_network
             && has_no_node
             && Conditions::of_pool(pool).saying(ALL_MACHINES_READY, true).is_some()
     };
-    let views =
-        Vec::from_iter(pools.iter().filter(|p| !is_excused(p)).map(|p| PoolView::of(p, None)));
+    let views: Vec<_> =
+        pools.iter().filter(|p| !awaits_pod_network(p)).map(|p| PoolView::of(p, None)).collect();
     let summary = Summary::of(cluster, &views);
     let Some(cause) = summary.causes.first() else {
         let nodes = output::count(summary.ready_nodes.try_into().unwrap_or(0), "node");
         let note =
             if views.len() < pools.len() { ": the others wait for your pod network" } else { "" };
-        let names = Vec::from_iter(pools.iter().map(NodePool::name_any)).join(", ");
+        let names = pools.iter().map(NodePool::name_any).collect::<Vec<_>>().join(", ");
         let workers =
             if pools.is_empty() { String::new() } else { format!(", with {nodes} in {names}") };
-        journal.tell(format!("{} is ready{workers}{note}", cluster.id()));
+        log.print_once(format!("{} is ready{workers}{note}", cluster.id()));
         return Ok(true);
     };
     if summary.control_plane == State::Deleting {
         bail!("{} is being deleted", cluster.id());
     }
-    journal.wait_for(format!("{}: {}", cause.subject, cause.message));
+    log.wait_for(format!("{}: {}", cause.subject, cause.message));
     Ok(false)
 }
 
-/// `obstacle` says what the object's deletion waits for.
+/// Waits until the object is deleted. `waiting_for` says what its deletion is waiting for.
 pub(crate) async fn until_gone<K: Kind + Send + 'static>(
     api: Api<K>,
     name: &str,
-    limit: Duration,
-    obstacle: fn(&K) -> Option<String>,
+    timeout: Duration,
+    waiting_for: fn(&K) -> Option<String>,
 ) -> Result<()> {
-    let mut journal = Journal::new();
+    let mut log = ProgressLog::new();
     let follow = async {
         let mut changes = pin!(snapshots(api, Some(name)));
         while let Some(object) = changes.next().await.transpose()?.and_then(|mut found| found.pop())
         {
-            obstacle(&object).into_iter().for_each(|words| journal.wait_for(words));
+            if let Some(message) = waiting_for(&object) {
+                log.wait_for(message);
+            }
         }
         Ok(())
     };
-    within(Some(limit), follow).await.unwrap_or_else(|| Err(journal.gave_up()))
+    with_timeout(Some(timeout), follow).await.unwrap_or_else(|| Err(log.timeout_error()))
 }
 
-/// Shows `judge` the object of this name, or else all, until it has an answer or fails. Meanwhile
-/// it says what is waited for.
+/// Passes the object of this name, or else all objects, to `evaluate` after each change, until it
+/// breaks or fails. When it continues, its message is printed.
 pub(crate) async fn watch_until<K: Kind + Send + 'static, T>(
     api: Api<K>,
     name: Option<&str>,
-    limit: Option<Duration>,
-    judge: impl Fn(Vec<K>) -> Result<ControlFlow<T, String>>,
+    timeout: Option<Duration>,
+    evaluate: impl Fn(Vec<K>) -> Result<ControlFlow<T, String>>,
 ) -> Result<T> {
-    let mut journal = Journal::new();
+    let mut log = ProgressLog::new();
     let follow = async {
         let mut changes = pin!(snapshots(api, name));
         while let Some(found) = changes.next().await {
-            match judge(found?)? {
+            match evaluate(found?)? {
                 ControlFlow::Break(answer) => return Ok(answer),
-                ControlFlow::Continue(words) => journal.wait_for(words),
+                ControlFlow::Continue(message) => log.wait_for(message),
             }
         }
         Err(anyhow!("the watch has ended"))
     };
-    within(limit, follow).await.unwrap_or_else(|| Err(journal.gave_up()))
+    with_timeout(timeout, follow).await.unwrap_or_else(|| Err(log.timeout_error()))
 }
 
-/// A limit of zero is none.
-async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
-    match limit.filter(|limit| !limit.is_zero()) {
-        Some(limit) => tokio::time::timeout(limit, work).await.ok(),
+/// Returns None if `work` times out. A limit of zero means no limit.
+async fn with_timeout<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
+    match timeout.filter(|timeout| !timeout.is_zero()) {
+        Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
         None => Some(work.await),
     }
 }
@@ -234,7 +231,8 @@ fn snapshots<K: Kind + Send + 'static>(
 ) -> impl Stream<Item = Result<Vec<K>>> + use<K> {
     let field_selector = name.map(|name| format!("metadata.name={name}"));
     let config = watcher::Config { field_selector, ..watcher::Config::default() };
-    let (mut known, mut listed) = (BTreeMap::new(), BTreeMap::new());
+    let mut known = BTreeMap::new();
+    let mut listed = BTreeMap::new();
     let mut update = move |event| {
         match event {
             Ok(Event::Init) => {
@@ -267,29 +265,29 @@ fn snapshots<K: Kind + Send + 'static>(
         .filter_map(move |event| std::future::ready(update(event)))
 }
 
-impl Journal {
+impl ProgressLog {
     fn new() -> Self {
         Self {
             start: Instant::now(),
-            told: BTreeSet::new(),
-            obstacle: "it has not been seen".into(),
+            printed: BTreeSet::new(),
+            waiting_for: "it has not been seen".into(),
         }
     }
 
-    fn tell(&mut self, line: String) {
+    fn print_once(&mut self, line: String) {
         let seconds = self.start.elapsed().as_secs();
-        if !self.told.contains(&line) {
+        if !self.printed.contains(&line) {
             output::progress(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
-            self.told.insert(line);
+            self.printed.insert(line);
         }
     }
 
-    fn wait_for(&mut self, obstacle: String) {
-        self.tell(obstacle.clone());
-        self.obstacle = obstacle;
+    fn wait_for(&mut self, waiting_for: String) {
+        self.print_once(waiting_for.clone());
+        self.waiting_for = waiting_for;
     }
 
-    fn gave_up(&self) -> anyhow::Error {
-        anyhow!("stopped waiting, while Hangar goes on: {}", self.obstacle)
+    fn timeout_error(&self) -> anyhow::Error {
+        anyhow!("stopped waiting, while Hangar goes on: {}", self.waiting_for)
     }
 }

@@ -12,7 +12,7 @@ use super::Login;
 use crate::{
     cli,
     management::Target,
-    output::{self, Consent, Format, Output},
+    output::{self, Confirmation, Format, Output},
 };
 
 #[derive(Subcommand)]
@@ -42,7 +42,7 @@ pub(crate) enum Destroy {
         #[arg(long)]
         infra_id: String,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
         #[command(flatten)]
         login: Login,
     },
@@ -89,9 +89,9 @@ pub(crate) async fn create(target: &Target, options: Create) -> Result<()> {
 }
 
 pub(crate) async fn destroy(target: &Target, options: Destroy) -> Result<()> {
-    let Destroy::Aws { infra_id, consent, login } = options;
+    let Destroy::Aws { infra_id, confirmation, login } = options;
     let infra = login.open(target, &infra_id).await?;
-    consent.ask(&format!("Destroy the VPC of {infra_id} in {}?", login.region()))?;
+    confirmation.ask(&format!("Destroy the VPC of {infra_id} in {}?", login.region()))?;
     remove(&infra, &infra_id).await
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct Login {
     /// Replaces Amazon's own endpoints for EC2 and STS.
     #[arg(long, env = "AWS_ENDPOINT_URL", hide_env_values = true, value_name = "URL")]
     pub(crate) endpoint_url: Option<String>,
-    /// The authorities that verify the endpoints.
+    /// The CA certificates that verify the endpoints.
     #[arg(long, env = "AWS_CA_BUNDLE", hide_env_values = true, value_name = "FILE")]
     pub(crate) ca_bundle: Option<PathBuf>,
 }
@@ -60,7 +60,8 @@ impl Login {
         open(id, self.access(target, self.region()).await?)
     }
 
-    /// In the cluster's region, and unless the flags name others, with its own credentials.
+    /// Connects to the cluster's own region, with the cluster's own credentials unless the flags
+    /// name others.
     pub(crate) async fn open_for(
         &self,
         target: &Target,
@@ -76,7 +77,8 @@ impl Login {
         let Some(secret) = platform.credentials_secret().filter(|_| !is_named) else {
             return open(id, self.access(target, region).await?);
         };
-        let (management, namespace) = (target.connect().await?, target.namespace());
+        let management = target.connect().await?;
+        let namespace = target.namespace();
         let bundle = match platform.trust_bundle() {
             Some(name) => management.existing::<ConfigMap>(namespace, name).await?.data,
             None => None,
@@ -116,7 +118,7 @@ fn open(id: &str, access: Access) -> Result<Infra> {
 }
 
 pub(crate) fn keys_in_file(path: &Path) -> Result<Keys> {
-    Keys::from_file(&files::text(path)?).map_err(|flaw| anyhow!("{} {flaw}", path.display()))
+    Keys::from_file(&files::text(path)?).map_err(|problem| anyhow!("{} {problem}", path.display()))
 }
 
 fn session_in_file(path: &Path) -> Result<Keys> {
@@ -134,7 +136,7 @@ fn session_in_file(path: &Path) -> Result<Keys> {
 async fn keys_in_secret(management: &Management, namespace: &str, name: &str) -> Result<Keys> {
     let data = management.existing::<Secret>(namespace, name).await?.data.unwrap_or_default();
     let texts = data.into_iter().map(|(key, bytes)| (key, hangar_blueprint::yaml::text(&bytes.0)));
-    Keys::from_secret(name, &BTreeMap::from_iter(texts)).map_err(anyhow::Error::msg)
+    Keys::from_secret(name, &texts.collect::<BTreeMap<_, _>>()).map_err(anyhow::Error::msg)
 }
 
 fn keys_in_environment() -> Result<Keys> {

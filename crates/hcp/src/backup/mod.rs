@@ -21,41 +21,41 @@ use kube::{ResourceExt, api::PostParams};
 use serde_json::json;
 
 use crate::{
-    cli::Named,
+    cli::ClusterName,
     egress,
     list::age,
     management::{Management, Target, call, list},
-    output::{self, Output, heading, plain, table},
-    wait::{Patience, watch_until},
+    output::{self, Output, heading, printable, table},
+    wait::{WaitOptions, watch_until},
 };
 
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// Lists the cluster's backups, and takes none.
     #[arg(long, conflicts_with_all = ["storage", "wait"])]
     list: bool,
     #[command(flatten)]
-    place: Place,
+    storage_options: StorageOptions,
     #[command(flatten)]
-    patience: Patience,
+    wait_options: WaitOptions,
     #[command(flatten)]
     output: Output,
 }
 
 /// Whatever is left out is as in the cluster's BackupSchedule, or else its newest Backup.
 #[derive(Args)]
-struct Place {
+struct StorageOptions {
     /// Where backups go, as s3://BUCKET/PREFIX [default: where the cluster's others do]
     #[arg(long, value_name = "URL")]
     storage: Option<String>,
     #[command(flatten)]
-    secrets: Secrets,
+    secrets: StorageSecrets,
 }
 
 #[derive(Args)]
-struct Secrets {
+struct StorageSecrets {
     /// The Secret with the storage's credentials.
     #[arg(long, value_name = "NAME")]
     credentials_secret: Option<String>,
@@ -64,7 +64,7 @@ struct Secrets {
     key_secret: Option<String>,
 }
 
-impl Secrets {
+impl StorageSecrets {
     async fn storage(
         &self,
         management: &Management,
@@ -85,7 +85,8 @@ impl Secrets {
             let chosen = given.or(usual.as_ref().map(field)).map(String::from);
             chosen.with_context(|| format!("{id} has no backup to take it from: give {flag}"))
         };
-        let (credentials, key) = (self.credentials_secret.as_deref(), self.key_secret.as_deref());
+        let credentials = self.credentials_secret.as_deref();
+        let key = self.key_secret.as_deref();
         let storage = BackupStorage {
             url: or_usual(url, "--storage", |s| &s.url)?,
             credentials_secret: LocalRef {
@@ -101,7 +102,8 @@ impl Secrets {
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (management, id) = (target.connect().await?, options.cluster.id(target));
+    let management = target.connect().await?;
+    let id = options.cluster.id(target);
     if options.list {
         let backups = backups_of(&management, &id).await?;
         if backups.is_empty() && options.output.format.is_none() {
@@ -114,18 +116,18 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
         });
     }
     management.cluster(&id).await?;
-    let Place { storage, secrets } = &options.place;
+    let StorageOptions { storage, secrets } = &options.storage_options;
     let storage = secrets.storage(&management, &id, storage.as_deref()).await?;
-    let name = format!("{}-{}", id.name, stamp());
+    let name = format!("{}-{}", id.name, timestamp());
     let mut backup = ensure(&management, &id, &name, storage, false).await?;
-    if options.patience.wait {
-        backup = until_completed(&management, &id, &name, options.patience.timeout).await?;
+    if options.wait_options.wait {
+        backup = until_completed(&management, &id, &name, options.wait_options.timeout).await?;
     }
     options.output.show(&backup, |_| format!("{name}\n"))
 }
 
-/// Tells one request from the next.
-fn stamp() -> String {
+/// A suffix that makes each request's name unique.
+fn timestamp() -> String {
     Timestamp::now().strftime("%Y%m%d-%H%M%S%3f").to_string()
 }
 
@@ -136,12 +138,12 @@ fn row(backup: &Backup) -> Vec<String> {
         format!("{:?}", status.phase),
         status.size_bytes.map_or("-".into(), |size| size.to_string()),
         age(status.taken_at.or(backup.creation_timestamp()).map(|time| time.0)),
-        plain(status.url.as_deref().unwrap_or("-")),
-        plain(&status.message.unwrap_or_default()),
+        printable(status.url.as_deref().unwrap_or("-")),
+        printable(&status.message.unwrap_or_default()),
     ]
 }
 
-/// The oldest first.
+/// The cluster's Backups, oldest first.
 async fn backups_of(management: &Management, id: &ClusterId) -> Result<Vec<Backup>> {
     let mut backups = list(&management.api::<Backup>(&id.namespace), "").await?;
     backups.retain(|backup| backup.cluster_id() == *id);
@@ -171,21 +173,21 @@ async fn until_completed(
     management: &Management,
     id: &ClusterId,
     name: &str,
-    limit: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Result<Backup> {
-    let judge = |mut found: Vec<Backup>| {
+    let evaluate = |mut found: Vec<Backup>| {
         let backup = found.pop().with_context(|| format!("backup/{name} has been deleted"))?;
-        let said = backup.status.as_ref().and_then(|status| status.message.clone());
+        let reported = backup.status.as_ref().and_then(|status| status.message.clone());
         Ok(match backup.phase() {
             BackupPhase::Completed => ControlFlow::Break(backup),
-            BackupPhase::Failed => bail!("backup/{name} failed: {}", said.unwrap_or_default()),
-            phase => ControlFlow::Continue(said.unwrap_or(format!("backup/{name}: {phase:?}"))),
+            BackupPhase::Failed => bail!("backup/{name} failed: {}", reported.unwrap_or_default()),
+            phase => ControlFlow::Continue(reported.unwrap_or(format!("backup/{name}: {phase:?}"))),
         })
     };
-    watch_until(management.api(&id.namespace), Some(name), limit, judge).await
+    watch_until(management.api(&id.namespace), Some(name), timeout, evaluate).await
 }
 
-/// The storage as this machine reaches it, with the Secrets on the management cluster.
+/// Opens the storage from this machine, with the Secrets on the management cluster.
 async fn open(management: &Management, id: &ClusterId, at: &BackupStorage) -> Result<Repository> {
     let mut found = Contents::new();
     for reference in Repository::secrets(at) {

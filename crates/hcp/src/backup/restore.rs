@@ -18,20 +18,20 @@ use kube::{
     api::{ApiResource, DynamicObject, PostParams},
 };
 
-use super::{Secrets, open, stamp};
+use super::{StorageSecrets, open, timestamp};
 use crate::{
-    cli::Named,
-    management::{Management, Target, call, is_refusal},
-    output::{self, Consent, Format, plain},
+    cli::ClusterName,
+    management::{Management, Target, call, has_status},
+    output::{self, Confirmation, Format, printable},
     view::Conditions,
-    wait::{Patience, watch_until},
+    wait::{WaitOptions, watch_until},
 };
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("request").required(true).args(["from", "release"])))]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// A Backup, or the s3:// URL of a stored one, from which a cluster that is not here is created.
     #[arg(long, value_name = "BACKUP")]
     from: Option<String>,
@@ -40,15 +40,16 @@ pub(crate) struct Options {
     #[arg(long)]
     release: bool,
     #[command(flatten)]
-    secrets: Secrets,
+    secrets: StorageSecrets,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
     #[command(flatten)]
-    patience: Patience,
+    wait_options: WaitOptions,
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (management, id) = (target.connect().await?, options.cluster.id(target));
+    let management = target.connect().await?;
+    let id = options.cluster.id(target);
     let Some(from) = &options.from else {
         ensure!(options.release, "give --from or --release");
         management.cluster(&id).await?;
@@ -56,15 +57,16 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     };
     let (name, storage, url) = if from.starts_with("s3://") {
         let storage = options.secrets.storage(&management, &id, Some(from)).await?;
-        (format!("{}-imported-{}", id.name, stamp()), storage, from.clone())
+        (format!("{}-imported-{}", id.name, timestamp()), storage, from.clone())
     } else {
         let backup: Backup = management.existing(&id.namespace, from).await?;
         ensure!(backup.cluster_id() == id, "backup/{from} is of {}", backup.cluster_id());
-        let (phase, url) = (backup.phase(), backup.stored_at().unwrap_or_default().to_owned());
+        let phase = backup.phase();
+        let url = backup.stored_at().unwrap_or_default().to_owned();
         ensure!(phase == BackupPhase::Completed, "backup/{from} is {phase:?}: use a completed one");
         (from.clone(), backup.spec.storage, url)
     };
-    let request = format!("{name}/{}", stamp());
+    let request = format!("{name}/{}", timestamp());
 
     let clusters = management.api::<HostedCluster>(&id.namespace);
     let existing = call(clusters.get_opt(&id.name)).await?;
@@ -72,26 +74,27 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
         let remedy = "restore it there, or delete it here first";
         ensure!(!cluster.is_owned_elsewhere(), "another management cluster has {id}: {remedy}");
         options
-            .consent
+            .confirmation
             .ask(&format!("Restore {id}? All that it stored since the backup is lost."))?;
         super::ensure(&management, &id, &name, storage, true).await?;
         management.annotate(&id, RESTORE_FROM, Some(&request)).await?;
     } else {
-        output::progress(format!("checking {}", plain(&url)));
+        output::progress(format!("checking {}", printable(&url)));
         let repository = open(&management, &id, &storage).await?;
         let (head, _) = repository.load(&url.parse()?, std::io::sink()).await?;
-        let (owner, taken) = (&head.summary.cluster, head.summary.taken_at);
+        let owner = &head.summary.cluster;
+        let taken = head.summary.taken_at;
         ensure!(*owner == id, "it is a backup of {owner}: give that namespace and name");
-        options.consent.ask(&format!(
+        options.confirmation.ask(&format!(
             "Restore {id} here, as of {taken:.0}? Any other management cluster stops serving it."
         ))?;
         super::ensure(&management, &id, &name, storage, true).await?;
         create_all(&management, &id, &head.objects, &user_kinds(), &request).await?;
     }
-    if options.patience.wait {
+    if options.wait_options.wait {
         // A cluster's workers reach its new home only once someone has moved its address.
         let stage = if existing.is_some() { Stage::Complete } else { Stage::Serving };
-        until_restore_is(stage, &management, &id, &request, options.patience.timeout).await?;
+        until_restore_is(stage, &management, &id, &request, options.wait_options.timeout).await?;
         output::progress(format!("{id} is restored"));
     }
     if existing.is_none() {
@@ -100,7 +103,8 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Creates those of `objects` that are of `kinds` and are missing, the cluster with `request`.
+/// Creates those of `objects` that are of `kinds` and are missing. The HostedCluster is annotated
+/// with the restore `request`.
 pub(super) async fn create_all(
     management: &Management,
     id: &ClusterId,
@@ -118,10 +122,11 @@ pub(super) async fn create_all(
             let name = format!("{}/{}", kind.kind.to_lowercase(), object.name_any());
             match call(api.create(&PostParams::default(), &object)).await {
                 Ok(_) => output::progress(format!("{name} created")),
-                Err(error) if is_refusal(&error, 409) => {
+                Err(error) if has_status(&error, 409) => {
                     output::progress(format!("{name} exists, and is left as it is"));
                 }
-                // Validation comes before the check for a namesake, which may be the mended one.
+                // The API server validates before it looks for an existing object, and the user may
+                // have created a fixed one already.
                 Err(error) if is_invalid(kind, &error) => {
                     if call(api.get_opt(&object.name_any())).await?.is_none() {
                         object.metadata.namespace = Some(id.namespace.clone());
@@ -141,8 +146,8 @@ pub(super) async fn create_all(
 
 /// Whether a cluster or a pool was refused, as one that was saved under earlier rules can be.
 fn is_invalid(kind: &ApiResource, error: &anyhow::Error) -> bool {
-    let is_denied = is_refusal(error, 403) && error.to_string().contains("denied");
-    ["HostedCluster", "NodePool"].contains(&&*kind.kind) && (is_denied || is_refusal(error, 422))
+    let is_denied = has_status(error, 403) && error.to_string().contains("denied");
+    ["HostedCluster", "NodePool"].contains(&&*kind.kind) && (is_denied || has_status(error, 422))
 }
 
 /// How far a restore has come, once it has replaced the cluster's data.
@@ -156,18 +161,22 @@ pub(super) enum Stage {
 
 impl Stage {
     pub(super) fn of(cluster: &HostedCluster, request: &str) -> Option<Self> {
-        match answer(cluster, request)?.0 {
-            said if said.status == ConditionStatus::True => Some(Self::Complete),
-            said if said.reason == RESTORE_REJOINING => Some(Self::Serving),
-            said => (said.reason == RESTORE_STARTING).then_some(Self::Loaded),
+        let (condition, _) = restored_condition(cluster, request)?;
+        match condition {
+            reported if reported.status == ConditionStatus::True => Some(Self::Complete),
+            reported if reported.reason == RESTORE_REJOINING => Some(Self::Serving),
+            reported => (reported.reason == RESTORE_STARTING).then_some(Self::Loaded),
         }
     }
 }
 
-/// The condition that speaks of `request`, and its words.
-fn answer<'a>(cluster: &'a HostedCluster, request: &str) -> Option<(&'a Condition, &'a str)> {
-    let said = cluster.condition(RESTORED)?;
-    Some((said, said.message.strip_prefix(request)?.strip_prefix(": ")?))
+/// The Restored condition if it is about `request`, and the rest of its message.
+fn restored_condition<'a>(
+    cluster: &'a HostedCluster,
+    request: &str,
+) -> Option<(&'a Condition, &'a str)> {
+    let reported = cluster.condition(RESTORED)?;
+    Some((reported, reported.message.strip_prefix(request)?.strip_prefix(": ")?))
 }
 
 pub(super) async fn until_restore_is(
@@ -175,23 +184,23 @@ pub(super) async fn until_restore_is(
     management: &Management,
     id: &ClusterId,
     request: &str,
-    limit: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Result<()> {
-    let judge = |mut found: Vec<HostedCluster>| {
+    let evaluate = |mut found: Vec<HostedCluster>| {
         let cluster = found.pop().with_context(|| format!("{id} has been deleted"))?;
         if Stage::of(&cluster, request) >= Some(stage) {
             return Ok(ControlFlow::Break(()));
         }
         let asked = cluster.annotations().get(RESTORE_FROM);
         ensure!(asked.is_some_and(|asked| asked == request), "the request has been withdrawn");
-        if let Some(flaw) = Conditions::of_cluster(&cluster).invalidity() {
-            bail!("{id} cannot be restored as it is: {flaw}");
+        if let Some(problem) = Conditions::of_cluster(&cluster).invalidity() {
+            bail!("{id} cannot be restored as it is: {problem}");
         }
-        let Some((said, words)) = answer(&cluster, request) else {
+        let Some((reported, message)) = restored_condition(&cluster, request) else {
             return Ok(ControlFlow::Continue("waiting for Hangar to see the request".into()));
         };
-        ensure!(said.reason != RESTORE_REFUSED, "the restore is refused: {words}");
-        Ok(ControlFlow::Continue(words.into()))
+        ensure!(reported.reason != RESTORE_REFUSED, "the restore is refused: {message}");
+        Ok(ControlFlow::Continue(message.into()))
     };
-    watch_until(management.api(&id.namespace), Some(&id.name), limit, judge).await
+    watch_until(management.api(&id.namespace), Some(&id.name), timeout, evaluate).await
 }

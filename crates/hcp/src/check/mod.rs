@@ -33,7 +33,7 @@ use self::{
     schema::Schema,
 };
 use crate::{
-    files::{Document, Syntax},
+    files::{Document, SyntaxError},
     json::{at, merged},
 };
 
@@ -58,15 +58,16 @@ pub(crate) struct Finding {
 #[derive(Default)]
 pub(crate) struct Review<'a> {
     pub(crate) findings: Vec<Finding>,
-    /// Those that the API server would store, as it would store them.
+    /// The clusters that the API server would accept, with its defaults. Likewise the pools.
     pub(crate) clusters: Vec<(&'a Document, HostedCluster)>,
     pub(crate) pools: Vec<(&'a Document, NodePool)>,
     pub(crate) releases: Vec<ReleaseSpec>,
-    /// By namespace.
+    /// The data of the Secrets and ConfigMaps among the documents, by namespace.
     contents: BTreeMap<String, Contents>,
 }
 
-/// Objects that name no namespace are in `namespace`. Kinds that are not Hangar's are passed over.
+/// Checks every document of Hangar's kinds, and skips other kinds. An object without a namespace is
+/// taken to be in `namespace`.
 pub(crate) fn review<'a>(
     documents: &'a [Document],
     namespace: &str,
@@ -79,9 +80,9 @@ pub(crate) fn review<'a>(
         review.report(document, Severity::Error, validate_host(&host).err().unwrap_or_default());
     }
     for (document, provisioning) in review.admit::<Provisioning>(documents, namespace)? {
-        // The hub is not known, and this one admits the most.
-        let flaws = validate_provisioning(&provisioning, &HubPlatform::BareMetal).err();
-        review.report(document, Severity::Error, flaws.unwrap_or_default());
+        // The hub's platform is not known offline, and BareMetal accepts the most.
+        let problems = validate_provisioning(&provisioning, &HubPlatform::BareMetal).err();
+        review.report(document, Severity::Error, problems.unwrap_or_default());
         review.report(document, Severity::Warning, ignored_in_provisioning(&provisioning));
     }
     review.admit::<Backup>(documents, namespace)?;
@@ -92,8 +93,8 @@ pub(crate) fn review<'a>(
 
     let clusters = review.clusters.iter().map(|(d, cluster)| (*d, review.check_cluster(cluster)));
     let pools = review.pools.iter().map(|(d, pool)| (*d, review.check_pool(pool, d)));
-    for (document, [errors, warnings]) in Vec::from_iter(clusters.chain(pools)) {
-        let warnings = warnings.apart_from(&errors);
+    for (document, [errors, warnings]) in clusters.chain(pools).collect::<Vec<_>>() {
+        let warnings = warnings.without_paths_in(&errors);
         review.report(document, Severity::Error, errors);
         review.report(document, Severity::Warning, warnings);
     }
@@ -106,18 +107,21 @@ impl<'a> Review<'a> {
     where
         K: kube::CustomResourceExt + Resource<DynamicType = ()> + DeserializeOwned,
     {
-        let documents = Vec::from_iter(all.iter().filter(|document| is_meant_as::<K>(document)));
+        let documents: Vec<_> = all.iter().filter(|document| is_meant_as::<K>(document)).collect();
         if documents.is_empty() {
             return Ok(Vec::new());
         }
-        let (schema, mut admitted, mut seen) = (Schema::of::<K>()?, Vec::new(), BTreeMap::new());
+        let schema = Schema::of::<K>()?;
+        let mut admitted = Vec::new();
+        let mut seen = BTreeMap::new();
         for document in documents {
             let mut problems = check_envelope::<K>(&document.value);
             let spec = schema.admit(at(&document.value, "/spec"), &mut problems)?;
-            let (namespace, name) = (namespace_of(document, namespace), document.name());
+            let namespace = namespace_of(document, namespace);
+            let name = document.name();
             if let Some(other) = seen.insert((namespace, name), document) {
-                let (file, line) =
-                    (other.file.as_deref().unwrap_or_default(), other.line("metadata.name"));
+                let file = other.file.as_deref().unwrap_or_default();
+                let line = other.line("metadata.name");
                 let twice = format!(
                     "another has this name, at {file}:{line}: if both are applied, the later wins"
                 );
@@ -155,23 +159,32 @@ impl<'a> Review<'a> {
         self.report(document, Severity::Error, problems);
     }
 
-    /// Gives errors and warnings.
+    /// Returns the errors and the warnings.
     fn check_cluster(&self, cluster: &HostedCluster) -> [Problems; 2] {
         let contents = self.contents_beside(cluster.meta());
         let facts = ClusterFacts { releases: &self.releases, contents, ..ClusterFacts::default() };
-        sort(validate_cluster(cluster, &facts).err(), ignored_in_cluster(cluster), false)
+        split_by_severity(
+            validate_cluster(cluster, &facts).err(),
+            ignored_in_cluster(cluster),
+            false,
+        )
     }
 
     fn check_pool(&self, pool: &NodePool, document: &Document) -> [Problems; 2] {
         // A repository may hold one cluster for each of several sites, all of one name.
-        let namesakes =
+        let candidates =
             self.clusters.iter().filter(|(_, cluster)| cluster.id() == pool.cluster_id());
-        let cluster = namesakes.max_by_key(|(other, _)| closeness(document, other)).map(|(_, c)| c);
+        let cluster =
+            candidates.max_by_key(|(other, _)| common_path_length(document, other)).map(|(_, c)| c);
         let facts = PoolFacts::asked_by(cluster, &self.releases);
         let contents = self.contents_beside(pool.meta());
         let config = MachineConfig::read(pool, contents.unwrap_or(&Contents::new()));
         let needs_image = pool.spec.replicas.unwrap_or(0) > 0 || pool.spec.auto_scaling.is_some();
-        sort(validate_pool(pool, config, &facts).err(), ignored_in_pool(pool), needs_image)
+        split_by_severity(
+            validate_pool(pool, config, &facts).err(),
+            ignored_in_pool(pool),
+            needs_image,
+        )
     }
 
     fn contents_beside(&self, object: &ObjectMeta) -> Option<&Contents> {
@@ -190,15 +203,20 @@ impl<'a> Review<'a> {
     }
 }
 
-/// How much of their files' paths two documents share.
-fn closeness(one: &Document, other: &Document) -> usize {
+/// The length of the common prefix of two documents' file paths.
+fn common_path_length(one: &Document, other: &Document) -> usize {
     let [one, other] =
         [one, other].map(|document| document.file.as_deref().unwrap_or_default().bytes());
     one.zip(other).take_while(|(a, b)| a == b).count()
 }
 
-/// Into errors and warnings. The Secrets and ConfigMaps that a spec names may well be kept elsewhere.
-fn sort(findings: Option<Findings>, mut warnings: Problems, needs_image: bool) -> [Problems; 2] {
+/// Splits findings into errors and warnings. A missing Secret or ConfigMap is neither, as it may be
+/// kept outside these files.
+fn split_by_severity(
+    findings: Option<Findings>,
+    mut warnings: Problems,
+    needs_image: bool,
+) -> [Problems; 2] {
     use validation::Finding as Found;
     let Some(findings) = findings else { return [Problems::default(), warnings] };
     let errors = findings.problems(Found::is_refusal);
@@ -210,10 +228,16 @@ fn sort(findings: Option<Findings>, mut warnings: Problems, needs_image: bool) -
     [errors, warnings]
 }
 
-impl From<Syntax> for Finding {
-    fn from(Syntax { file, line, message }: Syntax) -> Self {
-        let (object, field) = Default::default();
-        Self { severity: Severity::Error, file: Some(file), line, object, field, message }
+impl From<SyntaxError> for Finding {
+    fn from(SyntaxError { file, line, message }: SyntaxError) -> Self {
+        Self {
+            severity: Severity::Error,
+            file: Some(file),
+            line,
+            object: String::new(),
+            field: String::new(),
+            message,
+        }
     }
 }
 

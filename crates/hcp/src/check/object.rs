@@ -1,4 +1,4 @@
-//! What surrounds a spec: an object's kind and metadata. Also what Secrets and ConfigMaps hold.
+//! Checks of an object's kind and metadata, and the reading of Secrets and ConfigMaps.
 
 use std::collections::BTreeMap;
 
@@ -38,8 +38,8 @@ pub(crate) fn namespace_of<'a>(document: &'a Document, default: &'a str) -> &'a 
     Some(text(&document.value, "/metadata/namespace")).filter(|n| !n.is_empty()).unwrap_or(default)
 }
 
-/// Also with a slip in its kind or its group, which would otherwise go unchecked. Other projects
-/// have kinds of the same names.
+/// Whether the document is a `K`, even with a typo in its kind or group, which would otherwise go
+/// unchecked. The group matters because other projects have kinds of the same names.
 pub(super) fn is_meant_as<K: Resource<DynamicType = ()>>(document: &Document) -> bool {
     let group = text(&document.value, "/apiVersion").split('/').next().unwrap_or_default();
     let is_near = |given: &str, own: &str| {
@@ -91,7 +91,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 
 type Data = BTreeMap<String, Vec<u8>>;
 
-/// None unless it is a Secret or a ConfigMap.
+/// The name and data of a Secret or a ConfigMap, or None for any other kind.
 pub(crate) fn contents_of(object: &Value) -> Option<Result<(Reference, Data), Problems>> {
     let (kind, parts) = match (text(object, "/apiVersion"), text(object, "/kind")) {
         ("v1", "Secret") => {

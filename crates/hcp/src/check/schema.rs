@@ -1,6 +1,10 @@
-//! What the API server would refuse in a new object, from the definitions that Hangar installs.
+//! What the API server would refuse in a new object, from the CRDs that Hangar installs.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, Result, anyhow};
 use cel::{Context, Env, Program, extractors::This};
@@ -52,9 +56,9 @@ impl Schema {
         into: &mut Problems,
     ) -> Result<Value> {
         let mut found = Problems::default();
-        let stored = match (value, mismatch(schema, value)) {
-            (_, Some(flaw)) => {
-                into.add(path, flaw);
+        let stored = match (value, check_type(schema, value)) {
+            (_, Some(problem)) => {
+                into.add(path, problem);
                 return Ok(Value::Null);
             }
             (Value::Object(fields), _) => self.fields(schema, fields, path, &mut found)?.into(),
@@ -66,10 +70,10 @@ impl Schema {
             }
             (scalar, _) => scalar.clone(),
         };
-        if let Some(flaw) = self.flaw(schema, &stored)? {
-            found.add(path, flaw);
+        if let Some(problem) = self.check_value(schema, &stored)? {
+            found.add(path, problem);
         }
-        // A rule may count on everything below it being sound.
+        // A CEL rule may assume that every field below it is valid.
         if found.is_empty() {
             self.apply_rules(schema, &stored, path, into)?;
         }
@@ -87,10 +91,11 @@ impl Schema {
         let none = Map::new();
         let known = at(schema, "/properties").as_object().unwrap_or(&none);
         let defaults = known.iter().filter_map(|(key, field)| Some((key, field.get("default")?)));
-        let mut fields = std::collections::BTreeMap::from_iter(defaults);
+        let mut fields: BTreeMap<_, _> = defaults.collect();
         fields.extend(given.iter().filter(|(_, value)| !value.is_null()));
 
-        let (mut stored, mut meant) = (Map::new(), Vec::new());
+        let mut stored = Map::new();
+        let mut meant = Vec::new();
         for (key, value) in fields {
             let here = format!("{path}.{key}");
             let value = match known.get(key).or(schema.get("additionalProperties")) {
@@ -119,8 +124,8 @@ impl Schema {
         Ok(stored)
     }
 
-    fn flaw(&self, schema: &Value, value: &Value) -> Result<Option<String>> {
-        let choices = Vec::from_iter(items(schema, "/enum").filter_map(Value::as_str));
+    fn check_value(&self, schema: &Value, value: &Value) -> Result<Option<String>> {
+        let choices: Vec<_> = items(schema, "/enum").filter_map(Value::as_str).collect();
         let (size, bounds, unit) = match value {
             Value::String(word) if !choices.is_empty() && !choices.contains(&&**word) => {
                 let hint = suggestion(word, choices.iter().copied());
@@ -139,11 +144,11 @@ impl Schema {
                 Ok(Some(format!("must {verb} at least {least}{unit}")))
             }
             [_, Some(most)] if size > most => Ok(Some(format!("must {verb} at most {most}{unit}"))),
-            _ => self.misspelling(schema, value),
+            _ => self.check_pattern(schema, value),
         }
     }
 
-    fn misspelling(&self, schema: &Value, value: &Value) -> Result<Option<String>> {
+    fn check_pattern(&self, schema: &Value, value: &Value) -> Result<Option<String>> {
         let (Some(word), Some(pattern)) = (value.as_str(), at(schema, "/pattern").as_str()) else {
             return Ok(None);
         };
@@ -196,14 +201,14 @@ fn to_cel(value: &Value) -> cel::Value {
         Value::Bool(truth) => (*truth).into(),
         Value::Number(n) => n.as_i64().map_or(n.as_f64().unwrap_or_default().into(), Into::into),
         Value::String(text) => text.clone().into(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(to_cel)).into(),
+        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(fields) => {
             HashMap::<_, _>::from_iter(fields.iter().map(|(k, v)| (k.clone(), to_cel(v)))).into()
         }
     }
 }
 
-fn mismatch(schema: &Value, value: &Value) -> Option<String> {
+fn check_type(schema: &Value, value: &Value) -> Option<String> {
     let (fits, wanted) = match text(schema, "/type") {
         _ if at(schema, "/x-kubernetes-int-or-string") == true => {
             (value.is_i64() || value.is_string(), "a whole number or text")
@@ -241,7 +246,7 @@ mod tests {
             let fields = at(schema, "/properties").as_object().into_iter().flatten();
             match (text(schema, "/type"), items(schema, "/enum").last()) {
                 (_, Some(choice)) => choice.clone(),
-                ("object", _) => Value::from_iter(fields.map(|(k, v)| (k, fullest(v)))),
+                ("object", _) => fields.map(|(k, v)| (k, fullest(v))).collect::<Value>(),
                 ("array", _) => json!([fullest(at(schema, "/items"))]),
                 ("string", _) => json!("x"),
                 ("boolean", _) => json!(true),
@@ -250,7 +255,7 @@ mod tests {
         }
         fn visit(checker: &Schema, schema: &Value) -> usize {
             let value = fullest(schema);
-            checker.misspelling(schema, &value).unwrap();
+            checker.check_pattern(schema, &value).unwrap();
             checker.apply_rules(schema, &value, "", &mut Problems::default()).unwrap();
             let fields = at(schema, "/properties").as_object().into_iter().flat_map(Map::values);
             let below: usize = fields.chain(schema.get("items")).map(|s| visit(checker, s)).sum();

@@ -12,7 +12,7 @@ use serde_json::{Value, from_value};
 use super::{CREATED_FOR, is_secret};
 use crate::{
     json::text,
-    management::{Management, call, is_refusal, optional},
+    management::{Management, call, has_status, optional},
     output,
 };
 
@@ -21,8 +21,9 @@ pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 
 pub(super) struct Creation(Vec<(Api<DynamicObject>, DynamicObject)>);
 
-/// Makes only the namespace, without which the API server would try nothing in it.
-pub(super) async fn rehearse(
+/// Dry-runs every manifest. Only the namespace is really created, because the API server refuses a
+/// dry run in a namespace that does not exist.
+pub(super) async fn dry_run(
     management: &Management,
     cluster: &ClusterId,
     manifests: &[Value],
@@ -38,7 +39,7 @@ pub(super) async fn rehearse(
             object.annotations_mut().insert(LAST_APPLIED.into(), manifest.to_string());
         }
         match call(api.get_opt(&object.name_any())).await? {
-            // From a run that did not finish.
+            // It is left over from a run that did not finish, so it is replaced.
             Some(old) if old.labels().get(CREATED_FOR) == Some(&cluster.name) => {
                 object.metadata.resource_version = old.resource_version();
             }
@@ -78,7 +79,7 @@ async fn write(api: &Api<DynamicObject>, object: &DynamicObject, dry_run: bool) 
 async fn ensure_namespace(management: &Management, namespace: Namespace) -> Result<()> {
     match optional(call(management.all().create(&PostParams::default(), &namespace)).await) {
         Ok(Some(_)) => output::progress(format!("namespace/{} created", namespace.name_any())),
-        Err(error) if !is_refusal(&error, 409) => return Err(error),
+        Err(error) if !has_status(&error, 409) => return Err(error),
         _ => {}
     }
     Ok(())

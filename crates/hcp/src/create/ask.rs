@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{check::check_name, cli::platform_word, egress, output};
 
-/// Asked beside the flags that a platform requires.
-const WORTH_ASKING: [&str; 2] = ["region", "aws_creds"];
+/// Optional flags that are asked for as well as a platform's required ones.
+const ALSO_ASKED: [&str; 2] = ["region", "aws_creds"];
 
 #[derive(Parser)]
 struct Answers {
@@ -41,9 +41,9 @@ impl Theme for VisibleCursor {
     }
 }
 
-/// What a flag has said is not asked.
+/// Asks for each option that no flag has set.
 pub(super) async fn complete(options: &mut ClusterOptions, releases: &[ReleaseSpec]) -> Result<()> {
-    let kinds = Vec::from_iter(CATALOG.0.iter().map(|platform| platform.kind));
+    let kinds: Vec<_> = CATALOG.0.iter().map(|platform| platform.kind).collect();
     let kind = *choose("Platform", &kinds, ToString::to_string)?;
     if options.cluster.ssh_key.is_none() {
         options.cluster.ssh_key =
@@ -93,8 +93,8 @@ fn required_flags(kind: PlatformType) -> Result<Vec<String>> {
     let all = Answers::command();
     let flags =
         all.find_subcommand(platform_word(kind)).into_iter().flat_map(|c| c.get_arguments());
-    let asked = flags
-        .filter(|flag| flag.is_required_set() || WORTH_ASKING.contains(&flag.get_id().as_str()));
+    let asked =
+        flags.filter(|flag| flag.is_required_set() || ALSO_ASKED.contains(&flag.get_id().as_str()));
     let ask = |flag: &clap::Arg| {
         let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
         let question =
@@ -133,36 +133,38 @@ async fn nutanix() -> Result<(ClusterPlatform, Survey)> {
     Ok((platform, survey))
 }
 
-/// Asks again for whichever answer Prism Central did not take. Gives its Prism Elements.
+/// Logs in to Prism Central, asking again for any answer that it rejects. Returns the session, the
+/// Prism Elements and the password.
 async fn log_in(flags: &mut Vec<String>) -> Result<(Survey, Vec<Choice>, String)> {
     let ask_address = || required("Prism Central", endpoint);
-    let ask_login = || -> Result<_> {
-        Ok((required("User", anything)?, Password::new().with_prompt("Password").interact()?))
-    };
-    let (mut address, mut login, mut ca) = (ask_address()?, ask_login()?, None::<String>);
+    let ask_user = || required("User", anything);
+    let ask_password = || Password::new().with_prompt("Password").interact();
+    let mut address = ask_address()?;
+    let mut user = ask_user()?;
+    let mut password = ask_password()?;
+    let mut ca = None::<String>;
     loop {
         let (host, port) = endpoint(&address).map_err(anyhow::Error::msg)?;
         let trust = ca.as_deref().map(file(certificates)).transpose()?;
         let survey =
-            Survey::new(&egress::from_environment(), (&host, port), (&login.0, &login.1), trust);
+            Survey::new(&egress::from_environment(), (&host, port), (&user, &password), trust);
         let attempt = async {
             let survey = survey?;
             Ok::<_, hangar_cloud::Error>((survey.elements().await?, survey))
         };
         match attempt.await {
             Ok((elements, survey)) => {
-                flags.extend([
-                    format!("--prism-central={address}"),
-                    format!("--prism-user={}", login.0),
-                ]);
+                flags
+                    .extend([format!("--prism-central={address}"), format!("--prism-user={user}")]);
                 flags.extend(ca.map(|path| format!("--prism-ca-file={path}")));
-                return Ok((survey, elements, login.1));
+                return Ok((survey, elements, password));
             }
             Err(error) if error.class == Class::Auth => {
                 output::warn(
                     "Prism Central refuses this user or password, or lets it view no cluster",
                 );
-                login = ask_login()?;
+                user = ask_user()?;
+                password = ask_password()?;
             }
             Err(error) => {
                 output::warn(&error);
@@ -185,9 +187,10 @@ async fn node_image(options: &mut ClusterOptions, survey: Option<Survey>) -> Res
         Some(survey) => survey.disk_images().await?,
         None => Vec::new(),
     };
-    let image = match images.is_empty() {
-        true => required("Node image", anything)?,
-        false => choose("Node image", &images, name)?.uuid.clone(),
+    let image = if images.is_empty() {
+        required("Node image", anything)?
+    } else {
+        choose("Node image", &images, name)?.uuid.clone()
     };
     if is_url(&image) {
         options.pool.node_image_checksum = Some(required("Its SHA-256", anything)?);
@@ -197,7 +200,7 @@ async fn node_image(options: &mut ClusterOptions, survey: Option<Survey>) -> Res
 }
 
 fn name(choice: &Choice) -> String {
-    output::plain(&choice.name)
+    output::printable(&choice.name)
 }
 
 fn choose<'a, T>(question: &str, choices: &'a [T], label: fn(&T) -> String) -> Result<&'a T> {
@@ -215,7 +218,7 @@ fn choose<'a, T>(question: &str, choices: &'a [T], label: fn(&T) -> String) -> R
 /// Asks until `check` passes.
 fn required<T, E: Display>(question: &str, check: impl Fn(&str) -> Result<T, E>) -> Result<String> {
     answer(question, |text| {
-        if text.is_empty() { Err("this is needed".into()) } else { verdict(check(text)) }
+        if text.is_empty() { Err("this is needed".into()) } else { to_message(check(text)) }
     })
 }
 
@@ -225,7 +228,7 @@ fn optional<T, E: Display>(
 ) -> Result<Option<String>> {
     let question = format!("{question} (optional)");
     let text =
-        answer(&question, |text| if text.is_empty() { Ok(()) } else { verdict(check(text)) })?;
+        answer(&question, |text| if text.is_empty() { Ok(()) } else { to_message(check(text)) })?;
     Ok(Some(text).filter(|text| !text.is_empty()))
 }
 
@@ -234,7 +237,7 @@ fn answer(question: &str, check: impl Fn(&str) -> Result<(), String>) -> Result<
     Ok(input.validate_with(|text: &String| check(text.trim())).interact()?.trim().into())
 }
 
-fn verdict<T, E: Display>(checked: Result<T, E>) -> Result<(), String> {
+fn to_message<T, E: Display>(checked: Result<T, E>) -> Result<(), String> {
     checked.map(drop).map_err(|error| format!("{error:#}"))
 }
 

@@ -87,7 +87,7 @@ pub(super) struct ClusterFlags {
     /// A taint that it tolerates, such as key=infra,operator=Exists,effect=NoSchedule.
     #[arg(long, value_parser = toleration)]
     toleration: Vec<Toleration>,
-    /// Authorities that the workers trust.
+    /// CA certificates that the workers trust.
     #[arg(long, value_name = "FILE")]
     additional_trust_bundle: Option<PathBuf>,
     /// A list of sources and their mirrors.
@@ -140,9 +140,12 @@ impl ClusterFlags {
     fn networking(&self) -> Value {
         let ranges = |given: &[String], dual: &[&str]| {
             let dual = dual.iter().copied().filter(|_| self.default_dual && given.is_empty());
-            Value::from_iter(
-                given.iter().map(String::as_str).chain(dual).map(|c| json!({ "cidr": c })),
-            )
+            given
+                .iter()
+                .map(String::as_str)
+                .chain(dual)
+                .map(|c| json!({ "cidr": c }))
+                .collect::<Value>()
         };
         json!({
             "networkType": self.network_type,
@@ -154,7 +157,8 @@ impl ClusterFlags {
     }
 
     fn etcd(&self) -> Option<Value> {
-        let (class, size) = (&self.etcd_storage_class, &self.etcd_storage_size);
+        let class = &self.etcd_storage_class;
+        let size = &self.etcd_storage_size;
         let volume = json!({ "storageClassName": class, "size": size });
         let storage = json!({ "type": "PersistentVolume", "persistentVolume": volume });
         (class.is_some() || size.is_some())
@@ -162,7 +166,8 @@ impl ClusterFlags {
     }
 }
 
-/// `spec.services`, for an API that is published so. The tunnel goes the same way.
+/// `spec.services` for an API that is published by `strategy`. The tunnel is published the same
+/// way.
 pub(super) fn api_service(strategy: Value) -> Value {
     json!([{ "service": "APIServer", "servicePublishingStrategy": strategy }])
 }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::install_config::Origins;
 use crate::{
     files,
-    json::{at, merged, overlaid, text},
+    json::{at, merged, overlay, text},
     output,
 };
 
@@ -26,9 +26,9 @@ pub(crate) const CREATED_FOR: &str = "hangar.dev/created-for";
 pub(super) struct Draft {
     pub(super) id: ClusterId,
     pub(super) kind: PlatformType,
-    /// What each pool has of its own.
+    /// The fields that are particular to each pool.
     pub(super) pools: Vec<Value>,
-    /// Of the VPC that hcp makes for it.
+    /// The infra ID of the VPC that hcp creates for the cluster, if it creates one.
     pub(super) infra_id: Option<String>,
     pub(super) origins: Origins,
     needs_secrets: bool,
@@ -39,13 +39,21 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn new(id: ClusterId, kind: PlatformType, needs_secrets: bool) -> Self {
-        let (pools, infra_id, origins, sources) = Default::default();
-        Self { id, kind, pools, infra_id, origins, needs_secrets, cluster: json!({}), sources }
+        Self {
+            id,
+            kind,
+            pools: Vec::new(),
+            infra_id: None,
+            origins: Origins::default(),
+            needs_secrets,
+            cluster: json!({}),
+            sources: BTreeMap::new(),
+        }
     }
 
     /// Overrides what was set before. Nulls and empty lists set nothing.
     pub(super) fn set(&mut self, parts: Value) {
-        self.cluster = overlaid(self.cluster.take(), parts);
+        self.cluster = overlay(self.cluster.take(), parts);
     }
 
     pub(super) fn set_spec(&mut self, spec: Value) {
@@ -64,7 +72,7 @@ impl Draft {
         files: impl IntoIterator<Item = (K, String)>,
     ) -> Value {
         let data = files.into_iter().map(|(key, text)| (key.into(), BASE64_STANDARD.encode(text)));
-        self.source("Secret", suffix, json!({ "data": Value::from_iter(data) }))
+        self.source("Secret", suffix, json!({ "data": data.collect::<Value>() }))
     }
 
     pub(super) fn pull_secret(&mut self, config: String) {
@@ -79,7 +87,8 @@ impl Draft {
         self.set_spec(json!({ "sshKey": reference }));
     }
 
-    /// The Secret that opens the cluster's cloud. Manifests that leave it out do without its content.
+    /// Adds the Secret with the cluster's cloud credentials. If the manifests will not include
+    /// Secrets, missing credentials are only a warning.
     pub(super) fn credentials(&mut self, files: Result<BTreeMap<String, String>>) -> Result<Value> {
         match files {
             Ok(files) => Ok(self.secret("credentials", files)),
@@ -105,20 +114,21 @@ impl Draft {
     }
 
     fn source(&mut self, kind: &str, suffix: &str, body: Value) -> Value {
-        let (name, ClusterId { namespace, name: cluster }) = (self.name(suffix), &self.id);
+        let name = self.name(suffix);
+        let ClusterId { namespace, name: cluster } = &self.id;
         let metadata =
             json!({ "namespace": namespace, "name": name, "labels": { CREATED_FOR: cluster } });
         let head = json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata });
-        self.sources.insert(name.clone(), overlaid(head, body));
+        self.sources.insert(name.clone(), overlay(head, body));
         json!({ "name": name })
     }
 
-    /// `every_pool` overrides what each has of its own.
+    /// The manifests, in the order to create them. `every_pool` overrides each pool's own fields.
     pub(super) fn manifests(&self, release: &str, every_pool: &Value) -> Vec<Value> {
         let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": self.id.namespace } });
         let infra = json!({ "metadata": { "annotations": { INFRA_ID: self.infra_id } } });
         let cluster = [self.cluster.clone(), infra].into_iter();
-        let cluster = cluster.fold(base::<HostedCluster>(&self.id, self.kind, release), overlaid);
+        let cluster = cluster.fold(base::<HostedCluster>(&self.id, self.kind, release), overlay);
         // A pool that is created paused stays in step with its cluster.
         let pause = Some(text(&cluster, "/spec/pausedUntil")).filter(|until| !until.is_empty());
         let pause = json!({ "spec": { "pausedUntil": pause } });
@@ -134,7 +144,7 @@ impl Draft {
     }
 }
 
-/// A file that would go into a ConfigMap, and so must hold no key.
+/// Reads PEM certificates. They go into a ConfigMap, so a file with a private key is refused.
 pub(super) fn certificates(path: &Path) -> Result<String> {
     let pem = files::text(path)?;
     let name = path.display();
@@ -170,7 +180,7 @@ pub(super) fn pool(
         "management": { "upgradeType": if has_no_spares { "InPlace" } else { "Replace" } },
     } });
     let layers = [defaults].into_iter().chain(layers);
-    let pool = layers.fold(base::<NodePool>(cluster, kind, release), overlaid);
+    let pool = layers.fold(base::<NodePool>(cluster, kind, release), overlay);
     match at(&pool, "/spec/autoScaling") {
         Value::Null => pool,
         _ => merged(pool, json!({ "spec": { "replicas": null } })),

@@ -36,12 +36,12 @@ use crate::{
     check::{Finding, review},
     cli::{anywhere, platform_word},
     files::Document,
-    json::{at, overlaid, text},
+    json::{at, overlay, text},
     management::{Management, Target},
     output::{self, Format, Output},
     releases,
     validate::enforce,
-    wait::Patience,
+    wait::WaitOptions,
 };
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ pub(crate) struct ClusterOptions {
     #[arg(long, allow_negative_numbers = true, value_name = "N")]
     node_pool_replicas: Option<i32>,
     #[command(flatten)]
-    delivery: Delivery,
+    submit: SubmitOptions,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
@@ -83,13 +83,13 @@ pub(crate) struct PoolOptions {
     #[arg(long, alias = "node-count", default_value = "2", value_name = "N")]
     replicas: i32,
     #[command(flatten)]
-    delivery: Delivery,
+    submit: SubmitOptions,
     #[command(flatten)]
     pool: PoolFlags,
 }
 
 #[derive(Args)]
-struct Delivery {
+struct SubmitOptions {
     /// The release, such as kubernetes:v1.34. Without one, the newest, or a pool's cluster's.
     #[arg(long, value_name = "RELEASE")]
     release_image: Option<String>,
@@ -105,11 +105,11 @@ struct Delivery {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    patience: Patience,
+    wait_options: WaitOptions,
 }
 
 pub(crate) async fn cluster(target: &Target, mut options: ClusterOptions) -> Result<()> {
-    let management = options.delivery.connect(target).await?;
+    let management = options.submit.connect(target).await?;
     let releases = known_releases(management.as_ref()).await?;
     if options.platform.is_none() && options.install_config.is_none() && output::is_interactive() {
         ask::complete(&mut options, &releases).await?;
@@ -119,20 +119,20 @@ pub(crate) async fn cluster(target: &Target, mut options: ClusterOptions) -> Res
     findings.iter_mut().for_each(|finding| draft.origins.trace(finding));
     enforce(&findings)?;
 
-    let Some(management) = management else { return options.delivery.render(&manifests) };
-    let creation = apply::rehearse(&management, &draft.id, &manifests).await?;
+    let Some(management) = management else { return options.submit.render(&manifests) };
+    let creation = apply::dry_run(&management, &draft.id, &manifests).await?;
     if let (Some(ClusterPlatform::Aws(aws)), Some(id)) = (&options.platform, &draft.infra_id) {
         let made = aws.login.open(target, id).await?.create(&aws.network.layout()).await;
         made.with_context(|| format!("cannot finish the infrastructure {id}"))?;
     }
     creation.perform().await?;
-    options.delivery.report(&manifests)?;
-    options.delivery.patience.wait(&management, &draft.id, None).await
+    options.submit.report(&manifests)?;
+    options.submit.wait_options.wait(&management, &draft.id, None).await
 }
 
 pub(crate) async fn pool(target: &Target, options: PoolOptions) -> Result<()> {
-    let (management, id) =
-        (options.delivery.connect(target).await?, target.cluster(&options.cluster_name));
+    let management = options.submit.connect(target).await?;
+    let id = target.cluster(&options.cluster_name);
     let releases = known_releases(management.as_ref()).await?;
     let cluster = match &management {
         Some(management) => Some(management.cluster(&id).await.context("check --cluster-name")?),
@@ -141,16 +141,16 @@ pub(crate) async fn pool(target: &Target, options: PoolOptions) -> Result<()> {
     let manifests = [options.manifest(target, cluster.as_ref(), &releases)?];
     let beside = cluster.iter().map(|cluster| json!(cluster));
     let mut findings =
-        check(&Vec::from_iter(beside.chain(manifests.clone())), target.namespace(), &releases)?;
+        check(&beside.chain(manifests.clone()).collect::<Vec<_>>(), target.namespace(), &releases)?;
     findings.retain(|finding| finding.object.starts_with("NodePool"));
     enforce(&findings)?;
 
-    let Some(management) = management else { return options.delivery.render(&manifests) };
-    apply::rehearse(&management, &id, &manifests).await?.perform().await?;
-    options.delivery.report(&manifests)?;
+    let Some(management) = management else { return options.submit.render(&manifests) };
+    apply::dry_run(&management, &id, &manifests).await?.perform().await?;
+    options.submit.report(&manifests)?;
     options
-        .delivery
-        .patience
+        .submit
+        .wait_options
         .wait(&management, &id, options.name.as_ref().map(std::slice::from_ref))
         .await
 }
@@ -163,14 +163,14 @@ async fn known_releases(management: Option<&Management>) -> Result<Vec<ReleaseSp
 }
 
 fn check(manifests: &[Value], namespace: &str, releases: &[ReleaseSpec]) -> Result<Vec<Finding>> {
-    let documents = Vec::from_iter(manifests.iter().cloned().map(Document::made));
+    let documents: Vec<_> = manifests.iter().cloned().map(Document::made).collect();
     Ok(review(&documents, namespace, releases)?.findings)
 }
 
 impl ClusterOptions {
     /// In the order to create them. A flag overrides what an install-config.yaml says.
     fn manifests(&self, target: &Target, releases: &[ReleaseSpec]) -> Result<(Draft, Vec<Value>)> {
-        let needs_secrets = !self.delivery.is_rendering() || self.delivery.render_sensitive;
+        let needs_secrets = !self.submit.is_rendering() || self.submit.render_sensitive;
         let start = |name: &str, kind| Draft::new(target.cluster(name), kind, needs_secrets);
         let mut draft = match (&self.platform, &self.install_config) {
             (Some(platform), None) => {
@@ -187,9 +187,9 @@ impl ClusterOptions {
             ),
         };
         self.cluster.describe(&mut draft)?;
-        let release = self.delivery.release().map_or_else(|| releases::newest(releases), Ok)?;
+        let release = self.submit.release().map_or_else(|| releases::newest(releases), Ok)?;
         let size = json!({ "spec": { "replicas": self.node_pool_replicas } });
-        let pool = overlaid(self.pool.patch(draft.kind)?, size);
+        let pool = overlay(self.pool.patch(draft.kind)?, size);
         if self.node_pool_replicas.is_some_and(i32::is_negative) {
             draft.pools.clear();
         }
@@ -206,11 +206,12 @@ impl PoolOptions {
         releases: &[ReleaseSpec],
     ) -> Result<Value> {
         let name = self.name.as_deref().context("the pool needs a name: give --name")?;
-        let (id, kind) = (target.cluster(&self.cluster_name), self.platform.kind());
+        let id = target.cluster(&self.cluster_name);
+        let kind = self.platform.kind();
         if let Some(other) = cluster.map(|c| c.spec.platform.kind).filter(|&other| other != kind) {
             bail!("{id} is on {other}: use `hcp create nodepool {}`", platform_word(other));
         }
-        let release = match (self.delivery.release(), cluster) {
+        let release = match (self.submit.release(), cluster) {
             (Some(release), _) => release,
             (None, Some(cluster)) => cluster.spec.release.image.clone(),
             (None, None) => releases::newest(releases)?,
@@ -227,20 +228,21 @@ impl PoolOptions {
     }
 }
 
-impl Delivery {
+impl SubmitOptions {
     fn is_rendering(&self) -> bool {
         self.render || self.render_sensitive || self.render_into.is_some()
     }
 
-    /// An unset variable in a script leaves it empty.
+    /// The release that was asked for. An empty one, as from an unset variable in a script, counts
+    /// as none.
     fn release(&self) -> Option<String> {
         self.release_image.clone().filter(|release| !release.is_empty())
     }
 
-    /// None when rendering.
+    /// Connects to the management cluster, unless the manifests are only rendered.
     async fn connect(&self, target: &Target) -> Result<Option<Management>> {
         ensure!(
-            !(self.is_rendering() && self.patience.wait),
+            !(self.is_rendering() && self.wait_options.wait),
             "rendering creates nothing to --wait for"
         );
         Ok(if self.is_rendering() { None } else { Some(target.connect().await?) })
@@ -271,7 +273,7 @@ impl Delivery {
 
     /// Prints what was created, if `-o` asks for that.
     fn report(&self, manifests: &[Value]) -> Result<()> {
-        let shown = Vec::from_iter(manifests.iter().filter(|object| !is_secret(object)));
+        let shown: Vec<_> = manifests.iter().filter(|object| !is_secret(object)).collect();
         self.output.format.map_or(Ok(()), |format| output::print(stream(&shown, format)?))
     }
 }

@@ -21,7 +21,7 @@ pub(crate) fn render(order: &Order, releases: &[ReleaseSpec]) -> Result<Renderin
     };
     Ok(Rendering {
         notes: check(&manifests, &order.id.namespace, releases)?.into_iter().map(note).collect(),
-        yaml: stream(&Vec::from_iter(&manifests), Format::Yaml)?,
+        yaml: stream(&manifests.iter().collect::<Vec<_>>(), Format::Yaml)?,
     })
 }
 
@@ -32,7 +32,7 @@ pub(crate) async fn create(
 ) -> Result<()> {
     let manifests = manifests(order);
     enforce(&check(&manifests, &order.id.namespace, releases)?)?;
-    apply::rehearse(management, &order.id, &manifests).await?.perform().await
+    apply::dry_run(management, &order.id, &manifests).await?.perform().await
 }
 
 fn manifests(order: &Order) -> Vec<Value> {
@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn the_forms_examples_are_valid_on_every_platform_with_or_without_the_optional_ones() {
-        let (releases, target) = (releases::shipped().unwrap(), Target::default());
+        let releases = releases::shipped().unwrap();
+        let target = Target::default();
         for (platform, wants_all) in CATALOG.0.iter().flat_map(|p| [(p, false), (p, true)]) {
             let answers = (platform.form().into_iter().flat_map(|(_, questions)| questions))
                 .filter(|asked| !matches!(asked.support(platform, target), Some(Support::Off(_))))

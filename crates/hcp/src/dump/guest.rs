@@ -1,7 +1,7 @@
 //! Keeps what was written in a hosted cluster out of a bundle.
 //!
-//! Such text has no shape to look for, and any error can quote it. So only what cannot hold it is
-//! kept, and a log format or a condition that is not known here is left out.
+//! Such text has no pattern to look for, and any error can quote it. So only what cannot contain it
+//! is kept, and a log format or a condition that is not known here is left out.
 
 use anyhow::Result;
 use hangar_crds::conditions::{ALL_FIELDS_HONORED, VALID_RELEASE_IMAGE, cluster, pool};
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::redact::REMOVED;
 
-/// Their messages are made without asking the hosted cluster anything.
+/// Conditions whose messages never contain anything that was read from the hosted cluster.
 const PLAIN_CONDITIONS: [&str; 14] = [
     ALL_FIELDS_HONORED,
     VALID_RELEASE_IMAGE,
@@ -63,7 +63,7 @@ impl GuestFilter {
     }
 }
 
-/// For a Kubernetes object, a list of them, or hcp's own view of a cluster.
+/// Removes guest data from a Kubernetes object, a list of them, or hcp's own view of a cluster.
 pub(super) fn remove_from(value: &mut Value) {
     if let Value::Array(objects) = value {
         return objects.iter_mut().for_each(remove_from);
@@ -84,19 +84,17 @@ pub(super) fn remove_from(value: &mut Value) {
             let asked_by = "/metadata/annotations/hangar.dev~1guest-service";
             if value.pointer(asked_by).is_some() {
                 for pointer in [asked_by, "/spec/loadBalancerSourceRanges"] {
-                    value
-                        .pointer_mut(pointer)
-                        .into_iter()
-                        .for_each(|field| *field = REMOVED.into());
+                    if let Some(field) = value.pointer_mut(pointer) {
+                        *field = REMOVED.into();
+                    }
                 }
             }
         }
         "" => remove_messages(value, &may_quote_guest),
         _ if is_hangars(text("/apiVersion")) => {
-            value
-                .get_mut("status")
-                .into_iter()
-                .for_each(|it| remove_messages(it, &may_quote_guest));
+            if let Some(status) = value.get_mut("status") {
+                remove_messages(status, &may_quote_guest);
+            }
         }
         _ => {}
     }

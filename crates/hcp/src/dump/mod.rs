@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 
 use self::{guest::GuestFilter, redact::Redactor};
 use crate::{
-    cli::Named,
+    cli::ClusterName,
     management::{Kind, Management, Target, call, list},
     output::{self, Format},
     view,
@@ -37,7 +37,7 @@ const LOG_BYTES: i64 = 8 << 20;
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// Where to write it [default: NAMESPACE-NAME-dump.tar.gz]
     #[arg(long, value_name = "FILE")]
     output_file: Option<PathBuf>,
@@ -56,24 +56,26 @@ struct Bundle<'a> {
     guest_filter: Option<GuestFilter>,
     files: BTreeMap<String, String>,
     /// What could not be read.
-    gaps: Vec<String>,
+    omissions: Vec<String>,
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (management, id) = (target.connect().await?, options.cluster.id(target));
+    let management = target.connect().await?;
+    let id = options.cluster.id(target);
     let cluster = management.cluster(&id).await?;
     let mut bundle = Bundle {
         management: &management,
         redactor: Redactor::new()?,
         guest_filter: (!options.include_guest_data).then(GuestFilter::new).transpose()?,
         files: BTreeMap::new(),
-        gaps: Vec::new(),
+        omissions: Vec::new(),
     };
-    let plane = id.control_plane_namespace();
+    let plane_namespace = id.control_plane_namespace();
 
-    // Whoever cannot read a namespace's Secrets cannot have them taken out of its logs.
+    // Logs can be redacted only with the Secrets' values, so a user who cannot read those gets no
+    // logs.
     let own_secrets = bundle.learn_secrets(&id.namespace).await;
-    let plane_secrets = bundle.learn_secrets(&plane).await;
+    let plane_secrets = bundle.learn_secrets(&plane_namespace).await;
     let may_take_logs = own_secrets.is_some() && plane_secrets.is_some();
     bundle.add("hostedcluster.yaml", Ok(cluster));
     bundle.add("status.yaml", view::detail(&management, &id).await);
@@ -81,20 +83,20 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     bundle.add_own(&id).await;
     bundle.add(
         "control-plane/secrets.yaml",
-        Ok(Vec::from_iter(plane_secrets.iter().flatten().map(outline))),
+        Ok(plane_secrets.iter().flatten().map(outline).collect::<Vec<_>>()),
     );
-    bundle.add_control_plane(&plane).await;
+    bundle.add_control_plane(&plane_namespace).await;
     if may_take_logs {
-        bundle.add_logs("control-plane", &plane, |_| true).await;
+        bundle.add_logs("control-plane", &plane_namespace, |_| true).await;
         let is_about_it = |line: &str| names_cluster(line, &id);
         bundle.add_logs("hangar", &options.hangar_namespace, is_about_it).await;
     } else {
-        bundle.gaps.push("logs: without reading the Secrets, hcp cannot take them out".into());
+        bundle.omissions.push("logs: without reading the Secrets, hcp cannot take them out".into());
     }
 
-    let root = format!("{plane}-dump");
+    let root = format!("{plane_namespace}-dump");
     let path = options.output_file.unwrap_or_else(|| format!("{root}.tar.gz").into());
-    bundle.gaps.iter().for_each(|gap| output::warn(format!("left out {gap}")));
+    bundle.omissions.iter().for_each(|omission| output::warn(format!("left out {omission}")));
     output::write_private(&path, &bundle.archive(&root)?)?;
     output::progress(format!("wrote {}", path.display()));
     Ok(())
@@ -108,10 +110,10 @@ impl Bundle<'_> {
         Some(secrets)
     }
 
-    /// The cluster's namespace may hold other clusters.
+    /// Adds the cluster's pools and Events, and not those of other clusters in its namespace.
     async fn add_own(&mut self, id: &ClusterId) {
         let pools = self.management.pools(id).await;
-        let mut names = Vec::from_iter(pools.iter().flatten().map(NodePool::name_any));
+        let mut names: Vec<_> = pools.iter().flatten().map(NodePool::name_any).collect();
         names.push(id.name.clone());
         self.add("nodepools.yaml", pools);
         let events = list(&self.management.api::<Event>(&id.namespace), "").await;
@@ -120,7 +122,7 @@ impl Bundle<'_> {
         };
         self.add(
             "events.yaml",
-            events.map(|events| Vec::from_iter(events.into_iter().filter(is_own))),
+            events.map(|events| events.into_iter().filter(is_own).collect::<Vec<_>>()),
         );
     }
 
@@ -144,7 +146,7 @@ impl Bundle<'_> {
         self.add(&format!("control-plane/{}.yaml", K::plural(&())), objects);
     }
 
-    /// Not those of KubeVirt's pods, which hold what a machine printed on its console.
+    /// Adds the pods' logs, except those of KubeVirt's pods, which hold a machine's console output.
     async fn add_logs(&mut self, directory: &str, namespace: &str, keep: impl Fn(&str) -> bool) {
         let api = self.management.api::<Pod>(namespace);
         let pods = self.note(&format!("the logs in {namespace}"), list(&api, "!kubevirt.io").await);
@@ -172,7 +174,7 @@ impl Bundle<'_> {
                             Some(filter) => filter.line(line),
                             None => Some(line.into()),
                         });
-                        let kept = String::from_iter(lines.map(|line| line + "\n"));
+                        let kept: String = lines.map(|line| line + "\n").collect();
                         self.files.insert(file, self.redactor.text(&kept));
                     }
                 }
@@ -194,13 +196,14 @@ impl Bundle<'_> {
 
     fn note<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
         outcome
-            .map_err(|error| self.gaps.push(self.redactor.text(&format!("{what}: {error:#}"))))
+            .map_err(|error| self.omissions.push(self.redactor.text(&format!("{what}: {error:#}"))))
             .ok()
     }
 
     fn archive(mut self, root: &str) -> Result<Vec<u8>> {
         let now = Timestamp::now();
-        let about = json!({ "hcp": env!("CARGO_PKG_VERSION"), "time": now, "leftOut": self.gaps });
+        let about =
+            json!({ "hcp": env!("CARGO_PKG_VERSION"), "time": now, "leftOut": self.omissions });
         self.files.insert("about.yaml".into(), Format::Yaml.write(&about)?);
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
         for (name, text) in &self.files {
@@ -214,10 +217,11 @@ impl Bundle<'_> {
     }
 }
 
-/// Not even its annotations, where kubectl keeps a copy of what it applied.
+/// A Secret's name, age and sizes. Its annotations are left out, as kubectl keeps a copy of the
+/// data there.
 fn outline(secret: &Secret) -> Value {
     let sizes = secret.data.iter().flatten().map(|(key, value)| (key, value.0.len()));
-    json!({ "name": secret.name_any(), "created": secret.creation_timestamp(), "bytes": Value::from_iter(sizes) })
+    json!({ "name": secret.name_any(), "created": secret.creation_timestamp(), "bytes": sizes.collect::<Value>() })
 }
 
 fn names_cluster(line: &str, id: &ClusterId) -> bool {

@@ -12,10 +12,10 @@ use serde_json::Value;
 use crate::create::LAST_APPLIED;
 
 pub(super) const REMOVED: &str = "[removed]";
-/// Anything shorter is found everywhere.
-const SHORTEST: usize = 6;
+/// A shorter value would match all over unrelated text.
+const MIN_SECRET_LENGTH: usize = 6;
 /// Private keys, JSON web tokens, bootstrap tokens, bearer tokens, and the login in a URL.
-const SHAPES: &str = r"(?xs)
+const SECRET_PATTERNS: &str = r"(?xs)
     -----BEGIN[A-Z\ ]*PRIVATE\ KEY-----.*?(-----END[A-Z\ ]*-----|\z)
     | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
     | \b[a-z0-9]{6}\.[a-z0-9]{16}\b
@@ -29,7 +29,7 @@ const SETTING: &str = r#"(?xi)
 pub(super) struct Redactor {
     /// The longest come first, so that no part of one is left by the removal of another.
     known: BTreeSet<(Reverse<usize>, String)>,
-    shapes: Regex,
+    patterns: Regex,
     setting: Regex,
 }
 
@@ -37,7 +37,7 @@ impl Redactor {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             known: BTreeSet::new(),
-            shapes: Regex::new(SHAPES)?,
+            patterns: Regex::new(SECRET_PATTERNS)?,
             setting: Regex::new(SETTING)?,
         })
     }
@@ -54,8 +54,9 @@ impl Redactor {
                 [found.as_str().to_owned(), unescaped.unwrap_or_default()]
             });
             let values = settings.chain([text.to_string(), BASE64_STANDARD.encode(&bytes.0)]);
-            let values =
-                values.map(|value| value.trim().to_owned()).filter(|value| value.len() >= SHORTEST);
+            let values = values
+                .map(|value| value.trim().to_owned())
+                .filter(|value| value.len() >= MIN_SECRET_LENGTH);
             self.known.extend(values.map(|value| (Reverse(value.len()), value)));
         }
     }
@@ -63,10 +64,10 @@ impl Redactor {
     pub(super) fn text(&self, text: &str) -> String {
         let present = self.known.iter().filter(|(_, value)| text.contains(value));
         let text = present.fold(text.to_owned(), |text, (_, value)| text.replace(value, REMOVED));
-        self.shapes.replace_all(&text, format!("${{before}}${{scheme}}{REMOVED}${{at}}")).into()
+        self.patterns.replace_all(&text, format!("${{before}}${{scheme}}{REMOVED}${{at}}")).into()
     }
 
-    /// Also without the bulk that says nothing new.
+    /// Redacts every string, and drops nulls, `managedFields` and the last applied configuration.
     pub(super) fn value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.text(&text).into(),

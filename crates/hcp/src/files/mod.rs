@@ -3,7 +3,6 @@
 mod yaml;
 
 use std::{
-    ffi::OsStr,
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
@@ -12,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-pub(crate) use self::yaml::{Document, Syntax};
+pub(crate) use self::yaml::{Document, SyntaxError};
 
 const MAX_BYTES: u64 = 16 << 20;
 const STDIN: &str = "-";
@@ -30,24 +29,25 @@ pub(crate) struct Manifests {
 
 impl Manifests {
     /// Every object, and what is wrong with the files that cannot be parsed.
-    pub(crate) fn read(&self) -> Result<(Vec<Document>, Vec<Syntax>)> {
-        let (mut objects, mut faults) = (Vec::new(), Vec::new());
+    pub(crate) fn read(&self) -> Result<(Vec<Document>, Vec<SyntaxError>)> {
+        let mut objects = Vec::new();
+        let mut syntax_errors = Vec::new();
         for path in &self.filename {
             for file in self.files_in(path)? {
                 match yaml::parse(&name(&file), &text(&file)?) {
                     Ok(documents) => {
                         objects.extend(documents.into_iter().flat_map(Document::items))
                     }
-                    Err(fault) => faults.push(fault),
+                    Err(error) => syntax_errors.push(error),
                 }
             }
         }
         ensure!(
-            !objects.is_empty() || !faults.is_empty(),
+            !objects.is_empty() || !syntax_errors.is_empty(),
             "there is no manifest in {}",
-            Vec::from_iter(self.filename.iter().map(|path| name(path))).join(" or ")
+            self.filename.iter().map(|path| name(path)).collect::<Vec<_>>().join(" or ")
         );
-        Ok((objects, faults))
+        Ok((objects, syntax_errors))
     }
 
     fn files_in(&self, path: &Path) -> Result<Vec<PathBuf>> {
@@ -57,11 +57,10 @@ impl Manifests {
         let unreadable = || format!("cannot read {}", path.display());
         let mut files = Vec::new();
         for entry in fs::read_dir(path).with_context(unreadable)? {
-            let (entry, is_hidden) =
-                (entry?, |name: &OsStr| name.as_encoded_bytes().starts_with(b"."));
+            let entry = entry?;
             let path = entry.path();
             let extension = path.extension().unwrap_or_default();
-            if is_hidden(&entry.file_name()) {
+            if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 continue;
             } else if self.recursive && entry.file_type()?.is_dir() {
                 files.extend(self.files_in(&path)?);
@@ -83,9 +82,10 @@ fn name(path: &Path) -> String {
 pub(crate) fn text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    let size = match path == STDIN {
-        true => read(&mut io::stdin()),
-        false => File::open(at_home(path)).and_then(|mut file| read(&mut file)),
+    let size = if path == STDIN {
+        read(&mut io::stdin())
+    } else {
+        File::open(at_home(path)).and_then(|mut file| read(&mut file))
     };
     let size = size.with_context(|| format!("cannot read {}", name(path)))?;
     ensure!(size as u64 <= MAX_BYTES, "{} is over 16 MiB: check its name, or split it", name(path));
@@ -121,8 +121,9 @@ mod tests {
     use super::*;
 
     fn read(path: &Path, recursive: bool) -> Result<Vec<serde_json::Value>> {
-        let (objects, faults) = Manifests { filename: vec![path.into()], recursive }.read()?;
-        assert!(faults.is_empty(), "{faults:?}");
+        let (objects, syntax_errors) =
+            Manifests { filename: vec![path.into()], recursive }.read()?;
+        assert!(syntax_errors.is_empty(), "{syntax_errors:?}");
         Ok(objects.into_iter().map(|object| object.value).collect())
     }
 

@@ -28,26 +28,26 @@ struct Lines {
     parts: Vec<(String, Lines)>,
 }
 
-/// It never quotes a value, which may be a password.
+/// Why a file cannot be parsed. It never quotes a value, which may be a password.
 #[derive(Debug)]
-pub(crate) struct Syntax {
+pub(crate) struct SyntaxError {
     pub(crate) file: Arc<str>,
     pub(crate) line: u64,
     pub(crate) message: String,
 }
 
-/// Every document that holds anything.
-pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
+/// Parses every document in `text` that is not empty.
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
     // The parser recurses, and at its limit needs more stack than Windows gives a program.
     let parsed = thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(STACK_BYTES);
         parser.spawn_scoped(scope, || documents(file, text)).ok()?.join().ok()
     });
     let message = "the parser could not run: try again".into();
-    parsed.unwrap_or(Err(Syntax { file: file.into(), line: 1, message }))
+    parsed.unwrap_or(Err(SyntaxError { file: file.into(), line: 1, message }))
 }
 
-fn documents(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
+fn documents(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
     // To kubectl, `0644` is octal.
     let mut options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
     options.alias_limits.max_total_replayed_events = 100_000;
@@ -57,10 +57,11 @@ fn documents(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
         max_events: 2_000_000,
         enforce_alias_anchor_ratio: false,
     };
-    let (file, listed): (Arc<str>, _) = (file.into(), json_stream_as_list(text));
+    let file: Arc<str> = file.into();
+    let listed = json_stream_as_list(text);
     let text = listed.as_deref().unwrap_or(text);
     let parsed = serde_saphyr::from_str_multiple_with_options(text, options);
-    let nodes: Vec<Spanned<Node>> = parsed.map_err(|error| Syntax {
+    let nodes: Vec<Spanned<Node>> = parsed.map_err(|error| SyntaxError {
         file: file.clone(),
         line: error.location().map_or(1, |at| at.line()),
         message: describe(&error, text),
@@ -75,7 +76,8 @@ fn documents(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
 /// Several JSON values in a row, as jq prints them, become one array on the same lines.
 fn json_stream_as_list(text: &str) -> Option<String> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut items, mut start) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut start = 0;
     while let Some(parsed) = stream.next() {
         parsed.ok()?;
         items.push(text.get(start..stream.byte_offset())?);
@@ -111,7 +113,7 @@ impl Document {
         Self { file: None, value, lines: Lines::default() }
     }
 
-    /// Of a field such as `spec.taints[0].key`, or else of the nearest that holds it.
+    /// The line of a field such as `spec.taints[0].key`, or else of its nearest ancestor.
     pub(crate) fn line(&self, field: &str) -> u64 {
         self.lines.find(&format!(".{field}"))
     }
@@ -124,7 +126,7 @@ impl Document {
         json::text(&self.value, "/metadata/name")
     }
 
-    /// A list's items, or else itself.
+    /// A List's items, or else the document itself.
     pub(super) fn items(mut self) -> Vec<Self> {
         let (items, lines) = if self.value.is_array() {
             (self.value, Some((String::new(), self.lines)))
@@ -155,18 +157,21 @@ impl Lines {
     }
 }
 
-impl fmt::Display for Syntax {
+impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}: {}", self.file, self.line, self.message)
     }
 }
 
-impl std::error::Error for Syntax {}
+impl std::error::Error for SyntaxError {}
 
 /// A value, and the lines of its parts.
-struct Node(Value, Vec<(String, Lines)>);
+struct Node {
+    value: Value,
+    parts: Vec<(String, Lines)>,
+}
 
-fn located(own: u64, Node(value, parts): Node) -> (Value, Lines) {
+fn located(own: u64, Node { value, parts }: Node) -> (Value, Lines) {
     (value, Lines { own, parts })
 }
 
@@ -181,7 +186,7 @@ struct NodeVisitor;
 macro_rules! scalars {
     ($($visit:ident: $type:ty),+) => {
         $(fn $visit<E>(self, value: $type) -> Result<Node, E> {
-            Ok(Node(value.into(), Vec::new()))
+            Ok(Node { value: value.into(), parts: Vec::new() })
         })+
     };
 }
@@ -196,7 +201,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
     fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node(Value::Null, Vec::new()))
+        Ok(Node { value: Value::Null, parts: Vec::new() })
     }
 
     fn visit_none<E: serde::de::Error>(self) -> Result<Node, E> {
@@ -204,23 +209,25 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
-        let (mut items, mut parts) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut parts = Vec::new();
         while let Some(item) = seq.next_element::<Spanned<Node>>()? {
             let (value, lines) = located(item.referenced.line(), item.value);
             parts.push((items.len().to_string(), lines));
             items.push(value);
         }
-        Ok(Node(items.into(), parts))
+        Ok(Node { value: items.into(), parts })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let (mut fields, mut parts) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut parts = Vec::new();
         while let Some((key, node)) = map.next_entry::<Spanned<String>, Node>()? {
             let (value, lines) = located(key.referenced.line(), node);
             parts.push((key.value.clone(), lines));
             fields.insert(key.value, value);
         }
-        Ok(Node(fields.into(), parts))
+        Ok(Node { value: fields.into(), parts })
     }
 }
 
@@ -244,20 +251,20 @@ mod tests {
             ("a: 1\na: hunter2\n", "file:2: this key is given twice"),
             ("a: 1\npassword: *hunter2\n", "file:2: this alias has no anchor"),
         ] {
-            let fault = parse("file", text).unwrap_err().to_string();
-            assert!(fault.starts_with(words) && !fault.contains("hunter2"), "{fault}");
+            let error = parse("file", text).unwrap_err().to_string();
+            assert!(error.starts_with(words) && !error.contains("hunter2"), "{error}");
         }
     }
 
     #[test]
     fn aliases_and_nesting_cannot_make_a_small_file_large() {
         let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
-        let tall = String::from("l0: &l0 x\n") + &String::from_iter((1..30).map(level));
+        let tall = String::from("l0: &l0 x\n") + &(1..30).map(level).collect::<String>();
         let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(9000));
         let deep = "- ".repeat(10_000);
         for bomb in [tall, wide, deep] {
-            let fault = parse("file", &bomb).map(drop).unwrap_err();
-            assert!(fault.message.contains("too large or too deep"), "{fault}");
+            let error = parse("file", &bomb).map(drop).unwrap_err();
+            assert!(error.message.contains("too large or too deep"), "{error}");
         }
     }
 }

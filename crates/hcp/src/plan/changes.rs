@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::json::{merged, nested};
 
-/// A list changes as a whole.
+/// One changed field. A list changes as a whole.
 pub(super) struct Change {
     /// `Kind/name`, and then the field.
     path: Vec<String>,
@@ -17,9 +17,8 @@ pub(super) struct Change {
 pub(super) fn between(old: &Value, new: &Value, path: &[String]) -> Vec<Change> {
     let is_branch = |value: &Value| value.is_object() || value.is_null();
     let is_whole_object = path.len() == 1 && (old.is_null() || new.is_null());
-    let keys = BTreeSet::from_iter(
-        [old, new].into_iter().filter_map(Value::as_object).flat_map(|o| o.keys()),
-    );
+    let keys: BTreeSet<_> =
+        [old, new].into_iter().filter_map(Value::as_object).flat_map(|o| o.keys()).collect();
     if old == new {
         return Vec::new();
     }
@@ -43,7 +42,7 @@ impl Change {
     }
 }
 
-/// Never the values, which may be a Secret's.
+/// Shows only the path, because the values may be a Secret's.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.path.as_slice() {

@@ -15,8 +15,8 @@ use crate::{
     management::{Management, call},
 };
 
-/// Whether a controller could read it.
-pub(super) fn matters(document: &Document) -> bool {
+/// Whether the document is of a kind that a controller reads.
+pub(super) fn is_relevant(document: &Document) -> bool {
     is_cluster_or_pool(document)
         || text(&document.value, "/apiVersion") == "v1"
             && ["Secret", "ConfigMap"].contains(&document.kind())
@@ -37,7 +37,8 @@ pub(super) async fn stored(
     call(api.get_opt(document.name())).await
 }
 
-/// On the server's side if there is a `manager`, and otherwise as plain `kubectl apply` does it.
+/// Returns what an apply would store: a server-side apply if there is a `manager`, and otherwise a
+/// plain `kubectl apply`.
 pub(super) async fn apply(
     management: &Management,
     document: &Document,
@@ -64,7 +65,8 @@ pub(super) async fn apply(
         }
     };
     let stored = call(api.patch(document.name(), &parameters.dry_run(), &patch)).await;
-    let (file, line) = (document.file.as_deref().unwrap_or_default(), document.line("spec"));
+    let file = document.file.as_deref().unwrap_or_default();
+    let line = document.line("spec");
     Ok(json!(stored.with_context(|| format!("{file}:{line}: the apply would be refused"))?))
 }
 

@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use super::{
     changes::{self, Change},
-    scene::Scene,
-    world::World,
+    input::PlanInput,
+    render::{RenderedPool, RenderedState},
 };
 
 #[derive(Serialize)]
@@ -22,11 +22,13 @@ use super::{
 pub(crate) struct Forecast {
     pub(super) namespace: String,
     pub(super) name: String,
+    /// Whether the change creates the cluster.
     pub(super) is_new: bool,
     pub(super) is_paused: bool,
     /// The stored spec is blocked, and the one that is in force cannot be read.
     pub(super) is_unknown: bool,
-    pub(super) obstacle: Option<Obstacle>,
+    #[serde(rename = "obstacle")]
+    pub(super) blocker: Option<Blocker>,
     pub(super) restarts: Vec<Restart>,
     pub(super) pools: Vec<PoolForecast>,
 }
@@ -40,7 +42,7 @@ pub(super) struct Restart {
 /// Why a controller would not act.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Obstacle {
+pub(super) struct Blocker {
     pub(super) message: String,
     /// Whether the change brings it about.
     pub(super) is_new: bool,
@@ -51,7 +53,8 @@ pub(super) struct Obstacle {
 pub(super) struct PoolForecast {
     pub(super) name: String,
     pub(super) is_paused: bool,
-    pub(super) obstacle: Option<Obstacle>,
+    #[serde(rename = "obstacle")]
+    pub(super) blocker: Option<Blocker>,
     /// None for a new pool.
     pub(super) current_size: Option<usize>,
     pub(super) size: usize,
@@ -63,30 +66,40 @@ pub(super) struct PoolForecast {
 
 struct Comparison {
     /// With the edits that are stored and not in force.
-    stored: World,
-    before: World,
-    after: World,
-    /// Each edit, with the world in which it is the only one, and the world that has all the others.
-    trials: Vec<(Change, World, World)>,
+    stored: RenderedState,
+    before: RenderedState,
+    after: RenderedState,
+    trials: Vec<Trial>,
+}
+
+/// One edit, rendered two ways to find out what it causes.
+struct Trial {
+    change: Change,
+    /// With this edit and no other.
+    alone: RenderedState,
+    /// With every edit but this one.
+    without: RenderedState,
 }
 
 impl Forecast {
     pub(crate) fn is_blocked(&self) -> bool {
-        let of_pools = self.pools.iter().flat_map(|pool| &pool.obstacle);
-        self.obstacle.iter().chain(of_pools).any(|obstacle| obstacle.is_new)
+        let of_pools = self.pools.iter().flat_map(|pool| &pool.blocker);
+        self.blocker.iter().chain(of_pools).any(|blocker| blocker.is_new)
     }
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn forecast(self, now: Timestamp) -> Forecast {
-        let (mut ground, in_force) = (self.ground(now), self.in_force());
-        ground.assume_record(&in_force);
+        let mut plan_context = self.plan_context(now);
+        let in_force = self.in_force();
+        plan_context.assume_record(&in_force);
         let trials = changes::between(&in_force, &self.after, &[]).into_iter().map(|change| {
-            let (alone, without) = (change.applied_to(&in_force), change.undone_in(&self.after));
-            (change, ground.world(&alone), ground.world(&without))
+            let alone = plan_context.render(&change.applied_to(&in_force));
+            let without = plan_context.render(&change.undone_in(&self.after));
+            Trial { change, alone, without }
         });
         let [stored, before, after] =
-            [&self.before, &in_force, &self.after].map(|it| ground.world(it));
+            [&self.before, &in_force, &self.after].map(|it| plan_context.render(it));
         let comparison = Comparison { trials: trials.collect(), stored, before, after };
 
         let Comparison { stored, before, after, .. } = &comparison;
@@ -95,12 +108,12 @@ impl Scene<'_> {
             is_new,
             is_paused: after.cluster.as_ref().is_some_and(|c| is_paused(&c.spec.paused_until, now)),
             is_unknown: !is_new && before.pods.is_err() && after.pods.is_ok(),
-            obstacle: obstacle(Some(&stored.pods), &after.pods),
+            blocker: blocker(Some(&stored.pods), &after.pods),
             restarts: comparison.restarts(),
             pools: after
                 .pools
                 .values()
-                .map(|(pool, made)| self.pool(&comparison, pool, made, now))
+                .map(|RenderedPool { pool, template }| self.pool(&comparison, pool, template, now))
                 .collect(),
             namespace: self.id.namespace.clone(),
             name: self.id.name.clone(),
@@ -116,7 +129,8 @@ impl Scene<'_> {
     ) -> PoolForecast {
         let name = pool.name_any();
         let Comparison { stored, before, after, .. } = comparison;
-        let (live, old_template) = before.pools.get(&name).map(|(live, made)| (live, made)).unzip();
+        let (live, old_template) =
+            before.pools.get(&name).map(|old| (&old.pool, &old.template)).unzip();
         let target = live.and_then(|live| live.status.as_ref()?.target_replicas);
         let current_size = live.map(|live| size(live, target));
         let asked = size(pool, current_size.and_then(|size| size.try_into().ok()));
@@ -124,11 +138,13 @@ impl Scene<'_> {
         // No part of a blocked spec is acted on, neither a size nor a hibernation.
         let is_blocked = after.pods.is_ok() && template.is_err();
         let size = current_size.filter(|_| is_blocked).unwrap_or(asked);
-        let sleeps = |world: &World| world.cluster.as_ref().is_some_and(|c| c.is_hibernating());
-        let is_asleep = sleeps(before) && (before.pods.is_ok() || target.unwrap_or(0) == 0);
-        let will_sleep = if after.pods.is_ok() { sleeps(after) } else { is_asleep };
-        let current_size = current_size.map(|n| if is_asleep { 0 } else { n });
-        let [size, asked] = [size, asked].map(|n| if will_sleep { 0 } else { n });
+        let hibernates =
+            |state: &RenderedState| state.cluster.as_ref().is_some_and(|c| c.is_hibernating());
+        let was_hibernating =
+            hibernates(before) && (before.pods.is_ok() || target.unwrap_or(0) == 0);
+        let will_hibernate = if after.pods.is_ok() { hibernates(after) } else { was_hibernating };
+        let current_size = current_size.map(|n| if was_hibernating { 0 } else { n });
+        let [size, asked] = [size, asked].map(|n| if will_hibernate { 0 } else { n });
 
         let goal = Goal::of(pool, size, template.as_ref().ok());
         let members = self.members(
@@ -138,17 +154,18 @@ impl Scene<'_> {
         );
         // A pool that shrinks gives up outdated machines first.
         let surplus = members.len().saturating_sub(size);
-        let outdated = Vec::from_iter(members.iter().filter(|m| goal.is_outdated(m)).skip(surplus));
-        let going = outdated.iter().filter(|member| goal.needs_replacing(member)).count();
+        let outdated: Vec<_> =
+            members.iter().filter(|m| goal.is_outdated(m)).skip(surplus).collect();
+        let to_replace = outdated.iter().filter(|member| goal.needs_replacing(member)).count();
         PoolForecast {
             is_paused: is_paused(&pool.spec.paused_until, now),
-            obstacle: obstacle(stored.pools.get(&name).map(|(_, made)| made), template)
+            blocker: blocker(stored.pools.get(&name).map(|stored| &stored.template), template)
                 .filter(|_| is_blocked && (size.max(asked) > 0 || is_refusal(template))),
-            replaced: if goal.pace.is_some() { going } else { 0 },
-            replaced_on_delete: if goal.pace.is_some() { 0 } else { going },
-            upgraded_in_place: outdated.len() - going,
+            replaced: if goal.pace.is_some() { to_replace } else { 0 },
+            replaced_on_delete: if goal.pace.is_some() { 0 } else { to_replace },
+            upgraded_in_place: outdated.len() - to_replace,
             because: comparison.causes(
-                |world| world.pools.get(&name)?.1.as_ref().ok(),
+                |state| state.pools.get(&name)?.template.as_ref().ok(),
                 |old, new| pool::changes::between(old, new).next().is_some(),
             ),
             current_size,
@@ -157,13 +174,14 @@ impl Scene<'_> {
         }
     }
 
-    /// If they cannot be read, they are taken to be what the pool asks for now.
+    /// The pool's machines. If the user cannot read them, they are assumed to match the pool's
+    /// current template and size.
     fn members(&self, pool: &str, template: Option<&MachineTemplate>, size: usize) -> Vec<Member> {
         let Some(machines) = &self.machines else {
             let template = template.cloned().unwrap_or_default().into();
             return vec![
                 Member { template, has_joined: true, ..Member::default() };
-                size.min(MAX_ASSUMED)
+                size.min(MAX_ASSUMED_MACHINES)
             ];
         };
         let own = machines.iter().filter(|machine| machine.spec.pool == pool).map(Member::from);
@@ -172,7 +190,7 @@ impl Scene<'_> {
 }
 
 /// More than any cluster can have.
-const MAX_ASSUMED: usize = 100_000;
+const MAX_ASSUMED_MACHINES: usize = 100_000;
 
 impl Comparison {
     fn restarts(&self) -> Vec<Restart> {
@@ -180,35 +198,36 @@ impl Comparison {
         let changed = new.iter().filter(|(component, digest)| old.get(*component) != Some(digest));
         let restart = |(&component, _)| Restart {
             component,
-            because: self.causes(|world| world.pods.as_ref().ok()?.get(component), String::ne),
+            because: self.causes(|state| state.pods.as_ref().ok()?.get(component), String::ne),
         };
         changed.map(restart).collect()
     }
 
-    /// The edits that change what is `made`: on their own, or as the last of all.
+    /// The edits that change the part that `made` selects, either alone or when applied last.
     fn causes<T>(
         &self,
-        made: impl Fn(&World) -> Option<&T>,
+        made: impl Fn(&RenderedState) -> Option<&T>,
         is_changed: impl Fn(&T, &T) -> bool,
     ) -> Vec<String> {
-        let (old, new) = (made(&self.before), made(&self.after));
+        let old = made(&self.before);
+        let new = made(&self.after);
         let differs = |a: Option<&T>, b: Option<&T>| a.zip(b).map(|(a, b)| is_changed(a, b));
-        let guilty = self.trials.iter().filter(|(_, alone, without)| {
+        let causing = self.trials.iter().filter(|Trial { alone, without, .. }| {
             match [differs(old, made(alone)), differs(made(without), new)] {
                 // It is valid only together with other edits, and they only with it.
                 [None, None] => true,
-                verdicts => verdicts.contains(&Some(true)),
+                results => results.contains(&Some(true)),
             }
         });
         let has_changed = differs(old, new) == Some(true);
-        guilty.filter(|_| has_changed).map(|(change, ..)| change.to_string()).collect()
+        causing.filter(|_| has_changed).map(|trial| trial.change.to_string()).collect()
     }
 }
 
-fn obstacle<T>(before: Option<&Result<T>>, after: &Result<T>) -> Option<Obstacle> {
-    let words = |outcome: &Result<T>| outcome.as_ref().err().map(ToString::to_string);
-    let message = words(after)?;
-    Some(Obstacle { is_new: before.and_then(words).as_ref() != Some(&message), message })
+fn blocker<T>(before: Option<&Result<T>>, after: &Result<T>) -> Option<Blocker> {
+    let message_of = |outcome: &Result<T>| outcome.as_ref().err().map(ToString::to_string);
+    let message = message_of(after)?;
+    Some(Blocker { is_new: before.and_then(message_of).as_ref() != Some(&message), message })
 }
 
 /// Whether the spec is at fault, and not only waiting for something.

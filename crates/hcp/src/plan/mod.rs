@@ -1,16 +1,16 @@
 //! `hcp plan`
 //!
 //! ```text
-//! files ── dry run ──▶ objects as they would be stored ──▶ a Scene for each cluster ──▶ Forecast
+//! files ── dry run ──▶ objects as they would be stored ──▶ PlanInput per cluster ──▶ Forecast
 //! ```
 
 mod changes;
 mod dry_run;
 mod forecast;
-mod scene;
+mod input;
+mod render;
 #[cfg(test)]
 mod tests;
-mod world;
 
 use std::collections::BTreeMap;
 
@@ -18,13 +18,13 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
 
-use self::forecast::{Obstacle, PoolForecast};
-pub(crate) use self::{forecast::Forecast, scene::forecasts, world::control_plane_of};
+use self::forecast::{Blocker, PoolForecast};
+pub(crate) use self::{forecast::Forecast, input::forecasts, render::control_plane_of};
 use crate::{
     check::{Finding, Review, Severity, namespace_of, review},
     files::{Document, Manifests},
     management::{Management, Target},
-    output::{self, Output, count, plain},
+    output::{self, Output, count, printable},
     releases,
     validate::enforce,
 };
@@ -44,19 +44,19 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
-    let (documents, faults) = options.manifests.read()?;
-    enforce(&Vec::from_iter(faults.into_iter().map(Finding::from)))?;
+    let (documents, syntax_errors) = options.manifests.read()?;
+    enforce(&syntax_errors.into_iter().map(Finding::from).collect::<Vec<_>>())?;
     let management = target.connect().await?;
     // Where `kubectl apply` would put an object that names no namespace.
     let namespace = target.namespace.as_deref().unwrap_or(management.client.default_namespace());
     let releases = releases::installed(&management).await?;
     let mut review = review(&documents, namespace, &releases)?;
-    excuse_stored(&management, &documents, namespace, &mut review).await?;
+    downgrade_stored_errors(&management, &documents, namespace, &mut review).await?;
     enforce(&review.findings)?;
 
     let manager = options.server_side.then_some(&*options.field_manager);
     let mut stored = BTreeMap::<_, Vec<_>>::new();
-    for document in documents.iter().filter(|document| dry_run::matters(document)) {
+    for document in documents.iter().filter(|document| dry_run::is_relevant(document)) {
         let namespace = namespace_of(document, namespace);
         let object = dry_run::apply(&management, document, namespace, manager).await?;
         stored.entry(namespace).or_default().push(object);
@@ -73,8 +73,9 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Offline, every object counts as new. An error that the stored object has too stops no apply.
-async fn excuse_stored(
+/// Turns each error that the stored object has too into a warning. The offline checks treat every
+/// object as new, but such an error does not stop an apply.
+async fn downgrade_stored_errors(
     management: &Management,
     documents: &[Document],
     namespace: &str,
@@ -103,12 +104,12 @@ async fn excuse_stored(
 }
 
 pub(crate) fn describe(forecast: &Forecast) -> String {
-    let lines = consequences(forecast).into_iter().map(|line| format!("  {}\n", plain(&line)));
+    let lines = consequences(forecast).into_iter().map(|line| format!("  {}\n", printable(&line)));
     format!(
         "{}/{}\n{}",
-        plain(&forecast.namespace),
-        plain(&forecast.name),
-        String::from_iter(lines)
+        printable(&forecast.namespace),
+        printable(&forecast.name),
+        lines.collect::<String>()
     )
 }
 
@@ -118,22 +119,24 @@ pub(crate) fn consequences(forecast: &Forecast) -> Vec<String> {
         [] => ", by an earlier change".into(),
         _ => format!(", because of {}", fields.join(", ")),
     };
-    let mut plane = Vec::from_iter(forecast.obstacle.iter().map(obstacle));
-    plane.extend(forecast.is_new.then(|| "will be created".into()));
-    plane.extend(
-        forecast
-            .is_unknown
-            .then(|| "may restart: the spec that it has now is not in effect".into()),
-    );
-    let mut alike = BTreeMap::<_, Vec<_>>::new();
-    forecast.restarts.iter().for_each(|r| alike.entry(&r.because).or_default().push(r.component));
-    plane.extend(
-        alike
+    let mut control_plane: Vec<_> = forecast.blocker.iter().map(blocker).collect();
+    if forecast.is_new {
+        control_plane.push("will be created".into());
+    }
+    if forecast.is_unknown {
+        control_plane.push("may restart: the spec that it has now is not in effect".into());
+    }
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for restart in &forecast.restarts {
+        by_cause.entry(&restart.because).or_default().push(restart.component);
+    }
+    control_plane.extend(
+        by_cause
             .iter()
             .map(|(fields, parts)| format!("restarts {}{}", parts.join(", "), because(fields))),
     );
 
-    let mut lines = vec![line("control plane", plane, "no restart")];
+    let mut lines = vec![line("control plane", control_plane, "no restart")];
     for pool in &forecast.pools {
         lines.push(line(
             &format!("pool {}", pool.name),
@@ -141,15 +144,15 @@ pub(crate) fn consequences(forecast: &Forecast) -> Vec<String> {
             "no machine changes",
         ));
     }
-    lines.extend(
-        forecast.is_paused.then(|| "the cluster is paused, so this happens when it resumes".into()),
-    );
+    if forecast.is_paused {
+        lines.push("the cluster is paused, so this happens when it resumes".into());
+    }
     lines
 }
 
 fn effects(pool: &PoolForecast, because: &str) -> Vec<String> {
     let machines = |number| count(number, "machine");
-    let mut effects = Vec::from_iter(pool.obstacle.iter().map(obstacle));
+    let mut effects: Vec<_> = pool.blocker.iter().map(blocker).collect();
     match pool.current_size {
         None => effects.push(format!("will be created, with {}", machines(pool.size))),
         Some(now) if now != pool.size => {
@@ -162,16 +165,17 @@ fn effects(pool: &PoolForecast, because: &str) -> Vec<String> {
         (pool.upgraded_in_place, "drains and upgrades", " in place"),
         (pool.replaced_on_delete, "replaces", " as you delete them"),
     ] {
-        effects
-            .extend((number > 0).then(|| format!("{verb} {}{manner}{because}", machines(number))));
+        if number > 0 {
+            effects.push(format!("{verb} {}{manner}{because}", machines(number)));
+        }
     }
-    effects.extend(
-        (pool.is_paused && !effects.is_empty()).then(|| "but not while it is paused".into()),
-    );
+    if pool.is_paused && !effects.is_empty() {
+        effects.push("but not while it is paused".into());
+    }
     effects
 }
 
-fn obstacle(Obstacle { message, is_new }: &Obstacle) -> String {
+fn blocker(Blocker { message, is_new }: &Blocker) -> String {
     format!("{} blocked: {message}", if *is_new { "would be" } else { "stays" })
 }
 

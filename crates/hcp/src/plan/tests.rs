@@ -3,7 +3,7 @@ use hangar_crds::names::ClusterId;
 use serde_json::{Value, from_value};
 
 use super::{
-    scene::{Scene, entry},
+    input::{PlanInput, entry},
     *,
 };
 use crate::json::merged;
@@ -29,21 +29,21 @@ fn objects() -> Value {
 }
 
 /// Each is a merge patch for the objects by their kinds.
-fn told(start: Value, change: Value) -> String {
-    told_after(start, json!({}), change)
+fn described(start: Value, change: Value) -> String {
+    described_after(start, json!({}), change)
 }
 
 /// `waiting` is an edit of the pool that is stored, and has not been accepted.
-fn told_after(start: Value, waiting: Value, change: Value) -> String {
+fn described_after(start: Value, waiting: Value, change: Value) -> String {
     let start = merged(objects(), start);
     let accepted = AcceptedPool::of(&from_value(start["NodePool"].clone()).unwrap()).to_text();
     let before = merged(start, waiting);
     let pool = merged(before["NodePool"].clone(), json!({ "status": { "accepted": accepted } }));
     let after = merged(before.clone(), change);
     let state =
-        |objects: &Value| Value::from_iter(objects.as_object().unwrap().values().map(entry));
+        |objects: &Value| objects.as_object().unwrap().values().map(entry).collect::<Value>();
     let status = json!({ "running": { "kubernetesVersion": "1.33.4" } });
-    let scene = Scene {
+    let input = PlanInput {
         id: ClusterId::new("clusters", "one"),
         before: state(&before),
         after: state(&after),
@@ -54,10 +54,14 @@ fn told_after(start: Value, waiting: Value, change: Value) -> String {
         record: None,
         machines: None,
     };
-    let forecast = scene.forecast(jiff::Timestamp::now());
+    let forecast = input.forecast(jiff::Timestamp::now());
     let text = describe(&forecast);
     assert_eq!(forecast.is_blocked(), text.contains("would be blocked"), "{text}");
-    Vec::from_iter(text.lines().skip(1).map(|line| line.split_once(": ").unwrap().1)).join(" | ")
+    text.lines()
+        .skip(1)
+        .map(|line| line.split_once(": ").unwrap().1)
+        .collect::<Vec<_>>()
+        .join(" | ")
 }
 
 fn of(kind: &str, spec: Value) -> Value {
@@ -115,37 +119,38 @@ fn each_effect_is_put_down_to_the_fields_that_cause_it() {
             "restarts kube-apiserver, because of HostedCluster/one spec.kubeAPIServerDNSName | no machine changes",
         ),
     ] {
-        assert_eq!(told(start, change), expected);
+        assert_eq!(described(start, change), expected);
     }
 
-    let both = told(none(), merged(of("HostedCluster", release(34)), of("NodePool", release(34))));
-    let (plane, pool) = both.split_once(" | ").unwrap();
+    let both =
+        described(none(), merged(of("HostedCluster", release(34)), of("NodePool", release(34))));
+    let (control_plane, pool) = both.split_once(" | ").unwrap();
     assert!(
-        plane.ends_with("kube-scheduler, because of HostedCluster/one spec.release.image"),
-        "{plane}"
+        control_plane.ends_with("kube-scheduler, because of HostedCluster/one spec.release.image"),
+        "{control_plane}"
     );
     assert_eq!(pool, "replaces 3 machines, because of NodePool/a spec.release.image");
     assert!(
-        told(none(), of("HostedCluster", release(32)))
+        described(none(), of("HostedCluster", release(32)))
             .starts_with("would be blocked: the control plane runs 1.33")
     );
     assert!(
-        told(none(), of("NodePool", release(34)))
+        described(none(), of("NodePool", release(34)))
             .starts_with("no restart | would be blocked: workers of 1.34")
     );
 }
 
 #[test]
-fn an_edit_that_waits_has_its_effects_when_it_is_mended_and_none_before() {
+fn a_blocked_edit_takes_effect_only_when_it_is_fixed() {
     let waiting = of("NodePool", json!({ "replicas": 0, "config": [{ "name": "late" }] }));
     let blocked = "blocked: spec.config: waiting for the ConfigMap late: create it";
-    assert_eq!(told(json!({}), waiting.clone()), format!("no restart | would be {blocked}"));
+    assert_eq!(described(json!({}), waiting.clone()), format!("no restart | would be {blocked}"));
     for (edit, expected) in [
         (json!({ "replicas": 1 }), &*format!("stays {blocked}")),
         (json!({ "config": null }), "goes from 3 to 0 machines"),
         (json!({ "config": null, "replicas": 3 }), "no machine changes"),
     ] {
-        let told = told_after(json!({}), waiting.clone(), of("NodePool", edit));
-        assert_eq!(told, format!("no restart | {expected}"));
+        let described = described_after(json!({}), waiting.clone(), of("NodePool", edit));
+        assert_eq!(described, format!("no restart | {expected}"));
     }
 }

@@ -7,15 +7,19 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 /// A number of machines, or a share of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
+    /// A fixed number, whatever the pool's size.
     Count(usize),
+    /// A percentage of the pool's size, from 0 to 100.
     Percent(u8),
 }
 
 impl Amount {
+    /// How many machines this is in a pool of `size`, rounded down.
     pub fn floor(self, size: usize) -> usize {
         self.hundredths(size) / 100
     }
 
+    /// How many machines this is in a pool of `size`, rounded up.
     pub fn ceil(self, size: usize) -> usize {
         self.hundredths(size).div_ceil(100)
     }

@@ -1,4 +1,4 @@
-//! The shape of the table of features, and the questions that it answers.
+//! The types of the feature table, and the lookups on it.
 
 use std::ops::RangeInclusive;
 
@@ -11,58 +11,72 @@ use crate::{Feature, Problems, SupportLevel, form::Question};
 /// The Kubernetes minors that the chart has a Release for. Others run, but are unsupported.
 pub(crate) const SHIPPED_MINORS: RangeInclusive<u16> = 29..=34;
 
-/// Every platform.
+/// The feature table, with one entry for each platform.
 #[derive(Debug)]
 pub struct Catalog(pub &'static [Platform]);
 
+/// One platform's features, checks and form questions.
 #[derive(Debug)]
 pub struct Platform {
+    /// The `spec.platform.type` that selects it.
     pub kind: PlatformType,
     /// Its `platform_type` in the feature API.
     pub name: &'static str,
-    /// Its own entry among the features there.
+    /// The ID under which the feature API lists the platform itself as a feature.
     pub id: &'static str,
+    /// The architectures that its workers can have. The first is the default.
     pub architectures: &'static [Arch],
-    /// In groups, so that platforms can share some.
+    /// Its features, in groups so that platforms can share some.
     pub offers: &'static [&'static [Offer]],
+    /// Checks that apply only to a HostedCluster on this platform.
     pub cluster_checks: &'static [fn(&HostedCluster, &mut Problems)],
+    /// Checks that apply only to a NodePool on this platform.
     pub pool_checks: &'static [fn(&NodePool, &mut Problems)],
     /// What a form must ask for a cluster on it.
     pub questions: &'static [Question],
-    /// Its steps after installation, relative to `docs/`.
+    /// The page with its steps after installation, relative to `docs/`.
     pub page: Option<&'static str>,
 }
 
 /// A feature that a platform enables.
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
-    pub feature: Feature,
-    pub level: SupportLevel,
+    pub(crate) feature: Feature,
+    pub(crate) level: SupportLevel,
     /// The first Kubernetes minor that has it. None means all.
-    pub since: Option<u16>,
-    /// None means all of the platform's.
-    pub architectures: Option<&'static [Arch]>,
+    pub(crate) since: Option<u16>,
 }
 
-/// What a question is about. What is not known limits nothing.
+/// The release and architecture that support is looked up for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Target {
+    /// The Kubernetes version. With None, no feature is limited by release.
     pub version: Option<Version>,
+    /// The workers' architecture. With None, no feature is limited by architecture.
     pub arch: Option<Arch>,
 }
 
-/// What keeps a feature off.
+/// Why a feature is off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limit {
+    /// The platform does not have the feature.
     Platform,
+    /// The platform has no workers of this architecture.
     Architecture(Arch),
-    Release { since: u16 },
+    /// The Kubernetes version is too old.
+    Release {
+        /// The first Kubernetes minor that has the feature.
+        since: u16,
+    },
 }
 
-/// Ordered from least to most, so that the best of several platforms is their maximum.
+/// Whether a feature is available. It is ordered from least to most, so that the best of several
+/// platforms is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Support {
+    /// It is unavailable, for this reason.
     Off(Limit),
+    /// It is available, at this level.
     On(SupportLevel),
 }
 
@@ -78,6 +92,7 @@ impl Limit {
 }
 
 impl Support {
+    /// The level that the feature API reports.
     pub fn level(self) -> SupportLevel {
         match self {
             Self::Off(_) => SupportLevel::Unavailable,
@@ -87,29 +102,28 @@ impl Support {
 }
 
 impl Offer {
+    /// Offers `feature` on every Kubernetes version.
     pub const fn new(feature: Feature, level: SupportLevel) -> Self {
-        Self { feature, level, since: None, architectures: None }
+        Self { feature, level, since: None }
     }
 
+    /// Limits the offer to Kubernetes 1.`minor` and later.
     pub const fn since(self, minor: u16) -> Self {
         Self { since: Some(minor), ..self }
-    }
-
-    pub const fn only_on(self, architectures: &'static [Arch]) -> Self {
-        Self { architectures: Some(architectures), ..self }
     }
 }
 
 impl Platform {
-    pub fn offer(&self, feature: Feature) -> Option<&Offer> {
+    pub(crate) fn offer(&self, feature: Feature) -> Option<&Offer> {
         self.offers.iter().copied().flatten().find(|offer| offer.feature == feature)
     }
 
+    /// How well this platform supports `feature` for `target`.
     pub fn support(&self, feature: Feature, target: Target) -> Support {
         let offer = self.offer(feature).filter(|offer| offer.level != SupportLevel::Unavailable);
         let Some(offer) = offer else { return Support::Off(Limit::Platform) };
-        let architectures = offer.architectures.unwrap_or(self.architectures);
-        if let Some(arch) = target.arch.filter(|arch| !architectures.contains(arch)) {
+
+        if let Some(arch) = target.arch.filter(|arch| !self.architectures.contains(arch)) {
             return Support::Off(Limit::Architecture(arch));
         }
         match (target.version.map(|version| version.minor), offer.since) {
@@ -123,19 +137,20 @@ impl Platform {
 }
 
 impl Catalog {
+    /// The entry for `kind`, or None if this catalog lacks it.
     pub fn platform(&self, kind: PlatformType) -> Option<&Platform> {
         self.0.iter().find(|platform| platform.kind == kind)
     }
 
-    /// A feature's support on one platform, or without one, on whichever has the most.
+    /// A feature's support on the platform `on`. With None, it is the best of any platform.
     pub fn support(&self, feature: Feature, on: Option<PlatformType>, target: Target) -> Support {
         let platforms = self.0.iter().filter(|platform| on.is_none_or(|on| on == platform.kind));
         let best = platforms.map(|platform| platform.support(feature, target)).max();
         best.unwrap_or(Support::Off(Limit::Platform))
     }
 
-    /// Every feature by its id. Until a platform is chosen, each platform is a feature too, and
-    /// is as well supported as making machines on it.
+    /// The support of every feature, by its ID. If `on` is None, each platform is listed as a
+    /// feature too, at its level for [`Feature::Machines`].
     pub fn features(
         &self,
         on: Option<PlatformType>,
@@ -168,7 +183,8 @@ mod tests {
 
     #[test]
     fn support_depends_on_platform_release_and_architecture() {
-        let (kubevirt, aws) = (Some(PlatformType::KubeVirt), Some(PlatformType::AWS));
+        let kubevirt = Some(PlatformType::KubeVirt);
+        let aws = Some(PlatformType::AWS);
         for (feature, on, minor, arch, expected) in [
             (Machines, kubevirt, 34, Arch::Amd64, On(TechPreview)),
             (Machines, kubevirt, 27, Arch::Amd64, On(Unsupported)),
@@ -191,7 +207,7 @@ mod tests {
         architectures: &[Arch::S390x, Arch::Ppc64le],
         offers: &[&[
             Offer::new(Machines, DevPreview).since(32),
-            Offer::new(Autoscaling, TechPreview).only_on(&[Arch::S390x]),
+            Offer::new(Autoscaling, TechPreview),
         ]],
         cluster_checks: &[|cluster, problems| {
             if cluster.spec.ssh_key.is_none() {
@@ -220,7 +236,7 @@ mod tests {
         validate("s390x", 31).unwrap_err().assert_only("needs Kubernetes 1.32 or later");
         validate("amd64", 32).unwrap_err().assert_only("use s390x or ppc64le");
         assert!(catalog.ignored_in_pool(&pool("s390x")).is_empty());
-        catalog.ignored_in_pool(&pool("ppc64le")).assert_only("autoscaling is not available");
+
         let problems = catalog.validate_cluster(&cluster(json!({ "platform": platform })), None);
         problems.unwrap_err().assert_only("spec.sshKey: mainframes need one");
 
@@ -228,6 +244,6 @@ mod tests {
         assert!(features.contains(&("MAINFRAME_PLATFORM", On(DevPreview))));
         assert!(features.contains(&("AUTOSCALING", On(TechPreview))));
         assert!(features.contains(&("PROXY", Off(Platform))));
-        assert!(Page(&catalog).to_string().contains("| dev-preview, from 1.32 |"));
+        assert!(Page { platforms: catalog.0 }.to_string().contains("| dev-preview, from 1.32 |"));
     }
 }

@@ -8,12 +8,15 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SupportLevel {
-    /// Off.
+    /// The feature is off.
     Unavailable,
-    /// On, and untested.
+    /// The feature is on, but untested.
     Unsupported,
+    /// The Assisted Installer's level for an early feature that may change or go.
     DevPreview,
+    /// The Assisted Installer's level for a feature that works but is not yet meant for production.
     TechPreview,
+    /// The feature is tested, and meant for production.
     Supported,
 }
 
@@ -23,29 +26,49 @@ impl fmt::Display for SupportLevel {
     }
 }
 
+/// Something that a platform may or may not support.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
+    /// NodePools with more than zero machines.
     Machines,
+    /// `controllerAvailabilityPolicy: SingleReplica`.
     SingleReplicaControlPlane,
+    /// `networkType: Other`, with which the user installs the pod network.
     NetworkTypeSelection,
+    /// Applying `spec.customManifests` in the guest.
     CustomManifests,
+    /// Signing in to the guest through an OIDC provider.
     Oidc,
+    /// An HTTP proxy for the workers, from `spec.configuration.proxy`.
     Proxy,
+    /// Sizing a NodePool within the bounds of `spec.autoScaling`.
     Autoscaling,
+    /// Replacing unhealthy machines.
     AutoRepair,
+    /// Upgrading machines without replacing them.
     InPlaceUpgrades,
+    /// Serving the VIPs from the site's own load balancer.
     UserManagedLoadBalancer,
+    /// A virtual IP address for the guest's ingress.
     IngressVip,
+    /// Load balancers for the guest's Services of type LoadBalancer.
     ServiceLoadBalancers,
+    /// Passing credentials to a CSI driver in the guest, from `spec.storageDriver`.
     StorageDriver,
+    /// Joining hosts that the user supplies.
     Day2Hosts,
+    /// Extra time servers for a pool's machines.
     AdditionalNtpSources,
+    /// Attaching the user's security groups to instances.
     SecurityGroups,
+    /// Running a pool on spot instances.
     SpotInstances,
+    /// Moving a running VM to another host.
     LiveMigration,
 }
 
 impl Feature {
+    /// Every feature, in the order of the compatibility page.
     pub const ALL: [Self; 18] = [
         Self::Machines,
         Self::SingleReplicaControlPlane,
@@ -69,7 +92,8 @@ impl Feature {
 
     /// Its name in the feature API: the Assisted Installer's, where that has the same feature.
     pub fn id(self) -> &'static str {
-        self.names().0
+        let (id, _) = self.names();
+        id
     }
 
     fn names(self) -> (&'static str, &'static str) {
@@ -105,6 +129,7 @@ impl Feature {
 /// The subject of a sentence, such as "automatic repair".
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.names().1)
+        let (_, subject) = self.names();
+        f.write_str(subject)
     }
 }

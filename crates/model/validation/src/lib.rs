@@ -40,14 +40,14 @@ pub use crate::{
     validate::{
         aws::check_aws_region,
         edits::{new_mistakes_in_cluster, new_mistakes_in_pool},
-        moving::validate_move,
+        migration::validate_migration,
         nutanix::CLUSTER_CATEGORY as NUTANIX_CLUSTER_CATEGORY,
         workloads::{cleanup_timeout, vip_path},
     },
 };
 
-/// Everything that stops a cluster and shows in its manifest alone. Without a `version`, nothing
-/// is checked against the release.
+/// Checks everything about a cluster that its manifest alone shows, and returns its parsed network.
+/// Without a `version`, nothing is checked against the release.
 pub fn validate_cluster(
     cluster: &HostedCluster,
     version: Option<Version>,
@@ -55,7 +55,7 @@ pub fn validate_cluster(
     CATALOG.validate_cluster(cluster, version)
 }
 
-/// Everything that stops a pool and shows in its manifest and its cluster's.
+/// Checks everything about a pool that its manifest and its cluster's show.
 pub fn validate_pool(
     pool: &NodePool,
     cluster: Option<&HostedCluster>,
@@ -67,8 +67,8 @@ pub fn validate_pool(
 /// What the manifest asks for and Hangar does not do, with what happens instead.
 pub fn ignored_in_cluster(cluster: &HostedCluster) -> Problems {
     let mut ignored = CATALOG.ignored_in_cluster(cluster);
-    mirrors::report_renaming(&cluster.spec.image_content_sources, &mut ignored);
-    validate::kubevirt::report_idle_passthrough(cluster, &mut ignored);
+    mirrors::report_unusable_mirrors(&cluster.spec.image_content_sources, &mut ignored);
+    validate::kubevirt::report_unusable_passthrough(cluster, &mut ignored);
     ignored
 }
 
@@ -79,5 +79,5 @@ pub fn ignored_in_pool(pool: &NodePool) -> Problems {
 
 /// The text of `docs/compatibility.md`.
 pub fn compatibility_page() -> String {
-    page::Page(&CATALOG).to_string()
+    page::Page { platforms: CATALOG.0 }.to_string()
 }

@@ -18,7 +18,7 @@ pub fn containerd_mirror<'a>(source: &'a str, mirror: &str) -> Option<(&'a str, 
     Some((registry, format!("https://{host}/v2{prefix}")))
 }
 
-pub(crate) fn report_renaming(sources: &[ImageContentSource], ignored: &mut Problems) {
+pub(crate) fn report_unusable_mirrors(sources: &[ImageContentSource], ignored: &mut Problems) {
     for (index, entry) in sources.iter().enumerate() {
         if entry.mirrors.iter().any(|mirror| containerd_mirror(&entry.source, mirror).is_none()) {
             ignored.add(
@@ -55,7 +55,7 @@ mod tests {
             mirrors: vec![mirror.into()],
         };
         let mut ignored = Problems::default();
-        report_renaming(&[entry("m.test/app"), entry("m.test/other")], &mut ignored);
+        report_unusable_mirrors(&[entry("m.test/app"), entry("m.test/other")], &mut ignored);
         assert!(ignored.iter().map(|problem| &problem.path).eq(["spec.imageContentSources[1]"]));
     }
 }

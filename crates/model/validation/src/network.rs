@@ -13,16 +13,19 @@ const SERVICES: &str = "spec.networking.serviceNetwork";
 const MACHINES: &str = "spec.networking.machineNetwork";
 const API_ADDRESS: &str = "spec.networking.apiServer.advertiseAddress";
 const API_PORT: &str = "spec.networking.apiServer.port";
+/// The path of the field that limits which clients reach the API, for use in a [`Problems`].
 pub const ALLOWED_CLIENTS: &str = "spec.networking.apiServer.allowedCIDRBlocks";
 
 const DEFAULT_API_PORT: u16 = 6443;
 const DEFAULT_API_ADDRESS: Ipv4Addr = Ipv4Addr::new(172, 20, 0, 1);
 
-/// kube-apiserver takes a service range of at most 20 host bits, and DNS needs the tenth address.
-const SERVICE_HOST_BITS: (u8, u8) = (4, 20);
-/// kube-controller-manager splits an IPv6 range into at most 2^16 shares.
+/// kube-apiserver takes a service range of at most 20 host bits.
+const MAX_SERVICE_HOST_BITS: u8 = 20;
+/// The DNS Service needs the tenth address of the range.
+const MIN_SERVICE_HOST_BITS: u8 = 4;
+/// kube-controller-manager splits an IPv6 range into at most 2^16 node CIDRs.
 const MAX_IPV6_NODE_BITS: u8 = 16;
-/// A node's share holds the network's own address, a gateway and at least one pod.
+/// A node CIDR holds the network address, a gateway and at least one pod.
 const MIN_POD_HOST_BITS: u8 = 2;
 
 /// A cluster's addresses, parsed and known not to overlap.
@@ -32,9 +35,11 @@ pub struct Network {
     pub pods: Vec<PodRange>,
     /// One range for each address family, the primary family first.
     pub services: Vec<IpNet>,
+    /// The workers' ranges. It is empty if the spec gives none.
     pub machines: Vec<IpNet>,
     /// The range of Hangar's own pod network, or none where the user brings one.
     pub default_pod_network: Option<Ipv4Net>,
+    /// Whether kube-controller-manager gives each Node a `podCIDR`.
     pub allocate_node_cidrs: bool,
     /// The first address of the primary service range.
     pub kubernetes_service: IpAddr,
@@ -44,17 +49,21 @@ pub struct Network {
     pub node_local_api: IpAddr,
     /// The load balancer's port.
     pub api_port: u16,
+    /// The ranges that may reach the API. If it is empty, all may.
     pub allowed_clients: Vec<IpNet>,
 }
 
+/// One entry of `spec.networking.clusterNetwork`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PodRange {
+    /// The range that all pods' addresses come from.
     pub cidr: IpNet,
-    /// The prefix length of each node's share.
+    /// The prefix length of each Node's `podCIDR`.
     pub host_prefix: u8,
 }
 
 impl Network {
+    /// Checks `spec.networking`, fills in its defaults and derives the well-known addresses.
     pub fn parse(spec: &Networking) -> Result<Self, Problems> {
         let mut problems = Problems::default();
         let pods = ranges(PODS, spec.cluster_network.iter().map(|r| &r.cidr), &mut problems);
@@ -155,22 +164,22 @@ fn parse(Cidr(text): &Cidr) -> Result<IpNet, String> {
 }
 
 fn check_families(pods: &[Range], services: &[Range], problems: &mut Problems) {
-    let mut each_is_sound = true;
+    let mut each_is_valid = true;
     for (list, ranges) in [(PODS, pods), (SERVICES, services)] {
         match ranges {
             [_] => continue,
             [first, second] if first.is_ipv6() != second.is_ipv6() => continue,
             _ => problems.add(list, "takes one range, or one IPv4 and one IPv6 range"),
         }
-        each_is_sound = false;
+        each_is_valid = false;
     }
-    if each_is_sound && !pods.iter().map(Range::is_ipv6).eq(services.iter().map(Range::is_ipv6)) {
+    if each_is_valid && !pods.iter().map(Range::is_ipv6).eq(services.iter().map(Range::is_ipv6)) {
         problems.add(
             SERVICES,
             "its address families differ from clusterNetwork's: list the same families in the \
              same order",
         );
-    } else if each_is_sound && services.first().is_some_and(Range::is_ipv6) {
+    } else if each_is_valid && services.first().is_some_and(Range::is_ipv6) {
         problems.add(
             SERVICES,
             "IPv6-only and IPv6-first networks are not supported, since pods reach the API over \
@@ -183,7 +192,9 @@ fn check_overlaps(ranges: &[&Range], problems: &mut Problems) {
     for (position, range) in ranges.iter().enumerate() {
         for earlier in ranges.iter().take(position) {
             if range.net.contains(&earlier.net) || earlier.net.contains(&range.net) {
-                let (net, other, place) = (range.net, earlier.net, earlier.path());
+                let net = range.net;
+                let other = earlier.net;
+                let place = earlier.path();
                 problems.add(range.path(), format!("{net} overlaps {other} in {place}: move one"));
             }
         }
@@ -191,9 +202,9 @@ fn check_overlaps(ranges: &[&Range], problems: &mut Problems) {
 }
 
 fn check_service_size(range: &Range, problems: &mut Problems) {
-    let (net, (fewest_bits, most_bits)) = (range.net, SERVICE_HOST_BITS);
-    let (shortest, longest) =
-        (net.max_prefix_len() - most_bits, net.max_prefix_len() - fewest_bits);
+    let net = range.net;
+    let shortest = net.max_prefix_len() - MAX_SERVICE_HOST_BITS;
+    let longest = net.max_prefix_len() - MIN_SERVICE_HOST_BITS;
     if !(shortest..=longest).contains(&net.prefix_len()) {
         let size = if net.prefix_len() < shortest { "large" } else { "small" };
         problems.add(
@@ -229,7 +240,8 @@ fn pod_range(range: &Range, spec: &Networking, problems: &mut Problems) -> Optio
     Some(PodRange { cidr, host_prefix })
 }
 
-/// The usual share, or where that would leave room for one node only, a smaller one.
+/// The usual prefix length of a node CIDR, or a longer one if that would leave room for only one
+/// node.
 fn default_host_prefix(cidr: IpNet) -> u8 {
     let (usual, node_bits) = if cidr.addr().is_ipv4() { (23, 2) } else { (64, 8) };
     if cidr.prefix_len() < usual { usual } else { cidr.prefix_len() + node_bits }

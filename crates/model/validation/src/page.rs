@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Catalog, Feature, Offer, Platform,
+    Feature, Offer, Platform,
     catalog::SHIPPED_MINORS,
     fields::{CLUSTER, Field, Outcome, POOL, Table, Treatment, Values},
 };
@@ -49,12 +49,14 @@ Assisted Installer's routes. A bad parameter gets 400 and a `reason`.
 | `platform_type` | A platform's name in the API. Without one, each feature has its best level on any platform, and the platforms are listed as features too |
 ";
 
-pub(crate) struct Page<'a>(pub(crate) &'a Catalog);
+pub(crate) struct Page<'a> {
+    pub(crate) platforms: &'a [Platform],
+}
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{INTRODUCTION}")?;
-        write_platforms(f, self.0.0)?;
+        write_platforms(f, self.platforms)?;
         write_fields(f, &CLUSTER)?;
         write_fields(f, &POOL)?;
         f.write_str(FEATURE_API)
@@ -82,15 +84,16 @@ fn write_platforms(f: &mut Formatter<'_>, platforms: &[Platform]) -> fmt::Result
     row("architectures", &|platform| join(platform.architectures, ", "))?;
     for feature in Feature::ALL {
         let title = format!("{feature} (`{}`)", feature.id());
-        row(&title, &|platform| platform.offer(feature).map_or("-".into(), terms))?;
+        row(&title, &|platform| platform.offer(feature).map_or("-".into(), describe_offer))?;
     }
     writeln!(f)
 }
 
-fn terms(offer: &Offer) -> String {
-    let since = offer.since.map(|minor| format!("from 1.{minor}"));
-    let only = offer.architectures.map(|list| format!("only {}", join(list, " and ")));
-    join([Some(offer.level.to_string()), since, only].into_iter().flatten(), ", ")
+fn describe_offer(offer: &Offer) -> String {
+    match offer.since {
+        Some(minor) => format!("{}, from 1.{minor}", offer.level),
+        None => offer.level.to_string(),
+    }
 }
 
 fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
@@ -101,7 +104,7 @@ fn write_fields(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
         let (treatment, notes) = match field.treatment {
             Treatment::Honoured => ("honoured".into(), ""),
             Treatment::Always(outcome) => describe(outcome),
-            Treatment::Without(feature, outcome) => {
+            Treatment::Requires(feature, outcome) => {
                 let (treatment, notes) = describe(outcome);
                 (format!("{treatment} where `{}` is off", feature.id()), notes)
             }

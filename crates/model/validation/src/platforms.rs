@@ -20,9 +20,10 @@ use crate::{
     validate::{agent, aws, kubevirt, nutanix, powervc},
 };
 
+/// The platforms that Hangar supports.
 pub static CATALOG: Catalog = Catalog(&[KUBEVIRT, AWS, NUTANIX, POWERVC, AGENT, NONE]);
 
-/// What needs only a control plane.
+/// Features that need only a control plane.
 const CONTROL_PLANE: &[Offer] = &[
     Offer::new(SingleReplicaControlPlane, Supported),
     Offer::new(NetworkTypeSelection, Supported),
@@ -31,11 +32,11 @@ const CONTROL_PLANE: &[Offer] = &[
     Offer::new(Oidc, Supported).since(30),
 ];
 
-/// What needs a platform that starts machines itself.
+/// Features that need a platform on which Hangar can start machines.
 const ELASTIC: &[Offer] =
     &[Offer::new(Autoscaling, TechPreview), Offer::new(AutoRepair, TechPreview)];
 
-/// What needs only user data.
+/// Features that need only user data.
 const POOLS: &[Offer] = &[
     Offer::new(Machines, TechPreview),
     Offer::new(Proxy, TechPreview),
@@ -45,7 +46,7 @@ const POOLS: &[Offer] = &[
 
 const OWN_HOSTS: &[Offer] = &[Offer::new(Day2Hosts, TechPreview)];
 
-/// What the platforms have whose workers share a network with the site.
+/// Features of the platforms whose workers share a network with the site.
 const VIPS: &[Offer] =
     &[Offer::new(IngressVip, TechPreview), Offer::new(UserManagedLoadBalancer, TechPreview)];
 

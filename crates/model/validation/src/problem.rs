@@ -5,7 +5,9 @@ use std::fmt;
 /// One finding: where it is, and its cause and remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
+    /// The field's path, such as `spec.taints[0].key`.
     pub path: String,
+    /// What is wrong, and then how to fix it.
     pub message: String,
 }
 
@@ -14,32 +16,37 @@ pub struct Problem {
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
+    /// A list with a single problem.
     pub fn one(path: impl Into<String>, message: impl Into<String>) -> Self {
         Self(vec![Problem { path: path.into(), message: message.into() }])
     }
 
+    /// Records a problem with the field at `path`.
     pub fn add(&mut self, path: impl Into<String>, message: impl Into<String>) {
         self.0.push(Problem { path: path.into(), message: message.into() });
     }
 
-    /// The value of a check that passed. A failure is kept as a finding at `path`.
+    /// Returns the value of a check that passed, or records its error as a problem at `path`.
     pub fn note<T>(&mut self, path: impl Into<String>, checked: Result<T, String>) -> Option<T> {
         checked.map_err(|message| self.add(path, message)).ok()
     }
 
+    /// Adds all of `other`'s problems after these.
     pub fn append(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
+    /// Whether no problem was found.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The problems, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter()
     }
 
-    /// These, less the `known` ones. An item that has only moved within its list is still known.
+    /// Removes the `known` problems. One whose item has only moved within its list is still known.
     pub fn without(mut self, known: &Self) -> Self {
         let place = |problem: &Problem| problem.path.replace(|c: char| c.is_ascii_digit(), "");
         for old in known.iter() {
@@ -56,13 +63,13 @@ impl Problems {
         self
     }
 
-    /// These, less those at a path where there is one of the `graver`.
-    pub fn apart_from(mut self, graver: &Self) -> Self {
-        self.0.retain(|problem| graver.iter().all(|other| other.path != problem.path));
+    /// Removes the problems at any path where `errors` has one.
+    pub fn without_paths_in(mut self, errors: &Self) -> Self {
+        self.0.retain(|problem| errors.iter().all(|other| other.path != problem.path));
         self
     }
 
-    /// `value`, unless anything was found.
+    /// Returns `value` if there are no problems, and otherwise the problems.
     pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.is_empty() { Ok(value) } else { Err(self) }
     }

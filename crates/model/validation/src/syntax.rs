@@ -4,22 +4,22 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::Problems;
 
-pub(crate) const MAX_LABEL: usize = 63;
-const MAX_SUBDOMAIN: usize = 253;
+pub(crate) const MAX_LABEL_LENGTH: usize = 63;
+const MAX_SUBDOMAIN_LENGTH: usize = 253;
 const LABEL_GRAMMAR: &str =
     "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
 pub(crate) fn is_dns_label(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_subdomain(text) && !text.contains('.')
+    text.len() <= MAX_LABEL_LENGTH && is_subdomain(text) && !text.contains('.')
 }
 
-/// Whether a Node can have this name, which is also a label's value and a server's host name.
+/// Whether a Node can have this name, which must also be valid as a label value and a host name.
 pub fn is_host_name(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_subdomain(text)
+    text.len() <= MAX_LABEL_LENGTH && is_subdomain(text)
 }
 
 pub(crate) fn is_subdomain(text: &str) -> bool {
-    text.len() <= MAX_SUBDOMAIN
+    text.len() <= MAX_SUBDOMAIN_LENGTH
         && !text.contains(|c: char| c.is_ascii_uppercase())
         && text.split('.').all(|part| is_word(part, "-"))
 }
@@ -33,7 +33,7 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 }
 
 fn is_label_word(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_word(text, "-_.")
+    text.len() <= MAX_LABEL_LENGTH && is_word(text, "-_.")
 }
 
 pub(crate) fn label_key(key: &str) -> Result<(), String> {
@@ -53,6 +53,7 @@ pub(crate) fn label_value(value: &str) -> Result<(), String> {
     Err(format!("{value:?} is not a label value: use {LABEL_GRAMMAR}"))
 }
 
+/// Records a problem at `path` for each label whose key or value Kubernetes would refuse.
 pub fn check_labels(path: &str, labels: &BTreeMap<String, String>, problems: &mut Problems) {
     for (key, value) in labels {
         problems.note(path, label_key(key).and_then(|()| label_value(value)));
@@ -67,7 +68,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         return Ok(Duration::ZERO);
     }
 
-    let (mut rest, mut seconds) = (text, 0.0);
+    let mut rest = text;
+    let mut seconds = 0.0;
     loop {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));

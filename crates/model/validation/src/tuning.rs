@@ -7,16 +7,22 @@ use kube::ResourceExt;
 
 use crate::{Amount, Problems, fields::annotation_path, parse_duration};
 
+/// A pool's repair and autoscaling settings, from annotations.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
+    /// How long a Node may be NotReady before its machine is replaced. `Duration::MAX` means never.
     pub not_ready_timeout: Duration,
+    /// How long a new machine may take to join before it is replaced. `Duration::MAX` means never.
     pub startup_timeout: Duration,
+    /// Repair stops while more machines than this are unhealthy. None if no annotation sets it.
     pub max_unhealthy: Option<Amount>,
+    /// The pool's rank for the autoscaler's Priority expander. The default is 0.
     pub autoscaling_priority: i32,
 }
 
 impl Tuning {
-    /// A pool's annotation comes before its cluster's, and that before upstream's default.
+    /// Reads each setting from the pool's annotation, or else its cluster's, or else uses
+    /// HyperShift's default.
     pub fn of(pool: &NodePool, cluster: Option<&HostedCluster>) -> Result<Self, Problems> {
         Self::read(pool.annotations(), cluster, pool.spec.platform.kind)
     }
@@ -34,12 +40,12 @@ impl Tuning {
         platform: PlatformType,
     ) -> Result<Self, Problems> {
         let mut reader = Reader { own, cluster, problems: Problems::default() };
-        let is_metal = matches!(platform, PlatformType::Agent | PlatformType::None);
+        let is_bare_metal = matches!(platform, PlatformType::Agent | PlatformType::None);
         let priority =
             |text: &str| text.parse().map_err(|_| format!("{text:?} is not a whole number"));
         let tuning = Self {
             not_ready_timeout: (reader.read(annotation::NOT_READY_TIMEOUT, timeout))
-                .unwrap_or(Duration::from_mins(if is_metal { 16 } else { 8 })),
+                .unwrap_or(Duration::from_mins(if is_bare_metal { 16 } else { 8 })),
             startup_timeout: (reader.read(annotation::STARTUP_TIMEOUT, timeout))
                 .unwrap_or(Duration::from_mins(20)),
             max_unhealthy: reader.read(annotation::MAX_UNHEALTHY, str::parse),
@@ -67,7 +73,7 @@ impl Reader<'_> {
     }
 }
 
-/// Zero turns the check off, as in Cluster API, where it would otherwise replace every machine.
+/// As in Cluster API, zero turns the check off. Taken literally, it would replace every machine.
 fn timeout(text: &str) -> Result<Duration, String> {
     parse_duration(text).map(|timeout| if timeout.is_zero() { Duration::MAX } else { timeout })
 }
@@ -81,7 +87,8 @@ mod tests {
 
     #[test]
     fn a_pools_annotation_overrides_its_clusters_and_a_wrong_one_is_named() {
-        let (mut pool, mut cluster) = (pool(json!({})), cluster(json!({})));
+        let mut pool = pool(json!({}));
+        let mut cluster = cluster(json!({}));
         for key in [annotation::NOT_READY_TIMEOUT, annotation::STARTUP_TIMEOUT] {
             cluster.annotations_mut().insert(key.into(), "1m".into());
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hangar_backup::objects::{of_kind, user_kinds};
 use hangar_blueprint::release::resolve;
 use hangar_crds::{HostedCluster, Machine, conditions::cluster::AVAILABLE};
-use hangar_validation::validate_move;
+use hangar_validation::validate_migration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
@@ -19,21 +19,23 @@ use crate::{
     view::Conditions,
 };
 
-/// What the cluster's workers and kubeconfigs dial.
+/// The host that the cluster's workers and kubeconfigs connect to.
 pub(super) fn address(cluster: &HostedCluster) -> String {
     let endpoint = cluster.status.as_ref().and_then(|s| s.control_plane_endpoint.as_ref());
     endpoint.map_or("its API's address".into(), |endpoint| endpoint.host.clone())
 }
 
-pub(super) async fn can_leave(source: &Side, cluster: &HostedCluster) -> Result<()> {
-    let (id, conditions) = (&source.id, Conditions::of_cluster(cluster));
+pub(super) async fn check_source(source: &Side, cluster: &HostedCluster) -> Result<()> {
+    let id = &source.id;
+    let conditions = Conditions::of_cluster(cluster);
     let nodes = optional(list(&source.management.all::<Node>(), "").await)?.unwrap_or_default();
     let addresses = nodes.into_iter().filter_map(|node| node.status?.addresses).flatten();
-    let addresses = Vec::from_iter(addresses.map(|found| found.address));
+    let addresses: Vec<_> = addresses.map(|found| found.address).collect();
     let has_pools = !source.management.pools(id).await?.is_empty();
-    validate_move(cluster, has_pools, &addresses).with_context(|| format!("{id} cannot move"))?;
-    if let Some(flaw) = conditions.invalidity() {
-        bail!("{id} cannot move as it is: {flaw}");
+    validate_migration(cluster, has_pools, &addresses)
+        .with_context(|| format!("{id} cannot move"))?;
+    if let Some(problem) = conditions.invalidity() {
+        bail!("{id} cannot move as it is: {problem}");
     }
     ensure!(cluster.pause(Timestamp::now()).is_none(), "{id} is paused: remove spec.pausedUntil");
     ensure!(
@@ -48,9 +50,10 @@ pub(super) async fn can_leave(source: &Side, cluster: &HostedCluster) -> Result<
     machines_are_settled(source).await
 }
 
-/// A restore takes over only those that have joined, and no upgrade that is under way.
+/// A restore adopts only machines that have joined, and cannot continue an upgrade that is under
+/// way.
 pub(super) async fn machines_are_settled(source: &Side) -> Result<()> {
-    for machine in source.management.parts::<Machine>(&source.id).await? {
+    for machine in source.management.control_plane_objects::<Machine>(&source.id).await? {
         let is_settled = machine.spec.registered
             && machine.spec.upgrade.is_none()
             && machine.metadata.deletion_timestamp.is_none();
@@ -63,12 +66,13 @@ pub(super) async fn machines_are_settled(source: &Side) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn can_arrive(
+pub(super) async fn check_destination(
     destination: &Side,
     cluster: &HostedCluster,
     objects: &[Vec<u8>],
 ) -> Result<()> {
-    let (management, id) = (&destination.management, &destination.id);
+    let management = &destination.management;
+    let id = &destination.id;
     ensure!(
         destination.cluster().await?.is_none(),
         "the destination has a {id} already: check --to"
@@ -77,7 +81,7 @@ pub(super) async fn can_arrive(
     for named in cluster.spec.control_plane_release.iter().chain([&cluster.spec.release]) {
         resolve(&named.image, [], &releases).context("at the destination")?;
     }
-    // The restore would wait for these, with the API already stopped.
+    // Without these Releases, the restore would wait with the API already stopped.
     let histories = cluster.status.iter().flat_map(|s| [&s.version, &s.control_plane_version]);
     for version in histories.flatten().map(|history| &history.desired.version) {
         ensure!(

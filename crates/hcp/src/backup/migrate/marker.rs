@@ -1,11 +1,11 @@
-//! How a migration is written on the HostedCluster that it has stopped.
+//! The annotation that records a migration on the HostedCluster that it has stopped.
 
 use std::fmt;
 
 use hangar_crds::{HostedCluster, backup::OWNED_ELSEWHERE, names::ClusterId};
 use kube::ResourceExt;
 
-const INFIX: &str = "-migration-";
+const BACKUP_INFIX: &str = "-migration-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Direction {
@@ -16,14 +16,14 @@ pub(super) enum Direction {
 #[derive(Debug, PartialEq)]
 pub(super) struct Migration {
     pub(super) direction: Direction,
-    /// Its API server's host and port.
+    /// The host and port of the destination's API server.
     pub(super) destination: String,
     /// The Backup that carries the data there. It has this name on both sides.
     pub(super) backup: String,
 }
 
 impl Direction {
-    fn words(self) -> &'static str {
+    fn prefix(self) -> &'static str {
         match self {
             Self::Out => "migrating to ",
             Self::Back => "returning from ",
@@ -32,8 +32,8 @@ impl Direction {
 }
 
 impl Migration {
-    pub(super) fn new(id: &ClusterId, stamp: &str, destination: &str) -> Self {
-        let backup = format!("{}{INFIX}{stamp}", id.name);
+    pub(super) fn new(id: &ClusterId, timestamp: &str, destination: &str) -> Self {
+        let backup = format!("{}{BACKUP_INFIX}{timestamp}", id.name);
         Self { direction: Direction::Out, destination: destination.into(), backup }
     }
 
@@ -44,12 +44,13 @@ impl Migration {
     fn parse(text: &str) -> Option<Self> {
         [Direction::Out, Direction::Back].into_iter().find_map(|direction| {
             let (destination, backup) =
-                text.strip_prefix(direction.words())?.split_once(" by backup/")?;
+                text.strip_prefix(direction.prefix())?.split_once(" by backup/")?;
             Some(Self { direction, destination: destination.into(), backup: backup.into() })
         })
     }
 
-    /// The Backup that shows the way to be open, before anything is stopped.
+    /// The name of a trial Backup, which shows that both sides can use the storage before anything
+    /// is stopped.
     pub(super) fn rehearsal(&self) -> String {
         format!("{}-rehearsal", self.backup)
     }
@@ -58,21 +59,21 @@ impl Migration {
         format!("{}-return", self.backup)
     }
 
-    /// Whether the destination's cluster is this migration's, and has not been released.
-    pub(super) fn has_made(&self, there: &HostedCluster) -> bool {
+    /// Whether this migration created the destination's cluster, and has not released it yet.
+    pub(super) fn created(&self, there: &HostedCluster) -> bool {
         there.backup_to_restore() == Some(&self.backup)
             || Self::of(there).is_some_and(|marked| marked.backup == self.backup)
     }
 
-    /// Likewise, for any migration.
-    pub(super) fn has_brought(there: &HostedCluster) -> bool {
-        there.backup_to_restore().is_some_and(|backup| backup.contains(INFIX))
+    /// Whether any migration created the destination's cluster, and has not released it yet.
+    pub(super) fn any_created(there: &HostedCluster) -> bool {
+        there.backup_to_restore().is_some_and(|backup| backup.contains(BACKUP_INFIX))
     }
 }
 
 impl fmt::Display for Migration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{} by backup/{}", self.direction.words(), self.destination, self.backup)
+        write!(f, "{}{} by backup/{}", self.direction.prefix(), self.destination, self.backup)
     }
 }
 

@@ -28,20 +28,20 @@ use self::{
     side::Side,
 };
 use super::{
-    Place,
+    StorageOptions,
     restore::{Stage, create_all, until_restore_is},
-    stamp,
+    timestamp,
 };
 use crate::{
-    cli::Named,
+    cli::ClusterName,
     management::{Target, call},
-    output::{self, Consent},
+    output::{self, Confirmation},
 };
 
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    cluster: Named,
+    cluster: ClusterName,
     /// The kubeconfig of the management cluster to move it to.
     #[arg(long, value_name = "KUBECONFIG")]
     to: PathBuf,
@@ -55,12 +55,12 @@ pub(crate) struct Options {
     #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
     #[command(flatten)]
-    place: Place,
+    storage_options: StorageOptions,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
-struct Move<'a> {
+struct Migrator<'a> {
     source: Side,
     destination: Side,
     options: &'a Options,
@@ -68,41 +68,44 @@ struct Move<'a> {
 
 pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let id = options.cluster.id(target);
-    let side = |management| Side { management, id: id.clone(), patience: options.timeout };
+    let side = |management| Side { management, id: id.clone(), timeout: options.timeout };
     let destination = Target::in_file(&options.to).connect().await.context("--to is unusable")?;
-    let (source, destination) = (side(target.connect().await?), side(destination));
-    let this = Move { source, destination, options: &options };
+    let source = side(target.connect().await?);
+    let migrator = Migrator { source, destination: side(destination), options: &options };
 
-    let Some(cluster) = this.source.cluster().await? else {
-        return this.finish_without_source().await;
+    let Some(cluster) = migrator.source.cluster().await? else {
+        return migrator.finish_without_source().await;
     };
     let migration = match Migration::of(&cluster) {
         Some(migration) => migration,
-        None if options.rollback => return this.confirm_at_source().await,
-        None => this.begin(&cluster).await?,
+        None if options.rollback => return migrator.confirm_at_source().await,
+        None => migrator.begin(&cluster).await?,
     };
-    let (bound_for, given) = (&migration.destination, &this.destination.management.server);
+    let bound_for = &migration.destination;
+    let given = &migrator.destination.management.server;
     ensure!(bound_for == given, "{id} is being migrated to {bound_for}: give that one as --to");
     let is_retiring = cluster.metadata.deletion_timestamp.is_some();
     match (options.rollback, migration.direction) {
         (true, _) if is_retiring => bail!("the source is being retired: finish, and migrate back"),
-        (true, _) => this.roll_back(migration).await,
+        (true, _) => migrator.roll_back(migration).await,
         (false, Direction::Back) => bail!("{id} is being rolled back: finish with --rollback"),
-        (false, Direction::Out) => this.carry_on(&cluster, &migration).await,
+        (false, Direction::Out) => migrator.proceed(&cluster, &migration).await,
     }
 }
 
-impl Move<'_> {
-    /// Until its last line, the cluster runs on as it was.
+impl Migrator<'_> {
+    /// Checks and rehearses the migration. The cluster runs on undisturbed until the last step,
+    /// which annotates it.
     async fn begin(&self, cluster: &HostedCluster) -> Result<Migration> {
         let Self { source, destination, options } = self;
-        let (id, Place { storage, secrets }) = (&source.id, &options.place);
-        checks::can_leave(source, cluster).await?;
+        let id = &source.id;
+        let StorageOptions { storage, secrets } = &options.storage_options;
+        checks::check_source(source, cluster).await?;
         let storage = secrets.storage(&source.management, id, storage.as_deref()).await?;
         let objects = call(gather(&source.management.client, cluster, None)).await?;
-        checks::can_arrive(destination, cluster, &objects).await?;
-        let migration = Migration::new(id, &stamp(), &destination.management.server);
-        options.consent.ask(&format!(
+        checks::check_destination(destination, cluster, &objects).await?;
+        let migration = Migration::new(id, &timestamp(), &destination.management.server);
+        options.confirmation.ask(&format!(
             "Move {id} to {}? Its API is down until its address leads there.",
             migration.destination
         ))?;
@@ -115,13 +118,14 @@ impl Move<'_> {
         destination.import(&rehearsal).await?;
         destination.until_completed(&migration.rehearsal()).await?;
         checks::machines_are_settled(source).await?;
-        source.mark_unchanged(cluster, &migration).await?;
+        source.annotate_if_unchanged(cluster, &migration).await?;
         Ok(migration)
     }
 
-    async fn carry_on(&self, cluster: &HostedCluster, migration: &Migration) -> Result<()> {
+    async fn proceed(&self, cluster: &HostedCluster, migration: &Migration) -> Result<()> {
         let Self { source, destination, options } = self;
-        let (id, request) = (&source.id, &migration.backup);
+        let id = &source.id;
+        let request = &migration.backup;
         if destination.cluster().await?.is_none() {
             let is_retiring = cluster.metadata.deletion_timestamp.is_some();
             ensure!(!is_retiring, "{id} is being deleted: restore it from backup/{request}");
@@ -133,8 +137,8 @@ impl Move<'_> {
         } else if destination.backup(request).await?.is_none() {
             destination.import(&source.until_completed(request).await?).await?;
         }
-        let patience = Some(options.timeout);
-        until_restore_is(Stage::Serving, &destination.management, id, request, patience).await?;
+        let timeout = Some(options.timeout);
+        until_restore_is(Stage::Serving, &destination.management, id, request, timeout).await?;
         output::progress(format!(
             "{} serves {id}: lead {} there",
             migration.destination,
@@ -144,7 +148,7 @@ impl Move<'_> {
             output::progress("then run this again without --keep-source, or with --rollback");
             return Ok(());
         }
-        options.consent.ask("Retire the source? After that there is no rolling back.")?;
+        options.confirmation.ask("Retire the source? After that there is no rolling back.")?;
         self.retire_source().await
     }
 
@@ -154,7 +158,7 @@ impl Move<'_> {
             return source.management.cluster(&source.id).await.map(drop);
         };
         ensure!(!options.rollback, "the source has been retired: migrate {} back", source.id);
-        if Migration::has_brought(&there) {
+        if Migration::any_created(&there) {
             return self.retire_source().await;
         }
         output::progress(format!("{} is at the destination already", source.id));
@@ -179,11 +183,12 @@ impl Move<'_> {
 
     async fn roll_back(&self, migration: Migration) -> Result<()> {
         let Self { source, destination, options } = self;
-        let (id, back) = (&source.id, Migration { direction: Direction::Back, ..migration });
+        let id = &source.id;
+        let back = Migration { direction: Direction::Back, ..migration };
         let there = destination.cluster().await?;
-        let is_foreign = there.as_ref().is_some_and(|there| !back.has_made(there));
+        let is_foreign = there.as_ref().is_some_and(|there| !back.created(there));
         ensure!(!is_foreign, "the destination's {id} is no longer this migration's: look at both");
-        options.consent.ask(&format!("Give {id} back to {}?", source.management.server))?;
+        options.confirmation.ask(&format!("Give {id} back to {}?", source.management.server))?;
         source.annotate(json!({ OWNED_ELSEWHERE: back.to_string() })).await?;
 
         if there.is_some_and(|there| there.metadata.deletion_timestamp.is_none()) {
@@ -197,7 +202,8 @@ impl Move<'_> {
         }
         destination.retire().await?;
 
-        // Whatever was sent may have raised the owner epoch, which only a restore raises further.
+        // A backup that reached the destination may have raised the owner epoch there. Only a
+        // restore raises the source's above it.
         let was_sent = destination.backup(&back.backup).await?.is_some();
         let newest = match source.backup(&back.return_backup()).await? {
             Some(_) => Some(back.return_backup()),
@@ -205,8 +211,8 @@ impl Move<'_> {
         };
         if let Some(request) = &newest {
             source.annotate(json!({ RESTORE_FROM: request })).await?;
-            let patience = Some(options.timeout);
-            until_restore_is(Stage::Loaded, &source.management, id, request, patience).await?;
+            let timeout = Some(options.timeout);
+            until_restore_is(Stage::Loaded, &source.management, id, request, timeout).await?;
         }
         source.annotate(json!({ OWNED_ELSEWHERE: null, RESTORE_FROM: null })).await?;
         self.confirm_at_source().await

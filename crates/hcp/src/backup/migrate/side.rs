@@ -34,10 +34,10 @@ use crate::{
 pub(super) struct Side {
     pub(super) management: Management,
     pub(super) id: ClusterId,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 }
 
-fn unless(is_done: bool, awaited: &str) -> Result<ControlFlow<(), String>> {
+fn wait_unless(is_done: bool, awaited: &str) -> Result<ControlFlow<(), String>> {
     Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(awaited.into()) })
 }
 
@@ -60,8 +60,9 @@ impl Side {
         self.patch(json!({ "annotations": annotations })).await
     }
 
-    /// Fails if the cluster that was checked has been changed, or stopped by someone else.
-    pub(super) async fn mark_unchanged(
+    /// Annotates the cluster with `migration`. It fails if the cluster has changed since it was
+    /// `checked`, or someone else has stopped it.
+    pub(super) async fn annotate_if_unchanged(
         &self,
         checked: &HostedCluster,
         migration: &Migration,
@@ -76,7 +77,8 @@ impl Side {
     }
 
     async fn patch(&self, metadata: Value) -> Result<()> {
-        let (id, patch) = (&self.id, json!({ "metadata": metadata }));
+        let id = &self.id;
+        let patch = json!({ "metadata": metadata });
         self.management.patch::<HostedCluster>(&id.namespace, &id.name, &patch).await
     }
 
@@ -107,32 +109,35 @@ impl Side {
     }
 
     pub(super) async fn until_completed(&self, name: &str) -> Result<Backup> {
-        let completed = until_completed(&self.management, &self.id, name, Some(self.patience));
+        let completed = until_completed(&self.management, &self.id, name, Some(self.timeout));
         let place = &self.management.server;
         completed.await.with_context(|| format!("to try again, delete backup/{name} on {place}"))
     }
 
-    /// Until no API server runs, and none will start. Gives the cluster as Hangar then reported it.
+    /// Waits until no API server runs and none will start. Returns the cluster as it was when
+    /// Hangar reported the stop.
     pub(super) async fn until_stopped(&self) -> Result<HostedCluster> {
         let is_stopped = |cluster: &HostedCluster| {
-            cluster.condition(AVAILABLE).is_some_and(|said| said.reason == STOPPED)
+            cluster.condition(AVAILABLE).is_some_and(|reported| reported.reason == STOPPED)
         };
         let cluster = self.until("waiting for Hangar to stop the API", is_stopped).await?;
-        let (plane, limit) = (self.id.control_plane_namespace(), Some(self.patience));
+        let namespace = self.id.control_plane_namespace();
+        let timeout = Some(self.timeout);
         let name = Component::ApiServer.name();
         let is_scaled_down = |deployment: &Deployment| {
             let seen = deployment.status.as_ref().and_then(|status| status.observed_generation);
             deployment.spec.as_ref().and_then(|spec| spec.replicas) == Some(0)
                 && seen == deployment.metadata.generation
         };
-        let judge = |found: Vec<Deployment>| {
-            unless(found.iter().all(is_scaled_down), "waiting for Hangar to stop the API")
+        let evaluate = |found: Vec<Deployment>| {
+            wait_unless(found.iter().all(is_scaled_down), "waiting for Hangar to stop the API")
         };
-        watch_until(self.management.api(&plane), Some(name), limit, judge).await?;
+        watch_until(self.management.api(&namespace), Some(name), timeout, evaluate).await?;
         let serves = |pod: &Pod| pod.labels().get(label::COMPONENT).is_some_and(|c| c == name);
-        let judge =
-            |pods: Vec<Pod>| unless(!pods.iter().any(serves), "waiting for the API servers to end");
-        watch_until(self.management.api(&plane), None, limit, judge).await?;
+        let evaluate = |pods: Vec<Pod>| {
+            wait_unless(!pods.iter().any(serves), "waiting for the API servers to end")
+        };
+        watch_until(self.management.api(&namespace), None, timeout, evaluate).await?;
         Ok(cluster)
     }
 
@@ -148,25 +153,26 @@ impl Side {
         awaited: &str,
         test: fn(&HostedCluster) -> bool,
     ) -> Result<HostedCluster> {
-        let judge = |mut found: Vec<HostedCluster>| {
+        let evaluate = |mut found: Vec<HostedCluster>| {
             let cluster = found.pop().with_context(|| format!("{} has been deleted", self.id))?;
-            Ok(unless(test(&cluster), awaited)?.map_break(|()| cluster))
+            Ok(wait_unless(test(&cluster), awaited)?.map_break(|()| cluster))
         };
         let clusters = self.management.api(&self.id.namespace);
-        watch_until(clusters, Some(&self.id.name), Some(self.patience), judge).await
+        watch_until(clusters, Some(&self.id.name), Some(self.timeout), evaluate).await
     }
 
-    /// Deletes what is here of a cluster that has been stopped, which leaves its instances running.
+    /// Deletes this side's objects of a stopped cluster. Its instances keep running.
     pub(super) async fn retire(&self) -> Result<()> {
-        let (management, id) = (&self.management, &self.id);
+        let management = &self.management;
+        let id = &self.id;
         if let Some(cluster) = self.cluster().await? {
             ensure!(cluster.is_owned_elsewhere(), "{id} is in use again, and is left as it is");
             // The cluster lives on elsewhere, and has its protection there.
             self.annotate(json!({ DELETION_PROTECTION: null })).await?;
-            remove_cluster(management, &cluster, self.patience).await?;
+            remove_cluster(management, &cluster, self.timeout).await?;
         }
         for pool in management.pools(id).await? {
-            remove_pool(management, &pool, self.patience).await?;
+            remove_pool(management, &pool, self.timeout).await?;
         }
         remove_all(management, &self.schedules().await?).await
     }

@@ -24,13 +24,13 @@ impl Fields {
         at(&self.document.value, &pointer(path))
     }
 
-    /// None if it is absent or empty.
+    /// Removes and parses a field. Returns None if it is absent or empty.
     fn take<T: DeserializeOwned>(&mut self, path: &str, form: &str) -> Result<Option<T>> {
         self.asked.insert(path.into());
         let value = self.document.value.pointer_mut(&pointer(path)).map(Value::take);
         let parsed = value.filter(|value| !is_empty(value)).map(serde_json::from_value).transpose();
         // The parser's error would quote the value.
-        parsed.map_err(|_| self.fault(path, format!("must be {form}")))
+        parsed.map_err(|_| self.error_at(path, format!("must be {form}")))
     }
 
     pub(super) fn text(&mut self, path: &str) -> Result<Option<String>> {
@@ -49,7 +49,8 @@ impl Fields {
         Ok(self.take(path, "a list of texts")?.unwrap_or_default())
     }
 
-    /// For a part that a manifest has in the same shape, and checks itself.
+    /// Takes a field unparsed, for a part that has the same shape in a manifest and is checked
+    /// there.
     pub(super) fn whole(&mut self, path: &str) -> Result<Value> {
         Ok(self.take(path, "")?.unwrap_or_default())
     }
@@ -60,18 +61,18 @@ impl Fields {
         match self.peek(path) {
             Value::Array(items) => Ok((0..items.len()).map(|i| format!("{path}[{i}]")).collect()),
             Value::Null => Ok(Vec::new()),
-            _ => Err(self.fault(path, "must be a list")),
+            _ => Err(self.error_at(path, "must be a list")),
         }
     }
 
-    /// Says so, if it is there.
+    /// Drops a field, with a warning if it was set.
     pub(super) fn leave_out(&mut self, path: &str, why: impl Display) {
         if self.whole(path).is_ok_and(|value| !value.is_null()) {
             self.left_out(path, why);
         }
     }
 
-    /// Says so, unless it has the value that asks for nothing.
+    /// Drops a field, with a warning unless it has its `usual` value.
     pub(super) fn leave_out_unless(&mut self, path: &str, usual: &str, why: &str) {
         if self.whole(path).is_ok_and(|value| !value.is_null() && value != usual) {
             self.left_out(path, why);
@@ -79,24 +80,24 @@ impl Fields {
     }
 
     pub(super) fn left_out(&self, path: &str, why: impl Display) {
-        output::warn(self.fault(path, format!("left out: {why}")));
+        output::warn(self.error_at(path, format!("left out: {why}")));
     }
 
-    pub(super) fn fault(&self, path: &str, message: impl Display) -> anyhow::Error {
-        let (file, line) =
-            (self.document.file.as_deref().unwrap_or_default(), self.document.line(path));
+    pub(super) fn error_at(&self, path: &str, message: impl Display) -> anyhow::Error {
+        let file = self.document.file.as_deref().unwrap_or_default();
+        let line = self.document.line(path);
         anyhow!("{file}:{line}: {path}: {message}")
     }
 
-    /// Blames a misspelling, if there is one.
+    /// The error for a missing field, which points at a misspelt one if there is any.
     pub(super) fn missing(&self, path: &str) -> anyhow::Error {
-        self.misspelling().unwrap_or_else(|| self.fault(path, "is missing: add it"))
+        self.misspelling().unwrap_or_else(|| self.error_at(path, "is missing: add it"))
     }
 
-    /// Refuses what looks like a slip, and reports the rest.
+    /// Refuses an unread field that looks like a typo, and warns of the other unread fields.
     pub(super) fn finish(&self) -> Result<()> {
-        if let Some(slip) = self.misspelling() {
-            return Err(slip);
+        if let Some(typo) = self.misspelling() {
+            return Err(typo);
         }
         for path in self.unread("", &self.document.value) {
             self.left_out(&path, "a hosted cluster has no such setting");
@@ -110,15 +111,15 @@ impl Fields {
             let (parent, key) = path.split_at(key_at);
             let siblings = self.asked.iter().filter_map(|other| other.strip_prefix(parent));
             let meant = nearest(key, siblings.filter_map(|rest| rest.split(['.', '[']).next()))?;
-            let is_slip = key != meant
+            let is_typo = key != meant
                 && strsim::osa_distance(&key.to_lowercase(), &meant.to_lowercase()) <= 2;
-            is_slip.then(|| {
-                self.fault(&path, format!("there is no such field; did you mean {meant}?"))
+            is_typo.then(|| {
+                self.error_at(&path, format!("there is no such field; did you mean {meant}?"))
             })
         })
     }
 
-    /// The outermost parts from which nothing was asked.
+    /// The outermost paths within which nothing was read.
     fn unread(&self, path: &str, value: &Value) -> Vec<String> {
         let was_entered = path.is_empty()
             || self

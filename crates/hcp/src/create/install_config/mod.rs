@@ -23,12 +23,12 @@ use crate::{
     check::{Finding, suggestion},
     cli::platform_word,
     files::{self, Document},
-    json::overlaid,
+    json::overlay,
 };
 
-/// The installer's, where `compute` does not say.
-const WORKERS: u32 = 3;
-const UNSET_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16);
+/// The installer's number of workers when `compute` gives none.
+const DEFAULT_WORKERS: u32 = 3;
+const INSTALLER_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16);
 
 /// Which part of the file each part of the manifests came from.
 #[derive(Default)]
@@ -57,9 +57,11 @@ pub(super) fn read(
     start: impl Fn(&str, PlatformType) -> Draft,
 ) -> Result<Draft> {
     let mut file = Fields::new(files::document(path)?);
-    let (kind, own_name) = (platform(&file)?, file.text("metadata.name")?);
+    let kind = platform(&file)?;
+    let own_name = file.text("metadata.name")?;
     let name = options.name.clone().or(own_name).ok_or_else(|| file.missing("metadata.name"))?;
-    let (mut draft, block) = (start(&name, kind), format!("platform.{}", platform_word(kind)));
+    let mut draft = start(&name, kind);
+    let block = format!("platform.{}", platform_word(kind));
 
     let vips = vips(&mut file, &block)?;
     vips.describe(&mut draft);
@@ -67,11 +69,11 @@ pub(super) fn read(
     general(&mut file, &mut draft)?;
     secrets(&mut file, &mut draft, options)?;
     let defaults = format!("{block}.defaultMachinePlatform");
-    let (read_pool, usual): (fn(&mut Fields, &str) -> Result<Value>, _) = match kind {
-        PlatformType::Nutanix => (nutanix::pool, nutanix::cluster(&mut file, &mut draft)?),
-        _ => (powervc::pool, powervc::cluster(&mut file, &mut draft)?),
-    };
-    let shared = overlaid(usual, read_pool(&mut file, &defaults)?);
+    let is_nutanix = kind == PlatformType::Nutanix;
+    let read_cluster = if is_nutanix { nutanix::cluster } else { powervc::cluster };
+    let read_pool = if is_nutanix { nutanix::pool } else { powervc::pool };
+    let usual = read_cluster(&mut file, &mut draft)?;
+    let shared = overlay(usual, read_pool(&mut file, &defaults)?);
     let image = os_image(&mut file, &block, kind, options)?;
 
     let mut origins = vec![(format!("HostedCluster {name}"), String::new(), "metadata".into())];
@@ -92,13 +94,13 @@ pub(super) fn read(
             "Enabled",
             "the node image decides",
         );
-        let own = overlaid(shared.clone(), read_pool(&mut file, &format!("{entry}.{block}"))?);
+        let own = overlay(shared.clone(), read_pool(&mut file, &format!("{entry}.{block}"))?);
         let spec = json!({
-            "replicas": file.number(&format!("{entry}.replicas"))?.unwrap_or(WORKERS),
+            "replicas": file.number(&format!("{entry}.replicas"))?.unwrap_or(DEFAULT_WORKERS),
             "arch": file.text(&format!("{entry}.architecture"))?,
             "platform": { platform_word(kind): own },
         });
-        draft.pools.push(overlaid(
+        draft.pools.push(overlay(
             json!({ "metadata": { "name": pool_name }, "spec": spec }),
             image.clone(),
         ));
@@ -111,17 +113,17 @@ pub(super) fn read(
 
 fn platform(file: &Fields) -> Result<PlatformType> {
     let known = [PlatformType::Nutanix, PlatformType::PowerVC];
-    let named =
-        Vec::from_iter(file.peek("platform").as_object().into_iter().flat_map(|p| p.keys()));
+    let named: Vec<_> =
+        file.peek("platform").as_object().into_iter().flat_map(|p| p.keys()).collect();
     match named.as_slice() {
         [only] => known.into_iter().find(|&kind| platform_word(kind) == **only).ok_or_else(|| {
             let hint = suggestion(only, ["nutanix", "powervc"].into_iter());
-            file.fault(
+            file.error_at(
                 &format!("platform.{only}"),
                 format!("only nutanix and powervc can be read{hint}"),
             )
         }),
-        _ => bail!(file.fault("platform", "must have one of nutanix and powervc")),
+        _ => bail!(file.error_at("platform", "must have one of nutanix and powervc")),
     }
 }
 
@@ -134,7 +136,7 @@ fn general(file: &mut Fields, draft: &mut Draft) -> Result<()> {
     file.leave_out("credentialsMode", "there is no cloud credential operator");
     if file.text("publish")?.is_some_and(|publish| publish != "External") {
         let remedy = "the API would be as public as the management cluster makes it: set External";
-        bail!(file.fault("publish", remedy));
+        bail!(file.error_at("publish", remedy));
     }
     let services = file.texts("networking.serviceNetwork")?.into_iter();
     let mut mirrors = Vec::new();
@@ -152,7 +154,7 @@ fn general(file: &mut Fields, draft: &mut Draft) -> Result<()> {
             "networkType": file.text("networking.networkType")?,
             "clusterNetwork": file.whole("networking.clusterNetwork")?,
             "machineNetwork": file.whole("networking.machineNetwork")?,
-            "serviceNetwork": Value::from_iter(services.map(|cidr| json!({ "cidr": cidr }))),
+            "serviceNetwork": services.map(|cidr| json!({ "cidr": cidr })).collect::<Value>(),
         },
         "fips": Some(file.whole("fips")?).filter(|fips| fips != false),
         "configuration": { "proxy": file.whole("proxy")? },
@@ -183,7 +185,7 @@ fn secrets(file: &mut Fields, draft: &mut Draft, options: &ClusterOptions) -> Re
                 file.left_out(field, "it is a placeholder");
             }
             Some(text) if is_usable(field, key, &text) => keep(draft, text),
-            Some(_) => bail!(file.fault(field, format!("must be {form}"))),
+            Some(_) => bail!(file.error_at(field, format!("must be {form}"))),
             None => {}
         }
     }
@@ -192,19 +194,21 @@ fn secrets(file: &mut Fields, draft: &mut Draft, options: &ClusterOptions) -> Re
 
 fn vips(file: &mut Fields, block: &str) -> Result<Vips> {
     let mut first = |name: &str| -> Result<_> {
-        let (old, list) = (file.text(&format!("{block}.{name}"))?, format!("{block}.{name}s"));
+        let old = file.text(&format!("{block}.{name}"))?;
+        let list = format!("{block}.{name}s");
         let all = file.texts(&list)?;
         if all.len() > 1 {
             file.left_out(&format!("{list}[1]"), "a cluster has one");
         }
         Ok(all.into_iter().next().or(old))
     };
-    let (api_vip, ingress_vip) = (first("apiVIP")?, first("ingressVIP")?);
+    let api_vip = first("apiVIP")?;
+    let ingress_vip = first("ingressVIP")?;
     let path = format!("{block}.loadBalancer.type");
     let user_managed_load_balancer = match file.text(&path)?.as_deref() {
         Some("UserManaged") => true,
         Some("OpenShiftManagedDefault") | None => false,
-        Some(_) => bail!(file.fault(&path, "must be UserManaged or OpenShiftManagedDefault")),
+        Some(_) => bail!(file.error_at(&path, "must be UserManaged or OpenShiftManagedDefault")),
     };
     Ok(Vips { api_vip, ingress_vip, user_managed_load_balancer })
 }
@@ -212,9 +216,10 @@ fn vips(file: &mut Fields, block: &str) -> Result<Vips> {
 /// The installer writes a range even where nobody gave one, and it would then contradict the VIPs.
 fn drop_unset_machine_network(file: &mut Fields, vips: &Vips) {
     const PATH: &str = "networking.machineNetwork";
-    let is_elsewhere =
-        |vip: &str| vip.parse().is_ok_and(|vip: Ipv4Addr| !UNSET_RANGE.contains(&vip));
-    if *file.peek(PATH) == json!([{ "cidr": UNSET_RANGE }])
+    let is_elsewhere = |vip: &str| {
+        vip.parse().is_ok_and(|vip: Ipv4Addr| !INSTALLER_MACHINE_NETWORK.contains(&vip))
+    };
+    if *file.peek(PATH) == json!([{ "cidr": INSTALLER_MACHINE_NETWORK }])
         && !vips.user_managed_load_balancer
         && vips.ingress_vip.as_deref().is_some_and(is_elsewhere)
     {

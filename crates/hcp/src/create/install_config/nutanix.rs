@@ -18,7 +18,7 @@ fn within(field: &str) -> String {
     format!("{BLOCK}.{field}")
 }
 
-/// Gives the size of the installer's workers.
+/// Reads the cluster's settings, and returns the installer's default size of a worker.
 pub(super) fn cluster(file: &mut Fields, draft: &mut Draft) -> Result<Value> {
     let is_flat = file.peek(&within("prismCentral")).is_string();
     let (central, login, domains) = if is_flat {
@@ -46,7 +46,7 @@ fn central(file: &mut Fields) -> Result<Value> {
 fn flat_central(file: &mut Fields) -> Result<Value> {
     let path = within("prismCentral");
     let (address, usual) =
-        endpoint(&file.require(&path)?).map_err(|flaw| file.fault(&path, flaw))?;
+        endpoint(&file.require(&path)?).map_err(|problem| file.error_at(&path, problem))?;
     let port = file.whole(&within("port"))?;
     let port = port.as_str().and_then(|text| text.parse::<u16>().ok()).map_or(port, Into::into);
     Ok(json!({ "address": address, "port": if port.is_null() { usual.into() } else { port } }))
@@ -61,7 +61,7 @@ fn flat_domain(file: &mut Fields) -> Result<Value> {
     }))
 }
 
-/// Without any of its own, the file's first Prism Element is the only one.
+/// Reads the failure domains. If the file has none, its first Prism Element becomes the only one.
 fn domains(file: &mut Fields) -> Result<Vec<Value>> {
     let mut domains = Vec::new();
     for entry in file.items(&within("failureDomains"))? {
@@ -99,7 +99,7 @@ fn subnets(file: &mut Fields, parent: &str) -> Result<Vec<Value>> {
     Ok(subnets.into_iter().map(|uuid| json!({ "uuid": uuid })).collect())
 }
 
-/// By its UUID if it has one. Its `type` says no more than that.
+/// Reads a reference, preferring its UUID to its name. Its `type` adds nothing, and is dropped.
 fn reference(file: &mut Fields, path: &str) -> Result<Value> {
     let [uuid, name, _, _] =
         ["uuid", "name", "type", "referenceName"].map(|key| file.text(&format!("{path}.{key}")));
@@ -115,7 +115,7 @@ pub(super) fn pool(file: &mut Fields, path: &str) -> Result<Value> {
     let gpus = file.items(&at("gpus"))?.into_iter().map(|gpu| {
         file.whole(&format!("{gpu}.type"))?;
         let remedy = "Hangar finds a GPU by its name: give that";
-        file.text(&format!("{gpu}.name"))?.ok_or_else(|| file.fault(&gpu, remedy))
+        file.text(&format!("{gpu}.name"))?.ok_or_else(|| file.error_at(&gpu, remedy))
     });
     let gpus: Vec<_> = gpus.collect::<Result<_>>()?;
     let disks = file.items(&at("dataDisks"))?.into_iter().map(|disk| data_disk(file, &disk));
@@ -141,6 +141,6 @@ fn data_disk(file: &mut Fields, path: &str) -> Result<Value> {
     let size =
         hangar_validation::parse_thousandths(&size.as_str().map_or(size.to_string(), String::from));
     let size = size.and_then(|size| u64::try_from(size).ok());
-    let size = size.ok_or_else(|| file.fault(&path, "must be a size such as 100Gi"))?;
+    let size = size.ok_or_else(|| file.error_at(&path, "must be a size such as 100Gi"))?;
     Ok(json!({ "diskSizeGiB": size.div_ceil(THOUSANDTHS_OF_A_GIB) }))
 }

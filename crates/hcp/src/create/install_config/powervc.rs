@@ -13,7 +13,8 @@ use crate::create::{
 
 const BLOCK: &str = "platform.powervc";
 
-/// Gives what the installer's workers have by default, which is nothing.
+/// Reads the cluster's settings, and returns the installer's defaults for a worker, which are
+/// empty.
 pub(super) fn cluster(file: &mut Fields, draft: &mut Draft) -> Result<Value> {
     let from_environment = env::var("OS_CLOUD").ok().filter(|cloud| !cloud.is_empty());
     let cloud = file.text(&format!("{BLOCK}.cloud"))?.or(from_environment);
@@ -32,15 +33,15 @@ pub(super) fn cluster(file: &mut Fields, draft: &mut Draft) -> Result<Value> {
 }
 
 fn subnet(file: &mut Fields) -> Result<String> {
-    let (old, port) =
-        (format!("{BLOCK}.machinesSubnet"), format!("{BLOCK}.controlPlanePort.fixedIPs[0].subnet"));
+    let old = format!("{BLOCK}.machinesSubnet");
+    let port = format!("{BLOCK}.controlPlanePort.fixedIPs[0].subnet");
     let is_named = file.text(&format!("{port}.name"))?.is_some();
     match (file.text(&old)?, file.text(&format!("{port}.id"))?) {
         (Some(one), Some(other)) if one != other => {
-            bail!(file.fault(&old, "differs from the subnet in controlPlanePort: keep one"))
+            bail!(file.error_at(&old, "differs from the subnet in controlPlanePort: keep one"))
         }
         (Some(id), _) | (_, Some(id)) => Ok(id),
-        _ if is_named => bail!(file.fault(&port, "Hangar finds a subnet by its id: give that")),
+        _ if is_named => bail!(file.error_at(&port, "Hangar finds a subnet by its id: give that")),
         _ => Err(file.missing(&old)),
     }
 }

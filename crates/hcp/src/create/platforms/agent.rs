@@ -60,7 +60,8 @@ impl Pool {
 }
 
 fn selector(text: &str) -> Result<LabelSelector, &'static str> {
-    let (mut selector, mut is_in_set) = (LabelSelector::default(), false);
+    let mut selector = LabelSelector::default();
+    let mut is_in_set = false;
     let terms = text.split(|c| {
         is_in_set = c == '(' || is_in_set && c != ')';
         c == ',' && !is_in_set
@@ -68,7 +69,7 @@ fn selector(text: &str) -> Result<LabelSelector, &'static str> {
     for term in terms.map(str::trim).filter(|term| !term.is_empty()) {
         let (key, operator, values) =
             requirement(term).ok_or("write terms such as a=b, a!=b, a, !a and a in (b,c)")?;
-        let values = Vec::from_iter(values.into_iter().map(|value| value.trim().to_owned()));
+        let values: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
         match (operator, values.as_slice()) {
             ("=", [value]) if !selector.match_labels.contains_key(key) => {
                 selector.match_labels.insert(key.into(), value.clone());
@@ -124,7 +125,7 @@ mod tests {
             .map(|t| format!("{} {} {}", t.key, t.operator, t.values.join("+")));
         let expected =
             ["rack In a+b", "old DoesNotExist ", "gpu Exists ", "zone NotIn c", "tier NotIn d"];
-        assert_eq!(Vec::from_iter(terms), expected);
+        assert_eq!(terms.collect::<Vec<_>>(), expected);
         assert!(["a in b", "a near (b)", "=b"].iter().all(|text| selector(text).is_err()));
     }
 }

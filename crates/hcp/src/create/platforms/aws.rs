@@ -128,7 +128,8 @@ impl Cluster {
 
 impl Pool {
     pub(super) fn block(&self, infra_id: Option<&str>, arch: Option<Arch>) -> Result<Value> {
-        let mut groups = Vec::from_iter(self.securitygroup_id.iter().map(|id| json!({ "id": id })));
+        let mut groups: Vec<_> =
+            self.securitygroup_id.iter().map(|id| json!({ "id": id })).collect();
         let subnet = match &self.subnet_id {
             Some(id) => json!({ "id": id }),
             None => {

@@ -8,7 +8,7 @@ use crate::{
     cli::pair,
     create::draft::Draft,
     files,
-    json::{object, overlaid},
+    json::{object, overlay},
 };
 
 #[derive(Args)]
@@ -73,7 +73,7 @@ impl Cluster {
         if let Some(path) = &self.infra_kubeconfig_file {
             let secret = draft.secret("infra-credentials", [("kubeconfig", files::text(path)?)]);
             let credentials = json!({
-                "infraKubeConfigSecret": overlaid(secret, json!({ "key": "kubeconfig" })),
+                "infraKubeConfigSecret": overlay(secret, json!({ "key": "kubeconfig" })),
                 "infraNamespace": self.infra_namespace,
             });
             draft.set_spec(json!({ "platform": { "kubevirt": { "credentials": credentials } } }));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Vips;
 use crate::{cli::pair, create::draft::Draft, files};
 
-const PORT: u16 = 9440;
+const DEFAULT_PORT: u16 = 9440;
 
 #[derive(Args)]
 #[group(skip)]
@@ -21,10 +21,10 @@ pub(crate) struct Cluster {
     /// That user's password. Without it, the variable NUTANIX_PASSWORD.
     #[arg(long, value_name = "FILE")]
     prism_password_file: Option<PathBuf>,
-    /// One that was typed.
+    /// A password that was typed at the prompt.
     #[arg(skip)]
     pub(crate) password: Option<String>,
-    /// The authorities that verify Prism Central.
+    /// The CA certificates that verify Prism Central.
     #[arg(long, value_name = "FILE")]
     prism_ca_file: Option<PathBuf>,
     /// The Prism Element to run the VMs on, by name or UUID.
@@ -83,7 +83,7 @@ impl Cluster {
         let domain = json!({
             "name": "default",
             "prismElement": identifier(&self.prism_element),
-            "subnets": Vec::from_iter(self.subnet.iter().map(|subnet| identifier(subnet))),
+            "subnets": self.subnet.iter().map(|subnet| identifier(subnet)).collect::<Vec<_>>(),
             "storageContainer": self.storage_container.as_deref().map(identifier),
         });
         let nutanix = json!({ "prismCentral": central, "failureDomains": [domain] });
@@ -118,7 +118,7 @@ impl Pool {
             "osDisk": { "diskSizeGiB": self.root_volume_size },
             "bootType": self.boot_type,
             "project": self.project.as_deref().map(identifier),
-            "categories": Value::from_iter(categories),
+            "categories": categories.collect::<Value>(),
             "failureDomains": self.failure_domains,
         } })
     }
@@ -134,7 +134,7 @@ pub(crate) fn identifier(text: &str) -> Value {
     json!({ if hangar_cloud_nutanix::is_uuid(text) { "uuid" } else { "name" }: text })
 }
 
-/// Also as it is copied from a browser.
+/// Parses Prism Central's host and port, also from a URL that was copied from a browser.
 pub(crate) fn endpoint(text: &str) -> Result<(String, u16), &'static str> {
     let authority =
         text.trim().trim_start_matches("https://").split('/').next().unwrap_or_default();
@@ -142,7 +142,7 @@ pub(crate) fn endpoint(text: &str) -> Result<(String, u16), &'static str> {
         Some((host, port)) if !port.ends_with(']') && authority.parse::<Ipv6Addr>().is_err() => {
             (host, port.parse().ok())
         }
-        _ => (authority, Some(PORT)),
+        _ => (authority, Some(DEFAULT_PORT)),
     };
     let found =
         port.filter(|_| !host.is_empty()).map(|port| (host.trim_matches(['[', ']']).into(), port));

@@ -27,7 +27,7 @@ pub(crate) struct Cluster {
     /// A clouds.yaml. Without one, it is found where OpenStack's tools look.
     #[arg(long, alias = "openstack-credentials-file", value_name = "FILE")]
     clouds_file: Option<PathBuf>,
-    /// The authorities that verify PowerVC, in place of the entry's cacert.
+    /// The CA certificates that verify PowerVC, in place of the entry's cacert.
     #[arg(long, alias = "openstack-ca-cert-file", value_name = "FILE")]
     ca_cert_file: Option<PathBuf>,
     #[command(flatten)]
@@ -90,7 +90,7 @@ pub(crate) fn credentials(
             found.insert(format!("{stem}.yaml"), files::text(&other)?);
         }
     }
-    let unusable = |flaw| anyhow!("{}: {flaw}", path.display());
+    let unusable = |problem| anyhow!("{}: {problem}", path.display());
     let (entry, mut named) = narrow(&found, cloud).map_err(unusable)?;
     named.extend(ca.map(|ca| ("cacert", ca.into())));
     let mut secret = BTreeMap::from([(CLOUDS.to_owned(), entry)]);
@@ -103,7 +103,7 @@ pub(crate) fn credentials(
     Ok(secret)
 }
 
-/// In the order of openstacksdk, on every system.
+/// Looks for a configuration file in the order that openstacksdk does, on every operating system.
 fn find(stem: &str, variable: Option<&str>) -> Option<PathBuf> {
     let named = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let at_home = |path| env::home_dir().map(|home| home.join(path));

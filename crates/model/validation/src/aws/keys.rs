@@ -6,8 +6,9 @@ const ID: &str = "aws_access_key_id";
 const SECRET: &str = "aws_secret_access_key";
 const TOKEN: &str = "aws_session_token";
 const FILE: &str = "credentials";
-/// Each would have Hangar read a file, run a program or act as someone else on a tenant's word.
-const INDIRECTIONS: [&str; 7] = [
+/// Settings that are refused, as each would let a tenant make Hangar read a file, run a program or
+/// assume another identity.
+const REFUSED_SETTINGS: [&str; 7] = [
     "credential_process",
     "credential_source",
     "role_arn",
@@ -17,15 +18,18 @@ const INDIRECTIONS: [&str; 7] = [
     "web_identity_token_file",
 ];
 
-/// It has no `Debug`, so that it cannot reach a log.
+/// An AWS access key. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Keys {
+    /// The value of `aws_access_key_id`.
     pub id: String,
+    /// The value of `aws_secret_access_key`.
     pub secret: String,
+    /// The value of `aws_session_token`, which only temporary credentials have.
     pub session_token: Option<String>,
 }
 
-/// By lower-case name.
+/// The settings of a profile or a Secret, by lower-case name.
 type Settings<'a> = BTreeMap<String, &'a str>;
 
 impl Keys {
@@ -34,30 +38,33 @@ impl Keys {
         Self::from_settings(&profile(text)?)
     }
 
-    /// The error is a sentence that names the Secret, and quotes none of it.
+    /// Reads a Secret that holds either the settings themselves or a shared credentials file. The
+    /// error is a sentence that names the Secret and quotes none of its values.
     pub fn from_secret(name: &str, data: &BTreeMap<String, String>) -> Result<Self, String> {
-        let own: Settings = data.iter().map(|(k, v)| (k.to_lowercase(), bare(v))).collect();
+        let own: Settings = data.iter().map(|(k, v)| (k.to_lowercase(), unquoted(v))).collect();
         match own.get(FILE) {
             Some(file) if !own.contains_key(ID) => Self::from_file(file)
-                .map_err(|flaw| format!("the file {FILE} in the Secret {name} {flaw}")),
-            _ => Self::from_settings(&own).map_err(|flaw| format!("the Secret {name} {flaw}")),
+                .map_err(|message| format!("the file {FILE} in the Secret {name} {message}")),
+            _ => {
+                Self::from_settings(&own).map_err(|message| format!("the Secret {name} {message}"))
+            }
         }
     }
 
     fn from_settings(settings: &Settings) -> Result<Self, String> {
-        if let Some(name) = INDIRECTIONS.iter().find(|&&name| settings.contains_key(name)) {
+        if let Some(name) = REFUSED_SETTINGS.iter().find(|&&name| settings.contains_key(name)) {
             return Err(format!(
                 "sets {name}, which Hangar does not follow: give only an access key or, for a \
                  cluster's machines, remove credentialsSecret to use rolesRef.nodePoolManagementARN"
             ));
         }
         // Services other than Amazon's take any password as the secret key.
-        let suits = |name: &str, c: char| {
+        let is_allowed = |name: &str, c: char| {
             c.is_ascii_graphic() || (name == SECRET && (c == ' ' || c.is_alphanumeric()))
         };
         let optional = |name: &str| match settings.get(name).copied().unwrap_or_default() {
             "" => Ok(None),
-            value if value.chars().all(|c| suits(name, c)) => Ok(Some(value.to_owned())),
+            value if value.chars().all(|c| is_allowed(name, c)) => Ok(Some(value.to_owned())),
             _ => Err(format!("has a space or a stray character in {name}: copy it again")),
         };
         let required =
@@ -69,19 +76,20 @@ impl Keys {
 /// The value of a Secret's key, in upper or lower case, unless it is empty.
 pub fn setting<'a>(data: &'a BTreeMap<String, String>, name: &str) -> Option<&'a str> {
     let (_, value) = data.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
-    Some(bare(value)).filter(|value| !value.is_empty())
+    Some(unquoted(value)).filter(|value| !value.is_empty())
 }
 
 /// `kubectl create secret --from-env-file` keeps the quotes that a shell would remove.
-fn bare(value: &str) -> &str {
+fn unquoted(value: &str) -> &str {
     let value = value.trim();
     let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
     within('"').or(within('\'')).unwrap_or(value)
 }
 
-/// The `default` profile of a shared credentials file, or its only one. No flaw quotes the file.
+/// The `default` profile of a shared credentials file, or its only one.
 fn profile(file: &str) -> Result<Settings<'_>, String> {
-    let (mut profiles, mut current) = (BTreeMap::<_, Settings>::new(), "default");
+    let mut profiles = BTreeMap::<_, Settings>::new();
+    let mut current = "default";
     for (line, number) in file.lines().zip(1..) {
         for line in line.split('\r').map(without_comment).filter(|line| !line.is_empty()) {
             if let Some(heading) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
@@ -90,8 +98,8 @@ fn profile(file: &str) -> Result<Settings<'_>, String> {
             }
             let malformed = || format!("is malformed at line {number}: write name = value");
             let (name, value) = line.split_once(['=', ':']).ok_or_else(malformed)?;
-            let (name, value) =
-                (name.trim().to_lowercase(), value.trim().trim_matches(['"', '\'']));
+            let name = name.trim().to_lowercase();
+            let value = value.trim().trim_matches(['"', '\'']);
             let is_key = [ID, SECRET, TOKEN].contains(&&*name);
             let earlier = profiles.entry(current).or_default().insert(name, value);
             if is_key && earlier.is_some_and(|earlier| earlier != value) {
@@ -106,7 +114,7 @@ fn profile(file: &str) -> Result<Settings<'_>, String> {
     }
 }
 
-/// No key holds either character.
+/// No access key contains `#` or `;`, so either always starts a comment.
 fn without_comment(line: &str) -> &str {
     line.split(['#', ';']).next().unwrap_or_default().trim()
 }
@@ -161,8 +169,8 @@ mod tests {
             (FILE, "web_identity_token_file = /hush", "sets web_identity_token_file"),
             ("role_arn", "hush", "sets role_arn"),
         ] {
-            let flaw = read(&[(key, value)]).unwrap_err();
-            assert!(flaw.contains(expected) && !flaw.contains("hush"), "{flaw}");
+            let message = read(&[(key, value)]).unwrap_err();
+            assert!(message.contains(expected) && !message.contains("hush"), "{message}");
         }
     }
 }

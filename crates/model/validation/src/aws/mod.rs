@@ -15,14 +15,16 @@ const PARTITIONS: [(&str, &str, &str); 7] = [
     ("us-isof-", "aws-iso-f", "csp.hci.ic.gov"),
 ];
 
+/// A group of AWS regions with its own accounts, ARNs and endpoints.
 pub struct Partition {
-    /// As in an ARN.
+    /// Its name in an ARN, such as `aws-cn`.
     pub name: &'static str,
-    /// The domain of its services' hosts.
+    /// The DNS suffix of its endpoints, such as `amazonaws.com.cn`.
     pub domain: &'static str,
 }
 
 impl Partition {
+    /// The partition that `region` is in. An unknown region is taken to be in `aws`.
     pub fn of(region: &str) -> Self {
         let special = PARTITIONS.into_iter().find(|(start, ..)| region.starts_with(start));
         let (_, name, domain) = special.unwrap_or(("", "aws", "amazonaws.com"));

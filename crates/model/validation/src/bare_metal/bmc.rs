@@ -6,39 +6,40 @@ use crate::syntax::is_dns_label;
 
 const EXAMPLE: &str = "redfish-virtualmedia://bmc.example.com/redfish/v1/Systems/1";
 
+/// A parsed `spec.bmc.address` of a BareMetalHost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BmcAddress {
-    pub driver: Driver,
+    pub(super) driver: Driver,
     is_plain_http: bool,
     /// The host, and the port if one is given.
     authority: String,
     path: String,
 }
 
+/// The protocol and boot method that an address's scheme selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
+pub(super) enum Driver {
     /// Redfish, booting from a virtual CD.
     VirtualMedia,
     /// Redfish, booting by PXE.
     Pxe,
     /// Redfish, with firmware that downloads what it boots.
     UefiHttp,
+    /// IPMI, booting by PXE.
     Ipmi,
     /// IPMI, in front of a virtual machine.
     Libvirt,
 }
 
 impl BmcAddress {
-    pub fn is_virtual_media(&self) -> bool {
-        self.driver == Driver::VirtualMedia
-    }
-
+    /// Whether the BMC speaks IPMI rather than Redfish.
     pub fn is_ipmi(&self) -> bool {
         matches!(self.driver, Driver::Ipmi | Driver::Libvirt)
     }
 
+    /// Whether the host boots over the network rather than from virtual media.
     pub fn needs_network_boot(&self) -> bool {
-        !self.is_virtual_media()
+        self.driver != Driver::VirtualMedia
     }
 
     /// The Redfish service's origin, such as `https://bmc.example.com:8443`. IPMI has none.
@@ -47,13 +48,13 @@ impl BmcAddress {
         (!self.is_ipmi()).then(|| format!("{scheme}://{}", self.authority))
     }
 
-    /// The System that is meant. Without one, it is the BMC's only System.
+    /// The path of the Redfish System. None means the BMC's only System.
     pub fn system_path(&self) -> Option<&str> {
         let is_root = matches!(self.path.trim_end_matches('/'), "" | "/redfish/v1");
         (!is_root && !self.is_ipmi()).then_some(&self.path)
     }
 
-    /// The origin and the System together.
+    /// The origin followed by the System's path. IPMI has none.
     pub fn url(&self) -> Option<String> {
         Some(self.base_url()? + self.system_path().unwrap_or_default())
     }

@@ -8,8 +8,8 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{BmcAddress, Driver, given};
-use crate::{Problems, spelling::suggestion, syntax::is_dns_label, validate::repeats};
+use super::{BmcAddress, bmc::Driver, non_empty};
+use crate::{Problems, spelling::suggestion, syntax::is_dns_label, validate::duplicate_indexes};
 
 const ADDRESS: &str = "spec.bmc.address";
 const BOOT_MAC: &str = "spec.bootMACAddress";
@@ -23,9 +23,10 @@ const OWN_ANNOTATIONS: [&str; 6] = [
     annotation::SKIP_ERASE_AFTER,
 ];
 
-/// Everything that is wrong with a host and shows in its manifest alone.
+/// Checks everything about a host that its manifest alone shows.
 pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
-    let (spec, mut problems) = (&host.spec, Problems::default());
+    let spec = &host.spec;
+    let mut problems = Problems::default();
     problems.note("metadata.name", check_name(&host.name_any()));
     if let Some(bmc) = address(spec).and_then(|address| problems.note(ADDRESS, address.parse())) {
         check_bmc(host, &bmc, &mut problems);
@@ -33,7 +34,8 @@ pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
     if let Some(raid) = &spec.raid {
         check_raid(raid, spec.root_device_hints.is_some(), &mut problems);
     }
-    if let Some(name) = spec.root_device_hints.as_ref().and_then(|hints| given(&hints.device_name))
+    if let Some(name) =
+        spec.root_device_hints.as_ref().and_then(|hints| non_empty(&hints.device_name))
     {
         problems.note("spec.rootDeviceHints.deviceName", check_device_name(name));
     }
@@ -45,7 +47,7 @@ pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
         ("spec.networkData.namespace", &spec.network_data),
         ("spec.metaData.namespace", &spec.meta_data),
     ] {
-        let namespace = secret.as_ref().and_then(|secret| given(&secret.namespace));
+        let namespace = secret.as_ref().and_then(|secret| non_empty(&secret.namespace));
         if namespace.is_some_and(|namespace| Some(namespace) != host.metadata.namespace.as_deref())
         {
             problems.add(path, "is not the host's: put the Secret beside the host");
@@ -65,7 +67,8 @@ pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
     problems.or(())
 }
 
-/// What may not change from `old` to `new`. [`validate_host`] says whether `new` is valid as such.
+/// Refuses changes to fields that are immutable in the host's state. [`validate_host`] checks `new`
+/// itself.
 pub fn validate_host_update(old: &BareMetalHost, new: &BareMetalHost) -> Result<(), Problems> {
     let mut problems = Problems::default();
     let status = old.status.as_ref();
@@ -78,8 +81,8 @@ pub fn validate_host_update(old: &BareMetalHost, new: &BareMetalHost) -> Result<
         let remedy = format!("annotate the host with {} first", annotation::DETACHED);
         problems.add(ADDRESS, format!("cannot be changed once the host is registered: {remedy}"));
     }
-    let mac = given(&new.spec.boot_mac_address).unwrap_or_default();
-    if given(&old.spec.boot_mac_address).is_some_and(|was| !was.eq_ignore_ascii_case(mac)) {
+    let mac = non_empty(&new.spec.boot_mac_address).unwrap_or_default();
+    if non_empty(&old.spec.boot_mac_address).is_some_and(|was| !was.eq_ignore_ascii_case(mac)) {
         problems.add(BOOT_MAC, "cannot be changed: restore the old value");
     }
     let is_external = |host: &BareMetalHost| host.spec.externally_provisioned == Some(true);
@@ -114,7 +117,7 @@ fn check_name(name: &str) -> Result<(), String> {
 
 fn check_bmc(host: &BareMetalHost, bmc: &BmcAddress, problems: &mut Problems) {
     let spec = &host.spec;
-    if given(&spec.boot_mac_address).is_none() {
+    if non_empty(&spec.boot_mac_address).is_none() {
         if bmc.driver == Driver::Libvirt {
             problems.add(BOOT_MAC, "is needed with a libvirt address: set it");
         } else if is_inspection_off(host) {
@@ -142,7 +145,7 @@ fn check_raid(raid: &Raid, has_hints: bool, problems: &mut Problems) {
     for (index, volume) in hardware.iter().enumerate() {
         let path = format!("spec.raid.hardwareRAIDVolumes[{index}]");
         let Ok(listed @ 1..) = i64::try_from(volume.physical_disks.len()) else { continue };
-        if given(&volume.controller).is_none() {
+        if non_empty(&volume.controller).is_none() {
             problems.add(&path, "has physicalDisks but no controller: name it");
         }
         if volume.number_of_physical_disks.is_some_and(|number| number != listed) {
@@ -172,7 +175,7 @@ fn check_device_name(path: &str) -> Result<(), String> {
 fn check_image(image: &Image, problems: &mut Problems) {
     let scheme = image.url.split_once("://").filter(|(_, rest)| !rest.is_empty());
     let scheme = scheme.map(|(scheme, _)| scheme.to_ascii_lowercase());
-    let has_checksum = given(&image.checksum).is_some();
+    let has_checksum = non_empty(&image.checksum).is_some();
     match scheme.as_deref() {
         Some("oci") if has_checksum => {
             problems.add("spec.image.checksum", "is not for an OCI image: remove it");
@@ -190,14 +193,16 @@ fn check_image(image: &Image, problems: &mut Problems) {
 fn check_interfaces(interfaces: &[Interface], problems: &mut Problems) {
     let path = |index| format!("spec.networkInterfaces[{index}]");
     for (index, interface) in interfaces.iter().enumerate() {
-        if given(&interface.name).is_some() == given(&interface.mac_address).is_some() {
+        if non_empty(&interface.name).is_some() == non_empty(&interface.mac_address).is_some() {
             problems.add(path(index), "needs either a name or a macAddress: give exactly one");
         }
     }
     let identity = |interface: &Interface| {
-        given(&interface.name).or(given(&interface.mac_address)).map(str::to_ascii_lowercase)
+        non_empty(&interface.name)
+            .or(non_empty(&interface.mac_address))
+            .map(str::to_ascii_lowercase)
     };
-    for index in repeats(interfaces, identity) {
+    for index in duplicate_indexes(interfaces, identity) {
         problems.add(path(index), "repeats an earlier interface: remove it");
     }
 }
@@ -236,7 +241,8 @@ fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), 
     }
 }
 
-/// Most of these keep disks from being written, which a mistyped one would not.
+/// Most of these annotations protect disks from being written. A mistyped one would protect
+/// nothing, so it is refused.
 fn check_own_annotation(key: &str, value: &str) -> Result<(), String> {
     let is_kernel_name =
         |name: &str| name.starts_with("/dev/") && !name.starts_with("/dev/disk/by-path/");
@@ -273,7 +279,8 @@ fn decode_strictly<T: Serialize + DeserializeOwned>(text: &str) -> Result<(), St
     }
 }
 
-/// A field that was lost in reading `written` and writing it again as `known`.
+/// A field of `written` that is missing from `known`, which is `written` after a round trip through
+/// its type.
 fn unknown_field<'a>(written: &'a Value, known: &Value) -> Option<&'a str> {
     match (written, known) {
         (Value::Object(written), Value::Object(known)) => {

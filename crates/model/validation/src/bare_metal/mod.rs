@@ -9,12 +9,12 @@ mod tests;
 pub use hangar_crds::hub_platform::HubPlatform;
 
 pub use self::{
-    bmc::{BmcAddress, Driver},
+    bmc::BmcAddress,
     host::{validate_host, validate_host_update},
     provisioning::{ignored_in_provisioning, validate_provisioning},
 };
 
 /// Go's clients write an empty string for a field that is not set.
-fn given(field: &Option<String>) -> Option<&str> {
+fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }

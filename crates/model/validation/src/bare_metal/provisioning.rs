@@ -7,7 +7,7 @@ use hangar_egress::guard_address;
 use ipnet::IpNet;
 use kube::ResourceExt;
 
-use super::{HubPlatform, given};
+use super::{HubPlatform, non_empty};
 use crate::Problems;
 
 const IP: &str = "spec.provisioningIP";
@@ -15,8 +15,8 @@ const CIDR: &str = "spec.provisioningNetworkCIDR";
 const RANGE: &str = "spec.provisioningDHCPRange";
 const GATEWAY: &str = "spec.provisioningNetworkGateway";
 
-/// Everything that stops a Provisioning on this hub. A hub that provisions nothing admits any mode,
-/// and says in the status that it is disabled.
+/// Checks a Provisioning against the hub's platform. A hub whose platform cannot provision hosts
+/// accepts any mode, and the status then says that it is disabled.
 pub fn validate_provisioning(
     provisioning: &Provisioning,
     hub: &HubPlatform,
@@ -33,7 +33,7 @@ pub fn validate_provisioning(
     for (index, ip) in spec.external_ips.iter().enumerate() {
         problems.note(format!("spec.externalIPs[{index}]"), address(ip).and_then(guard_address));
     }
-    if let Some(url) = given(&spec.provisioning_os_download_url) {
+    if let Some(url) = non_empty(&spec.provisioning_os_download_url) {
         problems.note("spec.provisioningOSDownloadURL", check_os_url(url));
     }
     problems.or(())
@@ -48,19 +48,19 @@ pub fn ignored_in_provisioning(provisioning: &Provisioning) -> Problems {
     let has_network = spec.network_mode() != NetworkMode::Disabled;
     let has_exporter = spec.prometheus_exporter.as_ref().is_some_and(|exporter| exporter.enabled);
     let has_agent = (spec.unsupported_config_overrides.as_ref())
-        .is_some_and(|overrides| given(&overrides.ironic_agent_image).is_some());
+        .is_some_and(|overrides| non_empty(&overrides.ironic_agent_image).is_some());
     let mut ignored = Problems::default();
     for (field, is_set, instead) in [
         ("provisioningNetwork", has_network, NO_NETWORK_BOOT),
         (
             "provisioningIP",
-            !has_network && given(&spec.provisioning_ip).is_some(),
+            !has_network && non_empty(&spec.provisioning_ip).is_some(),
             "the hub is reached at externalIPs, or at its load balancer",
         ),
         ("additionalNTPServers", !spec.additional_ntp_servers.is_empty(), "no clock is set"),
         (
             "provisioningOSDownloadURL",
-            given(&spec.provisioning_os_download_url).is_some(),
+            non_empty(&spec.provisioning_os_download_url).is_some(),
             "each host downloads the image that it names",
         ),
         (
@@ -94,12 +94,13 @@ fn check_mode(spec: &ProvisioningSpec, hub: &HubPlatform) -> Result<(), String> 
 
 fn check_network(spec: &ProvisioningSpec, problems: &mut Problems) {
     let mode = spec.network_mode();
-    let (ip, cidr) = (given(&spec.provisioning_ip), given(&spec.provisioning_network_cidr));
+    let ip = non_empty(&spec.provisioning_ip);
+    let cidr = non_empty(&spec.provisioning_network_cidr);
     if mode == NetworkMode::Disabled && ip.is_none() && cidr.is_none() {
         return;
     }
     let ip = problems.note(IP, address(ip.unwrap_or_default()));
-    let gateway = given(&spec.provisioning_network_gateway);
+    let gateway = non_empty(&spec.provisioning_network_gateway);
     if mode != NetworkMode::Managed && gateway.is_some() {
         problems.add(GATEWAY, "is only for a Managed network: remove it");
     }
@@ -115,7 +116,7 @@ fn check_network(spec: &ProvisioningSpec, problems: &mut Problems) {
     if matches!(network, IpNet::V6(network) if network.prefix_len() < 64) {
         problems.add(CIDR, "is too large for DHCPv6: use a prefix of /64 or longer");
     }
-    let range = problems.note(RANGE, dhcp_range(given(&spec.provisioning_dhcp_range), network));
+    let range = problems.note(RANGE, dhcp_range(non_empty(&spec.provisioning_dhcp_range), network));
     let outside_range = |address: IpAddr| match range {
         Some((first, last)) if (first..=last).contains(&address) => {
             Err(format!("{address} is in the DHCP range: choose an address outside it"))
@@ -149,7 +150,8 @@ fn dhcp_range(text: Option<&str>, network: IpNet) -> Result<(IpAddr, IpAddr), St
         "a Managed network needs a first and a last address: give them as 172.22.0.10,172.22.0.100",
     )?;
     let end = |text: &str| inside(address(text.trim())?, network);
-    let (first, last) = (end(first)?, end(last)?);
+    let first = end(first)?;
+    let last = end(last)?;
     Ok((first.min(last), first.max(last)))
 }
 

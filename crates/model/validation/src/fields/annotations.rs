@@ -1,4 +1,5 @@
-//! The annotations that ask for something. Those of other programs are none of Hangar's business.
+//! The annotations that Hangar honours or reports as ignored. Other programs' annotations are not
+//! checked.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +15,9 @@ use crate::{Problems, nearest};
 const OWN_PREFIX: &str = "hangar.dev/";
 
 pub(crate) struct Annotation {
-    /// A trailing `*` matches any rest.
+    /// A trailing `*` matches any suffix.
     pub(crate) key: &'static str,
-    /// What happens instead, unless it is honoured.
+    /// What happens instead if it is ignored. None if it is honoured.
     pub(crate) instead: Option<&'static str>,
 }
 
@@ -78,7 +79,8 @@ pub(crate) fn annotation_path(key: &str) -> String {
 }
 
 impl Table {
-    /// The keys in Hangar's own domain that it does not read on this kind, with what was meant.
+    /// Reports each `hangar.dev/` key that Hangar does not read on this kind, with a guess at what
+    /// was meant.
     pub(crate) fn unknown(&self, annotations: &BTreeMap<String, String>) -> Problems {
         let is_own = |key: &&String| key.to_ascii_lowercase().starts_with(OWN_PREFIX);
         let mut problems = Problems::default();

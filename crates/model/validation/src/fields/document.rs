@@ -36,7 +36,8 @@ fn descend<'a>(path: &str, parent: &'a Value, step: &str) -> Vec<(String, &'a Va
     }
 }
 
-/// Whether anything is left. Lists keep their items, so that indexes stay true.
+/// Removes empty values, and returns whether anything is left. Lists keep all their items, so that
+/// indexes still match the manifest.
 fn prune(value: &mut Value) -> bool {
     match value {
         Value::Null => false,

@@ -20,7 +20,7 @@ const KUBERNETES_INSTEAD: &str = "names OpenShift: the upstream Kubernetes that 
 pub(crate) struct Table {
     pub(crate) kind: &'static str,
     pub(crate) fields: &'static [Field],
-    /// The first that matches a key applies.
+    /// The first entry that matches a key applies.
     pub(crate) annotations: &'static [Annotation],
 }
 
@@ -38,14 +38,14 @@ pub(crate) enum Treatment {
     Honoured,
     Always(Outcome),
     /// Honoured where the platform offers the feature.
-    Without(Feature, Outcome),
+    Requires(Feature, Outcome),
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome {
-    /// With what happens instead.
+    /// The field has no effect. The text says what happens instead.
     Ignored(&'static str),
-    /// With the remedy.
+    /// The manifest is refused. The text says how to fix it.
     Refused(&'static str),
 }
 
@@ -59,18 +59,18 @@ pub(crate) enum Values {
 }
 
 #[derive(Default)]
-pub(crate) struct Review {
+pub(crate) struct FieldReport {
     pub(crate) ignored: Problems,
     pub(crate) refused: Problems,
 }
 
 impl Table {
-    pub(crate) fn review<K>(&self, object: &K, platform: &Platform, target: Target) -> Review
+    pub(crate) fn review<K>(&self, object: &K, platform: &Platform, target: Target) -> FieldReport
     where
         K: ResourceExt + HasSpec<Spec: Serialize>,
     {
         let document = Document::of(object.spec());
-        let mut review = Review::default();
+        let mut review = FieldReport::default();
         for field in self.fields {
             field.review(&document, platform, target, &mut review);
         }
@@ -98,11 +98,17 @@ impl Field {
         Self { unless: Some((path, value)), ..self }
     }
 
-    fn review(&self, document: &Document, platform: &Platform, target: Target, into: &mut Review) {
+    fn review(
+        &self,
+        document: &Document,
+        platform: &Platform,
+        target: Target,
+        into: &mut FieldReport,
+    ) {
         let (outcome, cause) = match self.treatment {
             Treatment::Honoured => return,
             Treatment::Always(outcome) => (outcome, String::new()),
-            Treatment::Without(feature, outcome) => match platform.support(feature, target) {
+            Treatment::Requires(feature, outcome) => match platform.support(feature, target) {
                 Support::On(_) => return,
                 Support::Off(limit) => explain(feature, limit, platform, outcome),
             },
@@ -167,5 +173,5 @@ const fn refused(path: &'static str, remedy: &'static str) -> Field {
 }
 
 const fn needs(feature: Feature, path: &'static str, otherwise: Outcome) -> Field {
-    Field::new(path, Treatment::Without(feature, otherwise))
+    Field::new(path, Treatment::Requires(feature, otherwise))
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::Feature::{AdditionalNtpSources, AutoRepair, Autoscaling, InPlaceUpgrades, Machines};
 
-const STAY_EMPTY: Outcome = Refused("set this to 0, or use a platform that has it");
+const NO_MACHINES: Outcome = Refused("set this to 0, or use a platform that has it");
 const AS_ON_DELETE: Outcome = Ignored("an outdated machine is replaced when you delete it");
 
 pub(crate) const POOL: Table =
@@ -19,8 +19,8 @@ pub(crate) const POOL: Table =
 const FIELDS: &[Field] = &[
     honoured("spec.{clusterName,release.image,arch,replicas,pausedUntil}"),
     ignored("spec.release.image", KUBERNETES_INSTEAD).when(OpenShiftReleases),
-    needs(Machines, "spec.replicas", STAY_EMPTY).when(Except(&["0"])),
-    needs(Machines, "spec.autoScaling.min", STAY_EMPTY).when(Except(&["0"])),
+    needs(Machines, "spec.replicas", NO_MACHINES).when(Except(&["0"])),
+    needs(Machines, "spec.autoScaling.min", NO_MACHINES).when(Except(&["0"])),
     needs(Autoscaling, "spec.autoScaling", Ignored("the pool stays at min")),
     honoured("spec.{nodeLabels,nodeDrainTimeout,nodeVolumeDetachTimeout}"),
     honoured("spec.taints[].{key,value,effect}"),

@@ -45,7 +45,7 @@ fn accounts_for(field: &Field, leaf: &str) -> bool {
         Treatment::Always(_) => {
             field.path == leaf || field.unless.is_none() && is_within(leaf, field.path)
         }
-        Treatment::Without(feature, _) => {
+        Treatment::Requires(feature, _) => {
             let is_off_everywhere = crate::CATALOG.0.iter().all(|p| p.offer(feature).is_none());
             is_off_everywhere && is_within(leaf, field.path)
         }
@@ -112,7 +112,7 @@ fn minimal_manifests_and_upstreams_defaults_are_quiet() {
 }
 
 #[test]
-fn what_a_cluster_sets_in_vain_is_reported() {
+fn a_clusters_ignored_fields_are_reported() {
     let service =
         |name| json!({ "service": name, "servicePublishingStrategy": { "type": "LoadBalancer" } });
     let release = |image| json!({ "release": { "image": image } });
@@ -136,7 +136,7 @@ fn what_a_cluster_sets_in_vain_is_reported() {
 }
 
 #[test]
-fn what_a_pool_sets_in_vain_is_reported() {
+fn a_pools_ignored_fields_are_reported() {
     let cached = json!({ "rootVolume": { "cacheStrategy": { "type": "PVC" } } });
     for (fields, expected) in [
         (

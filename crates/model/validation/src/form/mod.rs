@@ -9,51 +9,64 @@ use serde_json::{Map, Value, json};
 
 use crate::{Feature, Platform, Problems, Support, Target};
 
+/// One field of the console's form.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Question {
     /// Where the answer goes, under `cluster` or `pool`. `*` stands for each item of a list, `0`
     /// for its only one, and `{platform}` for the platform's block.
     pub path: &'static str,
+    /// The field's caption, which is also the path of any problem with its answer.
     pub label: &'static str,
+    /// A hint that is shown with the field. It is empty if there is none.
     pub help: &'static str,
+    /// The kind of input to show.
     pub control: Control,
-    /// An answer that would do.
+    /// A valid answer.
     pub example: &'static str,
+    /// Whether it must be answered.
     pub need: Need,
-    /// It can be answered only where this is on.
+    /// The feature that must be on for it to be answered, if any.
     #[serde(skip)]
     pub feature: Option<Feature>,
-    /// Other paths, and the text that any answer puts there.
+    /// Other paths to set whenever it is answered, each with its fixed text.
     #[serde(skip)]
     also: &'static [(&'static str, &'static str)],
 }
 
+/// The kind of input that a question has.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Control {
-    /// With commas between items, if the path has a list.
+    /// A line of text. If the path has a list, commas separate the items.
     Text,
+    /// A whole number, 0 or more.
     Number,
-    /// Any answer sets this value, which is JSON.
+    /// A checkbox.
     Switch {
+        /// The JSON value that any answer sets.
         #[serde(skip)]
         on: &'static str,
     },
 }
 
+/// Whether a question must be answered.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Need {
+    /// It may be left blank.
     Optional,
+    /// It must be answered.
     Required,
-    /// Required, and the example is its first answer.
+    /// It must be answered, and starts out filled in with the example.
     Preset,
 }
 
-/// Parts of the two manifests, each null if no answer touched it.
+/// The parts of the two manifests that a form's answers set.
 #[derive(Debug, PartialEq)]
 pub struct Filled {
+    /// Part of the HostedCluster, or null if no answer set any.
     pub cluster: Value,
+    /// Part of the NodePool, or null if no answer set any.
     pub pool: Value,
 }
 
@@ -68,15 +81,17 @@ impl Platform {
         ]
     }
 
-    /// `answers` are by their questions' paths. A blank one is no answer.
+    /// Turns `answers`, keyed by their questions' paths, into parts of manifests. A blank answer
+    /// counts as none.
     pub fn fill(
         &self,
         answers: &BTreeMap<String, String>,
         target: Target,
     ) -> Result<Filled, Problems> {
-        let (mut both, mut problems) = (Value::Null, Problems::default());
+        let mut both = Value::Null;
+        let mut problems = Problems::default();
         let block = self.kind.to_string().to_lowercase();
-        let all = Vec::from_iter(self.form().into_iter().flat_map(|(_, questions)| questions));
+        let all: Vec<_> = self.form().into_iter().flat_map(|(_, questions)| questions).collect();
         for path in answers.keys().filter(|&path| all.iter().all(|asked| asked.path != path)) {
             problems.add(path, format!("is not asked on {}", self.kind));
         }
@@ -100,7 +115,7 @@ impl Platform {
 }
 
 impl Question {
-    /// None for one that needs no feature.
+    /// The support of the feature that the question needs, or None if it needs none.
     pub fn support(&self, platform: &Platform, target: Target) -> Option<Support> {
         self.feature.map(|feature| platform.support(feature, target))
     }
@@ -127,7 +142,7 @@ impl Question {
     }
 }
 
-/// `path` is a JSON pointer without its first slash.
+/// Stores `values` at `path`, which is a JSON pointer without its first slash.
 fn put(place: &mut Value, path: &str, values: &[Value]) {
     let (step, rest) = path.split_once('/').unwrap_or((path, ""));
     let item = |mut item: Value, values: &[Value]| {
@@ -148,7 +163,7 @@ fn put(place: &mut Value, path: &str, values: &[Value]) {
     };
 }
 
-/// A pool has a size or bounds, so an autoscaled one's size becomes its least.
+/// A pool has either `replicas` or `autoScaling`, so an autoscaled pool's size becomes its minimum.
 fn autoscale_from_size(both: &mut Value) {
     let spec = both.pointer_mut("/pool/spec").and_then(Value::as_object_mut);
     let size =

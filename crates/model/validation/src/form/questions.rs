@@ -113,7 +113,8 @@ pub(crate) const AGENT: &[Question] = &[
 ];
 
 const fn text(path: &'static str, label: &'static str, example: &'static str) -> Question {
-    let (control, need) = (Control::Text, Need::Optional);
+    let control = Control::Text;
+    let need = Need::Optional;
     Question { path, label, help: "", control, example, need, feature: None, also: &[] }
 }
 

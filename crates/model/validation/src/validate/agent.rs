@@ -1,4 +1,4 @@
-//! What holds for a HostedCluster and a NodePool on bare metal, whatever hosts there are.
+//! Checks of a HostedCluster and a NodePool on bare metal that need no knowledge of the hosts.
 
 use hangar_crds::{HostedCluster, NodePool};
 use hangar_egress::guard_url;
@@ -65,7 +65,8 @@ mod tests {
             let requirement = json!({ "key": "rack", "operator": operator, "values": values });
             json!({ "agentLabelSelector": { "matchExpressions": [requirement] } })
         };
-        let (url, digest) = ("https://images.test/node.raw", "ab".repeat(32));
+        let url = "https://images.test/node.raw";
+        let digest = "ab".repeat(32);
         for sound in [image(url, &digest), image(url, url), selector("Exists", &[]), Value::Null] {
             assert_eq!(validate(sound), Ok(()));
         }

@@ -1,16 +1,17 @@
-//! What holds for a HostedCluster and a NodePool on AWS.
+//! Checks of a HostedCluster and a NodePool on AWS.
 
 use hangar_crds::{
     HostedCluster, NodePool,
     platform::aws::{MarketType, Placement, ResourceRef, Tag, Volume},
 };
 
-use super::{RESERVED_LABEL_PREFIX, repeats};
+use super::{RESERVED_LABEL_PREFIX, duplicate_indexes};
 use crate::Problems;
 
 const PATH: &str = "spec.platform.aws";
 
-/// A region becomes part of a host name, so only the shape of Amazon's own names will do.
+/// Accepts only names of the form that Amazon's regions have, because a region becomes part of a
+/// host name.
 pub fn check_aws_region(region: &str) -> Result<(), String> {
     let is_word = |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase());
     match region.split('-').collect::<Vec<_>>().as_slice() {
@@ -34,7 +35,7 @@ pub(crate) fn check_cluster(cluster: &HostedCluster, problems: &mut Problems) {
     };
     problems.note(format!("{PATH}.region"), check_aws_region(&aws.region));
     check_tags(&aws.resource_tags, problems);
-    for index in repeats(&aws.service_endpoints, |endpoint| &endpoint.name) {
+    for index in duplicate_indexes(&aws.service_endpoints, |endpoint| &endpoint.name) {
         let path = format!("{PATH}.serviceEndpoints[{index}]");
         problems.add(path, "an earlier endpoint is for the same service: keep one");
     }
@@ -78,14 +79,15 @@ fn check_tags(tags: &[Tag], problems: &mut Problems) {
             problems.add(path(index), format!("Hangar or AWS keeps {key} for itself: remove it"));
         }
     }
-    for index in repeats(tags, |tag| &tag.key) {
+    for index in duplicate_indexes(tags, |tag| &tag.key) {
         problems.add(path(index), "an earlier tag has the same key: keep one");
     }
 }
 
 fn check_volume(volume: &Volume, problems: &mut Problems) {
     let kind = volume.kind.as_str();
-    let mut add = |field, flaw: String| problems.add(format!("{PATH}.rootVolume.{field}"), flaw);
+    let mut add =
+        |field, message: String| problems.add(format!("{PATH}.rootVolume.{field}"), message);
     match (kind, volume.iops.is_some_and(|iops| iops > 0)) {
         ("st1" | "sc1", _) => add("type", format!("nothing boots from {kind}: use gp3")),
         ("io1" | "io2", false) => add("iops", format!("{kind} needs it: set it, or use gp3")),

@@ -7,7 +7,7 @@ use hangar_crds::{
 };
 use hangar_egress::guard_url;
 
-use super::{check_extra_labels, check_platform_blocks, repeats};
+use super::{check_extra_labels, check_platform_blocks, duplicate_indexes};
 use crate::{Problems, syntax};
 
 pub(super) fn check(cluster: &HostedCluster, problems: &mut Problems) {
@@ -25,8 +25,8 @@ pub(super) fn check(cluster: &HostedCluster, problems: &mut Problems) {
 
 fn check_name(cluster: &HostedCluster, problems: &mut Problems) {
     let namespace = cluster.id().control_plane_namespace();
-    if namespace.len() > syntax::MAX_LABEL {
-        let excess = namespace.len() - syntax::MAX_LABEL;
+    if namespace.len() > syntax::MAX_LABEL_LENGTH {
+        let excess = namespace.len() - syntax::MAX_LABEL_LENGTH;
         problems.add(
             "metadata.name",
             format!(
@@ -101,9 +101,10 @@ fn check_oidc(spec: &HostedClusterSpec, problems: &mut Problems) {
         problems.add(PROVIDERS, "the type OIDC needs a provider: add one");
     }
 
-    let repeated = repeats(providers, |provider| &provider.issuer.issuer_url);
+    let repeated = duplicate_indexes(providers, |provider| &provider.issuer.issuer_url);
     for (index, provider) in providers.iter().enumerate() {
-        let (issuer, path) = (&provider.issuer, format!("{PROVIDERS}[{index}].issuer"));
+        let issuer = &provider.issuer;
+        let path = format!("{PROVIDERS}[{index}].issuer");
         problems.note(format!("{path}.issuerURL"), guard_url(&issuer.issuer_url));
         if let Some(url) = &issuer.discovery_url {
             problems.note(format!("{path}.discoveryURL"), guard_url(url));

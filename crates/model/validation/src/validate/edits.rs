@@ -1,6 +1,6 @@
 //! Mistakes that a cluster or a pool can run with.
 //!
-//! An edit that makes one is refused. A spec that is already in force stays so, whatever it has.
+//! An edit that introduces one is refused. A spec that is already in force stays in force.
 
 use hangar_crds::{
     HostedCluster, NodePool,
@@ -9,7 +9,7 @@ use hangar_crds::{
 };
 use kube::ResourceExt;
 
-use super::repeats;
+use super::duplicate_indexes;
 use crate::{
     ALLOWED_CLIENTS, Problems, Tuning,
     fields::{self, annotation_path},
@@ -34,12 +34,15 @@ fn mistakes(cluster: &HostedCluster) -> Problems {
     let mut problems = fields::CLUSTER.unknown(cluster.annotations());
     check_annotations(cluster, &mut problems);
     problems.append(Tuning::check_defaults(cluster));
-    problems.note(annotation_path(ETCD_QUOTA), check_etcd_quota(cluster).map_or(Ok(()), Err));
-    check_repeats(cluster, &mut problems);
+    if let Some(message) = check_etcd_quota(cluster) {
+        problems.add(annotation_path(ETCD_QUOTA), message);
+    }
+    check_duplicates(cluster, &mut problems);
     problems
 }
 
-/// Those whose readers take any value that they do not understand for a no, or for a name.
+/// The controllers read an unknown value of these annotations as "false" or as a name, so a typo
+/// would go unnoticed.
 fn check_annotations(cluster: &HostedCluster, problems: &mut Problems) {
     for (key, value) in cluster.annotations() {
         let remedy = match key.as_str() {
@@ -56,7 +59,8 @@ fn check_annotations(cluster: &HostedCluster, problems: &mut Problems) {
     }
 }
 
-/// A full disk stops etcd. A full quota only stops its writes, and can be raised.
+/// The quota must fit on the volume: a full disk stops etcd, while a full quota only stops its
+/// writes and can be raised.
 fn check_etcd_quota(cluster: &HostedCluster) -> Option<String> {
     let quota = cluster.annotations().get(ETCD_QUOTA)?;
     let volume = &cluster.spec.etcd.managed.as_ref()?.storage.persistent_volume.size.0;
@@ -65,7 +69,7 @@ fn check_etcd_quota(cluster: &HostedCluster) -> Option<String> {
     })
 }
 
-fn check_repeats(cluster: &HostedCluster, problems: &mut Problems) {
+fn check_duplicates(cluster: &HostedCluster, problems: &mut Problems) {
     let mut report = |list: &str, indexes: Vec<usize>| {
         for index in indexes {
             problems.add(format!("{list}[{index}]"), "repeats an earlier entry: remove one");
@@ -73,22 +77,22 @@ fn check_repeats(cluster: &HostedCluster, problems: &mut Problems) {
     };
     let spec = &cluster.spec;
     if let Some(api) = &spec.networking.api_server {
-        report(ALLOWED_CLIENTS, repeats(&api.allowed_cidr_blocks, |block| block));
+        report(ALLOWED_CLIENTS, duplicate_indexes(&api.allowed_cidr_blocks, |block| block));
     }
     for (index, source) in spec.image_content_sources.iter().enumerate() {
         let list = format!("spec.imageContentSources[{index}].mirrors");
-        report(&list, repeats(&source.mirrors, |mirror| mirror));
+        report(&list, duplicate_indexes(&source.mirrors, |mirror| mirror));
     }
     let Some(configuration) = &spec.configuration else { return };
     if let Some(audit) = configuration.api_server.as_ref().and_then(|api| api.audit.as_ref()) {
         let list = "spec.configuration.apiServer.audit.customRules";
-        report(list, repeats(&audit.custom_rules, |rule| &rule.group));
+        report(list, duplicate_indexes(&audit.custom_rules, |rule| &rule.group));
     }
     if let Some(authentication) = &configuration.authentication {
         let list = "spec.configuration.authentication.oidcProviders";
-        report(list, repeats(&authentication.oidc_providers, |provider| &provider.name));
+        report(list, duplicate_indexes(&authentication.oidc_providers, |provider| &provider.name));
         for (index, provider) in authentication.oidc_providers.iter().enumerate() {
-            let rules = repeats(&provider.user_validation_rules, |rule| &rule.expression);
+            let rules = duplicate_indexes(&provider.user_validation_rules, |rule| &rule.expression);
             report(&format!("{list}[{index}].userValidationRules"), rules);
         }
     }
@@ -144,7 +148,8 @@ mod tests {
     #[test]
     fn an_unknown_annotation_that_a_pool_already_has_is_only_ignored() {
         const REMEDY: &str = "did you mean hangar.dev/user-data-format?";
-        let (sound, mut flawed) = (pool(json!({})), pool(json!({})));
+        let sound = pool(json!({}));
+        let mut flawed = pool(json!({}));
         flawed.annotations_mut().insert("hangar.dev/userdata-format".into(), "Ignition".into());
         new_mistakes_in_pool(&flawed, Some(&sound)).assert_only(REMEDY);
         assert_eq!(new_mistakes_in_pool(&flawed, Some(&flawed)), Problems::default());

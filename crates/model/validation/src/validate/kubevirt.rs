@@ -1,4 +1,4 @@
-//! What holds for a cluster and its pools on KubeVirt.
+//! Checks of a HostedCluster and a NodePool on KubeVirt.
 
 use hangar_crds::{HostedCluster, NodePool};
 
@@ -26,8 +26,9 @@ pub(crate) fn check_credentials(cluster: &HostedCluster, problems: &mut Problems
     }
 }
 
-/// HyperShift's manifests ask for it by default, so where it cannot work it stops no cluster.
-pub(crate) fn report_idle_passthrough(cluster: &HostedCluster, ignored: &mut Problems) {
+/// HyperShift's manifests set `baseDomainPassthrough` by default, so where it cannot work it is
+/// ignored rather than refused.
+pub(crate) fn report_unusable_passthrough(cluster: &HostedCluster, ignored: &mut Problems) {
     let platform = &cluster.spec.platform;
     let instead = match platform.kubevirt.as_ref().and_then(|k| k.base_domain_passthrough) {
         Some(true) if !platform.passes_ingress_through() => {

@@ -5,7 +5,7 @@ pub(crate) mod aws;
 mod cluster;
 pub(crate) mod edits;
 pub(crate) mod kubevirt;
-pub(crate) mod moving;
+pub(crate) mod migration;
 pub(crate) mod nutanix;
 pub(crate) mod pool;
 pub(crate) mod powervc;
@@ -20,7 +20,7 @@ use hangar_crds::{
 
 use crate::{Catalog, Network, Platform, Problems, Target, fields, syntax};
 
-/// Labels by which Hangar, its network policies and Kubernetes' controllers find what is theirs.
+/// Labels that Hangar, its network policies and Kubernetes' controllers select on.
 const RESERVED_LABELS: [&str; 9] = [
     label::MANAGED_BY,
     label::COMPONENT,
@@ -35,7 +35,7 @@ const RESERVED_LABELS: [&str; 9] = [
 const RESERVED_LABEL_PREFIX: &str = "hangar.dev/";
 
 impl Catalog {
-    pub fn validate_cluster(
+    pub(crate) fn validate_cluster(
         &self,
         cluster: &HostedCluster,
         version: Option<Version>,
@@ -59,7 +59,7 @@ impl Catalog {
         }
     }
 
-    pub fn validate_pool(
+    pub(crate) fn validate_pool(
         &self,
         pool: &NodePool,
         cluster: Option<&HostedCluster>,
@@ -76,12 +76,12 @@ impl Catalog {
         problems.or(())
     }
 
-    pub fn ignored_in_cluster(&self, cluster: &HostedCluster) -> Problems {
+    pub(crate) fn ignored_in_cluster(&self, cluster: &HostedCluster) -> Problems {
         let review = |platform| fields::CLUSTER.review(cluster, platform, Target::default());
         self.platform(cluster.spec.platform.kind).map(review).unwrap_or_default().ignored
     }
 
-    pub fn ignored_in_pool(&self, pool: &NodePool) -> Problems {
+    pub(crate) fn ignored_in_pool(&self, pool: &NodePool) -> Problems {
         let review = |platform| {
             let target = Target { version: None, arch: pool::architecture(pool, platform).ok() };
             fields::POOL.review(pool, platform, target)
@@ -120,8 +120,12 @@ fn check_extra_labels(path: &str, labels: &BTreeMap<String, String>, problems: &
 }
 
 /// The positions of the items whose key an earlier item already has.
-pub(crate) fn repeats<'a, T, K: PartialEq>(items: &'a [T], key: impl Fn(&'a T) -> K) -> Vec<usize> {
+pub(crate) fn duplicate_indexes<'a, T, K: PartialEq>(
+    items: &'a [T],
+    key: impl Fn(&'a T) -> K,
+) -> Vec<usize> {
     let keys: Vec<_> = items.iter().map(key).collect();
-    let is_repeat = |&(index, key): &(usize, &K)| keys.iter().take(index).any(|other| other == key);
-    keys.iter().enumerate().filter(is_repeat).map(|(index, _)| index).collect()
+    let is_duplicate =
+        |&(index, key): &(usize, &K)| keys.iter().take(index).any(|other| other == key);
+    keys.iter().enumerate().filter(is_duplicate).map(|(index, _)| index).collect()
 }

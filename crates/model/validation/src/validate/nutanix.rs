@@ -1,9 +1,9 @@
-//! What holds on Nutanix, whatever Prism Central has.
+//! Checks of a HostedCluster and a NodePool on Nutanix that need no call to Prism Central.
 
 use hangar_crds::{HostedCluster, NodePool, platform::nutanix::Category};
 use hangar_egress::guard_url;
 
-use super::repeats;
+use super::duplicate_indexes;
 use crate::Problems;
 
 /// The key of the category that holds a cluster's mark.
@@ -14,7 +14,7 @@ pub(crate) fn check_cluster(cluster: &HostedCluster, problems: &mut Problems) {
     let Some(nutanix) = &cluster.spec.platform.nutanix else {
         return problems.add(PATH, "is missing: give a prismCentral and failureDomains");
     };
-    for index in repeats(&nutanix.failure_domains, |domain| &domain.name) {
+    for index in duplicate_indexes(&nutanix.failure_domains, |domain| &domain.name) {
         let remedy = "an earlier failure domain has the same name: rename one";
         problems.add(format!("{PATH}.failureDomains[{index}].name"), remedy);
     }
@@ -30,7 +30,7 @@ pub(crate) fn check_pool(pool: &NodePool, problems: &mut Problems) {
     for (index, category) in nutanix.categories.iter().enumerate() {
         problems.note(format!("{PATH}.categories[{index}]"), check_category(category));
     }
-    for index in repeats(&nutanix.categories, |category| category) {
+    for index in duplicate_indexes(&nutanix.categories, |category| category) {
         problems.add(format!("{PATH}.categories[{index}]"), "is listed twice: remove one");
     }
 }

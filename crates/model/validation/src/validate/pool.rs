@@ -1,4 +1,4 @@
-//! What holds for a NodePool on any platform.
+//! Checks of a NodePool on any platform.
 
 use hangar_crds::{
     HostedCluster, NodePool,
@@ -10,7 +10,7 @@ use hangar_crds::{
 };
 use kube::ResourceExt;
 
-use super::{check_extra_labels, check_platform_blocks, repeats};
+use super::{check_extra_labels, check_platform_blocks, duplicate_indexes};
 use crate::{Amount, Platform, Problems, Tuning, parse_duration, syntax};
 
 /// As many Nodes as Kubernetes itself is tested with.
@@ -28,7 +28,7 @@ pub(super) fn check(pool: &NodePool, cluster: Option<&HostedCluster>, problems: 
                 .add(path, format!("a pool has at most {MAX_MACHINES} machines: ask for fewer"));
         }
     }
-    for index in repeats(&spec.taints, |taint| (&taint.key, taint.effect)) {
+    for index in duplicate_indexes(&spec.taints, |taint| (&taint.key, taint.effect)) {
         let remedy = "an earlier taint has the same key and effect: remove one";
         problems.add(format!("spec.taints[{index}]"), remedy);
     }
@@ -38,10 +38,11 @@ pub(super) fn check(pool: &NodePool, cluster: Option<&HostedCluster>, problems: 
     ] {
         problems.note(path, timeout.as_deref().map(parse_duration).transpose());
     }
-    if let Some(pace) = &spec.management.replace.rolling_update {
-        check_pace(pace, problems);
+    if let Some(update) = &spec.management.replace.rolling_update {
+        check_rolling_update(update, problems);
     }
-    let in_place = spec.management.in_place.as_ref().and_then(|pace| pace.max_unavailable.as_ref());
+    let in_place =
+        spec.management.in_place.as_ref().and_then(|update| update.max_unavailable.as_ref());
     problems
         .note("spec.management.inPlace.maxUnavailable", in_place.map(Amount::try_from).transpose());
     problems.append(Tuning::of(pool, cluster).err().unwrap_or_default());
@@ -58,7 +59,7 @@ pub(super) fn architecture(pool: &NodePool, platform: &Platform) -> Result<Arch,
 }
 
 fn check_metadata(pool: &NodePool, problems: &mut Problems) {
-    if pool.name_any().len() > syntax::MAX_LABEL {
+    if pool.name_any().len() > syntax::MAX_LABEL_LENGTH {
         let remedy = "must fit in a label on the pool's Nodes: use at most 63 characters";
         problems.add("metadata.name", remedy);
     }
@@ -94,11 +95,12 @@ fn check_platform(
     }
 }
 
-fn check_pace(pace: &RollingUpdate, problems: &mut Problems) {
+fn check_rolling_update(update: &RollingUpdate, problems: &mut Problems) {
     const PATH: &str = "spec.management.replace.rollingUpdate";
-    let surge = pace.max_surge.as_ref().map_or(Ok(Amount::Count(1)), Amount::try_from);
+    let surge = update.max_surge.as_ref().map_or(Ok(Amount::Count(1)), Amount::try_from);
     let surge = problems.note(format!("{PATH}.maxSurge"), surge);
-    let unavailable = pace.max_unavailable.as_ref().map_or(Ok(Amount::Count(0)), Amount::try_from);
+    let unavailable =
+        update.max_unavailable.as_ref().map_or(Ok(Amount::Count(0)), Amount::try_from);
     let unavailable = problems.note(format!("{PATH}.maxUnavailable"), unavailable);
     if [surge, unavailable].iter().all(|limit| limit.is_some_and(|limit| limit.ceil(1) == 0)) {
         let remedy =
@@ -117,8 +119,8 @@ mod tests {
         validate_pool,
     };
 
-    fn paced(pace: Value) -> Value {
-        json!({ "management": { "upgradeType": "Replace", "replace": { "rollingUpdate": pace } } })
+    fn paced(update: Value) -> Value {
+        json!({ "management": { "upgradeType": "Replace", "replace": { "rollingUpdate": update } } })
     }
 
     #[test]

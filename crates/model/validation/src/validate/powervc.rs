@@ -1,9 +1,9 @@
-//! What holds for a HostedCluster and a NodePool on PowerVC.
+//! Checks of a HostedCluster and a NodePool on PowerVC.
 
 use hangar_crds::{HostedCluster, NodePool};
 use hangar_egress::guard_url;
 
-use super::repeats;
+use super::duplicate_indexes;
 use crate::Problems;
 
 const PATH: &str = "spec.platform.powervc";
@@ -30,7 +30,7 @@ pub(crate) fn check_pool(pool: &NodePool, problems: &mut Problems) {
     let Some(powervc) = &pool.spec.platform.powervc else {
         return problems.add(PATH, "is missing: add it, with computeTemplate");
     };
-    let repeated = repeats(&powervc.zones, |zone| zone);
+    let repeated = duplicate_indexes(&powervc.zones, |zone| zone);
     for (index, zone) in powervc.zones.iter().enumerate() {
         let path = format!("{PATH}.zones[{index}]");
         if zone.contains(':') {

@@ -13,14 +13,16 @@ use hangar_crds::{
 };
 use hangar_egress::ReservedKind;
 
-use super::repeats;
-use crate::{Network, Problems, network::ALLOWED_CLIENTS, syntax};
-
-const MAX_LABEL: usize = 63;
+use super::duplicate_indexes;
+use crate::{
+    Network, Problems,
+    network::ALLOWED_CLIENTS,
+    syntax::{self, MAX_LABEL_LENGTH},
+};
 
 pub(super) fn check(cluster: &HostedCluster, network: Option<&Network>, problems: &mut Problems) {
     let spec = &cluster.spec;
-    for index in repeats(&spec.services, |entry| entry.service) {
+    for index in duplicate_indexes(&spec.services, |entry| entry.service) {
         let remedy = "an earlier entry has the same service: remove one";
         problems.add(format!("spec.services[{index}].service"), remedy);
     }
@@ -62,13 +64,15 @@ fn check_strategy(
     }
 }
 
-/// A router chooses by the name in a client's TLS hello, where an address cannot go.
+/// The router routes by TLS server name (SNI), which cannot be an IP address.
 fn check_server_name(hostname: &str) -> Result<(), String> {
     if hostname.rsplit('.').next().is_some_and(|last| last.chars().all(|c| c.is_ascii_digit())) {
         return Err(format!("{hostname} is an address: use a name that resolves to the router"));
     }
-    match hostname.split('.').find(|label| label.len() > MAX_LABEL) {
-        Some(label) => Err(format!("{label} is too long: DNS allows {MAX_LABEL} between dots")),
+    match hostname.split('.').find(|label| label.len() > MAX_LABEL_LENGTH) {
+        Some(label) => {
+            Err(format!("{label} is too long: DNS allows {MAX_LABEL_LENGTH} between dots"))
+        }
         None => Ok(()),
     }
 }

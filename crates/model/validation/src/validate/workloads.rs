@@ -17,7 +17,7 @@ pub(super) fn check(cluster: &HostedCluster, network: Option<&Network>, problems
     if let Some(network) = network {
         check_vips(cluster, network, problems);
     }
-    // As long as the longest name that is made from it.
+    // This is the longest name that is derived from the domain.
     if let Some(name) = cluster.domain().map(|domain| format!("https.apps.{domain}"))
         && !(syntax::is_subdomain(&name) && name.split('.').all(syntax::is_dns_label))
     {
@@ -33,7 +33,8 @@ pub(super) fn check(cluster: &HostedCluster, network: Option<&Network>, problems
     }
 }
 
-/// How long a deletion waits for the clean-up. An annotation that cannot be read stops none.
+/// How long a deletion waits for the clean-up. A malformed annotation gives the default, so that it
+/// cannot block a deletion.
 pub fn cleanup_timeout(cluster: &HostedCluster) -> Duration {
     let asked = cluster.annotations().get(CLEANUP_TIMEOUT);
     asked.and_then(|text| parse_duration(text).ok()).unwrap_or(DEFAULT_CLEANUP_TIMEOUT)
@@ -46,7 +47,8 @@ pub fn vip_path(cluster: &HostedCluster, field: &str) -> String {
 
 fn check_vips(cluster: &HostedCluster, network: &Network, problems: &mut Problems) {
     let platform = &cluster.spec.platform;
-    let (Vips { api, ingress }, is_user_managed) = (platform.vips(), platform.is_user_managed());
+    let Vips { api, ingress } = platform.vips();
+    let is_user_managed = platform.is_user_managed();
     if let Some(vip) = api {
         problems.note(vip_path(cluster, "apiVIP"), check_address(vip, network));
         if is_user_managed && !network.allowed_clients.is_empty() {

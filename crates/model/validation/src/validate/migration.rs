@@ -4,30 +4,31 @@ use hangar_crds::{HostedCluster, hosted_cluster::ServiceKind, platform::Platform
 
 use crate::Problems;
 
-/// Its workers must outlive the management cluster that they leave, whose nodes have
-/// `node_addresses`, and find their API at the same address afterwards.
-pub fn validate_move(
+/// Checks that a cluster can migrate. Its workers must not depend on the management cluster that it
+/// leaves, whose nodes have `node_addresses`, and its API must keep its address.
+pub fn validate_migration(
     cluster: &HostedCluster,
     has_pools: bool,
     node_addresses: &[String],
 ) -> Result<(), Problems> {
-    let (mut problems, platform) = (Problems::default(), &cluster.spec.platform);
+    let mut problems = Problems::default();
+    let platform = &cluster.spec.platform;
     let api = cluster.spec.publishing(ServiceKind::APIServer).map(|(_, strategy)| strategy);
-    let tie = match api.and_then(|api| api.node_port.as_ref()) {
+    let reason = match api.and_then(|api| api.node_port.as_ref()) {
         Some(at) if node_addresses.contains(&at.address) => Some("is at a node's own address"),
         Some(at) => at.port.is_none_or(|port| port == 0).then_some("has no node port of its own"),
         None => api.and_then(|api| api.hostname()).is_none().then_some("has no hostname"),
     };
-    if let Some(tie) = tie {
+    if let Some(reason) = reason {
         let remedy = "only a hostname, or a fixed node port behind an address of yours, can move";
-        problems.add("spec.services", format!("the API {tie}: {remedy}"));
+        problems.add("spec.services", format!("the API {reason}: {remedy}"));
     }
-    let stays = match platform.kind {
+    let bound_machines = match platform.kind {
         PlatformType::KubeVirt if platform.credentials_secret().is_none() => Some("VMs"),
         PlatformType::Agent => Some("hosts"),
         _ => None,
     };
-    if let Some(machines) = stays.filter(|_| has_pools) {
+    if let Some(machines) = bound_machines.filter(|_| has_pools) {
         let cause = format!("its {machines} belong to this management cluster");
         problems.add("spec.platform", format!("{cause}: delete its pools first"));
     }
@@ -53,7 +54,7 @@ mod tests {
         let port = |at| published(json!({ "type": "NodePort", "nodePort": at }));
         let named = published(json!({ "type": "Route", "route": { "hostname": "api.test" } }));
         for movable in [&named, &port(json!({ "address": "10.0.0.9", "port": 30001 }))] {
-            assert_eq!(validate_move(movable, false, &nodes), Ok(()));
+            assert_eq!(validate_migration(movable, false, &nodes), Ok(()));
         }
         for (cluster, has_pools, expected) in [
             (cluster(json!({})), false, "has no hostname"),
@@ -62,7 +63,7 @@ mod tests {
             (port(json!({ "address": "api.test" })), false, "no node port of its own"),
             (named, true, "its VMs belong to this management cluster"),
         ] {
-            validate_move(&cluster, has_pools, &nodes).unwrap_err().assert_only(expected);
+            validate_migration(&cluster, has_pools, &nodes).unwrap_err().assert_only(expected);
         }
     }
 }

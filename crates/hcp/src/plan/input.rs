@@ -1,4 +1,4 @@
-//! Reads what a change would meet on the management cluster.
+//! Reads the stored objects that a change is compared with.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,20 +18,20 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::{Value, from_value, json};
 
-use super::{forecast::Forecast, world::Ground};
+use super::{forecast::Forecast, render::PlanContext};
 use crate::{
     create::LAST_APPLIED,
-    json::{at, merged, overlaid, text},
+    json::{at, merged, overlay, text},
     management::{Management, call, list, optional},
 };
 
 /// One cluster, before and after a change.
-pub(super) struct Scene<'a> {
+pub(super) struct PlanInput<'a> {
     pub(super) id: ClusterId,
     /// The cluster, its pools and what they name, each under `Kind/name`.
     pub(super) before: Value,
     pub(super) after: Value,
-    /// These two are as they are stored, with their status.
+    /// The cluster as it is stored, with its status. Likewise the pools.
     pub(super) cluster: Option<HostedCluster>,
     pub(super) pools: Vec<NodePool>,
     pub(super) releases: &'a [ReleaseSpec],
@@ -40,21 +40,23 @@ pub(super) struct Scene<'a> {
     pub(super) machines: Option<Vec<Machine>>,
 }
 
-impl Scene<'_> {
-    /// `before`, with the specs that are in force in place of edits that are refused, or wait.
+impl PlanInput<'_> {
+    /// `before`, with the last accepted specs in place of stored edits that are refused or waiting.
     pub(super) fn in_force(&self) -> Value {
         let stored = self.before.as_object().cloned().unwrap_or_default();
         let accepted = accepted(self.cluster.as_ref(), self.record.as_ref(), &self.pools);
         stored.into_iter().chain(accepted).collect()
     }
 
-    /// Statuses stand in for a record and machines that the user may not read.
-    pub(super) fn ground(&self, now: Timestamp) -> Ground<'_> {
-        let (stored, record) = (self.cluster.as_ref(), self.record.as_ref());
+    /// Where the user cannot read the record or the machines, the objects' statuses are used
+    /// instead.
+    pub(super) fn plan_context(&self, now: Timestamp) -> PlanContext<'_> {
+        let stored = self.cluster.as_ref();
+        let record = self.record.as_ref();
         let has_machines = |pool: &NodePool| {
             pool.status.as_ref().is_some_and(|s| s.updated_replicas > 0 || s.old_replicas > 0)
         };
-        Ground {
+        PlanContext {
             releases: self.releases,
             record: self.record.clone(),
             earlier: stored.map(|it| record.map_or_else(|| it.clone(), |r| r.in_force(it))),
@@ -81,7 +83,7 @@ fn accepted(
     cluster.into_iter().chain(pools).map(|object| entry(&object)).collect()
 }
 
-/// For each cluster that storing `changed` in `namespace` would touch.
+/// A forecast for each cluster that storing `changed` in `namespace` would affect.
 pub(crate) async fn forecasts(
     management: &Management,
     namespace: &str,
@@ -91,18 +93,21 @@ pub(crate) async fn forecasts(
     let clusters = list(&management.api::<HostedCluster>(namespace), "").await?;
     let pools = list(&management.api::<NodePool>(namespace), "").await?;
     let live = clusters.iter().map(|c| json!(c)).chain(pools.iter().map(|p| json!(p)));
-    let live = Objects::from_iter(live.map(|object| entry(&object)));
-    let changed = Objects::from_iter(changed.iter().map(entry));
+    let live: Objects = live.map(|object| entry(&object)).collect();
+    let changed: Objects = changed.iter().map(entry).collect();
 
     let mut forecasts = Vec::new();
-    for name in BTreeSet::from_iter(live.values().chain(changed.values()).filter_map(cluster_of)) {
+    for name in
+        live.values().chain(changed.values()).filter_map(cluster_of).collect::<BTreeSet<_>>()
+    {
         let own = |all: &Objects| {
             let own = all.iter().filter(|(_, object)| cluster_of(object) == Some(name));
-            Objects::from_iter(own.map(|(key, object)| (key.clone(), object.clone())))
+            own.map(|(key, object)| (key.clone(), object.clone())).collect::<Objects>()
         };
-        let (mut before, mut after) = (own(&live), own(&changed));
-        let mut named =
-            BTreeSet::from_iter(before.values().chain(after.values()).flat_map(references));
+        let mut before = own(&live);
+        let mut after = own(&changed);
+        let mut named: BTreeSet<_> =
+            before.values().chain(after.values()).flat_map(references).collect();
         after.extend(
             named.iter().map(key).filter_map(|key| Some((key.clone(), changed.get(&key)?.clone()))),
         );
@@ -116,45 +121,46 @@ pub(crate) async fn forecasts(
             record.filter(|secret| ClusterId::owner_of(&secret.metadata).as_ref() == Some(&id));
         let record = record.and_then(|secret| Record::from_secret(&secret).ok());
         let cluster = clusters.iter().find(|cluster| cluster.id() == id).cloned();
-        let pools = Vec::from_iter(pools.iter().filter(|pool| pool.cluster_id() == id).cloned());
+        let pools: Vec<_> = pools.iter().filter(|pool| pool.cluster_id() == id).cloned().collect();
         named.extend(
             accepted(cluster.as_ref(), record.as_ref(), &pools).values().flat_map(references),
         );
         for reference in &named {
             before.extend(read(management, namespace, reference).await?);
         }
-        let scene = Scene {
+        let input = PlanInput {
             after: before.clone().into_iter().chain(after).collect(),
             before: before.into_iter().collect(),
             cluster,
             pools,
             record,
-            machines: optional(management.parts(&id).await)?,
+            machines: optional(management.control_plane_objects(&id).await)?,
             releases,
             id,
         };
-        forecasts.push(scene.forecast(Timestamp::now()));
+        forecasts.push(input.forecast(Timestamp::now()));
     }
     Ok(forecasts)
 }
 
-/// Only the parts that a controller acts on.
+/// The object's `Kind/name`, and the parts of it that a controller acts on.
 pub(super) fn entry(object: &Value) -> (String, Value) {
-    let (kind, name) = (text(object, "/kind"), text(object, "/metadata/name"));
+    let kind = text(object, "/kind");
+    let name = text(object, "/metadata/name");
     let annotations =
         merged(at(object, "/metadata/annotations").clone(), json!({ LAST_APPLIED: null }));
     let metadata = json!({ "name": name, "namespace": at(object, "/metadata/namespace") });
-    let metadata = overlaid(metadata, json!({ "annotations": annotations }));
+    let metadata = overlay(metadata, json!({ "annotations": annotations }));
     let parts = ["apiVersion", "kind", "data", "stringData", "binaryData"];
     let parts = parts.into_iter().filter_map(|part| Some((part, object.get(part)?.clone())));
-    // By way of its type, a spec has the same defaults wherever it came from.
+    // A round trip through its type gives a spec the same defaults wherever it came from.
     let spec = match kind {
         "HostedCluster" => json!(from_value::<HostedCluster>(object.clone()).ok().map(|c| c.spec)),
         "NodePool" => json!(from_value::<NodePool>(object.clone()).ok().map(|p| p.spec)),
         _ => Value::Null,
     };
     let all = parts.chain([("metadata", metadata), ("spec", spec)]).collect();
-    // A patch over nothing loses its nulls.
+    // Merging into null removes the nulls.
     (format!("{kind}/{name}"), merged(Value::Null, all))
 }
 

@@ -29,9 +29,9 @@ use crate::{
     json::{at, text},
 };
 
-/// What stays the same whatever the objects say.
+/// The facts that are the same for every state of the objects that is rendered.
 #[derive(Default)]
-pub(super) struct Ground<'a> {
+pub(super) struct PlanContext<'a> {
     pub(super) releases: &'a [ReleaseSpec],
     pub(super) record: Option<Record>,
     /// The cluster as it was last accepted, as far as that can be seen.
@@ -43,15 +43,23 @@ pub(super) struct Ground<'a> {
     pub(super) now: Timestamp,
 }
 
-pub(super) struct World {
+/// What the controllers would render from one state of a cluster's objects.
+pub(super) struct RenderedState {
     pub(super) cluster: Option<HostedCluster>,
     /// A digest of each component's pod template. Its pods restart when that changes.
     pub(super) pods: Result<BTreeMap<&'static str, String>>,
-    pub(super) pools: BTreeMap<String, (NodePool, Result<MachineTemplate>)>,
+    pub(super) pools: BTreeMap<String, RenderedPool>,
 }
 
-impl Ground<'_> {
-    /// For a cluster whose record cannot be read, one with other keys. Only differences count.
+pub(super) struct RenderedPool {
+    pub(super) pool: NodePool,
+    /// What its machines would be made from, or why the pool would be blocked.
+    pub(super) template: Result<MachineTemplate>,
+}
+
+impl PlanContext<'_> {
+    /// Makes up a record if the real one cannot be read. Its keys differ from the real ones, which
+    /// does no harm as only differences between states are reported.
     pub(super) fn assume_record(&mut self, state: &Value) {
         let made = || {
             let (cluster, _, contents) = decode(state);
@@ -60,7 +68,7 @@ impl Ground<'_> {
         self.record = self.record.clone().or_else(made);
     }
 
-    pub(super) fn world(&self, state: &Value) -> World {
+    pub(super) fn render(&self, state: &Value) -> RenderedState {
         let (cluster, mut pools, contents) = decode(state);
         for pool in &mut pools {
             pool.status = self.stored(pool).and_then(|stored| stored.status.clone());
@@ -71,9 +79,9 @@ impl Ground<'_> {
             let validated = validated.as_ref().ok().context("it waits for its cluster");
             let template =
                 validated.and_then(|validated| self.template(&pool, validated, &contents));
-            (pool.name_any(), (pool, template))
+            (pool.name_any(), RenderedPool { pool, template })
         });
-        World {
+        RenderedState {
             pools: pools.collect(),
             pods: validated.and_then(|validated| self.pods(&validated)),
             cluster,
@@ -96,7 +104,7 @@ impl Ground<'_> {
             record: self.record.as_ref(),
             releases: self.releases,
             contents: Some(contents),
-            pools: &Vec::from_iter(pools.iter().map(PoolVersions::from)),
+            pools: &pools.iter().map(PoolVersions::from).collect::<Vec<_>>(),
             has_machines: self.has_machines,
         };
         let ResolvedSpec { network, inputs, release, control_plane_release } =
@@ -131,8 +139,8 @@ impl Ground<'_> {
     }
 
     fn pods(&self, validated: &ValidatedCluster) -> Result<BTreeMap<&'static str, String>> {
-        let plane = self.control_plane(validated)?;
-        let templates = plane.workloads.iter().map(|(component, workload)| {
+        let control_plane = self.control_plane(validated)?;
+        let templates = control_plane.workloads.iter().map(|(component, workload)| {
             (component.name(), digest(at(&workload.body, "/spec/template")))
         });
         Ok(templates.collect())
@@ -161,8 +169,8 @@ pub(crate) fn control_plane_of(
     cluster: &HostedCluster,
     releases: &[ReleaseSpec],
 ) -> Result<ControlPlane> {
-    let ground = Ground { releases, now: Timestamp::now(), ..Ground::default() };
-    ground.control_plane(&ground.validated(cluster, &[], &Contents::new())?)
+    let plan_context = PlanContext { releases, now: Timestamp::now(), ..PlanContext::default() };
+    plan_context.control_plane(&plan_context.validated(cluster, &[], &Contents::new())?)
 }
 
 fn decode(state: &Value) -> (Option<HostedCluster>, Vec<NodePool>, Contents) {
