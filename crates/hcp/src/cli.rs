@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use anyhow::Context;
 use clap::{
     Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
     builder::BoolishValueParser,
@@ -163,8 +164,8 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().into(), value.into()))
 }
 
-pub(crate) fn arch(text: &str) -> Result<Arch, String> {
-    serde_json::from_value(json!(text)).map_err(|error| error.to_string())
+pub(crate) fn arch(text: &str) -> serde_json::Result<Arch> {
+    serde_json::from_value(json!(text))
 }
 
 /// A platform as commands name it.
@@ -172,10 +173,10 @@ pub(crate) fn platform_word(kind: PlatformType) -> String {
     kind.to_string().to_lowercase()
 }
 
-pub(crate) fn platform(text: &str) -> Result<PlatformType, String> {
+pub(crate) fn platform(text: &str) -> anyhow::Result<PlatformType> {
     let kinds = || CATALOG.0.iter().map(|platform| platform.kind);
     let choices = || format!("use {}", kinds().map(platform_word).collect::<Vec<_>>().join(", "));
-    kinds().find(|&kind| platform_word(kind) == text.to_lowercase()).ok_or_else(choices)
+    kinds().find(|&kind| platform_word(kind) == text.to_lowercase()).with_context(choices)
 }
 
 #[cfg(test)]

@@ -80,13 +80,13 @@ pub(super) fn check_envelope<K: Resource<DynamicType = ()>>(object: &Value) -> P
     problems
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
+pub(crate) fn check_name(name: &str) -> Result<(), &'static str> {
     let is_label = |label: &str| {
         let is_plain = label.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         is_plain && !label.is_empty() && label.trim_matches('-') == label
     };
     let remedy = "must be lower-case letters and digits, with only - and . between";
-    name.split('.').all(is_label).then_some(()).ok_or(remedy.into())
+    if name.split('.').all(is_label) { Ok(()) } else { Err(remedy) }
 }
 
 type Data = BTreeMap<String, Vec<u8>>;

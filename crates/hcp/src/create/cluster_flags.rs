@@ -200,7 +200,7 @@ pub(super) fn is_usable(field: &str, key: &str, text: &str) -> bool {
     })
 }
 
-fn toleration(text: &str) -> Result<Toleration, String> {
+fn toleration(text: &str) -> Result<Toleration, &'static str> {
     let mut toleration = Toleration::default();
     for part in text.split(',') {
         let (key, value) = pair(part)?;
@@ -213,7 +213,7 @@ fn toleration(text: &str) -> Result<Toleration, String> {
                 toleration.toleration_seconds =
                     Some(value.parse().map_err(|_| "give whole seconds")?)
             }
-            _ => return Err("use key, operator, value, effect and tolerationSeconds".into()),
+            _ => return Err("use key, operator, value, effect and tolerationSeconds"),
         }
     }
     Ok(toleration)

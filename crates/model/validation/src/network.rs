@@ -122,6 +122,32 @@ impl Network {
     }
 }
 
+/// What is wrong with one field of `spec.networking`.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum NetworkError {
+    #[error("{0:?} is not a range: write one such as 10.132.0.0/14")]
+    NotARange(String),
+    #[error("{net} has host bits set: write {}", .net.trunc())]
+    HostBits { net: IpNet },
+    #[error("{0} is {1}: use a private range")]
+    ReservedRange(IpNet, ReservedKind),
+    #[error("{cidr} cannot be split into /{asked} shares: use {shortest} to {longest}")]
+    HostPrefix { cidr: IpNet, asked: i32, shortest: u8, longest: u8 },
+    #[error("{0:?} is not an IP address: write one, or remove it")]
+    NotAnAddress(String),
+    #[error("{0} is IPv6, and pods reach the API over IPv4: use such an address")]
+    Ipv6Api(IpAddr),
+    #[error("{0} is {1}: use a private address that nothing else has")]
+    ReservedAddress(IpAddr, ReservedKind),
+    #[error(
+        "{origin}{address} is inside {range} in {path}: make the cluster with an address outside \
+         its ranges"
+    )]
+    ApiInRange { origin: &'static str, address: IpAddr, range: IpNet, path: String },
+    #[error("{0} is not a port: use 1 to 65535")]
+    Port(i32),
+}
+
 /// A range, and where in the spec it was written.
 struct Range {
     list: &'static str,
@@ -145,7 +171,7 @@ fn ranges<'a>(
     problems: &mut Problems,
 ) -> Vec<Range> {
     let usable = |net: IpNet| match ReservedKind::address(net.addr()) {
-        Some(reserved) => Err(format!("{net} is {reserved}: use a private range")),
+        Some(reserved) => Err(NetworkError::ReservedRange(net, reserved)),
         None => Ok(net),
     };
     let range = |(index, cidr)| {
@@ -155,11 +181,11 @@ fn ranges<'a>(
     cidrs.enumerate().filter_map(range).collect()
 }
 
-fn parse(Cidr(text): &Cidr) -> Result<IpNet, String> {
+fn parse(Cidr(text): &Cidr) -> Result<IpNet, NetworkError> {
     match text.parse::<IpNet>() {
         Ok(net) if net == net.trunc() => Ok(net),
-        Ok(net) => Err(format!("{net} has host bits set: write {}", net.trunc())),
-        Err(_) => Err(format!("{text:?} is not a range: write one such as 10.132.0.0/14")),
+        Ok(net) => Err(NetworkError::HostBits { net }),
+        Err(_) => Err(NetworkError::NotARange(text.clone())),
     }
 }
 
@@ -230,11 +256,9 @@ fn pod_range(range: &Range, spec: &Networking, problems: &mut Problems) -> Optio
 
     let host_prefix = match spec.cluster_network.get(range.index)?.host_prefix {
         None | Some(0) => Ok(default_host_prefix(cidr).min(longest)),
-        Some(asked) => {
-            (shortest..=longest).find(|&fits| asked == i32::from(fits)).ok_or_else(|| {
-                format!("{cidr} cannot be split into /{asked} shares: use {shortest} to {longest}")
-            })
-        }
+        Some(asked) => (shortest..=longest)
+            .find(|&fits| asked == i32::from(fits))
+            .ok_or(NetworkError::HostPrefix { cidr, asked, shortest, longest }),
     };
     let host_prefix = problems.note(format!("{PODS}[{}].hostPrefix", range.index), host_prefix)?;
     Some(PodRange { cidr, host_prefix })
@@ -247,40 +271,34 @@ fn default_host_prefix(cidr: IpNet) -> u8 {
     if cidr.prefix_len() < usual { usual } else { cidr.prefix_len() + node_bits }
 }
 
-fn node_local_api(asked: Option<&str>, ranges: &[&Range]) -> Result<IpAddr, String> {
+fn node_local_api(asked: Option<&str>, ranges: &[&Range]) -> Result<IpAddr, NetworkError> {
     let (address, origin) = match asked {
         None | Some("") => (DEFAULT_API_ADDRESS.into(), "the default "),
         Some(text) => match text.parse::<IpAddr>() {
             Ok(address) => (address, ""),
             Err(_) => {
-                return Err(format!("{text:?} is not an IP address: write one, or remove it"));
+                return Err(NetworkError::NotAnAddress(text.into()));
             }
         },
     };
     if address.is_ipv6() {
-        return Err(format!(
-            "{address} is IPv6, and pods reach the API over IPv4: use such an address"
-        ));
+        return Err(NetworkError::Ipv6Api(address));
     }
     if let Some(reserved) = ReservedKind::address(address) {
-        return Err(format!(
-            "{address} is {reserved}: use a private address that nothing else has"
-        ));
+        return Err(NetworkError::ReservedAddress(address, reserved));
     }
     match ranges.iter().find(|range| range.net.contains(&address)) {
-        Some(range) => Err(format!(
-            "{origin}{address} is inside {} in {}: make the cluster with an address outside its ranges",
-            range.net,
-            range.path()
-        )),
+        Some(range) => {
+            Err(NetworkError::ApiInRange { origin, address, range: range.net, path: range.path() })
+        }
         None => Ok(address),
     }
 }
 
-fn api_port(asked: Option<i32>) -> Result<u16, String> {
+fn api_port(asked: Option<i32>) -> Result<u16, NetworkError> {
     let Some(asked) = asked else { return Ok(DEFAULT_API_PORT) };
     let port = u16::try_from(asked).ok().filter(|&port| port != 0);
-    port.ok_or_else(|| format!("{asked} is not a port: use 1 to 65535"))
+    port.ok_or(NetworkError::Port(asked))
 }
 
 fn nth_address(net: IpNet, n: u8) -> IpAddr {

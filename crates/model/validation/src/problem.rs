@@ -27,8 +27,12 @@ impl Problems {
     }
 
     /// Returns the value of a check that passed, or records its error as a problem at `path`.
-    pub fn note<T>(&mut self, path: impl Into<String>, checked: Result<T, String>) -> Option<T> {
-        checked.map_err(|message| self.add(path, message)).ok()
+    pub fn note<T>(
+        &mut self,
+        path: impl Into<String>,
+        checked: Result<T, impl fmt::Display>,
+    ) -> Option<T> {
+        checked.map_err(|error| self.add(path, error.to_string())).ok()
     }
 
     /// Adds all of `other`'s problems after these.

@@ -9,6 +9,15 @@ const MAX_SUBDOMAIN_LENGTH: usize = 253;
 const LABEL_GRAMMAR: &str =
     "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
+/// Why Kubernetes would refuse a label.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum LabelError {
+    #[error("{0:?} is not a label key: use an optional DNS name and '/', then {LABEL_GRAMMAR}")]
+    Key(String),
+    #[error("{0:?} is not a label value: use {LABEL_GRAMMAR}")]
+    Value(String),
+}
+
 pub(crate) fn is_dns_label(text: &str) -> bool {
     text.len() <= MAX_LABEL_LENGTH && is_subdomain(text) && !text.contains('.')
 }
@@ -36,21 +45,19 @@ fn is_label_word(text: &str) -> bool {
     text.len() <= MAX_LABEL_LENGTH && is_word(text, "-_.")
 }
 
-pub(crate) fn label_key(key: &str) -> Result<(), String> {
+pub(crate) fn label_key(key: &str) -> Result<(), LabelError> {
     match key.split_once('/') {
         Some((prefix, name)) if is_subdomain(prefix) && is_label_word(name) => Ok(()),
         None if is_label_word(key) => Ok(()),
-        _ => Err(format!(
-            "{key:?} is not a label key: use an optional DNS name and '/', then {LABEL_GRAMMAR}"
-        )),
+        _ => Err(LabelError::Key(key.into())),
     }
 }
 
-pub(crate) fn label_value(value: &str) -> Result<(), String> {
+pub(crate) fn label_value(value: &str) -> Result<(), LabelError> {
     if value.is_empty() || is_label_word(value) {
         return Ok(());
     }
-    Err(format!("{value:?} is not a label value: use {LABEL_GRAMMAR}"))
+    Err(LabelError::Value(value.into()))
 }
 
 /// Records a problem at `path` for each label whose key or value Kubernetes would refuse.

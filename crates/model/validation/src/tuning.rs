@@ -1,6 +1,6 @@
 //! The annotations that tune repair and autoscaling.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use hangar_crds::{HostedCluster, NodePool, names::annotation, platform::PlatformType};
 use kube::ResourceExt;
@@ -48,7 +48,7 @@ impl Tuning {
                 .unwrap_or(Duration::from_mins(if is_bare_metal { 16 } else { 8 })),
             startup_timeout: (reader.read(annotation::STARTUP_TIMEOUT, timeout))
                 .unwrap_or(Duration::from_mins(20)),
-            max_unhealthy: reader.read(annotation::MAX_UNHEALTHY, str::parse),
+            max_unhealthy: reader.read(annotation::MAX_UNHEALTHY, str::parse::<Amount>),
             autoscaling_priority: reader
                 .read(annotation::AUTOSCALING_PRIORITY, priority)
                 .unwrap_or(0),
@@ -64,7 +64,11 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+    fn read<T, E: Display>(
+        &mut self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Option<T> {
         let (owner, text) = match self.own.get(key) {
             Some(text) => ("", text),
             None => ("the HostedCluster's ", self.cluster?.annotations().get(key)?),

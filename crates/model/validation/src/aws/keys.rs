@@ -29,12 +29,38 @@ pub struct Keys {
     pub session_token: Option<String>,
 }
 
+/// Why a file or a Secret holds no usable key. The message follows its name, and quotes no value.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum KeysError {
+    /// This setting would take the credentials from somewhere else.
+    #[error(
+        "sets {0}, which Hangar does not follow: give only an access key or, for a cluster's \
+         machines, remove credentialsSecret to use rolesRef.nodePoolManagementARN"
+    )]
+    RefusedSetting(&'static str),
+    /// This setting's value has a character that no key has.
+    #[error("has a space or a stray character in {0}: copy it again")]
+    StrayCharacter(&'static str),
+    /// This setting is required, and is absent or empty.
+    #[error("has no {0}: give {ID} and {SECRET}")]
+    Missing(&'static str),
+    /// This line is neither a profile's heading nor a setting.
+    #[error("is malformed at line {0}: write name = value")]
+    Malformed(usize),
+    /// This line contradicts an earlier one of the same profile.
+    #[error("gives a second value at line {0}: keep one")]
+    SecondValue(usize),
+    /// There is more than one profile, and none is `default`.
+    #[error("has several profiles: name one [default]")]
+    SeveralProfiles,
+}
+
 /// The settings of a profile or a Secret, by lower-case name.
 type Settings<'a> = BTreeMap<String, &'a str>;
 
 impl Keys {
-    /// From a shared credentials file. The error is a predicate, such as "has several profiles".
-    pub fn from_file(text: &str) -> Result<Self, String> {
+    /// Reads a shared credentials file, such as `~/.aws/credentials`.
+    pub fn from_file(text: &str) -> Result<Self, KeysError> {
         Self::from_settings(&profile(text)?)
     }
 
@@ -51,24 +77,20 @@ impl Keys {
         }
     }
 
-    fn from_settings(settings: &Settings) -> Result<Self, String> {
-        if let Some(name) = REFUSED_SETTINGS.iter().find(|&&name| settings.contains_key(name)) {
-            return Err(format!(
-                "sets {name}, which Hangar does not follow: give only an access key or, for a \
-                 cluster's machines, remove credentialsSecret to use rolesRef.nodePoolManagementARN"
-            ));
+    fn from_settings(settings: &Settings) -> Result<Self, KeysError> {
+        if let Some(name) = REFUSED_SETTINGS.into_iter().find(|&name| settings.contains_key(name)) {
+            return Err(KeysError::RefusedSetting(name));
         }
         // Services other than Amazon's take any password as the secret key.
         let is_allowed = |name: &str, c: char| {
             c.is_ascii_graphic() || (name == SECRET && (c == ' ' || c.is_alphanumeric()))
         };
-        let optional = |name: &str| match settings.get(name).copied().unwrap_or_default() {
+        let optional = |name: &'static str| match settings.get(name).copied().unwrap_or_default() {
             "" => Ok(None),
             value if value.chars().all(|c| is_allowed(name, c)) => Ok(Some(value.to_owned())),
-            _ => Err(format!("has a space or a stray character in {name}: copy it again")),
+            _ => Err(KeysError::StrayCharacter(name)),
         };
-        let required =
-            |name| optional(name)?.ok_or_else(|| format!("has no {name}: give {ID} and {SECRET}"));
+        let required = |name| optional(name)?.ok_or(KeysError::Missing(name));
         Ok(Self { id: required(ID)?, secret: required(SECRET)?, session_token: optional(TOKEN)? })
     }
 }
@@ -87,7 +109,7 @@ fn unquoted(value: &str) -> &str {
 }
 
 /// The `default` profile of a shared credentials file, or its only one.
-fn profile(file: &str) -> Result<Settings<'_>, String> {
+fn profile(file: &str) -> Result<Settings<'_>, KeysError> {
     let mut profiles = BTreeMap::<_, Settings>::new();
     let mut current = "default";
     for (line, number) in file.lines().zip(1..) {
@@ -96,20 +118,20 @@ fn profile(file: &str) -> Result<Settings<'_>, String> {
                 current = heading.trim().trim_start_matches("profile ").trim();
                 continue;
             }
-            let malformed = || format!("is malformed at line {number}: write name = value");
-            let (name, value) = line.split_once(['=', ':']).ok_or_else(malformed)?;
+
+            let (name, value) = line.split_once(['=', ':']).ok_or(KeysError::Malformed(number))?;
             let name = name.trim().to_lowercase();
             let value = value.trim().trim_matches(['"', '\'']);
             let is_key = [ID, SECRET, TOKEN].contains(&&*name);
             let earlier = profiles.entry(current).or_default().insert(name, value);
             if is_key && earlier.is_some_and(|earlier| earlier != value) {
-                return Err(format!("gives a second value at line {number}: keep one"));
+                return Err(KeysError::SecondValue(number));
             }
         }
     }
     match profiles.remove("default") {
         Some(default) => Ok(default),
-        None if profiles.len() > 1 => Err("has several profiles: name one [default]".into()),
+        None if profiles.len() > 1 => Err(KeysError::SeveralProfiles),
         None => Ok(profiles.into_values().next().unwrap_or_default()),
     }
 }

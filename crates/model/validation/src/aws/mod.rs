@@ -2,7 +2,7 @@
 
 mod keys;
 
-pub use self::keys::{Keys, setting};
+pub use self::keys::{Keys, KeysError, setting};
 
 /// The start of a region's name, its partition, and that partition's domain.
 const PARTITIONS: [(&str, &str, &str); 7] = [

@@ -31,6 +31,22 @@ pub(super) enum Driver {
     Libvirt,
 }
 
+/// Why an address is unusable. It never repeats the address, which may hold a password.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum AddressError {
+    #[error("holds a login: put it in the Secret that credentialsName names")]
+    HasLogin,
+    #[error("{0:?} is not a kind of BMC: write one such as {EXAMPLE}")]
+    Scheme(String),
+    #[error(
+        "has no valid host: give a DNS name of letters, digits and hyphens, an IPv4 address, or \
+         an IPv6 address in brackets"
+    )]
+    Host,
+    #[error("has no valid port: give a number from 1 to 65535, or none")]
+    Port,
+}
+
 impl BmcAddress {
     /// Whether the BMC speaks IPMI rather than Redfish.
     pub fn is_ipmi(&self) -> bool {
@@ -61,17 +77,22 @@ impl BmcAddress {
 }
 
 impl FromStr for BmcAddress {
-    /// Never repeats the address, which may hold a password.
     type Err = String;
 
     fn from_str(address: &str) -> Result<Self, String> {
+        Self::parse(address).map_err(|error| error.to_string())
+    }
+}
+
+impl BmcAddress {
+    pub(super) fn parse(address: &str) -> Result<Self, AddressError> {
         if address.contains('@') {
-            return Err("holds a login: put it in the Secret that credentialsName names".into());
+            return Err(AddressError::HasLogin);
         }
         let (scheme, rest) = split_scheme(address);
         let scheme = scheme.to_ascii_lowercase();
         let (name, transport) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        let unknown = || format!("{scheme:?} is not a kind of BMC: write one such as {EXAMPLE}");
+        let unknown = || AddressError::Scheme(scheme.clone());
         let driver = driver(name).ok_or_else(unknown)?;
 
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
@@ -108,7 +129,7 @@ fn driver(scheme: &str) -> Option<Driver> {
     })
 }
 
-fn check_authority(authority: &str) -> Result<(), String> {
+fn check_authority(authority: &str) -> Result<(), AddressError> {
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !authority.ends_with(']') => (host, Some(port)),
         _ => (authority, None),
@@ -121,13 +142,11 @@ fn check_authority(authority: &str) -> Result<(), String> {
         }
     };
     if !is_host {
-        return Err("has no valid host: give a DNS name of letters, digits and hyphens, an IPv4 \
-                    address, or an IPv6 address in brackets"
-            .into());
+        return Err(AddressError::Host);
     }
     match port.map(str::parse::<u16>) {
         None | Some(Ok(1..)) => Ok(()),
-        _ => Err("has no valid port: give a number from 1 to 65535, or none".into()),
+        _ => Err(AddressError::Port),
     }
 }
 

@@ -23,12 +23,49 @@ const OWN_ANNOTATIONS: [&str; 6] = [
     annotation::SKIP_ERASE_AFTER,
 ];
 
+/// What is wrong with the name of a host or of its root device.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum NameError {
+    #[error("may hold only letters, digits, '.', '_' and '-': choose another")]
+    Characters,
+    #[error("cannot be a UUID: choose another")]
+    Uuid,
+    #[error(
+        "{0:?} is not directly under /dev or /dev/disk/by-path: give such a path, or use wwn or \
+         serialNumber"
+    )]
+    Device(String),
+}
+
+/// What is wrong with one of a host's annotations.
+#[derive(Debug, thiserror::Error)]
+enum AnnotationError {
+    #[error("takes the place of inspection: set inspectionMode to disabled")]
+    ReplacesInspection,
+    #[error("contradicts spec.inspectionMode: remove one of them")]
+    ContradictsMode,
+    #[error("has an unknown value: {0}")]
+    UnknownValue(&'static str),
+    #[error("names a device file: give the disk's WWN, serial number or by-path name")]
+    DeviceFile,
+    #[error("is not a namespace: name the last tenant, or leave it empty for an unknown one")]
+    NotANamespace,
+    #[error("is not read on a BareMetalHost: correct or remove it{guess}")]
+    UnknownKey { guess: String },
+    #[error("cannot be read ({0}): correct its JSON")]
+    Json(#[from] serde_json::Error),
+    #[error("has the unknown field {0:?}: correct or remove it")]
+    UnknownField(String),
+}
+
 /// Checks everything about a host that its manifest alone shows.
 pub fn validate_host(host: &BareMetalHost) -> Result<(), Problems> {
     let spec = &host.spec;
     let mut problems = Problems::default();
     problems.note("metadata.name", check_name(&host.name_any()));
-    if let Some(bmc) = address(spec).and_then(|address| problems.note(ADDRESS, address.parse())) {
+    if let Some(bmc) =
+        address(spec).and_then(|address| problems.note(ADDRESS, BmcAddress::parse(address)))
+    {
         check_bmc(host, &bmc, &mut problems);
     }
     if let Some(raid) = &spec.raid {
@@ -103,14 +140,14 @@ fn is_inspection_off(host: &BareMetalHost) -> bool {
         || host.annotations().get(annotation::INSPECT).is_some_and(|value| value == "disabled")
 }
 
-fn check_name(name: &str) -> Result<(), String> {
+fn check_name(name: &str) -> Result<(), NameError> {
     if !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
-        return Err("may hold only letters, digits, '.', '_' and '-': choose another".into());
+        return Err(NameError::Characters);
     }
     let groups = name.split('-').map(str::len).collect::<Vec<_>>();
     let is_hex = name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     if is_hex && (groups == [8, 4, 4, 4, 12] || groups == [32]) {
-        return Err("cannot be a UUID: choose another".into());
+        return Err(NameError::Uuid);
     }
     Ok(())
 }
@@ -162,13 +199,10 @@ fn check_raid(raid: &Raid, has_hints: bool, problems: &mut Problems) {
     problems.add("spec.raid.softwareRAIDVolumes", mistake);
 }
 
-fn check_device_name(path: &str) -> Result<(), String> {
+fn check_device_name(path: &str) -> Result<(), NameError> {
     match path.strip_prefix("/dev/disk/by-path/").or(path.strip_prefix("/dev/")) {
         Some(name) if !name.is_empty() && !name.contains('/') => Ok(()),
-        _ => Err(format!(
-            "{path:?} is not directly under /dev or /dev/disk/by-path: give such a path, or use \
-             wwn or serialNumber"
-        )),
+        _ => Err(NameError::Device(path.into())),
     }
 }
 
@@ -207,7 +241,7 @@ fn check_interfaces(interfaces: &[Interface], problems: &mut Problems) {
     }
 }
 
-fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), String> {
+fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), AnnotationError> {
     #[derive(Deserialize)]
     struct Reboot {
         #[serde(default)]
@@ -222,19 +256,15 @@ fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), 
         (annotation::HARDWARE_DETAILS, _) if is_inspection_off(host) => {
             decode_strictly::<Hardware>(value)
         }
-        (annotation::HARDWARE_DETAILS, _) => {
-            Err("takes the place of inspection: set inspectionMode to disabled".into())
-        }
-        (annotation::INSPECT, "disabled") if is_inspected => {
-            Err("contradicts spec.inspectionMode: remove one of them".into())
-        }
+        (annotation::HARDWARE_DETAILS, _) => Err(AnnotationError::ReplacesInspection),
+        (annotation::INSPECT, "disabled") if is_inspected => Err(AnnotationError::ContradictsMode),
         (annotation::INSPECT, "disabled") => Ok(()),
         (annotation::INSPECT, _) => {
-            Err("has an unknown value: leave it empty, or say disabled".into())
+            Err(AnnotationError::UnknownValue("leave it empty, or say disabled"))
         }
         _ if is_reboot && !value.is_empty() => match serde_json::from_str(value) {
             Ok(Reboot { mode }) if matches!(mode.as_str(), "" | "soft" | "hard") => Ok(()),
-            _ => Err(r#"has an unknown value: leave it empty, or say {"mode": "hard"}"#.into()),
+            _ => Err(AnnotationError::UnknownValue(r#"leave it empty, or say {"mode": "hard"}"#)),
         },
         _ if key.starts_with(OWN_DOMAIN) => check_own_annotation(key, value),
         _ => Ok(()),
@@ -243,38 +273,36 @@ fn check_annotation(host: &BareMetalHost, key: &str, value: &str) -> Result<(), 
 
 /// Most of these annotations protect disks from being written. A mistyped one would protect
 /// nothing, so it is refused.
-fn check_own_annotation(key: &str, value: &str) -> Result<(), String> {
+fn check_own_annotation(key: &str, value: &str) -> Result<(), AnnotationError> {
     let is_kernel_name =
         |name: &str| name.starts_with("/dev/") && !name.starts_with("/dev/disk/by-path/");
     match key {
         annotation::DISKS if !["to-clean", "free", "in-use"].contains(&value) => {
-            Err("has an unknown value: say to-clean, free or in-use".into())
+            Err(AnnotationError::UnknownValue("say to-clean, free or in-use"))
         }
         annotation::SHARED_DISKS | annotation::OWN_DISKS
             if value.split(',').map(str::trim).any(is_kernel_name) =>
         {
-            Err("names a device file: give the disk's WWN, serial number or by-path name".into())
+            Err(AnnotationError::DeviceFile)
         }
         annotation::SKIP_ERASE_AFTER if !value.is_empty() && !is_dns_label(value) => {
-            Err("is not a namespace: name the last tenant, or leave it empty for an unknown one"
-                .into())
+            Err(AnnotationError::NotANamespace)
         }
         _ if OWN_ANNOTATIONS.contains(&key) => Ok(()),
         _ => {
             let name = |key: &'static str| key.trim_start_matches(OWN_DOMAIN);
             let known = OWN_ANNOTATIONS.into_iter().map(name);
             let guess = suggestion(key.trim_start_matches(OWN_DOMAIN), known);
-            Err(format!("is not read on a BareMetalHost: correct or remove it{guess}"))
+            Err(AnnotationError::UnknownKey { guess })
         }
     }
 }
 
-fn decode_strictly<T: Serialize + DeserializeOwned>(text: &str) -> Result<(), String> {
-    let unreadable = |error| format!("cannot be read ({error}): correct its JSON");
-    let written: Value = serde_json::from_str(text).map_err(unreadable)?;
-    let known = T::deserialize(&written).and_then(serde_json::to_value).map_err(unreadable)?;
+fn decode_strictly<T: Serialize + DeserializeOwned>(text: &str) -> Result<(), AnnotationError> {
+    let written: Value = serde_json::from_str(text)?;
+    let known = T::deserialize(&written).and_then(serde_json::to_value)?;
     match unknown_field(&written, &known) {
-        Some(field) => Err(format!("has the unknown field {field:?}: correct or remove it")),
+        Some(field) => Err(AnnotationError::UnknownField(field.into())),
         None => Ok(()),
     }
 }

@@ -15,6 +15,33 @@ const CIDR: &str = "spec.provisioningNetworkCIDR";
 const RANGE: &str = "spec.provisioningDHCPRange";
 const GATEWAY: &str = "spec.provisioningNetworkGateway";
 
+/// What is wrong with one of a Provisioning's addresses.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum SpecError {
+    #[error("{0:?} is not an IP address: give one such as 172.22.0.3")]
+    NotAnAddress(String),
+    #[error("{0:?} is not a network: give one such as 172.22.0.0/24")]
+    NotANetwork(String),
+    #[error("{address} is outside {network}: choose an address inside it")]
+    Outside { address: IpAddr, network: IpNet },
+    #[error(
+        "a Managed network needs a first and a last address: give them as \
+         172.22.0.10,172.22.0.100"
+    )]
+    NoDhcpRange,
+    #[error("{0} is in the DHCP range: choose an address outside it")]
+    InDhcpRange(IpAddr),
+    #[error("{gateway} is no host's address in {network}: give the router's")]
+    NotAHost { gateway: IpAddr, network: IpNet },
+    #[error("{0} is also the provisioningIP: give the router's address")]
+    GatewayIsHub(IpAddr),
+    #[error(
+        "must be an http or https URL that ends in .qcow2.gz or .qcow2.xz and ?sha256=<64 \
+         digits>: correct it, or remove it"
+    )]
+    OsUrl,
+}
+
 /// Checks a Provisioning against the hub's platform. A hub whose platform cannot provision hosts
 /// accepts any mode, and the status then says that it is disabled.
 pub fn validate_provisioning(
@@ -26,12 +53,15 @@ pub fn validate_provisioning(
         return Err(Problems::one("metadata.name", remedy));
     }
     let spec = &provisioning.spec;
-    check_mode(spec, hub).map_err(|why| Problems::one("spec.provisioningNetwork", why))?;
+    check_mode(spec, hub)?;
 
     let mut problems = Problems::default();
     check_network(spec, &mut problems);
     for (index, ip) in spec.external_ips.iter().enumerate() {
-        problems.note(format!("spec.externalIPs[{index}]"), address(ip).and_then(guard_address));
+        let path = format!("spec.externalIPs[{index}]");
+        if let Some(ip) = problems.note(&path, address(ip)) {
+            problems.note(path, guard_address(ip));
+        }
     }
     if let Some(url) = non_empty(&spec.provisioning_os_download_url) {
         problems.note("spec.provisioningOSDownloadURL", check_os_url(url));
@@ -79,17 +109,18 @@ pub fn ignored_in_provisioning(provisioning: &Provisioning) -> Problems {
     ignored
 }
 
-fn check_mode(spec: &ProvisioningSpec, hub: &HubPlatform) -> Result<(), String> {
+fn check_mode(spec: &ProvisioningSpec, hub: &HubPlatform) -> Result<(), Problems> {
     let mode = spec.network_mode();
     if mode == NetworkMode::Disabled || *hub == HubPlatform::BareMetal || !hub.is_supported() {
         return Ok(());
     }
     let default =
         if spec.provisioning_network.is_none() { "is empty, which means " } else { "is " };
-    Err(format!(
+    let message = format!(
         "{default}{mode:?}, but a hub on platform {hub} shares no network with its hosts for them \
          to boot from: set it to Disabled, and use virtual media"
-    ))
+    );
+    Err(Problems::one("spec.provisioningNetwork", message))
 }
 
 fn check_network(spec: &ProvisioningSpec, problems: &mut Problems) {
@@ -119,7 +150,7 @@ fn check_network(spec: &ProvisioningSpec, problems: &mut Problems) {
     let range = problems.note(RANGE, dhcp_range(non_empty(&spec.provisioning_dhcp_range), network));
     let outside_range = |address: IpAddr| match range {
         Some((first, last)) if (first..=last).contains(&address) => {
-            Err(format!("{address} is in the DHCP range: choose an address outside it"))
+            Err(SpecError::InDhcpRange(address))
         }
         _ => Ok(address),
     };
@@ -132,41 +163,42 @@ fn check_network(spec: &ProvisioningSpec, problems: &mut Problems) {
     }
 }
 
-fn address(text: &str) -> Result<IpAddr, String> {
-    text.parse().map_err(|_| format!("{text:?} is not an IP address: give one such as 172.22.0.3"))
+fn address(text: &str) -> Result<IpAddr, SpecError> {
+    text.parse().map_err(|_| SpecError::NotAnAddress(text.into()))
 }
 
-fn network(text: &str) -> Result<IpNet, String> {
-    text.parse().map_err(|_| format!("{text:?} is not a network: give one such as 172.22.0.0/24"))
+fn network(text: &str) -> Result<IpNet, SpecError> {
+    text.parse().map_err(|_| SpecError::NotANetwork(text.into()))
 }
 
-fn inside(address: IpAddr, network: IpNet) -> Result<IpAddr, String> {
-    let outside = || format!("{address} is outside {network}: choose an address inside it");
-    network.contains(&address).then_some(address).ok_or_else(outside)
+fn inside(address: IpAddr, network: IpNet) -> Result<IpAddr, SpecError> {
+    if network.contains(&address) {
+        Ok(address)
+    } else {
+        Err(SpecError::Outside { address, network })
+    }
 }
 
-fn dhcp_range(text: Option<&str>, network: IpNet) -> Result<(IpAddr, IpAddr), String> {
-    let (first, last) = text.and_then(|text| text.split_once(',')).ok_or(
-        "a Managed network needs a first and a last address: give them as 172.22.0.10,172.22.0.100",
-    )?;
+fn dhcp_range(text: Option<&str>, network: IpNet) -> Result<(IpAddr, IpAddr), SpecError> {
+    let (first, last) = text.and_then(|text| text.split_once(',')).ok_or(SpecError::NoDhcpRange)?;
     let end = |text: &str| inside(address(text.trim())?, network);
     let first = end(first)?;
     let last = end(last)?;
     Ok((first.min(last), first.max(last)))
 }
 
-fn router(gateway: IpAddr, network: IpNet, hub: Option<IpAddr>) -> Result<IpAddr, String> {
+fn router(gateway: IpAddr, network: IpNet, hub: Option<IpAddr>) -> Result<IpAddr, SpecError> {
     let has_reserved_ends = matches!(network, IpNet::V4(network) if network.prefix_len() < 31);
     if has_reserved_ends && [network.network(), network.broadcast()].contains(&gateway) {
-        return Err(format!("{gateway} is no host's address in {network}: give the router's"));
+        return Err(SpecError::NotAHost { gateway, network });
     }
     if Some(gateway) == hub {
-        return Err(format!("{gateway} is also the provisioningIP: give the router's address"));
+        return Err(SpecError::GatewayIsHub(gateway));
     }
     inside(gateway, network)
 }
 
-fn check_os_url(url: &str) -> Result<(), String> {
+fn check_os_url(url: &str) -> Result<(), SpecError> {
     let (location, query) = url.split_once('?').unwrap_or((url, ""));
     let is_web = ["http://", "https://"].iter().any(|scheme| location.starts_with(scheme));
     let is_image = [".qcow2.gz", ".qcow2.xz"].iter().any(|end| location.ends_with(end));
@@ -174,7 +206,5 @@ fn check_os_url(url: &str) -> Result<(), String> {
     if is_web && is_image && digest.is_some_and(|digest| digest.len() == 64) {
         return Ok(());
     }
-    Err("must be an http or https URL that ends in .qcow2.gz or .qcow2.xz and \
-         ?sha256=<64 digits>: correct it, or remove it"
-        .into())
+    Err(SpecError::OsUrl)
 }

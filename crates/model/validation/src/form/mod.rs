@@ -70,6 +70,17 @@ pub struct Filled {
     pub pool: Value,
 }
 
+/// Why an answer is refused.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum AnswerError {
+    #[error("unavailable: {0}")]
+    Unavailable(String),
+    #[error("is needed")]
+    Missing,
+    #[error("must be a whole number, 0 or more")]
+    NotANumber,
+}
+
 impl Platform {
     /// Its questions and the common ones, under their headings.
     pub fn form(&self) -> [(&'static str, &'static [Question]); 4] {
@@ -120,18 +131,16 @@ impl Question {
         self.feature.map(|feature| platform.support(feature, target))
     }
 
-    fn read(&self, answer: &str, on: &Platform, target: Target) -> Result<Vec<Value>, String> {
+    fn read(&self, answer: &str, on: &Platform, target: Target) -> Result<Vec<Value>, AnswerError> {
         match (self.support(on, target), self.control) {
             (Some(Support::Off(_)), _) if answer.is_empty() => Ok(vec![]),
-            (Some(Support::Off(limit)), _) => {
-                Err(format!("unavailable: {}", limit.reason(on.kind)))
-            }
+            (Some(Support::Off(limit)), _) => Err(AnswerError::Unavailable(limit.reason(on.kind))),
             _ if answer.is_empty() && self.need == Need::Optional => Ok(vec![]),
-            _ if answer.is_empty() => Err("is needed".into()),
+            _ if answer.is_empty() => Err(AnswerError::Missing),
             (_, Control::Switch { on }) => Ok(serde_json::from_str(on).into_iter().collect()),
             (_, Control::Number) => match answer.parse::<u32>() {
                 Ok(number) => Ok(vec![number.into()]),
-                Err(_) => Err("must be a whole number, 0 or more".into()),
+                Err(_) => Err(AnswerError::NotANumber),
             },
             (_, Control::Text) if self.path.contains('*') => {
                 let items = answer.split(',').map(str::trim).filter(|item| !item.is_empty());

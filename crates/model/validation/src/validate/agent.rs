@@ -26,22 +26,32 @@ pub(crate) fn check_pool(pool: &NodePool, problems: &mut Problems) {
     }
 }
 
-fn check_url(url: &str) -> Result<(), String> {
+/// Why a host could not download or verify an image.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum ImageError {
+    #[error("{0}")]
+    Refused(String),
+    #[error("hosts download over HTTP: give an http:// or https:// URL")]
+    NotHttp,
+    #[error("give the image's SHA-256, SHA-512 or MD5 in hex, or the URL of a file with it")]
+    Checksum,
+}
+
+fn check_url(url: &str) -> Result<(), ImageError> {
     match url.split_once("://") {
-        Some(("http" | "https", _)) => guard_url(url),
-        _ => Err("hosts download over HTTP: give an http:// or https:// URL".into()),
+        Some(("http" | "https", _)) => {
+            guard_url(url).map_err(|error| ImageError::Refused(error.to_string()))
+        }
+        _ => Err(ImageError::NotHttp),
     }
 }
 
-fn check_checksum(checksum: &str) -> Result<(), String> {
+fn check_checksum(checksum: &str) -> Result<(), ImageError> {
     let is_digest = checksum.bytes().all(|byte| byte.is_ascii_hexdigit());
     match checksum.len() {
         32 | 64 | 128 if is_digest => Ok(()),
         _ if checksum.contains("://") => check_url(checksum),
-        _ => {
-            Err("give the image's SHA-256, SHA-512 or MD5 in hex, or the URL of a file with it"
-                .into())
-        }
+        _ => Err(ImageError::Checksum),
     }
 }
 

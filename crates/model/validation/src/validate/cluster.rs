@@ -49,8 +49,25 @@ fn check_platform(platform: &ClusterPlatform, problems: &mut Problems) {
     check_platform_blocks(*kind, blocks, problems);
 }
 
+/// Why Kubernetes would refuse a pod's toleration.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum TolerationError {
+    #[error(transparent)]
+    Label(#[from] syntax::LabelError),
+    #[error("the operator Exists takes no value: remove it")]
+    ValueWithExists,
+    #[error("needs a key, or the operator Exists")]
+    NoKey,
+    #[error("{0:?} is not an operator: use Equal or Exists")]
+    Operator(String),
+    #[error("tolerationSeconds needs the effect NoExecute")]
+    SecondsWithoutNoExecute,
+    #[error("{0:?} is not an effect: use NoSchedule, PreferNoSchedule or NoExecute")]
+    Effect(String),
+}
+
 /// The rules of a pod's tolerations, which would otherwise fail only when the pods are made.
-fn check_toleration(toleration: &Toleration) -> Result<(), String> {
+fn check_toleration(toleration: &Toleration) -> Result<(), TolerationError> {
     let [key, operator, value, effect] =
         [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
             .map(|field| field.as_deref().unwrap_or_default());
@@ -59,17 +76,15 @@ fn check_toleration(toleration: &Toleration) -> Result<(), String> {
     }
     match operator {
         "Exists" if value.is_empty() => {}
-        "Exists" => return Err("the operator Exists takes no value: remove it".into()),
-        "" | "Equal" if key.is_empty() => return Err("needs a key, or the operator Exists".into()),
+        "Exists" => return Err(TolerationError::ValueWithExists),
+        "" | "Equal" if key.is_empty() => return Err(TolerationError::NoKey),
         "" | "Equal" => syntax::label_value(value)?,
-        other => return Err(format!("{other:?} is not an operator: use Equal or Exists")),
+        other => return Err(TolerationError::Operator(other.into())),
     }
     match (effect, toleration.toleration_seconds) {
         ("NoExecute", _) | ("" | "NoSchedule" | "PreferNoSchedule", None) => Ok(()),
-        (_, Some(_)) => Err("tolerationSeconds needs the effect NoExecute".into()),
-        (other, None) => Err(format!(
-            "{other:?} is not an effect: use NoSchedule, PreferNoSchedule or NoExecute"
-        )),
+        (_, Some(_)) => Err(TolerationError::SecondsWithoutNoExecute),
+        (other, None) => Err(TolerationError::Effect(other.into())),
     }
 }
 

@@ -35,12 +35,21 @@ pub(crate) fn check_pool(pool: &NodePool, problems: &mut Problems) {
     }
 }
 
-fn check_category(Category { key, value }: &Category) -> Result<(), String> {
+/// Why a pool cannot give its VMs a category.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum CategoryError {
+    #[error("Hangar sets {CLUSTER_CATEGORY} itself: remove it")]
+    Reserved,
+    #[error("no category has a / or begins with $: correct {0:?}")]
+    Characters(String),
+}
+
+fn check_category(Category { key, value }: &Category) -> Result<(), CategoryError> {
     if key.eq_ignore_ascii_case(CLUSTER_CATEGORY) {
-        return Err(format!("Hangar sets {CLUSTER_CATEGORY} itself: remove it"));
+        return Err(CategoryError::Reserved);
     }
     match [key, value].into_iter().find(|text| text.starts_with('$') || text.contains('/')) {
-        Some(text) => Err(format!("no category has a / or begins with $: correct {text:?}")),
+        Some(text) => Err(CategoryError::Characters(text.clone())),
         None => Ok(()),
     }
 }

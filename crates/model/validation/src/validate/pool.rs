@@ -48,14 +48,22 @@ pub(super) fn check(pool: &NodePool, cluster: Option<&HostedCluster>, problems: 
     problems.append(Tuning::of(pool, cluster).err().unwrap_or_default());
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{arch} is not available on {platform}: use {choices}")]
+pub(super) struct UnavailableArch {
+    arch: Arch,
+    platform: PlatformType,
+    choices: String,
+}
+
 /// The pool's architecture, if its platform has it.
-pub(super) fn architecture(pool: &NodePool, platform: &Platform) -> Result<Arch, String> {
+pub(super) fn architecture(pool: &NodePool, platform: &Platform) -> Result<Arch, UnavailableArch> {
     let arch = pool.spec.arch;
     if platform.architectures.contains(&arch) {
         return Ok(arch);
     }
     let choices: Vec<_> = platform.architectures.iter().map(Arch::to_string).collect();
-    Err(format!("{arch} is not available on {}: use {}", platform.kind, choices.join(" or ")))
+    Err(UnavailableArch { arch, platform: platform.kind, choices: choices.join(" or ") })
 }
 
 fn check_metadata(pool: &NodePool, problems: &mut Problems) {

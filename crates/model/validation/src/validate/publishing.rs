@@ -12,6 +12,7 @@ use hangar_crds::{
     },
 };
 use hangar_egress::ReservedKind;
+use ipnet::IpNet;
 
 use super::duplicate_indexes;
 use crate::{
@@ -19,6 +20,21 @@ use crate::{
     network::ALLOWED_CLIENTS,
     syntax::{self, MAX_LABEL_LENGTH},
 };
+
+/// Why a service cannot be published at a host name or an address.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum HostError {
+    #[error("{0} is an address: use a name that resolves to the router")]
+    IsAddress(String),
+    #[error("{0} is too long: DNS allows {MAX_LABEL_LENGTH} between dots")]
+    LongLabel(String),
+    #[error("{0} is {1}: use a name or address of the management cluster's nodes")]
+    Reserved(String, ReservedKind),
+    #[error("{0:?} is no host: use a name or address of the management cluster's nodes")]
+    Malformed(String),
+    #[error("{0} is inside the service network {1}, where workers could not reach it: move one")]
+    InServiceNetwork(IpAddr, IpNet),
+}
 
 pub(super) fn check(cluster: &HostedCluster, network: Option<&Network>, problems: &mut Problems) {
     let spec = &cluster.spec;
@@ -65,14 +81,12 @@ fn check_strategy(
 }
 
 /// The router routes by TLS server name (SNI), which cannot be an IP address.
-fn check_server_name(hostname: &str) -> Result<(), String> {
+fn check_server_name(hostname: &str) -> Result<(), HostError> {
     if hostname.rsplit('.').next().is_some_and(|last| last.chars().all(|c| c.is_ascii_digit())) {
-        return Err(format!("{hostname} is an address: use a name that resolves to the router"));
+        return Err(HostError::IsAddress(hostname.into()));
     }
     match hostname.split('.').find(|label| label.len() > MAX_LABEL_LENGTH) {
-        Some(label) => {
-            Err(format!("{label} is too long: DNS allows {MAX_LABEL_LENGTH} between dots"))
-        }
+        Some(label) => Err(HostError::LongLabel(label.into())),
         None => Ok(()),
     }
 }
@@ -98,23 +112,19 @@ fn check_node_ports(spec: &HostedClusterSpec, problems: &mut Problems) {
     }
 }
 
-fn check_node_address(host: &str, network: Option<&Network>) -> Result<(), String> {
-    const REMEDY: &str = "use a name or address of the management cluster's nodes";
+fn check_node_address(host: &str, network: Option<&Network>) -> Result<(), HostError> {
     // A management cluster on the user's own machine publishes its ports on loopback.
     if let Some(reserved) = ReservedKind::host(host).filter(|&kind| kind != ReservedKind::Loopback)
     {
-        return Err(format!("{host} is {reserved}: {REMEDY}"));
+        return Err(HostError::Reserved(host.into(), reserved));
     }
     let Ok(address) = host.parse::<IpAddr>() else {
         let is_name = syntax::is_subdomain(&host.to_ascii_lowercase());
-        return if is_name { Ok(()) } else { Err(format!("{host:?} is no host: {REMEDY}")) };
+        return if is_name { Ok(()) } else { Err(HostError::Malformed(host.into())) };
     };
     let mut services = network.iter().flat_map(|network| &network.services);
     match services.find(|range| range.contains(&address)) {
-        Some(range) => Err(format!(
-            "{address} is inside the service network {range}, where workers could not reach it: \
-             move one"
-        )),
+        Some(range) => Err(HostError::InServiceNetwork(address, *range)),
         None => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ use std::{
 
 use hangar_crds::{HostedCluster, names::annotation::CLEANUP_TIMEOUT, platform::vips::Vips};
 use hangar_egress::guard_address;
+use ipnet::IpNet;
 use kube::ResourceExt;
 
 use crate::{ALLOWED_CLIENTS, Network, Problems, parse_duration, syntax};
@@ -45,6 +46,27 @@ pub fn vip_path(cluster: &HostedCluster, field: &str) -> String {
     format!("spec.platform.{}.{field}", cluster.spec.platform.kind.to_string().to_lowercase())
 }
 
+/// Why an address cannot be a VIP.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum VipError {
+    #[error("{0}")]
+    Reserved(String),
+    #[error("is the apiVIP too, which only a UserManaged loadBalancer can serve: use another")]
+    Shared,
+    #[error(
+        "is the apiVIP too, and both need port {0}: use another address, or another \
+         apiServer.port"
+    )]
+    SharedPort(u16),
+    #[error(
+        "{0} is outside spec.networking.machineNetwork, where no worker could hold it: use a free \
+         address there"
+    )]
+    OutsideMachineNetwork(Ipv4Addr),
+    #[error("{0} is in {1}, which the cluster uses inside: move one")]
+    InClusterRange(Ipv4Addr, IpNet),
+}
+
 fn check_vips(cluster: &HostedCluster, network: &Network, problems: &mut Problems) {
     let platform = &cluster.spec.platform;
     let Vips { api, ingress } = platform.vips();
@@ -61,30 +83,23 @@ fn check_vips(cluster: &HostedCluster, network: &Network, problems: &mut Problem
     let is_among_machines = network.machines.is_empty()
         || network.machines.iter().any(|range| range.contains(&IpAddr::V4(vip)));
     let checked = match (is_user_managed, api == ingress) {
-        (false, true) => {
-            Err("is the apiVIP too, which only a UserManaged loadBalancer can serve: use another"
-                .into())
+        (false, true) => Err(VipError::Shared),
+        (false, false) if !is_among_machines => Err(VipError::OutsideMachineNetwork(vip)),
+        (true, true) if [80, 443].contains(&network.api_port) => {
+            Err(VipError::SharedPort(network.api_port))
         }
-        (false, false) if !is_among_machines => Err(format!(
-            "{vip} is outside spec.networking.machineNetwork, where no worker could hold it: use a \
-             free address there"
-        )),
-        (true, true) if [80, 443].contains(&network.api_port) => Err(format!(
-            "is the apiVIP too, and both need port {}: use another address, or another apiServer.port",
-            network.api_port
-        )),
         _ => check_address(vip, network),
     };
     problems.note(vip_path(cluster, "ingressVIP"), checked);
 }
 
-fn check_address(vip: Ipv4Addr, network: &Network) -> Result<(), String> {
+fn check_address(vip: Ipv4Addr, network: &Network) -> Result<(), VipError> {
     let address = IpAddr::V4(vip);
-    guard_address(address)?;
+    guard_address(address).map_err(|error| VipError::Reserved(error.to_string()))?;
     let pods = network.pods.iter().map(|range| range.cidr);
     let mut own = pods.chain(network.services.clone()).chain([network.node_local_api.into()]);
     match own.find(|range| range.contains(&address)) {
-        Some(range) => Err(format!("{vip} is in {range}, which the cluster uses inside: move one")),
+        Some(range) => Err(VipError::InClusterRange(vip, range)),
         None => Ok(()),
     }
 }
