@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use kube::core::duration::ParseError;
+
 use crate::Problems;
 
 pub(crate) const MAX_LABEL_LENGTH: usize = 63;
 const MAX_SUBDOMAIN_LENGTH: usize = 253;
+/// Go's own limit, which also keeps a deadline within what a timestamp can hold.
+const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
 const LABEL_GRAMMAR: &str =
     "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
@@ -69,39 +73,20 @@ pub fn check_labels(path: &str, labels: &BTreeMap<String, String>, problems: &mu
 
 /// Reads a duration as Go writes them, such as `1h30m` or `0.5s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let invalid = || format!("{text:?} is not a duration: write one such as 90s or 1h30m");
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    if text == "0" {
-        return Ok(Duration::ZERO);
+    // kube also accepts an empty text, a sign, a last 0 without a unit, and the Greek letter mu,
+    // none of which the CRDs' pattern does.
+    let is_plain = !text.contains(['+', '-', '\u{3bc}']);
+    let has_unit = text == "0" || text.ends_with(char::is_alphabetic);
+    let malformed = || format!("{text:?} is not a duration: write one such as 90s or 1h30m");
+    if !is_plain || !has_unit {
+        return Err(malformed());
     }
-
-    let mut rest = text;
-    let mut seconds = 0.0;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let number: f64 = number.parse().map_err(|_| invalid())?;
-        seconds += number * seconds_in(unit).ok_or_else(invalid)?;
-        rest = tail;
-        if rest.is_empty() {
-            break;
+    match text.parse::<kube::core::Duration>().map(Duration::from) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) | Err(ParseError::Overflow) => {
+            Err(format!("{text} is longer than 292 years: use 0s for no limit"))
         }
-    }
-    // Go's own limit, which also keeps a deadline within what a timestamp can hold.
-    let duration = Duration::try_from_secs_f64(seconds).ok();
-    let duration = duration.filter(|duration| i64::try_from(duration.as_nanos()).is_ok());
-    duration.ok_or_else(|| format!("{text} is longer than 292 years: use 0s for no limit"))
-}
-
-fn seconds_in(unit: &str) -> Option<f64> {
-    match unit {
-        "ns" => Some(1e-9),
-        "us" | "µs" => Some(1e-6),
-        "ms" => Some(1e-3),
-        "s" => Some(1.0),
-        "m" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
+        Err(_) => Err(malformed()),
     }
 }
 
@@ -126,8 +111,11 @@ mod tests {
         {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "5", "s", "1d", "-1s", "1h30", "1..2s", "2562048h", "9e99h"] {
-            assert!(parse_duration(text).is_err(), "{text}");
+        for text in ["", "5", "s", "1d", "-1s", "+1s", "-0", "1h30", "1h0", "1..2s", "9e99h"] {
+            assert!(parse_duration(text).unwrap_err().contains("not a duration"), "{text}");
+        }
+        for text in ["2562048h", "99999999999999999999h"] {
+            assert!(parse_duration(text).unwrap_err().contains("292 years"), "{text}");
         }
     }
 }
