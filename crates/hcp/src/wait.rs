@@ -1,9 +1,10 @@
 //! Watches a cluster until it is ready, or an object until it is gone, and prints each stage.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ops::ControlFlow,
     pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -23,7 +24,7 @@ use hangar_validation::parse_duration;
 use kube::{
     Api, ResourceExt,
     runtime::{
-        WatchStreamExt,
+        WatchStreamExt, reflector,
         watcher::{self, Event, watcher},
     },
 };
@@ -224,45 +225,37 @@ async fn with_timeout<T>(timeout: Option<Duration>, work: impl Future<Output = T
     }
 }
 
-/// Everything that exists, after each change. It outlasts a restart of the API server.
+/// All matching objects in the order of their names, after each change. The stream outlasts
+/// a restart of the API server.
 fn snapshots<K: Kind + Send + 'static>(
     api: Api<K>,
     name: Option<&str>,
 ) -> impl Stream<Item = Result<Vec<K>>> + use<K> {
     let field_selector = name.map(|name| format!("metadata.name={name}"));
     let config = watcher::Config { field_selector, ..watcher::Config::default() };
-    let mut known = BTreeMap::new();
-    let mut listed = BTreeMap::new();
-    let mut update = move |event| {
-        match event {
-            Ok(Event::Init) => {
-                listed.clear();
-                return None;
+    let (store, writer) = reflector::store();
+    watcher(api, config).default_backoff().reflect(writer).filter_map(move |event| {
+        let snapshot = match event {
+            // The store keeps its old contents until a list is complete.
+            Ok(Event::Init | Event::InitApply(_)) => None,
+            Ok(Event::InitDone | Event::Apply(_) | Event::Delete(_)) => {
+                let mut objects: Vec<K> =
+                    store.state().into_iter().map(Arc::unwrap_or_clone).collect();
+                objects.sort_by_cached_key(K::name_any);
+                Some(Ok(objects))
             }
-            Ok(Event::InitApply(object)) => {
-                listed.insert(K::name_any(&object), object);
-                return None;
-            }
-            Ok(Event::InitDone) => known = std::mem::take(&mut listed),
-            Ok(Event::Apply(object)) => drop(known.insert(object.name_any(), object)),
-            Ok(Event::Delete(object)) => drop(known.remove(&object.name_any())),
             Err(
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status))
                 | watcher::Error::WatchError(status),
-            ) if matches!(status.code, 401 | 403) => {
-                return Some(Err(anyhow!("{}", status.message)));
-            }
+            ) if matches!(status.code, 401 | 403) => Some(Err(anyhow!("{}", status.message))),
             Err(error) => {
                 output::warn(format!("trying again: {error}"));
-                return None;
+                None
             }
-        }
-        Some(Ok(known.values().cloned().collect()))
-    };
-    watcher(api, config)
-        .default_backoff()
-        .filter_map(move |event| std::future::ready(update(event)))
+        };
+        std::future::ready(snapshot)
+    })
 }
 
 impl ProgressLog {
