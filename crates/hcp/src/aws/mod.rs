@@ -135,7 +135,7 @@ fn session_in_file(path: &Path) -> Result<Keys> {
 
 async fn keys_in_secret(management: &Management, namespace: &str, name: &str) -> Result<Keys> {
     let data = management.existing::<Secret>(namespace, name).await?.data.unwrap_or_default();
-    let texts = data.into_iter().map(|(key, bytes)| (key, hangar_blueprint::yaml::text(&bytes.0)));
+    let texts = data.into_iter().map(|(key, bytes)| (key, files::decode(&bytes.0)));
     Keys::from_secret(name, &texts.collect::<BTreeMap<_, _>>()).map_err(anyhow::Error::msg)
 }
 

@@ -78,7 +78,13 @@ fn name(path: &Path) -> String {
     if path == STDIN { "standard input".into() } else { path.display().to_string() }
 }
 
-/// With Unix line ends, whatever its encoding.
+/// Decodes UTF-8, or the UTF-16 that a byte order mark announces, as Windows' tools write it.
+pub(crate) fn decode(bytes: &[u8]) -> String {
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(bytes);
+    text.into_owned()
+}
+
+/// Reads a file, or standard input for `-`, as text with Unix line ends.
 pub(crate) fn text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
@@ -89,7 +95,7 @@ pub(crate) fn text(path: &Path) -> Result<String> {
     };
     let size = size.with_context(|| format!("cannot read {}", name(path)))?;
     ensure!(size as u64 <= MAX_BYTES, "{} is over 16 MiB: check its name, or split it", name(path));
-    let text = hangar_blueprint::yaml::text(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     // Files that were joined with `cat` each bring their byte order mark.
     Ok(text.replace("\n\u{feff}", "\n"))
 }

@@ -64,7 +64,7 @@ fn documents(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
     let nodes: Vec<Spanned<Node>> = parsed.map_err(|error| SyntaxError {
         file: file.clone(),
         line: error.location().map_or(1, |at| at.line()),
-        message: describe(&error, text),
+        message: describe(&error),
     })?;
     let documents = nodes.into_iter().map(|node| {
         let (value, lines) = located(node.referenced.line(), node.value);
@@ -86,11 +86,8 @@ fn json_stream_as_list(text: &str) -> Option<String> {
     (items.len() > 1).then(|| format!("[{}]", items.join(",")))
 }
 
-fn describe(error: &Error, text: &str) -> String {
+fn describe(error: &Error) -> String {
     match error {
-        Error::ExternalMessage { msg, .. } if text.contains('\u{a0}') => {
-            format!("not YAML or JSON: {msg}: replace its no-break spaces with plain ones")
-        }
         Error::ExternalMessage { msg, .. } => format!("not YAML or JSON: {msg}"),
         Error::DuplicateMappingKey { .. } => "this key is given twice: keep one".into(),
         Error::UnknownAnchor { .. } => {
