@@ -1,6 +1,6 @@
 //! YAML and JSON as kubectl reads them, with the line of every field.
 
-use std::{fmt, sync::Arc, thread};
+use std::{fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
@@ -11,7 +11,8 @@ use serde_saphyr::{Error, Spanned};
 
 use crate::json;
 
-const STACK_BYTES: usize = 16 << 20;
+/// The parser recurses, so this bounds its use of the stack. It counts expanded aliases too.
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Document {
@@ -38,20 +39,11 @@ pub(crate) struct SyntaxError {
 
 /// Parses every document in `text` that is not empty.
 pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
-    // The parser recurses, and at its limit needs more stack than Windows gives a program.
-    let parsed = thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK_BYTES);
-        parser.spawn_scoped(scope, || documents(file, text)).ok()?.join().ok()
-    });
-    let message = "the parser could not run: try again".into();
-    parsed.unwrap_or(Err(SyntaxError { file: file.into(), line: 1, message }))
-}
-
-fn documents(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
     // To kubectl, `0644` is octal.
     let mut options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
     options.alias_limits.max_total_replayed_events = 100_000;
     options.budget = serde_saphyr::budget! {
+        max_depth: MAX_DEPTH,
         max_documents: 100_000,
         max_nodes: 1_000_000,
         max_events: 2_000_000,
@@ -260,7 +252,10 @@ mod tests {
         let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(9000));
         let deep = "- ".repeat(10_000);
         for bomb in [tall, wide, deep] {
-            let error = parse("file", &bomb).map(drop).unwrap_err();
+            // hcp parses on the main thread, which has four times the stack of a test's.
+            let main_thread = std::thread::Builder::new().stack_size(8 << 20);
+            let parser = main_thread.spawn(move || parse("file", &bomb).map(drop)).unwrap();
+            let error = parser.join().unwrap().unwrap_err();
             assert!(error.message.contains("too large or too deep"), "{error}");
         }
     }
