@@ -1,6 +1,7 @@
 //! Checks a set of manifests as the API server and the controllers would, with neither.
 
 mod object;
+mod rules;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -111,7 +112,7 @@ impl<'a> Review<'a> {
         if documents.is_empty() {
             return Ok(Vec::new());
         }
-        let schema = Schema::of::<K>()?;
+        let schema = Schema::of::<K>();
         let mut admitted = Vec::new();
         let mut seen = BTreeMap::new();
         for document in documents {

@@ -3,43 +3,29 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, HashMap},
-    sync::Arc,
 };
 
-use anyhow::{Context as _, Result, anyhow};
-use cel::{Context, Env, Program, extractors::This};
-use hangar_crds::UNLESS_UNCHANGED;
-use hangar_validation::{Problems, parse_thousandths};
+use anyhow::{Context, Result};
+use hangar_validation::Problems;
 use kube::CustomResourceExt;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::suggestion;
+use super::{rules::Rules, suggestion};
 use crate::json::{at, items, text};
 
 pub(crate) struct Schema {
     root: Value,
-    language: Arc<Env>,
-    context: Context<'static, 'static>,
+    rules: Rules,
     /// Compiled when first needed, as a manifest meets few of them.
-    rules: RefCell<HashMap<String, Program>>,
     patterns: RefCell<HashMap<String, Regex>>,
 }
 
 impl Schema {
-    pub(crate) fn of<K: CustomResourceExt>() -> Result<Self> {
+    pub(crate) fn of<K: CustomResourceExt>() -> Self {
         let version = hangar_crds::definition::<K>().spec.versions.into_iter().next();
         let root = version.and_then(|version| version.schema?.open_api_v3_schema);
-        let language = Arc::new(Env::stdlib());
-        let mut context = Context::with_env(language.clone());
-        context.add_function("isURL", |text: Arc<String>| url::Url::parse(&text).is_ok())?;
-        context
-            .add_function("isQuantity", |text: Arc<String>| parse_thousandths(&text).is_some())?;
-        context
-            .add_function("quantity", |text: Arc<String>| parse_thousandths(&text).unwrap_or(0))?;
-        context.add_function("isLessThan", |This(this): This<i64>, other: i64| this < other)?;
-        let (rules, patterns) = Default::default();
-        Ok(Self { root: json!(root), language, context, rules, patterns })
+        Self { root: json!(root), rules: Rules::default(), patterns: RefCell::default() }
     }
 
     /// The spec with its defaults, as it would be stored.
@@ -169,42 +155,13 @@ impl Schema {
         into: &mut Problems,
     ) -> Result<()> {
         for rule in items(schema, "/x-kubernetes-validations") {
-            let source = text(rule, "/rule").trim_start_matches(UNLESS_UNCHANGED);
-            if source.contains("oldSelf") {
-                continue;
-            }
+            let source = text(rule, "/rule");
             let broken = || format!("cannot evaluate the rule {source}");
-            if !self.holds(source, value).with_context(broken)? {
+            if !self.rules.allow(source, value).with_context(broken)? {
                 into.add(format!("{path}{}", text(rule, "/fieldPath")), text(rule, "/message"));
             }
         }
         Ok(())
-    }
-
-    fn holds(&self, source: &str, value: &Value) -> Result<bool> {
-        let mut rules = self.rules.borrow_mut();
-        if !rules.contains_key(source) {
-            let program = self.language.compile(source).map_err(|error| anyhow!("{error}"))?;
-            rules.insert(source.into(), program);
-        }
-        let mut scope = self.context.new_inner_scope();
-        scope.add_variable_from_value("self", to_cel(value));
-        let verdict = rules.get(source).map(|program| program.execute(&scope)).transpose();
-        Ok(verdict.map_err(|error| anyhow!("{error}"))? == Some(cel::Value::Bool(true)))
-    }
-}
-
-/// To a rule, every whole number is signed.
-fn to_cel(value: &Value) -> cel::Value {
-    match value {
-        Value::Null => cel::Value::Null,
-        Value::Bool(truth) => (*truth).into(),
-        Value::Number(n) => n.as_i64().map_or(n.as_f64().unwrap_or_default().into(), Into::into),
-        Value::String(text) => text.clone().into(),
-        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
-        Value::Object(fields) => {
-            HashMap::<_, _>::from_iter(fields.iter().map(|(k, v)| (k.clone(), to_cel(v)))).into()
-        }
     }
 }
 
@@ -267,7 +224,7 @@ mod tests {
             Schema::of::<Release>(),
             Schema::of::<BareMetalHost>(),
         ];
-        let rules = schemas.map(|schema| schema.map(|s| visit(&s, &s.root)).unwrap());
+        let rules = schemas.map(|schema| visit(&schema, &schema.root));
         assert!(rules.iter().sum::<usize>() > 50, "{rules:?}");
     }
 }
