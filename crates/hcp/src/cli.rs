@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use anyhow::Context;
 use clap::{
     Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
     builder::BoolishValueParser,
@@ -48,7 +49,7 @@ pub(crate) enum Command {
     Hibernate(hibernate::HibernateOptions),
     /// Wakes a cluster that hibernates.
     Resume(hibernate::ResumeOptions),
-    /// Replaces a cluster's certificate authorities and keys, in two steps.
+    /// Replaces a cluster's CAs and keys, in two steps.
     Rotate(rotate::Options),
     /// Backs a cluster up to S3 storage, or lists its backups.
     Backup(backup::Options),
@@ -98,7 +99,7 @@ pub(crate) enum Destroy {
 /// A cluster's name, as kubectl takes one or as HyperShift's commands do.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct Named {
+pub(crate) struct ClusterName {
     /// The HostedCluster.
     #[arg(value_name = "NAME")]
     cluster: Option<String>,
@@ -106,7 +107,7 @@ pub(crate) struct Named {
     name: Option<String>,
 }
 
-impl Named {
+impl ClusterName {
     pub(crate) fn id(&self, target: &Target) -> ClusterId {
         target.cluster(self.cluster.as_deref().or(self.name.as_deref()).unwrap_or_default())
     }
@@ -163,8 +164,8 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().into(), value.into()))
 }
 
-pub(crate) fn arch(text: &str) -> Result<Arch, String> {
-    serde_json::from_value(json!(text)).map_err(|error| error.to_string())
+pub(crate) fn arch(text: &str) -> serde_json::Result<Arch> {
+    serde_json::from_value(json!(text))
 }
 
 /// A platform as commands name it.
@@ -172,10 +173,10 @@ pub(crate) fn platform_word(kind: PlatformType) -> String {
     kind.to_string().to_lowercase()
 }
 
-pub(crate) fn platform(text: &str) -> Result<PlatformType, String> {
+pub(crate) fn platform(text: &str) -> anyhow::Result<PlatformType> {
     let kinds = || CATALOG.0.iter().map(|platform| platform.kind);
-    let choices = || format!("use {}", Vec::from_iter(kinds().map(platform_word)).join(", "));
-    kinds().find(|&kind| platform_word(kind) == text.to_lowercase()).ok_or_else(choices)
+    let choices = || format!("use {}", kinds().map(platform_word).collect::<Vec<_>>().join(", "));
+    kinds().find(|&kind| platform_word(kind) == text.to_lowercase()).with_context(choices)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! YAML and JSON as kubectl reads them, with the line of every field.
 
-use std::{fmt, sync::Arc, thread};
+use std::{fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
@@ -11,7 +11,8 @@ use serde_saphyr::{Error, Spanned};
 
 use crate::json;
 
-const STACK_BYTES: usize = 16 << 20;
+/// The parser recurses, so this bounds its use of the stack. It counts expanded aliases too.
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Document {
@@ -28,42 +29,34 @@ struct Lines {
     parts: Vec<(String, Lines)>,
 }
 
-/// It never quotes a value, which may be a password.
+/// Why a file cannot be parsed. It never quotes a value, which may be a password.
 #[derive(Debug)]
-pub(crate) struct Syntax {
+pub(crate) struct SyntaxError {
     pub(crate) file: Arc<str>,
     pub(crate) line: u64,
     pub(crate) message: String,
 }
 
-/// Every document that holds anything.
-pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
-    // The parser recurses, and at its limit needs more stack than Windows gives a program.
-    let parsed = thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK_BYTES);
-        parser.spawn_scoped(scope, || documents(file, text)).ok()?.join().ok()
-    });
-    let message = "the parser could not run: try again".into();
-    parsed.unwrap_or(Err(Syntax { file: file.into(), line: 1, message }))
-}
-
-fn documents(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
+/// Parses every document in `text` that is not empty.
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, SyntaxError> {
     // To kubectl, `0644` is octal.
     let mut options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
     options.alias_limits.max_total_replayed_events = 100_000;
     options.budget = serde_saphyr::budget! {
+        max_depth: MAX_DEPTH,
         max_documents: 100_000,
         max_nodes: 1_000_000,
         max_events: 2_000_000,
         enforce_alias_anchor_ratio: false,
     };
-    let (file, listed): (Arc<str>, _) = (file.into(), json_stream_as_list(text));
+    let file: Arc<str> = file.into();
+    let listed = json_stream_as_list(text);
     let text = listed.as_deref().unwrap_or(text);
     let parsed = serde_saphyr::from_str_multiple_with_options(text, options);
-    let nodes: Vec<Spanned<Node>> = parsed.map_err(|error| Syntax {
+    let nodes: Vec<Spanned<Node>> = parsed.map_err(|error| SyntaxError {
         file: file.clone(),
         line: error.location().map_or(1, |at| at.line()),
-        message: describe(&error, text),
+        message: describe(&error),
     })?;
     let documents = nodes.into_iter().map(|node| {
         let (value, lines) = located(node.referenced.line(), node.value);
@@ -75,7 +68,8 @@ fn documents(file: &str, text: &str) -> Result<Vec<Document>, Syntax> {
 /// Several JSON values in a row, as jq prints them, become one array on the same lines.
 fn json_stream_as_list(text: &str) -> Option<String> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut items, mut start) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut start = 0;
     while let Some(parsed) = stream.next() {
         parsed.ok()?;
         items.push(text.get(start..stream.byte_offset())?);
@@ -84,11 +78,8 @@ fn json_stream_as_list(text: &str) -> Option<String> {
     (items.len() > 1).then(|| format!("[{}]", items.join(",")))
 }
 
-fn describe(error: &Error, text: &str) -> String {
+fn describe(error: &Error) -> String {
     match error {
-        Error::ExternalMessage { msg, .. } if text.contains('\u{a0}') => {
-            format!("not YAML or JSON: {msg}: replace its no-break spaces with plain ones")
-        }
         Error::ExternalMessage { msg, .. } => format!("not YAML or JSON: {msg}"),
         Error::DuplicateMappingKey { .. } => "this key is given twice: keep one".into(),
         Error::UnknownAnchor { .. } => {
@@ -111,7 +102,7 @@ impl Document {
         Self { file: None, value, lines: Lines::default() }
     }
 
-    /// Of a field such as `spec.taints[0].key`, or else of the nearest that holds it.
+    /// The line of a field such as `spec.taints[0].key`, or else of its nearest ancestor.
     pub(crate) fn line(&self, field: &str) -> u64 {
         self.lines.find(&format!(".{field}"))
     }
@@ -124,7 +115,7 @@ impl Document {
         json::text(&self.value, "/metadata/name")
     }
 
-    /// A list's items, or else itself.
+    /// A List's items, or else the document itself.
     pub(super) fn items(mut self) -> Vec<Self> {
         let (items, lines) = if self.value.is_array() {
             (self.value, Some((String::new(), self.lines)))
@@ -155,18 +146,21 @@ impl Lines {
     }
 }
 
-impl fmt::Display for Syntax {
+impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}: {}", self.file, self.line, self.message)
     }
 }
 
-impl std::error::Error for Syntax {}
+impl std::error::Error for SyntaxError {}
 
 /// A value, and the lines of its parts.
-struct Node(Value, Vec<(String, Lines)>);
+struct Node {
+    value: Value,
+    parts: Vec<(String, Lines)>,
+}
 
-fn located(own: u64, Node(value, parts): Node) -> (Value, Lines) {
+fn located(own: u64, Node { value, parts }: Node) -> (Value, Lines) {
     (value, Lines { own, parts })
 }
 
@@ -181,7 +175,7 @@ struct NodeVisitor;
 macro_rules! scalars {
     ($($visit:ident: $type:ty),+) => {
         $(fn $visit<E>(self, value: $type) -> Result<Node, E> {
-            Ok(Node(value.into(), Vec::new()))
+            Ok(Node { value: value.into(), parts: Vec::new() })
         })+
     };
 }
@@ -196,7 +190,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
     fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node(Value::Null, Vec::new()))
+        Ok(Node { value: Value::Null, parts: Vec::new() })
     }
 
     fn visit_none<E: serde::de::Error>(self) -> Result<Node, E> {
@@ -204,23 +198,25 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
-        let (mut items, mut parts) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut parts = Vec::new();
         while let Some(item) = seq.next_element::<Spanned<Node>>()? {
             let (value, lines) = located(item.referenced.line(), item.value);
             parts.push((items.len().to_string(), lines));
             items.push(value);
         }
-        Ok(Node(items.into(), parts))
+        Ok(Node { value: items.into(), parts })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let (mut fields, mut parts) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut parts = Vec::new();
         while let Some((key, node)) = map.next_entry::<Spanned<String>, Node>()? {
             let (value, lines) = located(key.referenced.line(), node);
             parts.push((key.value.clone(), lines));
             fields.insert(key.value, value);
         }
-        Ok(Node(fields.into(), parts))
+        Ok(Node { value: fields.into(), parts })
     }
 }
 
@@ -244,20 +240,23 @@ mod tests {
             ("a: 1\na: hunter2\n", "file:2: this key is given twice"),
             ("a: 1\npassword: *hunter2\n", "file:2: this alias has no anchor"),
         ] {
-            let fault = parse("file", text).unwrap_err().to_string();
-            assert!(fault.starts_with(words) && !fault.contains("hunter2"), "{fault}");
+            let error = parse("file", text).unwrap_err().to_string();
+            assert!(error.starts_with(words) && !error.contains("hunter2"), "{error}");
         }
     }
 
     #[test]
     fn aliases_and_nesting_cannot_make_a_small_file_large() {
         let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
-        let tall = String::from("l0: &l0 x\n") + &String::from_iter((1..30).map(level));
+        let tall = String::from("l0: &l0 x\n") + &(1..30).map(level).collect::<String>();
         let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(9000));
         let deep = "- ".repeat(10_000);
         for bomb in [tall, wide, deep] {
-            let fault = parse("file", &bomb).map(drop).unwrap_err();
-            assert!(fault.message.contains("too large or too deep"), "{fault}");
+            // hcp parses on the main thread, which has four times the stack of a test's.
+            let main_thread = std::thread::Builder::new().stack_size(8 << 20);
+            let parser = main_thread.spawn(move || parse("file", &bomb).map(drop)).unwrap();
+            let error = parser.join().unwrap().unwrap_err();
+            assert!(error.message.contains("too large or too deep"), "{error}");
         }
     }
 }

@@ -6,39 +6,56 @@ use crate::syntax::is_dns_label;
 
 const EXAMPLE: &str = "redfish-virtualmedia://bmc.example.com/redfish/v1/Systems/1";
 
+/// A parsed `spec.bmc.address` of a BareMetalHost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BmcAddress {
-    pub driver: Driver,
+    pub(super) driver: Driver,
     is_plain_http: bool,
     /// The host, and the port if one is given.
     authority: String,
     path: String,
 }
 
+/// The protocol and boot method that an address's scheme selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
+pub(super) enum Driver {
     /// Redfish, booting from a virtual CD.
     VirtualMedia,
     /// Redfish, booting by PXE.
     Pxe,
     /// Redfish, with firmware that downloads what it boots.
     UefiHttp,
+    /// IPMI, booting by PXE.
     Ipmi,
     /// IPMI, in front of a virtual machine.
     Libvirt,
 }
 
-impl BmcAddress {
-    pub fn is_virtual_media(&self) -> bool {
-        self.driver == Driver::VirtualMedia
-    }
+/// Why an address is unusable. It never repeats the address, which may hold a password.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum AddressError {
+    #[error("holds a login: put it in the Secret that credentialsName names")]
+    HasLogin,
+    #[error("{0:?} is not a kind of BMC: write one such as {EXAMPLE}")]
+    Scheme(String),
+    #[error(
+        "has no valid host: give a DNS name of letters, digits and hyphens, an IPv4 address, or \
+         an IPv6 address in brackets"
+    )]
+    Host,
+    #[error("has no valid port: give a number from 1 to 65535, or none")]
+    Port,
+}
 
+impl BmcAddress {
+    /// Whether the BMC speaks IPMI rather than Redfish.
     pub fn is_ipmi(&self) -> bool {
         matches!(self.driver, Driver::Ipmi | Driver::Libvirt)
     }
 
+    /// Whether the host boots over the network rather than from virtual media.
     pub fn needs_network_boot(&self) -> bool {
-        !self.is_virtual_media()
+        self.driver != Driver::VirtualMedia
     }
 
     /// The Redfish service's origin, such as `https://bmc.example.com:8443`. IPMI has none.
@@ -47,30 +64,35 @@ impl BmcAddress {
         (!self.is_ipmi()).then(|| format!("{scheme}://{}", self.authority))
     }
 
-    /// The System that is meant. Without one, it is the BMC's only System.
+    /// The path of the Redfish System. None means the BMC's only System.
     pub fn system_path(&self) -> Option<&str> {
         let is_root = matches!(self.path.trim_end_matches('/'), "" | "/redfish/v1");
         (!is_root && !self.is_ipmi()).then_some(&self.path)
     }
 
-    /// The origin and the System together.
+    /// The origin followed by the System's path. IPMI has none.
     pub fn url(&self) -> Option<String> {
         Some(self.base_url()? + self.system_path().unwrap_or_default())
     }
 }
 
 impl FromStr for BmcAddress {
-    /// Never repeats the address, which may hold a password.
     type Err = String;
 
     fn from_str(address: &str) -> Result<Self, String> {
+        Self::parse(address).map_err(|error| error.to_string())
+    }
+}
+
+impl BmcAddress {
+    pub(super) fn parse(address: &str) -> Result<Self, AddressError> {
         if address.contains('@') {
-            return Err("holds a login: put it in the Secret that credentialsName names".into());
+            return Err(AddressError::HasLogin);
         }
         let (scheme, rest) = split_scheme(address);
         let scheme = scheme.to_ascii_lowercase();
         let (name, transport) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        let unknown = || format!("{scheme:?} is not a kind of BMC: write one such as {EXAMPLE}");
+        let unknown = || AddressError::Scheme(scheme.clone());
         let driver = driver(name).ok_or_else(unknown)?;
 
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
@@ -107,7 +129,7 @@ fn driver(scheme: &str) -> Option<Driver> {
     })
 }
 
-fn check_authority(authority: &str) -> Result<(), String> {
+fn check_authority(authority: &str) -> Result<(), AddressError> {
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !authority.ends_with(']') => (host, Some(port)),
         _ => (authority, None),
@@ -120,13 +142,11 @@ fn check_authority(authority: &str) -> Result<(), String> {
         }
     };
     if !is_host {
-        return Err("has no valid host: give a DNS name of letters, digits and hyphens, an IPv4 \
-                    address, or an IPv6 address in brackets"
-            .into());
+        return Err(AddressError::Host);
     }
     match port.map(str::parse::<u16>) {
         None | Some(Ok(1..)) => Ok(()),
-        _ => Err("has no valid port: give a number from 1 to 65535, or none".into()),
+        _ => Err(AddressError::Port),
     }
 }
 

@@ -7,7 +7,7 @@ use hangar_crds::{
 };
 use hangar_egress::guard_url;
 
-use super::{check_extra_labels, check_platform_blocks, repeats};
+use super::{check_extra_labels, check_platform_blocks, duplicate_indexes};
 use crate::{Problems, syntax};
 
 pub(super) fn check(cluster: &HostedCluster, problems: &mut Problems) {
@@ -25,8 +25,8 @@ pub(super) fn check(cluster: &HostedCluster, problems: &mut Problems) {
 
 fn check_name(cluster: &HostedCluster, problems: &mut Problems) {
     let namespace = cluster.id().control_plane_namespace();
-    if namespace.len() > syntax::MAX_LABEL {
-        let excess = namespace.len() - syntax::MAX_LABEL;
+    if namespace.len() > syntax::MAX_LABEL_LENGTH {
+        let excess = namespace.len() - syntax::MAX_LABEL_LENGTH;
         problems.add(
             "metadata.name",
             format!(
@@ -49,8 +49,25 @@ fn check_platform(platform: &ClusterPlatform, problems: &mut Problems) {
     check_platform_blocks(*kind, blocks, problems);
 }
 
+/// Why Kubernetes would refuse a pod's toleration.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum TolerationError {
+    #[error(transparent)]
+    Label(#[from] syntax::LabelError),
+    #[error("the operator Exists takes no value: remove it")]
+    ValueWithExists,
+    #[error("needs a key, or the operator Exists")]
+    NoKey,
+    #[error("{0:?} is not an operator: use Equal or Exists")]
+    Operator(String),
+    #[error("tolerationSeconds needs the effect NoExecute")]
+    SecondsWithoutNoExecute,
+    #[error("{0:?} is not an effect: use NoSchedule, PreferNoSchedule or NoExecute")]
+    Effect(String),
+}
+
 /// The rules of a pod's tolerations, which would otherwise fail only when the pods are made.
-fn check_toleration(toleration: &Toleration) -> Result<(), String> {
+fn check_toleration(toleration: &Toleration) -> Result<(), TolerationError> {
     let [key, operator, value, effect] =
         [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
             .map(|field| field.as_deref().unwrap_or_default());
@@ -59,17 +76,15 @@ fn check_toleration(toleration: &Toleration) -> Result<(), String> {
     }
     match operator {
         "Exists" if value.is_empty() => {}
-        "Exists" => return Err("the operator Exists takes no value: remove it".into()),
-        "" | "Equal" if key.is_empty() => return Err("needs a key, or the operator Exists".into()),
+        "Exists" => return Err(TolerationError::ValueWithExists),
+        "" | "Equal" if key.is_empty() => return Err(TolerationError::NoKey),
         "" | "Equal" => syntax::label_value(value)?,
-        other => return Err(format!("{other:?} is not an operator: use Equal or Exists")),
+        other => return Err(TolerationError::Operator(other.into())),
     }
     match (effect, toleration.toleration_seconds) {
         ("NoExecute", _) | ("" | "NoSchedule" | "PreferNoSchedule", None) => Ok(()),
-        (_, Some(_)) => Err("tolerationSeconds needs the effect NoExecute".into()),
-        (other, None) => Err(format!(
-            "{other:?} is not an effect: use NoSchedule, PreferNoSchedule or NoExecute"
-        )),
+        (_, Some(_)) => Err(TolerationError::SecondsWithoutNoExecute),
+        (other, None) => Err(TolerationError::Effect(other.into())),
     }
 }
 
@@ -101,9 +116,10 @@ fn check_oidc(spec: &HostedClusterSpec, problems: &mut Problems) {
         problems.add(PROVIDERS, "the type OIDC needs a provider: add one");
     }
 
-    let repeated = repeats(providers, |provider| &provider.issuer.issuer_url);
+    let repeated = duplicate_indexes(providers, |provider| &provider.issuer.issuer_url);
     for (index, provider) in providers.iter().enumerate() {
-        let (issuer, path) = (&provider.issuer, format!("{PROVIDERS}[{index}].issuer"));
+        let issuer = &provider.issuer;
+        let path = format!("{PROVIDERS}[{index}].issuer");
         problems.note(format!("{path}.issuerURL"), guard_url(&issuer.issuer_url));
         if let Some(url) = &issuer.discovery_url {
             problems.note(format!("{path}.discoveryURL"), guard_url(url));

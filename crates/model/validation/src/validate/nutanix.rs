@@ -1,9 +1,9 @@
-//! What holds on Nutanix, whatever Prism Central has.
+//! Checks of a HostedCluster and a NodePool on Nutanix that need no call to Prism Central.
 
 use hangar_crds::{HostedCluster, NodePool, platform::nutanix::Category};
 use hangar_egress::guard_url;
 
-use super::repeats;
+use super::duplicate_indexes;
 use crate::Problems;
 
 /// The key of the category that holds a cluster's mark.
@@ -14,7 +14,7 @@ pub(crate) fn check_cluster(cluster: &HostedCluster, problems: &mut Problems) {
     let Some(nutanix) = &cluster.spec.platform.nutanix else {
         return problems.add(PATH, "is missing: give a prismCentral and failureDomains");
     };
-    for index in repeats(&nutanix.failure_domains, |domain| &domain.name) {
+    for index in duplicate_indexes(&nutanix.failure_domains, |domain| &domain.name) {
         let remedy = "an earlier failure domain has the same name: rename one";
         problems.add(format!("{PATH}.failureDomains[{index}].name"), remedy);
     }
@@ -30,17 +30,26 @@ pub(crate) fn check_pool(pool: &NodePool, problems: &mut Problems) {
     for (index, category) in nutanix.categories.iter().enumerate() {
         problems.note(format!("{PATH}.categories[{index}]"), check_category(category));
     }
-    for index in repeats(&nutanix.categories, |category| category) {
+    for index in duplicate_indexes(&nutanix.categories, |category| category) {
         problems.add(format!("{PATH}.categories[{index}]"), "is listed twice: remove one");
     }
 }
 
-fn check_category(Category { key, value }: &Category) -> Result<(), String> {
+/// Why a pool cannot give its VMs a category.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum CategoryError {
+    #[error("Hangar sets {CLUSTER_CATEGORY} itself: remove it")]
+    Reserved,
+    #[error("no category has a / or begins with $: correct {0:?}")]
+    Characters(String),
+}
+
+fn check_category(Category { key, value }: &Category) -> Result<(), CategoryError> {
     if key.eq_ignore_ascii_case(CLUSTER_CATEGORY) {
-        return Err(format!("Hangar sets {CLUSTER_CATEGORY} itself: remove it"));
+        return Err(CategoryError::Reserved);
     }
     match [key, value].into_iter().find(|text| text.starts_with('$') || text.contains('/')) {
-        Some(text) => Err(format!("no category has a / or begins with $: correct {text:?}")),
+        Some(text) => Err(CategoryError::Characters(text.clone())),
         None => Ok(()),
     }
 }
