@@ -71,6 +71,7 @@ pub struct BackupSpec {
     pub existing: bool,
 }
 
+/// The S3 bucket that holds backups, and the Secrets to reach it and to encrypt them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupStorage {
@@ -107,12 +108,17 @@ pub struct BackupStatus {
     pub revision: Option<i64>,
 }
 
+/// How far a Backup has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BackupPhase {
+    /// It has not started. `status.message` says what it waits for.
     #[default]
     Pending,
+    /// It is being taken or checked.
     Running,
+    /// It is stored in full, and can be restored.
     Completed,
+    /// It ended with an error, and is not retried.
     Failed,
 }
 
@@ -172,10 +178,12 @@ pub struct BackupScheduleStatus {
 }
 
 impl Backup {
+    /// The HostedCluster that this is a backup of.
     pub fn cluster_id(&self) -> ClusterId {
         ClusterId::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)
     }
 
+    /// The phase in its status, or `Pending` if it has no status yet.
     pub fn phase(&self) -> BackupPhase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
@@ -187,6 +195,7 @@ impl Backup {
 }
 
 impl BackupSchedule {
+    /// The HostedCluster that this schedule backs up.
     pub fn cluster_id(&self) -> ClusterId {
         ClusterId::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)
     }
@@ -203,6 +212,7 @@ impl HostedCluster {
         self.annotations().get(RESTORE_FROM)?.split('/').next()
     }
 
+    /// Whether it has the annotation [`OWNED_ELSEWHERE`].
     pub fn is_owned_elsewhere(&self) -> bool {
         is_owned_elsewhere(&self.metadata)
     }

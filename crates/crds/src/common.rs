@@ -52,10 +52,14 @@ impl JsonSchema for Opaque {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
+    /// 64-bit x86, which `uname -m` calls `x86_64`.
     #[default]
     Amd64,
+    /// 64-bit Arm, which `uname -m` calls `aarch64`.
     Arm64,
+    /// Little-endian 64-bit IBM Power.
     Ppc64le,
+    /// IBM Z.
     S390x,
 }
 
@@ -76,7 +80,9 @@ pub struct PausedUntil(#[schemars(length(min = 4, max = 35))] pub String);
 /// How long reconciliation stays suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
+    /// Until `pausedUntil` is changed.
     Indefinitely,
+    /// Until this time.
     Until(Timestamp),
 }
 

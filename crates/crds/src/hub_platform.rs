@@ -2,12 +2,18 @@
 
 use std::{collections::BTreeMap, fmt};
 
+/// The infrastructure that the hub's own nodes run on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HubPlatform {
+    /// Physical servers that Metal3 manages.
     BareMetal,
+    /// Amazon EC2 instances.
     Aws,
+    /// OpenStack servers.
     OpenStack,
+    /// VMware vSphere VMs.
     VSphere,
+    /// No platform is stated, and the nodes' provider IDs name none that is known.
     None,
     /// One that provisions no bare metal.
     Other(String),
@@ -51,6 +57,7 @@ impl HubPlatform {
             .unwrap_or_else(|| Self::Other(name.into()))
     }
 
+    /// Whether a hub on this platform may provision bare metal.
     pub fn is_supported(&self) -> bool {
         !matches!(self, Self::Other(_))
     }

@@ -84,6 +84,7 @@ pub struct MachineSpec {
     pub registered: bool,
 }
 
+/// The resolved settings that a machine is made from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineTemplate {
@@ -115,10 +116,15 @@ pub struct MachineTemplate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
+    /// The pool's `spec.release`.
     Release,
+    /// The pool's `spec.platform`.
     Platform,
+    /// The pool's `spec.config` and NTP sources.
     Config,
+    /// The cluster's pull secret, SSH keys, trusted CAs, mirrors and proxy.
     Cluster,
+    /// The restart date annotation.
     Restart,
 }
 
@@ -134,6 +140,7 @@ impl fmt::Display for Source {
     }
 }
 
+/// An in-place upgrade that is under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upgrade {
     /// What the machine is to become.
@@ -142,6 +149,7 @@ pub struct Upgrade {
     pub since: Time,
 }
 
+/// An in-place upgrade that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedUpgrade {
     /// The revision that the machine could not take on.
@@ -176,6 +184,7 @@ pub struct MachineStatus {
     pub node: Option<KnownNode>,
 }
 
+/// What is needed to create a machine's Node again after a restore.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KnownNode {
@@ -186,21 +195,32 @@ pub struct KnownNode {
     pub pod_cidrs: Vec<String>,
 }
 
+/// A one-word summary of a machine's state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MachinePhase {
+    /// Its instance is being created.
     #[default]
     Provisioning,
+    /// Its instance exists, and its Node has not become Ready yet.
     Joining,
+    /// Its Node is Ready.
     Ready,
+    /// Its Node has joined, and is now missing or not Ready.
     NotReady,
+    /// Its state cannot be observed at present.
     Unknown,
+    /// It cannot become a working Node. `status.message` says why.
     Failed,
+    /// It is being upgraded in place.
     Upgrading,
+    /// It is being deleted, and its pods are being evicted.
     Draining,
+    /// Its instance and its Node are being removed.
     Deleting,
 }
 
 impl Machine {
+    /// The name of its Node: the one that its host gives, or else the Machine's own.
     pub fn node_name(&self) -> String {
         self.spec.node_name.clone().unwrap_or_else(|| self.name_any())
     }
@@ -210,6 +230,7 @@ impl Machine {
         format!("{USER_DATA_PREFIX}{}", self.name_any())
     }
 
+    /// The phase in its status, or `Provisioning` if it has no status yet.
     pub fn phase(&self) -> MachinePhase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }

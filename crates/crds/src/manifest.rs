@@ -23,14 +23,20 @@ pub fn digest(value: &impl Serialize) -> String {
 /// An object as Hangar wants it, labelled for its cluster and stamped with its digest.
 #[derive(Clone, PartialEq)]
 pub struct Manifest {
+    /// The object's group, version, kind and plural, which give its URL.
     pub resource: ApiResource,
+    /// The object's namespace, or `None` if it is cluster-scoped.
     pub namespace: Option<String>,
+    /// The object's `metadata.name`.
     pub name: String,
+    /// The value of its [`DIGEST`] annotation.
     pub digest: String,
+    /// The whole object, as it is sent to the API server.
     pub body: Value,
 }
 
 impl Manifest {
+    /// Labels `object` for `cluster`, and annotates it with its digest.
     pub fn new<K>(cluster: &ClusterId, object: K) -> Self
     where
         K: Resource<DynamicType = ()> + Serialize,

@@ -24,15 +24,22 @@ pub const KUBECONFIG_KEY: &str = "kubeconfig";
 /// Holds the TLS server names that Hangar makes up. They are never looked up in DNS.
 pub const INTERNAL_DOMAIN: &str = "hangar.internal";
 
+/// The keys of labels, and a few of their values.
 pub mod label {
+    /// Kubernetes' standard label for the tool that manages an object.
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// The value of [`MANAGED_BY`] on everything that Hangar makes.
     pub const HANGAR: &str = "hangar";
     /// Selects everything that Hangar makes.
     pub const MANAGED: &str = "app.kubernetes.io/managed-by=hangar";
 
+    /// The namespace of the HostedCluster that an object was made for.
     pub const CLUSTER_NAMESPACE: &str = "hangar.dev/cluster-namespace";
+    /// The name of the HostedCluster that an object was made for.
     pub const CLUSTER_NAME: &str = "hangar.dev/cluster-name";
+    /// On a control plane's objects: the component that they belong to, such as `etcd`.
     pub const COMPONENT: &str = "hypershift.openshift.io/control-plane-component";
+    /// The name of the NodePool that a worker belongs to.
     pub const NODE_POOL: &str = "hypershift.openshift.io/nodePool";
     /// On cloud resources: the random mark in the cluster's record.
     pub const MARK: &str = "hangar.dev/mark";
@@ -43,12 +50,17 @@ pub mod label {
     /// On a Service in a hosted cluster: its port 443 is the ingress controller's.
     pub const INGRESS: &str = "hangar.dev/ingress";
 
+    /// On a Node: the region of its instance.
     pub const REGION: &str = "topology.kubernetes.io/region";
+    /// On a Node: the instance type or size of its instance.
     pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+    /// On a Node: the zone or failure domain of its instance.
     pub const ZONE: &str = "topology.kubernetes.io/zone";
+    /// On a Node: its hostname, which the kubelet sets.
     pub const HOSTNAME: &str = "kubernetes.io/hostname";
 }
 
+/// The keys of annotations. Those of hosts are in [`crate::bare_metal_host::annotation`].
 pub mod annotation {
     /// On a namespace: the `<namespace>/<name>` of the cluster whose control plane may run there.
     pub const CONTROL_PLANE_OF: &str = "hangar.dev/control-plane-of";
@@ -119,6 +131,7 @@ pub struct ClusterId {
 }
 
 impl ClusterId {
+    /// Identifies the HostedCluster `name` in `namespace`.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
@@ -134,14 +147,17 @@ impl ClusterId {
         format!("{}-{}", self.namespace, self.name.replace('.', "-"))
     }
 
+    /// The name of the Secret, beside the HostedCluster, with the admin kubeconfig.
     pub fn admin_kubeconfig_secret(&self) -> String {
         format!("{}-admin-kubeconfig", self.name)
     }
 
+    /// The name of the Secret with the admin kubeconfig for `spec.kubeAPIServerDNSName`.
     pub fn custom_kubeconfig_secret(&self) -> String {
         format!("{}-custom-admin-kubeconfig", self.name)
     }
 
+    /// The names of both kubeconfig Secrets, whether or not they exist.
     pub fn kubeconfig_secrets(&self) -> [String; 2] {
         [self.admin_kubeconfig_secret(), self.custom_kubeconfig_secret()]
     }
@@ -169,16 +185,19 @@ impl fmt::Display for ClusterId {
 }
 
 impl HostedCluster {
+    /// Its namespace and name.
     pub fn id(&self) -> ClusterId {
         ClusterId::new(self.namespace().unwrap_or_default(), self.name_any())
     }
 
+    /// Whether its [`annotation::HIBERNATE`] is `true`. Its pods may not have stopped yet.
     pub fn is_hibernating(&self) -> bool {
         self.annotations().get(annotation::HIBERNATE).is_some_and(|value| value == "true")
     }
 }
 
 impl NodePool {
+    /// The HostedCluster that the pool's workers join.
     pub fn cluster_id(&self) -> ClusterId {
         ClusterId::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)
     }

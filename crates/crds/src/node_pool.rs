@@ -122,6 +122,7 @@ pub struct NodePoolSpec {
     pub tuning_config: Vec<LocalRef>,
 }
 
+/// The bounds of an autoscaled pool's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule("self.max >= self.min", "max must be at least min"))]
 pub struct AutoScaling {
@@ -133,6 +134,7 @@ pub struct AutoScaling {
     pub max: i32,
 }
 
+/// How a pool's workers are upgraded and repaired.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -153,12 +155,16 @@ pub struct Management {
     pub auto_repair: bool,
 }
 
+/// How a change to a pool reaches its workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum UpgradeType {
+    /// New machines take the place of the outdated ones.
     Replace,
+    /// Each machine is changed where it runs.
     InPlace,
 }
 
+/// Settings for upgrades that replace machines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -182,12 +188,17 @@ impl Replace {
     }
 }
 
+/// When outdated machines are replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ReplaceStrategy {
+    /// At once, within `maxSurge` and `maxUnavailable`.
     RollingUpdate,
+    /// Only when the user deletes them.
     OnDelete,
 }
 
+/// The limits of a rolling update.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
@@ -199,6 +210,7 @@ pub struct RollingUpdate {
     pub max_unavailable: Option<IntOrString>,
 }
 
+/// Settings for upgrades that change the existing machines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InPlace {
@@ -207,6 +219,7 @@ pub struct InPlace {
     pub max_unavailable: Option<IntOrString>,
 }
 
+/// A taint that is kept on each of a pool's Nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
     /// A name with an optional DNS prefix, as for a label.
@@ -225,10 +238,14 @@ pub struct Taint {
     pub effect: TaintEffect,
 }
 
+/// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
+    /// New pods are not scheduled on the Node.
     NoSchedule,
+    /// New pods are scheduled elsewhere if they can be.
     PreferNoSchedule,
+    /// New pods are not scheduled on the Node, and running ones are evicted.
     NoExecute,
 }
 

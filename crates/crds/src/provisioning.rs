@@ -102,13 +102,19 @@ impl ProvisioningSpec {
     }
 }
 
+/// Who runs the provisioning network, from which hosts boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum NetworkMode {
+    /// The hub runs it, including its DHCP.
     Managed,
+    /// The network exists, and the site runs its DHCP.
     Unmanaged,
+    /// There is no such network, and hosts boot from virtual media.
     Disabled,
 }
 
+/// The download URLs of a live system for hosts to boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LiveSystem {
     /// Its ISO.
@@ -125,6 +131,7 @@ pub struct LiveSystem {
     pub rootfs_url: Option<String>,
 }
 
+/// Settings for exporting the BMCs' sensor readings to Prometheus.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SensorExporter {
@@ -137,6 +144,7 @@ pub struct SensorExporter {
     pub disable_default_prometheus_rules: Option<bool>,
 }
 
+/// OpenShift's unsupported settings for Ironic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Overrides {
@@ -163,6 +171,7 @@ pub struct ProvisioningStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// A workload that OpenShift's operator applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AppliedWorkload {

@@ -9,7 +9,9 @@ use crate::hosted_cluster::SourceKind;
 /// A Secret or ConfigMap in the cluster's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Reference {
+    /// Whether the object is a Secret or a ConfigMap.
     pub kind: SourceKind,
+    /// The object's name as the spec gives it, which may not be well formed.
     pub name: String,
 }
 

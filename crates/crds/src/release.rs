@@ -56,6 +56,7 @@ pub struct Images {
     pub coredns: String,
 }
 
+/// The kubelet binary for one architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KubeletDownload {
     /// The architecture that the binary runs on.
@@ -85,10 +86,13 @@ pub struct NodeImage {
     pub user_data: UserDataFormat,
 }
 
+/// The form of user data that a node image reads at first boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum UserDataFormat {
+    /// A cloud-config document, for cloud-init.
     #[default]
     CloudInit,
+    /// An Ignition config, as Fedora CoreOS and Flatcar read.
     Ignition,
 }
 
@@ -96,8 +100,11 @@ pub enum UserDataFormat {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
+    /// The 1 in `1.34.3`.
     pub major: u16,
+    /// The 34 in `1.34.3`.
     pub minor: u16,
+    /// The 3 in `1.34.3`.
     pub patch: u16,
 }
 
@@ -109,6 +116,7 @@ impl Version {
     }
 }
 
+/// The error for text that cannot be parsed as a [`Version`].
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a version such as 1.34.3")]
 pub struct InvalidVersion(String);

@@ -171,6 +171,18 @@ pub(crate) fn nested_fixed_at_creation(block: &str, field: &str) -> impl FnMut(&
     }
 }
 
+/// For an enum that some field holds in an `Option`: lists its variants as a plain `enum`.
+///
+/// Variants with doc comments make a `oneOf`. kube folds that back too, but inside an `Option` it
+/// also replaces the field's description with the enum's.
+pub(crate) fn plain_enum(schema: &mut Schema) {
+    if let Some(Value::Array(variants)) = schema.remove("oneOf") {
+        let names = variants.iter().filter_map(|variant| variant.get("const")).cloned();
+        schema.insert("type".into(), json!("string"));
+        schema.insert("enum".into(), names.collect());
+    }
+}
+
 /// Fields that the type does not name are stored as they are.
 pub(crate) fn open(schema: &mut Schema) {
     schema.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
@@ -224,6 +236,23 @@ mod tests {
             let size = serde_json::to_string(&definition).unwrap().len();
             assert!(size < 200 * 1024, "{:?} takes {size} bytes", definition.metadata.name);
         }
+    }
+
+    #[test]
+    fn an_optional_enum_is_a_plain_enum_with_its_fields_description() {
+        let crd = super::definition::<crate::BareMetalHost>();
+        let version = serde_json::to_value(&crd.spec.versions[0]).unwrap();
+        let field =
+            &version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["bootMode"];
+        assert_eq!(field["type"], "string");
+        assert_eq!(field["enum"], serde_json::json!(["UEFI", "UEFISecureBoot", "legacy"]));
+        assert!(field["description"].as_str().unwrap().contains("The default is `UEFI`"));
+    }
+
+    #[test]
+    fn documented_variants_leave_no_alternatives_in_a_schema() {
+        let text = serde_json::to_string(&definitions()).unwrap();
+        assert!(!text.contains(r#""oneOf""#) && !text.contains(r#""anyOf""#));
     }
 
     #[test]

@@ -40,6 +40,7 @@ pub struct Raid {
     pub software_volumes: Option<Vec<SoftwareVolume>>,
 }
 
+/// A volume for the server's RAID controller to build.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HardwareVolume {
@@ -64,6 +65,7 @@ pub struct HardwareVolume {
     pub size_gibibytes: Option<i64>,
 }
 
+/// A software RAID volume for the kernel to build.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SoftwareVolume {

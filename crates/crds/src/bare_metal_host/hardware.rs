@@ -1,6 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The inventory of a server, from its inspection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hardware {
@@ -20,6 +21,7 @@ pub struct Hardware {
     pub storage: Vec<Disk>,
 }
 
+/// The make, model and serial number of a server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SystemVendor {
@@ -31,12 +33,14 @@ pub struct SystemVendor {
     pub serial_number: Option<String>,
 }
 
+/// The firmware that inspection found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Firmware {
     /// The firmware that boots the server.
     pub bios: Option<Bios>,
 }
 
+/// The server's BIOS or UEFI firmware.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Bios {
     /// Who made it.
@@ -47,6 +51,7 @@ pub struct Bios {
     pub date: Option<String>,
 }
 
+/// All of a server's processors, taken together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cpu {
@@ -62,6 +67,7 @@ pub struct Cpu {
     pub flags: Vec<String>,
 }
 
+/// A network interface, with one of its addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Nic {
@@ -88,6 +94,7 @@ pub struct Nic {
     pub lldp: Option<Neighbour>,
 }
 
+/// A VLAN that a network interface can reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vlan {
     /// Its tag.
@@ -97,6 +104,7 @@ pub struct Vlan {
     pub name: Option<String>,
 }
 
+/// The switch port that an interface is cabled to, as LLDP announces it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Neighbour {
@@ -110,6 +118,7 @@ pub struct Neighbour {
     pub port_id: Option<String>,
 }
 
+/// A block device that inspection found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Disk {
@@ -140,10 +149,15 @@ pub struct Disk {
     pub wwn_with_extension: Option<String>,
 }
 
+/// The storage technology of a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum DiskType {
+    /// A spinning disk.
     Hdd,
+    /// A solid-state disk that is not attached by NVMe.
     Ssd,
+    /// A solid-state disk that is attached by NVMe.
     Nvme,
 }

@@ -95,6 +95,7 @@ pub struct BareMetalHostSpec {
     pub taints: Vec<HostTaint>,
 }
 
+/// The address and credentials of a server's baseboard management controller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Bmc {
@@ -107,30 +108,44 @@ pub struct Bmc {
     pub disable_certificate_verification: Option<bool>,
 }
 
+/// How a server's firmware boots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum BootMode {
+    /// UEFI, with Secure Boot off.
     UEFI,
+    /// UEFI, with Secure Boot on.
     UEFISecureBoot,
+    /// BIOS boot.
     #[serde(rename = "legacy")]
     Legacy,
 }
 
+/// What is wiped from a host's disks between two uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CleaningMode {
+    /// The partition tables are wiped.
     #[default]
     Metadata,
+    /// No routine wipe is done.
     Disabled,
 }
 
+/// How a host's hardware is listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum InspectionMode {
+    /// The host is not inspected.
     Disabled,
+    /// The server boots the host agent, which reports the hardware.
     Agent,
+    /// The hardware is read from the BMC, with no boot.
     Fast,
 }
 
+/// A reference to the object that has claimed a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
@@ -151,6 +166,7 @@ pub struct Consumer {
     pub field_path: Option<String>,
 }
 
+/// A reference to an object by name, with an optional namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct NamespacedRef {
@@ -160,6 +176,7 @@ pub struct NamespacedRef {
     pub namespace: Option<String>,
 }
 
+/// A disk image for a host, and how to verify it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Image {
@@ -175,31 +192,46 @@ pub struct Image {
     pub oci_auth_secret_name: Option<String>,
 }
 
+/// The hash algorithm of an image's checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ChecksumType {
+    /// MD5: 32 hex digits.
     Md5,
+    /// SHA-256: 64 hex digits.
     Sha256,
+    /// SHA-512: 128 hex digits.
     Sha512,
+    /// Whichever of the others has the checksum's length.
     Auto,
 }
 
+/// The file format of a host's image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ImageFormat {
+    /// A byte-for-byte copy of a disk.
     Raw,
+    /// QEMU's copy-on-write format.
     Qcow2,
+    /// VirtualBox's disk format.
     Vdi,
+    /// VMware's disk format.
     Vmdk,
+    /// An ISO that is booted as virtual media, and not written to a disk.
     LiveIso,
 }
 
+/// An installer to run in place of writing an image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CustomDeploy {
     /// The installer's name.
     pub method: String,
 }
 
+/// BIOS settings to make on a server. A setting that is absent is left as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FirmwareSettings {
@@ -211,6 +243,7 @@ pub struct FirmwareSettings {
     pub virtualization_enabled: Option<bool>,
 }
 
+/// One of a server's network interfaces, and the switch port that it is cabled to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Interface {
@@ -226,6 +259,7 @@ pub struct Interface {
     pub switch_port: Option<SwitchPort>,
 }
 
+/// A port of a network switch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SwitchPort {
     /// The switch's MAC address.
@@ -237,6 +271,7 @@ pub struct SwitchPort {
     pub port_id: String,
 }
 
+/// A taint for the Node that a host becomes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostTaint {

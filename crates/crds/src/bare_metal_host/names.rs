@@ -11,6 +11,7 @@ pub const FINALIZER: &str = "baremetalhost.metal3.io";
 /// Held on a host by the machine that has claimed it, until that machine is drained.
 pub const CLAIM_FINALIZER: &str = "hangar.dev/claim";
 
+/// The keys of annotations on a BareMetalHost.
 pub mod annotation {
     /// Any value: nothing is done, not even for a deletion.
     pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
@@ -39,12 +40,19 @@ pub mod annotation {
     pub const SKIP_ERASE_AFTER: &str = "hangar.dev/skip-erase-after";
 }
 
+/// The types of a BareMetalHost's conditions.
 pub mod condition {
+    /// True while the host can be controlled through its BMC.
     pub const MANAGEABLE: &str = "Manageable";
+    /// True while the host is free to be given an image.
     pub const AVAILABLE_FOR_PROVISIONING: &str = "AvailableForProvisioning";
+    /// True while the host has a system installed.
     pub const PROVISIONED: &str = "Provisioned";
+    /// True while the host is provisioned, and nothing is wrong with it.
     pub const READY: &str = "Ready";
+    /// True while a step such as inspection or provisioning is under way.
     pub const PROGRESSING: &str = "Progressing";
+    /// The server's health, as its BMC reports it.
     pub const HEALTHY: &str = "Healthy";
     /// True if inspection found a guest of a hypervisor, which the reason names.
     pub const VIRTUAL_MACHINE: &str = "VirtualMachine";
@@ -56,20 +64,32 @@ pub enum State {
     /// Not yet seen by the controller, or in a state that it does not know.
     #[default]
     None,
+    /// The spec names no BMC, so nothing can be done to the server.
     Unmanaged,
+    /// The BMC's address and credentials are being checked.
     Registering,
+    /// The server's hardware is being listed.
     Inspecting,
+    /// The host is being made ready for use.
     Preparing,
+    /// The host is free to be given an image.
     Available,
+    /// The image is being written.
     Provisioning,
+    /// The image has been written.
     Provisioned,
+    /// Something else installed the system, and only the power is managed.
     ExternallyProvisioned,
+    /// The host is being freed of its image.
     Deprovisioning,
+    /// The host is being deleted, and the server is being powered off first.
     PoweringOffBeforeDelete,
+    /// The host is being deleted, and only its finalizers remain to be removed.
     Deleting,
 }
 
 impl State {
+    /// Every state, in the order of declaration.
     pub const ALL: [Self; 12] = [
         Self::None,
         Self::Unmanaged,
@@ -85,6 +105,7 @@ impl State {
         Self::Deleting,
     ];
 
+    /// The state as `status.provisioning.state` spells it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::None => "",
@@ -119,15 +140,18 @@ impl fmt::Display for State {
 }
 
 impl BareMetalHost {
+    /// The state in its status, or [`State::None`] if it has none.
     pub fn state(&self) -> State {
         let provisioning = self.status.as_ref().and_then(|status| status.provisioning.as_ref());
         provisioning.map_or(State::None, |provisioning| State::parse(&provisioning.state))
     }
 
+    /// Whether it has the annotation [`annotation::PAUSED`].
     pub fn is_paused(&self) -> bool {
         self.annotations().contains_key(annotation::PAUSED)
     }
 
+    /// Whether it has the annotation [`annotation::DETACHED`].
     pub fn is_detached(&self) -> bool {
         self.annotations().contains_key(annotation::DETACHED)
     }

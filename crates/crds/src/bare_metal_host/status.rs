@@ -52,38 +52,57 @@ pub struct BareMetalHostStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// A summary of a host's health, independent of its provisioning state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum OperationalStatus {
+    /// No status has been reported yet.
     #[serde(rename = "")]
     Unset,
+    /// Nothing is wrong.
     #[serde(rename = "OK")]
     Ok,
+    /// The host is known, but has no BMC to manage it through.
     Discovered,
+    /// A step has failed: see `errorType` and `errorMessage`.
     Error,
+    /// Metal3's value for a host that waits for a free slot. Hangar does not set it.
     Delayed,
+    /// The host has the detached annotation, and is left alone.
     Detached,
+    /// Metal3's value for a firmware update of a provisioned host. Hangar does not set it.
     Servicing,
 }
 
+/// The step of a host's lifecycle that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ErrorType {
+    /// The BMC cannot be reached or logged in to.
     #[serde(rename = "registration error")]
     Registration,
+    /// The BMC of a host that is already provisioned cannot be reached or logged in to.
     #[serde(rename = "provisioned registration error")]
     ProvisionedRegistration,
+    /// The hardware could not be listed.
     #[serde(rename = "inspection error")]
     Inspection,
+    /// The host could not be made ready for use.
     #[serde(rename = "preparation error")]
     Preparation,
+    /// The image could not be written or removed.
     #[serde(rename = "provisioning error")]
     Provisioning,
+    /// The server could not be powered on or off.
     #[serde(rename = "power management error")]
     PowerManagement,
+    /// Metal3's value for a failed firmware update of a provisioned host.
     #[serde(rename = "servicing error")]
     Servicing,
 }
 
+/// A host's provisioning state, and what was installed on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Provisioned {
@@ -106,6 +125,7 @@ pub struct Provisioned {
     pub raid: Option<Raid>,
 }
 
+/// One version of the Secret with a BMC's credentials.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Credentials {
@@ -115,6 +135,7 @@ pub struct Credentials {
     pub credentials_version: Option<String>,
 }
 
+/// The start and end of the latest run of each step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OperationHistory {
     /// First contact with the BMC.
@@ -127,6 +148,7 @@ pub struct OperationHistory {
     pub deprovision: Option<Interval>,
 }
 
+/// When a step ran. It has no end while the step is under way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     /// When it began.
@@ -135,6 +157,7 @@ pub struct Interval {
     pub end: Option<Time>,
 }
 
+/// One boot of the host agent, to inspect, wipe or write a server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Operation {
@@ -152,14 +175,20 @@ pub struct Operation {
     pub total_bytes: Option<i64>,
 }
 
+/// How far one boot of the host agent has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Stage {
+    /// The server is starting, and the agent has not called yet.
     Booting,
+    /// The agent is carrying out its task.
     Working,
+    /// The task is done, and the virtual CD is being ejected.
     Succeeded,
+    /// The task failed or was cancelled, and the virtual CD is being ejected.
     Abandoned,
 }
 
+/// The back-off after a failed step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retry {
     /// The time of the next try.

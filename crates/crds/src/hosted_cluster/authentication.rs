@@ -6,6 +6,7 @@ use crate::{
     schema::{keyed_by, rule, rule_for_edits},
 };
 
+/// How users authenticate to the API server, apart from client certificates.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Authentication {
@@ -25,15 +26,22 @@ pub struct Authentication {
     pub webhook_token_authenticators: Vec<Opaque>,
 }
 
+/// The source of users' identities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum AuthenticationType {
+    /// The empty string, which means the same as no type.
     #[serde(rename = "")]
     Unset,
+    /// No identity provider.
     None,
+    /// OpenShift's OAuth server, which Hangar does not run.
     IntegratedOAuth,
+    /// The OpenID Connect providers in `oidcProviders`.
     OIDC,
 }
 
+/// An OpenID Connect provider whose ID tokens the API server accepts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OidcProvider {
@@ -58,6 +66,7 @@ pub struct OidcProvider {
     pub oidc_clients: Vec<Opaque>,
 }
 
+/// The issuer of a provider's tokens, and how to verify it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OidcIssuer {
@@ -78,6 +87,7 @@ pub struct OidcIssuer {
     pub issuer_certificate_authority: Option<LocalRef>,
 }
 
+/// How the claims of a token become a Kubernetes user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimMappings {
     /// The user's name.
@@ -93,6 +103,7 @@ pub struct ClaimMappings {
     pub extra: Vec<ExtraMapping>,
 }
 
+/// Where a user's name comes from: a claim or an expression.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(
@@ -115,14 +126,20 @@ pub struct UsernameMapping {
     pub prefix: Option<UsernamePrefix>,
 }
 
+/// What goes before a user name that is taken from a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum PrefixPolicy {
+    /// The issuer and `#`, unless the claim is `email`.
     #[serde(rename = "")]
     Unset,
+    /// Nothing: the name is the claim's value.
     NoPrefix,
+    /// The text in `prefix`.
     Prefix,
 }
 
+/// A fixed prefix for user names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UsernamePrefix {
@@ -131,6 +148,7 @@ pub struct UsernamePrefix {
     pub prefix_string: String,
 }
 
+/// Where a user's groups come from: a claim or an expression.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupsMapping {
     /// The claim that holds them.
@@ -143,6 +161,7 @@ pub struct GroupsMapping {
     pub prefix: Option<String>,
 }
 
+/// Where a user's UID comes from: a claim or an expression.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule("has(self.claim) != has(self.expression)", "set either claim or expression"))]
 pub struct UidMapping {
@@ -154,6 +173,7 @@ pub struct UidMapping {
     pub expression: Option<String>,
 }
 
+/// An extra attribute of the user, computed from the token's claims.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExtraMapping {
@@ -165,6 +185,7 @@ pub struct ExtraMapping {
     pub value_expression: String,
 }
 
+/// A check that a token's claims must pass.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -181,13 +202,17 @@ pub struct ClaimRule {
     pub cel: Option<CelRule>,
 }
 
+/// How a claim rule is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ClaimRuleType {
+    /// As a claim and its value, in `requiredClaim`.
     #[default]
     RequiredClaim,
+    /// As an expression, in `cel`.
     CEL,
 }
 
+/// A claim that a token must carry with a given value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RequiredClaim {
@@ -199,6 +224,7 @@ pub struct RequiredClaim {
     pub required_value: String,
 }
 
+/// A check that is written as a CEL expression.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CelRule {
     /// A CEL expression that must be true.

@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::{DURATION, rule};
 
+/// The autoscaler's settings, for all of a cluster's autoscaled pools.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -36,20 +37,28 @@ pub struct Autoscaling {
     pub max_free_difference_ratio_percent: Option<i32>,
 }
 
+/// The directions in which the autoscaler resizes pools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Scaling {
+    /// It adds nodes for pending pods, and removes none.
     ScaleUpOnly,
+    /// It also removes nodes that are no longer needed.
     #[default]
     ScaleUpAndScaleDown,
 }
 
+/// A way to choose among pools that could grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Expander {
+    /// The pool that would leave the least capacity unused.
     LeastWaste,
+    /// The pool with the highest `hangar.dev/autoscaling-priority` annotation.
     Priority,
+    /// Any of the pools.
     Random,
 }
 
+/// The delays and the threshold for removing nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaleDown {

@@ -7,6 +7,7 @@ use crate::{
     schema::rule,
 };
 
+/// Cluster-wide settings, in the form of OpenShift's configuration APIs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Configuration {
@@ -32,6 +33,7 @@ pub struct Configuration {
     pub scheduler: Option<Opaque>,
 }
 
+/// Settings of the cluster's kube-apiserver.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServerConfig {
@@ -51,6 +53,7 @@ pub struct ApiServerConfig {
     pub encryption: Option<Opaque>,
 }
 
+/// The user's own serving certificates for the API.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServingCerts {
@@ -59,6 +62,7 @@ pub struct ServingCerts {
     pub named_certificates: Vec<NamedCertificate>,
 }
 
+/// A serving certificate, and the TLS server names for which it is used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NamedCertificate {
@@ -69,6 +73,7 @@ pub struct NamedCertificate {
     pub serving_certificate: Option<LocalRef>,
 }
 
+/// The API server's audit policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Audit {
@@ -79,15 +84,21 @@ pub struct Audit {
     pub custom_rules: Vec<AuditRule>,
 }
 
+/// How much of each request the audit log records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AuditProfile {
+    /// Metadata only: who did what, and when.
     #[default]
     Default,
+    /// Also the bodies of writes, except for Secrets and tokens.
     WriteRequestBodies,
+    /// Also the bodies of all requests, except for Secrets and tokens.
     AllRequestBodies,
+    /// Nothing is recorded.
     None,
 }
 
+/// The audit profile for one group of users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditRule {
     /// The group of users.
@@ -97,6 +108,7 @@ pub struct AuditRule {
     pub profile: AuditProfile,
 }
 
+/// The TLS versions and ciphers that the API server accepts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule(
     "!has(self.type) || self.type != 'Custom' || has(self.custom)",
@@ -116,14 +128,21 @@ pub struct TlsProfile {
     pub modern: Option<Opaque>,
 }
 
+/// A named set of TLS versions and ciphers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum TlsProfileType {
+    /// TLS 1.0 and later.
     Old,
+    /// TLS 1.2 and later.
     Intermediate,
+    /// TLS 1.3 only.
     Modern,
+    /// The version and ciphers in `custom`.
     Custom,
 }
 
+/// A TLS profile of the user's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CustomTls {
@@ -134,14 +153,21 @@ pub struct CustomTls {
     pub min_tls_version: Option<TlsVersion>,
 }
 
+/// A version of the TLS protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum TlsVersion {
+    /// TLS 1.0.
     VersionTLS10,
+    /// TLS 1.1.
     VersionTLS11,
+    /// TLS 1.2.
     VersionTLS12,
+    /// TLS 1.3.
     VersionTLS13,
 }
 
+/// The HTTP proxy through which workers pull images.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Proxy {

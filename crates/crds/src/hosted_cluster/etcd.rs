@@ -7,6 +7,7 @@ use crate::{
     schema::{at_least, fixed_at_creation, immutable, quantity, rule},
 };
 
+/// The etcd that stores a cluster's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -35,18 +36,23 @@ impl Default for Etcd {
     }
 }
 
+/// Who runs a cluster's etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum EtcdManagement {
+    /// Hangar runs it in the control plane namespace.
     Managed,
+    /// The user runs it, and Hangar only connects to it.
     Unmanaged,
 }
 
+/// Settings of an etcd that Hangar runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ManagedEtcd {
     /// Each member's disk.
     pub storage: EtcdStorage,
 }
 
+/// The storage of each etcd member, and the data to start from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = fixed_at_creation("restoreSnapshotURL"))]
@@ -67,11 +73,14 @@ pub struct EtcdStorage {
     pub restore_snapshot_url: Vec<String>,
 }
 
+/// The kind of storage that etcd members use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum EtcdStorageType {
+    /// A PVC for each member.
     PersistentVolume,
 }
 
+/// The PVC of each etcd member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(transform = fixed_at_creation("storageClassName"))]
@@ -90,6 +99,7 @@ impl Default for EtcdVolume {
     }
 }
 
+/// The address and credentials of an etcd that the user runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UnmanagedEtcd {
     /// The client URL, such as `https://etcd.example.com:2379`.
@@ -99,6 +109,7 @@ pub struct UnmanagedEtcd {
     pub tls: EtcdTls,
 }
 
+/// The client certificate for an unmanaged etcd, and the CA that verifies it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdTls {

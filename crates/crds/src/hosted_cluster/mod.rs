@@ -26,6 +26,7 @@ use crate::{
     schema::{DNS_NAME_OR_EMPTY, domain, fixed_at_creation, immutable, keeps, rule},
 };
 
+/// The issuer of service account tokens when `spec.issuerURL` is left out.
 pub const DEFAULT_ISSUER_URL: &str = "https://kubernetes.default.svc";
 
 /// The cluster that the user asks for. Hangar never writes here.
@@ -219,9 +220,12 @@ fn default_issuer_url() -> String {
     DEFAULT_ISSUER_URL.into()
 }
 
+/// How many replicas a group of components runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AvailabilityPolicy {
+    /// Several, on separate hosts.
     HighlyAvailable,
+    /// One of each component.
     #[default]
     SingleReplica,
 }
@@ -248,6 +252,7 @@ pub struct Toleration {
     pub toleration_seconds: Option<i64>,
 }
 
+/// How Secrets are encrypted in etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule("self.type != 'aescbc' || has(self.aescbc)", "type aescbc needs the aescbc block"))]
 pub struct SecretEncryption {
@@ -260,13 +265,17 @@ pub struct SecretEncryption {
     pub kms: Option<Opaque>,
 }
 
+/// The provider that encrypts Secrets in etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SecretEncryptionType {
+    /// An external key management service, which Hangar refuses.
     Kms,
+    /// AES-CBC, with keys from Secrets.
     Aescbc,
 }
 
+/// The keys that encrypt Secrets with AES-CBC.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Aescbc {
@@ -277,6 +286,7 @@ pub struct Aescbc {
     pub backup_key: Option<LocalRef>,
 }
 
+/// A registry or repository, and the mirrors that workers pull its images from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageContentSource {
     /// A registry or repository, such as `registry.k8s.io`.
@@ -299,15 +309,19 @@ pub struct ManifestSource {
     pub name: String,
 }
 
+/// The kind of an object that a spec reads data from.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 pub enum SourceKind {
+    /// A ConfigMap in the cluster's namespace.
     #[default]
     ConfigMap,
+    /// A Secret in the cluster's namespace.
     Secret,
 }
 
+/// The DNS domain of a cluster's API and applications.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Dns {
@@ -333,6 +347,7 @@ pub struct Dns {
 }
 
 impl HostedCluster {
+    /// The pause that `spec.pausedUntil` puts in force at `now`, if any.
     pub fn pause(&self, now: Timestamp) -> Option<Pause> {
         self.spec.paused_until.as_ref()?.at(now)
     }

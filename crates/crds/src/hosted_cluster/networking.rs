@@ -5,6 +5,7 @@ use crate::schema::{immutable, rule};
 
 const CIDR: &str = r"^(([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}/[0-9]{1,3})$";
 
+/// A cluster's address ranges, pod network and API address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(
@@ -67,17 +68,27 @@ impl Default for Networking {
     }
 }
 
+/// The pod network that a manifest asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum NetworkType {
+    /// OpenShift's older network plugin. Hangar's own network runs in its place.
     OpenShiftSDN,
+    /// Calico. Hangar's own network runs in its place.
     Calico,
+    /// OpenShift's default network plugin. Hangar's own network runs in its place.
     OVNKubernetes,
+    /// No pod network: the user installs one.
     Other,
 }
 
+/// A setting that is either on or off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum Switch {
+    /// The setting is on.
     Enabled,
+    /// The setting is off.
     Disabled,
 }
 
@@ -85,12 +96,14 @@ pub enum Switch {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cidr(#[schemars(length(max = 43), pattern(CIDR))] pub String);
 
+/// A range of addresses for Services or workers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Range {
     /// A range such as `172.31.0.0/16`.
     pub cidr: Cidr,
 }
 
+/// A range of addresses for pods, which is divided among the nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterRange {
@@ -100,6 +113,7 @@ pub struct ClusterRange {
     pub host_prefix: Option<i32>,
 }
 
+/// The address, port and allowed clients of the API.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServerNetworking {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::HostedClusterSpec;
 use crate::schema::{DNS_NAME, rule, rule_for_edits};
 
+/// A control plane service, and how it is published.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServicePublishing {
@@ -13,16 +14,24 @@ pub struct ServicePublishing {
     pub service_publishing_strategy: PublishingStrategy,
 }
 
+/// A control plane service that can be published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ServiceKind {
+    /// The Kubernetes API.
     APIServer,
+    /// OpenShift's OAuth server, which Hangar does not run.
     OAuthServer,
+    /// HyperShift's OIDC discovery service, which Hangar does not run.
     OIDC,
+    /// The tunnel through which the API server reaches the workers.
     Konnectivity,
+    /// HyperShift's Ignition server, which Hangar does not need.
     Ignition,
+    /// OVN's southbound database, which Hangar does not run.
     OVNSbDb,
 }
 
+/// How a service is reached from outside the management cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(
@@ -42,15 +51,22 @@ pub struct PublishingStrategy {
     pub route: Option<Hostname>,
 }
 
+/// The mechanism that publishes a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PublishingType {
+    /// A Service of type LoadBalancer.
     LoadBalancer,
+    /// A Service of type NodePort.
     NodePort,
+    /// The router that all clusters share, which chooses by TLS server name.
     Route,
+    /// The service is not published.
     None,
+    /// An S3 bucket, which HyperShift uses for OIDC documents.
     S3,
 }
 
+/// The DNS name of a published service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hostname {
     /// The name that clients use. A load balancer's Service is annotated with it for external-dns;
@@ -59,6 +75,7 @@ pub struct Hostname {
     pub hostname: Option<String>,
 }
 
+/// The address and port of a service that is published on a node port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodePort {
     /// A name or address that reaches the management cluster's nodes.
@@ -89,6 +106,7 @@ pub(super) fn hosts_are_qualified(services: &mut Schema) {
 }
 
 impl PublishingStrategy {
+    /// The DNS name that the user gave the load balancer or the route, if any.
     pub fn hostname(&self) -> Option<&str> {
         self.load_balancer.as_ref().or(self.route.as_ref())?.hostname.as_deref()
     }

@@ -38,6 +38,7 @@ pub struct HostedClusterStatus {
     pub running: Option<Running>,
 }
 
+/// The versions and the network type in effect, against which edits are validated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Running {
@@ -51,6 +52,7 @@ pub struct Running {
     pub network_type: Option<NetworkType>,
 }
 
+/// The host and port at which a service is published.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     /// A name or an address.
@@ -66,11 +68,13 @@ impl Endpoint {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
+    /// `https://host:port`, with no trailing slash.
     pub fn url(&self) -> String {
         format!("https://{}", self.authority())
     }
 }
 
+/// The version that is wanted, and the history of rollouts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = open)]
@@ -84,6 +88,7 @@ pub struct VersionStatus {
     pub observed_generation: Option<i64>,
 }
 
+/// The release that runs, or is being rolled out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = open)]
 pub struct DesiredVersion {
@@ -93,6 +98,7 @@ pub struct DesiredVersion {
     pub version: String,
 }
 
+/// One rollout of a release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = open)]
@@ -112,9 +118,12 @@ pub struct VersionEntry {
     pub verified: bool,
 }
 
+/// Whether a rollout reached every component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutState {
+    /// Every component ran the release.
     Completed,
+    /// The rollout is under way, or another replaced it before it finished.
     Partial,
 }
 

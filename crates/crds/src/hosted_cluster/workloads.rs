@@ -13,6 +13,7 @@ use crate::{
     schema::{at_least, quantity},
 };
 
+/// What Hangar keeps in a cluster for the platform's CSI driver.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageDriver {
@@ -21,6 +22,7 @@ pub struct StorageDriver {
     pub credentials_secret: LocalRef,
 }
 
+/// An image registry that runs in the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ImageRegistry {
@@ -35,6 +37,7 @@ impl Default for ImageRegistry {
     }
 }
 
+/// What a load balancer that the user manages must serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LoadBalancerStatus {
@@ -42,6 +45,7 @@ pub struct LoadBalancerStatus {
     pub frontends: Vec<Frontend>,
 }
 
+/// A port of the load balancer, and the backends that it forwards to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Frontend {

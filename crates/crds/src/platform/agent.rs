@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::vips::{LoadBalancer, Vips};
 
+/// A cluster's settings for workers on BareMetalHosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -15,12 +16,14 @@ pub struct Cluster {
     /// `hangar.dev/hosts-for` must name the cluster's.
     #[schemars(length(max = 63))]
     pub agent_namespace: String,
+    /// The virtual IPs of the API and of ingress.
     #[serde(flatten)]
     pub vips: Vips,
     /// Who serves the VIPs.
     pub load_balancer: Option<LoadBalancer>,
 }
 
+/// A pool's settings for workers on BareMetalHosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
@@ -30,6 +33,7 @@ pub struct Pool {
     pub image: Option<Image>,
 }
 
+/// The node image for a pool's hosts, and its checksum.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     /// Where the hosts download it.
@@ -40,13 +44,18 @@ pub struct Image {
     pub format: Option<ImageFormat>,
 }
 
+/// The file format of a node image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ImageFormat {
+    /// A byte-for-byte copy of a disk.
     Raw,
+    /// QEMU's copy-on-write format.
     Qcow2,
 }
 
+/// Selects BareMetalHosts by their labels. An empty selector matches every host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -56,6 +65,7 @@ pub struct LabelSelector {
     pub match_expressions: Vec<LabelRequirement>,
 }
 
+/// A requirement on one label of a host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LabelRequirement {
     /// The label.
@@ -68,6 +78,8 @@ pub struct LabelRequirement {
 }
 
 impl LabelSelector {
+    /// Converts it to kube's selector. Fails if an operator is unknown, or does not go with its
+    /// values.
     pub fn parse(&self) -> Result<Selector, String> {
         let equal =
             |(key, value): (&String, &String)| Ok(Expression::Equal(key.into(), value.into()));

@@ -10,6 +10,7 @@ use crate::{
 
 const TAG: &str = "^[-0-9A-Za-z_.:/=+@]+$";
 
+/// A cluster's settings for workers on EC2.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -50,6 +51,7 @@ pub struct Cluster {
     pub termination_handler_queue_url: Option<String>,
 }
 
+/// The ARNs of the IAM roles that a cluster's components assume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Roles {
     /// The role that makes and deletes instances.
@@ -82,6 +84,7 @@ pub struct Roles {
     pub storage: Option<String>,
 }
 
+/// The VPC that a cluster's workers run in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CloudProviderConfig {
     /// The VPC's id.
@@ -94,14 +97,19 @@ pub struct CloudProviderConfig {
     pub zone: Option<String>,
 }
 
+/// The networks from which a cluster's API can be reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum EndpointAccess {
+    /// A public endpoint only.
     #[default]
     Public,
+    /// A public endpoint and AWS PrivateLink, which Hangar refuses.
     PublicAndPrivate,
+    /// AWS PrivateLink only, which Hangar refuses.
     Private,
 }
 
+/// A tag for AWS resources.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tag {
@@ -115,12 +123,17 @@ pub struct Tag {
     pub override_policy: Option<OverridePolicy>,
 }
 
+/// Whether a pool's tag may override the cluster's tag with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum OverridePolicy {
+    /// A pool may give the tag another value.
     Allow,
+    /// The cluster's value applies to every pool.
     Deny,
 }
 
+/// A URL to use for one AWS service, in place of Amazon's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceEndpoint {
     /// The service, such as `ec2`.
@@ -147,6 +160,7 @@ pub struct ResourceRef {
     pub filters: Vec<Filter>,
 }
 
+/// A filter, as EC2's `Describe` calls take it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {
     /// The filter, such as `tag:Name`.
@@ -157,6 +171,7 @@ pub struct Filter {
     pub values: Vec<String>,
 }
 
+/// A pool's settings for EC2 instances.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
@@ -191,12 +206,17 @@ pub struct Pool {
     pub placement: Option<Placement>,
 }
 
+/// The operating system of a node image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ImageType {
+    /// A Linux image.
     Linux,
+    /// A Windows image, which needs `arch: amd64`.
     Windows,
 }
 
+/// The EBS volume that an instance boots from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Volume {
@@ -216,6 +236,7 @@ pub struct Volume {
     pub encryption_key: Option<String>,
 }
 
+/// Where a pool's instances are placed, and how they are bought.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(
@@ -243,23 +264,35 @@ pub struct Placement {
     pub capacity_reservation: Option<CapacityReservation>,
 }
 
+/// Whether instances share their hardware with other AWS accounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum Tenancy {
+    /// Shared hardware.
     Default,
+    /// Dedicated Instances, on hardware that only this account uses.
     Dedicated,
+    /// A Dedicated Host.
     Host,
 }
 
+/// How instances are bought.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum MarketType {
+    /// The empty string, which means the same as no market type.
     #[serde(rename = "")]
     Unset,
+    /// At the on-demand price.
     OnDemand,
+    /// From spare capacity, which AWS can take back.
     Spot,
+    /// From a Capacity Block that was reserved for a period.
     CapacityBlocks,
 }
 
+/// Settings for Spot Instances.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spot {
@@ -268,6 +301,7 @@ pub struct Spot {
     pub max_price: Option<String>,
 }
 
+/// The EC2 capacity reservation that instances launch into.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -284,11 +318,17 @@ pub struct CapacityReservation {
     pub preference: Option<ReservationPreference>,
 }
 
+/// Whether instances use capacity reservations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ReservationPreference {
+    /// The empty string, which means the same as no preference.
     #[serde(rename = "")]
     Unset,
+    /// They use no reservation, even if one matches.
     None,
+    /// They launch only into a reservation.
     CapacityReservationsOnly,
+    /// They use an open reservation that matches, or else on-demand capacity.
     Open,
 }

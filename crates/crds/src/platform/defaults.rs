@@ -18,16 +18,19 @@ impl Default for aws::Volume {
 }
 
 impl aws::Volume {
+    /// Whether the volume is encrypted, which it is unless the spec says otherwise.
     pub fn is_encrypted(&self) -> bool {
         self.encrypted.unwrap_or(true)
     }
 }
 
 impl nutanix::Pool {
+    /// The cores in each socket, 1 by default.
     pub fn cores_per_socket(&self) -> i32 {
         self.cores_per_socket.unwrap_or(1)
     }
 
+    /// The VMs' firmware, `Legacy` by default.
     pub fn boot_type(&self) -> nutanix::BootType {
         self.boot_type.unwrap_or(nutanix::BootType::Legacy)
     }

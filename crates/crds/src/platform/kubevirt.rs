@@ -12,6 +12,7 @@ use crate::{
     schema::{at_least, immutable, quantity},
 };
 
+/// A cluster's settings for workers that are KubeVirt VMs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -34,6 +35,7 @@ pub struct Cluster {
     pub storage_driver: Option<Opaque>,
 }
 
+/// Access to an external infrastructure cluster that runs the VMs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Credentials {
@@ -45,6 +47,7 @@ pub struct Credentials {
     pub infra_namespace: String,
 }
 
+/// One key of a Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// A Secret in the cluster's namespace.
@@ -55,6 +58,7 @@ pub struct SecretKey {
     pub key: String,
 }
 
+/// A pool's settings for KubeVirt VMs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pool {
@@ -90,6 +94,7 @@ impl Default for Pool {
     }
 }
 
+/// The processors and memory of a VM.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Compute {
@@ -109,12 +114,16 @@ impl Default for Compute {
     }
 }
 
+/// The quality of service class of a VM's pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum QosClass {
+    /// The VM's processors and memory may be overcommitted.
     Burstable,
+    /// The VM's processors and memory are reserved in full.
     Guaranteed,
 }
 
+/// The disk that a VM boots from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RootVolume {
@@ -129,12 +138,15 @@ pub struct RootVolume {
     pub cache_strategy: Option<CacheStrategy>,
 }
 
+/// The kind of storage behind a VM's root disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RootVolumeType {
+    /// A PVC for each VM.
     #[default]
     Persistent,
 }
 
+/// The PVC behind a VM's root disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolume {
@@ -162,20 +174,30 @@ impl Default for PersistentVolume {
     }
 }
 
+/// An access mode of a VM's PVC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AccessMode {
+    /// One node may mount it for writing.
     ReadWriteOnce,
+    /// Several nodes may mount it for writing, as live migration needs.
     ReadWriteMany,
+    /// It may be mounted only for reading.
     ReadOnly,
+    /// One pod may mount it for writing.
     ReadWriteOncePod,
 }
 
+/// How a PVC is presented to a VM's pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum VolumeMode {
+    /// As a file system that holds the disk as a file.
     Filesystem,
+    /// As a raw block device.
     Block,
 }
 
+/// The node image that a VM's root disk is filled from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskImage {
@@ -185,6 +207,7 @@ pub struct DiskImage {
     pub container_disk_image: Option<String>,
 }
 
+/// Whether a node image is cached on the infrastructure cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CacheStrategy {
@@ -193,13 +216,17 @@ pub struct CacheStrategy {
     pub kind: CacheType,
 }
 
+/// Where a node image is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CacheType {
+    /// Nowhere: each VM imports the image.
     #[default]
     None,
+    /// In a PVC, which each VM's disk is cloned from.
     PVC,
 }
 
+/// A Multus network that each VM is attached to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
     /// A NetworkAttachmentDefinition, as `namespace/name`.
@@ -207,12 +234,16 @@ pub struct Network {
     pub name: String,
 }
 
+/// Whether a VM's network interfaces use virtio multiqueue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Multiqueue {
+    /// One queue for each processor.
     Enable,
+    /// A single queue.
     Disable,
 }
 
+/// A device of the infrastructure node, such as a GPU, to pass to each VM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostDevice {

@@ -20,15 +20,22 @@ use crate::{common::LocalRef, schema::immutable};
 const MIN_MEMORY_MIB: u64 = 512;
 const MIN_DISK_GIB: u64 = 2;
 
+/// The infrastructure that provides a cluster's workers.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 pub enum PlatformType {
+    /// VMs on the management cluster, or on another cluster with KubeVirt.
     KubeVirt,
+    /// Amazon EC2 instances.
     AWS,
+    /// Nutanix AHV VMs, through Prism Central.
     Nutanix,
+    /// IBM Power partitions, through PowerVC.
     PowerVC,
+    /// Bare metal servers that are registered as BareMetalHosts.
     Agent,
+    /// Servers that the user boots and joins.
     None,
 }
 
@@ -38,6 +45,7 @@ impl fmt::Display for PlatformType {
     }
 }
 
+/// A cluster's platform, and its settings for that platform.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = vips::api_vip_is_fixed)]
 pub struct ClusterPlatform {
@@ -57,6 +65,7 @@ pub struct ClusterPlatform {
     pub agent: Option<agent::Cluster>,
 }
 
+/// A pool's platform, and its settings for that platform.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolPlatform {
     /// The platform, which must be the cluster's.
@@ -100,6 +109,7 @@ impl ClusterPlatform {
         })
     }
 
+    /// The virtual IPs in the platform's settings. Both are `None` on a platform that has none.
     pub fn vips(&self) -> Vips {
         let vips = match self.kind {
             PlatformType::Nutanix => self.nutanix.as_ref().map(|nutanix| nutanix.vips),

@@ -12,6 +12,7 @@ use crate::{
     schema::{rule, rule_for_edits},
 };
 
+/// A cluster's settings for workers on Nutanix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -20,12 +21,14 @@ pub struct Cluster {
     /// The places where VMs can run.
     #[schemars(length(min = 1, max = 32))]
     pub failure_domains: Vec<FailureDomain>,
+    /// The virtual IPs of the API and of ingress.
     #[serde(flatten)]
     pub vips: Vips,
     /// Who serves the VIPs.
     pub load_balancer: Option<LoadBalancer>,
 }
 
+/// The address and credentials of a Prism Central.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PrismCentral {
@@ -46,6 +49,7 @@ fn prism_port() -> i32 {
     9440
 }
 
+/// A Prism Element cluster, with the subnets and storage that VMs use there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureDomain {
@@ -73,6 +77,7 @@ pub struct Identifier {
     pub uuid: Option<String>,
 }
 
+/// A pool's settings for Nutanix VMs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
@@ -124,6 +129,7 @@ fn enough_disk(schema: &mut Schema) {
     rule_for_edits(&format!("self.diskSizeGiB >= {MIN_DISK_GIB}"), &remedy)(schema);
 }
 
+/// A node image: one that Prism Central has, or one for it to download.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(
     transform = rule(
@@ -145,6 +151,7 @@ pub struct Image {
     pub sha256: Option<String>,
 }
 
+/// A virtual disk of each VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Disk {
     /// The size in GiB.
@@ -153,13 +160,19 @@ pub struct Disk {
     pub size_gib: i32,
 }
 
+/// The firmware that a VM boots with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum BootType {
+    /// BIOS boot.
     Legacy,
+    /// UEFI, with Secure Boot off.
     UEFI,
+    /// UEFI, with Secure Boot on.
     SecureBoot,
 }
 
+/// A Prism Central category to put on each VM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Category {
     /// The category's key.

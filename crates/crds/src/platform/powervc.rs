@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::vips::Vips;
 use crate::{common::LocalRef, schema::rule};
 
+/// A cluster's settings for workers on PowerVC.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -17,12 +18,14 @@ pub struct Cluster {
     /// The id of the workers' subnet. The site's own DHCP must serve it.
     #[schemars(length(min = 1, max = 253))]
     pub machines_subnet: String,
+    /// The virtual IPs of the API and of ingress.
     #[serde(flatten)]
     pub vips: Vips,
     /// Who balances load across the workers.
     pub load_balancer: Option<LoadBalancer>,
 }
 
+/// The load balancer that serves a PowerVC cluster's VIPs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadBalancer {
     /// `UserManaged`: PowerVC has no load balancers.
@@ -30,11 +33,14 @@ pub struct LoadBalancer {
     pub kind: LoadBalancerType,
 }
 
+/// Who runs the load balancer. PowerVC offers only one choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LoadBalancerType {
+    /// The site's own load balancer serves the VIPs.
     UserManaged,
 }
 
+/// A pool's settings for PowerVC machines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
@@ -49,6 +55,7 @@ pub struct Pool {
     pub zones: Vec<String>,
 }
 
+/// A node image: one that PowerVC has, or an OVA to import.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(
     transform = rule("has(self.name) != has(self.url)", "set either name or url"),

@@ -11,6 +11,7 @@ use crate::schema::{immutable, nested_fixed_at_creation};
 const IPV4: &str =
     r"^((25[0-5]|(2[0-4]|1[0-9]|[1-9])?[0-9])\.){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9])?[0-9])$";
 
+/// The virtual IPs of a cluster's API and of its ingress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vips {
     /// The API's IPv4 address. Its LoadBalancer Service asks for it, unless the site's own load
@@ -32,6 +33,7 @@ pub(super) fn api_vip_is_fixed(platform: &mut Schema) {
     }
 }
 
+/// The load balancer that serves a cluster's VIPs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadBalancer {
     /// `ClusterManaged`, the default, or `UserManaged`: nothing then claims the VIPs, and
@@ -40,9 +42,12 @@ pub struct LoadBalancer {
     pub kind: LoadBalancerType,
 }
 
+/// Who serves a cluster's VIPs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LoadBalancerType {
+    /// A LoadBalancer Service has the API's VIP, and a worker holds the ingress VIP.
     #[default]
     ClusterManaged,
+    /// The site's own load balancer serves both.
     UserManaged,
 }
