@@ -43,6 +43,7 @@ const AWAIT: &str = "
 /// apt runs only once at a time.
 static INSTALLING: Mutex<()> = Mutex::new(());
 
+/// One browser session, which ends when this is dropped.
 pub struct Browser {
     session: String,
     http: reqwest::Client,
@@ -53,10 +54,14 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// WebDriver's code for the Enter key.
     pub const ENTER: &str = "\u{e007}";
+    /// WebDriver's code for the Escape key.
     pub const ESCAPE: &str = "\u{e00c}";
+    /// WebDriver's code for the Tab key.
     pub const TAB: &str = "\u{e004}";
 
+    /// Starts ChromeDriver and a browser, and installs them first if they are missing.
     pub fn start() -> Result<Self> {
         let program = {
             let _turn = INSTALLING.lock();
@@ -93,6 +98,7 @@ impl Browser {
         Ok(browser)
     }
 
+    /// Navigates to `url`.
     pub fn open(&self, url: &str) -> Result<()> {
         self.send("/url", json!({ "url": url })).map(drop)
     }
@@ -133,6 +139,7 @@ impl Browser {
         Ok(text.as_str().unwrap_or_default().into())
     }
 
+    /// How many elements match the CSS `selector` now.
     pub fn count(&self, selector: &str) -> Result<u64> {
         let count = self.evaluate(&format!("document.querySelectorAll({selector:?}).length"))?;
         count.as_u64().context("that is no count")

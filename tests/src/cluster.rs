@@ -22,15 +22,19 @@ use crate::{Object, manifests, program};
 /// Only a failure takes this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
 
+/// A kubectl that is bound to one cluster and one namespace.
 #[derive(Clone)]
 pub struct Cluster {
     kubectl: Kubectl,
+    /// The path of the kubeconfig that kubectl is given.
     pub kubeconfig: PathBuf,
+    /// The namespace that commands run in.
     pub namespace: String,
     patience: Duration,
 }
 
 impl Cluster {
+    /// The `default` namespace of the cluster that `kubeconfig` leads to.
     pub fn new(kubeconfig: &Path) -> Result<Self> {
         let kubectl = Kubectl::new(kubeconfig)?;
         Ok(Self {
@@ -41,6 +45,7 @@ impl Cluster {
         })
     }
 
+    /// The same cluster, in another namespace, which this does not create.
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self.clone() }
     }
@@ -80,6 +85,7 @@ impl Cluster {
         Ok(config)
     }
 
+    /// Runs kubectl with `arguments`, and returns what it prints.
     pub fn run(&self, arguments: &str) -> Result<String> {
         self.command(arguments).read()
     }
@@ -113,6 +119,7 @@ impl Cluster {
         Ok(names.lines().map(String::from).collect())
     }
 
+    /// The UIDs of the objects that `kubectl get` lists for `arguments`.
     pub fn uids(&self, arguments: &str) -> Result<Vec<String>> {
         Ok(self.list(arguments)?.iter().map(|found| found.text("/metadata/uid").into()).collect())
     }
@@ -172,10 +179,12 @@ impl Cluster {
         })
     }
 
+    /// Waits until the condition `kind` of `object` is true.
     pub fn until_is(&self, object: &str, kind: &str) -> Result<Object> {
         self.until_says(object, kind, "True", "")
     }
 
+    /// Waits until `object` no longer exists.
     pub fn until_gone(&self, object: &str) -> Result<()> {
         self.run(&format!("wait {object} --for=delete --timeout={}s", PATIENCE.as_secs())).map(drop)
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::{Browser, program, server::Server};
 
+/// The console's process, which stops when this is dropped.
 pub struct Console {
     /// As it was printed.
     pub url: String,
@@ -31,6 +32,7 @@ impl Console {
         Ok(browser)
     }
 
+    /// The URL of one of its pages.
     pub fn page(&self, page: &str) -> String {
         format!("{}#/{page}", self.url)
     }

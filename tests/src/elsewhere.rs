@@ -28,7 +28,9 @@ const VOLUMES: usize = 6;
 pub struct Movable {
     /// Its namespace on the second management cluster.
     pub there: Cluster,
+    /// The hosted cluster's own API, as its admin.
     pub guest: Cluster,
+    /// The namespace that holds its VMs, which do not move.
     pub vms: Cluster,
     endpoint: Endpoint,
     second_node: Ipv4Addr,
@@ -52,10 +54,12 @@ impl Movable {
         Ok(Self { there, guest, vms, endpoint, second_node })
     }
 
+    /// Points the cluster's endpoint at the second management cluster.
     pub fn lead_there(&self) {
         self.endpoint.node.send_replace(self.second_node);
     }
 
+    /// Points the cluster's endpoint back at the lab's own management cluster.
     pub fn lead_home(&self) -> Result<()> {
         self.endpoint.node.send_replace(Endpoint::home()?);
         Ok(())

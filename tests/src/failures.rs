@@ -12,6 +12,7 @@ pub const LOST: &str = "node-c";
 pub struct PowerCut(Vec<Machine>);
 
 impl PowerCut {
+    /// Powers off the lab machines with these names.
     pub fn of(nodes: &[&str]) -> Result<Self> {
         let cut = Self(nodes.iter().map(|name| Machine::find(name)).collect::<Result<_>>()?);
         cut.0.iter().try_for_each(Machine::power_off)?;
@@ -34,6 +35,7 @@ pub fn vacate(clusters: &Cluster, node: &str) -> Result<()> {
     clusters.run(&format!("uncordon {node}")).and(back)
 }
 
+/// Waits until every Deployment of Hangar and of `kube-system` is available.
 pub fn until_hangar_is_back(clusters: &Cluster) -> Result<()> {
     wait_until("Hangar and DNS to be available", PATIENCE, || {
         let wait = "wait --for=condition=Available deployments --all --timeout=20s";
@@ -41,6 +43,7 @@ pub fn until_hangar_is_back(clusters: &Cluster) -> Result<()> {
     })
 }
 
+/// Waits until the cluster has all three etcd members, and every component is up to date.
 pub fn until_settled(clusters: &Cluster) -> Result<()> {
     let is_whole = |cluster: &Object| {
         cluster.says("EtcdAvailable", "True", "3 of 3")

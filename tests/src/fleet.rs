@@ -26,24 +26,31 @@ use crate::{
     manifests::{hosted_cluster, merged, namespace, node_pool, object, secret, services},
 };
 
+/// The roles of `hangar` that a fleet of hosted clusters needs.
 pub const CONTROLLERS: [&str; 2] = ["hostedcluster-controller", "nodepool-controller"];
 /// How many calls are made at once, which is as many as the two controllers make.
 pub const AT_ONCE: usize = 64;
 /// They share a namespace, and the credentials of their cloud.
 const CLUSTERS_PER_TENANT: usize = 20;
 
+/// A management API server, and the simulated fleet around it.
 pub struct Site {
     /// Those that it has room for. Each may have one pool, of the same name.
     pub clusters: Vec<ClusterId>,
+    /// The simulated pods, guests and infrastructure cluster.
     pub fleet: Fleet,
+    /// An admin's client of the management API server.
     pub api: Direct,
+    /// The runtime that the simulation runs on.
     pub runtime: Runtime,
+    /// The real API server, with the chart installed.
     pub management: Management,
 }
 
 /// An admin's calls, without the cost of starting kubectl.
 pub struct Direct(pub Client);
 
+/// The API resource of the type `K`, for calls with dynamic objects.
 pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
@@ -75,6 +82,7 @@ pub async fn for_each<T>(
 }
 
 impl Site {
+    /// Starts the API server, and a fleet with room for this many `clusters`.
     pub fn start(clusters: usize) -> Result<Self> {
         // An error means that another test came first.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
@@ -137,6 +145,7 @@ pub fn is_full(pool: &Object) -> bool {
 }
 
 impl Direct {
+    /// Connects to `management` as its admin.
     pub async fn to(management: &Management) -> Result<Self> {
         Ok(Self(management.admin.client_config().await?.try_into()?))
     }
@@ -149,6 +158,7 @@ impl Direct {
         }
     }
 
+    /// Creates the object in `manifest`, of whatever kind.
     pub async fn create(&self, namespace: &str, manifest: Value) -> Result<()> {
         let object: DynamicObject = serde_json::from_value(manifest)?;
         let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())?;
@@ -156,6 +166,7 @@ impl Direct {
         Ok(api.create(&PostParams::default(), &object).await.map(drop)?)
     }
 
+    /// Merges `spec` into that of the object with the namespace and name in `at`.
     pub async fn edit(&self, kind: &ApiResource, at: &ClusterId, spec: Value) -> Result<()> {
         let (api, patch) = (self.of(kind, &at.namespace), Patch::Merge(json!({ "spec": spec })));
         Ok(api.patch(&at.name, &PatchParams::default(), &patch).await.map(drop)?)

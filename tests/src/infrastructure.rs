@@ -17,6 +17,7 @@ pub fn platform(namespace: &str) -> Value {
     json!({ "type": "KubeVirt", "kubevirt": { "credentials": credentials } })
 }
 
+/// The text of a kubeconfig with one `cluster` entry and one `user` entry.
 pub fn kubeconfig(cluster: &Value, user: &Value) -> String {
     let file = json!({
         "clusters": [{ "name": "infra", "cluster": cluster }],
@@ -45,6 +46,7 @@ impl Cluster {
         self.until_allowed(account, true)
     }
 
+    /// Deletes the ServiceAccount's RoleBinding, and waits until the API server refuses it.
     pub fn revoke(&self, account: &str) -> Result<()> {
         self.run(&format!("delete rolebinding {account}"))?;
         self.until_allowed(account, false)

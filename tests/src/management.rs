@@ -15,6 +15,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Cluster, Object, Role, checkout, manifests::merged, role::PATIENCE};
 
+/// A real API server that acts as a management cluster. It stops when this is dropped.
 pub struct Management {
     /// An admin's view of Hangar's own namespace.
     pub admin: Cluster,
@@ -47,6 +48,7 @@ impl Management {
         Ok(management)
     }
 
+    /// Starts one with the chart, and with the CRDs of KubeVirt and of BareMetalHost.
     pub fn with_platform_apis() -> Result<Self> {
         let management = Self::with_chart()?;
         hangar_lab::kubevirt::install_crds(&management.admin.kubeconfig)?;
@@ -63,11 +65,13 @@ impl Management {
         Ok(roles)
     }
 
+    /// Starts hostedcluster-controller and nodepool-controller, in that order.
     pub fn start_controllers(&self) -> Result<[Role; 2]> {
         let start = |role| Role::start(self, role, &[]);
         Ok([start("hostedcluster-controller")?, start("nodepool-controller")?])
     }
 
+    /// Waits until both `controllers` lead, and HostedClusters and NodePools are served.
     pub fn until_led_by(&self, controllers: &[Role; 2]) -> Result<()> {
         controllers.iter().try_for_each(Role::until_leads)?;
         self.until_served(&["hostedclusters", "nodepools"])

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Cluster;
 
+/// The `spec.release.image` of these manifests.
 pub const RELEASE: &str = "kubernetes:v1.34";
 
 /// An object with `body` beside its metadata.
@@ -73,14 +74,17 @@ pub fn services(api: Value, tunnel: Value) -> Value {
     json!({ "services": Value::from_iter(entries) })
 }
 
+/// A Secret with `data` as its `stringData`.
 pub fn secret(name: &str, data: Value) -> Value {
     object("v1", "Secret", name, json!({ "stringData": data }))
 }
 
+/// A ConfigMap with the keys and values in `data`.
 pub fn config_map(name: &str, data: Value) -> Value {
     object("v1", "ConfigMap", name, json!({ "data": data }))
 }
 
+/// A Namespace with no labels or annotations.
 pub fn namespace(name: &str) -> Value {
     object("v1", "Namespace", name, json!({}))
 }

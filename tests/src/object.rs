@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+/// An object as kubectl printed it, or a part of one. A missing field reads as null or empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object(pub Value);
 
@@ -16,6 +17,7 @@ impl Object {
         self.at(pointer).as_str().unwrap_or_default()
     }
 
+    /// Its `metadata.name`.
     pub fn name(&self) -> &str {
         self.text("/metadata/name")
     }
@@ -41,6 +43,7 @@ impl Object {
         condition.text("/status") == status && condition.text("/message").contains(words)
     }
 
+    /// Whether its condition of the type `kind` is true.
     pub fn is(&self, kind: &str) -> bool {
         self.says(kind, "True", "")
     }

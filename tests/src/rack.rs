@@ -24,11 +24,14 @@ pub struct Hub {
 
 /// One BMC, with a played agent on each of its servers.
 pub struct Rack {
+    /// The Redfish service of all the servers.
     pub bmc: Simulator,
+    /// The simulated host agents that run when the servers boot.
     pub agents: Agents,
 }
 
 impl Hub {
+    /// Writes the files for a host controller that serves on these loopback ports.
     pub fn new(tls_port: u16, plain_port: Option<u16>) -> Result<Self> {
         let (files, now) = (TempDir::new()?, Timestamp::now());
         let authority = CertificateAuthority::generate("hub", now)?;
@@ -62,6 +65,7 @@ impl Hub {
         arguments.into_iter().chain(plain).collect()
     }
 
+    /// Starts a simulated BMC with this many `servers`, whose agents call this hub.
     pub async fn rack(&self, servers: usize) -> Result<Rack> {
         let bmc = Simulator::generic(servers).await?;
         let media = match self.plain_port {

@@ -35,8 +35,11 @@ pub struct Surroundings<'a> {
     pub proxy: Option<SocketAddr>,
 }
 
+/// A running subcommand of `hangar`, such as a controller.
 pub struct Role {
+    /// The pod name that the process is given.
     pub pod: String,
+    /// The loopback port of its probes and metrics.
     pub health_port: u16,
     child: Child,
     command: Command,
@@ -50,6 +53,7 @@ impl Role {
         Self::start_in(management, role, more, Surroundings::default())
     }
 
+    /// Like [`Role::start`], with control over the process's environment.
     pub fn start_in(
         management: &Management,
         role: &str,
@@ -124,10 +128,12 @@ impl Role {
         Ok(())
     }
 
+    /// The memory and processor time that it has used.
     pub fn usage(&self) -> Result<Usage> {
         Usage::of(self.child.id()).with_context(|| self.last_words())
     }
 
+    /// The end of its log, for the message of a failure.
     pub fn last_words(&self) -> String {
         tail(self.log.path())
     }
@@ -139,6 +145,7 @@ impl Role {
         Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
     }
 
+    /// All that it has logged so far.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
@@ -149,14 +156,17 @@ impl Role {
         page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    /// Waits until its readiness probe succeeds.
     pub fn until_ready(&self) -> Result<()> {
         self.until("readiness", || matches!(get(self.health_port, "/readyz"), Ok((200, _))))
     }
 
+    /// Waits until it holds its leader Lease.
     pub fn until_leads(&self) -> Result<()> {
         self.until("leadership", || self.metric("hangar_leader") == Some(1))
     }
 
+    /// Waits until it has reconciled an object of `kind` successfully.
     pub fn until_reconciled(&self, kind: &str) -> Result<()> {
         let labels = format!(r#"controller="{}",kind="{kind}""#, kind.to_lowercase());
         let series = format!(r#"hangar_reconciles_total{{{labels},result="success"}}"#);

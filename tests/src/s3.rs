@@ -36,6 +36,7 @@ use crate::{
     manifests::{object, secret},
 };
 
+/// The key that tests encrypt backups with.
 pub const KEY: &str = "thirty-two bytes that are the key";
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -43,6 +44,7 @@ const ESCAPED: &AsciiSet =
 /// The keys of a Secret with a storage's credentials.
 pub type Settings = [(&'static str, String); 4];
 
+/// The keys of a credentials Secret for the service at `endpoint`, with its CA in PEM.
 pub fn settings(endpoint: &str, authority: &str, secret_key: &str) -> Settings {
     [
         ("AWS_ENDPOINT_URL", endpoint.into()),
@@ -57,6 +59,7 @@ pub fn repository(settings: Settings, exempt: IpAddr) -> Result<Repository> {
     repository_with_key(settings, exempt, KEY.as_bytes())
 }
 
+/// A backup repository that encrypts with `key`, and whose address guard admits `exempt`.
 pub fn repository_with_key(settings: Settings, exempt: IpAddr, key: &[u8]) -> Result<Repository> {
     let keys = settings.map(|(key, value)| (key.into(), value.into_bytes()));
     let service = Service::from_secret("s3", &keys.into())?;
@@ -66,8 +69,11 @@ pub fn repository_with_key(settings: Settings, exempt: IpAddr, key: &[u8]) -> Re
 
 /// It has the buckets `backups` and `public`, and anyone may read the second. It stops when dropped.
 pub struct S3 {
+    /// The service's URL.
     pub endpoint: String,
+    /// The PEM certificate of the CA that verifies the service.
     pub authority: String,
+    /// A runtime for the test's own calls to the service.
     pub runtime: Runtime,
     address: Ipv4Addr,
     server: Child,

@@ -4,14 +4,19 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
 
+/// A process's memory and processor time, from `/proc`.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
+    /// The part of its resident memory that no file backs.
     pub anonymous_mib: f64,
+    /// All of its resident memory.
     pub resident_mib: f64,
+    /// Its processor time so far, in user and kernel mode together.
     pub processor: Duration,
 }
 
 impl Usage {
+    /// Reads the figures of the process `pid`. Fails if it has exited.
     pub fn of(pid: u32) -> Result<Self> {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
         let (status, stat) = (read("status")?, read("stat")?);

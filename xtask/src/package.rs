@@ -34,9 +34,10 @@ impl Options {
 }
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    let hangar = match options.dev {
-        true => workspace.build().map(|_| workspace.programs().join("hangar"))?,
-        false => workspace.build_release()?,
+    let hangar = if options.dev {
+        workspace.build().map(|_| workspace.programs().join("hangar"))?
+    } else {
+        workspace.build_release()?
     };
     let out = options.out.clone().unwrap_or_else(|| hangar.with_file_name("package"));
     fs::create_dir_all(&out)?;

@@ -48,12 +48,13 @@ pub(super) fn a_backup_is_saved_only_once_the_storage_shows_all_of_it() -> Resul
         moto.runtime.block_on(save(&repository, &address, &snapshot))
     };
     let complete_with = |body: &'static str, mut times: usize| {
-        moto.front.decide(move |call| match is_completion(call) && times > 0 {
-            true => {
+        moto.front.decide(move |call| {
+            if is_completion(call) && times > 0 {
                 times -= 1;
                 Fate::Answer(body.into_response())
+            } else {
+                Fate::Pass
             }
-            false => Fate::Pass,
         });
     };
     let claim = "<CompleteMultipartUploadResult><ETag>a</ETag></CompleteMultipartUploadResult>";
@@ -107,9 +108,10 @@ pub(super) fn of_two_restores_at_once_only_one_writes_the_owner_note() -> Result
     // Some services refuse every conditional write.
     let mut is_first = true;
     moto.front.decide(move |call| {
-        match call.method == Method::PUT && std::mem::take(&mut is_first) {
-            true => Fate::Answer(StatusCode::NOT_IMPLEMENTED.into_response()),
-            false => Fate::Pass,
+        if call.method == Method::PUT && std::mem::take(&mut is_first) {
+            Fate::Answer(StatusCode::NOT_IMPLEMENTED.into_response())
+        } else {
+            Fate::Pass
         }
     });
     write(&owner(3, "plain"))?;

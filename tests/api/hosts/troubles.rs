@@ -100,9 +100,12 @@ fn secure_boot_is_turned_off_for_the_agent_if_the_bmc_lets_it() -> Result<()> {
     hosts.apply(rack.host(0, "secure", secure))?;
     until_settled(hosts, "secure", "provisioned")?;
 
-    rack.bmc.front.decide(|call| match call.uri.path().ends_with("/keys") {
-        true => Fate::Answer(StatusCode::FORBIDDEN.into_response()),
-        false => Fate::Pass,
+    rack.bmc.front.decide(|call| {
+        if call.uri.path().ends_with("/keys") {
+            Fate::Answer(StatusCode::FORBIDDEN.into_response())
+        } else {
+            Fate::Pass
+        }
     });
     edit(hosts, "secure", json!({ "bootMode": "UEFI", "image": null, "online": false }))?;
     until_settled(hosts, "secure", "available")?;

@@ -99,9 +99,10 @@ async fn a_failed_write_is_not_repeated() -> Result<()> {
     simulator.press_power(0, true);
     simulator.front.decide(move |call| {
         reads += 1;
-        match call.method == Method::POST || reads == 1 {
-            true => Fate::Answer(StatusCode::INTERNAL_SERVER_ERROR.into_response()),
-            false => Fate::Pass,
+        if call.method == Method::POST || reads == 1 {
+            Fate::Answer(StatusCode::INTERNAL_SERVER_ERROR.into_response())
+        } else {
+            Fate::Pass
         }
     });
     mentions(&failure(bmc.restart().await)?.to_string(), &["refused POST"])?;

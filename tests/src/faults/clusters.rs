@@ -23,6 +23,7 @@ const RELEASES: [&str; 2] = ["kubernetes:v1.33", "kubernetes:v1.34"];
 /// The letters that follow a pool's name in a machine's.
 const SUFFIX: usize = 5;
 
+/// The scenario that takes a HostedCluster and its NodePool from creation to deletion.
 pub struct Clusters {
     site: Site,
     id: ClusterId,
@@ -39,6 +40,7 @@ pub enum Step {
 }
 
 impl Clusters {
+    /// Starts an API server and a simulated fleet with room for one cluster.
     pub fn new() -> Result<Self> {
         let site = Site::start(1)?;
         Ok(Self {

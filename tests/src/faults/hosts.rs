@@ -19,6 +19,7 @@ use crate::{
 
 const NAME: &str = "server";
 
+/// The scenario that takes a BareMetalHost from registration to deletion.
 pub struct Hosts {
     hosts: Cluster,
     hub: Hub,
@@ -38,6 +39,7 @@ pub enum Step {
 }
 
 impl Hosts {
+    /// Starts an API server, and one simulated server with its BMC.
     pub fn new() -> Result<Self> {
         // An error means that another test came first.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();

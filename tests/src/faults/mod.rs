@@ -42,14 +42,22 @@ pub const FAULTS: [(Fault, u32); 7] = [
 
 /// A user's steps, which end with everything deleted.
 pub trait Story {
+    /// One action of the user's.
     type Step: Copy + std::fmt::Debug + 'static;
+    /// The steps, in the order in which they are taken.
     const STEPS: &[Self::Step];
+    /// The roles of `hangar` that run under faults.
     const CONTROLLERS: &[&str];
 
+    /// The API server that the controllers work against.
     fn management(&self) -> &Management;
+    /// The runtime that serves the fault proxies.
     fn runtime(&self) -> &Runtime;
+    /// Starts `controller` behind `proxy`. With `is_rival`, it is a second, overlapping leader.
     fn start(&self, controller: &str, proxy: SocketAddr, is_rival: bool) -> Result<Role>;
+    /// Takes `step`, without waiting for its effect.
     fn take(&mut self, step: Self::Step) -> Result<()>;
+    /// Whether the controllers have finished what `step` asked for.
     fn is_done(&self, step: Self::Step) -> Result<bool>;
     /// A line for each fact, with nothing in it that is random.
     fn state(&self) -> Result<Vec<String>>;
@@ -58,6 +66,7 @@ pub trait Story {
 /// Starts the lines that two leaders may change, since each can make what the other then removes.
 const TOTAL: &str = "in all:";
 
+/// Runs a scenario under faults, and compares each step's state with that of an undisturbed run.
 pub struct Stage<S> {
     leaders: Vec<Victim>,
     /// They run only during an overlap.
@@ -121,6 +130,7 @@ impl<S: Story> Stage<S> {
         Ok(())
     }
 
+    /// The controllers' processes, without the second leaders.
     pub fn roles(&self) -> impl Iterator<Item = &Role> {
         self.leaders.iter().map(|victim| &victim.role)
     }

@@ -103,6 +103,7 @@ pub struct Tethered {
 }
 
 impl Tethered {
+    /// Starts `program`, with its output going to the file `log`.
     pub fn start(program: &Path, arguments: &[String], log: PathBuf) -> Result<Self> {
         let output = File::create(&log)?;
         let child = Command::new("sh")

@@ -18,10 +18,14 @@ use crate::{daemon, paths};
 /// The namespace of every example.
 pub const NAMESPACE: &str = "clusters";
 
+/// A platform other than KubeVirt that the lab can provide workers on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cloud {
+    /// EC2, simulated by moto.
     Aws,
+    /// A simulated Prism Central.
     Nutanix,
+    /// PowerVC, simulated by OpenStack's own services.
     PowerVc,
     /// One [server](crate::server), behind a BMC.
     BareMetal,
@@ -43,6 +47,7 @@ pub struct Overlay {
 /// What a cloud holds that Hangar made, and should remove with the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Holdings {
+    /// The instances that exist there.
     pub instances: Vec<Instance>,
     /// Ports, disks, stored user data, security groups.
     pub others: Vec<String>,
@@ -51,9 +56,13 @@ pub struct Holdings {
 /// An instance, in the words that its Node should carry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instance {
+    /// The `spec.providerID` that its Node should have.
     pub provider_id: String,
+    /// The region label that its Node should have, if any.
     pub region: Option<String>,
+    /// The zone label that its Node should have, if any.
     pub zone: Option<String>,
+    /// The instance type label that its Node should have, if any.
     pub instance_type: Option<String>,
 }
 
@@ -96,8 +105,10 @@ pub fn holdings(cloud: Cloud) -> Result<Holdings> {
 }
 
 impl Cloud {
+    /// Every cloud that the lab offers.
     pub const ALL: [Self; 4] = [Self::Aws, Self::Nutanix, Self::PowerVc, Self::BareMetal];
 
+    /// Its name on the command line, such as `powervc`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Aws => "aws",

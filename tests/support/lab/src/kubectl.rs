@@ -17,6 +17,7 @@ pub struct Kubectl {
 }
 
 impl Kubectl {
+    /// Binds the lab's kubectl to `kubeconfig`.
     pub fn new(kubeconfig: &Path) -> Result<Self> {
         Ok(Self { program: tools::kubectl()?, kubeconfig: kubeconfig.to_owned() })
     }

@@ -22,8 +22,11 @@ const STAND_INS: &str = "stand-ins";
 /// The workspace's own programs that the lab runs.
 #[derive(Clone, Debug)]
 pub struct Programs {
+    /// The path of the lab's own executable.
     pub lab: PathBuf,
+    /// The path of `hangar-stand-ins`.
     pub stand_ins: PathBuf,
+    /// The path of `hcp`.
     pub hcp: PathBuf,
 }
 

@@ -137,6 +137,7 @@ pub(crate) fn release() {
     umount2(&namespace(), MntFlags::MNT_DETACH).ok();
 }
 
+/// Routes the CIDR `range` through `via`, in place of any earlier route to it.
 pub fn route(range: &str, via: Ipv4Addr) -> Result<()> {
     ip(&format!("route replace {range} via {via}"))
 }

@@ -12,6 +12,7 @@ const DAEMONS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager",
 pub struct Outage(Vec<Pid>);
 
 impl Outage {
+    /// Suspends the control plane's processes with SIGSTOP, until this is dropped.
     pub fn begin() -> Result<Self> {
         let mut outage = Self(Vec::new());
         for name in DAEMONS {

@@ -28,7 +28,9 @@ const BYTES: &str = "application/octet-stream";
 /// A file that machines in the lab can fetch.
 #[derive(Clone, Debug)]
 pub struct Download {
+    /// Where the lab's machines download it.
     pub url: String,
+    /// The file's SHA-256, in hex.
     pub sha256: String,
 }
 

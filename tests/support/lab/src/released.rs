@@ -11,6 +11,7 @@ use crate::install::cached;
 use crate::process::Run;
 use crate::{host, paths};
 
+/// The commit that the last release was made from.
 pub const COMMIT: &str = "7c1bcd7d202a953225f34cc0710fb83b7ca843cd";
 const PROGRAMS: [&str; 3] = ["hangar", "hangar-host-agent", "hcp"];
 

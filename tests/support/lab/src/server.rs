@@ -18,14 +18,21 @@ use crate::boot::disk;
 use crate::network::Network;
 use crate::{registry, tools};
 
+/// The MAC address of its only network interface.
 pub const MAC: &str = "52:54:00:48:47:01";
+/// The hostname that DHCP gives it.
 pub const HOSTNAME: &str = "server-0";
 /// Emulating a second costs more than it gives.
 pub const CORES: u32 = 1;
+/// The memory that QEMU gives it.
 pub const MEMORY_MIB: u32 = 2048;
+/// The system serial number that its firmware reports.
 pub const SERIAL_NUMBER: &str = "LAB-0001";
+/// The size of its only disk: 8 GiB.
 pub const DISK_BYTES: u64 = 8 << 30;
+/// The serial number that its disk reports.
 pub const DISK_SERIAL_NUMBER: &str = "LAB-DISK-1";
+/// The World Wide Name that its disk reports.
 pub const DISK_WWN: &str = "0x5000c50015ea71ad";
 
 /// The server is smaller than Hangar's defaults allow.
@@ -39,7 +46,9 @@ pub struct Server {
 
 /// A disk image that makes the server a node.
 pub struct DiskImage {
+    /// Where the server downloads the image.
     pub url: String,
+    /// The URL of a file with the image's checksum.
     pub checksum_url: String,
 }
 
@@ -98,14 +107,17 @@ pub fn start_dhcp() -> Result<Child> {
 }
 
 impl Server {
+    /// The server whose files are in `directory`. This creates and starts nothing.
     pub fn in_directory(directory: &Path) -> Self {
         Self { directory: directory.into() }
     }
 
+    /// The path of its disk, a raw image.
     pub fn disk(&self) -> PathBuf {
         self.directory.join("disk.raw")
     }
 
+    /// The path of the log of its serial console.
     pub fn console(&self) -> PathBuf {
         self.directory.join("console.log")
     }

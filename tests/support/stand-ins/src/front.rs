@@ -31,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// An HTTPS server with an authority of its own. It stops listening when it is dropped.
 pub struct Front {
+    /// The address that it listens on.
     pub address: SocketAddr,
     /// The PEM certificate that verifies it.
     pub authority: String,
@@ -38,15 +39,20 @@ pub struct Front {
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
+/// An HTTP request that the front has received.
 #[derive(Clone, Debug)]
 pub struct Call {
+    /// The request's HTTP method.
     pub method: Method,
+    /// The request's path and query.
     pub uri: Uri,
+    /// The request's whole body.
     pub body: Bytes,
 }
 
 /// What becomes of a call.
 pub enum Fate {
+    /// It reaches the cloud, and is answered normally.
     Pass,
     /// The cloud never sees it.
     Answer(Response),
@@ -54,6 +60,7 @@ pub enum Fate {
     LoseAnswer,
     /// It is never answered: see [`Front::stalled`].
     StallBefore,
+    /// It takes effect, and is never answered.
     StallAfter,
 }
 
@@ -67,6 +74,7 @@ struct Switchboard {
 }
 
 impl Front {
+    /// Serves `cloud` over TLS at `address`, under a CA that is made for it.
     pub async fn serve(address: SocketAddr, cloud: Router) -> Result<Self> {
         let now = Timestamp::now();
         let authority = CertificateAuthority::generate("stand-in", now)?;

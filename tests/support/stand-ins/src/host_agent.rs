@@ -30,6 +30,7 @@ pub struct Agents {
 pub struct History {
     /// The URL and the settings of each agent that it booted.
     pub boots: Vec<(String, BootConfig)>,
+    /// The tasks that its agents were given, oldest first.
     pub tasks: Vec<Task>,
 }
 
@@ -42,6 +43,7 @@ struct Shared {
     is_erasing_slow: watch::Sender<bool>,
 }
 
+/// One lower-case word for the kind of `task`, for assertions.
 pub fn task_name(task: &Task) -> &'static str {
     match task {
         Task::Inspect => "inspect",
@@ -112,6 +114,7 @@ impl Agents {
         Ok(Self { shared, _task: AbortOnDropHandle::new(task) })
     }
 
+    /// A copy of what has happened so far on the server with this index.
     pub fn history(&self, system: usize) -> History {
         self.shared.histories.lock().get(&system).cloned().unwrap_or_default()
     }

@@ -12,6 +12,7 @@ pub struct Guest {
     pub id: String,
     /// Decoded, and otherwise as the cloud received it.
     pub user_data: String,
+    /// The node image that its machine boots.
     pub image: NodeImage,
     /// The address that the cloud assigned. Take it from 10.201.0.128/25: the lab's own choices
     /// start at the bottom of 10.201.0.0/24.

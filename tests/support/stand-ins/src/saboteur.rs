@@ -29,22 +29,31 @@ use crate::front::forward;
 
 const LONGEST_DELAY: Duration = Duration::from_millis(800);
 
+/// A fault between a controller and its API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// The write takes effect, and the controller is to be killed before it hears so.
     Death,
+    /// The call takes effect, and its response is lost.
     LostAnswer,
+    /// The call is refused with 409.
     Conflict,
+    /// The call is refused with 429.
     TooManyRequests,
+    /// The call is refused with 500.
     ServerError,
+    /// A watch event arrives late.
     DelayedEvent,
+    /// A watch's connection breaks.
     BrokenWatch,
     /// Events go missing, and then the watch expires.
     DroppedEvents,
 }
 
+/// The faults to inject, and how often.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// Seeds the random choice of the calls and events that fail.
     pub seed: u64,
     /// Each happens to one call or event in so many.
     pub faults: Vec<(Fault, u32)>,
@@ -54,6 +63,7 @@ pub struct Plan {
 
 /// It serves plain HTTP on loopback, until it is dropped.
 pub struct Saboteur {
+    /// The address that the controller is to use as its API server.
     pub address: SocketAddr,
     shared: Arc<Shared>,
     _server: AbortOnDropHandle<io::Result<()>>,

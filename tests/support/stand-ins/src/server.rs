@@ -26,11 +26,13 @@ struct Chassis {
     cd: Option<PathBuf>,
 }
 
+/// Installs sushy-tools, and what the emulated server needs.
 pub fn install() -> Result<()> {
     sushy::install()?;
     server::install()
 }
 
+/// Runs the lab's bare metal daemon, until it fails or is stopped.
 pub async fn serve() -> Result<()> {
     let image = server::publish_disk_image()?;
     let server = Server::in_directory(&Cloud::BareMetal.directory());

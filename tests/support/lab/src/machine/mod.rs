@@ -122,18 +122,22 @@ impl Machine {
         Ok(entries.flatten().filter_map(|entry| Self::open(entry.file_name().to_str()?)).collect())
     }
 
+    /// The name that it was created under, which is unique in the lab.
     pub fn id(&self) -> &str {
         &self.id
     }
 
+    /// The hostname that it boots with, which derives from its id.
     pub fn hostname(&self) -> &str {
         hostname(&self.id)
     }
 
+    /// Its IPv4 address on the lab's network.
     pub fn address(&self) -> Ipv4Addr {
         self.address
     }
 
+    /// Whether its init process is alive.
     pub fn is_running(&self) -> bool {
         self.pid().is_ok()
     }

@@ -24,11 +24,15 @@ const POLL: Duration = Duration::from_millis(500);
 /// What an admin needs to have Hangar assume a role in the lab.
 #[derive(Serialize, Deserialize)]
 pub struct LabRole {
+    /// The ARN of the role to assume.
     pub arn: String,
     /// An access key that the role trusts.
     pub key_id: String,
+    /// The secret access key that goes with `key_id`.
     pub secret: String,
+    /// The URL of the simulated AWS API.
     pub endpoint: String,
+    /// The PEM certificate of the CA that verifies `endpoint`.
     pub authority: String,
 }
 
@@ -56,6 +60,7 @@ impl LabRole {
     }
 }
 
+/// Runs the lab's AWS daemon, until it fails or is stopped.
 pub async fn serve_lab() -> Result<()> {
     let aws = Aws::start((clouds::address(), 0).into()).await?;
     let user = aws.account.add_user("hangar", &documented_policy()?).await?;

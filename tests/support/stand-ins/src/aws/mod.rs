@@ -24,6 +24,7 @@ pub use self::{
 };
 use crate::front::Front;
 
+/// The region that every simulated account uses.
 pub const REGION: &str = "eu-west-1";
 /// The lab's machines can take these addresses.
 const VPC_RANGE: &str = "10.201.0.0/24";
@@ -32,8 +33,11 @@ const SUBNETS: [(&str, &str); 2] =
 
 /// A new account with a VPC, behind an endpoint of its own.
 pub struct Aws {
+    /// The HTTPS endpoint that Hangar calls.
     pub front: Front,
+    /// The account, for calls that bypass the front.
     pub account: Account,
+    /// The id of the VPC that the account starts with.
     pub vpc: String,
     /// One in each of two zones, tagged `tier=workers`.
     pub subnets: Vec<String>,
@@ -41,6 +45,7 @@ pub struct Aws {
 }
 
 impl Aws {
+    /// Makes a new account with a VPC and subnets, and serves it at `address`.
     pub async fn start(address: SocketAddr) -> Result<Self> {
         let account = Account::new().await?;
         let vpc = account.ec2("CreateVpc", &[("CidrBlock", VPC_RANGE)]).await?;
@@ -53,6 +58,7 @@ impl Aws {
         Ok(Self { front: Front::serve(address, routes).await?, account, vpc, subnets, proxy })
     }
 
+    /// Locks the proxy's state, for a test to read or change.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.proxy.ledger.lock()
     }

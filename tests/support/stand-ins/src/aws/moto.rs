@@ -23,26 +23,34 @@ use super::{
 pub(super) const TRUSTED: &str = "x-stand-in-trusted";
 const MARK: &str = "hangar.dev/mark";
 
+/// An AWS account in moto, with its owner's rights.
 #[derive(Clone)]
 pub struct Account {
+    /// The twelve-digit account id.
     pub id: String,
     pub(super) origin: String,
     pub(super) client: reqwest::Client,
 }
 
+/// An IAM user with an access key.
 pub struct User {
+    /// Its IAM user name.
     pub name: String,
+    /// The id of its access key.
     pub key_id: String,
+    /// The secret of its access key.
     pub secret: String,
 }
 
 /// An instance that has a mark and is not terminated.
 pub struct Instance {
+    /// Its EC2 instance id.
     pub id: String,
     /// Its reservation, as `DescribeInstances` gives it.
     pub xml: String,
 }
 
+/// Installs moto in a Python environment of its own, if that has not been done.
 pub fn install() -> Result<PathBuf> {
     python_environment("moto", include_str!("requirements.txt"))
 }
@@ -69,6 +77,7 @@ fn origin() -> Result<String> {
 }
 
 impl Account {
+    /// A new account with a random id. The first one starts moto.
     pub async fn new() -> Result<Self> {
         Ok(Self {
             id: format!("1{:011}", u32::from_le_bytes(random::bytes()?)),
@@ -77,10 +86,12 @@ impl Account {
         })
     }
 
+    /// Calls an `action` of EC2, and returns the XML response.
     pub async fn ec2(&self, action: &str, parameters: &[(&str, &str)]) -> Result<String> {
         self.call("ec2", action, parameters).await
     }
 
+    /// Calls an `action` of IAM, and returns the XML response.
     pub async fn iam(&self, action: &str, parameters: &[(&str, &str)]) -> Result<String> {
         self.call("iam", action, parameters).await
     }
@@ -101,6 +112,7 @@ impl Account {
         Ok(xml)
     }
 
+    /// Creates an IAM user with an inline `policy` and an access key.
     pub async fn add_user(&self, name: &str, policy: &Value) -> Result<User> {
         let (user, policy) = (("UserName", name), policy.to_string());
         self.iam("CreateUser", &[user]).await?;
@@ -163,6 +175,7 @@ impl Account {
 }
 
 impl Instance {
+    /// The value of the instance's own tag `key`.
     pub fn tag(&self, key: &str) -> Option<&str> {
         // Its network interface may have tags too, and comes first.
         tag(self.xml.rsplit("</networkInterfaceSet>").next()?, key)
@@ -188,6 +201,7 @@ pub fn documented_policy() -> Result<Value> {
     Ok(policy)
 }
 
+/// An IAM policy that allows `action` on every resource.
 pub fn policy_allowing(action: &str) -> Value {
     let statement = json!({ "Effect": "Allow", "Action": action, "Resource": "*" });
     json!({ "Version": "2012-10-17", "Statement": [statement] })

@@ -27,14 +27,18 @@ const MAX_USER_DATA: usize = 16 << 10;
 /// A call's parameters.
 pub type Form = BTreeMap<String, String>;
 
+/// A way in which the simulated AWS misbehaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     /// Instances and security groups made meanwhile are in no read.
     Lag,
+    /// Calls are refused with `RequestLimitExceeded`.
     Throttling,
     /// An empty page, and then an instance at a time.
     TinyPages,
+    /// Running instances are reported in a state that EC2 does not have.
     UnknownState,
+    /// Launches are refused with `InsufficientInstanceCapacity`.
     NoCapacity,
     /// A launch is refused in words that quote its user data.
     Echo,
@@ -45,6 +49,7 @@ pub enum Trouble {
 /// What the proxy remembers, and what a test may set.
 #[derive(Default)]
 pub struct Ledger {
+    /// The fault in force, or `None` to behave well.
     pub trouble: Option<Trouble>,
     /// How long a role's session lasts, in seconds. Without it, an hour.
     pub session_length: Option<u32>,
@@ -66,11 +71,13 @@ pub(super) struct Proxy {
 
 type Answer = (StatusCode, String);
 
+/// Parses a form-encoded request body.
 pub fn form(body: &[u8]) -> Form {
     form_urlencoded::parse(body).into_owned().collect()
 }
 
 impl Ledger {
+    /// Makes every STS session that has been issued so far expire.
     pub fn expire_sessions(&mut self) {
         self.sessions.values_mut().for_each(|is_good| *is_good = false);
     }
@@ -188,9 +195,10 @@ impl Call {
 
     fn refuse(&self, status: u16, code: &str, message: &str) -> Answer {
         let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
-        let xml = match self.is_to_sts() {
-            true => format!("<ErrorResponse>{error}</ErrorResponse>"),
-            false => format!("<Response><Errors>{error}</Errors></Response>"),
+        let xml = if self.is_to_sts() {
+            format!("<ErrorResponse>{error}</ErrorResponse>")
+        } else {
+            format!("<Response><Errors>{error}</Errors></Response>")
         };
         (StatusCode::from_u16(status).unwrap_or_default(), xml)
     }

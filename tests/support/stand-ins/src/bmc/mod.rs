@@ -33,7 +33,9 @@ pub use self::{
 };
 use crate::front::{Fate, Front};
 
+/// The user name that the BMC accepts.
 pub const USERNAME: &str = "admin";
+/// The password that the BMC starts with.
 pub const PASSWORD: &str = "bmc-password";
 /// After so many wrong passwords in a row, the right one is refused too.
 pub const LOCK_OUT: usize = 3;
@@ -46,11 +48,14 @@ pub struct Simulator {
     state: Arc<Mutex<State>>,
 }
 
+/// A way in which the BMC fails to answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
+    /// No answer ever comes.
     Hang,
     /// The connection breaks before the answer is whole.
     Disconnect,
+    /// The answer is an HTTP server error.
     ServerError,
     /// A web page.
     Garbage,
@@ -78,6 +83,7 @@ impl Simulator {
         Self::generic_at(LOOPBACK, systems).await
     }
 
+    /// Serves the generic Redfish tree at `address`, with this many `systems`.
     pub async fn generic_at(address: SocketAddr, systems: usize) -> Result<Self> {
         let tree = Tree::Generic { systems, serial: fastrand::u32(..) };
         Self::serve(address, tree, Vec::new(), systems).await
@@ -114,6 +120,7 @@ impl Simulator {
         Ok(Self { front, state })
     }
 
+    /// The HTTPS URL of the Redfish System with this index.
     pub fn url(&self, system: usize) -> String {
         self.front.url() + &self.state.lock().tree.system_path(system)
     }
@@ -123,6 +130,7 @@ impl Simulator {
         format!("redfish-virtualmedia+{}", self.url(system))
     }
 
+    /// A copy of the current state of the server with this index.
     pub fn server(&self, system: usize) -> Server {
         self.state.lock().servers.get(system).cloned().unwrap_or_default()
     }
@@ -139,6 +147,7 @@ impl Simulator {
         receiver
     }
 
+    /// Makes the BMC show `quirk` from now on.
     pub fn add_quirk(&self, quirk: Quirk) {
         self.state.lock().quirks.push(quirk);
     }
@@ -176,10 +185,12 @@ impl Simulator {
         });
     }
 
+    /// Ends any fault, so that calls are answered normally.
     pub fn behave(&self) {
         self.front.decide(|_| Fate::Pass);
     }
 
+    /// Ends every Redfish session, as a time-out would.
     pub fn expire_sessions(&self) {
         self.state.lock().sessions.clear();
     }
@@ -190,6 +201,7 @@ impl Simulator {
         self.expire_sessions();
     }
 
+    /// How many Redfish sessions are open now.
     pub fn open_sessions(&self) -> usize {
         self.state.lock().sessions.len()
     }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+/// The power, boot and media state of a simulated server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
+    /// Whether its power is on.
     pub is_on: bool,
     /// The override's target, such as `Cd` or `Hdd`.
     pub boot_target: String,
@@ -11,6 +13,7 @@ pub struct Server {
     pub boot_override: String,
     /// `UEFI` or `Legacy`.
     pub boot_mode: String,
+    /// Whether UEFI Secure Boot is enabled.
     pub secure_boot: bool,
     /// How often it has booted.
     pub boots: usize,
@@ -27,11 +30,14 @@ pub struct Server {
     pub(super) version: usize,
 }
 
+/// A boot or a power-off of a simulated server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// It was powered on or reset, and boots the ISO at this URL.
     BootsMedia(String),
+    /// It starts from its disk.
     BootsDisk,
+    /// Its power has gone off.
     PoweredOff,
 }
 

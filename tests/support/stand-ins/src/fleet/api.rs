@@ -172,9 +172,10 @@ impl View {
     }
 
     fn show<'a>(&self, object: &'a Value) -> Shown<'a> {
-        match self.is_metadata_only {
-            true => Shown::Metadata { metadata: object.get("metadata") },
-            false => Shown::Whole(object),
+        if self.is_metadata_only {
+            Shown::Metadata { metadata: object.get("metadata") }
+        } else {
+            Shown::Whole(object)
         }
     }
 }

@@ -30,7 +30,9 @@ use super::{
 
 const ETCD_PORT: u16 = 2379;
 
+/// The simulated control plane of one hosted cluster.
 pub struct Guest {
+    /// The objects that its API serves.
     pub objects: Arc<Objects>,
     pub(super) address: Ipv4Addr,
     silence: CancellationToken,

@@ -29,7 +29,9 @@ use super::{
 const VMS: &str = "virtualmachines";
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
 
+/// A simulated KubeVirt infrastructure cluster.
 pub struct Infrastructure {
+    /// The objects that its API serves, including the VMs.
     pub objects: Arc<Objects>,
     address: SocketAddr,
     authority: String,

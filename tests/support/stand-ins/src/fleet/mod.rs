@@ -26,6 +26,7 @@ type Guests = Arc<BTreeMap<String, Arc<Guest>>>;
 
 /// It stops when it is dropped.
 pub struct Fleet {
+    /// The cluster that runs every pool's VMs.
     pub infrastructure: Infrastructure,
     guests: Guests,
     etc: TempDir,
@@ -57,6 +58,7 @@ impl Fleet {
         self.etc.path()
     }
 
+    /// The guest whose control plane is in `namespace`.
     pub fn guest(&self, namespace: &str) -> Result<&Guest> {
         Ok(self.guests.get(namespace).with_context(|| format!("{namespace} has no guest"))?)
     }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 /// How many changes a watch may start behind.
 const HISTORY: usize = 256;
 
+/// The objects of one simulated API server, with its watches and recent changes.
 #[derive(Default)]
 pub struct Objects(Mutex<State>);
 
@@ -61,6 +62,7 @@ impl Place {
 }
 
 impl Objects {
+    /// The key of every stored object.
     pub fn places(&self) -> Vec<Place> {
         self.0.lock().objects.keys().cloned().collect()
     }
@@ -74,6 +76,7 @@ impl Objects {
         }
     }
 
+    /// How many writes the API has been asked for.
     pub fn writes(&self) -> u64 {
         self.0.lock().writes
     }
@@ -161,9 +164,12 @@ impl State {
             metadata.insert("resourceVersion".into(), self.version.to_string().into());
         }
         let change = Change { kind, place: place.clone(), object: Arc::new(object) };
-        self.watches.retain(|(within, watch)| match within.covers(place) {
-            true => watch.unbounded_send(change.clone()).is_ok(),
-            false => !watch.is_closed(),
+        self.watches.retain(|(within, watch)| {
+            if within.covers(place) {
+                watch.unbounded_send(change.clone()).is_ok()
+            } else {
+                !watch.is_closed()
+            }
         });
         if self.history.len() == HISTORY {
             self.history.pop_front();

@@ -231,6 +231,7 @@ impl State {
 }
 
 impl Vm {
+    /// The IPv4 address of its first network interface, or empty if it has none.
     pub fn address(&self) -> &str {
         self.text("/nics/0/networkInfo/ipv4Config/ipAddress/value")
     }

@@ -21,6 +21,7 @@ const TICK: Duration = Duration::from_millis(250);
 /// The failure domains of the example, which are on the site's Prism Elements in turn.
 const ZONES: [&str; 2] = ["rack-a", "rack-b"];
 
+/// Runs the lab's Nutanix daemon, until it fails or is stopped.
 pub async fn serve() -> Result<()> {
     let central = PrismCentral::new(1);
     let front = Front::serve((clouds::address(), PORT).into(), central.router()).await?;

@@ -24,24 +24,32 @@ use serde_json::Value;
 use self::changes::Task;
 pub use self::lab::serve;
 
+/// A handle on one simulated Prism Central. Clones share its state.
 #[derive(Clone)]
 pub struct PrismCentral(Arc<Mutex<State>>);
 
 /// Everything that it holds. Entities are kept as the API gives them.
 #[derive(Default)]
 pub struct State {
+    /// The VMs of every Prism Element.
     pub vms: Vec<Vm>,
+    /// The disk images that VMs can be created from.
     pub images: Vec<Value>,
+    /// The categories that VMs can be given.
     pub categories: Vec<Value>,
+    /// The subnets of every Prism Element.
     pub subnets: Vec<Value>,
     /// The password of each user.
     pub passwords: BTreeMap<String, String>,
+    /// The API keys that it accepts.
     pub api_keys: Vec<String>,
+    /// The sessions that are logged in.
     pub sessions: Vec<String>,
     /// How often a password or key has been accepted.
     pub logins: usize,
     /// The task that answers each request id.
     pub requests: HashMap<String, String>,
+    /// The ways in which it misbehaves at present.
     pub quirks: Quirks,
     clusters: Vec<Value>,
     containers: Vec<Value>,
@@ -55,8 +63,11 @@ pub struct State {
 pub struct Quirks {
     /// VMs made meanwhile are missing from every read.
     pub lags: bool,
+    /// Calls are refused with 429.
     pub throttles: bool,
+    /// Each page of a list has one entity.
     pub has_tiny_pages: bool,
+    /// VMs report a power state that the API does not have.
     pub hides_power_states: bool,
     /// No VM can be powered on.
     pub is_full: bool,
@@ -70,6 +81,7 @@ pub struct Quirks {
     pub doomed_tasks: usize,
 }
 
+/// A VM in the simulated Prism Central.
 #[derive(Clone)]
 pub struct Vm {
     /// What it was created from, and what Prism Central has added.
@@ -101,10 +113,12 @@ impl PrismCentral {
         Self(Arc::new(Mutex::new(site::state(number))))
     }
 
+    /// Its HTTP API, to be served behind a front.
     pub fn router(&self) -> Router {
         Router::new().fallback(api::answer).with_state(self.clone())
     }
 
+    /// Locks its state, for a test to read or change.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
@@ -123,6 +137,7 @@ impl State {
 }
 
 impl Vm {
+    /// The string at a JSON pointer in its document, or empty.
     pub fn text(&self, pointer: &str) -> &str {
         text(&self.document, pointer)
     }
@@ -133,6 +148,7 @@ impl Vm {
         String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into()
     }
 
+    /// Whether it has the category with this `extId`.
     pub fn has_category(&self, id: &str) -> bool {
         items(&self.document, "/categories").iter().any(|category| text(category, "/extId") == id)
     }

@@ -5,16 +5,22 @@ use serde_json::{Value, json};
 
 use super::State;
 
+/// The name of the Prism Central itself.
 pub const NAME: &str = "central";
+/// The user that Hangar logs in as.
 pub const USER: &str = "hangar";
+/// That user's password, with characters that need care in a URL or in Basic authentication.
 pub const PASSWORD: &str = "p@ss: word";
+/// An API key that is accepted in place of the password.
 pub const API_KEY: &str = "0123456789abcdef";
 
 /// The UUIDs of `pe-a` and `pe-b`, and of what each of them has.
 pub const ELEMENTS: [&str; 2] =
     ["00061e1e-0000-4000-8000-00000000000a", "00061e1e-0000-4000-8000-00000000000b"];
+/// The UUID of each Prism Element's VLAN subnet.
 pub const VLANS: [&str; 2] =
     ["50b0e700-0000-4000-8000-00000000000a", "50b0e700-0000-4000-8000-00000000000b"];
+/// The UUID of each Prism Element's storage container.
 pub const CONTAINERS: [&str; 2] =
     ["c0a7a100-0000-4000-8000-00000000000a", "c0a7a100-0000-4000-8000-00000000000b"];
 /// `Ann's overlay`, which both have.
@@ -28,6 +34,7 @@ pub const PROJECT: &str = "9a07ec70-0000-4000-8000-000000000002";
 
 /// The only image that can be downloaded, and its SHA-256.
 pub const IMAGE_URL: &str = "https://images.lab.test/node.qcow2";
+/// The checksum that goes with [`IMAGE_URL`].
 pub const IMAGE_SHA256: &str = "5f70bf18a086007016e948b04aed3b82103a36bea41755b6cddfaf10ace3c6ef";
 pub(super) const IMAGE_SIZE: u64 = 20 << 30;
 

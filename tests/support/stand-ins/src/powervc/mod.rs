@@ -24,7 +24,9 @@ use crate::{
     hypervisor::{self, Guest},
 };
 
+/// The site's host groups, which Nova serves as availability zones.
 pub const HOST_GROUPS: [&str; 2] = ["Default Group", "e980"];
+/// The only region in Keystone's catalog.
 pub const REGION: &str = "RegionOne";
 const PORT: u16 = 5000;
 /// Nova cannot be watched.

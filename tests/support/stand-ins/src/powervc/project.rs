@@ -14,8 +14,11 @@ use super::{
     site::{Facts, Site, direct_client},
 };
 
+/// A Keystone project, with tokens to inspect it.
 pub struct Project {
+    /// Its id in Keystone.
     pub id: String,
+    /// Its random name.
     pub name: String,
     /// A member's, since Swift gives an admin nothing in another's account.
     token: String,
@@ -26,22 +29,35 @@ pub struct Project {
 /// A member of a project, with no other role.
 #[derive(Clone)]
 pub struct User {
+    /// The user's id in Keystone.
     pub id: String,
+    /// The user's random name.
     pub name: String,
+    /// The user's random password.
     pub password: String,
     project: String,
 }
 
+/// A server, as Nova lists it.
 #[derive(Debug, Deserialize)]
 pub struct Server {
+    /// Its UUID in Nova.
     pub id: String,
+    /// The name that it was created with.
     pub name: String,
+    /// Nova's status, such as `ACTIVE` or `ERROR`.
     pub status: String,
+    /// The metadata that it was given.
     pub metadata: BTreeMap<String, String>,
+    /// The Nova tags that it was given.
     pub tags: Vec<String>,
+    /// The image that it was created from.
     pub image: Image,
+    /// The flavor, which PowerVC calls a compute template.
     pub flavor: Flavor,
+    /// `True` if it has a config drive, and otherwise empty.
     pub config_drive: String,
+    /// Its availability zone, which is a host group.
     #[serde(rename = "OS-EXT-AZ:availability_zone", default)]
     pub zone: String,
     #[serde(rename = "OS-EXT-SRV-ATTR:user_data")]
@@ -59,6 +75,7 @@ pub struct Flavor {
 }
 
 impl Project {
+    /// Creates a project with a random name on `site`.
     pub async fn create(site: &Site) -> Result<Self> {
         let mut project = Self {
             id: String::new(),
@@ -78,6 +95,7 @@ impl Project {
         Ok(project)
     }
 
+    /// Creates a user who is a member of the project.
     pub async fn add_user(&self) -> Result<User> {
         let (name, password) = (random::text::<12>()?, random::text::<12>()?);
         let id = self.register("user", json!({ "name": name, "password": password })).await?;
@@ -100,14 +118,17 @@ impl Project {
         json_of(self.send(&self.facts.token, method, path, body).await?).await
     }
 
+    /// Calls an OpenStack API as a member of the project, and returns the JSON response.
     pub async fn as_member(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         json_of(self.send(&self.token, method, path, body).await?).await
     }
 
+    /// Gets the bytes at `path`, as a member of the project.
     pub async fn download(&self, path: &str) -> Result<Vec<u8>> {
         Ok(self.send(&self.token, Method::GET, path, Value::Null).await?.bytes().await?.into())
     }
 
+    /// Lists the project's servers.
     pub async fn servers(&self) -> Result<Vec<Server>> {
         let path = format!("/nova/v2.1/servers/detail?all_tenants=1&project_id={}", self.id);
         let answer = self.as_admin(Method::GET, &path, Value::Null).await?;
@@ -190,6 +211,7 @@ clouds:
 }
 
 impl Server {
+    /// Its user data, decoded from base64.
     pub fn user_data(&self) -> Result<String> {
         let encoded = self.user_data.as_deref().unwrap_or_default();
         Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)

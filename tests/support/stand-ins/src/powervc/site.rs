@@ -100,6 +100,7 @@ impl Site {
         Ok(Self { facts: serde_json::from_slice(&facts)?, _tether: None })
     }
 
+    /// The Neutron id of the workers' subnet.
     pub fn subnet(&self) -> &str {
         &self.facts.subnet
     }

@@ -21,7 +21,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tempfile::TempDir;
 
+/// The user name that the emulator accepts.
 pub const USERNAME: &str = "admin";
+/// That user's password.
 pub const PASSWORD: &str = "sushy-password";
 
 /// The least cost that bcrypt has, since it is paid for every request.
@@ -30,9 +32,11 @@ const HASH: &str = "import bcrypt, sys; \
 const CONFIG: &str = "import json, os\n\
                       globals().update(json.load(open(os.path.dirname(__file__) + '/settings.json')))\n";
 
+/// How to start the emulator.
 pub struct Options {
     /// With port 0, any free one.
     pub listen: SocketAddr,
+    /// The servers that it is the BMC of.
     pub systems: Vec<System>,
     /// Gets a PUT with a system's JSON whenever that changes.
     pub notifier: Option<String>,
@@ -40,13 +44,17 @@ pub struct Options {
 
 /// It starts powered off.
 pub struct System {
+    /// Its UUID, which is also its id in Redfish.
     pub uuid: String,
+    /// The name that Redfish shows for it.
     pub name: String,
+    /// The MAC address of its network interface.
     pub mac: String,
 }
 
 /// Serves HTTPS until it is dropped, or this process ends.
 pub struct Sushy {
+    /// The address that it listens on.
     pub address: SocketAddr,
     /// The PEM certificate that verifies it.
     pub authority: String,
@@ -54,6 +62,7 @@ pub struct Sushy {
     home: TempDir,
 }
 
+/// Installs sushy-tools in a Python environment of its own, if that has not been done.
 pub fn install() -> Result<PathBuf> {
     python_environment("sushy", include_str!("requirements.txt"))
 }
@@ -100,6 +109,7 @@ impl Sushy {
         format!("redfish-virtualmedia+{}", self.url(system))
     }
 
+    /// All that it has logged so far.
     pub fn log(&self) -> String {
         fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
     }
