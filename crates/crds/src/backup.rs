@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// On a HostedCluster: a new value, `BACKUP` or `BACKUP/any-text`, restores it from that Backup.
-/// No machine is swept, repaired or scaled away until [`MACHINES_HELD`] is false for that value.
+/// No machine is removed, repaired or scaled away until [`MACHINES_HELD`] is false for that value.
 pub const RESTORE_FROM: &str = "hangar.dev/restore-from";
 /// On a HostedCluster: its API stops here, and its machines are left alone, also if it is deleted.
 pub const OWNED_ELSEWHERE: &str = "hangar.dev/owned-elsewhere";
@@ -64,7 +64,7 @@ pub struct BackupSpec {
     /// The HostedCluster, in the same namespace.
     #[schemars(length(min = 1, max = 253), pattern(DNS_NAME))]
     pub cluster_name: String,
-    /// Where it is kept.
+    /// Where the backup is stored.
     pub storage: BackupStorage,
     /// Takes no backup, and checks the stored one whose whole URL is `storage.url`.
     #[serde(default)]
@@ -86,7 +86,7 @@ pub struct BackupStorage {
     pub key_secret: LocalRef,
 }
 
-/// How the backup went.
+/// The backup's progress and result.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackupStatus {
@@ -94,9 +94,9 @@ pub struct BackupStatus {
     pub phase: BackupPhase,
     /// What it waits for, or why it failed.
     pub message: Option<String>,
-    /// The stored object.
+    /// The stored object's `s3://` URL.
     pub url: Option<String>,
-    /// Its size.
+    /// The stored object's size in bytes.
     pub size_bytes: Option<i64>,
     /// The moment whose data it holds.
     pub taken_at: Option<Time>,
@@ -153,7 +153,7 @@ pub struct BackupScheduleSpec {
     /// Makes and deletes no backups for now.
     #[serde(default)]
     pub suspend: bool,
-    /// Where they are kept.
+    /// Where the backups are stored.
     pub storage: BackupStorage,
 }
 
@@ -173,7 +173,7 @@ pub struct BackupScheduleStatus {
     pub last_scheduled_at: Option<Time>,
     /// When the newest completed backup was taken.
     pub last_completed_at: Option<Time>,
-    /// When the next is due.
+    /// When the next backup is due.
     pub next_at: Option<Time>,
 }
 
@@ -201,7 +201,7 @@ impl BackupSchedule {
     }
 }
 
-/// Whether another management cluster has the HostedCluster with this metadata.
+/// Whether another management cluster owns the HostedCluster with this metadata.
 pub fn is_owned_elsewhere(cluster: &ObjectMeta) -> bool {
     cluster.annotations.as_ref().is_some_and(|all| all.contains_key(OWNED_ELSEWHERE))
 }
@@ -217,28 +217,32 @@ impl HostedCluster {
         is_owned_elsewhere(&self.metadata)
     }
 
-    /// Whether its machines must all stay. A verdict on an earlier request releases nothing.
+    /// Whether no machine of its may be removed. A [`MACHINES_HELD`] condition about an earlier
+    /// restore request does not release them.
     pub fn holds_machines(&self) -> bool {
         let is_released = |request: &String| {
-            self.condition(MACHINES_HELD).is_some_and(|said| {
-                said.status == ConditionStatus::False
-                    && said.message.starts_with(&format!("{request}: "))
+            self.condition(MACHINES_HELD).is_some_and(|condition| {
+                condition.status == ConditionStatus::False
+                    && condition.message.starts_with(&format!("{request}: "))
             })
         };
         self.is_owned_elsewhere()
             || self.annotations().get(RESTORE_FROM).is_some_and(|request| !is_released(request))
     }
 
-    /// The restore whose Machines come from a backup, while it waits for the newer instances to get theirs.
+    /// The value of [`RESTORE_FROM`], while that restore waits for the instances that are newer than
+    /// the backup to be given Machines.
     pub fn restore_awaiting_adoption(&self) -> Option<&str> {
         let request = self.annotations().get(RESTORE_FROM)?;
         let held = self.condition(MACHINES_HELD).filter(|held| held.reason == ADOPTING)?;
         held.message.starts_with(&format!("{request}: ")).then_some(request)
     }
 
-    /// Whether its Nodes may be those of a backup.
+    /// Whether a restore is at a stage where the Node objects may still be those of the backup.
     pub fn is_rejoining(&self) -> bool {
-        let said = self.condition(RESTORED);
-        said.is_some_and(|said| [RESTORE_STARTING, RESTORE_REJOINING].contains(&&*said.reason))
+        let condition = self.condition(RESTORED);
+        condition.is_some_and(|condition| {
+            [RESTORE_STARTING, RESTORE_REJOINING].contains(&&*condition.reason)
+        })
     }
 }

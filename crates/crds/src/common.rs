@@ -87,7 +87,8 @@ pub enum Pause {
 }
 
 impl PausedUntil {
-    /// The pause in force at `now`. A time that does not exist pauses: the user asked for one.
+    /// The pause in force at `now`. An invalid time, such as 31 February, pauses indefinitely,
+    /// since the user did ask for a pause.
     pub fn at(&self, now: Timestamp) -> Option<Pause> {
         match (self.0.as_str(), self.0.parse()) {
             ("false" | "False", _) => None,

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// One aspect of an object's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = crate::schema::open)]
+#[schemars(transform = crate::schema::preserve_unknown_fields)]
 pub struct Condition {
-    /// The aspect.
+    /// The condition's name, such as `Available`.
     #[serde(rename = "type")]
     pub kind: String,
     /// Whether it holds.
@@ -43,7 +43,7 @@ impl From<bool> for ConditionStatus {
     }
 }
 
-/// Whether `conditions` says that `kind` holds.
+/// Whether the condition of the type `kind` is present and true.
 pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
     conditions
         .iter()
@@ -58,7 +58,7 @@ pub const RECONCILIATION_SUCCEEDED: &str = "ReconciliationSucceeded";
 pub const VALID_RELEASE_IMAGE: &str = "ValidReleaseImage";
 /// False if the spec sets fields that Hangar ignores, which the message lists.
 pub const ALL_FIELDS_HONORED: &str = "AllFieldsHonored";
-/// What runs is left as it is, though this version of Hangar would make it differently.
+/// True while what runs is left as it is, though this version of Hangar would make it differently.
 pub const UPDATE_PENDING: &str = "UpdatePending";
 
 /// A HostedCluster's conditions.
@@ -85,7 +85,8 @@ pub mod cluster {
     pub const CLUSTER_SIZE_COMPUTED: &str = "ClusterSizeComputed";
     /// Whether the cluster's API server is serving.
     pub const KUBE_API_SERVER_AVAILABLE: &str = "KubeAPIServerAvailable";
-    /// Its reason is the stage. Its message starts with the request, a colon and a space.
+    /// Reports a rotation of CAs and keys. Its reason is the stage, and its message starts with the
+    /// request, a colon and a space.
     pub const ROTATION_ACTIVE: &str = "RotationActive";
     /// Whether the tunnel from the API server to the workers works.
     pub const TUNNEL_AVAILABLE: &str = "TunnelAvailable";
@@ -105,11 +106,11 @@ pub mod cluster {
     pub const LOAD_BALANCERS_READY: &str = "LoadBalancersReady";
     /// Whether the settings that `spec.storageDriver` asks for are in the cluster.
     pub const STORAGE_DRIVER_CONFIGURED: &str = "StorageDriverConfigured";
-    /// It is there only while it is false.
+    /// False after the autoscaler has timed out, and otherwise absent.
     pub const AUTOSCALER_ACTIVE: &str = "AutoscalerActive";
-    /// It is there only while it is true.
+    /// True while the cluster's objects exceed its memory budget, and otherwise absent.
     pub const MEMORY_BUDGET_EXCEEDED: &str = "MemoryBudgetExceeded";
-    /// Those that nodepool-controller writes.
+    /// The conditions of a cluster that nodepool-controller writes.
     pub const OF_THE_CLOUD: [&str; 4] = [
         LOAD_BALANCERS_READY,
         STORAGE_DRIVER_CONFIGURED,

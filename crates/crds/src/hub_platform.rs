@@ -15,7 +15,7 @@ pub enum HubPlatform {
     VSphere,
     /// No platform is stated, and the nodes' provider IDs name none that is known.
     None,
-    /// One that provisions no bare metal.
+    /// Any other platform, by name. A hub on it cannot provision bare metal.
     Other(String),
 }
 
@@ -46,10 +46,10 @@ impl HubPlatform {
         provider_ids: impl IntoIterator<Item = &'a str>,
     ) -> Self {
         let stated = chosen.into_iter().chain(infrastructure).find(|name| !name.is_empty());
-        stated.or_else(|| commonest_platform(provider_ids)).map_or(Self::None, Self::named)
+        stated.or_else(|| most_common_platform(provider_ids)).map_or(Self::None, Self::named)
     }
 
-    /// By OpenShift's name for it, in any case.
+    /// Parses OpenShift's name for a platform, ignoring case.
     pub fn named(name: &str) -> Self {
         [Self::BareMetal, Self::Aws, Self::OpenStack, Self::VSphere, Self::None]
             .into_iter()
@@ -63,8 +63,10 @@ impl HubPlatform {
     }
 }
 
-/// Nodes with no known scheme vote for none, and win a tie.
-fn commonest_platform<'a>(provider_ids: impl IntoIterator<Item = &'a str>) -> Option<&'static str> {
+/// The platform of the most nodes. Nodes with no known scheme count for `None`, which wins a tie.
+fn most_common_platform<'a>(
+    provider_ids: impl IntoIterator<Item = &'a str>,
+) -> Option<&'static str> {
     let mut votes = BTreeMap::<_, usize>::new();
     for id in provider_ids {
         *votes.entry(platform_of(id)).or_default() += 1;
@@ -96,7 +98,8 @@ mod tests {
 
     #[test]
     fn the_admin_comes_before_openshift_and_openshift_before_the_nodes() {
-        let (aws, gce) = ("aws:///us-east-1a/i-1", "gce://project/zone/name");
+        let aws = "aws:///us-east-1a/i-1";
+        let gce = "gce://project/zone/name";
         for (chosen, infrastructure, nodes, expected) in [
             (Some("vsphere"), Some("GCP"), &[aws][..], HubPlatform::VSphere),
             (Some(""), Some("None"), &[aws], HubPlatform::None),

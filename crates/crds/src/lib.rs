@@ -1,7 +1,7 @@
 //! Hangar's API types, and the names, labels and conditions that all its parts agree on.
 //!
-//! The custom resource definitions are generated from these types, so a field's doc comment is
-//! what `kubectl explain` prints.
+//! The CRDs are generated from these types, so a field's doc comment is what `kubectl explain`
+//! prints. A type's own doc comment shows only where the type is a list's item.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
 
@@ -32,7 +32,7 @@ pub use provisioning::Provisioning;
 pub use release::Release;
 pub use schema::{UNLESS_UNCHANGED, definition};
 
-/// The definitions that hosted clusters and their pools need.
+/// The CRDs that hosted clusters and their pools need.
 pub fn hosting_crds() -> Vec<CustomResourceDefinition> {
     vec![
         definition::<HostedCluster>(),
@@ -44,12 +44,12 @@ pub fn hosting_crds() -> Vec<CustomResourceDefinition> {
     ]
 }
 
-/// The definitions that provisioning bare metal needs.
+/// The CRDs that provisioning bare metal needs.
 pub fn bare_metal_crds() -> Vec<CustomResourceDefinition> {
     vec![definition::<BareMetalHost>(), definition::<Provisioning>()]
 }
 
-/// Every definition that Hangar has.
+/// Every CRD that Hangar has.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     [hosting_crds(), bare_metal_crds()].concat()
 }

@@ -13,13 +13,13 @@ use crate::{
     node_pool::Taint,
     platform::PoolPlatform,
     release::{KubeletDownload, UserDataFormat, Version},
-    schema::{immutable, keeps, rule},
+    schema::{immutable, not_removable, rule},
 };
 
 /// What the name of a machine's Secret starts with.
 pub const USER_DATA_PREFIX: &str = "user-data-";
 
-/// What the machine is, and the steps that must never be repeated.
+/// The machine's settings, and a record of the steps that must never be repeated.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hangar.dev",
@@ -38,7 +38,7 @@ pub const USER_DATA_PREFIX: &str = "user-data-";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = keeps("providerID"))]
+#[schemars(transform = not_removable("providerID"))]
 pub struct MachineSpec {
     /// The cluster that it joins.
     #[schemars(transform = immutable)]
@@ -59,7 +59,7 @@ pub struct MachineSpec {
     pub taints: Vec<Taint>,
     /// The upgrade in place that is under way.
     pub upgrade: Option<Box<Upgrade>>,
-    /// The last one, if it failed. It stops the pool's rollout of that revision: remove it to retry.
+    /// The last upgrade in place, if it failed. It stops the pool's rollout of that revision: remove it to retry.
     pub failed_upgrade: Option<FailedUpgrade>,
     /// Where the platform is asked to put it.
     #[schemars(transform = immutable)]
@@ -108,11 +108,11 @@ pub struct MachineTemplate {
     /// The kubelet to install if the image has none of this minor version.
     pub kubelet: Option<KubeletDownload>,
     /// The pool's platform settings.
-    #[schemars(transform = crate::schema::unchecked)]
+    #[schemars(transform = crate::schema::without_validation)]
     pub platform: PoolPlatform,
 }
 
-/// Something that machines are made from.
+/// One of the inputs of a machine's template. A change to any of them makes a new revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
@@ -152,9 +152,9 @@ pub struct Upgrade {
 /// An in-place upgrade that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedUpgrade {
-    /// The revision that the machine could not take on.
+    /// The revision that the machine could not be upgraded to.
     pub revision: String,
-    /// Why, in the node's words.
+    /// The error that the node reported.
     pub message: String,
 }
 
@@ -162,7 +162,7 @@ pub struct FailedUpgrade {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// Where the machine is in its life.
+    /// A one-word summary of the machine's state.
     pub phase: MachinePhase,
     /// What it waits for, or what is wrong.
     pub message: Option<String>,
@@ -201,7 +201,7 @@ pub enum MachinePhase {
     /// Its instance is being created.
     #[default]
     Provisioning,
-    /// Its instance exists, and its Node has not become Ready yet.
+    /// Its instance exists, and its kubelet has not registered a Ready Node yet.
     Joining,
     /// Its Node is Ready.
     Ready,
@@ -209,7 +209,7 @@ pub enum MachinePhase {
     NotReady,
     /// Its state cannot be observed at present.
     Unknown,
-    /// It cannot become a working Node. `status.message` says why.
+    /// Its instance cannot be created, cannot run, or is gone. `status.message` says why.
     Failed,
     /// It is being upgraded in place.
     Upgrading,

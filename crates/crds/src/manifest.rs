@@ -15,12 +15,12 @@ pub const DIGEST: &str = "hangar.dev/digest";
 
 const TEMPLATE: &str = "/spec/template";
 
-/// A short fingerprint of `value`.
+/// The first 8 bytes of the SHA-256 of `value`'s JSON, in hex.
 pub fn digest(value: &impl Serialize) -> String {
     hex::encode(Sha256::digest(json!(value).to_string()).first_chunk::<8>().unwrap_or(&[0; 8]))
 }
 
-/// An object as Hangar wants it, labelled for its cluster and stamped with its digest.
+/// An object as Hangar wants it, labelled for its cluster and annotated with its digest.
 #[derive(Clone, PartialEq)]
 pub struct Manifest {
     /// The object's group, version, kind and plural, which give its URL.
@@ -41,15 +41,15 @@ impl Manifest {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        Self::stamped(cluster, ApiResource::erase::<K>(&()), object)
+        Self::with_metadata(cluster, ApiResource::erase::<K>(&()), object)
     }
 
     /// For an object whose kind is known only at run time.
     pub fn dynamic(cluster: &ClusterId, resource: ApiResource, object: DynamicObject) -> Self {
-        Self::stamped(cluster, resource, object)
+        Self::with_metadata(cluster, resource, object)
     }
 
-    fn stamped(
+    fn with_metadata(
         cluster: &ClusterId,
         resource: ApiResource,
         mut object: impl Resource + Serialize,
@@ -58,7 +58,8 @@ impl Manifest {
         let digest = digest(&object);
         let meta = object.meta_mut();
         meta.annotations.get_or_insert_default().insert(DIGEST.into(), digest.clone());
-        let (namespace, name) = (meta.namespace.clone(), meta.name.clone().unwrap_or_default());
+        let namespace = meta.namespace.clone();
+        let name = meta.name.clone().unwrap_or_default();
         Self { resource, namespace, name, digest, body: json!(object) }
     }
 
@@ -67,11 +68,12 @@ impl Manifest {
         self.body.pointer(TEMPLATE).unwrap_or(&Value::Null)
     }
 
-    /// This workload, with other pods.
+    /// A copy of this workload with another pod template, and a digest that covers both.
     pub fn with_template(&self, template: Value) -> Self {
-        let (mut body, digest) = (self.body.clone(), digest(&(&self.digest, &template)));
-        let stamp = format!("/metadata/annotations/{}", DIGEST.replace('/', "~1"));
-        for (pointer, value) in [(TEMPLATE, template), (&stamp, json!(digest))] {
+        let mut body = self.body.clone();
+        let digest = digest(&(&self.digest, &template));
+        let digest_pointer = format!("/metadata/annotations/{}", DIGEST.replace('/', "~1"));
+        for (pointer, value) in [(TEMPLATE, template), (&digest_pointer, json!(digest))] {
             if let Some(field) = body.pointer_mut(pointer) {
                 *field = value;
             }

@@ -21,7 +21,7 @@ pub const INGRESS_SERVICE: &str = "ingress";
 /// The key of the admin kubeconfig in its Secret.
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
 
-/// Holds the TLS server names that Hangar makes up. They are never looked up in DNS.
+/// The domain of Hangar's internal TLS server names. They are never looked up in DNS.
 pub const INTERNAL_DOMAIN: &str = "hangar.internal";
 
 /// The keys of labels, and a few of their values.
@@ -84,10 +84,11 @@ pub mod annotation {
     pub const AUTOSCALING_PRIORITY: &str = "hangar.dev/autoscaling-priority";
     /// On a NodePool or its HostedCluster: how long a Node may be NotReady before it is replaced.
     pub const NOT_READY_TIMEOUT: &str = "hypershift.openshift.io/machine-health-check-timeout";
-    /// Likewise: how long a machine may take to join.
+    /// On a NodePool or its HostedCluster: how long a machine may take to join.
     pub const STARTUP_TIMEOUT: &str =
         "hypershift.openshift.io/machine-health-check-node-startup-timeout";
-    /// Likewise: with more unhealthy machines than this number or percentage, none is replaced.
+    /// On a NodePool or its HostedCluster: with more unhealthy machines than this number or
+    /// percentage, none is replaced.
     pub const MAX_UNHEALTHY: &str = "hypershift.openshift.io/machine-health-check-max-unhealthy";
     /// On a HostedCluster: `true` removes its machines and stops its control plane.
     pub const HIBERNATE: &str = "hangar.dev/hibernate";
@@ -99,7 +100,7 @@ pub mod annotation {
     pub const ETCD_QUOTA: &str = "hangar.dev/etcd-quota";
     /// On a HostedCluster: a new value, such as `authorities/2030`, starts to rotate what it lists.
     pub const ROTATE: &str = "hangar.dev/rotate";
-    /// On a HostedCluster: the value of [`ROTATE`] whose old authorities and keys may go.
+    /// On a HostedCluster: the value of [`ROTATE`] whose old CAs and keys may go.
     pub const COMPLETE_ROTATION: &str = "hangar.dev/complete-rotation";
     /// On a HostedCluster: how long its certificates are valid.
     pub const CERTIFICATE_LIFETIME: &str = "hangar.dev/certificate-lifetime";
@@ -142,7 +143,8 @@ impl ClusterId {
         Some(Self::new(labels.get(label::CLUSTER_NAMESPACE)?, labels.get(label::CLUSTER_NAME)?))
     }
 
-    /// Two clusters can share this name (`a-b/c` and `a/b-c`), so it proves no ownership.
+    /// The namespace of its control plane. Two clusters can share this name (`a-b/c` and `a/b-c`),
+    /// so it proves no ownership.
     pub fn control_plane_namespace(&self) -> String {
         format!("{}-{}", self.namespace, self.name.replace('.', "-"))
     }

@@ -1,4 +1,4 @@
-//! NodePool: a set of like workers.
+//! NodePool: a set of identical workers.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,9 @@ use crate::{
     common::{Arch, LocalRef, PausedUntil, ReleaseRef},
     conditions::Condition,
     platform::PoolPlatform,
-    schema::{DURATION, OBJECT_NAME, immutable, int_or_percent, keyed_by, open, rule},
+    schema::{
+        DURATION, OBJECT_NAME, immutable, int_or_percent, keyed_by, preserve_unknown_fields, rule,
+    },
 };
 
 /// The workers that the user asks for. Hangar never writes here.
@@ -24,7 +26,7 @@ use crate::{
     status = "NodePoolStatus",
     shortname = "np",
     shortname = "nps",
-    doc = "A set of like workers for the HostedCluster of the same namespace that it names.",
+    doc = "A set of identical workers for the HostedCluster of the same namespace that it names.",
     derive = "PartialEq",
     scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"),
     printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterName"),
@@ -174,17 +176,17 @@ pub enum UpgradeType {
 pub struct Replace {
     /// `RollingUpdate` replaces outdated machines. `OnDelete` waits for you to delete them.
     pub strategy: Option<ReplaceStrategy>,
-    /// The pace of `RollingUpdate`.
+    /// The limits of `RollingUpdate`.
     pub rolling_update: Option<RollingUpdate>,
 }
 
 impl Replace {
     fn rolling() -> Self {
-        let pace = RollingUpdate {
+        let limits = RollingUpdate {
             max_surge: Some(IntOrString::Int(1)),
             max_unavailable: Some(IntOrString::Int(0)),
         };
-        Self { strategy: Some(ReplaceStrategy::RollingUpdate), rolling_update: Some(pace) }
+        Self { strategy: Some(ReplaceStrategy::RollingUpdate), rolling_update: Some(limits) }
     }
 }
 
@@ -259,7 +261,7 @@ impl From<&Taint> for core::Taint {
 /// What Hangar last saw and accepted. It is rebuilt if lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct NodePoolStatus {
     /// The generation of the spec that this describes.
     pub observed_generation: Option<i64>,

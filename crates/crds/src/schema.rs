@@ -1,4 +1,4 @@
-//! Turns derived JSON schemas into definitions, and the vocabulary for their validation rules.
+//! Turns derived JSON schemas into CRDs, and has the transforms that add validation rules.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
@@ -17,22 +17,24 @@ pub(crate) const OBJECT_NAME: &str =
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub(crate) const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
 const QUANTITY: &str = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
-/// Begins each rule that lets a stored value stay.
+/// The prefix of each CEL rule that applies only when the value is new or has changed.
 pub const UNLESS_UNCHANGED: &str = "oldSelf.hasValue() && oldSelf.value() == self || ";
-const FIXED: &str = "cannot be added or removed after creation";
+const FIXED_MESSAGE: &str = "cannot be added or removed after creation";
 
-/// The definition of `K` as Hangar installs it.
+/// The CRD of `K` as Hangar installs it.
 pub fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
     let mut definition = K::crd();
     definition.labels_mut().insert(label::MANAGED_BY.into(), label::HANGAR.into());
     let versions = definition.spec.versions.iter_mut();
-    versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(tidy);
+    versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(normalize);
     definition
 }
 
+/// Removes nulls and empty defaults from a derived schema, and bounds its 32-bit integers.
+///
 /// Rust's `None` and empty collections mean "absent". Left in the schema, they would be written
 /// into every user's object as `null` and `[]`.
-fn tidy(schema: &mut JSONSchemaProps) {
+fn normalize(schema: &mut JSONSchemaProps) {
     schema.nullable = None;
     // Older API servers do not check formats of numbers, and would store what an `i32` cannot read.
     if schema.format.as_deref() == Some("int32") {
@@ -48,15 +50,15 @@ fn tidy(schema: &mut JSONSchemaProps) {
         (!is_absent(&default.0) || is_struct && default.0.is_object()).then_some(default)
     });
 
-    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(tidy);
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(normalize);
     if let (Some(required), Some(fields)) = (&mut schema.required, &schema.properties) {
         required.retain(|name| fields.get(name).is_none_or(|field| field.default.is_none()));
     }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
-        tidy(items);
+        normalize(items);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
-        tidy(values);
+        normalize(values);
     }
 }
 
@@ -116,21 +118,22 @@ pub(crate) fn at_least(mebibytes: u64, purpose: &str) -> impl FnMut(&mut Schema)
 }
 
 /// This DNS name is empty, a single label, or ends in a top-level domain.
-pub(crate) fn domain(schema: &mut Schema) {
+pub(crate) fn ends_in_tld(schema: &mut Schema) {
     rule_for_edits(
         "self.matches('^[^.]*$|[.][a-zA-Z]{2,}$')",
         "must be a DNS name that ends in two or more letters, such as example.com",
     )(schema);
 }
 
-/// For a copy of a value that was checked where the user wrote it, under the rules of that time.
-pub(crate) fn unchecked(schema: &mut Schema) {
+/// Removes all validation. It is for a copy of a value that was already validated where the user
+/// wrote it, perhaps under older rules.
+pub(crate) fn without_validation(schema: &mut Schema) {
     const CHECKS: &str =
         "x-kubernetes-validations pattern minLength maxLength minimum maximum minItems maxItems";
     for check in CHECKS.split(' ') {
         schema.remove(check);
     }
-    transform_subschemas(&mut unchecked, schema);
+    transform_subschemas(&mut without_validation, schema);
 }
 
 /// This value may be set late, but not changed.
@@ -139,7 +142,7 @@ pub(crate) fn immutable(schema: &mut Schema) {
 }
 
 /// This object's `field` may not be removed once it is set.
-pub(crate) fn keeps(field: &'static str) -> impl FnMut(&mut Schema) {
+pub(crate) fn not_removable(field: &'static str) -> impl FnMut(&mut Schema) {
     move |schema| {
         let rule = format!("has(self.{field}) || !has(oldSelf.{field})");
         let message = "cannot be removed once set: restore the old value";
@@ -156,18 +159,18 @@ pub(crate) fn fixed_at_creation(field: &'static str) -> impl FnMut(&mut Schema) 
         let rule = format!("has(self.{field}) == has(oldSelf.{field})");
         add_rule(
             schema,
-            json!({ "rule": rule, "message": FIXED, "fieldPath": format!(".{field}") }),
+            json!({ "rule": rule, "message": FIXED_MESSAGE, "fieldPath": format!(".{field}") }),
         );
     }
 }
 
-/// The same for a field of this object's `block`, which may itself come and go.
+/// Like [`fixed_at_creation`], for a field of this object's `block`, which may itself come and go.
 pub(crate) fn nested_fixed_at_creation(block: &str, field: &str) -> impl FnMut(&mut Schema) {
     move |schema| {
         let has = |object| format!("(has({object}.{block}) && has({object}.{block}.{field}))");
         let rule = format!("{} == {}", has("self"), has("oldSelf"));
         let path = format!(".{block}.{field}");
-        add_rule(schema, json!({ "rule": rule, "message": FIXED, "fieldPath": path }));
+        add_rule(schema, json!({ "rule": rule, "message": FIXED_MESSAGE, "fieldPath": path }));
     }
 }
 
@@ -184,7 +187,7 @@ pub(crate) fn plain_enum(schema: &mut Schema) {
 }
 
 /// Fields that the type does not name are stored as they are.
-pub(crate) fn open(schema: &mut Schema) {
+pub(crate) fn preserve_unknown_fields(schema: &mut Schema) {
     schema.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
 }
 

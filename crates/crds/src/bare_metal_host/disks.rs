@@ -9,7 +9,7 @@ pub struct DiskHints {
     pub device_name: Option<String>,
     /// Its SCSI address, such as `0:0:1:0`.
     pub hctl: Option<String>,
-    /// Its least size.
+    /// Its minimum size in gigabytes.
     #[schemars(range(min = 0))]
     pub min_size_gigabytes: Option<i64>,
     /// Part of its model's name.
@@ -34,7 +34,7 @@ pub struct Raid {
     /// Volumes of a RAID controller.
     #[serde(rename = "hardwareRAIDVolumes")]
     pub hardware_volumes: Option<Vec<HardwareVolume>>,
-    /// Volumes of the kernel's.
+    /// Software RAID volumes.
     #[serde(rename = "softwareRAIDVolumes")]
     #[schemars(length(max = 2))]
     pub software_volumes: Option<Vec<SoftwareVolume>>,

@@ -13,7 +13,7 @@ pub struct Hardware {
     pub firmware: Option<Firmware>,
     /// Its processors.
     pub cpu: Option<Cpu>,
-    /// Its memory.
+    /// Its memory in MiB.
     pub ram_mebibytes: Option<i64>,
     /// Its network interfaces, once for each address.
     pub nics: Vec<Nic>,
@@ -61,7 +61,7 @@ pub struct Cpu {
     pub model: Option<String>,
     /// How many threads they run together.
     pub count: Option<i64>,
-    /// Their speed.
+    /// Their clock speed in MHz.
     pub clock_megahertz: Option<f64>,
     /// Their features, as Linux names them.
     pub flags: Vec<String>,
@@ -83,7 +83,7 @@ pub struct Nic {
     pub pci_address: Option<String>,
     /// Whether the server can boot through it.
     pub pxe: Option<bool>,
-    /// Its link's speed.
+    /// Its link's speed in Gbit/s.
     pub speed_gbps: Option<i64>,
     /// The VLAN of its untagged frames.
     #[schemars(range(min = 0, max = 4094))]
@@ -131,7 +131,7 @@ pub struct Disk {
     pub kind: Option<DiskType>,
     /// Whether it spins.
     pub rotational: Option<bool>,
-    /// Its size.
+    /// Its size in bytes.
     pub size_bytes: Option<i64>,
     /// Its SCSI address.
     pub hctl: Option<String>,

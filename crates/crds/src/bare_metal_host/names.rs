@@ -36,7 +36,8 @@ pub mod annotation {
     pub const OWN_DISKS: &str = "hangar.dev/own-disks";
     /// The namespace of the cluster whose pool has claimed the host.
     pub const CLAIMED_FOR: &str = "hangar.dev/claimed-for";
-    /// A tenant whose data the next tenant may have. Empty, it stands for one that is not known.
+    /// A tenant whose data need not be erased before the next tenant gets the host. An empty value
+    /// stands for an unknown tenant.
     pub const SKIP_ERASE_AFTER: &str = "hangar.dev/skip-erase-after";
 }
 
@@ -58,7 +59,7 @@ pub mod condition {
     pub const VIRTUAL_MACHINE: &str = "VirtualMachine";
 }
 
-/// Where a host is in its life.
+/// A state of Metal3's provisioning state machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     /// Not yet seen by the controller, or in a state that it does not know.
@@ -123,7 +124,7 @@ impl State {
         }
     }
 
-    /// Also reads the names that older versions of Metal3 wrote.
+    /// Parses a state, including the names that older versions of Metal3 wrote.
     pub fn parse(text: &str) -> Self {
         match text {
             "ready" => Self::Available,

@@ -11,9 +11,9 @@ use crate::{conditions::Condition, schema::keyed_by};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BareMetalHostStatus {
-    /// Whether the host is well, whatever its state.
+    /// Whether the host is healthy, whatever its provisioning state.
     pub operational_status: Option<OperationalStatus>,
-    /// Where the host is in its life, and what was put on it.
+    /// The host's provisioning state, and what was installed on it.
     pub provisioning: Option<Provisioned>,
     /// Whether the BMC reports the power on.
     pub powered_on: bool,
@@ -144,7 +144,7 @@ pub struct OperationHistory {
     pub inspect: Option<Interval>,
     /// Writing the image.
     pub provision: Option<Interval>,
-    /// Wiping it.
+    /// Wiping the image.
     pub deprovision: Option<Interval>,
 }
 
@@ -161,11 +161,11 @@ pub struct Interval {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Operation {
-    /// Tells it from the host's other operations. It is no secret.
+    /// Distinguishes it from the host's other operations. It is not a secret.
     pub id: String,
     /// When it began.
     pub start: Time,
-    /// How far it is.
+    /// How far the operation has got.
     pub stage: Stage,
     /// How much of the image the agent has fetched.
     pub fetched_bytes: Option<i64>,
@@ -180,7 +180,7 @@ pub struct Operation {
 pub enum Stage {
     /// The server is starting, and the agent has not called yet.
     Booting,
-    /// The agent is carrying out its task.
+    /// The host agent is carrying out its task.
     Working,
     /// The task is done, and the virtual CD is being ejected.
     Succeeded,

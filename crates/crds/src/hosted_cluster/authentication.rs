@@ -235,12 +235,14 @@ pub struct CelRule {
     pub message: String,
 }
 
-/// On the list of providers, since a rule cannot see the old value of one of its items.
+/// Adds the rules for each provider. They go on the list, since a rule on an item cannot see its
+/// old value.
 fn providers_are_consistent(providers: &mut Schema) {
     let mut each = |rule: &str, message: &str| {
         rule_for_edits(&format!("self.all(p, {rule})"), message)(providers);
     };
-    let (issuer, discovery) = ("p.issuer.issuerURL", "p.issuer.discoveryURL");
+    let issuer = "p.issuer.issuerURL";
+    let discovery = "p.issuer.discoveryURL";
     each(
         &format!(
             "!has({discovery}) || {discovery} != {issuer} && {discovery} != {issuer} + '/' && \

@@ -39,7 +39,7 @@ pub struct Configuration {
 pub struct ApiServerConfig {
     /// Certificates of yours, served for names of yours.
     pub serving_certs: Option<ServingCerts>,
-    /// A ConfigMap whose `ca-bundle.crt` holds further authorities for client certificates.
+    /// A ConfigMap whose `ca-bundle.crt` holds further CAs for client certificates.
     #[serde(rename = "clientCA")]
     pub client_ca: Option<LocalRef>,
     /// What is audited. Events go to `auditWebhook`, or else to the API server's log.
@@ -180,7 +180,7 @@ pub struct Proxy {
     /// Names and ranges to reach directly, with commas between. The cluster's own are added.
     #[schemars(pattern(r"^[ -~]*$"))]
     pub no_proxy: Option<String>,
-    /// A ConfigMap whose `ca-bundle.crt` holds the authorities that the proxy needs.
+    /// A ConfigMap whose `ca-bundle.crt` holds the CAs that the proxy needs.
     #[serde(rename = "trustedCA")]
     pub trusted_ca: Option<LocalRef>,
     /// OpenShift's proxy checks. Stored, not acted on.

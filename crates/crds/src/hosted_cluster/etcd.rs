@@ -60,7 +60,7 @@ pub struct EtcdStorage {
     /// `PersistentVolume`.
     #[serde(rename = "type")]
     pub kind: EtcdStorageType,
-    /// The volume that each member claims.
+    /// Each member's PVC.
     #[serde(default)]
     pub persistent_volume: EtcdVolume,
     /// One https or s3 URL of a snapshot to start from.

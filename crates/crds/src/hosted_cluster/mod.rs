@@ -23,7 +23,7 @@ pub use self::{
 use crate::{
     common::{LocalRef, Opaque, Pause, PausedUntil, ReleaseRef},
     platform::ClusterPlatform,
-    schema::{DNS_NAME_OR_EMPTY, domain, fixed_at_creation, immutable, keeps, rule},
+    schema::{DNS_NAME_OR_EMPTY, ends_in_tld, fixed_at_creation, immutable, not_removable, rule},
 };
 
 /// The issuer of service account tokens when `spec.issuerURL` is left out.
@@ -88,9 +88,9 @@ pub const DEFAULT_ISSUER_URL: &str = "https://kubernetes.default.svc";
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(
-    transform = keeps("infraID"),
-    transform = keeps("clusterID"),
-    transform = keeps("secretEncryption"),
+    transform = not_removable("infraID"),
+    transform = not_removable("clusterID"),
+    transform = not_removable("secretEncryption"),
     transform = fixed_at_creation("services"),
 )]
 pub struct HostedClusterSpec {
@@ -155,13 +155,13 @@ pub struct HostedClusterSpec {
     /// A further name for the API. It goes into the serving certificate and into the kubeconfig
     /// `<name>-custom-admin-kubeconfig`; the DNS record is yours to make.
     #[serde(rename = "kubeAPIServerDNSName")]
-    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = domain)]
+    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = ends_in_tld)]
     pub kube_api_server_dns_name: Option<String>,
     /// Mirrors that workers pull images from. They do not apply to the control plane.
     #[serde(default)]
     #[schemars(length(max = 255))]
     pub image_content_sources: Vec<ImageContentSource>,
-    /// A ConfigMap whose `ca-bundle.crt` holds authorities that new workers trust.
+    /// A ConfigMap whose `ca-bundle.crt` holds CAs that new workers trust.
     pub additional_trust_bundle: Option<LocalRef>,
     /// Settings of the API server, authentication and the proxy.
     pub configuration: Option<Configuration>,
@@ -329,12 +329,12 @@ pub struct Dns {
     #[schemars(
         length(max = 253),
         pattern(DNS_NAME_OR_EMPTY),
-        transform = domain,
+        transform = ends_in_tld,
         transform = rule("oldSelf == '' || self == oldSelf", "cannot be changed once set: restore the old value"),
     )]
     pub base_domain: String,
     /// What goes before `baseDomain`. The default is the cluster's name.
-    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = domain, transform = immutable)]
+    #[schemars(length(max = 253), pattern(DNS_NAME_OR_EMPTY), transform = ends_in_tld, transform = immutable)]
     pub base_domain_prefix: Option<String>,
     /// The public DNS zone.
     #[serde(rename = "publicZoneID")]

@@ -86,7 +86,8 @@ pub struct NodePort {
     pub port: Option<i32>,
 }
 
-/// On the list of services, since a rule cannot see the old value of one of its items.
+/// Requires fully qualified host names. The rules go on the list of services, since a rule on an
+/// item cannot see its old value.
 pub(super) fn hosts_are_qualified(services: &mut Schema) {
     const NAME: &str = "[.][a-zA-Z]{2,}$";
     let name_or_address = format!("{NAME}|^localhost$|^[0-9]+([.][0-9]+){{3}}$|:");

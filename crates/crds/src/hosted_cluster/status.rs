@@ -7,7 +7,7 @@ use crate::{
     common::LocalRef,
     conditions::Condition,
     release::Version,
-    schema::{keyed_by, open},
+    schema::{keyed_by, preserve_unknown_fields},
 };
 
 // Manifests exported from HyperShift carry its status, so these types admit unknown fields.
@@ -15,7 +15,7 @@ use crate::{
 /// What Hangar last saw. It is only a report, and is rebuilt if lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct HostedClusterStatus {
     /// The generation of the spec that this describes.
     pub observed_generation: Option<i64>,
@@ -77,7 +77,7 @@ impl Endpoint {
 /// The version that is wanted, and the history of rollouts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct VersionStatus {
     /// The version that runs, or is being rolled out.
     pub desired: DesiredVersion,
@@ -90,7 +90,7 @@ pub struct VersionStatus {
 
 /// The release that runs, or is being rolled out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct DesiredVersion {
     /// The release as the spec names it.
     pub image: String,
@@ -101,7 +101,7 @@ pub struct DesiredVersion {
 /// One rollout of a release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct VersionEntry {
     /// The release as the spec named it.
     pub image: String,
@@ -128,7 +128,7 @@ pub enum RolloutState {
 }
 
 impl HostedCluster {
-    /// What its status says. Until that has been written, the history and the spec stand in.
+    /// `status.running`. Until that has been written, it is derived from the history and the spec.
     pub fn running(&self) -> Running {
         self.status.as_ref().and_then(|status| status.running).unwrap_or_else(|| Running {
             kubernetes_version: self.completed_version(),

@@ -60,7 +60,7 @@ pub struct Frontend {
 }
 
 impl HostedCluster {
-    /// What `api.` and `*.apps.` go before, in lower case.
+    /// The domain under which `api.` and `*.apps.` are published, in lower case, if it has one.
     pub fn domain(&self) -> Option<String> {
         let dns = self.spec.dns.as_ref().filter(|dns| !dns.base_domain.is_empty())?;
         let domain = match dns.base_domain_prefix.clone().unwrap_or_else(|| self.name_any()) {
@@ -77,8 +77,9 @@ impl HostedCluster {
 
     /// Whether it is being deleted, and its workers must run on until what its workloads made is gone.
     pub fn is_cleaning_up(&self) -> bool {
-        let is_over =
-            |said: &Condition| [reason::AS_EXPECTED, reason::GAVE_UP].contains(&&*said.reason);
+        let is_over = |condition: &Condition| {
+            [reason::AS_EXPECTED, reason::GAVE_UP].contains(&&*condition.reason)
+        };
         self.metadata.deletion_timestamp.is_some()
             && !self.is_owned_elsewhere()
             && self.annotations().get(CLEANUP_CLOUD_RESOURCES).is_some_and(|value| value == "true")

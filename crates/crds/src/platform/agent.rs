@@ -90,7 +90,8 @@ impl LabelSelector {
 
 impl LabelRequirement {
     fn parse(&self) -> Result<Expression, String> {
-        let (key, values) = (self.key.clone(), self.values.iter().cloned().collect());
+        let key = self.key.clone();
+        let values = self.values.iter().cloned().collect();
         match (&*self.operator, self.values.is_empty()) {
             ("In", false) => Ok(Expression::In(key, values)),
             ("NotIn", false) => Ok(Expression::NotIn(key, values)),

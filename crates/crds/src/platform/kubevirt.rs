@@ -130,7 +130,7 @@ pub struct RootVolume {
     /// `Persistent`.
     #[serde(rename = "type")]
     pub kind: RootVolumeType,
-    /// The volume that each VM claims.
+    /// Each VM's PVC.
     pub persistent: PersistentVolume,
     /// The node image. Without one, the release's.
     pub disk_image: Option<DiskImage>,

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::vips::{LoadBalancerType, Vips};
 use crate::{common::LocalRef, schema::immutable};
 
-/// No node image boots with less.
+/// No node image boots with less memory than this, or with a smaller disk than the next.
 const MIN_MEMORY_MIB: u64 = 512;
 const MIN_DISK_GIB: u64 = 2;
 
@@ -85,7 +85,7 @@ pub struct PoolPlatform {
 }
 
 impl ClusterPlatform {
-    /// The Secret, in the cluster's namespace, that opens its cloud account.
+    /// The Secret, in the cluster's namespace, with the credentials of its cloud account.
     pub fn credentials_secret(&self) -> Option<&str> {
         let name = match self.kind {
             PlatformType::KubeVirt => {

@@ -26,7 +26,7 @@ pub struct Vips {
     pub ingress: Option<Ipv4Addr>,
 }
 
-/// On a cluster's platform. Workers hold the API's address, and would not follow it.
+/// Forbids adding or removing `apiVIP`, since workers keep the API's address and would not follow.
 pub(super) fn api_vip_is_fixed(platform: &mut Schema) {
     for block in ["agent", "nutanix", "powervc"] {
         nested_fixed_at_creation(block, "apiVIP")(platform);
