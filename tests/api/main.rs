@@ -18,28 +18,28 @@ mod api_faults;
 mod backups;
 mod clouds;
 mod console;
-mod definitions;
-mod deletion;
-mod destinations;
-mod guests;
+mod crds;
+mod deletion_protection;
+mod dns_names;
+mod drift;
+mod guest_limits;
 mod harness;
 mod hcp;
 mod hosts;
 mod install;
 mod monitoring;
-mod names;
 mod namespaces;
-mod operations;
+mod outbound_urls;
 mod pausing;
+mod pod_templates;
 mod pools;
+mod processes;
 mod provisioning;
 mod publishing;
 mod redfish;
-mod repair;
 mod restores;
 mod retries;
-mod templates;
-mod tenants;
+mod tenant_limits;
 mod validation;
 
 use std::process::ExitCode;
@@ -56,30 +56,30 @@ fn main() -> ExitCode {
     let areas = [
         api_faults::trials(),
         retries::trials(),
-        guests::trials(),
+        guest_limits::trials(),
         clouds::trials(),
         console::trials(),
         backups::trials(),
         restores::trials(),
         provisioning::trials(),
         redfish::trials(),
-        operations::trials(),
+        processes::trials(),
         hosts::trials(),
         publishing::trials(),
-        definitions::trials(),
-        deletion::trials(),
-        destinations::trials(),
+        crds::trials(),
+        deletion_protection::trials(),
+        outbound_urls::trials(),
         namespaces::trials(),
-        names::trials(),
+        dns_names::trials(),
         validation::trials(),
         pausing::trials(),
-        templates::trials(),
-        repair::trials(),
+        pod_templates::trials(),
+        drift::trials(),
         hcp::trials(),
         pools::trials(),
         admission::trials(),
         monitoring::trials(),
-        tenants::trials(),
+        tenant_limits::trials(),
         install::trials(),
     ];
     let conclusion = libtest_mimic::run(&arguments, areas.into_iter().flatten().collect());

@@ -5,27 +5,27 @@ mod backups;
 mod baremetal;
 mod baremetal_pools;
 mod clouds;
+mod cluster_lifecycle;
 mod configuration;
 mod console;
 mod control_plane;
-mod failures;
+mod etcd;
 mod gitops;
 mod hcp;
 mod isolation;
 mod kubevirt;
-mod main_job;
+mod management_outages;
 mod nutanix;
 mod openssl;
-mod own_servers;
+mod operator_upgrade;
 mod package;
+mod platform_none;
 mod pools;
 mod powervc;
 mod publishing;
-mod released;
 mod rollouts;
 mod rotation;
 mod scaling;
-mod survival;
 mod tunnel;
 mod upgrades;
 mod workloads;
@@ -39,7 +39,7 @@ use anyhow::Result;
 use hangar_tests::trial;
 use libtest_mimic::{Arguments, Trial};
 
-use crate::released::if_built;
+use crate::operator_upgrade::if_built;
 
 /// Scenarios mostly wait, so two cores have room for this many.
 const THREADS: usize = 3;
@@ -85,12 +85,12 @@ fn main() -> ExitCode {
         full shared rotation::certificates_that_last_ten_minutes_are_renewed_with_no_restart,
         full shared rotation::authorities_and_keys_are_replaced_under_a_writer_and_no_machine_is,
         full shared upgrades::each_method_reaches_the_next_minor_within_a_disruption_budget,
-        full shared survival::a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_request,
-        full shared survival::a_member_that_does_not_vote_is_replaced_and_an_outage_is_told,
-        full shared survival::an_upgrade_goes_in_order_or_is_refused_and_fails_no_request,
-        full shared survival::a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized,
-        full shared survival::a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed,
-        full shared survival::every_release_that_the_lab_serves_boots_and_joins_a_node,
+        full shared etcd::a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_request,
+        full shared etcd::a_member_that_does_not_vote_is_replaced_and_an_outage_is_told,
+        full shared etcd::an_upgrade_goes_in_order_or_is_refused_and_fails_no_request,
+        full shared etcd::a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized,
+        full shared etcd::a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed,
+        full shared etcd::every_release_that_the_lab_serves_boots_and_joins_a_node,
         full shared scaling::broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not,
         full shared backups::a_cluster_is_restored_elsewhere_and_its_old_home_lets_go,
         full shared backups::a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step,
@@ -118,7 +118,7 @@ fn main() -> ExitCode {
         full shared publishing::a_load_balancer_with_only_a_name_that_drops_idle_connections_works,
         full shared publishing::two_load_balancers_publish_a_cluster_to_its_allowed_clients,
         full shared publishing::node_ports_publish_a_dual_stack_cluster,
-        full shared own_servers::a_server_joins_from_its_secret_and_is_upgraded_in_place,
+        full shared platform_none::a_server_joins_from_its_secret_and_is_upgraded_in_place,
         full shared scaling::a_machine_that_never_joins_is_replaced_and_a_dead_nodes_drain_ends,
         full shared console::a_cluster_is_created_followed_scaled_and_reached_from_the_browser,
         full shared aws::a_pool_is_autoscaled_rolled_and_repaired,
@@ -128,8 +128,8 @@ fn main() -> ExitCode {
         full shared workloads::a_pushed_image_is_served_from_new_vms_and_volumes_go_before_them,
         always shared gitops::a_repository_converges_in_any_order_without_drift,
         always alone baremetal::a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves,
-        if_built alone released::an_upgrade_disturbs_nothing_and_the_main_job_goes_on,
-        always alone main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
+        if_built alone operator_upgrade::an_upgrade_disturbs_nothing_and_the_main_job_goes_on,
+        always alone cluster_lifecycle::a_cluster_comes_up_serves_shrinks_and_leaves_nothing,
         full alone backups::a_restore_follows_a_pool_that_has_grown_or_shrunk,
         full alone pools::machines_are_replaced_once_each_though_the_controller_is_killed,
         full alone kubevirt::machines_outlast_bad_credentials_a_crash_and_a_stripped_finalizer,
@@ -141,7 +141,7 @@ fn main() -> ExitCode {
         full alone workloads::the_documented_haproxy_serves_one_vip_and_a_clean_up_gives_up,
         full alone tunnel::three_api_servers_reach_their_workers_and_recover,
         full alone package::it_installs_upgrades_and_uninstalls_around_a_running_cluster,
-        full alone failures::a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_management,
+        full alone management_outages::a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_management,
     ];
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);

@@ -51,7 +51,7 @@ fn from(package: &Path) -> Result<()> {
     run("kubectl delete namespace hangar-system; kubectl apply -f install.yaml
          kubectl apply -f releases.yaml
          kubectl -n hangar-system wait deployments --all --for=condition=Available --timeout=3m")?;
-    crate::main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()?;
+    crate::cluster_lifecycle::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()?;
     run("kubectl delete -f install.yaml")?;
 
     let helm =

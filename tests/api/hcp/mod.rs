@@ -2,11 +2,11 @@
 
 mod clouds;
 mod clusters;
+mod console_access;
 mod files;
 mod kubeconfig;
 mod plans;
-mod questions;
-mod serving;
+mod prompts;
 mod terminal;
 
 use std::process::Command;
@@ -22,10 +22,10 @@ pub(crate) fn trials() -> Vec<Trial> {
         clouds::trials,
         plans::trials,
         clusters::trials,
-        questions::trials,
+        prompts::trials,
         files::trials,
         kubeconfig::trials,
-        serving::trials,
+        console_access::trials,
     ];
     areas.into_iter().flat_map(|trials| trials()).collect()
 }

@@ -1,9 +1,9 @@
 //! BareMetalHosts, behind a simulated BMC and with played agents.
 
 mod conflicts;
-mod life;
+mod failures;
+mod lifecycle;
 mod tenants;
-mod troubles;
 
 use anyhow::Result;
 use hangar_stand_ins::host_agent::task_name;
@@ -12,7 +12,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    [life::trials, troubles::trials, tenants::trials, conflicts::trials]
+    [lifecycle::trials, failures::trials, tenants::trials, conflicts::trials]
         .iter()
         .flat_map(|of| of())
         .collect()

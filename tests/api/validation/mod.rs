@@ -1,7 +1,7 @@
 //! What a cluster says when it waits, is refused, or gets less than it asked for.
 
+mod consistency;
 mod rules;
-mod same_verdicts;
 
 use anyhow::{Result, ensure};
 use hangar_tests::manifests::{merged, object, secret};
@@ -22,7 +22,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         ignored_fields_are_listed_for_as_long_as_they_are_set,
         the_default_pod_network_admits_what_it_lacks,
     ];
-    [same_verdicts::trials(), rules::trials(), own].into_iter().flatten().collect()
+    [consistency::trials(), rules::trials(), own].into_iter().flatten().collect()
 }
 
 fn waits(hosted: &Hosted, words: &[&str]) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The AWS backend against moto.
 
 mod instances;
-mod mistakes;
+mod invalid_settings;
 mod roles;
 
 use std::sync::Arc;
@@ -51,8 +51,8 @@ pub(super) fn trials() -> Vec<Trial> {
         instances::a_launch_repeated_with_other_tags_makes_no_second_instance,
         instances::stopped_and_untagged_instances_are_reported_and_left_alone,
         instances::the_workers_group_is_made_once_mended_and_removed_when_unused,
-        mistakes::each_wrong_setting_is_named_with_its_remedy,
-        mistakes::wrong_keys_and_missing_permissions_are_named,
+        invalid_settings::each_wrong_setting_is_named_with_its_remedy,
+        invalid_settings::wrong_keys_and_missing_permissions_are_named,
         roles::a_role_is_used_only_on_the_admins_terms,
         roles::a_refused_role_prints_a_trust_policy_that_works,
         roles::a_web_identity_is_read_afresh_and_may_go_through_a_role_of_its_own,

@@ -1,10 +1,10 @@
 //! PowerVC's backend against OpenStack's own services. The quick tier leaves these out.
 
+mod faults;
 mod images;
 mod logins;
 mod machines;
 mod peer;
-mod troubles;
 
 use anyhow::{Context, Result};
 use futures::FutureExt;

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::troubles::{Troubles, meddle};
+use super::faults::{Troubles, meddle};
 use crate::clouds::peer::{Held, Holdings, Login, Peer, Trouble};
 
 /// Names the directory of an `openstack_site.py` that is running already, to save its start.

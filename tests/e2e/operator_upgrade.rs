@@ -46,7 +46,7 @@ pub(crate) fn an_upgrade_disturbs_nothing_and_the_main_job_goes_on() -> Result<(
         install_the_checkout()?;
     }
     outcome?;
-    crate::main_job::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()
+    crate::cluster_lifecycle::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()
 }
 
 fn upgrade_from(release: &Path) -> Result<()> {
