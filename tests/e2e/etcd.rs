@@ -1,17 +1,13 @@
-//! Control planes through lost volumes, a full etcd, upgrades and sleep, under a steady writer.
+//! etcd through lost volumes, a lost quorum and a full database, under a steady writer.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hangar_lab::{
-    process::{Run, wait_until},
-    registry,
-    releases::Release,
-};
+use hangar_lab::process::{Run, wait_until};
 use hangar_tests::{
     Cluster, Object, Writer,
     lab::fresh_namespace,
-    manifests::{config_map, hosted_cluster, merged, node_pool, release},
+    manifests::{config_map, hosted_cluster, merged},
 };
 use serde_json::{Value, json};
 
@@ -21,17 +17,13 @@ const RECOVER: &str = "hangar.dev/recover-etcd";
 const ETCDCTL: &str = "exec etcd-0 -- etcdctl --endpoints=https://localhost:2379 \
                        --cacert=/etc/kubernetes/ca.crt --cert=/etc/kubernetes/member.crt \
                        --key=/etc/kubernetes/member.key";
-const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
-fn replicated(spec: Value) -> Value {
+/// The cluster `one`, highly available, with `spec` merged in.
+pub(crate) fn replicated(spec: Value) -> Value {
     hosted_cluster(
         "one",
         merged(json!({ "controllerAvailabilityPolicy": "HighlyAvailable" }), spec),
     )
-}
-
-fn named(release: &str) -> Value {
-    json!({ "release": { "image": release } })
 }
 
 fn annotate(clusters: &Cluster, key: &str, value: Option<&str>) -> Result<()> {
@@ -72,7 +64,8 @@ fn until_whole(plane: &Cluster) -> Result<Vec<String>> {
     Ok(members.iter().map(|member| member.at("/ID").to_string()).collect())
 }
 
-fn until_settled(clusters: &Cluster) -> Result<Object> {
+/// Waits until the cluster `one` is available, and neither rolls out nor recovers.
+pub(crate) fn until_settled(clusters: &Cluster) -> Result<Object> {
     clusters.until(CLUSTER, "every component to be up to date", |cluster| {
         cluster.is("Available")
             && cluster.says("Progressing", "False", "up to date")
@@ -230,130 +223,4 @@ pub(crate) fn a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed
     clusters.until(CLUSTER, "room", |c| c.is("EtcdHasSpace") && !c.is("Degraded"))?;
     writer.ensure_nothing_lost()?;
     clusters.delete(CLUSTER)
-}
-
-pub(crate) fn a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized() -> Result<()> {
-    let clusters = fresh_namespace("hibernation")?;
-    let plane = clusters.control_plane("one");
-    clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;
-    let guest = clusters.guest("one")?;
-    let writer = Writer::start(&guest)?;
-    clusters.until_pool_has("workers", 1)?;
-
-    clusters.hcp("hibernate one --wait --timeout=4m")?.run()?;
-    let asleep = clusters.get(CLUSTER)?;
-    ensure!(asleep.is("Hibernating"));
-    ensure!(asleep.says("Available", "False", "hibernated") && !asleep.reads_as_failed());
-    wait_until("no pods and no machines", PATIENCE, || {
-        Ok(plane.names("pods,machines,virtualmachines")?.is_empty())
-    })?;
-
-    clusters.hcp("resume one --wait --timeout=4m")?.run()?;
-    writer.ensure_nothing_lost()?;
-    assert_eq!(guest.names("nodes")?.len(), 1);
-
-    // Machines count whether or not they boot, and ten that do would not fit in the lab.
-    ensure!(clusters.get(CLUSTER)?.says("ClusterSizeComputed", "True", "small"));
-    let image = json!({ "rootVolume": { "diskImage": { "containerDiskImage": "lab.test/none" } } });
-    let unbootable = json!({ "replicas": 10, "platform": { "kubevirt": image } });
-    clusters.apply([node_pool("more", "one", unbootable)])?;
-    clusters.until(CLUSTER, "the medium class", |cluster| {
-        cluster.says("ClusterSizeComputed", "True", "medium")
-    })?;
-    clusters.delete("nodepool/more")?;
-    ensure!(until_settled(&clusters)?.says("ClusterSizeComputed", "True", "medium"));
-    let memory = "/spec/template/spec/containers/0/resources/requests/memory";
-    assert_eq!(plane.get("deployment/kube-apiserver")?.text(memory), "1536Mi");
-    writer.ensure_nothing_lost()?;
-    clusters.delete("hostedcluster/one")?;
-    clusters.ensure_nothing_left("one")
-}
-
-pub(crate) fn an_upgrade_goes_in_order_or_is_refused_and_fails_no_request() -> Result<()> {
-    let clusters = fresh_namespace("upgraded")?;
-    let plane = clusters.control_plane("one");
-    let variant = |name, changes| release(&clusters, "1.34", name, changes);
-    let idle = merged(named("kubernetes:v1.30"), json!({ "replicas": 0 }));
-    clusters.apply([
-        variant("far-ahead", json!({ "version": "1.35.0" }))?,
-        variant("etcd-jump", json!({ "images": { "etcd": "lab.test/etcd:3.7.0" } }))?,
-        variant("bad-server", json!({ "images": { "kubeApiserver": "lab.test/no-server" } }))?,
-        variant("bad-manager", json!({ "images": { "kubeControllerManager": "lab.test/no-cm" } }))?,
-        replicated(named("kubernetes:v1.33")),
-        node_pool("old", "one", idle),
-    ])?;
-    let guest = clusters.guest("one")?;
-    until_settled(&clusters)?;
-    let writer = Writer::start(&guest)?;
-    let ask_for = |release| clusters.patch(CLUSTER, json!({ "spec": named(release) }));
-    let upgraded = || -> Result<[bool; 3]> {
-        let workloads = [
-            plane.get("deployment/kube-apiserver")?,
-            plane.get("deployment/kube-scheduler")?,
-            guest.within("kube-system").get("daemonset/kube-proxy")?,
-        ];
-        Ok(workloads.map(|workload| !workload.text(IMAGE).contains("v1.33")))
-    };
-
-    let refused = |release, words| -> Result<()> {
-        let said = format!("{:#}", ask_for(release).err().context("the edit was admitted")?);
-        ensure!(said.contains(words), "{said}");
-        Ok(())
-    };
-    refused("far-ahead", "cannot skip")?;
-    refused("kubernetes:v1.32", "cannot go back")?;
-    refused("kubernetes:v1.34", "the NodePool old is at 1.30")?;
-    clusters.delete("nodepool/old")?;
-    refused("etcd-jump", "cannot go to 3.7.0")?;
-    assert_eq!(upgraded()?, [false; 3]);
-
-    for (release, image, expected) in [
-        ("bad-server", "lab.test/no-server", [true, false, false]),
-        ("bad-manager", "lab.test/no-cm", [true, true, false]),
-    ] {
-        ask_for(release)?;
-        let stuck = format!("cannot pull {image}");
-        ensure!(clusters.until_says(CLUSTER, "Progressing", "True", &stuck)?.is("Available"));
-        writer.until_writing()?;
-        assert_eq!(upgraded()?, expected, "{release}");
-    }
-    ask_for("kubernetes:v1.34")?;
-    let done = clusters.until(CLUSTER, "the upgrade", |cluster| {
-        let head = Object(cluster.at("/status/version/history/0").clone());
-        [head.text("/image"), head.text("/state")] == ["kubernetes:v1.34", "Completed"]
-    })?;
-    assert_eq!(upgraded()?, [true; 3]);
-    let history = done.items("/status/version/history");
-    let states: Vec<_> = history.iter().map(|entry| entry.text("/state")).collect();
-    assert_eq!(states, ["Completed", "Partial", "Partial", "Completed"]);
-    writer.ensure_nothing_lost()?;
-    assert_eq!(writer.failures(), [""; 0]);
-    clusters.delete(CLUSTER)?;
-    clusters.delete("releases.hangar.dev far-ahead etcd-jump bad-server bad-manager")
-}
-
-/// `lab up` needs `--release` for each of the chart's minors to make this all of them.
-pub(crate) fn every_release_that_the_lab_serves_boots_and_joins_a_node() -> Result<()> {
-    let clusters = fresh_namespace("every-release")?;
-    for Release { version, .. } in Release::all()? {
-        let kubelet = match registry::kubelet(&version) {
-            Ok(kubelet) => json!({ "arch": "amd64", "url": kubelet.url, "sha256": kubelet.sha256 }),
-            Err(missing) => {
-                eprintln!("NOT TESTED: {missing}");
-                continue;
-            }
-        };
-        let (minor, _) = version.rsplit_once('.').context("no patch")?;
-        clusters.apply([
-            release(&clusters, minor, "shipped", json!({ "kubelet": [kubelet] }))?,
-            hosted_cluster("one", named("shipped")),
-            node_pool("workers", "one", named("shipped")),
-        ])?;
-        let pool = clusters.until_pool_has("workers", 1)?;
-        let running = clusters.guest("one")?.run("get --raw=/version")?;
-        ensure!(running.contains(&version), "{running}");
-        assert_eq!(pool.text("/status/version"), version);
-        clusters.delete("hostedcluster/one releases.hangar.dev/shipped")?;
-    }
-    Ok(())
 }

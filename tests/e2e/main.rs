@@ -12,6 +12,7 @@ mod control_plane;
 mod etcd;
 mod gitops;
 mod hcp;
+mod hibernation;
 mod isolation;
 mod kubevirt;
 mod management_outages;
@@ -23,6 +24,7 @@ mod platform_none;
 mod pools;
 mod powervc;
 mod publishing;
+mod releases;
 mod rollouts;
 mod rotation;
 mod scaling;
@@ -87,10 +89,10 @@ fn main() -> ExitCode {
         full shared upgrades::each_method_reaches_the_next_minor_within_a_disruption_budget,
         full shared etcd::a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_request,
         full shared etcd::a_member_that_does_not_vote_is_replaced_and_an_outage_is_told,
-        full shared etcd::an_upgrade_goes_in_order_or_is_refused_and_fails_no_request,
-        full shared etcd::a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized,
+        full shared releases::an_upgrade_goes_in_order_or_is_refused_and_fails_no_request,
+        full shared hibernation::a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized,
         full shared etcd::a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed,
-        full shared etcd::every_release_that_the_lab_serves_boots_and_joins_a_node,
+        full shared releases::every_release_that_the_lab_serves_boots_and_joins_a_node,
         full shared scaling::broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not,
         full shared backups::a_cluster_is_restored_elsewhere_and_its_old_home_lets_go,
         full shared backups::a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step,
