@@ -14,11 +14,11 @@ use hangar_tests::{
 };
 use serde_json::{Value, json};
 
-pub(crate) fn a_pool_of_instances_grows_shrinks_and_leaves_nothing() -> Result<()> {
-    crate::clouds::main_job(Cloud::Aws, |_, _| Ok(()))
+pub(crate) fn workers_join_and_leave() -> Result<()> {
+    crate::clouds::run_example_cluster(Cloud::Aws, |_, _| Ok(()))
 }
 
-pub(crate) fn a_role_is_assumed_on_the_terms_in_the_chart() -> Result<()> {
+pub(crate) fn role_is_assumed() -> Result<()> {
     let outcome = run_a_pool_through_a_role();
     set_clouds(&json!({ "environmentSecret": "", "aws": {
         "allowedRoles": { clouds::NAMESPACE: [] },
@@ -74,6 +74,6 @@ fn set_clouds(values: &Value) -> Result<()> {
     helm.arg(file.path()).read().map(drop)
 }
 
-pub(crate) fn a_pool_is_autoscaled_rolled_and_repaired() -> Result<()> {
+pub(crate) fn day_two_operations() -> Result<()> {
     crate::clouds::day_two(Cloud::Aws)
 }

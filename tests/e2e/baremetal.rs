@@ -28,7 +28,7 @@ const OLD_DATA: [u64; 2] = [(6 << 30) + 12_345, (7 << 30) + (100 << 20)];
 /// The server's processor is emulated.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-pub(crate) fn a_server_is_inspected_joins_a_pool_and_is_wiped_when_it_leaves() -> Result<()> {
+pub(crate) fn server_lifecycle() -> Result<()> {
     let overlay = clouds::start(Cloud::BareMetal)?;
     let hub = fresh_namespace(NAMESPACE)?.waiting(PATIENCE);
     let example = overlay.on(&checkout("deploy/examples/baremetal.yaml"))?;

@@ -24,7 +24,7 @@ use crate::scaling;
 const SERVERS: usize = 2;
 const POOL: &str = "nodepool/one";
 
-pub(crate) fn hosts_are_offered_named_counted_rolled_and_taken_back() -> Result<()> {
+pub(crate) fn hosts_are_claimed_and_released() -> Result<()> {
     let runtime = Runtime::new()?;
     let rack = runtime.block_on(rack())?;
     let (clusters, hosts) = (fresh_namespace("racked")?, fresh_namespace("rack")?);

@@ -1,4 +1,4 @@
-//! The main job and the days after it, as they go on every cloud.
+//! What every cloud's scenarios share: a cluster's lifecycle, and day two operations.
 
 use std::{
     collections::BTreeSet,
@@ -24,7 +24,7 @@ static NAMESPACE: Mutex<()> = Mutex::new(());
 /// Applies the platform's example, grows it, shrinks it, and deletes it after its credentials.
 ///
 /// `check` gets the cluster's namespace and the guest, while there are two Ready workers.
-pub(crate) fn main_job(
+pub(crate) fn run_example_cluster(
     cloud: Cloud,
     check: impl FnOnce(&Cluster, &Cluster) -> Result<()>,
 ) -> Result<()> {

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::openssl::Keys;
 
-pub(crate) fn a_cluster_comes_up_serves_shrinks_and_leaves_nothing() -> Result<()> {
+pub(crate) fn from_creation_to_deletion() -> Result<()> {
     let clusters = fresh_namespace("clusters")?;
     clusters.command("apply --filename").arg(checkout("deploy/examples/kubevirt.yaml")).read()?;
     let (guest, plane) = (clusters.guest("hcp01")?, clusters.control_plane("hcp01"));

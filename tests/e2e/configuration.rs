@@ -33,7 +33,7 @@ const HERE: &str = "10.200.0.1";
 const PATIENCE: Duration = Duration::from_secs(120);
 const MANAGEMENT_NODE: &str = "10.200.0.11";
 
-pub(crate) fn the_api_server_honours_its_settings() -> Result<()> {
+pub(crate) fn api_server_settings() -> Result<()> {
     let clusters = fresh_namespace("settings")?;
     let keys = Keys::new()?;
     keys.issue("named", "/CN=api", Some("DNS:api.example.com"))?;
@@ -207,7 +207,7 @@ impl Drop for Server {
     }
 }
 
-pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result<()> {
+pub(crate) fn unmanaged_etcd_with_a_new_key() -> Result<()> {
     let clusters = fresh_namespace("unmanaged")?;
     let (plane, keys, url) =
         (clusters.control_plane("one"), Keys::new()?, format!("https://{HERE}:32379"));
@@ -264,7 +264,7 @@ pub(crate) fn unmanaged_etcd_holds_the_data_and_a_new_key_loses_none() -> Result
     clusters.delete(CLUSTER)
 }
 
-pub(crate) fn keys_are_not_fetched_in_plain_http_and_a_dump_has_no_audit_record() -> Result<()> {
+pub(crate) fn oidc_keys_and_audit_log_stay_private() -> Result<()> {
     let clusters = fresh_namespace("guarded")?;
     let (plane, keys, [port]) = (clusters.control_plane("one"), Keys::new()?, free_ports()?);
     keys.issue("provider", "/CN=provider", Some(&format!("IP:{HERE}")))?;
@@ -325,7 +325,7 @@ pub(crate) fn keys_are_not_fetched_in_plain_http_and_a_dump_has_no_audit_record(
     clusters.delete(CLUSTER)
 }
 
-pub(crate) fn workers_get_trust_mirrors_a_proxy_and_no_pod_network() -> Result<()> {
+pub(crate) fn worker_settings() -> Result<()> {
     let clusters = fresh_namespace("workers")?;
     let (keys, ssh_key) = (
         Keys::new()?,

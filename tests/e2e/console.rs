@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hangar_tests::{Console, lab::fresh_namespace};
 
-pub(crate) fn a_cluster_is_created_followed_scaled_and_reached_from_the_browser() -> Result<()> {
+pub(crate) fn cluster_is_managed_in_the_browser() -> Result<()> {
     let home = fresh_namespace("console")?;
     let console = Console::start(&home.kubeconfig, "--namespace console")?;
     let browser = console.browse("create")?;

@@ -12,7 +12,7 @@ use serde_json::json;
 
 const CLUSTER: &str = "hostedcluster/one";
 
-pub(crate) fn a_replicated_plane_says_what_it_waits_for_and_survives_a_lost_member() -> Result<()> {
+pub(crate) fn replicas_survive_a_lost_member() -> Result<()> {
     let clusters = fresh_namespace("replicated")?;
     let plane = clusters.control_plane("one");
     clusters.delete("storageclass/late --ignore-not-found")?;
@@ -73,7 +73,7 @@ pub(crate) fn a_replicated_plane_says_what_it_waits_for_and_survives_a_lost_memb
     clusters.delete("storageclass/late releases.hangar.dev/broken")
 }
 
-pub(crate) fn an_empty_etcd_never_starts_a_second_cluster() -> Result<()> {
+pub(crate) fn empty_member_never_bootstraps_again() -> Result<()> {
     let clusters = fresh_namespace("emptied")?;
     let plane = clusters.control_plane("one");
     clusters.apply([hosted_cluster("one", json!({}))])?;
@@ -90,7 +90,7 @@ pub(crate) fn an_empty_etcd_never_starts_a_second_cluster() -> Result<()> {
     clusters.ensure_nothing_left("one")
 }
 
-pub(crate) fn the_oldest_release_installs_its_kubelet_and_stays_pinned() -> Result<()> {
+pub(crate) fn oldest_release_stays_pinned() -> Result<()> {
     let clusters = fresh_namespace("oldest")?;
     let kubelet = registry::kubelet("1.29.4")?;
     let download =

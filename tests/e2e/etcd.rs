@@ -73,7 +73,7 @@ pub(crate) fn until_settled(clusters: &Cluster) -> Result<Object> {
     })
 }
 
-pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_request() -> Result<()> {
+pub(crate) fn recovery_from_lost_volumes() -> Result<()> {
     let clusters = fresh_namespace("lost-volumes")?;
     let plane = clusters.control_plane("one");
     clusters.apply([replicated(json!({}))])?;
@@ -137,7 +137,7 @@ pub(crate) fn a_lost_volume_is_replaced_and_a_lost_quorum_is_recovered_on_reques
     clusters.ensure_nothing_left("one")
 }
 
-pub(crate) fn a_member_that_does_not_vote_is_replaced_and_an_outage_is_told() -> Result<()> {
+pub(crate) fn non_voting_member_is_replaced() -> Result<()> {
     let clusters = fresh_namespace("not-voting")?;
     let plane = clusters.control_plane("one");
     clusters.apply([replicated(json!({}))])?;
@@ -189,7 +189,7 @@ fn take_vote_from_etcd_1(plane: &Cluster) -> Result<()> {
     update("etcd-1")
 }
 
-pub(crate) fn a_full_etcd_warns_first_and_takes_writes_again_once_space_is_freed() -> Result<()> {
+pub(crate) fn recovery_from_a_full_database() -> Result<()> {
     let clusters = fresh_namespace("full-etcd")?;
     clusters.apply([hosted_cluster("one", json!({}))])?;
     let guest = clusters.guest("one")?;

@@ -58,7 +58,7 @@ impl Repository {
     }
 }
 
-pub(crate) fn a_repository_converges_in_any_order_without_drift() -> Result<()> {
+pub(crate) fn converges_in_any_order() -> Result<()> {
     let repository = Repository::new("")?;
     let fleet = &repository.fleet;
     repository.apply("NodePool")?;
@@ -140,7 +140,7 @@ fn custom_manifests_are_kept_and_pruned(fleet: &Cluster) -> Result<()> {
     apps.within("default").until_gone("configmap/mended")
 }
 
-pub(crate) fn server_side_apply_has_no_drift_and_pools_may_go_first() -> Result<()> {
+pub(crate) fn server_side_apply_has_no_drift() -> Result<()> {
     let repository = Repository::new("--server-side")?;
     let fleet = &repository.fleet;
     ["ConfigMap", "Secret", "HostedCluster", "NodePool"]

@@ -13,8 +13,7 @@ const CREATE: &str = r#"hcp create cluster kubevirt --name hcp01 --release-image
   --control-plane-availability-policy SingleReplica --infra-availability-policy SingleReplica"#;
 const PASSWORD: &str = "YW5uOnJlZ2lzdHJ5LXBhc3N3b3Jk";
 
-pub(crate) fn upstreams_command_makes_a_cluster_that_hcp_shows_plans_dumps_and_destroys()
--> Result<()> {
+pub(crate) fn from_create_to_destroy() -> Result<()> {
     let (clusters, directory) = (fresh_namespace("clusters")?, tempfile::tempdir()?);
     let pull_secret = format!(r#"{{"auths":{{"private.example.com":{{"auth":"{PASSWORD}"}}}}}}"#);
     fs::write(directory.path().join("pull-secret"), pull_secret)?;

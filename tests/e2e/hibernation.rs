@@ -16,7 +16,7 @@ use crate::etcd::until_settled;
 const CLUSTER: &str = "hostedcluster/one";
 const PATIENCE: Duration = Duration::from_secs(240);
 
-pub(crate) fn a_cluster_hibernates_to_nothing_wakes_with_its_data_and_is_resized() -> Result<()> {
+pub(crate) fn cluster_resumes_with_its_data() -> Result<()> {
     let clusters = fresh_namespace("hibernation")?;
     let plane = clusters.control_plane("one");
     clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;

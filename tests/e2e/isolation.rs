@@ -38,7 +38,7 @@ const DOORS: [Door; 5] = [
     AGENTS,
 ];
 
-pub(crate) fn a_tenant_reaches_neither_the_management_network_nor_another_tenant() -> Result<()> {
+pub(crate) fn tenant_network_is_confined() -> Result<()> {
     let homes = [fresh_namespace("red")?, fresh_namespace("blue")?];
     let [red, blue] = &homes;
     let audit = TcpListener::bind((HERE, 0))?;

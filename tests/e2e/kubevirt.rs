@@ -82,7 +82,7 @@ fn until_mentions(clusters: &Cluster, object: &str, words: &str) -> Result<Objec
     clusters.until(object, words, |seen| seen.at("/status").to_string().contains(words))
 }
 
-pub(crate) fn an_evicted_vm_is_drained_first_and_only_hangars_own_cordon_is_lifted() -> Result<()> {
+pub(crate) fn evicted_vm_is_drained_first() -> Result<()> {
     let (clusters, infra) = (fresh_namespace("evicted")?, Infrastructure::start("evicted-vms")?);
     let (vms, plane) = (&infra.vms, clusters.control_plane("one"));
     clusters.apply([credentials(vms, &vms.user("hangar")?)?])?;
@@ -148,7 +148,7 @@ pub(crate) fn start_guarded_pod(guest: &Cluster) -> Result<()> {
 }
 
 /// All of this is the controller's doing, and the same on every cloud.
-pub(crate) fn machines_outlast_bad_credentials_a_crash_and_a_stripped_finalizer() -> Result<()> {
+pub(crate) fn machines_survive_disruptions() -> Result<()> {
     let (clusters, infra) = (fresh_namespace("account")?, Infrastructure::start("account-vms")?);
     let (vms, plane) = (&infra.vms, clusters.control_plane("one"));
     let log_in = |vms: &Cluster, account| clusters.apply([credentials(vms, &vms.user(account)?)?]);

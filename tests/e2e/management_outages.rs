@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 const CLUSTER: &str = "hostedcluster/one";
 
-pub(crate) fn a_cluster_outlasts_a_zone_the_control_plane_and_all_of_its_management() -> Result<()>
-{
+pub(crate) fn cluster_survives_each_outage() -> Result<()> {
     let clusters = fresh_namespace("failures")?;
     let plane = clusters.control_plane("one");
     vacate(&clusters, LOST)?;

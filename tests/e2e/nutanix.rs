@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use hangar_lab::clouds::Cloud;
 
-use crate::clouds::main_job;
+use crate::clouds::run_example_cluster;
 
-pub(crate) fn workers_boot_from_an_imported_image_in_two_prism_elements() -> Result<()> {
-    main_job(Cloud::Nutanix, |clusters, guest| {
+pub(crate) fn workers_join_in_two_prism_elements() -> Result<()> {
+    run_example_cluster(Cloud::Nutanix, |clusters, guest| {
         // Prism Central assigned these, and no other is in the kubelets' certificates.
         let nodes = guest.list("nodes")?;
         for machine in clusters.within("clusters-hcp01").list("machines.hangar.dev")? {
@@ -19,6 +19,6 @@ pub(crate) fn workers_boot_from_an_imported_image_in_two_prism_elements() -> Res
     })
 }
 
-pub(crate) fn a_pool_is_autoscaled_rolled_and_repaired() -> Result<()> {
+pub(crate) fn day_two_operations() -> Result<()> {
     crate::clouds::day_two(Cloud::Nutanix)
 }

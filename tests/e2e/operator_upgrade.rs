@@ -38,7 +38,7 @@ pub(crate) fn if_built(trial: Trial) -> Trial {
     trial.with_ignored_flag(is_missing)
 }
 
-pub(crate) fn an_upgrade_disturbs_nothing_and_the_main_job_goes_on() -> Result<()> {
+pub(crate) fn from_the_last_release() -> Result<()> {
     let release = released::directory()?.context("the release has not been built")?;
     let outcome = upgrade_from(&release);
     if outcome.is_err() {
@@ -46,7 +46,7 @@ pub(crate) fn an_upgrade_disturbs_nothing_and_the_main_job_goes_on() -> Result<(
         install_the_checkout()?;
     }
     outcome?;
-    crate::cluster_lifecycle::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()
+    crate::cluster_lifecycle::from_creation_to_deletion()
 }
 
 fn upgrade_from(release: &Path) -> Result<()> {

@@ -19,7 +19,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REPOSITORY: &str = "lab.test/package/hangar";
 const DEFINITION: &str = "crd/machines.hangar.dev";
 
-pub(crate) fn it_installs_upgrades_and_uninstalls_around_a_running_cluster() -> Result<()> {
+pub(crate) fn install_upgrade_and_uninstall() -> Result<()> {
     let copy = TempDir::new()?;
     Command::new("cp").arg("-rT").arg(program("package")?).arg(copy.path()).read()?;
     let outcome = from(copy.path());
@@ -51,7 +51,7 @@ fn from(package: &Path) -> Result<()> {
     run("kubectl delete namespace hangar-system; kubectl apply -f install.yaml
          kubectl apply -f releases.yaml
          kubectl -n hangar-system wait deployments --all --for=condition=Available --timeout=3m")?;
-    crate::cluster_lifecycle::a_cluster_comes_up_serves_shrinks_and_leaves_nothing()?;
+    crate::cluster_lifecycle::from_creation_to_deletion()?;
     run("kubectl delete -f install.yaml")?;
 
     let helm =

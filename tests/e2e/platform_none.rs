@@ -12,7 +12,7 @@ use serde_json::json;
 
 const POOL: &str = "nodepool/workers";
 
-pub(crate) fn a_server_joins_from_its_secret_and_is_upgraded_in_place() -> Result<()> {
+pub(crate) fn server_joins_and_is_upgraded() -> Result<()> {
     let clusters = fresh_namespace("own-servers")?;
     let none = json!({ "platform": { "type": "None" } });
     let in_place = json!({ "management": { "upgradeType": "InPlace" } });

@@ -35,7 +35,7 @@ fn only(objects: Vec<Object>) -> Result<Object> {
     <[_; 1]>::try_from(objects).map(|[one]| one).ok().context("there is not exactly one")
 }
 
-pub(crate) fn an_ignition_worker_joins_as_itself_and_drains_within_its_budget() -> Result<()> {
+pub(crate) fn ignition_worker_joins_and_drains() -> Result<()> {
     let clusters = fresh_namespace("ignition")?;
     let settings = json!({
         "nodeLabels": { "node-role.kubernetes.io/gpu": "", "team": "a" },
@@ -150,7 +150,7 @@ fn a_budget_holds_the_drain(clusters: &Cluster, guest: &Cluster) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout() -> Result<()> {
+pub(crate) fn blocked_pool_waits() -> Result<()> {
     let clusters = fresh_namespace("waiting")?;
     let pause =
         |object, until: Value| clusters.patch(object, json!({ "spec": { "pausedUntil": until } }));
@@ -178,7 +178,7 @@ pub(crate) fn a_pool_waits_for_pauses_and_releases_and_a_drain_for_its_timeout()
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
+pub(crate) fn pool_reports_why_it_cannot_grow() -> Result<()> {
     let clusters = fresh_namespace("obstacles")?;
     let overlapping = json!({ "networking": { "clusterNetwork": [{ "cidr": POD_RANGE }] } });
     let pool = node_pool("workers", "one", disk("lab.test/no-such-disk"));
@@ -228,7 +228,7 @@ pub(crate) fn a_pool_says_why_it_cannot_grow_and_then_does() -> Result<()> {
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn machines_are_replaced_once_each_though_the_controller_is_killed() -> Result<()> {
+pub(crate) fn replacement_survives_controller_kills() -> Result<()> {
     let clusters = fresh_namespace("replaced")?;
     let (plane, hangar) = (clusters.control_plane("one"), clusters.within(product::NAMESPACE));
     clusters.apply([

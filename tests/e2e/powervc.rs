@@ -10,10 +10,10 @@ use hangar_lab::{
 use hangar_stand_ins::hypervisor;
 use serde_json::json;
 
-use crate::clouds::main_job;
+use crate::clouds::run_example_cluster;
 
-pub(crate) fn workers_boot_from_swift_and_keep_the_addresses_that_the_site_gave() -> Result<()> {
-    main_job(Cloud::PowerVc, |clusters, _| {
+pub(crate) fn workers_join_with_site_addresses() -> Result<()> {
+    run_example_cluster(Cloud::PowerVc, |clusters, _| {
         wait_until("the Ignition configs to leave Swift", Duration::from_secs(120), || {
             Ok(holdings(Cloud::PowerVc)?.others.iter().all(|other| other.starts_with("port ")))
         })?;
@@ -32,6 +32,6 @@ pub(crate) fn workers_boot_from_swift_and_keep_the_addresses_that_the_site_gave(
     })
 }
 
-pub(crate) fn a_pool_is_autoscaled_rolled_and_repaired() -> Result<()> {
+pub(crate) fn day_two_operations() -> Result<()> {
     crate::clouds::day_two(Cloud::PowerVc)
 }

@@ -24,7 +24,7 @@ const WORKERS: &str = "10.201.0.0/24";
 const TESTS: &str = "10.200.0.1/32";
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(crate) fn a_routed_cluster_serves_its_pods_and_only_its_allowed_clients() -> Result<()> {
+pub(crate) fn through_the_router() -> Result<()> {
     let clusters = fresh_namespace("routed")?;
     let hangar = clusters.within(NAMESPACE);
     let router = address_of(&hangar, ROUTER)?;
@@ -51,7 +51,7 @@ pub(crate) fn a_routed_cluster_serves_its_pods_and_only_its_allowed_clients() ->
     Ok(())
 }
 
-pub(crate) fn a_load_balancer_with_only_a_name_that_drops_idle_connections_works() -> Result<()> {
+pub(crate) fn through_a_named_load_balancer() -> Result<()> {
     // Less than the usual minute, and more than the half minute between client-go's pings.
     const IDLE_SECONDS: u32 = 40;
     let clusters = fresh_namespace("proxied")?;
@@ -83,7 +83,7 @@ pub(crate) fn a_load_balancer_with_only_a_name_that_drops_idle_connections_works
     clusters.delete("namespace/proxied-one")
 }
 
-pub(crate) fn two_load_balancers_publish_a_cluster_to_its_allowed_clients() -> Result<()> {
+pub(crate) fn through_two_load_balancers() -> Result<()> {
     let clusters = fresh_namespace("balanced")?;
     let balancer = json!({ "type": "LoadBalancer" });
     let guest = start(&clusters, services(balancer.clone(), balancer), 1)?;
@@ -93,7 +93,7 @@ pub(crate) fn two_load_balancers_publish_a_cluster_to_its_allowed_clients() -> R
     finish(&clusters)
 }
 
-pub(crate) fn node_ports_publish_a_dual_stack_cluster() -> Result<()> {
+pub(crate) fn through_dual_stack_node_ports() -> Result<()> {
     let clusters = fresh_namespace("dual-stack")?;
     let on = |node, port| -> Result<Value> {
         let node_port = json!({ "address": Machine::find(node)?.address(), "port": port });

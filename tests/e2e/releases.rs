@@ -18,7 +18,7 @@ fn named(release: &str) -> Value {
     json!({ "release": { "image": release } })
 }
 
-pub(crate) fn an_upgrade_goes_in_order_or_is_refused_and_fails_no_request() -> Result<()> {
+pub(crate) fn upgrade_fails_no_request() -> Result<()> {
     let clusters = fresh_namespace("upgraded")?;
     let plane = clusters.control_plane("one");
     let variant = |name, changes| release(&clusters, "1.34", name, changes);
@@ -82,7 +82,7 @@ pub(crate) fn an_upgrade_goes_in_order_or_is_refused_and_fails_no_request() -> R
 }
 
 /// `lab up` needs `--release` for each of the chart's minors to make this all of them.
-pub(crate) fn every_release_that_the_lab_serves_boots_and_joins_a_node() -> Result<()> {
+pub(crate) fn every_release_joins_a_node() -> Result<()> {
     let clusters = fresh_namespace("every-release")?;
     for Release { version, .. } in Release::all()? {
         let kubelet = match registry::kubelet(&version) {

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 const POOL: &str = "nodepool/workers";
 
-pub(crate) fn defaults_refused_edits_and_outages_delete_no_machine_and_a_restart_does() -> Result<()>
-{
+pub(crate) fn no_needless_replacement() -> Result<()> {
     let clusters = fresh_namespace("rollouts")?;
     clusters.delete("configmap/late --ignore-not-found")?;
     clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;

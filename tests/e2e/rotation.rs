@@ -90,7 +90,7 @@ pub(crate) fn stored_token() -> Value {
     object("v1", "Secret", "stored-token", body)
 }
 
-pub(crate) fn authorities_and_keys_are_replaced_under_a_writer_and_no_machine_is() -> Result<()> {
+pub(crate) fn cas_and_keys_are_replaced() -> Result<()> {
     let clusters = fresh_namespace("rotation")?;
     let plane = clusters.control_plane("one");
     let replicated = json!({ "controllerAvailabilityPolicy": "HighlyAvailable" });
@@ -192,7 +192,7 @@ pub(crate) fn authorities_and_keys_are_replaced_under_a_writer_and_no_machine_is
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn certificates_that_last_ten_minutes_are_renewed_with_no_restart() -> Result<()> {
+pub(crate) fn certificates_renew_without_restart() -> Result<()> {
     let clusters = fresh_namespace("renewal")?;
     let plane = clusters.control_plane("one");
     let brief =

@@ -100,7 +100,7 @@ pub(crate) fn grows_rolls_heals_and_shrinks(
     clusters.until_pool_has(name, 0).map(drop)
 }
 
-pub(crate) fn pending_pods_grow_a_pool_from_zero_and_it_shrinks_when_they_go() -> Result<()> {
+pub(crate) fn pool_follows_pending_pods() -> Result<()> {
     let clusters = fresh_namespace("autoscaling")?;
     let elastic = json!({
         "replicas": null,
@@ -150,7 +150,7 @@ pub(crate) fn pending_pods_grow_a_pool_from_zero_and_it_shrinks_when_they_go() -
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not() -> Result<()> {
+pub(crate) fn only_broken_machines_are_replaced() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_secs(20);
     let clusters = fresh_namespace("repair")?;
     let pool =
@@ -189,7 +189,7 @@ pub(crate) fn broken_machines_are_replaced_and_a_pool_that_is_cut_off_is_not() -
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn a_machine_that_never_joins_is_replaced_and_a_dead_nodes_drain_ends() -> Result<()> {
+pub(crate) fn join_and_drain_timeouts() -> Result<()> {
     const STARTUP: &str = "hypershift.openshift.io/machine-health-check-node-startup-timeout";
     let clusters = fresh_namespace("never-joins")?;
     let kubelet = |pods: i32| {

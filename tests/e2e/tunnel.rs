@@ -28,11 +28,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const GREETING: &str = "get --raw=/apis/lab.test/v1/greeting";
 const EXTENSION_SERVICE: &str = "172.31.0.77";
 
-pub(crate) fn one_api_server_reaches_its_workers_and_recovers() -> Result<()> {
+pub(crate) fn single_api_server() -> Result<()> {
     reaches_its_workers_and_recovers("SingleReplica", 1)
 }
 
-pub(crate) fn three_api_servers_reach_their_workers_and_recover() -> Result<()> {
+pub(crate) fn three_api_servers() -> Result<()> {
     reaches_its_workers_and_recovers("HighlyAvailable", 2)
 }
 

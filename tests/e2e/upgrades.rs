@@ -44,7 +44,7 @@ fn uids(nodes: &[Object]) -> Vec<&str> {
     nodes.iter().map(|node| node.text("/metadata/uid")).collect()
 }
 
-pub(crate) fn configuration_changes_in_place_and_a_bad_change_is_undone() -> Result<()> {
+pub(crate) fn config_changes_in_place() -> Result<()> {
     let clusters = fresh_namespace("in-place")?;
     let spec = json!({
         "replicas": 2,
@@ -120,7 +120,7 @@ pub(crate) fn configuration_changes_in_place_and_a_bad_change_is_undone() -> Res
     clusters.delete("hostedcluster/one")
 }
 
-pub(crate) fn each_method_reaches_the_next_minor_within_a_disruption_budget() -> Result<()> {
+pub(crate) fn each_method_reaches_the_next_minor() -> Result<()> {
     let clusters = fresh_namespace("minors")?;
     let served = |minor: &str, version: &str| {
         let kubelet = registry::kubelet(version)?;

@@ -17,7 +17,7 @@ pub(crate) fn run(workspace: &Workspace, out: Option<PathBuf>, dev: bool) -> Res
     let archive = out.unwrap_or_else(|| workspace.programs().with_file_name("hangar.oci.tar"));
     product::write_archive(&binary, &archive)?;
 
-    let bare_metal = bare_metal_twin(&archive);
+    let bare_metal = bare_metal_archive(&archive);
     product::write_bare_metal_archive(&binary, &bare_metal)?;
 
     println!("Wrote two images. To push them:\n");
@@ -29,7 +29,7 @@ pub(crate) fn run(workspace: &Workspace, out: Option<PathBuf>, dev: bool) -> Res
 }
 
 /// `hangar-baremetal.oci.tar` for `hangar.oci.tar`.
-fn bare_metal_twin(archive: &Path) -> PathBuf {
+fn bare_metal_archive(archive: &Path) -> PathBuf {
     let name = archive.file_name().unwrap_or_default().to_string_lossy();
     let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
     archive.with_file_name(format!("{stem}-baremetal{extensions}"))

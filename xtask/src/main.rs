@@ -59,7 +59,7 @@ enum Task {
     Package(package::Options),
     /// The part of the demo that runs inside the lab
     #[command(hide = true)]
-    MainJob { platform: Option<Cloud> },
+    DemoInLab { platform: Option<Cloud> },
 }
 
 fn main() -> ExitCode {
@@ -83,6 +83,6 @@ fn run(task: Task) -> Result<()> {
         Task::Generate { check } => generate::run(&workspace, check),
         Task::Image { out, dev } => image::run(&workspace, out, dev),
         Task::Package(options) => package::run(&workspace, &options),
-        Task::MainJob { platform } => demo::main_job(platform),
+        Task::DemoInLab { platform } => demo::in_lab(platform),
     }
 }

@@ -37,7 +37,7 @@ fn clear(here: &Cluster, movable: &Movable) -> Result<()> {
     here.delete("hostedclusters --all")
 }
 
-pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Result<()> {
+pub(crate) fn restore_on_another_management_cluster() -> Result<()> {
     let (s3, here) = start("moved")?;
     let movable = Movable::start(&here, [30061, 30062], json!({}))?;
     movable.there.apply(s3.secrets())?;
@@ -91,8 +91,7 @@ pub(crate) fn a_cluster_is_restored_elsewhere_and_its_old_home_lets_go() -> Resu
     clear(&here, &movable)
 }
 
-pub(crate) fn a_migration_and_its_rollback_lose_nothing_though_hcp_is_killed_at_every_step()
--> Result<()> {
+pub(crate) fn interrupted_migration_loses_nothing() -> Result<()> {
     let (_s3, here) = start("migrated")?;
     let movable = Movable::start(&here, [30063, 30064], replicated())?;
     let there = &movable.there;

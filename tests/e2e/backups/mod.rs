@@ -59,7 +59,7 @@ fn ensure_refused(outcome: Result<()>, words: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn a_cluster_goes_back_to_a_backup_and_a_bad_one_changes_nothing() -> Result<()> {
+pub(crate) fn restore_in_place() -> Result<()> {
     let (s3, clusters) = start("restored")?;
     let plane = clusters.control_plane("one");
     clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;
@@ -116,7 +116,7 @@ fn until_a_new_pod_runs(guest: &Cluster) -> Result<()> {
     guest.until_is(&format!("job/{name}"), "Complete").map(drop)
 }
 
-pub(crate) fn a_lost_quorum_is_recovered_from_a_scheduled_backup() -> Result<()> {
+pub(crate) fn restore_after_lost_quorum() -> Result<()> {
     let (s3, clusters) = start("rebuilt")?;
     let plane = clusters.control_plane("one");
     let storage = json!({
@@ -167,7 +167,7 @@ fn ensure_its_mark_cannot_be_taken(s3: &S3, clusters: &Cluster, backup: &Object)
     clusters.delete("hostedcluster/twin backup/relabelled")
 }
 
-pub(crate) fn a_new_cluster_starts_from_a_plain_snapshot() -> Result<()> {
+pub(crate) fn new_cluster_from_a_snapshot() -> Result<()> {
     let (s3, clusters) = start("cloned")?;
     let encrypted = json!({
         "secretEncryption": { "type": "aescbc", "aescbc": { "activeKey": { "name": "aes" } } },

@@ -152,7 +152,7 @@ fn resize(clusters: &Cluster, size: usize) -> Result<()> {
     clusters.until_pool_has("workers", size).map(drop)
 }
 
-pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> {
+pub(crate) fn restore_after_a_pool_is_resized() -> Result<()> {
     let (_s3, clusters) = start("resized")?;
     clusters
         .apply([hosted_cluster("one", replicated()), node_pool("workers", "one", json!({}))])?;
@@ -177,7 +177,7 @@ pub(crate) fn a_restore_follows_a_pool_that_has_grown_or_shrunk() -> Result<()> 
     clusters.ensure_nothing_left("one")
 }
 
-pub(crate) fn a_restore_follows_a_rotation_of_authorities_and_keys() -> Result<()> {
+pub(crate) fn restore_after_new_cas_and_keys() -> Result<()> {
     let (_s3, clusters) = start("rekeyed")?;
     clusters.apply([hosted_cluster("one", json!({})), node_pool("workers", "one", json!({}))])?;
     let old = clusters.guest("one")?;

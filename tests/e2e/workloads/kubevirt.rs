@@ -25,7 +25,7 @@ use super::{
 const ADDRESS: &str = "/status/loadBalancer/ingress/0/ip";
 const READY: &str = "hangar.dev/LoadBalancerReady";
 
-pub(crate) fn a_load_balancer_and_the_router_lead_to_pods_under_the_clusters_names() -> Result<()> {
+pub(crate) fn ingress_reaches_pods() -> Result<()> {
     let clusters = fresh_namespace("exposed")?;
     let kubevirt = json!({ "baseDomainPassthrough": true, "maxLoadBalancers": 1 });
     let guest = start(&clusters, json!({ "platform": { "kubevirt": kubevirt } }))?;
@@ -84,7 +84,7 @@ pub(crate) fn a_load_balancer_and_the_router_lead_to_pods_under_the_clusters_nam
     clusters.ensure_nothing_left("one")
 }
 
-pub(crate) fn a_pushed_image_is_served_from_new_vms_and_volumes_go_before_them() -> Result<()> {
+pub(crate) fn image_registry_and_its_volumes() -> Result<()> {
     let clusters = fresh_namespace("stored")?;
     let driver = json!({ "credentialsSecret": { "name": "csi" } });
     let guest =

@@ -29,7 +29,7 @@ const API_VIP: &str = "10.202.0.250";
 /// One of the lab's own, where a test can listen.
 const SITES_VIP: &str = "10.203.0.250";
 
-pub(crate) fn a_vip_moves_to_a_healthy_worker_and_another_clusters_stays() -> Result<()> {
+pub(crate) fn vip_moves_to_a_healthy_worker() -> Result<()> {
     let [vip, others_vip] = INGRESS_VIPS;
     let (clusters, others) = (fresh_namespace("vip")?, fresh_namespace("other-vip")?);
     create(&clusters, json!({ "apiVIP": API_VIP, "ingressVIP": vip }), json!({}), 2)?;
@@ -79,7 +79,7 @@ pub(crate) fn a_vip_moves_to_a_healthy_worker_and_another_clusters_stays() -> Re
     finish(&[clusters, others])
 }
 
-pub(crate) fn the_documented_haproxy_serves_one_vip_and_a_clean_up_gives_up() -> Result<()> {
+pub(crate) fn user_managed_load_balancer() -> Result<()> {
     let clusters = fresh_namespace("user-managed")?;
     let (api_name, shop) = (name_in(&clusters, "api"), name_in(&clusters, "shop.apps"));
     let vips = json!({ "apiVIP": SITES_VIP, "ingressVIP": SITES_VIP, "loadBalancer": { "type": "UserManaged" } });

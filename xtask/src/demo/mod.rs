@@ -21,7 +21,7 @@ use crate::{Workspace, lab};
 /// A command, and what to show while it runs.
 type Step<'a> = (&'a str, Option<Progress>);
 
-const MAIN_JOB: [Step; 4] = [
+const SCALE_UP: [Step; 4] = [
     (
         "kubectl -n clusters wait hostedcluster/hcp01 --for=condition=Available --timeout=5m",
         Some(Progress { object: "hostedcluster/hcp01", condition: "Available" }),
@@ -46,13 +46,16 @@ pub(crate) fn run(workspace: &Workspace, cloud: Option<Cloud>) -> Result<()> {
     workspace.build()?;
     lab::install_clouds(workspace, cloud)?;
     lab::up(workspace, &[])?;
-    lab::inside(workspace, &workspace.xtask)?.arg("main-job").args(cloud.map(Cloud::name)).run()?;
+    lab::inside(workspace, &workspace.xtask)?
+        .arg("demo-in-lab")
+        .args(cloud.map(Cloud::name))
+        .run()?;
     println!("\n{}", include_str!("../../assets/after-demo.txt").trim_end());
     Ok(())
 }
 
 /// Runs inside the lab.
-pub(crate) fn main_job(cloud: Option<Cloud>) -> Result<()> {
+pub(crate) fn in_lab(cloud: Option<Cloud>) -> Result<()> {
     let manifest = cloud.map_or(Ok("deploy/examples/kubevirt.yaml".into()), manifest_for)?;
     let start = Instant::now();
     run_steps(&[(&format!("kubectl apply -f {manifest}"), None)])?;
@@ -61,7 +64,7 @@ pub(crate) fn main_job(cloud: Option<Cloud>) -> Result<()> {
         use_guest(1, |_| Ok(()))?;
         run_steps(&bare_metal::RELEASE)?;
     } else {
-        run_steps(&MAIN_JOB)?;
+        run_steps(&SCALE_UP)?;
         use_guest(3, |guest| {
             let title =
                 "# In the hosted cluster, a pod calls a Service on another node, and the API";
