@@ -10,7 +10,7 @@ use libtest_mimic::Trial;
 use serde_json::json;
 
 use crate::harness::{
-    Admission, CLUSTER, Hosted, PATIENCE, get, hangar, idle, mentions, refused, warnings,
+    Admission, CLUSTER, Hosted, WAIT_TIMEOUT, get, hangar, idle, mentions, refused, warnings,
 };
 
 pub(crate) fn trials() -> Vec<Trial> {
@@ -74,7 +74,7 @@ fn a_flawed_object_that_is_stored_can_be_edited_planned_and_deleted() -> Result<
     home.apply([cluster(json!({})), pool(json!({}))])?;
     home.run(&format!("label namespace/stored-flaws {}-", Admission::UNCHECKED))?;
     let worse = cluster(json!({ "nodeSelector": { "disk": "-" } }));
-    wait_until("the webhook to be asked", PATIENCE, || Ok(warnings(&home, &worse).is_err()))?;
+    wait_until("the webhook to be asked", WAIT_TIMEOUT, || Ok(warnings(&home, &worse).is_err()))?;
 
     let edited = cluster(json!({ "nodeSelector": { "disk": "fast" } }));
     mentions(&home.hcp("plan -f -")?.feed(&edited.to_string())?, &["stays blocked"])?;

@@ -1,4 +1,4 @@
-//! The custom resource definitions, with no controller behind them.
+//! The CRDs, with no controller behind them.
 
 use std::{env, fs, path::PathBuf, process::Command};
 

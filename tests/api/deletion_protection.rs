@@ -9,7 +9,7 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, Hosted, PATIENCE, refused, with_platform_apis};
+use crate::harness::{CLUSTER, Hosted, WAIT_TIMEOUT, refused, with_platform_apis};
 
 const PROTECTION: &str = "hangar.dev/deletion-protection";
 
@@ -25,12 +25,18 @@ pub(crate) fn trials() -> Vec<Trial> {
 
 /// Nothing tells when the API server has taken up a policy, or seen one's parameter change.
 fn until_refused(place: &Cluster, object: &str, words: &[&str]) -> Result<()> {
-    wait_until(&format!("{object} to be kept"), PATIENCE, || Ok(rehearse(place, object).is_err()))?;
+    wait_until(&format!("{object} to be kept"), WAIT_TIMEOUT, || {
+        Ok(rehearse(place, object).is_err())
+    })?;
     refused(rehearse(place, object), words)
 }
 
 fn until_allowed(place: &Cluster, object: &str) -> Result<()> {
-    wait_until(&format!("{object} to be free"), PATIENCE, || Ok(rehearse(place, object).is_ok()))
+    wait_until(
+        &format!("{object} to be free"),
+        WAIT_TIMEOUT,
+        || Ok(rehearse(place, object).is_ok()),
+    )
 }
 
 fn rehearse(place: &Cluster, object: &str) -> Result<String> {

@@ -11,7 +11,7 @@ use hangar_crds::names::ClusterId;
 use hangar_lab::{ApiServer, network::SERVICE_RANGE};
 use hangar_tests::{
     Cluster, Object, Role,
-    fleet::{CONTROLLERS, Direct, Site, is_full, kind},
+    fleet::{AdminClient, CONTROLLERS, Site, is_full, kind},
     manifests::{hosted_cluster, merged, node_pool, object},
 };
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Pod};
@@ -48,7 +48,7 @@ struct Hosting {
 /// The cluster `c0`, which is a real API server.
 struct RealGuest {
     admin: Cluster,
-    api: Direct,
+    api: AdminClient,
     _server: ApiServer,
 }
 
@@ -69,7 +69,7 @@ impl Hosting {
         let server = ApiServer::start()?;
         let admin = Cluster::new(server.kubeconfig())?;
         let connect = async { anyhow::Ok(admin.client_config().await?.try_into()?) };
-        let api = Direct(self.site.runtime.block_on(connect)?);
+        let api = AdminClient(self.site.runtime.block_on(connect)?);
         self.site.fleet.guest(&self.id("c0").control_plane_namespace())?.relay_to(api.0.clone());
         let networking = json!({ "networking": { "serviceNetwork": [{ "cidr": SERVICE_RANGE }] } });
         self.home.apply([hosted_cluster("c0", merged(node_port(), networking))])?;

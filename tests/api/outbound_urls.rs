@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use hangar_tests::{
-    Management, Role, Surroundings,
+    Environment, Management, Role,
     manifests::{merged, object},
 };
 use libtest_mimic::Trial;
@@ -51,8 +51,8 @@ fn a_url_opens_one_port_and_leads_to_nothing_reserved() -> Result<()> {
     });
     let slice = object("discovery.k8s.io/v1", "EndpointSlice", "kubernetes", api);
     management.admin.within("default").apply([slice])?;
-    let surroundings = Surroundings { etc: Some(etc.path()), proxy: None };
-    let controller = Role::start_in(&management, "hostedcluster-controller", &[], surroundings)?;
+    let environment = Environment { etc: Some(etc.path()), proxy: None };
+    let controller = Role::start_in(&management, "hostedcluster-controller", &[], environment)?;
     controller.until_leads()?;
     management.until_served(&["hostedclusters"])?;
 

@@ -1,4 +1,4 @@
-//! The processes themselves. A test that stops one, or needs other definitions, has its own server.
+//! The processes themselves. A test that stops one, or needs other CRDs, has its own server.
 
 use anyhow::{Result, ensure};
 use hangar_tests::{

@@ -19,7 +19,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Admission, Management, PATIENCE, Role, mentions, refused, render_chart, warnings,
+    Admission, Management, Role, WAIT_TIMEOUT, mentions, refused, render_chart, warnings,
 };
 
 const PROVISIONING: &str = "provisioning/provisioning-configuration";
@@ -272,7 +272,7 @@ fn deletion_takes_away_all_but_hosts_and_keys(admin: &Cluster) -> Result<()> {
     admin.until_is(PROVISIONING, "Progressing")?;
     // A later pass shows that the one which could have written has ended.
     admin.delete(PROVISIONING)?;
-    wait_until("the Service to go", PATIENCE, || Ok(admin.names(SERVICE)?.is_empty()))?;
+    wait_until("the Service to go", WAIT_TIMEOUT, || Ok(admin.names(SERVICE)?.is_empty()))?;
     assert_eq!(admin.get(CLUSTER_OPERATOR)?, foreign);
     Ok(())
 }
@@ -301,7 +301,7 @@ fn provisioning(spec: Value) -> Value {
     )
 }
 
-/// Another operator's definition of a cluster-wide kind, which stores anything.
+/// Another operator's CRD of a cluster-wide kind, which stores anything.
 fn definition(api_version: &str, kind: &str) -> Value {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
     let plural = format!("{}s", kind.to_lowercase());

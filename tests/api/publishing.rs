@@ -22,7 +22,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    CLUSTER, Hosted, Management, PATIENCE, Role, hangar, mentions, refused, render_chart,
+    CLUSTER, Hosted, Management, Role, WAIT_TIMEOUT, hangar, mentions, refused, render_chart,
 };
 
 const ROUTER: &str = "service/hangar-router";
@@ -138,12 +138,12 @@ fn the_router_follows_claims_and_keeps_its_connections() -> Result<()> {
         stream.write_all(bytes).and_then(|()| stream.read_exact(&mut echo)).is_ok() && echo == bytes
     };
     let mut open = TcpStream::connect(address)?;
-    wait_until("the route", PATIENCE, || {
+    wait_until("the route", WAIT_TIMEOUT, || {
         open = TcpStream::connect(address)?;
         Ok(echoes(&mut open, hello.as_bytes()))
     })?;
     admin.delete(&claim)?;
-    wait_until("the route to go", PATIENCE, || {
+    wait_until("the route to go", WAIT_TIMEOUT, || {
         Ok(!echoes(&mut TcpStream::connect(address)?, hello.as_bytes()))
     })?;
     ensure!(echoes(&mut open, b"still open"));
@@ -227,10 +227,10 @@ fn an_installation_decides_defaults_and_limits() -> Result<()> {
     name("")?;
     late.until_applied()?;
     // Claims are pruned from a cache, which may show this one only to a later reconcile.
-    wait_until("the claim to go", PATIENCE, || Ok(!holds("api.late.test")?))
+    wait_until("the claim to go", WAIT_TIMEOUT, || Ok(!holds("api.late.test")?))
 }
 
-/// OpenShift is stood in for by a definition that takes anything, and by this test's answers.
+/// OpenShift is stood in for by a CRD that takes anything, and by this test's answers.
 fn openshift_gets_passthrough_routes() -> Result<()> {
     let management = Management::with_chart()?;
     let admin = &management.admin;

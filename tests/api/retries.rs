@@ -15,7 +15,7 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, Hosted, PATIENCE, node_port};
+use crate::harness::{CLUSTER, Hosted, WAIT_TIMEOUT, node_port};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 /// By then the retries are at least half of this apart.
@@ -49,7 +49,7 @@ pub(crate) fn refuse_deployments(within: &Cluster) -> Result<()> {
         object(ADMISSION, "ValidatingAdmissionPolicyBinding", name, binding),
     ])?;
     // Nothing tells when the API server has taken up a policy.
-    wait_until("the policy", PATIENCE, || {
+    wait_until("the policy", WAIT_TIMEOUT, || {
         let tried = within.run("create deployment probe --image=probe --dry-run=server");
         Ok(tried.is_err_and(|error| error.to_string().contains("refused ")))
     })
@@ -122,7 +122,7 @@ fn a_reconcile_that_times_out_says_so() -> Result<()> {
     let probe = merged(probe, json!({ "timeoutSeconds": 1 }));
     let webhooks = json!({ "webhooks": Value::from_iter(slow.chain([probe])) });
     hosted.home.apply([object(ADMISSION, "MutatingWebhookConfiguration", "slow", webhooks)])?;
-    wait_until("the webhooks", PATIENCE, || {
+    wait_until("the webhooks", WAIT_TIMEOUT, || {
         Ok(hosted.home.run("create configmap slow --dry-run=server").is_err())
     })?;
     hosted.home.apply([hosted_cluster("one", node_port()), node_pool("one", "one", json!({}))])?;

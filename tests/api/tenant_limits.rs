@@ -9,7 +9,7 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{Hosted, PATIENCE, refused, render_chart};
+use crate::harness::{Hosted, WAIT_TIMEOUT, refused, render_chart};
 
 const LIMITS: &str = r#"--show-only=templates/tenants.yaml --set-json=tenants={"allowedTolerations":["planes"],"allowedHostDevices":[],"allowedNetworks":["{namespace}/*"]}"#;
 
@@ -31,7 +31,7 @@ fn pool(name: &str, kubevirt: Value) -> Value {
 }
 
 fn only_what_the_chart_allows_can_be_added() -> Result<()> {
-    let management = Management::with_definitions()?;
+    let management = Management::with_crds()?;
     let team = management.admin.namespace("team")?;
     let with_gpu = |name| pool(name, json!({ "hostDevices": [{ "deviceName": "a.test/gpu" }] }));
     let on = |network| pool("wired", json!({ "additionalNetworks": [{ "name": network }] }));
@@ -47,7 +47,7 @@ fn only_what_the_chart_allows_can_be_added() -> Result<()> {
         let try_out =
             || team.command("create --dry-run=server --filename=-").feed(&object.to_string());
         // Nothing tells when the API server has taken up a policy.
-        wait_until("a refusal", PATIENCE, || Ok(try_out().is_err()))?;
+        wait_until("a refusal", WAIT_TIMEOUT, || Ok(try_out().is_err()))?;
         refused(try_out(), &words)?;
     }
     team.apply([
@@ -72,7 +72,7 @@ fn a_pool_is_refused_the_networks_of_other_namespaces() -> Result<()> {
         here.home.command("create --dry-run=server --filename=-").feed(&pool.to_string())
     };
 
-    wait_until("a refusal", PATIENCE, || Ok(try_out("one", "infra/vlan7").is_err()))?;
+    wait_until("a refusal", WAIT_TIMEOUT, || Ok(try_out("one", "infra/vlan7").is_err()))?;
     for foreign in ["infra/vlan7", "wired-away/vlan7", "default/vlan7"] {
         refused(try_out("one", foreign), &[foreign, "tenants.allowedNetworks"])?;
     }
@@ -96,7 +96,7 @@ fn so_is_each_vm_unless_the_chart_allows_them() -> Result<()> {
         create.feed(&object("kubevirt.io/v1", "VirtualMachine", "vm", spec).to_string())
     };
 
-    wait_until("a refusal", PATIENCE, || Ok(try_out("infra/vlan7").is_err()))?;
+    wait_until("a refusal", WAIT_TIMEOUT, || Ok(try_out("infra/vlan7").is_err()))?;
     refused(try_out("infra/vlan7"), &["infra/vlan7", "a network of team,"])?;
     for own in ["vlan7", "team/vlan7", "team-one/vlan7"] {
         try_out(own)?;
@@ -104,7 +104,7 @@ fn so_is_each_vm_unless_the_chart_allows_them() -> Result<()> {
     let more = r#"--set-json=tenants.allowedNetworks=["*","infra/{namespace}-*"]"#;
     let policies = render_chart(&format!("--show-only=templates/networks.yaml {more}"))?;
     management.admin.command("apply --filename=-").feed(&policies)?;
-    wait_until("the new limit", PATIENCE, || Ok(try_out("infra/team-a").is_ok()))?;
+    wait_until("the new limit", WAIT_TIMEOUT, || Ok(try_out("infra/team-a").is_ok()))?;
     refused(try_out("infra/vlan7"), &["infra/vlan7"])?;
 
     let all = render_chart(r#"--set-json=tenants.allowedNetworks=["*/*"]"#)?;

@@ -30,7 +30,7 @@ const AT_ONCE: usize = 16;
 const STATUS_WRITES: usize = 6;
 const WRITES_BEFORE_INVENTORY: usize = 3;
 const METADATA_WRITES: usize = 2;
-const PATIENCE: Duration = Duration::from_secs(900);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(900);
 
 struct Namespace {
     secrets: Api<DynamicObject>,
@@ -150,7 +150,7 @@ impl Controller {
             {
                 return Ok(peak);
             }
-            ensure!(start.elapsed() < PATIENCE, "{hosts} hosts did not become available");
+            ensure!(start.elapsed() < WAIT_TIMEOUT, "{hosts} hosts did not become available");
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use hangar_lab::{
-    clouds::{self, Cloud, Holdings},
+    clouds::{self, Cloud, Inventory},
     process::Run,
     product,
 };
@@ -60,8 +60,8 @@ fn run_a_pool_through_a_role() -> Result<()> {
     set_clouds(&json!({ "environmentSecret": "aws-key" }))?;
     clusters.until_pool_has("hcp01", 1)?;
     clusters.delete("hostedcluster/hcp01")?;
-    let left = clouds::holdings(Cloud::Aws)?;
-    ensure!(left == Holdings::default(), "left in the cloud: {left:?}");
+    let left = clouds::inventory(Cloud::Aws)?;
+    ensure!(left == Inventory::default(), "left in the cloud: {left:?}");
     Ok(())
 }
 

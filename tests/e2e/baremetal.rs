@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use hangar_lab::{
-    clouds::{self, Cloud, Holdings, merged},
+    clouds::{self, Cloud, Inventory, merged},
     process::Run,
     server::{self, Server},
     tools,
@@ -26,11 +26,11 @@ const HOST: &str = "baremetalhost/server-0";
 /// Places on the disk that neither cleaning nor the image reaches.
 const OLD_DATA: [u64; 2] = [(6 << 30) + 12_345, (7 << 30) + (100 << 20)];
 /// The server's processor is emulated.
-const PATIENCE: Duration = Duration::from_secs(900);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) fn server_lifecycle() -> Result<()> {
     let overlay = clouds::start(Cloud::BareMetal)?;
-    let hub = fresh_namespace(NAMESPACE)?.waiting(PATIENCE);
+    let hub = fresh_namespace(NAMESPACE)?.waiting(WAIT_TIMEOUT);
     let example = overlay.on(&checkout("deploy/examples/baremetal.yaml"))?;
     hub.apply(example.into_iter().map(Object).filter_map(in_own_namespace))?;
     the_hub_counts_as_aws(&hub)?;
@@ -67,8 +67,8 @@ pub(crate) fn server_lifecycle() -> Result<()> {
     ensure!(scaled.is_ok(), "{scaled:?}");
     hub.until(HOST, "its release", |host| state(host) == "available" && is_free_and_off(host))?;
     guest.until_gone(&format!("node/{}", node.name()))?;
-    let left = clouds::holdings(Cloud::BareMetal)?;
-    ensure!(left == Holdings::default(), "the server still has {:?}", left.others);
+    let left = clouds::inventory(Cloud::BareMetal)?;
+    ensure!(left == Inventory::default(), "the server still has {:?}", left.others);
     is_wiped(&written)?;
     was_wiped_in_one_boot_without_dhcp(&agent_boots()?.split_off(boots))?;
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use hangar_lab::{
-    clouds::{self, Cloud, Holdings, Instance},
+    clouds::{self, Cloud, Instance, Inventory},
     process::wait_until,
 };
 use hangar_stand_ins::hypervisor;
@@ -16,7 +16,7 @@ use hangar_tests::{Cluster, Object, checkout, lab::fresh_namespace};
 
 use crate::scaling;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Every example has the same namespace and name.
 static NAMESPACE: Mutex<()> = Mutex::new(());
@@ -55,9 +55,9 @@ pub(crate) fn run_example_cluster(
         }
     }
     clusters.delete("hostedcluster/hcp01")?;
-    let left = clouds::holdings(cloud)?;
-    ensure!(left == Holdings::default(), "left in the cloud: {left:?}");
-    wait_until("the cloud's machines to go", PATIENCE, || {
+    let left = clouds::inventory(cloud)?;
+    ensure!(left == Inventory::default(), "left in the cloud: {left:?}");
+    wait_until("the cloud's machines to go", WAIT_TIMEOUT, || {
         Ok(hypervisor::machines(cloud)?.is_empty())
     })?;
     clusters.ensure_nothing_left("hcp01")
@@ -73,8 +73,8 @@ pub(crate) fn day_two(cloud: Cloud) -> Result<()> {
     let servers = || Ok(hypervisor::machines(cloud)?.into_values().collect());
     scaling::grows_rolls_heals_and_shrinks(&clusters, "hcp01", servers)?;
     clusters.delete("hostedcluster/hcp01")?;
-    let left = clouds::holdings(cloud)?;
-    ensure!(left == Holdings::default(), "left in the cloud: {left:?}");
+    let left = clouds::inventory(cloud)?;
+    ensure!(left == Inventory::default(), "left in the cloud: {left:?}");
     Ok(())
 }
 
@@ -83,7 +83,7 @@ fn nodes_match_instances(guest: &Cluster, cloud: Cloud, count: usize) -> Result<
     let nodes = guest.list("nodes")?;
     ensure!(nodes.len() == count && nodes.iter().all(|node| node.is("Ready")), "{nodes:?}");
     let mut described: Vec<Instance> = nodes.iter().map(as_instance).collect();
-    let mut held = clouds::holdings(cloud)?.instances;
+    let mut held = clouds::inventory(cloud)?.instances;
     described.sort();
     held.sort();
     ensure!(described == held, "the nodes say {described:?}, and the cloud says {held:?}");
@@ -103,7 +103,7 @@ fn as_instance(node: &Object) -> Instance {
 /// That takes a serving certificate for an address at which the API server can reach the kubelet.
 fn serves_logs_from_each_node(guest: &Cluster) -> Result<()> {
     let system = guest.within("kube-system");
-    wait_until("kube-proxy's logs from both nodes", PATIENCE, || {
+    wait_until("kube-proxy's logs from both nodes", WAIT_TIMEOUT, || {
         let pods = system.names("pods")?;
         let proxies = pods.iter().filter(|pod| pod.starts_with("pod/kube-proxy-"));
         let logs = proxies.filter_map(|pod| system.run(&format!("logs {pod}")).ok());

@@ -30,7 +30,7 @@ use crate::openssl::Keys;
 const CLUSTER: &str = "hostedcluster/one";
 /// This process, as the lab's pods reach it.
 const HERE: &str = "10.200.0.1";
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const MANAGEMENT_NODE: &str = "10.200.0.11";
 
 pub(crate) fn api_server_settings() -> Result<()> {
@@ -140,7 +140,9 @@ pub(crate) fn api_server_settings() -> Result<()> {
     );
     let token = clusters.run("create token default --audience=guest")?;
     // The API server fetches its provider's keys in the background, after it is ready.
-    wait_until("the provider's keys", PATIENCE, || Ok(user(format!("--token={token}")).is_ok()))?;
+    wait_until("the provider's keys", WAIT_TIMEOUT, || {
+        Ok(user(format!("--token={token}")).is_ok())
+    })?;
     assert_eq!(user(format!("--token={token}"))?, "oidc:system:serviceaccount:settings:default");
 
     signs_tokens_with_the_users_key(&guest, &keys)?;
@@ -149,7 +151,7 @@ pub(crate) fn api_server_settings() -> Result<()> {
         config_map("audited-object", json!({ "key": "value" })),
     ])?;
     for _ in 0..2 {
-        let event = audited.recv_timeout(PATIENCE).context("no audit event")?;
+        let event = audited.recv_timeout(WAIT_TIMEOUT).context("no audit event")?;
         let has_body = event.text("/objectRef/resource") != "secrets";
         assert_eq!(
             event.at("/requestObject").is_object(),
@@ -305,7 +307,7 @@ pub(crate) fn oidc_keys_and_audit_log_stay_private() -> Result<()> {
         (clusters.with_kubeconfig("stranger", "{}")?, admins.text("/clusters/0/cluster/server"));
     let log_in =
         format!("get --raw=/api --insecure-skip-tls-verify --server={server} --token={token}");
-    wait_until("the API server to refuse plain HTTP", PATIENCE, || {
+    wait_until("the API server to refuse plain HTTP", WAIT_TIMEOUT, || {
         ensure!(stranger.run(&log_in).is_err(), "an unsigned token logs in");
         Ok(plane.run("logs deployment/kube-apiserver")?.contains("plain-http-is-refused"))
     })?;
@@ -364,7 +366,7 @@ pub(crate) fn worker_settings() -> Result<()> {
     guest.apply([object("v1", "Pod", "call", json!({ "spec": spec }))])?;
     guest.until("pod/call", "a call to the API", |pod| pod.text("/status/phase") == "Succeeded")?;
     clusters.until_says("nodepool/workers", "Ready", "False", "cni plugin not initialized")?;
-    wait_until("its logs", PATIENCE, || {
+    wait_until("its logs", WAIT_TIMEOUT, || {
         Ok(guest.run("logs call").is_ok_and(|logs| logs.contains("gitVersion")))
     })?;
 

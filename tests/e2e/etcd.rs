@@ -12,7 +12,7 @@ use hangar_tests::{
 use serde_json::{Value, json};
 
 const CLUSTER: &str = "hostedcluster/one";
-const PATIENCE: Duration = Duration::from_secs(240);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 const RECOVER: &str = "hangar.dev/recover-etcd";
 const ETCDCTL: &str = "exec etcd-0 -- etcdctl --endpoints=https://localhost:2379 \
                        --cacert=/etc/kubernetes/ca.crt --cert=/etc/kubernetes/member.crt \
@@ -53,7 +53,7 @@ fn until_event(clusters: &Cluster, reason: &str, words: &str) -> Result<()> {
 fn until_whole(plane: &Cluster) -> Result<Vec<String>> {
     let list = &format!("{ETCDCTL} member list --write-out=json");
     let mut members = Vec::new();
-    wait_until("three voters and a locked list", PATIENCE, || {
+    wait_until("three voters and a locked list", WAIT_TIMEOUT, || {
         let Ok(text) = plane.run(list) else { return Ok(false) };
         members = Object(serde_json::from_str(&text)?).items("/members");
         let is_voter = |m: &&Object| m.at("/isLearner").is_null() && m.at("/clientURLs").is_array();
@@ -170,7 +170,9 @@ pub(crate) fn non_voting_member_is_replaced() -> Result<()> {
 fn take_vote_from_etcd_1(plane: &Cluster) -> Result<()> {
     // etcd refuses a change until its members have been connected for a while.
     let change = |words: String| {
-        wait_until(&words, PATIENCE, || Ok(plane.run(&format!("{ETCDCTL} member {words}")).is_ok()))
+        wait_until(&words, WAIT_TIMEOUT, || {
+            Ok(plane.run(&format!("{ETCDCTL} member {words}")).is_ok())
+        })
     };
     let url = |name: &str| format!("https://{name}.etcd.{}.svc:2380", plane.namespace);
     let id = |name: &str| -> Result<String> {
@@ -183,7 +185,7 @@ fn take_vote_from_etcd_1(plane: &Cluster) -> Result<()> {
     change(format!("remove {}", id("etcd-1")?))?;
     change(format!("add etcd-1 --learner --peer-urls={}", url("etcd-1")))?;
     plane.delete("pvc/data-etcd-1 pod/etcd-1 --wait=false")?;
-    wait_until("the learner to start", PATIENCE, || {
+    wait_until("the learner to start", WAIT_TIMEOUT, || {
         Ok(plane.run(&format!("{ETCDCTL} member list"))?.contains("started, etcd-1,"))
     })?;
     update("etcd-1")
@@ -213,7 +215,7 @@ pub(crate) fn recovery_from_a_full_database() -> Result<()> {
 
     // Defragmenting may make room once or twice, so the writing goes on until it cannot.
     let mut next = 27;
-    wait_until("etcd to be full, and to say so", PATIENCE, || {
+    wait_until("etcd to be full, and to say so", WAIT_TIMEOUT, || {
         next += 1;
         let refusal = fill(next).err().map(|error| format!("{error:#}")).unwrap_or_default();
         Ok(refusal.contains("database space exceeded")

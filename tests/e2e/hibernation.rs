@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::etcd::until_settled;
 
 const CLUSTER: &str = "hostedcluster/one";
-const PATIENCE: Duration = Duration::from_secs(240);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 
 pub(crate) fn cluster_resumes_with_its_data() -> Result<()> {
     let clusters = fresh_namespace("hibernation")?;
@@ -28,7 +28,7 @@ pub(crate) fn cluster_resumes_with_its_data() -> Result<()> {
     let asleep = clusters.get(CLUSTER)?;
     ensure!(asleep.is("Hibernating"));
     ensure!(asleep.says("Available", "False", "hibernated") && !asleep.reads_as_failed());
-    wait_until("no pods and no machines", PATIENCE, || {
+    wait_until("no pods and no machines", WAIT_TIMEOUT, || {
         Ok(plane.names("pods,machines,virtualmachines")?.is_empty())
     })?;
 

@@ -24,7 +24,7 @@ use crate::openssl::Keys;
 
 /// This process, on the management network.
 const HERE: &str = "10.200.0.1";
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A component's port, and what it says only to a client that it has admitted.
 type Door = (&'static str, u16, &'static str);
@@ -57,13 +57,13 @@ pub(crate) fn tenant_network_is_confined() -> Result<()> {
     // The tunnel can be available long before the API server that is to call.
     let guest = red.guest("one")?;
     audit.set_nonblocking(true)?;
-    wait_until("a call to the audit webhook", PATIENCE, || Ok(audit.accept().is_ok()))?;
+    wait_until("a call to the audit webhook", WAIT_TIMEOUT, || Ok(audit.accept().is_ok()))?;
     an_admin_cannot_aim_the_api_server(&guest, &audit_url)?;
 
     let [red, blue] = [Tenant::new(red)?, Tenant::new(blue)?];
     blue.admits_only_its_own(&red)?;
     blue.guest.delete("node/worker")?;
-    wait_until("a deleted Node to lose its access", PATIENCE, || {
+    wait_until("a deleted Node to lose its access", WAIT_TIMEOUT, || {
         Ok(!blue.admits(AGENTS, &blue.certificate("kubelet"))?)
     })?;
     homes.iter().try_for_each(|home| home.delete("hostedcluster/one --wait=false"))?;
@@ -76,7 +76,7 @@ fn an_admin_cannot_aim_the_api_server(guest: &Cluster, audit_url: &str) -> Resul
     let port = bystander.local_addr()?.port();
     let fails_with = |command: &str, words: &str| {
         let complaint = || guest.run(command).err().map(|e| e.to_string()).unwrap_or_default();
-        let waited = wait_until(words, PATIENCE, || Ok(complaint().contains(words)));
+        let waited = wait_until(words, WAIT_TIMEOUT, || Ok(complaint().contains(words)));
         waited.with_context(|| format!("`{command}` says: {}", complaint()))
     };
     for (name, url) in [
@@ -153,7 +153,7 @@ impl Tenant {
         for (name, token) in tenant.tokens()? {
             let headers = format!("Authorization: Bearer {}\r\n", token.trim());
             let login = Login { name: name.into(), headers, ..Login::default() };
-            wait_until(name, PATIENCE, || tenant.admits(API, &login))?;
+            wait_until(name, WAIT_TIMEOUT, || tenant.admits(API, &login))?;
             tenant.logins.push(login);
         }
         Ok(tenant)
@@ -205,7 +205,7 @@ impl Tenant {
             }
             anyhow::Ok(names)
         };
-        wait_until("the Node to be seen", PATIENCE, || {
+        wait_until("the Node to be seen", WAIT_TIMEOUT, || {
             self.admits(AGENTS, &self.certificate("kubelet"))
         })?;
         for door in DOORS {

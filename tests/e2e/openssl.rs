@@ -10,7 +10,7 @@ use tempfile::TempDir;
 pub(crate) struct Keys(TempDir);
 
 impl Keys {
-    /// Starts with an authority, `ca.crt` and `ca.key`.
+    /// Starts with a CA, `ca.crt` and `ca.key`.
     pub(crate) fn new() -> Result<Self> {
         let keys = Self(tempfile::tempdir()?);
         keys.openssl(
@@ -30,7 +30,7 @@ impl Keys {
         .map(drop)
     }
 
-    /// Also makes `<stem>.crt`, signed by the authority.
+    /// Also makes `<stem>.crt`, signed by the CA.
     pub(crate) fn issue(&self, stem: &str, subject: &str, name: Option<&str>) -> Result<()> {
         self.request(stem, subject, name)?;
         let files = format!("-in {stem}.csr -out {stem}.crt");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hangar_lab::{
-    clouds::{Cloud, holdings},
+    clouds::{Cloud, inventory},
     process::wait_until,
 };
 use hangar_stand_ins::hypervisor;
@@ -15,10 +15,10 @@ use crate::clouds::run_example_cluster;
 pub(crate) fn workers_join_with_site_addresses() -> Result<()> {
     run_example_cluster(Cloud::PowerVc, |clusters, _| {
         wait_until("the Ignition configs to leave Swift", Duration::from_secs(120), || {
-            Ok(holdings(Cloud::PowerVc)?.others.iter().all(|other| other.starts_with("port ")))
+            Ok(inventory(Cloud::PowerVc)?.others.iter().all(|other| other.starts_with("port ")))
         })?;
         let (ports, booted) =
-            (holdings(Cloud::PowerVc)?.others, hypervisor::machines(Cloud::PowerVc)?);
+            (inventory(Cloud::PowerVc)?.others, hypervisor::machines(Cloud::PowerVc)?);
         let machines = clusters.within("clusters-hcp01").list("machines.hangar.dev")?;
         ensure!((machines.len(), ports.len()) == (2, 2), "{machines:?} have {ports:?}");
         for machine in machines {

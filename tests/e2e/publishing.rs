@@ -22,7 +22,7 @@ const ROUTER: &str = "service/hangar-router";
 const WORKERS: &str = "10.201.0.0/24";
 /// Where these tests connect from.
 const TESTS: &str = "10.200.0.1/32";
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) fn through_the_router() -> Result<()> {
     let clusters = fresh_namespace("routed")?;
@@ -115,7 +115,7 @@ pub(crate) fn through_dual_stack_node_ports() -> Result<()> {
     let address = guest.get("service/both")?.text("/spec/clusterIPs/1").to_owned();
     ensure!(address.starts_with("fd02::"), "{address}");
     let worker = Machine::find(node.name())?;
-    wait_until("kube-proxy's IPv6 rules", PATIENCE, || {
+    wait_until("kube-proxy's IPv6 rules", WAIT_TIMEOUT, || {
         Ok(worker.command("ip6tables-save")?.read()?.contains(&address))
     })?;
     finish(&clusters)
@@ -134,7 +134,7 @@ fn start(clusters: &Cluster, spec: Value, workers: usize) -> Result<Cluster> {
     }
     for node in guest.list("nodes")? {
         let health = format!("get --raw=/api/v1/nodes/{}/proxy/healthz", node.name());
-        wait_until("a kubelet's answer", PATIENCE, || Ok(guest.run(&health).is_ok()))?;
+        wait_until("a kubelet's answer", WAIT_TIMEOUT, || Ok(guest.run(&health).is_ok()))?;
     }
     Ok(guest)
 }
@@ -161,7 +161,7 @@ fn admits_only_allowed_clients(clusters: &Cluster, guest: &Cluster) -> Result<()
     for (allowed, expected) in [(WORKERS, [false, true, true]), (TESTS, [true, false, false])] {
         let networking = json!({ "apiServer": { "allowedCIDRBlocks": [allowed] } });
         clusters.patch(CLUSTER, json!({ "spec": { "networking": networking } }))?;
-        wait_until(&format!("only {allowed} to be admitted"), PATIENCE, || {
+        wait_until(&format!("only {allowed} to be admitted"), WAIT_TIMEOUT, || {
             let reached = [
                 reaches(Command::new("timeout"), &api),
                 reaches(worker.command("timeout")?, &api),

@@ -1,4 +1,4 @@
-//! Certificates, authorities and keys being replaced under a steady writer.
+//! Certificates, CAs and keys being replaced under a steady writer.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 const CLUSTER: &str = "hostedcluster/one";
 const KUBECONFIG: &str = "one-admin-kubeconfig";
 const ACTIVE: &str = "RotationActive";
-const PATIENCE: Duration = Duration::from_secs(240);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 const LIFETIME: Duration = Duration::from_mins(10);
 const KUBELET_CERTIFICATES: [&str; 2] = [
     "/var/lib/kubelet/pki/kubelet-client-current.pem",
@@ -46,7 +46,7 @@ fn serve(guest: &Cluster, name: &str) -> Result<()> {
 /// Waits until kubectl prints `words`, and otherwise fails with what it last said.
 pub(crate) fn until_prints(guest: &Cluster, arguments: &str, words: &str) -> Result<()> {
     let mut last = String::new();
-    let waited = wait_until(arguments, PATIENCE, || {
+    let waited = wait_until(arguments, WAIT_TIMEOUT, || {
         last = guest.run(arguments).unwrap_or_else(|error| format!("{error:#}"));
         Ok(last.contains(words))
     });

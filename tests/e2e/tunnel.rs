@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use crate::openssl::Keys;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const GREETING: &str = "get --raw=/apis/lab.test/v1/greeting";
 const EXTENSION_SERVICE: &str = "172.31.0.77";
 
@@ -184,7 +184,7 @@ fn until_all_answer(servers: &[Cluster]) -> Result<()> {
 
 /// Retries `check`, and fails with its last complaint.
 fn eventually(what: &str, check: impl Fn() -> Result<()>) -> Result<()> {
-    wait_until(what, PATIENCE, || Ok(check().is_ok())).or_else(|_| check())
+    wait_until(what, WAIT_TIMEOUT, || Ok(check().is_ok())).or_else(|_| check())
 }
 
 /// A command that runs until this is dropped.

@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{Object, server::Server};
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 const FLAGS: [&str; 10] = [
     "--headless",
@@ -77,7 +77,7 @@ impl Browser {
 
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
-            http: reqwest::Client::builder().no_proxy().timeout(2 * PATIENCE).build()?,
+            http: reqwest::Client::builder().no_proxy().timeout(2 * WAIT_TIMEOUT).build()?,
             runtime: Builder::new_current_thread().enable_all().build()?,
             _driver: driver,
             directory,
@@ -86,7 +86,7 @@ impl Browser {
         let wanted = json!({
             "goog:chromeOptions": { "args": Vec::from_iter(flags) },
             "goog:loggingPrefs": { "browser": "SEVERE" },
-            "timeouts": { "script": PATIENCE.as_secs() * 1000 },
+            "timeouts": { "script": WAIT_TIMEOUT.as_secs() * 1000 },
         });
         let started = browser.send("", json!({ "capabilities": { "alwaysMatch": wanted } }))?;
         browser.session += &format!("/{}", started.text("/sessionId"));
@@ -148,7 +148,7 @@ impl Browser {
     /// Waits for a download, which has its name only once it is whole.
     pub fn downloaded(&self, name: &str) -> Result<String> {
         let path = self.directory.path().join(name);
-        wait_until(name, PATIENCE, || Ok(fs::metadata(&path).is_ok_and(|file| file.len() > 0)))
+        wait_until(name, WAIT_TIMEOUT, || Ok(fs::metadata(&path).is_ok_and(|file| file.len() > 0)))
             .with_context(|| {
                 format!("the page says {:.3000}", self.text("main").unwrap_or_default())
             })?;

@@ -30,7 +30,7 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     /// The namespace that commands run in.
     pub namespace: String,
-    patience: Duration,
+    wait_timeout: Duration,
 }
 
 impl Cluster {
@@ -41,7 +41,7 @@ impl Cluster {
             kubectl,
             kubeconfig: kubeconfig.into(),
             namespace: "default".into(),
-            patience: PATIENCE,
+            wait_timeout: PATIENCE,
         })
     }
 
@@ -51,8 +51,8 @@ impl Cluster {
     }
 
     /// The same, with another deadline for [`Cluster::until`] and its kin.
-    pub fn waiting(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn waiting(self, wait_timeout: Duration) -> Self {
+        Self { wait_timeout, ..self }
     }
 
     /// Creates the namespace if need be, and gives it.
@@ -138,7 +138,7 @@ impl Cluster {
         mut test: impl FnMut(&Object) -> bool,
     ) -> Result<Object> {
         let selection = object.replacen('/', " --field-selector=metadata.name=", 1);
-        let (deadline, mut last) = (Instant::now() + self.patience, Value::Null);
+        let (deadline, mut last) = (Instant::now() + self.wait_timeout, Value::Null);
         // A watch ends when its API server restarts.
         while Instant::now() < deadline {
             let mut command = self

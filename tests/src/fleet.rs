@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    Management, Object, Role, Surroundings,
+    Environment, Management, Object, Role,
     manifests::{hosted_cluster, merged, namespace, node_pool, object, secret, services},
 };
 
@@ -40,7 +40,7 @@ pub struct Site {
     /// The simulated pods, guests and infrastructure cluster.
     pub fleet: Fleet,
     /// An admin's client of the management API server.
-    pub api: Direct,
+    pub api: AdminClient,
     /// The runtime that the simulation runs on.
     pub runtime: Runtime,
     /// The real API server, with the chart installed.
@@ -48,7 +48,7 @@ pub struct Site {
 }
 
 /// An admin's calls, without the cost of starting kubectl.
-pub struct Direct(pub Client);
+pub struct AdminClient(pub Client);
 
 /// The API resource of the type `K`, for calls with dynamic objects.
 pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
@@ -91,7 +91,7 @@ impl Site {
         let clusters = Vec::from_iter((0..clusters).map(id));
         let planes = Vec::from_iter(clusters.iter().map(ClusterId::control_plane_namespace));
         let (api, fleet) = runtime.block_on(async {
-            let api = Direct::to(&management).await?;
+            let api = AdminClient::to(&management).await?;
             let fleet = Fleet::start(api.0.clone(), &planes).await?;
             // NetworkPolicies name the management API's addresses.
             let endpoints = json!({
@@ -115,8 +115,8 @@ impl Site {
     /// One of [`CONTROLLERS`].
     pub fn start_controller(&self, role: &str, proxy: Option<SocketAddr>) -> Result<Role> {
         let exempt = ["--exempt-network=127.0.0.1/32".into()];
-        let surroundings = Surroundings { etc: Some(self.fleet.etc()), proxy };
-        Role::start_in(&self.management, role, &exempt, surroundings)
+        let environment = Environment { etc: Some(self.fleet.etc()), proxy };
+        Role::start_in(&self.management, role, &exempt, environment)
     }
 
     /// Makes the cluster and its pool, whose VMs are on the infrastructure cluster.
@@ -144,7 +144,7 @@ pub fn is_full(pool: &Object) -> bool {
         && pool.at("/status/replicas") == pool.at("/spec/replicas")
 }
 
-impl Direct {
+impl AdminClient {
     /// Connects to `management` as its admin.
     pub async fn to(management: &Management) -> Result<Self> {
         Ok(Self(management.admin.client_config().await?.try_into()?))

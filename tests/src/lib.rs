@@ -37,7 +37,7 @@ pub use crate::{
     console::Console,
     management::{Management, render_chart},
     object::Object,
-    role::{Role, Surroundings, get},
+    role::{Environment, Role, get},
     usage::Usage,
     writer::Writer,
 };

@@ -13,7 +13,7 @@ use hangar_lab::{
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{Cluster, Object, Role, checkout, manifests::merged, role::PATIENCE};
+use crate::{Cluster, Object, Role, checkout, manifests::merged, role::WAIT_TIMEOUT};
 
 /// A real API server that acts as a management cluster. It stops when this is dropped.
 pub struct Management {
@@ -30,7 +30,7 @@ impl Management {
     }
 
     /// With `deploy/crds`, by plain client-side apply.
-    pub fn with_definitions() -> Result<Self> {
+    pub fn with_crds() -> Result<Self> {
         let management = Self::empty()?;
         management.admin.command("apply --filename").arg(checkout("deploy/crds")).read()?;
         management.until_served(&["hostedclusters", "nodepools", "baremetalhosts"])?;
@@ -77,10 +77,12 @@ impl Management {
         self.until_served(&["hostedclusters", "nodepools"])
     }
 
-    /// Discovery and OpenAPI follow a definition a moment later, and neither can be watched.
+    /// Discovery and OpenAPI follow a CRD a moment later, and neither can be watched.
     pub fn until_served(&self, kinds: &[&str]) -> Result<()> {
         kinds.iter().try_for_each(|kind| {
-            wait_until(kind, PATIENCE, || Ok(self.admin.run(&format!("explain {kind}")).is_ok()))
+            wait_until(kind, WAIT_TIMEOUT, || {
+                Ok(self.admin.run(&format!("explain {kind}")).is_ok())
+            })
         })
     }
 

@@ -20,7 +20,7 @@ use tempfile::NamedTempFile;
 use crate::{Management, Usage, program};
 
 /// Only a failure takes this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Runs its arguments with the files of the directory `$0` in place of those in `/etc`.
 const WITH_ETC: &str =
@@ -28,7 +28,7 @@ const WITH_ETC: &str =
 
 /// How a role's surroundings differ from this process's.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings<'a> {
+pub struct Environment<'a> {
     /// Files in place of those in `/etc`. This takes root, or user namespaces.
     pub etc: Option<&'a Path>,
     /// Serves the API in plain HTTP.
@@ -50,7 +50,7 @@ pub struct Role {
 impl Role {
     /// Starts with the chart's ServiceAccount and arguments, and then `more`.
     pub fn start(management: &Management, role: &str, more: &[String]) -> Result<Self> {
-        Self::start_in(management, role, more, Surroundings::default())
+        Self::start_in(management, role, more, Environment::default())
     }
 
     /// Like [`Role::start`], with control over the process's environment.
@@ -58,14 +58,14 @@ impl Role {
         management: &Management,
         role: &str,
         more: &[String],
-        surroundings: Surroundings,
+        environment: Environment,
     ) -> Result<Self> {
         let deployment = management.admin.get(&format!("deployment/hangar-{role}"))?;
         let arguments = deployment.items("/spec/template/spec/containers/0/args");
         let arguments = arguments.iter().map(|argument| argument.text("").into());
         let account = deployment.text("/spec/template/spec/serviceAccountName");
         let arguments = Vec::from_iter(arguments.chain(more.to_vec()));
-        Self::start_as(management, account, &arguments, surroundings)
+        Self::start_as(management, account, &arguments, environment)
     }
 
     /// For a role whose Deployment is not in the chart. The first argument names the role.
@@ -73,7 +73,7 @@ impl Role {
         management: &Management,
         account: &str,
         arguments: &[String],
-        Surroundings { etc, proxy }: Surroundings,
+        Environment { etc, proxy }: Environment,
     ) -> Result<Self> {
         let (kubeconfig, role) =
             (management.kubeconfig_of(account)?, arguments.first().context("no role")?);
@@ -115,7 +115,7 @@ impl Role {
     }
 
     /// Starts it again in the same pod, so that it still has its lease.
-    pub fn revive(&mut self) -> Result<()> {
+    pub fn restart(&mut self) -> Result<()> {
         self.keep_running()?;
         self.until_leads()
     }
@@ -130,11 +130,11 @@ impl Role {
 
     /// The memory and processor time that it has used.
     pub fn usage(&self) -> Result<Usage> {
-        Usage::of(self.child.id()).with_context(|| self.last_words())
+        Usage::of(self.child.id()).with_context(|| self.log_tail())
     }
 
     /// The end of its log, for the message of a failure.
-    pub fn last_words(&self) -> String {
+    pub fn log_tail(&self) -> String {
         tail(self.log.path())
     }
 
@@ -176,12 +176,12 @@ impl Role {
     /// Stops it as a kubelet would.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         Command::new("sh").args(["-c", "kill -TERM $0", &self.child.id().to_string()]).read()?;
-        wait_until("an exit", PATIENCE, || Ok(self.child.try_wait()?.is_some()))?;
+        wait_until("an exit", WAIT_TIMEOUT, || Ok(self.child.try_wait()?.is_some()))?;
         Ok(self.child.wait()?)
     }
 
     fn until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {
-        wait_until(what, PATIENCE, || Ok(holds()))
+        wait_until(what, WAIT_TIMEOUT, || Ok(holds()))
             .with_context(|| format!("{} logged:\n{}", self.pod, self.log()))
     }
 }
@@ -196,7 +196,7 @@ impl Drop for Role {
 /// The status and body of an HTTP answer from loopback.
 pub fn get(port: u16, path: &str) -> Result<(u16, String)> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     let answer = read_to_string(stream)?;
     let (head, body) = answer.split_once("\r\n\r\n").context("the answer is not HTTP")?;

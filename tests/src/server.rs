@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use hangar_lab::process::TETHER;
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Server(Child);
 
@@ -32,7 +32,7 @@ impl Server {
         let (sender, lines) = mpsc::channel();
         let wanted = output.lines().map_while(Result::ok).filter(move |line| line.contains(words));
         thread::spawn(move || wanted.for_each(|line| drop(sender.send(line))));
-        let line = lines.recv_timeout(PATIENCE);
+        let line = lines.recv_timeout(WAIT_TIMEOUT);
         Ok((server, line.with_context(|| format!("{} did not start", program.display()))?))
     }
 }

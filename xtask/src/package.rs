@@ -67,7 +67,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Releases are apart, since kubectl cannot apply them together with their definition.
+/// Releases are apart, since kubectl cannot apply them together with their CRD.
 fn write_manifests(workspace: &Workspace, registry: &str, out: &Path) -> Result<()> {
     let mut helm = Command::new(tools::helm()?);
     helm.args(["template", "hangar", "--include-crds", "--namespace", product::NAMESPACE]);

@@ -17,7 +17,7 @@ use hangar_tests::s3::{Settings, repository, settings};
 use reqwest::{Client, Method};
 use tokio::runtime::Runtime;
 
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_TIMEOUT;
 
 const RETENTION: &str = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled>\
     <Rule><DefaultRetention><Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule>\
@@ -48,7 +48,7 @@ impl Moto {
             Router::new().fallback(async move |request: Request| forward(&by, &to, request).await);
         let front = runtime.block_on(Front::serve("127.0.0.1:0".parse()?, routes))?;
         let moto = Self { front, runtime, origin, client, server };
-        wait_until("moto", PATIENCE, || Ok(moto.call(Method::PUT, "locked", "").is_ok()))?;
+        wait_until("moto", WAIT_TIMEOUT, || Ok(moto.call(Method::PUT, "locked", "").is_ok()))?;
         moto.call(Method::PUT, "locked?object-lock", RETENTION)?;
         Ok(moto)
     }

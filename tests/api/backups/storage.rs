@@ -8,7 +8,7 @@ use axum::{
     response::IntoResponse,
 };
 use hangar_backup::{Address, Owner};
-use hangar_stand_ins::front::{Call, Fate};
+use hangar_stand_ins::front::{Call, Handling};
 use tokio::runtime::Runtime;
 
 use super::{fails_with, moto::Moto, save, snapshot};
@@ -51,9 +51,9 @@ pub(super) fn a_backup_is_saved_only_once_the_storage_shows_all_of_it() -> Resul
         moto.front.decide(move |call| {
             if is_completion(call) && times > 0 {
                 times -= 1;
-                Fate::Answer(body.into_response())
+                Handling::Answer(body.into_response())
             } else {
-                Fate::Pass
+                Handling::Pass
             }
         });
     };
@@ -73,8 +73,8 @@ pub(super) fn a_backup_is_saved_only_once_the_storage_shows_all_of_it() -> Resul
     assert_eq!(moto.call(Method::GET, "locked/repeated", "")?.len() as u64, size);
 
     moto.front.decide(move |call| match call.method {
-        Method::HEAD => Fate::Answer(vec![0; size as usize - 1].into_response()),
-        _ => Fate::Pass,
+        Method::HEAD => Handling::Answer(vec![0; size as usize - 1].into_response()),
+        _ => Handling::Pass,
     });
     fails_with(save("short"), &format!("accepted {size} bytes, but shows {}", size - 1))
 }
@@ -97,7 +97,7 @@ pub(super) fn of_two_restores_at_once_only_one_writes_the_owner_note() -> Result
                 // What it wrote is checked below.
                 thread::scope(|scope| drop(scope.spawn(write).join()));
             }
-            Fate::Pass
+            Handling::Pass
         });
         fails_with(write(&owner(epoch, "slow")), "another restore")?;
         assert_eq!(read()?, Some(owner(epoch, "rival")));
@@ -109,9 +109,9 @@ pub(super) fn of_two_restores_at_once_only_one_writes_the_owner_note() -> Result
     let mut is_first = true;
     moto.front.decide(move |call| {
         if call.method == Method::PUT && std::mem::take(&mut is_first) {
-            Fate::Answer(StatusCode::NOT_IMPLEMENTED.into_response())
+            Handling::Answer(StatusCode::NOT_IMPLEMENTED.into_response())
         } else {
-            Fate::Pass
+            Handling::Pass
         }
     });
     write(&owner(3, "plain"))?;

@@ -12,7 +12,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use hangar_cloud::{Class, Deletion, Error, Presence, State};
 use hangar_crds::platform::PlatformType;
 use hangar_pki::random;
-use hangar_stand_ins::front::Fate;
+use hangar_stand_ins::front::Handling;
 use libtest_mimic::Trial;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
@@ -73,11 +73,11 @@ pub(crate) fn trials_without_a_login(backend: &str, start: Start) -> Vec<Trial> 
 }
 
 /// Gives the first calls of each kind the `fates`, in turn, and lets the rest pass.
-fn on_each_kind_of_call<const N: usize>(peer: &SharedPeer, fates: [fn() -> Fate; N]) {
+fn on_each_kind_of_call<const N: usize>(peer: &SharedPeer, fates: [fn() -> Handling; N]) {
     let (name, mut seen) = (peer.call_namer(), HashMap::<String, usize>::new());
     peer.front().decide(move |call| {
         let count = seen.entry(name(call)).and_modify(|count| *count += 1).or_default();
-        fates.get(*count).map_or(Fate::Pass, |fate| fate())
+        fates.get(*count).map_or(Handling::Pass, |handling| handling())
     });
 }
 
@@ -88,17 +88,17 @@ fn refusal<T>(outcome: Result<T>) -> Result<Error> {
 async fn a_death_before_or_after_any_call_duplicates_and_leaks_nothing(
     peer: SharedPeer,
 ) -> Result<()> {
-    on_each_kind_of_call(&peer, [|| Fate::StallBefore, || Fate::StallAfter]);
+    on_each_kind_of_call(&peer, [|| Handling::StallBefore, || Handling::StallAfter]);
     let mut operator = Operator::running(&peer, 1).await?;
     // Deletion may reuse kinds of call that creation has already been through.
-    on_each_kind_of_call(&peer, [|| Fate::StallBefore, || Fate::StallAfter]);
+    on_each_kind_of_call(&peer, [|| Handling::StallBefore, || Handling::StallAfter]);
     operator.finish().await?;
     ensure!(operator.deaths >= 8, "killed only {} times", operator.deaths);
     Ok(())
 }
 
 async fn a_lost_answer_to_any_call_duplicates_and_leaks_nothing(peer: SharedPeer) -> Result<()> {
-    on_each_kind_of_call(&peer, [|| Fate::LoseAnswer]);
+    on_each_kind_of_call(&peer, [|| Handling::LoseAnswer]);
     Operator::running(&peer, 1).await?.finish().await
 }
 
@@ -147,16 +147,16 @@ async fn launch_unseen(peer: &SharedPeer) -> Result<Operator> {
     let mut operator = Operator::new(peer).await?;
     operator.add(1).await?;
     peer.suffer(Some(Trouble::Lag)).await?;
-    on_each_kind_of_call(peer, [|| Fate::LoseAnswer]);
+    on_each_kind_of_call(peer, [|| Handling::LoseAnswer]);
     let launch = async |operator: &mut Operator| {
-        if !operator.holdings().await?.instances.is_empty() {
+        if !operator.inventory().await?.instances.is_empty() {
             return Ok(Ok(()));
         }
         operator.restart()?;
         Ok(Err(operator.step().await?.join("; ")))
     };
     operator.until(launch).await?;
-    peer.front().decide(|_| Fate::Pass);
+    peer.front().decide(|_| Handling::Pass);
     operator.restart()?;
     Ok(operator)
 }
@@ -178,7 +178,7 @@ async fn a_machine_deleted_before_it_can_be_seen_is_not_leaked(peer: SharedPeer)
     operator.leaving.append(&mut operator.machines);
     for _ in 0..4 {
         operator.step().await?;
-        let is_held = !operator.holdings().await?.instances.is_empty();
+        let is_held = !operator.inventory().await?.instances.is_empty();
         ensure!(!(is_held && operator.leaving.is_empty()), "the Machine went before its instance");
     }
     peer.suffer(None).await?;
@@ -235,7 +235,7 @@ async fn a_proxy_that_answers_everything_makes_no_machine_seem_gone(
         || axum::Json(serde_json::json!({})).into_response(),
     ];
     for answer in answers {
-        peer.front().decide(move |_| Fate::Answer(answer()));
+        peer.front().decide(move |_| Handling::Answer(answer()));
         let (instance_cache, status) = (&operator.instance_cache, answer().status());
         let error = refusal(instance_cache.poll().await.map_err(Into::into))?;
         ensure!(!error.to_string().contains('<'), "the page is quoted: {error}");
@@ -247,7 +247,7 @@ async fn a_proxy_that_answers_everything_makes_no_machine_seem_gone(
             "{status} means released"
         );
     }
-    peer.front().decide(|_| Fate::Pass);
+    peer.front().decide(|_| Handling::Pass);
     operator.converge().await?;
     operator.finish().await
 }
@@ -256,7 +256,7 @@ async fn a_full_cloud_says_so_and_a_refusal_quotes_no_user_data(peer: SharedPeer
     let mut operator = Operator::new(&peer).await?;
     // The cloud refuses at once, or accepts and then reports an instance that cannot run.
     let complain = async |operator: &mut Operator| {
-        operator.holdings().await?;
+        operator.inventory().await?;
         let waits = match operator.step().await.map_err(anyhow::Error::downcast::<Error>) {
             Ok(waits) => waits,
             Err(Ok(error)) => return Ok(Ok((Some(error.class), error.to_string()))),
@@ -318,7 +318,7 @@ async fn the_sweep_takes_only_its_own_clusters_strays(peer: SharedPeer) -> Resul
     for _ in 0..3 {
         operator.step().await?;
     }
-    assert_eq!(operator.holdings().await?.instances.len(), 2);
+    assert_eq!(operator.inventory().await?.instances.len(), 2);
     operator.converge().await?;
     ensure!(operator.now >= first_seen + SWEEP_AFTER);
 

@@ -14,8 +14,8 @@ use hangar_validation::Network;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::peer::{Holdings, Login, SharedPeer};
-use crate::harness::PATIENCE;
+use super::peer::{Inventory, Login, SharedPeer};
+use crate::harness::WAIT_TIMEOUT;
 
 pub(crate) const SWEEP_AFTER: Duration = Duration::from_secs(60);
 /// Stands for the bootstrap token in each machine's user data.
@@ -163,28 +163,28 @@ impl Operator {
     }
 
     /// Steps until nothing is left to happen, and checks that exactly the wanted machines exist.
-    pub(crate) async fn converge(&mut self) -> Result<Holdings> {
+    pub(crate) async fn converge(&mut self) -> Result<Inventory> {
         let settle = async |operator: &mut Self| {
-            operator.holdings().await?;
+            operator.inventory().await?;
             let waits = operator.step().await?;
             Ok(if waits.is_empty() { Ok(()) } else { Err(waits.join("; ")) })
         };
         self.until(settle).await?;
-        let holdings = self.holdings().await?;
+        let inventory = self.inventory().await?;
         let mut held: Vec<_> =
-            holdings.instances.iter().map(|held| (&held.key, held.user_data.clone())).collect();
+            inventory.instances.iter().map(|held| (&held.key, held.user_data.clone())).collect();
         let mut wanted: Vec<_> =
             self.machines.iter().map(|m| (&m.spec.key, user_data(m))).collect();
         held.sort();
         wanted.sort();
         ensure!(held == wanted, "the cloud holds {held:?}, and not {wanted:?}");
-        Ok(holdings)
+        Ok(inventory)
     }
 
     /// Deletes the machines and then the cluster, and checks that each leaves nothing.
     pub(crate) async fn finish(&mut self) -> Result<()> {
         self.leaving.append(&mut self.machines);
-        let Holdings { attachments, .. } = self.converge().await?;
+        let Inventory { attachments, .. } = self.converge().await?;
         ensure!(attachments.is_empty(), "the machines left {attachments:?}");
         self.release().await
     }
@@ -192,21 +192,21 @@ impl Operator {
     /// Deletes the cluster alone, and checks that nothing is left.
     pub(crate) async fn release(&mut self) -> Result<()> {
         let release = async |operator: &mut Self| {
-            operator.holdings().await?;
+            operator.inventory().await?;
             Ok(match operator.instance_cache.release().await? {
                 Deletion::Finished => Ok(()),
                 Deletion::WaitingFor(what) => Err(what),
             })
         };
         self.until(release).await?;
-        let left = self.holdings().await?;
+        let left = self.inventory().await?;
         let is_clean = left.instances.is_empty() && left.attachments.is_empty();
         ensure!(is_clean && left.shared.is_empty(), "the cluster left {left:?}");
         Ok(())
     }
 
-    pub(crate) async fn holdings(&self) -> Result<Holdings> {
-        self.peer.holdings(&self.account.mark).await
+    pub(crate) async fn inventory(&self) -> Result<Inventory> {
+        self.peer.inventory(&self.account.mark).await
     }
 
     /// Repeats `attempt` through waits, passing errors, and the death that a stalled call means.
@@ -214,7 +214,7 @@ impl Operator {
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<Result<T, String>>,
     ) -> Result<T> {
-        let (peer, mut deadline) = (Arc::clone(&self.peer), Instant::now() + PATIENCE);
+        let (peer, mut deadline) = (Arc::clone(&self.peer), Instant::now() + WAIT_TIMEOUT);
         loop {
             let outcome = tokio::select! {
                 outcome = attempt(self) => Some(outcome),
@@ -231,7 +231,7 @@ impl Operator {
                     self.deaths += 1;
                     self.restart()?;
                     // Each death is at a call further on, so the wait for progress starts again.
-                    deadline = Instant::now() + PATIENCE;
+                    deadline = Instant::now() + WAIT_TIMEOUT;
                     continue;
                 }
             };

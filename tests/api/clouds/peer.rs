@@ -25,7 +25,7 @@ pub(crate) trait Peer: Send + Sync {
 
     /// What the cloud really holds for a cluster, read behind the front. Instances that are due to
     /// run are started first, where nothing else would start them.
-    async fn holdings(&self, mark: &str) -> Result<Holdings>;
+    async fn inventory(&self, mark: &str) -> Result<Inventory>;
 
     /// Replaces the current trouble.
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()>;
@@ -72,7 +72,7 @@ pub(crate) enum Trouble {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Holdings {
+pub(crate) struct Inventory {
     pub(crate) instances: Vec<Held>,
     /// Ports, disks, stored user data: whatever else is some machine's.
     pub(crate) attachments: Vec<String>,

@@ -115,7 +115,7 @@ pub(super) fn backup(name: &str, cluster: &str, hours_ago: i64, status: Value) -
     object("hangar.dev/v1alpha1", "Backup", name, body)
 }
 
-/// For a server that lacks Hangar's own definition. It takes anything.
+/// For a server that lacks Hangar's own CRD. It takes anything.
 pub(super) fn backup_definition() -> Value {
     let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
     let version = json!({

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use anyhow::Result;
 use hangar_lab::free_ports;
 use hangar_tests::{
-    Cluster, Surroundings,
+    Cluster, Environment,
     rack::{Hub, Rack},
 };
 use parking_lot::Mutex;
@@ -39,7 +39,7 @@ impl Site {
             &management,
             "hangar-host-controller",
             &arguments,
-            Surroundings::default(),
+            Environment::default(),
         )?;
         role.until_leads()?;
         let (runtime, controller) = (Runtime::new()?, role.into());

@@ -21,11 +21,11 @@ pub(crate) use self::{
 };
 
 /// Only a failure takes this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 static RUNNING: Shared<Hangar> = Shared::new(Hangar::start);
 static SITE: Shared<Site> = Shared::new(Site::start);
-static IDLE: Shared<Management> = Shared::new(Management::with_definitions);
+static IDLE: Shared<Management> = Shared::new(Management::with_crds);
 static WITH_PLATFORM_APIS: Shared<Management> = Shared::new(Management::with_platform_apis);
 
 /// A whole installation.
@@ -54,12 +54,12 @@ pub(crate) fn hangar() -> Result<Arc<Hangar>> {
     RUNNING.get()
 }
 
-/// A server with the definitions, where no controller acts on what is stored.
+/// A server with the CRDs, where no controller acts on what is stored.
 pub(crate) fn idle() -> Result<Arc<Management>> {
     IDLE.get()
 }
 
-/// A server with the chart, KubeVirt's definitions and the hosts', and no controller.
+/// A server with the chart, KubeVirt's CRDs and the hosts', and no controller.
 pub(crate) fn with_platform_apis() -> Result<Arc<Management>> {
     WITH_PLATFORM_APIS.get()
 }

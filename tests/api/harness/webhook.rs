@@ -14,7 +14,7 @@ use hangar_tests::{
 use serde_json::{Deserializer, Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Management, PATIENCE, Role, render_chart};
+use super::{Management, Role, WAIT_TIMEOUT, render_chart};
 
 pub(crate) struct Admission {
     pub(crate) role: Role,
@@ -41,7 +41,7 @@ impl Admission {
         let flawed = hosted_cluster("probe", json!({ "fips": true }));
         let verdict = || warnings(&management.admin, &flawed).err().map(|said| said.to_string());
         let refuses = || Ok(verdict().is_some_and(|said| said.contains("spec.fips")));
-        wait_until("the webhook's first refusal", PATIENCE, refuses)?;
+        wait_until("the webhook's first refusal", WAIT_TIMEOUT, refuses)?;
         Ok(Self { role, feature_port })
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use hangar_lab::process::Run;
 use hangar_stand_ins::{
     aws::{Aws, REGION, form, xml},
-    front::Fate,
+    front::Handling,
 };
 use hangar_tests::checkout;
 use libtest_mimic::Trial;
@@ -84,11 +84,11 @@ fn infra_is_made_once_and_removed_only_when_unused() -> Result<()> {
     assert_eq!(site.parts()?, [0; 7]);
 
     site.aws.front.decide(|call| match form(&call.body).get("Action").map(String::as_str) {
-        Some("CreateNatGateway") => Fate::LoseAnswer,
-        _ => Fate::Pass,
+        Some("CreateNatGateway") => Handling::LoseAnswer,
+        _ => Handling::Pass,
     });
     refused(infra("create", zones)?.read(), &["cannot finish the infrastructure net"])?;
-    site.aws.front.decide(|_| Fate::Pass);
+    site.aws.front.decide(|_| Handling::Pass);
     let made = json_from(&mut infra("create", zones)?)?;
     let whole = [1, 4, 1, 2, 2, 4, 1];
     assert_eq!(site.parts()?, whole);

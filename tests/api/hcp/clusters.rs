@@ -9,7 +9,7 @@ use libtest_mimic::Trial;
 use serde_json::json;
 
 use super::{json_from, terminal::Terminal, told_by};
-use crate::harness::{CLUSTER, Hosted, PATIENCE, hangar, idle, mentions, refused};
+use crate::harness::{CLUSTER, Hosted, WAIT_TIMEOUT, hangar, idle, mentions, refused};
 
 const CREATE: &str = "create cluster none --name one --api-server-address 127.0.0.1";
 
@@ -101,7 +101,7 @@ fn status_leads_with_the_cause_and_needs_only_a_tenants_rights() -> Result<()> {
     home.run("create rolebinding tenant --role=tenant --serviceaccount=hangar-system:hcp-tenant")?;
     let tenant = management.kubeconfig_of("hcp-tenant")?;
     let as_tenant = |words| home.hcp(words)?.env("KUBECONFIG", tenant.path()).read();
-    wait_until("the role to take effect", PATIENCE, || Ok(as_tenant("list").is_ok()))?;
+    wait_until("the role to take effect", WAIT_TIMEOUT, || Ok(as_tenant("list").is_ok()))?;
     mentions(&as_tenant("status one")?, &["Failing: NodePool bad", "you may not read"])?;
     mentions(
         &as_tenant(

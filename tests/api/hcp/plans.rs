@@ -11,7 +11,7 @@ use hangar_tests::{
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, Hosted, PATIENCE, hangar, mentions, node_port, refused};
+use crate::harness::{CLUSTER, Hosted, WAIT_TIMEOUT, hangar, mentions, node_port, refused};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
@@ -127,7 +127,7 @@ fn an_upgrade_that_cannot_patch_a_pool_changes_nothing() -> Result<()> {
     }
     let tenant = management.kubeconfig_of("hcp-half")?;
     let as_tenant = |words| home.hcp(words)?.env("KUBECONFIG", tenant.path()).read();
-    wait_until("the roles to take effect", PATIENCE, || Ok(as_tenant("list").is_ok()))?;
+    wait_until("the roles to take effect", WAIT_TIMEOUT, || Ok(as_tenant("list").is_ok()))?;
 
     let outcome = as_tenant("upgrade one --release-image kubernetes:v1.34");
     refused(outcome, &["nothing was changed", "NodePool b", "forbidden"])?;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use hangar_lab::process::{Run, wait_until};
 
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_TIMEOUT;
 
 pub(super) const DOWN: &str = "j";
 
@@ -64,7 +64,7 @@ impl Terminal {
                 self.seen += start + words.len();
                 return Ok(self);
             }
-            let more = self.output.recv_timeout(PATIENCE);
+            let more = self.output.recv_timeout(WAIT_TIMEOUT);
             self.shown.extend(more.with_context(|| format!("no {words:?} in: {}", self.screen()))?);
         }
     }
@@ -78,7 +78,7 @@ impl Terminal {
     pub(super) fn answer_unseen(&mut self, question: &str, keys: &str) -> Result<&mut Self> {
         let screen = self.expect(question)?.screen();
         let device = screen.lines().next().unwrap_or_default();
-        wait_until("the echo to go off", PATIENCE, || {
+        wait_until("the echo to go off", WAIT_TIMEOUT, || {
             let settings = Command::new("stty").args(["--all", "--file", device]).read()?;
             Ok(settings.split_whitespace().any(|setting| setting == "-echo"))
         })?;
@@ -92,10 +92,10 @@ impl Terminal {
 
     /// Whether the command succeeded.
     pub(super) fn finish(&mut self) -> Result<bool> {
-        while let Ok(more) = self.output.recv_timeout(PATIENCE) {
+        while let Ok(more) = self.output.recv_timeout(WAIT_TIMEOUT) {
             self.shown.extend(more);
         }
-        wait_until("the command to end", PATIENCE, || Ok(self.script.try_wait()?.is_some()))
+        wait_until("the command to end", WAIT_TIMEOUT, || Ok(self.script.try_wait()?.is_some()))
             .with_context(|| self.screen())?;
         Ok(self.script.wait()?.success())
     }

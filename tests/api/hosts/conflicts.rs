@@ -12,7 +12,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use super::until_settled;
-use crate::harness::{PATIENCE, site};
+use crate::harness::{WAIT_TIMEOUT, site};
 
 const PAUSED: &str = "baremetalhost.metal3.io/paused";
 const LABELS: &str = r#"controller="baremetalhost",kind="BareMetalHost""#;
@@ -56,19 +56,21 @@ fn a_lasting_conflict_is_counted_and_tried_ever_more_slowly() -> Result<()> {
     let marks = json!({ "labels": { "conflicts": "always" }, "annotations": { PAUSED: "" } });
     hosts.apply([webhook(&front), secret, merged(host, json!({ "metadata": marks }))])?;
     let probe = r#"patch bmh/contested --subresource=status --dry-run=server --type=merge --patch={"status":{"errorCount":1}}"#;
-    wait_until("the webhook", PATIENCE, || {
+    wait_until("the webhook", WAIT_TIMEOUT, || {
         Ok(hosts.run(probe).is_err() && !front.calls().is_empty())
     })?;
 
     let before = front.calls().len();
     hosts.patch("bmh/contested", json!({ "metadata": { "annotations": { PAUSED: null } } }))?;
-    wait_until("a write", PATIENCE, || Ok(front.calls().len() > before))?;
+    wait_until("a write", WAIT_TIMEOUT, || Ok(front.calls().len() > before))?;
     let (first, span) = (front.calls().len(), Duration::from_secs(3));
     sleep(span);
     let writes = front.calls().len() - first;
     ensure!(writes < 60, "{writes} writes in {span:?}");
     let errors = format!(r#"hangar_reconciles_total{{{LABELS},result="error"}}"#);
-    wait_until("an error to be counted", PATIENCE, || Ok(controller.metric(&errors).is_some()))?;
+    wait_until("an error to be counted", WAIT_TIMEOUT, || {
+        Ok(controller.metric(&errors).is_some())
+    })?;
 
     hosts.delete("validatingwebhookconfiguration/conflicts")?;
     until_settled(hosts, "contested", "available")?;

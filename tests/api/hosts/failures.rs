@@ -4,7 +4,7 @@ use anyhow::Result;
 use axum::{http::StatusCode, response::IntoResponse};
 use hangar_stand_ins::{
     bmc::{Fault, PASSWORD},
-    front::Fate,
+    front::Handling,
 };
 use hangar_tests::{Object, manifests::merged};
 use libtest_mimic::Trial;
@@ -102,9 +102,9 @@ fn secure_boot_is_turned_off_for_the_agent_if_the_bmc_lets_it() -> Result<()> {
 
     rack.bmc.front.decide(|call| {
         if call.uri.path().ends_with("/keys") {
-            Fate::Answer(StatusCode::FORBIDDEN.into_response())
+            Handling::Answer(StatusCode::FORBIDDEN.into_response())
         } else {
-            Fate::Pass
+            Handling::Pass
         }
     });
     edit(hosts, "secure", json!({ "bootMode": "UEFI", "image": null, "online": false }))?;

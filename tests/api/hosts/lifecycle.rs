@@ -16,7 +16,7 @@ use reqwest::{Client, header};
 use serde_json::{Value, json};
 
 use super::{edit, installed, tasks, until_error, until_settled};
-use crate::harness::{PATIENCE, mentions, site};
+use crate::harness::{WAIT_TIMEOUT, mentions, site};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
@@ -67,7 +67,7 @@ fn a_host_is_inspected_installed_wiped_and_deleted() -> Result<()> {
     let last = rack.agents.history(0).tasks.pop();
     assert!(matches!(last, Some(Task::Clean(job)) if job.inspected.len() == 4));
     assert!(!rack.bmc.server(0).is_on);
-    wait_until("the session to close", PATIENCE, || Ok(rack.bmc.open_sessions() == 0))?;
+    wait_until("the session to close", WAIT_TIMEOUT, || Ok(rack.bmc.open_sessions() == 0))?;
     assert_eq!(rack.bmc.logins(), 1);
     Ok(())
 }
@@ -78,7 +78,7 @@ fn media_and_tokens_serve_one_operation() -> Result<()> {
     rack.agents.stall(true);
     hosts.apply([secret("static", json!({ "networkData": "links: []" }))])?;
     hosts.apply(rack.host(0, "media", json!({ "preprovisioningNetworkDataName": "static" })))?;
-    wait_until("an inspection", PATIENCE, || Ok(tasks(&rack, 0) == ["inspect"]))?;
+    wait_until("an inspection", WAIT_TIMEOUT, || Ok(tasks(&rack, 0) == ["inspect"]))?;
     let (url, boot) = rack.agents.history(0).boots.pop().context("no agent booted")?;
     assert!(url.ends_with(".iso") && !url.contains(['?', '=']));
     assert_eq!(boot.network_data.as_deref(), Some(r#"{"links":[]}"#));
@@ -110,7 +110,7 @@ fn media_and_tokens_serve_one_operation() -> Result<()> {
 
     rack.agents.stall(false);
     until_settled(hosts, "media", "available")?;
-    wait_until("the ISO to go", PATIENCE, || Ok(status(bmc.head(&url))? == 404))?;
+    wait_until("the ISO to go", WAIT_TIMEOUT, || Ok(status(bmc.head(&url))? == 404))?;
     rack.agents.stall(true);
     edit(hosts, "media", installed())?;
     let host = hosts.until_says("bmh/media", "Progressing", "True", "512 of 1024 MiB")?;
@@ -195,7 +195,7 @@ fn neither_a_restart_nor_a_lost_status_wipes_a_host() -> Result<()> {
     hosts.apply([merged(restored, annotations)])?;
     rack.agents.stall(false);
     let logins = rack.bmc.logins();
-    controller.revive()?;
+    controller.restart()?;
 
     for (system, name) in names.into_iter().enumerate() {
         until_settled(hosts, name, "provisioned")?;
@@ -203,7 +203,7 @@ fn neither_a_restart_nor_a_lost_status_wipes_a_host() -> Result<()> {
         assert_eq!(rack.bmc.server(system).boots, 3, "{name}");
     }
     assert!(hosts.get("bmh/restored")?.says("Provisioned", "True", "adopted"));
-    wait_until("each host's login", PATIENCE, || Ok(rack.bmc.logins() == logins + 3))?;
+    wait_until("each host's login", WAIT_TIMEOUT, || Ok(rack.bmc.logins() == logins + 3))?;
     let version = "/metadata/resourceVersion";
     assert_eq!(hosts.get("bmh/settled")?.at(version), settled.at(version));
     Ok(())

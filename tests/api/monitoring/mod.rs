@@ -7,7 +7,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use hangar_lab::{free_ports, process::wait_until};
 use hangar_tests::{
-    Cluster, Object, Surroundings, checkout,
+    Cluster, Environment, Object, checkout,
     manifests::object,
     rack::Hub,
     s3::{backup_schedule, scheduled_backup},
@@ -17,7 +17,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use self::promtool::{Case, Scrape, metrics_in, test_rules};
-use crate::harness::{Admission, Hosted, Management, PATIENCE, Role, render_chart};
+use crate::harness::{Admission, Hosted, Management, Role, WAIT_TIMEOUT, render_chart};
 
 const CLUSTER: Option<&str> = Some("monitored/one");
 const SCHEDULE: Option<&str> = Some("monitored/daily");
@@ -114,7 +114,7 @@ fn scrapes() -> Result<Scrapes> {
     operator.until_leads()?;
     let hub = Hub::new(media, None)?;
     let (account, arguments) = ("hangar-host-controller", hub.arguments("monitored"));
-    let hosts = Role::start_as(&management, account, &arguments, Surroundings::default())?;
+    let hosts = Role::start_as(&management, account, &arguments, Environment::default())?;
     let admission = Admission::start(&management)?;
     hosts.until_leads()?;
     router.until_ready()?;
@@ -128,7 +128,7 @@ fn scrapes() -> Result<Scrapes> {
         ("router", &router),
     ];
     let scrape_once = |expected: &[(&str, f64)]| {
-        wait_until(&format!("{expected:?}"), PATIENCE, || {
+        wait_until(&format!("{expected:?}"), WAIT_TIMEOUT, || {
             let scrape = Scrape::of(&roles)?;
             Ok(expected.iter().all(|&(name, value)| scrape.value(name).ok() == Some(value)))
         })?;

@@ -14,13 +14,13 @@ use hangar_crds::bare_metal_host::BootMode;
 use hangar_redfish::{Bmc, Connector, Error, Options, Power, PowerState, Timeouts, Verification};
 use hangar_stand_ins::{
     bmc::{Fault, PASSWORD, Quirk, Simulator},
-    front::Fate,
+    front::Handling,
 };
 use libtest_mimic::Trial;
 use tokio::time::{sleep, timeout};
 
 use super::{EAGER, ISO, connect, connect_to, connect_with, connector, failure, login};
-use crate::harness::{PATIENCE, mentions};
+use crate::harness::{WAIT_TIMEOUT, mentions};
 
 pub(super) fn trials() -> Vec<Trial> {
     async_trials![
@@ -69,7 +69,7 @@ async fn an_expired_session_is_replaced_and_a_dropped_one_closed() -> Result<()>
             sleep(EAGER.pause).await;
         }
     };
-    Ok(timeout(PATIENCE, closed).await?)
+    Ok(timeout(WAIT_TIMEOUT, closed).await?)
 }
 
 async fn each_fault_has_its_error_and_passes() -> Result<()> {
@@ -100,9 +100,9 @@ async fn a_failed_write_is_not_repeated() -> Result<()> {
     simulator.front.decide(move |call| {
         reads += 1;
         if call.method == Method::POST || reads == 1 {
-            Fate::Answer(StatusCode::INTERNAL_SERVER_ERROR.into_response())
+            Handling::Answer(StatusCode::INTERNAL_SERVER_ERROR.into_response())
         } else {
-            Fate::Pass
+            Handling::Pass
         }
     });
     mentions(&failure(bmc.restart().await)?.to_string(), &["refused POST"])?;
@@ -117,7 +117,7 @@ async fn waiting_for_a_task_or_the_power_outlasts_failed_polls() -> Result<()> {
         connect_with(&simulator, Timeouts { request: Duration::from_secs(3), ..EAGER }).await??;
     simulator.add_quirk(Quirk::InsertsByTask);
     let faults = [&[Fault::Disconnect, Fault::Hang][..], &[Fault::ServerError; 5]].concat();
-    simulator.falter_after_actions(faults);
+    simulator.fail_after_actions(faults);
     bmc.boot_from_media(ISO, BootMode::UEFI).await?;
     bmc.set_power(Power::On).await?;
     let server = simulator.server(0);
@@ -129,7 +129,7 @@ async fn polls_that_keep_failing_end_with_their_cause() -> Result<()> {
     let simulator = Simulator::generic(1).await?;
     let bmc =
         connect_with(&simulator, Timeouts { call: Duration::from_secs(6), ..EAGER }).await??;
-    simulator.falter_after_actions(vec![Fault::Disconnect; 10_000]);
+    simulator.fail_after_actions(vec![Fault::Disconnect; 10_000]);
     let error = failure(bmc.set_power(Power::On).await)?;
     assert!(matches!(error, Error::Unreachable(_)), "{error}");
     Ok(())
@@ -150,8 +150,8 @@ async fn a_handshake_gets_all_of_a_requests_time() -> Result<()> {
 async fn a_hang_ends_at_its_deadline() -> Result<()> {
     let (simulator, brief) = (Simulator::generic(1).await?, Duration::from_millis(100));
     simulator.misbehave(Fault::Hang, Some(0));
-    for patience in [Timeouts { request: brief, ..EAGER }, Timeouts { call: brief, ..EAGER }] {
-        let error = failure(timeout(PATIENCE / 2, connect_with(&simulator, patience)).await??)?;
+    for timeouts in [Timeouts { request: brief, ..EAGER }, Timeouts { call: brief, ..EAGER }] {
+        let error = failure(timeout(WAIT_TIMEOUT / 2, connect_with(&simulator, timeouts)).await??)?;
         assert!(matches!(error, Error::Timeout(_)), "{error}");
     }
     Ok(())
@@ -181,9 +181,9 @@ async fn redirects_stay_within_the_origin() -> Result<()> {
             "/alias" => &own,
             "/away" => &foreign,
             "/loop" => "/loop",
-            _ => return Fate::Pass,
+            _ => return Handling::Pass,
         };
-        Fate::Answer(Redirect::temporary(to).into_response())
+        Handling::Answer(Redirect::temporary(to).into_response())
     });
     let at = async |path| connect_to(&simulator, &(simulator.front.url() + path), PASSWORD).await;
     assert_eq!(at("/alias").await??.system_url(), simulator.url(0));

@@ -22,12 +22,12 @@ use hangar_redfish::{
 use hangar_stand_ins::bmc::{Event, PASSWORD, Simulator, USERNAME};
 use libtest_mimic::Trial;
 
-use crate::harness::{PATIENCE, async_trial};
+use crate::harness::{WAIT_TIMEOUT, async_trial};
 
 const ISO: &str = "https://hub.example.com/media/first.iso";
 const OTHER_ISO: &str = "https://hub.example.com/media/second.iso";
 const EAGER: Timeouts =
-    Timeouts { request: PATIENCE, call: PATIENCE, pause: Duration::from_millis(5) };
+    Timeouts { request: WAIT_TIMEOUT, call: WAIT_TIMEOUT, pause: Duration::from_millis(5) };
 
 pub(crate) fn trials() -> Vec<Trial> {
     [sushy::trials(), vendors::trials(), quirks::trials(), faults::trials()]
@@ -44,9 +44,13 @@ fn trial<F: Future<Output = Result<()>>>(
     async_trial(format!("{}::{name}", module.trim_start_matches("api::")), case)
 }
 
-fn connector(authority: &str, patience: Timeouts) -> Result<Connector> {
+fn connector(authority: &str, timeouts: Timeouts) -> Result<Connector> {
     let exempt = vec!["127.0.0.1/32".parse()?];
-    Ok(Connector::new(&Options { exempt, authorities: Some(authority.into()), patience })?)
+    Ok(Connector::new(&Options {
+        exempt,
+        authorities: Some(authority.into()),
+        patience: timeouts,
+    })?)
 }
 
 fn login(password: &str) -> Credentials {
@@ -62,8 +66,8 @@ async fn connect_to(
     Ok(Bmc::connect(&connector, url, login(password), Verification::Required).await)
 }
 
-async fn connect_with(simulator: &Simulator, patience: Timeouts) -> Result<Result<Bmc, Error>> {
-    let connector = connector(&simulator.front.authority, patience)?;
+async fn connect_with(simulator: &Simulator, timeouts: Timeouts) -> Result<Result<Bmc, Error>> {
+    let connector = connector(&simulator.front.authority, timeouts)?;
     Ok(Bmc::connect(&connector, &simulator.url(0), login(PASSWORD), Verification::Required).await)
 }
 

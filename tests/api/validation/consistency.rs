@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::runtime::Runtime;
 
-use crate::harness::{CLUSTER, Hosted, PATIENCE, hangar, mentions, node_port, refused, warnings};
+use crate::harness::{
+    CLUSTER, Hosted, WAIT_TIMEOUT, hangar, mentions, node_port, refused, warnings,
+};
 
 const POOL: &str = "nodepool/workers";
 
@@ -170,7 +172,7 @@ fn the_console_scales_a_pool_with_only_the_right_to_patch_it() -> Result<()> {
     home.run("create rolebinding scale --role=scale --serviceaccount=hangar-system:scaler")?;
     let kubeconfig = management.kubeconfig_of("scaler")?;
     let console = Console::start(kubeconfig.path(), "")?;
-    wait_until("the role to take effect, and the pool to be scaled", PATIENCE, || {
+    wait_until("the role to take effect, and the pool to be scaled", WAIT_TIMEOUT, || {
         post(&console, &hosted, "scale", "workers", &json!({ "replicas": 3 }))?;
         Ok(home.get(POOL)?.at("/spec/replicas") == 3)
     })

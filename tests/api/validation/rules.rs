@@ -1,4 +1,4 @@
-//! The definitions' own rules, which hold with no webhook and no controller.
+//! The CRDs' own rules, which hold with no webhook and no controller.
 
 use std::net::Ipv4Addr;
 
@@ -16,7 +16,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::harness::{Management, PATIENCE, idle, mentions};
+use crate::harness::{Management, WAIT_TIMEOUT, idle, mentions};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
@@ -156,10 +156,10 @@ fn the_api_server_and_hcp_validate_refuse_the_same_values() -> Result<()> {
     Ok(())
 }
 
-/// On a server of its own, since it takes a rule out of a definition.
+/// On a server of its own, since it takes a rule out of a CRD.
 fn a_pool_from_before_a_rule_can_be_edited_and_given_machines() -> Result<()> {
     const DEFINITION: &str = "crd/nodepools.hypershift.openshift.io";
-    let management = Management::with_definitions()?;
+    let management = Management::with_crds()?;
     let admin = &management.admin;
     let path = "spec.platform.kubevirt.compute.memory".replace('.', "/properties/");
     let path = format!(
@@ -176,10 +176,10 @@ fn a_pool_from_before_a_rule_can_be_edited_and_given_machines() -> Result<()> {
         create.feed(&node_pool(name, "one", small()).to_string()).is_ok()
     };
     set_rules(json!([]))?;
-    wait_until("the rule to go", PATIENCE, || Ok(is_admitted("old")))?;
+    wait_until("the rule to go", WAIT_TIMEOUT, || Ok(is_admitted("old")))?;
     admin.apply([node_pool("old", "one", small())])?;
     set_rules(rules)?;
-    wait_until("the rule to return", PATIENCE, || Ok(!is_admitted("new")))?;
+    wait_until("the rule to return", WAIT_TIMEOUT, || Ok(!is_admitted("new")))?;
 
     admin.patch(
         "nodepool/old",

@@ -6,7 +6,7 @@ use anyhow::Result;
 use hangar_lab::process::Run;
 use hangar_tests::{
     Management, Object, checkout,
-    fleet::{Direct, Site, for_each, kind, kinds},
+    fleet::{AdminClient, Site, for_each, kind, kinds},
     manifests::{merged, secret},
 };
 use k8s_openapi::api::{
@@ -41,7 +41,7 @@ impl Copy {
         let (management, runtime) = (Management::with_chart()?, Runtime::new()?);
         management.admin.command("apply --filename").arg(checkout("deploy/crds")).read()?;
         management.until_served(&["hostedclusters", "nodepools", "machines"])?;
-        let (api, start) = (runtime.block_on(Direct::to(&management))?, Instant::now());
+        let (api, start) = (runtime.block_on(AdminClient::to(&management))?, Instant::now());
         for (kind, objects) in &self.0 {
             // An object's even share of the calls.
             let share = |verb, n| (calls.of(&kind.plural, verb) + n) / objects.len();
@@ -76,7 +76,7 @@ fn as_new(kind: &ApiResource, object: Object) -> Option<String> {
 }
 
 async fn make(
-    direct: &Direct,
+    direct: &AdminClient,
     kind: &ApiResource,
     object: Object,
     [changes, statuses, deletions]: [usize; 3],

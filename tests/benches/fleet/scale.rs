@@ -27,7 +27,7 @@ const LARGE: usize = 1000;
 const UNRELATED: usize = 20_000;
 const SCALES: usize = 100;
 const POOL_SIZES: [usize; 2] = [250, 1000];
-const PATIENCE: Duration = Duration::from_mins(45);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(45);
 /// The controllers have caught up once they finish fewer reconciles than this in a second, for
 /// each cluster: polling clouds takes a third of it.
 const IDLE_RATE: f64 = 0.05;
@@ -120,7 +120,7 @@ impl Bench {
 
         self.controllers.iter_mut().try_for_each(Role::kill)?;
         let (before, start) = ((self.calls()?, self.site.fleet.writes()), Instant::now());
-        self.controllers.iter_mut().try_for_each(Role::revive)?;
+        self.controllers.iter_mut().try_for_each(Role::restart)?;
         self.until_idle()?;
         let writes = self.writes_since(&before)?;
         println!("| A restart alone | {writes}; all is checked after {:.0?} |", start.elapsed());
@@ -178,7 +178,7 @@ impl Bench {
         let tenant = management.admin.within(&id.namespace);
         tenant.run(&format!("scale nodepool/{} --replicas={size}", id.name))?;
         let kubectl = start.elapsed();
-        runtime.block_on(async { timeout(PATIENCE, vm).await })?;
+        runtime.block_on(async { timeout(WAIT_TIMEOUT, vm).await })?;
         Ok((kubectl, start.elapsed()))
     }
 
@@ -201,7 +201,7 @@ impl Bench {
                 }
                 _ = samples.tick() => peak = peak.max(self.memory()?.0.iter().sum()),
             }
-            ensure!(start.elapsed() < PATIENCE, "these pools are not full: {waiting:?}");
+            ensure!(start.elapsed() < WAIT_TIMEOUT, "these pools are not full: {waiting:?}");
         }
         Ok(peak)
     }
@@ -220,7 +220,7 @@ impl Bench {
             if rate < IDLE_RATE && self.controllers.iter().zip([1, MACHINES]).all(has_seen_all) {
                 return Ok(());
             }
-            ensure!(start.elapsed() < PATIENCE, "the controllers never come to rest");
+            ensure!(start.elapsed() < WAIT_TIMEOUT, "the controllers never come to rest");
         }
     }
 

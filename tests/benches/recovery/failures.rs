@@ -15,7 +15,7 @@ use hangar_tests::{
 };
 use serde_json::json;
 
-use crate::gaps::{Gaps, PATIENCE};
+use crate::gaps::{Gaps, WAIT_TIMEOUT};
 
 const LEASE: &str = "lease/kube-controller-manager";
 const OUTAGE: Duration = Duration::from_secs(20);
@@ -53,7 +53,7 @@ fn lose_a_zone(clusters: &Cluster, guest: &Cluster) -> Result<()> {
     let service = Gaps::in_service(guest)?;
 
     let (_cut, since) = (PowerCut::of(&[LOST])?, Instant::now());
-    wait_until("a new leader", PATIENCE, || {
+    wait_until("a new leader", WAIT_TIMEOUT, || {
         let lease = system.get(&format!("{LEASE} --request-timeout=2s"));
         Ok(lease.is_ok_and(|lease| *lease.at("/spec/holderIdentity") != holder))
     })?;
@@ -68,7 +68,7 @@ fn lose_a_zone(clusters: &Cluster, guest: &Cluster) -> Result<()> {
 
 fn move_leader_to_lost_node(plane: &Cluster, system: &Cluster) -> Result<()> {
     system.until(LEASE, "a first leader", |_| true)?;
-    wait_until("a leader on the node that will be lost", PATIENCE, || {
+    wait_until("a leader on the node that will be lost", WAIT_TIMEOUT, || {
         let lease = system.get(LEASE)?;
         let (holder, _) =
             lease.text("/spec/holderIdentity").split_once('_').context("no holder")?;

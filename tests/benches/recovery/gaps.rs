@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_millis(100);
-pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(600);
 
 type Signs = Mutex<Vec<Instant>>;
 
@@ -47,7 +47,7 @@ impl Gaps {
 
     /// Between the events of `kubectl get --watch`, which is started again whenever it ends.
     pub(crate) fn in_watch(cluster: &Cluster, kind: &'static str) -> Result<Self> {
-        let cluster = cluster.clone().waiting(PATIENCE);
+        let cluster = cluster.clone().waiting(WAIT_TIMEOUT);
         Self::start(move |signs| drop(cluster.until(kind, "the end", |_| !note(&signs))))
     }
 
@@ -61,7 +61,7 @@ impl Gaps {
 
     fn until_next_sign(&self) -> Result<()> {
         let before = self.0.lock().len();
-        wait_until("a sign of life", PATIENCE, || Ok(self.0.lock().len() > before))
+        wait_until("a sign of life", WAIT_TIMEOUT, || Ok(self.0.lock().len() > before))
     }
 
     /// Waits for the gap that may be open to end.

@@ -25,7 +25,7 @@ const CLUSTER: &str = "hostedcluster/one";
 const RESTORED: &str = "HostedClusterRestoredFromBackup";
 const SECRETS: &str = "--credentials-secret=s3 --key-secret=key";
 const WAIT: &str = "--wait --timeout=4m";
-const PATIENCE: Duration = Duration::from_secs(240);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 
 fn start(namespace: &str) -> Result<(S3, Cluster)> {
     let (s3, clusters) = (S3::start(clouds::address())?, fresh_namespace(namespace)?);
@@ -100,7 +100,7 @@ pub(crate) fn restore_in_place() -> Result<()> {
 
     // The request is still there, and holds nothing any more.
     clusters.patch("nodepool/workers", json!({ "spec": { "replicas": 0 } }))?;
-    wait_until("the worker and the Job to go", PATIENCE, || {
+    wait_until("the worker and the Job to go", WAIT_TIMEOUT, || {
         Ok(plane.names("machines.hangar.dev,jobs")?.is_empty())
     })?;
     assert_eq!(plane.names("secret/restore-etcd")?, [""; 0]);

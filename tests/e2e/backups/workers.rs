@@ -1,4 +1,4 @@
-//! Restores to a time when the cluster had other workers, or other authorities and keys.
+//! Restores to a time when the cluster had other workers, or other CAs and keys.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ use hangar_tests::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{PATIENCE, SECRETS, WAIT, back_up, replicated, start};
+use super::{SECRETS, WAIT, WAIT_TIMEOUT, back_up, replicated, start};
 use crate::rotation::{accepts_token, admin, stored_token, until_prints};
 
 /// From the API serving the backup's data to the application answering as it did then.
@@ -42,7 +42,7 @@ impl Application {
         let service = guest.until_is("service/web", "hangar.dev/LoadBalancerReady")?;
         let address = service.text("/status/loadBalancer/ingress/0/ip").into();
         let application = Self { guest: guest.clone(), address };
-        wait_until("the application", PATIENCE, || Ok(application.says(BEFORE)))?;
+        wait_until("the application", WAIT_TIMEOUT, || Ok(application.says(BEFORE)))?;
         Ok(application)
     }
 
@@ -50,7 +50,7 @@ impl Application {
     fn change(&self) -> Result<()> {
         self.guest.apply([deployment("after")])?;
         self.guest.run("rollout status deployment/web --timeout=4m")?;
-        wait_until("its new answer", PATIENCE, || Ok(self.says("after")))
+        wait_until("its new answer", WAIT_TIMEOUT, || Ok(self.says("after")))
     }
 
     fn says(&self, word: &str) -> bool {
@@ -69,13 +69,13 @@ impl Application {
         let hcp = hcp.stderr(Stdio::piped()).spawn()?;
 
         let word = "/spec/template/spec/containers/0/env/0/value";
-        wait_until("the API to serve the backup", PATIENCE, || {
+        wait_until("the API to serve the backup", WAIT_TIMEOUT, || {
             Ok(guest
                 .get("deployment/web --request-timeout=3s")
                 .is_ok_and(|web| web.text(word) == BEFORE))
         })?;
         let served = Instant::now();
-        let answered = wait_until("the application to answer", PATIENCE, || {
+        let answered = wait_until("the application to answer", WAIT_TIMEOUT, || {
             if is_ready(clusters)? {
                 assert_eq!(ready_nodes(guest)?, nodes, "the status says Ready too early");
             }
@@ -96,7 +96,7 @@ impl Application {
             ensure!(node.is_empty() || nodes.contains_key(node), "{} is on {node}", pod.name());
         }
         assert_eq!(clusters.names("events --field-selector=reason=RestoreIncomplete")?, [""; 0]);
-        wait_until("the status to say Ready", PATIENCE, || is_ready(clusters))?;
+        wait_until("the status to say Ready", WAIT_TIMEOUT, || is_ready(clusters))?;
         assert_eq!(plane.uids("machines,virtualmachines")?, machines);
         ensure!(delay < RECOVERY, "the application took {delay:.0?}; hcp said:\n{told}");
         Ok(())

@@ -18,7 +18,7 @@ use hangar_tests::{
 use serde_json::{Value, json};
 
 use super::{
-    Background, CLEAN_UP, CLUSTER, PATIENCE, curl, curl_by_name, name_in, nodes, registry,
+    Background, CLEAN_UP, CLUSTER, WAIT_TIMEOUT, curl, curl_by_name, name_in, nodes, registry,
     resolve_inside, retained, run_ingress, until_answers, with_domain,
 };
 
@@ -114,7 +114,7 @@ pub(crate) fn image_registry_and_its_volumes() -> Result<()> {
     let plane = clusters.control_plane("one");
     retained::create(&guest, &plane)?;
     guest.apply([keeper_of_services()])?;
-    wait_until("the webhook to refuse", PATIENCE, || {
+    wait_until("the webhook to refuse", WAIT_TIMEOUT, || {
         Ok(system.run("delete service/shop --dry-run=server").is_err())
     })?;
     clusters.run(&format!("annotate {CLUSTER} {CLEAN_UP}"))?;

@@ -28,7 +28,7 @@ pub(crate) use self::{kubevirt::*, vips::*};
 
 const CLUSTER: &str = "hostedcluster/one";
 const CLEAN_UP: &str = "hypershift.openshift.io/cleanup-cloud-resources=true";
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 
 const INGRESS_CONFIG: &str = r#"
 global
@@ -96,7 +96,7 @@ fn curl(url: &str) -> Command {
     curl
 }
 
-/// A request for `name` that goes to `address`, and trusts only the cluster's authority.
+/// A request for `name` that goes to `address`, and trusts only the cluster's CA.
 fn curl_by_name(
     clusters: &Cluster,
     guest: &Cluster,
@@ -115,7 +115,7 @@ fn curl_by_name(
 /// Repeats a command until it succeeds with output that passes `test`, and gives that.
 fn until_answers(command: &mut Command, test: impl Fn(&str) -> bool) -> Result<String> {
     let mut last = Ok(String::new());
-    let waited = wait_until("an answer", PATIENCE, || {
+    let waited = wait_until("an answer", WAIT_TIMEOUT, || {
         last = command.read();
         Ok(last.as_ref().is_ok_and(|answer| test(answer)))
     });

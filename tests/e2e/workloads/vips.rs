@@ -5,7 +5,7 @@ use std::{fs, process::Command, time::Instant};
 use anyhow::{Context, Result, ensure};
 use hangar_lab::{
     Machine,
-    clouds::{self, Cloud, Holdings},
+    clouds::{self, Cloud, Inventory},
     process::{Run, wait_until},
     registry::HAPROXY_IMAGE,
     tools,
@@ -19,8 +19,8 @@ use hangar_tests::{
 use serde_json::{Value, json};
 
 use super::{
-    Background, CLEAN_UP, CLUSTER, PATIENCE, curl, curl_by_name, name_in, nodes, resolve_inside,
-    run_ingress, until_answers, with_domain,
+    Background, CLEAN_UP, CLUSTER, WAIT_TIMEOUT, curl, curl_by_name, name_in, nodes,
+    resolve_inside, run_ingress, until_answers, with_domain,
 };
 
 /// Between the addresses that the lab gives its machines and those that its clouds do.
@@ -59,7 +59,7 @@ pub(crate) fn vip_moves_to_a_healthy_worker() -> Result<()> {
     guest.run(&format!("taint node {first} lab.test/no-ingress:NoSchedule"))?;
     guest.within("kube-system").delete(&pods)?;
     let second = until_answers(&mut request, |node| node != first)?;
-    wait_until("one holder", PATIENCE, || Ok(holders(vip)? == [&*second]))?;
+    wait_until("one holder", WAIT_TIMEOUT, || Ok(holders(vip)? == [&*second]))?;
     guest.run(&format!("taint node {first} lab.test/no-ingress-"))?;
     until_all_stand(&guest)?;
 
@@ -75,7 +75,7 @@ pub(crate) fn vip_moves_to_a_healthy_worker() -> Result<()> {
 
     others
         .patch(CLUSTER, json!({ "spec": { "platform": { "nutanix": { "ingressVIP": null } } } }))?;
-    wait_until("the VIP to be given up", PATIENCE, || Ok(holders(others_vip)?.is_empty()))?;
+    wait_until("the VIP to be given up", WAIT_TIMEOUT, || Ok(holders(others_vip)?.is_empty()))?;
     finish(&[clusters, others])
 }
 
@@ -151,8 +151,8 @@ fn finish(all: &[Cluster]) -> Result<()> {
         clusters.delete("hostedclusters,nodepools --all")?;
         clusters.ensure_nothing_left("one")?;
     }
-    assert_eq!(clouds::holdings(Cloud::Nutanix)?, Holdings::default());
-    wait_until("the machines to go", PATIENCE, || {
+    assert_eq!(clouds::inventory(Cloud::Nutanix)?, Inventory::default());
+    wait_until("the machines to go", WAIT_TIMEOUT, || {
         Ok(hypervisor::machines(Cloud::Nutanix)?.is_empty())
     })
 }

@@ -1,4 +1,4 @@
-//! The life of a cluster and its pool.
+//! The lifecycle of a cluster and its pool.
 
 use std::net::SocketAddr;
 
@@ -13,7 +13,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::{Story, TOTAL, conditions};
+use super::{Scenario, TOTAL, conditions};
 use crate::{
     Management, Object, Role,
     fleet::{CONTROLLERS, Site, is_full, kind, kinds},
@@ -74,7 +74,7 @@ impl Clusters {
     }
 }
 
-impl Story for Clusters {
+impl Scenario for Clusters {
     type Step = Step;
     const STEPS: &[Step] = &[Step::Create, Step::Grow, Step::Shrink, Step::Upgrade, Step::Delete];
     const CONTROLLERS: &[&str] = &CONTROLLERS;

@@ -1,4 +1,4 @@
-//! The life of a BareMetalHost.
+//! The lifecycle of a BareMetalHost.
 
 use std::net::SocketAddr;
 
@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::{Story, TOTAL, conditions};
+use super::{Scenario, TOTAL, conditions};
 use crate::{
-    Cluster, Management, Object, Role, Surroundings,
-    fleet::{Direct, kind},
+    Cluster, Environment, Management, Object, Role,
+    fleet::{AdminClient, kind},
     rack::{Hub, Rack},
 };
 
@@ -25,7 +25,7 @@ pub struct Hosts {
     hub: Hub,
     rack: Rack,
     earlier_tasks: usize,
-    api: Direct,
+    api: AdminClient,
     runtime: Runtime,
     management: Management,
 }
@@ -45,7 +45,7 @@ impl Hosts {
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let (management, runtime) = (Management::with_platform_apis()?, Runtime::new()?);
         let ([port], hosts) = (free_ports()?, management.admin.namespace("hosts")?);
-        let (hub, api) = (Hub::new(port, None)?, runtime.block_on(Direct::to(&management))?);
+        let (hub, api) = (Hub::new(port, None)?, runtime.block_on(AdminClient::to(&management))?);
         let rack = runtime.block_on(hub.rack(1))?;
         Ok(Self { hosts, hub, rack, earlier_tasks: 0, api, runtime, management })
     }
@@ -60,7 +60,7 @@ impl Hosts {
     }
 }
 
-impl Story for Hosts {
+impl Scenario for Hosts {
     type Step = Step;
     const STEPS: &[Step] = &[Step::Enrol, Step::Install("old"), Step::Install("new"), Step::Delete];
     const CONTROLLERS: &[&str] = &["hangar-host-controller"];
@@ -79,8 +79,8 @@ impl Story for Hosts {
         for bind in arguments.iter_mut().filter(|a| is_rival && a.starts_with("--bind-address")) {
             *bind = "--bind-address=127.0.0.2".into();
         }
-        let surroundings = Surroundings { proxy: Some(proxy), etc: None };
-        Role::start_as(&self.management, account, &arguments, surroundings)
+        let environment = Environment { proxy: Some(proxy), etc: None };
+        Role::start_as(&self.management, account, &arguments, environment)
     }
 
     fn take(&mut self, step: Step) -> Result<()> {

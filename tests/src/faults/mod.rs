@@ -1,4 +1,4 @@
-//! Plays a story against controllers whose API server misbehaves, and checks after each step that
+//! Runs a scenario against controllers whose API server misbehaves, and checks after each step that
 //! all is as it was in an undisturbed run.
 
 mod clusters;
@@ -12,20 +12,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use hangar_stand_ins::saboteur::Saboteur;
-pub use hangar_stand_ins::saboteur::{Fault, Plan};
+use hangar_stand_ins::fault_proxy::FaultProxy;
+pub use hangar_stand_ins::fault_proxy::{Fault, Plan};
 use tokio::runtime::Runtime;
 
 pub use self::{clusters::Clusters, hosts::Hosts};
 use crate::{Management, Role};
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// What a story looks at is spread over several servers, and cannot be watched as one.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-const TEND_INTERVAL: Duration = Duration::from_millis(20);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
+/// What a scenario looks at is spread over several servers, and cannot be watched as one.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const RESTART_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// A state counts once it has been seen this often in a row.
-const LOOKS_TO_BELIEVE: u32 = 3;
+const STABLE_POLLS: u32 = 3;
 /// A leader that has lost its lease notices within a few seconds.
 const OVERLAP: Duration = Duration::from_secs(4);
 
@@ -41,7 +41,7 @@ pub const FAULTS: [(Fault, u32); 7] = [
 ];
 
 /// A user's steps, which end with everything deleted.
-pub trait Story {
+pub trait Scenario {
     /// One action of the user's.
     type Step: Copy + std::fmt::Debug + 'static;
     /// The steps, in the order in which they are taken.
@@ -67,47 +67,47 @@ pub trait Story {
 const TOTAL: &str = "in all:";
 
 /// Runs a scenario under faults, and compares each step's state with that of an undisturbed run.
-pub struct Stage<S> {
-    leaders: Vec<Victim>,
+pub struct FaultRunner<S> {
+    leaders: Vec<ProxiedRole>,
     /// They run only during an overlap.
-    rivals: Vec<Victim>,
+    rivals: Vec<ProxiedRole>,
     /// The state after each step of an undisturbed run.
     expected: Vec<Vec<String>>,
-    story: S,
+    scenario: S,
 }
 
-struct Victim {
+struct ProxiedRole {
     role: Role,
-    saboteur: Saboteur,
+    fault_proxy: FaultProxy,
 }
 
-impl<S: Story> Stage<S> {
-    /// Starts the controllers, and plays the story undisturbed.
-    pub fn rehearse(story: S) -> Result<Self> {
-        let leaders = cast(&story, false)?;
-        let mut stage = Self { leaders, rivals: Vec::new(), expected: Vec::new(), story };
+impl<S: Scenario> FaultRunner<S> {
+    /// Starts the controllers, and runs the scenario undisturbed.
+    pub fn record_baseline(scenario: S) -> Result<Self> {
+        let leaders = start_controllers(&scenario, false)?;
+        let mut runner = Self { leaders, rivals: Vec::new(), expected: Vec::new(), scenario };
         for &step in S::STEPS {
-            stage.story.take(step)?;
-            let state = stage.until(None, |story, _| story.is_done(step));
-            stage.expected.push(state?.map_err(|last| anyhow::anyhow!("{step:?}: {last:#?}"))?);
+            runner.scenario.take(step)?;
+            let state = runner.until(None, |scenario, _| scenario.is_done(step));
+            runner.expected.push(state?.map_err(|last| anyhow::anyhow!("{step:?}: {last:#?}"))?);
         }
-        Ok(stage)
+        Ok(runner)
     }
 
-    /// Plays it under `plan`, and perhaps with a second leader at the start of each step.
-    pub fn perform(&mut self, plan: &Plan, leaders_overlap: bool) -> Result<()> {
+    /// Runs it under `plan`, and perhaps with a second leader at the start of each step.
+    pub fn run_with_faults(&mut self, plan: &Plan, leaders_overlap: bool) -> Result<()> {
         if leaders_overlap && self.rivals.is_empty() {
-            let admin = &self.story.management().admin;
+            let admin = &self.scenario.management().admin;
             admin.run("create role rivals --resource=leases --verb=get,patch")?;
             admin.run("create rolebinding rivals --role=rivals --group=system:serviceaccounts")?;
-            self.rivals = cast(&self.story, true)?;
+            self.rivals = start_controllers(&self.scenario, true)?;
         }
-        self.leaders.iter().for_each(|victim| victim.saboteur.follow(plan.clone()));
+        self.leaders.iter().for_each(|proxied| proxied.fault_proxy.follow(plan.clone()));
         for (&step, expected) in S::STEPS.iter().zip(self.expected.clone()) {
             if leaders_overlap {
-                self.rivals.iter_mut().try_for_each(|rival| rival.role.revive())?;
+                self.rivals.iter_mut().try_for_each(|rival| rival.role.restart())?;
             }
-            self.story.take(step)?;
+            self.scenario.take(step)?;
             let differences = |state: &[String]| {
                 let mut counts = BTreeMap::<_, i32>::new();
                 for (lines, sign) in [(state, 1), (&expected, -1)] {
@@ -120,7 +120,7 @@ impl<S: Story> Stage<S> {
             if let Err(last) =
                 self.until(overlap_ends, |_, state| Ok(differences(state).is_empty()))?
             {
-                let logs = String::from_iter(self.roles().map(Role::last_words));
+                let logs = String::from_iter(self.roles().map(Role::log_tail));
                 bail!(
                     "{step:?} under {plan:?} ends with more or fewer of {:#?}\n{logs}",
                     differences(&last)
@@ -132,13 +132,13 @@ impl<S: Story> Stage<S> {
 
     /// The controllers' processes, without the second leaders.
     pub fn roles(&self) -> impl Iterator<Item = &Role> {
-        self.leaders.iter().map(|victim| &victim.role)
+        self.leaders.iter().map(|proxied| &proxied.role)
     }
 
     /// How often each fault has happened so far.
     pub fn tally(&self) -> BTreeMap<Fault, u32> {
         let mut tally = BTreeMap::new();
-        for (fault, count) in self.leaders.iter().flat_map(|victim| victim.saboteur.tally()) {
+        for (fault, count) in self.leaders.iter().flat_map(|proxied| proxied.fault_proxy.tally()) {
             *tally.entry(fault).or_default() += count;
         }
         tally
@@ -150,21 +150,21 @@ impl<S: Story> Stage<S> {
         mut overlap_ends: Option<Instant>,
         test: impl Fn(&S, &[String]) -> Result<bool>,
     ) -> Result<Result<Vec<String>, Vec<String>>> {
-        let (deadline, mut last, mut looks) = (Instant::now() + PATIENCE, Vec::new(), 0);
-        while looks < LOOKS_TO_BELIEVE {
-            let next_look = Instant::now() + LOOK_INTERVAL;
+        let (deadline, mut last, mut looks) = (Instant::now() + WAIT_TIMEOUT, Vec::new(), 0);
+        while looks < STABLE_POLLS {
+            let next_look = Instant::now() + POLL_INTERVAL;
             while Instant::now() < next_look {
-                for Victim { role, saboteur } in &mut self.leaders {
-                    saboteur.execute(|| role.kill())?;
+                for ProxiedRole { role, fault_proxy } in &mut self.leaders {
+                    fault_proxy.execute(|| role.kill())?;
                     role.keep_running()?;
                 }
-                sleep(TEND_INTERVAL);
+                sleep(RESTART_CHECK_INTERVAL);
             }
             if overlap_ends.take_if(|end| *end < Instant::now()).is_some() {
                 self.rivals.iter_mut().try_for_each(|rival| rival.role.kill())?;
             }
-            let state = self.story.state()?;
-            let holds = overlap_ends.is_none() && test(&self.story, &state)?;
+            let state = self.scenario.state()?;
+            let holds = overlap_ends.is_none() && test(&self.scenario, &state)?;
             looks = if holds && (looks == 0 || state == last) { looks + 1 } else { 0 };
             if !holds && Instant::now() > deadline {
                 return Ok(Err(state));
@@ -175,13 +175,14 @@ impl<S: Story> Stage<S> {
     }
 }
 
-fn cast<S: Story>(story: &S, is_rival: bool) -> Result<Vec<Victim>> {
-    let (origin, authority) = story.management().origin()?;
+fn start_controllers<S: Scenario>(scenario: &S, is_rival: bool) -> Result<Vec<ProxiedRole>> {
+    let (origin, authority) = scenario.management().origin()?;
     let start = |controller: &&str| {
-        let saboteur = story.runtime().block_on(Saboteur::start(&origin, &authority, is_rival))?;
-        let role = story.start(controller, saboteur.address, is_rival)?;
+        let fault_proxy =
+            scenario.runtime().block_on(FaultProxy::start(&origin, &authority, is_rival))?;
+        let role = scenario.start(controller, fault_proxy.address, is_rival)?;
         role.until_leads().with_context(|| format!("{controller} does not start"))?;
-        Ok(Victim { role, saboteur })
+        Ok(ProxiedRole { role, fault_proxy })
     };
     S::CONTROLLERS.iter().map(start).collect()
 }

@@ -144,7 +144,7 @@ pub(super) async fn spot_tenancy_and_reservations_are_asked_for(moto: Arc<Moto>)
     const TARGET: &str =
         "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId";
     const PREFERENCE: &str = "CapacityReservationSpecification.CapacityReservationPreference";
-    moto.aws.ledger().capacity_reservations = vec![
+    moto.aws.proxy_state().capacity_reservations = vec![
         reservation("cr-1", "default", "active"),
         reservation("cr-2", "capacity-block", "active"),
     ];
@@ -217,7 +217,7 @@ pub(super) async fn a_launch_repeated_with_other_tags_makes_no_second_instance(
 ) -> Result<()> {
     let mut operator = moto.operator(json!({}), json!({})).await?;
     operator.add(1).await?;
-    moto.aws.ledger().trouble = Some(Trouble::Lag);
+    moto.aws.proxy_state().trouble = Some(Trouble::Lag);
     let machine = operator.machines.first().cloned().context("no machine")?;
     let first =
         operator.instance_cache.create(&machine, &user_data(&machine), operator.now).await?;
@@ -229,7 +229,7 @@ pub(super) async fn a_launch_repeated_with_other_tags_makes_no_second_instance(
     reconfigure(&mut operator, json!({ "resourceTags": [{ "key": "new", "value": "tag" }] }))?;
     mentions(&operator.step().await?.concat(), &["EC2 to show its instance"])?;
     assert_eq!(moto.calls("RunInstances").len(), 3);
-    moto.aws.ledger().trouble = None;
+    moto.aws.proxy_state().trouble = None;
     operator.converge().await?;
     let recorded = operator.machines.first().and_then(|m| m.spec.provider_id.clone());
     assert_eq!(recorded.map(|provider_id| Creation::Finished { provider_id }), Some(first));
@@ -267,11 +267,11 @@ pub(super) async fn the_workers_group_is_made_once_mended_and_removed_when_unuse
 ) -> Result<()> {
     let mut operator = moto.operator(json!({}), json!({})).await?;
     let (account, cloud) = (&moto.aws.account, operator.instance_cache.cloud());
-    moto.aws.ledger().trouble = Some(Trouble::Lag);
+    moto.aws.proxy_state().trouble = Some(Trouble::Lag);
     cloud.establish().await?;
     assert_eq!(refusal(cloud.establish().await)?.class, Class::Transient);
     mentions(&format!("{:?}", cloud.release().await?), &["has yet to show"])?;
-    moto.aws.ledger().trouble = None;
+    moto.aws.proxy_state().trouble = None;
 
     let group = async || anyhow::Ok(account.groups(&operator.account.mark).await?.concat());
     let rules = async || {

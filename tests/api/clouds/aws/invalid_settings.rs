@@ -30,7 +30,7 @@ pub(super) async fn each_wrong_setting_is_named_with_its_remedy(moto: Arc<Moto>)
     let far_subnet = account.add_subnet(other, "eu-west-1a", "172.31.0.0/24").await?;
     let far_group = [("VpcId", other), ("GroupName", "far"), ("GroupDescription", "far")];
     let far_group = account.ec2("CreateSecurityGroup", &far_group).await?;
-    moto.aws.ledger().capacity_reservations =
+    moto.aws.proxy_state().capacity_reservations =
         vec![reservation("cr-1", "default", "active"), reservation("cr-2", "default", "expired")];
 
     let subnet = |id: &str| json!({ "id": id, "filters": null });

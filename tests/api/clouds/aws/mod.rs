@@ -29,7 +29,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     contract,
     operator::Operator,
-    peer::{Held, Holdings, Login, Peer, SharedPeer, Trouble},
+    peer::{Held, Inventory, Login, Peer, SharedPeer, Trouble},
 };
 
 const NAMESPACE: &str = "team";
@@ -196,14 +196,14 @@ impl Peer for Moto {
         Ok(from_value(merged(template, self.template.lock().clone()))?)
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         let (account, mut instances) = (&self.aws.account, Vec::new());
         for instance in account.instances(mark).await? {
             let key = instance.tag(label::MACHINE_KEY).unwrap_or_default().into();
             instances.push(Held { key, user_data: account.user_data(&instance.id).await? });
         }
         let ids = |all: Vec<String>, id| all.iter().map(|xml| text(xml, id).into()).collect();
-        Ok(Holdings {
+        Ok(Inventory {
             instances,
             attachments: ids(account.volumes(mark).await?, "volumeId"),
             shared: ids(account.groups(mark).await?, "groupId"),
@@ -211,7 +211,7 @@ impl Peer for Moto {
     }
 
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
-        self.aws.ledger().trouble = trouble.map(|trouble| match trouble {
+        self.aws.proxy_state().trouble = trouble.map(|trouble| match trouble {
             Trouble::Lag => aws::Trouble::Lag,
             Trouble::Throttling => aws::Trouble::Throttling,
             Trouble::TinyPages => aws::Trouble::TinyPages,
@@ -223,7 +223,7 @@ impl Peer for Moto {
     }
 
     async fn expire_sessions(&self) -> Result<()> {
-        self.aws.ledger().expire_sessions();
+        self.aws.proxy_state().expire_sessions();
         Ok(())
     }
 

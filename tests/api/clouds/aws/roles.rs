@@ -78,8 +78,8 @@ pub(super) async fn a_web_identity_is_read_afresh_and_may_go_through_a_role_of_i
     let token =
         |serial| format!("e30.{}.{serial}", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
     let rotate = |serial, trusted_by: &str| {
-        moto.aws.ledger().web_identity = Some((token(serial), vec![trusted_by.into()]));
-        moto.aws.ledger().expire_sessions();
+        moto.aws.proxy_state().web_identity = Some((token(serial), vec![trusted_by.into()]));
+        moto.aws.proxy_state().expire_sessions();
         fs::write(&file, token(serial) + "\n")
     };
     moto.delegation.lock().identity = Some(Identity::WebToken { file: file.clone(), role: None });
@@ -130,14 +130,14 @@ pub(super) async fn a_session_is_shared_renewed_early_and_outlasts_an_outage(
     assert_eq!(sessions(), 1);
 
     // Ten minutes are within the margin, so each call renews a session that is still good.
-    moto.aws.ledger().session_length = Some(600);
+    moto.aws.proxy_state().session_length = Some(600);
     let cloud = operator.instance_cache.cloud();
     cloud.observe().await?;
     cloud.observe().await?;
     assert_eq!(sessions(), 3);
-    moto.aws.ledger().trouble = Some(Trouble::NoSessions);
+    moto.aws.proxy_state().trouble = Some(Trouble::NoSessions);
     cloud.observe().await?;
-    moto.aws.ledger().expire_sessions();
+    moto.aws.proxy_state().expire_sessions();
     assert_eq!(refusal(cloud.observe().await)?.class, Class::Transient);
     Ok(())
 }

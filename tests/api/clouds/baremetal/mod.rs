@@ -19,7 +19,7 @@ use super::{
     operator::Operator,
     peer::{Peer, SharedPeer},
 };
-use crate::harness::{PATIENCE, mentions};
+use crate::harness::{WAIT_TIMEOUT, mentions};
 
 pub(super) fn trials() -> Vec<Trial> {
     macro_rules! cases {
@@ -149,7 +149,7 @@ async fn a_cluster_that_is_short_of_hosts_hears_of_a_new_one(
     rack.patch("late", json!({ "metadata": { "annotations": name } })).await?;
     // The watch covers every namespace, so it also hints at other tests' clusters.
     let hints = async { while changes.next().await.as_ref() != Some(&operator.account.mark) {} };
-    tokio::time::timeout(PATIENCE, hints).await.context("no hint came")?;
+    tokio::time::timeout(WAIT_TIMEOUT, hints).await.context("no hint came")?;
     assert_eq!(cloud.reserve(&machine).await?.as_deref(), Some("db-1"));
     Ok(())
 }

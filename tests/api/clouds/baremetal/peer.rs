@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use crate::{
     clouds::{
         api_server::{Relay, client},
-        peer::{Held, Holdings, Login, Peer, Trouble},
+        peer::{Held, Inventory, Login, Peer, Trouble},
     },
     harness::with_platform_apis,
 };
@@ -156,24 +156,28 @@ impl Peer for Rack {
         }))?)
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         self.play_host_controller().await?;
-        let (marked, mut holdings) =
-            (ListParams::default().labels(&format!("{}={mark}", label::MARK)), Holdings::default());
+        let (marked, mut inventory) = (
+            ListParams::default().labels(&format!("{}={mark}", label::MARK)),
+            Inventory::default(),
+        );
         for host in self.hosts.list(&ListParams::default()).await? {
             let (labels, disk) = (host.labels(), self.disks.lock().get(&host.name_any()).cloned());
             let is_tied = host.spec.consumer_ref.is_some() || !host.finalizers().is_empty();
             match (labels.get(label::MARK), labels.get(label::MACHINE_KEY), disk) {
                 (Some(other), ..) if other != mark => {}
                 (_, Some(key), Some(user_data)) => {
-                    holdings.instances.push(Held { key: key.clone(), user_data });
+                    inventory.instances.push(Held { key: key.clone(), user_data });
                 }
                 (None, None, None) if !is_tied && !host.spec.online => {}
-                _ => holdings.attachments.push(host.name_any()),
+                _ => inventory.attachments.push(host.name_any()),
             }
         }
-        holdings.attachments.extend(self.secrets.list(&marked).await?.iter().map(Secret::name_any));
-        Ok(holdings)
+        inventory
+            .attachments
+            .extend(self.secrets.list(&marked).await?.iter().map(Secret::name_any));
+        Ok(inventory)
     }
 
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {

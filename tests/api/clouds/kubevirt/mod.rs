@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt};
 use hangar_cloud::{Account, Class, Deletion, Egress, InstanceCache, Provider, State};
 use hangar_cloud_kubevirt::KubeVirt;
-use hangar_stand_ins::front::{Call, Fate};
+use hangar_stand_ins::front::{Call, Handling};
 use hangar_tests::{Cluster, Object, infrastructure::kubeconfig, manifests::object};
 use hangar_validation::Network;
 use libtest_mimic::Trial;
@@ -27,7 +27,7 @@ use super::{
     operator::Operator,
     peer::{Peer, SharedPeer},
 };
-use crate::harness::{PATIENCE, mentions, with_platform_apis};
+use crate::harness::{WAIT_TIMEOUT, mentions, with_platform_apis};
 
 pub(super) fn trials() -> Vec<Trial> {
     macro_rules! cases {
@@ -109,7 +109,7 @@ async fn a_life_with_an_eviction_takes_every_right_of_the_role(
     let mut posts = 0;
     peer.front().decide(move |call| {
         posts += usize::from(call.method == "POST");
-        if posts == 2 && call.method == "POST" { Fate::LoseAnswer } else { Fate::Pass }
+        if posts == 2 && call.method == "POST" { Handling::LoseAnswer } else { Handling::Pass }
     });
     operator.converge().await?;
     evict(&peer.vms, &mut operator).await?;
@@ -145,7 +145,7 @@ async fn the_management_cluster_is_watched_under_the_charts_rights(
     operator.add(1).await?;
     operator.converge().await?;
     let hints = async { while changes.next().await.as_ref() != Some(&operator.account.mark) {} };
-    tokio::time::timeout(PATIENCE, hints).await.context("no hint came")?;
+    tokio::time::timeout(WAIT_TIMEOUT, hints).await.context("no hint came")?;
     evict(&peer.vms, &mut operator).await?;
     operator.finish().await?;
     assert_eq!(peer.front().calls().len(), 0);

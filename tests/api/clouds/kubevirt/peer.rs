@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use crate::{
     clouds::{
         api_server::{Relay, client},
-        peer::{Held, Holdings, Login, Peer, Trouble},
+        peer::{Held, Inventory, Login, Peer, Trouble},
     },
     harness::{idle, with_platform_apis},
 };
@@ -160,24 +160,25 @@ impl Peer for Infrastructure {
         template(json!({ "nodeSelector": { label::REGION: "north", label::ZONE: "north-b" } }))
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         self.play_kubevirt().await?;
-        let (marked, mut holdings) = (format!("{}={mark}", label::MARK), Holdings::default());
+        let (marked, mut inventory) = (format!("{}={mark}", label::MARK), Inventory::default());
         let secrets = self.list(SECRET, &marked).await?;
         for vm in self.list(VM, &marked).await? {
             let name = vm.text("/spec/template/spec/volumes/1/cloudInitConfigDrive/secretRef/name");
             let secret = secrets.iter().find(|secret| secret.name() == name);
             let encoded = secret.context("a VM has no user data")?.text("/data/userdata");
             let key = vm.at("/metadata/labels").get(label::MACHINE_KEY).and_then(Value::as_str);
-            holdings.instances.push(Held {
+            inventory.instances.push(Held {
                 key: key.context("a VM has no key")?.into(),
                 user_data: String::from_utf8(BASE64_STANDARD.decode(encoded)?)?,
             });
         }
         let others =
             [secrets, self.list(VMI, &marked).await?, self.list(DATA_VOLUME, &marked).await?];
-        holdings.attachments = others.iter().flatten().map(|object| object.name().into()).collect();
-        Ok(holdings)
+        inventory.attachments =
+            others.iter().flatten().map(|object| object.name().into()).collect();
+        Ok(inventory)
     }
 
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {

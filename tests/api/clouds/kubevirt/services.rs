@@ -12,7 +12,7 @@ use serde_json::json;
 use super::peer::Infrastructure;
 use crate::{
     clouds::{operator::Operator, peer::Peer},
-    harness::{PATIENCE, mentions},
+    harness::{WAIT_TIMEOUT, mentions},
 };
 
 /// The cluster's cloud, with room for one load balancer.
@@ -87,7 +87,7 @@ pub(super) fn without_right_to(resource: &str, vms: &Cluster) -> Result<()> {
         "auth can-i list {resource} --as=system:serviceaccount:{}:hangar",
         vms.namespace
     ));
-    wait_until("the authorizer", PATIENCE, || Ok(ask.read().is_err()))
+    wait_until("the authorizer", WAIT_TIMEOUT, || Ok(ask.read().is_err()))
 }
 
 pub(super) async fn a_role_without_services_holds_up_no_deletion(

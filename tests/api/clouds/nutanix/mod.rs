@@ -33,7 +33,7 @@ use serde_json::{Value, json};
 use super::{
     contract,
     operator::Operator,
-    peer::{Held, Holdings, Login, Peer, SharedPeer, Trouble},
+    peer::{Held, Inventory, Login, Peer, SharedPeer, Trouble},
 };
 
 pub(super) fn trials() -> Vec<Trial> {
@@ -148,7 +148,7 @@ impl Peer for Site {
         }))?)
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         let mut state = self.central.state();
         state.tick();
         let held = |vm: &Vm| {
@@ -156,7 +156,7 @@ impl Peer for Site {
             Some(Held { key: key.into(), user_data: vm.user_data() })
         };
         let own = state.marks().filter(|category| text(category, "/value") == mark);
-        Ok(Holdings {
+        Ok(Inventory {
             instances: state.vms.iter().filter_map(held).collect(),
             attachments: Vec::new(),
             shared: own.map(Value::to_string).collect(),

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use axum::{http::StatusCode, response::IntoResponse};
 use hangar_cloud::{Class, Deletion};
-use hangar_stand_ins::{front::Fate, nutanix::site};
+use hangar_stand_ins::{front::Handling, nutanix::site};
 use libtest_mimic::Trial;
 use serde_json::json;
 use tokio::time::Instant;
@@ -57,7 +57,7 @@ async fn a_lost_memo_is_harmless_even_once_request_ids_are_forgotten(
 ) -> Result<()> {
     let mut operator = with_one_machine(&site).await?;
     let forgetfully = async |operator: &mut Operator| {
-        operator.holdings().await?;
+        operator.inventory().await?;
         if !site.central.state().vms.is_empty() {
             site.central.state().requests.clear();
         }
@@ -93,7 +93,7 @@ async fn a_stale_etag_is_read_again_and_volume_groups_are_detached(site: Arc<Sit
         if call.uri.path().ends_with("power-on") && std::mem::take(&mut is_first) {
             central.state().vms.iter_mut().for_each(|vm| vm.version += 1);
         }
-        Fate::Pass
+        Handling::Pass
     });
     let error = next_error(&mut operator).await?;
     ensure!(error.class == Class::Transient && error.to_string().contains("PLAT-10005"), "{error}");
@@ -163,7 +163,7 @@ async fn clusters_share_a_logins_rate_limit_and_a_missing_permission_is_named(
     // A busy machine can only make this longer.
     ensure!(start.elapsed() >= Duration::from_secs(2), "over two lists a second");
 
-    site.front.decide(|_| Fate::Answer(StatusCode::FORBIDDEN.into_response()));
+    site.front.decide(|_| Handling::Answer(StatusCode::FORBIDDEN.into_response()));
     let error = operator.step().await.err().context("expected a refusal")?;
     mentions(&error.to_string(), &["\"View Existing Virtual Machine\"", "a role that allows it"])
 }

@@ -35,7 +35,7 @@ impl Troubles {
     }
 }
 
-pub(super) async fn meddle(
+pub(super) async fn inject_faults(
     State(shared): State<Arc<Mutex<Troubles>>>,
     request: Request,
     next: Next,

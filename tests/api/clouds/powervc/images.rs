@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use axum::{Router, response::Redirect, routing::get};
 use flate2::{Compression, write::GzEncoder};
 use hangar_cloud::{Class, Preparation};
-use hangar_stand_ins::front::Fate;
+use hangar_stand_ins::front::Handling;
 use hangar_validation::Network;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -18,7 +18,7 @@ use tokio::{net::TcpListener, time::timeout};
 use super::{machines::operator, peer::OpenStack, refused};
 use crate::{
     clouds::{operator::Operator, peer::Peer},
-    harness::PATIENCE,
+    harness::WAIT_TIMEOUT,
 };
 
 /// With the elements that pvsadm writes for CoreOS.
@@ -147,12 +147,13 @@ pub(super) async fn an_import_that_is_cut_off_is_cleared_away(peer: Arc<OpenStac
     // Glance then has all of the disk, and nothing says that it was verified.
     let cut_off = async |operator: &mut Operator| {
         let is_upload = |path: &str| path.ends_with("/file");
-        let fate = move |path: &str| if is_upload(path) { Fate::StallAfter } else { Fate::Pass };
-        peer.front().decide(move |call| fate(call.uri.path()));
+        let handling =
+            move |path: &str| if is_upload(path) { Handling::StallAfter } else { Handling::Pass };
+        peer.front().decide(move |call| handling(call.uri.path()));
         start_import(operator).await?;
-        timeout(PATIENCE, peer.front().stalled()).await?;
+        timeout(WAIT_TIMEOUT, peer.front().stalled()).await?;
         operator.restart()?;
-        peer.front().decide(|_| Fate::Pass);
+        peer.front().decide(|_| Handling::Pass);
         only_image(&peer).await
     };
     cut_off(&mut operator).await?;

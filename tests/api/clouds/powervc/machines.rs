@@ -85,7 +85,7 @@ pub(super) async fn a_machine_that_fits_no_host_says_so_and_leaves_nothing(
         })
     };
     mentions(&operator.until(stuck).await?, &["has no host for it", "smaller compute template"])?;
-    assert_eq!(operator.holdings().await?.attachments.len(), 2);
+    assert_eq!(operator.inventory().await?.attachments.len(), 2);
     operator.finish().await
 }
 

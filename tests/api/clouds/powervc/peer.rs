@@ -26,8 +26,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::faults::{Troubles, meddle};
-use crate::clouds::peer::{Held, Holdings, Login, Peer, Trouble};
+use super::faults::{Troubles, inject_faults};
+use crate::clouds::peer::{Held, Inventory, Login, Peer, Trouble};
 
 /// Names the directory of an `openstack_site.py` that is running already, to save its start.
 const RUNNING: &str = "HANGAR_OPENSTACK_DIR";
@@ -57,7 +57,7 @@ impl OpenStack {
     pub(super) async fn start(format: UserDataFormat) -> Result<Arc<Self>> {
         let site = SITE.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let (project, troubles) = (Project::create(site).await?, Arc::default());
-        let router = site.router()?.layer(from_fn_with_state(Arc::clone(&troubles), meddle));
+        let router = site.router()?.layer(from_fn_with_state(Arc::clone(&troubles), inject_faults));
         Ok(Arc::new(Self {
             front: Front::serve("127.0.0.1:0".parse()?, router).await?,
             user: project.add_user().await?,
@@ -152,7 +152,7 @@ impl Peer for OpenStack {
         }))?)
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         sleep(BREATH).await;
         let (servers, mut attachments) =
             futures::try_join!(self.project.servers(), self.project.attachments())?;
@@ -166,7 +166,7 @@ impl Peer for OpenStack {
         }
         ensure!(attachments.iter().all(|name| name.contains(" hangar-")), "{attachments:?}");
         attachments.retain(|name| name.contains(mark));
-        Ok(Holdings { instances, attachments, shared: Vec::new() })
+        Ok(Inventory { instances, attachments, shared: Vec::new() })
     }
 
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {

@@ -46,7 +46,7 @@ pub struct Overlay {
 
 /// What a cloud holds that Hangar made, and should remove with the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holdings {
+pub struct Inventory {
     /// The instances that exist there.
     pub instances: Vec<Instance>,
     /// Ports, disks, stored user data, security groups.
@@ -94,11 +94,11 @@ pub fn start(cloud: Cloud) -> Result<Overlay> {
 }
 
 /// Asks the running cloud.
-pub fn holdings(cloud: Cloud) -> Result<Holdings> {
+pub fn inventory(cloud: Cloud) -> Result<Inventory> {
     let ask = || {
         let socket = UnixStream::connect(cloud.socket())?;
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let answer: Result<Holdings, String> = serde_json::from_reader(socket)?;
+        let answer: Result<Inventory, String> = serde_json::from_reader(socket)?;
         answer.map_err(anyhow::Error::msg)
     };
     ask().with_context(|| format!("cannot ask {} what it holds", cloud.name()))
@@ -128,7 +128,7 @@ impl Cloud {
         self.directory().join("overlay.json")
     }
 
-    /// Where the daemon answers each connection with its [`Holdings`], or the text of an error.
+    /// Where the daemon answers each connection with its [`Inventory`], or the text of an error.
     pub fn socket(self) -> PathBuf {
         self.directory().join("holdings.sock")
     }

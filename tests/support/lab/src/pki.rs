@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::host;
 use crate::process::Run;
 
-/// A directory with a certificate authority, and `NAME.crt` and `NAME.key` for all it issues.
+/// A directory with a CA, and `NAME.crt` and `NAME.key` for all it issues.
 pub(crate) struct Authority<'a>(pub &'a Path);
 
 impl Authority<'_> {

@@ -29,13 +29,13 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
-/// An HTTPS server with an authority of its own. It stops listening when it is dropped.
+/// An HTTPS server with a CA of its own. It stops listening when it is dropped.
 pub struct Front {
     /// The address that it listens on.
     pub address: SocketAddr,
     /// The PEM certificate that verifies it.
     pub authority: String,
-    switchboard: Arc<Switchboard>,
+    interceptor: Arc<Interceptor>,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -51,7 +51,7 @@ pub struct Call {
 }
 
 /// What becomes of a call.
-pub enum Fate {
+pub enum Handling {
     /// It reaches the cloud, and is answered normally.
     Pass,
     /// The cloud never sees it.
@@ -64,10 +64,10 @@ pub enum Fate {
     StallAfter,
 }
 
-type Rule = Box<dyn FnMut(&Call) -> Fate + Send>;
+type Rule = Box<dyn FnMut(&Call) -> Handling + Send>;
 
 #[derive(Default)]
-struct Switchboard {
+struct Interceptor {
     rule: Mutex<Option<Rule>>,
     calls: Mutex<Vec<Call>>,
     stalled: Notify,
@@ -89,12 +89,12 @@ impl Front {
                 PrivateKeyDer::from_pem_slice(leaf.key.pem().as_bytes())?,
             )?;
         let socket = TcpListener::bind(address).await?;
-        let (address, switchboard) = (socket.local_addr()?, Arc::<Switchboard>::default());
+        let (address, interceptor) = (socket.local_addr()?, Arc::<Interceptor>::default());
         let listener = Tls { socket, acceptor: Arc::new(tls).into(), handshakes: JoinSet::new() };
-        let app = cloud.layer(from_fn_with_state(Arc::clone(&switchboard), intercept));
+        let app = cloud.layer(from_fn_with_state(Arc::clone(&interceptor), intercept));
         let server = tokio::spawn(axum::serve(listener, app).into_future());
         let authority = authority.certificate().into();
-        Ok(Self { address, authority, switchboard, _server: AbortOnDropHandle::new(server) })
+        Ok(Self { address, authority, interceptor, _server: AbortOnDropHandle::new(server) })
     }
 
     /// With no trailing slash.
@@ -102,24 +102,24 @@ impl Front {
         format!("https://{}", self.address)
     }
 
-    /// Decides the fate of every call from now on.
-    pub fn decide(&self, rule: impl FnMut(&Call) -> Fate + Send + 'static) {
-        *self.switchboard.rule.lock() = Some(Box::new(rule));
+    /// Decides how every call is handled from now on.
+    pub fn decide(&self, rule: impl FnMut(&Call) -> Handling + Send + 'static) {
+        *self.interceptor.rule.lock() = Some(Box::new(rule));
     }
 
-    /// Every call so far, whatever its fate.
+    /// Every call so far, however it was handled.
     pub fn calls(&self) -> Vec<Call> {
-        self.switchboard.calls.lock().clone()
+        self.interceptor.calls.lock().clone()
     }
 
     /// Waits until a call is held for good.
     pub async fn stalled(&self) {
-        self.switchboard.stalled.notified().await;
+        self.interceptor.stalled.notified().await;
     }
 }
 
 async fn intercept(
-    State(board): State<Arc<Switchboard>>,
+    State(board): State<Arc<Interceptor>>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -128,20 +128,20 @@ async fn intercept(
         return StatusCode::BAD_REQUEST.into_response();
     };
     let call = Call { method: head.method.clone(), uri: head.uri.clone(), body: body.clone() };
-    let fate = board.rule.lock().as_mut().map_or(Fate::Pass, |rule| rule(&call));
+    let handling = board.rule.lock().as_mut().map_or(Handling::Pass, |rule| rule(&call));
     board.calls.lock().push(call);
 
     let answer = next.run(Request::from_parts(head, body.into()));
-    match fate {
-        Fate::Pass => return answer.await,
-        Fate::Answer(instead) => return instead,
-        Fate::LoseAnswer => {
+    match handling {
+        Handling::Pass => return answer.await,
+        Handling::Answer(instead) => return instead,
+        Handling::LoseAnswer => {
             answer.await;
             let broken = stream::iter([Err::<Bytes, _>(io::Error::other("the answer is lost"))]);
             return Body::from_stream(broken).into_response();
         }
-        Fate::StallBefore => {}
-        Fate::StallAfter => drop(answer.await),
+        Handling::StallBefore => {}
+        Handling::StallAfter => drop(answer.await),
     }
     board.stalled.notify_one();
     pending().await

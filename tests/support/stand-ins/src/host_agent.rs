@@ -145,12 +145,12 @@ impl Shared {
     /// Looks where [`iso`] has its slot, and then at each sector, as the real ISO needs.
     async fn settings(&self, url: &str) -> Result<BootConfig> {
         let range = format!("bytes={SLOT_START}-{}", SLOT_START + SLOT_SIZE - 1);
-        let slot = insist(|| self.bmc.get(url).header(header::RANGE, &range)).await;
+        let slot = call_until_answered(|| self.bmc.get(url).header(header::RANGE, &range)).await;
         ensure!(slot.status() == StatusCode::PARTIAL_CONTENT, "the ISO gave {}", slot.status());
         if let Ok(boot) = BootConfig::from_slot(&slot.bytes().await?) {
             return Ok(boot);
         }
-        let mut whole = insist(|| self.bmc.get(url)).await.error_for_status()?;
+        let mut whole = call_until_answered(|| self.bmc.get(url)).await.error_for_status()?;
         let (mut read, mut start) = (Vec::<u8>::new(), 0_usize);
         while let Some(piece) = whole.chunk().await? {
             read.extend_from_slice(&piece);
@@ -171,11 +171,11 @@ impl Shared {
         let (client, origin) = dial(&boot)?;
         let send = async |report: Report| {
             let url = format!("{origin}{REPORT_PATH}");
-            insist(|| client.post(&url).bearer_auth(&boot.token).json(&report)).await
+            call_until_answered(|| client.post(&url).bearer_auth(&boot.token).json(&report)).await
         };
         loop {
             let url = format!("{origin}{TASK_PATH}");
-            let answer = insist(|| client.get(&url).bearer_auth(&boot.token)).await;
+            let answer = call_until_answered(|| client.get(&url).bearer_auth(&boot.token)).await;
             let task: Task = match answer.status() {
                 StatusCode::OK => answer.json().await?,
                 StatusCode::NO_CONTENT => {
@@ -209,7 +209,7 @@ impl Shared {
 }
 
 /// Asks until the host controller is there to answer.
-async fn insist(request: impl Fn() -> RequestBuilder) -> Response {
+async fn call_until_answered(request: impl Fn() -> RequestBuilder) -> Response {
     loop {
         match request().send().await {
             Ok(answer) if !answer.status().is_server_error() => return answer,

@@ -2,13 +2,13 @@
 
 pub mod aws;
 pub mod bmc;
-pub mod desk;
+pub mod fault_proxy;
 pub mod fleet;
 pub mod front;
 pub mod host_agent;
 pub mod hypervisor;
+pub mod lab_socket;
 pub mod nutanix;
 pub mod powervc;
-pub mod saboteur;
 pub mod server;
 pub mod sushy;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::Child, sync::Arc};
 use anyhow::Result;
 use axum::{Json, Router, extract::State, http::StatusCode, routing::put};
 use hangar_lab::{
-    clouds::{self, Cloud, Holdings, Overlay},
+    clouds::{self, Cloud, Inventory, Overlay},
     server::{self, DiskImage, Server},
 };
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::{
-    desk,
+    lab_socket,
     sushy::{self, Sushy},
 };
 
@@ -49,8 +49,9 @@ pub async fn serve() -> Result<()> {
     let chassis = Arc::new(Mutex::new(Chassis { server, running: None, cd: None }));
     let notices = Router::new().route("/", put(notice)).with_state(Arc::clone(&chassis));
     let overlay = overlay(&bmc, &image);
-    let desk = desk::serve(Cloud::BareMetal, &overlay, async || Ok(chassis.lock().holdings()));
-    tokio::try_join!(desk, async { Ok(axum::serve(listener, notices).await?) }).map(drop)
+    let lab_socket =
+        lab_socket::serve(Cloud::BareMetal, &overlay, async || Ok(chassis.lock().inventory()));
+    tokio::try_join!(lab_socket, async { Ok(axum::serve(listener, notices).await?) }).map(drop)
 }
 
 async fn notice(State(chassis): State<Arc<Mutex<Chassis>>>, system: Json<Value>) -> StatusCode {
@@ -79,10 +80,10 @@ impl Chassis {
         Ok(())
     }
 
-    fn holdings(&self) -> Holdings {
+    fn inventory(&self) -> Inventory {
         let held = [(self.running.is_some(), "the power"), (self.cd.is_some(), "a virtual CD")];
         let others = held.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what.into());
-        Holdings { instances: Vec::new(), others: others.collect() }
+        Inventory { instances: Vec::new(), others: others.collect() }
     }
 }
 

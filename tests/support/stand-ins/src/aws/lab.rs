@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Duration};
 use anyhow::Result;
 use hangar_lab::{
     NodeImage,
-    clouds::{self, Cloud, Holdings, Overlay},
+    clouds::{self, Cloud, Inventory, Overlay},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,8 +15,8 @@ use super::{
     xml::text,
 };
 use crate::{
-    desk,
     hypervisor::{self, Guest},
+    lab_socket,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -85,8 +85,8 @@ pub async fn serve_lab() -> Result<()> {
         pool: json!({}),
         zones: SUBNETS.map(|(zone, _)| zone.into()).into(),
     };
-    let desk = desk::serve(Cloud::Aws, &overlay, || holdings(&aws.account));
-    tokio::try_join!(desk, run_machines(&aws.account)).map(drop)
+    let lab_socket = lab_socket::serve(Cloud::Aws, &overlay, || inventory(&aws.account));
+    tokio::try_join!(lab_socket, run_machines(&aws.account)).map(drop)
 }
 
 async fn run_machines(account: &Account) -> Result<()> {
@@ -106,7 +106,7 @@ async fn run_machines(account: &Account) -> Result<()> {
     }
 }
 
-async fn holdings(account: &Account) -> Result<Holdings> {
+async fn inventory(account: &Account) -> Result<Inventory> {
     let instances = account.instances("*").await?.into_iter().map(|Instance { id, xml }| {
         let zone = text(&xml, "availabilityZone");
         clouds::Instance {
@@ -119,5 +119,5 @@ async fn holdings(account: &Account) -> Result<Holdings> {
     let (volumes, groups) = (account.volumes("*").await?, account.groups("*").await?);
     let volumes = volumes.iter().map(|xml| text(xml, "volumeId"));
     let others = volumes.chain(groups.iter().map(|xml| text(xml, "groupId"))).map(Into::into);
-    Ok(Holdings { instances: instances.collect(), others: others.collect() })
+    Ok(Inventory { instances: instances.collect(), others: others.collect() })
 }

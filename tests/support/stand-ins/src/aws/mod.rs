@@ -20,7 +20,7 @@ use self::proxy::Proxy;
 pub use self::{
     lab::{LabRole, serve_lab},
     moto::{Account, Instance, User, documented_policy, install, policy_allowing, trusting},
-    proxy::{Form, Ledger, Trouble, form},
+    proxy::{Form, ProxyState, Trouble, form},
 };
 use crate::front::Front;
 
@@ -53,14 +53,14 @@ impl Aws {
         for (zone, range) in SUBNETS {
             subnets.push(account.add_subnet(&vpc, zone, range).await?);
         }
-        let proxy = Arc::new(Proxy { account: account.clone(), ledger: Default::default() });
+        let proxy = Arc::new(Proxy { account: account.clone(), proxy_state: Default::default() });
         let routes = Router::new().route("/", post(proxy::handle)).with_state(Arc::clone(&proxy));
         Ok(Self { front: Front::serve(address, routes).await?, account, vpc, subnets, proxy })
     }
 
     /// Locks the proxy's state, for a test to read or change.
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.proxy.ledger.lock()
+    pub fn proxy_state(&self) -> MutexGuard<'_, ProxyState> {
+        self.proxy.proxy_state.lock()
     }
 
     /// A cluster's `serviceEndpoints`.

@@ -48,7 +48,7 @@ pub enum Trouble {
 
 /// What the proxy remembers, and what a test may set.
 #[derive(Default)]
-pub struct Ledger {
+pub struct ProxyState {
     /// The fault in force, or `None` to behave well.
     pub trouble: Option<Trouble>,
     /// How long a role's session lasts, in seconds. Without it, an hour.
@@ -66,7 +66,7 @@ pub struct Ledger {
 
 pub(super) struct Proxy {
     pub(super) account: Account,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) proxy_state: Mutex<ProxyState>,
 }
 
 type Answer = (StatusCode, String);
@@ -76,14 +76,14 @@ pub fn form(body: &[u8]) -> Form {
     form_urlencoded::parse(body).into_owned().collect()
 }
 
-impl Ledger {
+impl ProxyState {
     /// Makes every STS session that has been issued so far expire.
     pub fn expire_sessions(&mut self) {
         self.sessions.values_mut().for_each(|is_good| *is_good = false);
     }
 
     /// An answer that needs no word from moto.
-    fn objection(&self, call: &Call) -> Option<Answer> {
+    fn early_refusal(&self, call: &Call) -> Option<Answer> {
         let is_expired = |(key, is_good): (&String, &bool)| !is_good && call.is_signed_by(key);
         let launches = call.action() == "RunInstances" && call.get("DryRun").is_empty();
         let user_data = BASE64_STANDARD.decode(call.get("UserData")).unwrap_or_default();
@@ -227,8 +227,8 @@ pub(super) async fn handle(
 
 impl Proxy {
     async fn answer(&self, call: &Call) -> Result<Answer> {
-        if let Some(objection) = self.ledger.lock().objection(call) {
-            return Ok(objection);
+        if let Some(early_refusal) = self.proxy_state.lock().early_refusal(call) {
+            return Ok(early_refusal);
         }
         let (status, xml) = match call.action() {
             "AssumeRoleWithWebIdentity" => self.assume_by_token(call).await?,
@@ -241,15 +241,15 @@ impl Proxy {
         if !status.is_success() {
             return Ok((status, xml));
         }
-        let mut ledger = self.ledger.lock();
-        let xml = match (ledger.session_length, text(&xml, "Expiration")) {
+        let mut proxy_state = self.proxy_state.lock();
+        let xml = match (proxy_state.session_length, text(&xml, "Expiration")) {
             (None, _) | (_, "") => xml,
             (Some(seconds), old) => {
                 let length = jiff::SignedDuration::from_secs(seconds.into());
                 xml.replace(old, &(jiff::Timestamp::now() + length).to_string())
             }
         };
-        Ok(ledger.amend(call, xml))
+        Ok(proxy_state.amend(call, xml))
     }
 
     async fn forward(&self, call: &Call) -> Result<Answer> {
@@ -268,7 +268,7 @@ impl Proxy {
     }
 
     async fn assume_by_token(&self, call: &Call) -> Result<Answer> {
-        let (token, roles) = self.ledger.lock().web_identity.clone().unwrap_or_default();
+        let (token, roles) = self.proxy_state.lock().web_identity.clone().unwrap_or_default();
         if token.is_empty() || token != call.get("WebIdentityToken") {
             return Ok(call.refuse(400, "InvalidIdentityToken", "No provider vouches for it"));
         }
@@ -280,8 +280,12 @@ impl Proxy {
     }
 
     fn capacity_reservations(&self, call: &Call) -> Answer {
-        let (ledger, id) = (self.ledger.lock(), call.get("CapacityReservationId.1"));
-        match ledger.capacity_reservations.iter().find(|r| text(r, "capacityReservationId") == id) {
+        let (proxy_state, id) = (self.proxy_state.lock(), call.get("CapacityReservationId.1"));
+        match proxy_state
+            .capacity_reservations
+            .iter()
+            .find(|r| text(r, "capacityReservationId") == id)
+        {
             Some(reservation) => call.page("capacityReservationSet", &[reservation], None),
             None => call.refuse(400, "InvalidCapacityReservationId.NotFound", "There is none"),
         }

@@ -31,7 +31,7 @@ pub use self::{
     server::{Event, Server},
     tree::mac,
 };
-use crate::front::{Fate, Front};
+use crate::front::{Front, Handling};
 
 /// The user name that the BMC accepts.
 pub const USERNAME: &str = "admin";
@@ -165,29 +165,29 @@ impl Simulator {
         self.front.decide(move |call| {
             let rest = call.uri.path().strip_prefix(&scope);
             if !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
-                return Fate::Pass;
+                return Handling::Pass;
             }
-            fault.fate()
+            fault.handling()
         });
     }
 
     /// Until [`Simulator::behave`], the reads that follow each action meet `faults`, one each.
-    pub fn falter_after_actions(&self, faults: Vec<Fault>) {
+    pub fn fail_after_actions(&self, faults: Vec<Fault>) {
         let mut ahead = Vec::new().into_iter();
         self.front.decide(move |call| {
             if call.method == Method::GET {
-                return ahead.next().map_or(Fate::Pass, Fault::fate);
+                return ahead.next().map_or(Handling::Pass, Fault::handling);
             }
             if call.uri.path().contains("/Actions/") {
                 ahead = faults.clone().into_iter();
             }
-            Fate::Pass
+            Handling::Pass
         });
     }
 
     /// Ends any fault, so that calls are answered normally.
     pub fn behave(&self) {
-        self.front.decide(|_| Fate::Pass);
+        self.front.decide(|_| Handling::Pass);
     }
 
     /// Ends every Redfish session, as a time-out would.
@@ -218,10 +218,10 @@ impl Simulator {
 }
 
 impl Fault {
-    fn fate(self) -> Fate {
-        Fate::Answer(match self {
-            Self::Hang => return Fate::StallBefore,
-            Self::Disconnect => return Fate::LoseAnswer,
+    fn handling(self) -> Handling {
+        Handling::Answer(match self {
+            Self::Hang => return Handling::StallBefore,
+            Self::Disconnect => return Handling::LoseAnswer,
             Self::ServerError => StatusCode::SERVICE_UNAVAILABLE.into_response(),
             Self::Garbage => "<html>Welcome, visitor</html>".into_response(),
             Self::Flood => format!("[{}0]", "0,".repeat(1 << 20)).into_response(),

@@ -5,15 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use hangar_lab::{
     NodeImage,
-    clouds::{self, Cloud, Holdings, Instance, Overlay},
+    clouds::{self, Cloud, Instance, Inventory, Overlay},
 };
 use serde_json::json;
 
 use super::{PrismCentral, State, Vm, number, site, text};
 use crate::{
-    desk,
     front::Front,
     hypervisor::{self, Guest},
+    lab_socket,
 };
 
 const PORT: u16 = 9440;
@@ -26,8 +26,9 @@ pub async fn serve() -> Result<()> {
     let central = PrismCentral::new(1);
     let front = Front::serve((clouds::address(), PORT).into(), central.router()).await?;
     let overlay = overlay(&front);
-    let desk = desk::serve(Cloud::Nutanix, &overlay, async || Ok(holdings(&central.state())));
-    tokio::try_join!(desk, run_vms(&central)).map(drop)
+    let lab_socket =
+        lab_socket::serve(Cloud::Nutanix, &overlay, async || Ok(inventory(&central.state())));
+    tokio::try_join!(lab_socket, run_vms(&central)).map(drop)
 }
 
 async fn run_vms(central: &PrismCentral) -> Result<()> {
@@ -74,7 +75,7 @@ fn overlay(front: &Front) -> Overlay {
     }
 }
 
-fn holdings(state: &State) -> Holdings {
+fn inventory(state: &State) -> Inventory {
     let instance = |vm: &Vm| {
         let count = |pointer| number(&vm.document, pointer).unwrap_or(1);
         let cores = count("/numSockets") * count("/numCoresPerSocket");
@@ -87,7 +88,7 @@ fn holdings(state: &State) -> Holdings {
             instance_type: Some(format!("ahv-{cores}cpu-{}mib", count("/memorySizeBytes") >> 20)),
         }
     };
-    Holdings {
+    Inventory {
         instances: state.vms.iter().map(instance).collect(),
         others: state.marks().map(|mark| format!("category {}", text(mark, "/value"))).collect(),
     }

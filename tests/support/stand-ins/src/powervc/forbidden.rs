@@ -11,14 +11,14 @@ const FIELDS: [&str; 5] = ["security", "allowed_address_pairs", "dhcp", "dns_", 
 /// Fails if any call was one that PowerVC does not have.
 pub fn check_calls(calls: &[Call]) -> Result<()> {
     for call in calls {
-        if let Some(what) = offence(call) {
+        if let Some(what) = violation(call) {
             bail!("{} {} is forbidden on PowerVC: {what}", call.method, call.uri);
         }
     }
     Ok(())
 }
 
-fn offence(call: &Call) -> Option<&'static str> {
+fn violation(call: &Call) -> Option<&'static str> {
     let path = Vec::from_iter(call.uri.path().split('/').skip(1));
     let body = serde_json::from_slice(&call.body).unwrap_or(Value::Null);
     let is_read = call.method == Method::GET;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hangar_lab::{
     NodeImage,
-    clouds::{self, Cloud, Holdings, Instance, Overlay},
+    clouds::{self, Cloud, Instance, Inventory, Overlay},
 };
 use serde_json::json;
 
@@ -19,9 +19,9 @@ pub use self::{
     site::{Site, install},
 };
 use crate::{
-    desk,
     front::Front,
     hypervisor::{self, Guest},
+    lab_socket,
 };
 
 /// The site's host groups, which Nova serves as availability zones.
@@ -52,7 +52,7 @@ pub async fn serve() -> Result<()> {
         pool: json!({ "spec": { "platform": { "powervc": { "image": { "name": "ignition" } } } } }),
         zones: HOST_GROUPS.map(as_label).into(),
     };
-    let holdings = async || {
+    let inventory = async || {
         check_calls(&front.calls())?;
         let instances = project.servers().await?.into_iter().map(|server| Instance {
             provider_id: format!("openstack:///{}", server.id),
@@ -60,10 +60,10 @@ pub async fn serve() -> Result<()> {
             zone: Some(as_label(&server.zone)),
             instance_type: Some(server.flavor.original_name),
         });
-        Ok(Holdings { instances: instances.collect(), others: project.attachments().await? })
+        Ok(Inventory { instances: instances.collect(), others: project.attachments().await? })
     };
     tokio::select! {
-        stopped = desk::serve(Cloud::PowerVc, &overlay, holdings) => stopped,
+        stopped = lab_socket::serve(Cloud::PowerVc, &overlay, inventory) => stopped,
         never = run_machines(&site, &project) => never,
     }
 }

@@ -122,7 +122,7 @@ impl Drop for Sushy {
     }
 }
 
-/// Gives the authority's certificate.
+/// Gives the CA's certificate.
 fn configure(options: &Options, programs: &Path, home: &Path) -> Result<String> {
     let write =
         |name: &str, content: &str| fs::write(home.join(name), content).map(|()| home.join(name));

@@ -62,7 +62,7 @@ pub struct Plan {
 }
 
 /// It serves plain HTTP on loopback, until it is dropped.
-pub struct Saboteur {
+pub struct FaultProxy {
     /// The address that the controller is to use as its API server.
     pub address: SocketAddr,
     shared: Arc<Shared>,
@@ -74,11 +74,11 @@ struct Shared {
     origin: String,
     /// Added to the name of a lease, which gives the controller one of its own.
     lease_suffix: &'static str,
-    dice: Mutex<Dice>,
+    picker: Mutex<FaultPicker>,
 }
 
 #[derive(Default)]
-struct Dice {
+struct FaultPicker {
     plan: Plan,
     random: fastrand::Rng,
     writes: u64,
@@ -88,7 +88,7 @@ struct Dice {
     tally: BTreeMap<Fault, u32>,
 }
 
-impl Saboteur {
+impl FaultProxy {
     /// A rival's controller leads whoever else does.
     pub async fn start(origin: &str, authority: &[u8], is_rival: bool) -> Result<Self> {
         let roots = Certificate::from_pem_bundle(authority)?;
@@ -96,7 +96,7 @@ impl Saboteur {
             client: Client::builder().no_proxy().tls_certs_only(roots).build()?,
             origin: origin.into(),
             lease_suffix: if is_rival { "-rival" } else { "" },
-            dice: Mutex::default(),
+            picker: Mutex::default(),
         });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, routes) = (listener.local_addr()?, Router::new().fallback(relay));
@@ -111,28 +111,28 @@ impl Saboteur {
 
     /// Writes are counted from here.
     pub fn follow(&self, plan: Plan) {
-        let mut dice = self.shared.dice.lock();
-        (dice.random, dice.writes) = (fastrand::Rng::with_seed(plan.seed), 0);
-        dice.plan = plan;
+        let mut picker = self.shared.picker.lock();
+        (picker.random, picker.writes) = (fastrand::Rng::with_seed(plan.seed), 0);
+        picker.plan = plan;
     }
 
     /// If the controller's time has come, calls `kill`, and lets its successor through.
     pub fn execute(&self, kill: impl FnOnce() -> Result<()>) -> Result<()> {
-        let has_come = |dice: &Dice| dice.is_dying && dice.under_way == 0;
-        if has_come(&self.shared.dice.lock()) {
+        let has_come = |picker: &FaultPicker| picker.is_dying && picker.under_way == 0;
+        if has_come(&self.shared.picker.lock()) {
             kill()?;
-            self.shared.dice.lock().is_dying = false;
+            self.shared.picker.lock().is_dying = false;
         }
         Ok(())
     }
 
     /// How often each fault has happened.
     pub fn tally(&self) -> BTreeMap<Fault, u32> {
-        self.shared.dice.lock().tally.clone()
+        self.shared.picker.lock().tally.clone()
     }
 }
 
-impl Dice {
+impl FaultPicker {
     fn roll(&mut self, possible: &[Fault]) -> Option<Fault> {
         let mut planned = self.plan.faults.iter().filter(|(fault, _)| possible.contains(fault));
         let (fault, _) = *planned.find(|(_, one_in)| self.random.u32(..one_in) == 0)?;
@@ -140,7 +140,7 @@ impl Dice {
         Some(fault)
     }
 
-    fn fate(&mut self, is_write: bool) -> Option<Fault> {
+    fn handling(&mut self, is_write: bool) -> Option<Fault> {
         use Fault::{Conflict, Death, LostAnswer, ServerError, TooManyRequests};
 
         if !is_write {
@@ -162,17 +162,17 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         return shared.relay_lease(request).await.unwrap_or_else(|_| refuse(500, "InternalError"));
     }
     let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-    let fate = {
-        let mut dice = shared.dice.lock();
-        (!dice.is_dying).then(|| {
-            dice.under_way += 1;
-            dice.fate(request.method() != Method::GET)
+    let handling = {
+        let mut picker = shared.picker.lock();
+        (!picker.is_dying).then(|| {
+            picker.under_way += 1;
+            picker.handling(request.method() != Method::GET)
         })
     };
-    let Some(fate) = fate else { return pending().await };
+    let Some(handling) = handling else { return pending().await };
     let call = UnderWay(&shared);
     let answer = forward(&shared.client, &shared.origin, request);
-    match fate {
+    match handling {
         Some(Fault::Conflict) => refuse(409, "Conflict"),
         Some(Fault::TooManyRequests) => refuse(429, "TooManyRequests"),
         Some(Fault::ServerError) => refuse(500, "InternalError"),
@@ -195,7 +195,7 @@ struct UnderWay<'a>(&'a Shared);
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        self.0.dice.lock().under_way -= 1;
+        self.0.picker.lock().under_way -= 1;
     }
 }
 
@@ -227,10 +227,10 @@ fn disturb(events: Body, shared: Arc<Shared>) -> Body {
         let (mut events, shared, is_between_events) = state?;
         let bytes = events.next().await?.ok()?;
         let (fault, delay) = {
-            let mut dice = shared.dice.lock();
+            let mut picker = shared.picker.lock();
             let possible = [DelayedEvent, BrokenWatch, DroppedEvents];
-            let fault = is_between_events.then(|| dice.roll(&possible)).flatten();
-            (fault, LONGEST_DELAY.mul_f32(dice.random.f32()))
+            let fault = is_between_events.then(|| picker.roll(&possible)).flatten();
+            (fault, LONGEST_DELAY.mul_f32(picker.random.f32()))
         };
         if fault.is_some() {
             sleep(delay).await;
