@@ -134,7 +134,7 @@ impl Role {
     }
 
     /// The end of its log, for the message of a failure.
-    pub fn log_tail(&self) -> String {
+    pub(crate) fn log_tail(&self) -> String {
         tail(self.log.path())
     }
 

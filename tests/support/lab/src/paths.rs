@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 /// Everything that belongs to the running lab. `down` removes it.
-pub const STATE: &str = "/var/lib/hangar-lab";
+pub(crate) const STATE: &str = "/var/lib/hangar-lab";
 
 /// What root builds once and every later lab reuses: the node's file system and image layers.
-pub const SYSTEM_CACHE: &str = "/var/cache/hangar-lab";
+pub(crate) const SYSTEM_CACHE: &str = "/var/cache/hangar-lab";
 
 /// The variable that moves [`user_cache`].
-pub const CACHE_VARIABLE: &str = "HANGAR_LAB_CACHE";
+pub(crate) const CACHE_VARIABLE: &str = "HANGAR_LAB_CACHE";
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

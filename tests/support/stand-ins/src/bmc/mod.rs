@@ -38,7 +38,7 @@ pub const USERNAME: &str = "admin";
 /// The password that the BMC starts with.
 pub const PASSWORD: &str = "bmc-password";
 /// After so many wrong passwords in a row, the right one is refused too.
-pub const LOCK_OUT: usize = 3;
+pub(crate) const LOCK_OUT: usize = 3;
 const LOOPBACK: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// Serves HTTPS until it is dropped. Its servers start powered off.

@@ -149,7 +149,7 @@ impl Vm {
     }
 
     /// Whether it has the category with this `extId`.
-    pub fn has_category(&self, id: &str) -> bool {
+    pub(crate) fn has_category(&self, id: &str) -> bool {
         items(&self.document, "/categories").iter().any(|category| text(category, "/extId") == id)
     }
 
