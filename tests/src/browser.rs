@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{Object, server::Server};
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 const FLAGS: [&str; 10] = [
     "--headless",
@@ -43,6 +43,7 @@ const AWAIT: &str = "
 /// apt runs only once at a time.
 static INSTALLING: Mutex<()> = Mutex::new(());
 
+/// One browser session, which ends when this is dropped.
 pub struct Browser {
     session: String,
     http: reqwest::Client,
@@ -53,10 +54,14 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// WebDriver's code for the Enter key.
     pub const ENTER: &str = "\u{e007}";
+    /// WebDriver's code for the Escape key.
     pub const ESCAPE: &str = "\u{e00c}";
+    /// WebDriver's code for the Tab key.
     pub const TAB: &str = "\u{e004}";
 
+    /// Starts ChromeDriver and a browser, and installs them first if they are missing.
     pub fn start() -> Result<Self> {
         let program = {
             let _turn = INSTALLING.lock();
@@ -72,7 +77,7 @@ impl Browser {
 
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
-            http: reqwest::Client::builder().no_proxy().timeout(2 * PATIENCE).build()?,
+            http: reqwest::Client::builder().no_proxy().timeout(2 * WAIT_TIMEOUT).build()?,
             runtime: Builder::new_current_thread().enable_all().build()?,
             _driver: driver,
             directory,
@@ -81,7 +86,7 @@ impl Browser {
         let wanted = json!({
             "goog:chromeOptions": { "args": Vec::from_iter(flags) },
             "goog:loggingPrefs": { "browser": "SEVERE" },
-            "timeouts": { "script": PATIENCE.as_secs() * 1000 },
+            "timeouts": { "script": WAIT_TIMEOUT.as_secs() * 1000 },
         });
         let started = browser.send("", json!({ "capabilities": { "alwaysMatch": wanted } }))?;
         browser.session += &format!("/{}", started.text("/sessionId"));
@@ -93,6 +98,7 @@ impl Browser {
         Ok(browser)
     }
 
+    /// Navigates to `url`.
     pub fn open(&self, url: &str) -> Result<()> {
         self.send("/url", json!({ "url": url })).map(drop)
     }
@@ -133,6 +139,7 @@ impl Browser {
         Ok(text.as_str().unwrap_or_default().into())
     }
 
+    /// How many elements match the CSS `selector` now.
     pub fn count(&self, selector: &str) -> Result<u64> {
         let count = self.evaluate(&format!("document.querySelectorAll({selector:?}).length"))?;
         count.as_u64().context("that is no count")
@@ -141,7 +148,7 @@ impl Browser {
     /// Waits for a download, which has its name only once it is whole.
     pub fn downloaded(&self, name: &str) -> Result<String> {
         let path = self.directory.path().join(name);
-        wait_until(name, PATIENCE, || Ok(fs::metadata(&path).is_ok_and(|file| file.len() > 0)))
+        wait_until(name, WAIT_TIMEOUT, || Ok(fs::metadata(&path).is_ok_and(|file| file.len() > 0)))
             .with_context(|| {
                 format!("the page says {:.3000}", self.text("main").unwrap_or_default())
             })?;

@@ -13,8 +13,9 @@ use hangar_lab::{
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{Cluster, Object, Role, checkout, manifests::merged, role::PATIENCE};
+use crate::{Cluster, Object, Role, checkout, manifests::merged, role::WAIT_TIMEOUT};
 
+/// A real API server that acts as a management cluster. It stops when this is dropped.
 pub struct Management {
     /// An admin's view of Hangar's own namespace.
     pub admin: Cluster,
@@ -29,7 +30,7 @@ impl Management {
     }
 
     /// With `deploy/crds`, by plain client-side apply.
-    pub fn with_definitions() -> Result<Self> {
+    pub fn with_crds() -> Result<Self> {
         let management = Self::empty()?;
         management.admin.command("apply --filename").arg(checkout("deploy/crds")).read()?;
         management.until_served(&["hostedclusters", "nodepools", "baremetalhosts"])?;
@@ -47,6 +48,7 @@ impl Management {
         Ok(management)
     }
 
+    /// Starts one with the chart, and with the CRDs of KubeVirt and of BareMetalHost.
     pub fn with_platform_apis() -> Result<Self> {
         let management = Self::with_chart()?;
         hangar_lab::kubevirt::install_crds(&management.admin.kubeconfig)?;
@@ -63,20 +65,24 @@ impl Management {
         Ok(roles)
     }
 
+    /// Starts hostedcluster-controller and nodepool-controller, in that order.
     pub fn start_controllers(&self) -> Result<[Role; 2]> {
         let start = |role| Role::start(self, role, &[]);
         Ok([start("hostedcluster-controller")?, start("nodepool-controller")?])
     }
 
+    /// Waits until both `controllers` lead, and HostedClusters and NodePools are served.
     pub fn until_led_by(&self, controllers: &[Role; 2]) -> Result<()> {
         controllers.iter().try_for_each(Role::until_leads)?;
         self.until_served(&["hostedclusters", "nodepools"])
     }
 
-    /// Discovery and OpenAPI follow a definition a moment later, and neither can be watched.
+    /// Discovery and OpenAPI follow a CRD a moment later, and neither can be watched.
     pub fn until_served(&self, kinds: &[&str]) -> Result<()> {
         kinds.iter().try_for_each(|kind| {
-            wait_until(kind, PATIENCE, || Ok(self.admin.run(&format!("explain {kind}")).is_ok()))
+            wait_until(kind, WAIT_TIMEOUT, || {
+                Ok(self.admin.run(&format!("explain {kind}")).is_ok())
+            })
         })
     }
 

@@ -13,13 +13,13 @@ use crate::{
     node_pool::Taint,
     platform::PoolPlatform,
     release::{KubeletDownload, UserDataFormat, Version},
-    schema::{immutable, keeps, rule},
+    schema::{immutable, not_removable, rule},
 };
 
 /// What the name of a machine's Secret starts with.
 pub const USER_DATA_PREFIX: &str = "user-data-";
 
-/// What the machine is, and the steps that must never be repeated.
+/// The machine's settings, and a record of the steps that must never be repeated.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hangar.dev",
@@ -38,7 +38,7 @@ pub const USER_DATA_PREFIX: &str = "user-data-";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = keeps("providerID"))]
+#[schemars(transform = not_removable("providerID"))]
 pub struct MachineSpec {
     /// The cluster that it joins.
     #[schemars(transform = immutable)]
@@ -59,7 +59,7 @@ pub struct MachineSpec {
     pub taints: Vec<Taint>,
     /// The upgrade in place that is under way.
     pub upgrade: Option<Box<Upgrade>>,
-    /// The last one, if it failed. It stops the pool's rollout of that revision: remove it to retry.
+    /// The last upgrade in place, if it failed. It stops the pool's rollout of that revision: remove it to retry.
     pub failed_upgrade: Option<FailedUpgrade>,
     /// Where the platform is asked to put it.
     #[schemars(transform = immutable)]
@@ -84,6 +84,7 @@ pub struct MachineSpec {
     pub registered: bool,
 }
 
+/// The resolved settings that a machine is made from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineTemplate {
@@ -107,18 +108,23 @@ pub struct MachineTemplate {
     /// The kubelet to install if the image has none of this minor version.
     pub kubelet: Option<KubeletDownload>,
     /// The pool's platform settings.
-    #[schemars(transform = crate::schema::unchecked)]
+    #[schemars(transform = crate::schema::without_validation)]
     pub platform: PoolPlatform,
 }
 
-/// Something that machines are made from.
+/// One of the inputs of a machine's template. A change to any of them makes a new revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
+    /// The pool's `spec.release`.
     Release,
+    /// The pool's `spec.platform`.
     Platform,
+    /// The pool's `spec.config` and NTP sources.
     Config,
+    /// The cluster's pull secret, SSH keys, trusted CAs, mirrors and proxy.
     Cluster,
+    /// The restart date annotation.
     Restart,
 }
 
@@ -134,6 +140,7 @@ impl fmt::Display for Source {
     }
 }
 
+/// An in-place upgrade that is under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upgrade {
     /// What the machine is to become.
@@ -142,11 +149,12 @@ pub struct Upgrade {
     pub since: Time,
 }
 
+/// An in-place upgrade that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedUpgrade {
-    /// The revision that the machine could not take on.
+    /// The revision that the machine could not be upgraded to.
     pub revision: String,
-    /// Why, in the node's words.
+    /// The error that the node reported.
     pub message: String,
 }
 
@@ -154,7 +162,7 @@ pub struct FailedUpgrade {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// Where the machine is in its life.
+    /// A one-word summary of the machine's state.
     pub phase: MachinePhase,
     /// What it waits for, or what is wrong.
     pub message: Option<String>,
@@ -176,6 +184,7 @@ pub struct MachineStatus {
     pub node: Option<KnownNode>,
 }
 
+/// What is needed to create a machine's Node again after a restore.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KnownNode {
@@ -186,21 +195,32 @@ pub struct KnownNode {
     pub pod_cidrs: Vec<String>,
 }
 
+/// A one-word summary of a machine's state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MachinePhase {
+    /// Its instance is being created.
     #[default]
     Provisioning,
+    /// Its instance exists, and its kubelet has not registered a Ready Node yet.
     Joining,
+    /// Its Node is Ready.
     Ready,
+    /// Its Node has joined, and is now missing or not Ready.
     NotReady,
+    /// Its state cannot be observed at present.
     Unknown,
+    /// Its instance cannot be created, cannot run, or is gone. `status.message` says why.
     Failed,
+    /// It is being upgraded in place.
     Upgrading,
+    /// It is being deleted, and its pods are being evicted.
     Draining,
+    /// Its instance and its Node are being removed.
     Deleting,
 }
 
 impl Machine {
+    /// The name of its Node: the one that its host gives, or else the Machine's own.
     pub fn node_name(&self) -> String {
         self.spec.node_name.clone().unwrap_or_else(|| self.name_any())
     }
@@ -210,6 +230,7 @@ impl Machine {
         format!("{USER_DATA_PREFIX}{}", self.name_any())
     }
 
+    /// The phase in its status, or `Provisioning` if it has no status yet.
     pub fn phase(&self) -> MachinePhase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! NodePool: a set of like workers.
+//! NodePool: a set of identical workers.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,9 @@ use crate::{
     common::{Arch, LocalRef, PausedUntil, ReleaseRef},
     conditions::Condition,
     platform::PoolPlatform,
-    schema::{DURATION, OBJECT_NAME, immutable, int_or_percent, keyed_by, open, rule},
+    schema::{
+        DURATION, OBJECT_NAME, immutable, int_or_percent, keyed_by, preserve_unknown_fields, rule,
+    },
 };
 
 /// The workers that the user asks for. Hangar never writes here.
@@ -24,7 +26,7 @@ use crate::{
     status = "NodePoolStatus",
     shortname = "np",
     shortname = "nps",
-    doc = "A set of like workers for the HostedCluster of the same namespace that it names.",
+    doc = "A set of identical workers for the HostedCluster of the same namespace that it names.",
     derive = "PartialEq",
     scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"),
     printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterName"),
@@ -122,6 +124,7 @@ pub struct NodePoolSpec {
     pub tuning_config: Vec<LocalRef>,
 }
 
+/// The bounds of an autoscaled pool's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule("self.max >= self.min", "max must be at least min"))]
 pub struct AutoScaling {
@@ -133,6 +136,7 @@ pub struct AutoScaling {
     pub max: i32,
 }
 
+/// How a pool's workers are upgraded and repaired.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -153,12 +157,16 @@ pub struct Management {
     pub auto_repair: bool,
 }
 
+/// How a change to a pool reaches its workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum UpgradeType {
+    /// New machines take the place of the outdated ones.
     Replace,
+    /// Each machine is changed where it runs.
     InPlace,
 }
 
+/// Settings for upgrades that replace machines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(
@@ -168,26 +176,31 @@ pub enum UpgradeType {
 pub struct Replace {
     /// `RollingUpdate` replaces outdated machines. `OnDelete` waits for you to delete them.
     pub strategy: Option<ReplaceStrategy>,
-    /// The pace of `RollingUpdate`.
+    /// The limits of `RollingUpdate`.
     pub rolling_update: Option<RollingUpdate>,
 }
 
 impl Replace {
     fn rolling() -> Self {
-        let pace = RollingUpdate {
+        let limits = RollingUpdate {
             max_surge: Some(IntOrString::Int(1)),
             max_unavailable: Some(IntOrString::Int(0)),
         };
-        Self { strategy: Some(ReplaceStrategy::RollingUpdate), rolling_update: Some(pace) }
+        Self { strategy: Some(ReplaceStrategy::RollingUpdate), rolling_update: Some(limits) }
     }
 }
 
+/// When outdated machines are replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = crate::schema::plain_enum)]
 pub enum ReplaceStrategy {
+    /// At once, within `maxSurge` and `maxUnavailable`.
     RollingUpdate,
+    /// Only when the user deletes them.
     OnDelete,
 }
 
+/// The limits of a rolling update.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
@@ -199,6 +212,7 @@ pub struct RollingUpdate {
     pub max_unavailable: Option<IntOrString>,
 }
 
+/// Settings for upgrades that change the existing machines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InPlace {
@@ -207,6 +221,7 @@ pub struct InPlace {
     pub max_unavailable: Option<IntOrString>,
 }
 
+/// A taint that is kept on each of a pool's Nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
     /// A name with an optional DNS prefix, as for a label.
@@ -225,10 +240,14 @@ pub struct Taint {
     pub effect: TaintEffect,
 }
 
+/// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
+    /// New pods are not scheduled on the Node.
     NoSchedule,
+    /// New pods are scheduled elsewhere if they can be.
     PreferNoSchedule,
+    /// New pods are not scheduled on the Node, and running ones are evicted.
     NoExecute,
 }
 
@@ -242,7 +261,7 @@ impl From<&Taint> for core::Taint {
 /// What Hangar last saw and accepted. It is rebuilt if lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct NodePoolStatus {
     /// The generation of the spec that this describes.
     pub observed_generation: Option<i64>,

@@ -5,7 +5,7 @@ use std::{fs, process::Command, time::Instant};
 use anyhow::{Context, Result, ensure};
 use hangar_lab::{
     Machine,
-    clouds::{self, Cloud, Holdings},
+    clouds::{self, Cloud, Inventory},
     process::{Run, wait_until},
     registry::HAPROXY_IMAGE,
     tools,
@@ -19,8 +19,8 @@ use hangar_tests::{
 use serde_json::{Value, json};
 
 use super::{
-    Background, CLEAN_UP, CLUSTER, PATIENCE, curl, curl_by_name, name_in, nodes, resolve_inside,
-    run_ingress, until_answers, with_domain,
+    Background, CLEAN_UP, CLUSTER, WAIT_TIMEOUT, curl, curl_by_name, name_in, nodes,
+    resolve_inside, run_ingress, until_answers, with_domain,
 };
 
 /// Between the addresses that the lab gives its machines and those that its clouds do.
@@ -29,7 +29,7 @@ const API_VIP: &str = "10.202.0.250";
 /// One of the lab's own, where a test can listen.
 const SITES_VIP: &str = "10.203.0.250";
 
-pub(crate) fn a_vip_moves_to_a_healthy_worker_and_another_clusters_stays() -> Result<()> {
+pub(crate) fn vip_moves_to_a_healthy_worker() -> Result<()> {
     let [vip, others_vip] = INGRESS_VIPS;
     let (clusters, others) = (fresh_namespace("vip")?, fresh_namespace("other-vip")?);
     create(&clusters, json!({ "apiVIP": API_VIP, "ingressVIP": vip }), json!({}), 2)?;
@@ -59,7 +59,7 @@ pub(crate) fn a_vip_moves_to_a_healthy_worker_and_another_clusters_stays() -> Re
     guest.run(&format!("taint node {first} lab.test/no-ingress:NoSchedule"))?;
     guest.within("kube-system").delete(&pods)?;
     let second = until_answers(&mut request, |node| node != first)?;
-    wait_until("one holder", PATIENCE, || Ok(holders(vip)? == [&*second]))?;
+    wait_until("one holder", WAIT_TIMEOUT, || Ok(holders(vip)? == [&*second]))?;
     guest.run(&format!("taint node {first} lab.test/no-ingress-"))?;
     until_all_stand(&guest)?;
 
@@ -75,11 +75,11 @@ pub(crate) fn a_vip_moves_to_a_healthy_worker_and_another_clusters_stays() -> Re
 
     others
         .patch(CLUSTER, json!({ "spec": { "platform": { "nutanix": { "ingressVIP": null } } } }))?;
-    wait_until("the VIP to be given up", PATIENCE, || Ok(holders(others_vip)?.is_empty()))?;
+    wait_until("the VIP to be given up", WAIT_TIMEOUT, || Ok(holders(others_vip)?.is_empty()))?;
     finish(&[clusters, others])
 }
 
-pub(crate) fn the_documented_haproxy_serves_one_vip_and_a_clean_up_gives_up() -> Result<()> {
+pub(crate) fn user_managed_load_balancer() -> Result<()> {
     let clusters = fresh_namespace("user-managed")?;
     let (api_name, shop) = (name_in(&clusters, "api"), name_in(&clusters, "shop.apps"));
     let vips = json!({ "apiVIP": SITES_VIP, "ingressVIP": SITES_VIP, "loadBalancer": { "type": "UserManaged" } });
@@ -151,8 +151,8 @@ fn finish(all: &[Cluster]) -> Result<()> {
         clusters.delete("hostedclusters,nodepools --all")?;
         clusters.ensure_nothing_left("one")?;
     }
-    assert_eq!(clouds::holdings(Cloud::Nutanix)?, Holdings::default());
-    wait_until("the machines to go", PATIENCE, || {
+    assert_eq!(clouds::inventory(Cloud::Nutanix)?, Inventory::default());
+    wait_until("the machines to go", WAIT_TIMEOUT, || {
         Ok(hypervisor::machines(Cloud::Nutanix)?.is_empty())
     })
 }

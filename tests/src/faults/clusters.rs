@@ -1,4 +1,4 @@
-//! The life of a cluster and its pool.
+//! The lifecycle of a cluster and its pool.
 
 use std::net::SocketAddr;
 
@@ -13,7 +13,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::{Story, TOTAL, conditions};
+use super::{Scenario, TOTAL, conditions};
 use crate::{
     Management, Object, Role,
     fleet::{CONTROLLERS, Site, is_full, kind, kinds},
@@ -23,6 +23,7 @@ const RELEASES: [&str; 2] = ["kubernetes:v1.33", "kubernetes:v1.34"];
 /// The letters that follow a pool's name in a machine's.
 const SUFFIX: usize = 5;
 
+/// The scenario that takes a HostedCluster and its NodePool from creation to deletion.
 pub struct Clusters {
     site: Site,
     id: ClusterId,
@@ -39,6 +40,7 @@ pub enum Step {
 }
 
 impl Clusters {
+    /// Starts an API server and a simulated fleet with room for one cluster.
     pub fn new() -> Result<Self> {
         let site = Site::start(1)?;
         Ok(Self {
@@ -72,7 +74,7 @@ impl Clusters {
     }
 }
 
-impl Story for Clusters {
+impl Scenario for Clusters {
     type Step = Step;
     const STEPS: &[Step] = &[Step::Create, Step::Grow, Step::Shrink, Step::Upgrade, Step::Delete];
     const CONTROLLERS: &[&str] = &CONTROLLERS;

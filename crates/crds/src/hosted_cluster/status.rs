@@ -7,7 +7,7 @@ use crate::{
     common::LocalRef,
     conditions::Condition,
     release::Version,
-    schema::{keyed_by, open},
+    schema::{keyed_by, preserve_unknown_fields},
 };
 
 // Manifests exported from HyperShift carry its status, so these types admit unknown fields.
@@ -15,7 +15,7 @@ use crate::{
 /// What Hangar last saw. It is only a report, and is rebuilt if lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct HostedClusterStatus {
     /// The generation of the spec that this describes.
     pub observed_generation: Option<i64>,
@@ -38,6 +38,7 @@ pub struct HostedClusterStatus {
     pub running: Option<Running>,
 }
 
+/// The versions and the network type in effect, against which edits are validated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Running {
@@ -51,6 +52,7 @@ pub struct Running {
     pub network_type: Option<NetworkType>,
 }
 
+/// The host and port at which a service is published.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     /// A name or an address.
@@ -66,14 +68,16 @@ impl Endpoint {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
+    /// `https://host:port`, with no trailing slash.
     pub fn url(&self) -> String {
         format!("https://{}", self.authority())
     }
 }
 
+/// The version that is wanted, and the history of rollouts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct VersionStatus {
     /// The version that runs, or is being rolled out.
     pub desired: DesiredVersion,
@@ -84,8 +88,9 @@ pub struct VersionStatus {
     pub observed_generation: Option<i64>,
 }
 
+/// The release that runs, or is being rolled out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct DesiredVersion {
     /// The release as the spec names it.
     pub image: String,
@@ -93,9 +98,10 @@ pub struct DesiredVersion {
     pub version: String,
 }
 
+/// One rollout of a release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = open)]
+#[schemars(transform = preserve_unknown_fields)]
 pub struct VersionEntry {
     /// The release as the spec named it.
     pub image: String,
@@ -112,14 +118,17 @@ pub struct VersionEntry {
     pub verified: bool,
 }
 
+/// Whether a rollout reached every component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutState {
+    /// Every component ran the release.
     Completed,
+    /// The rollout is under way, or another replaced it before it finished.
     Partial,
 }
 
 impl HostedCluster {
-    /// What its status says. Until that has been written, the history and the spec stand in.
+    /// `status.running`. Until that has been written, it is derived from the history and the spec.
     pub fn running(&self) -> Running {
         self.status.as_ref().and_then(|status| status.running).unwrap_or_else(|| Running {
             kubernetes_version: self.completed_version(),

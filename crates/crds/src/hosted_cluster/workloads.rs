@@ -13,6 +13,7 @@ use crate::{
     schema::{at_least, quantity},
 };
 
+/// What Hangar keeps in a cluster for the platform's CSI driver.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageDriver {
@@ -21,6 +22,7 @@ pub struct StorageDriver {
     pub credentials_secret: LocalRef,
 }
 
+/// An image registry that runs in the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ImageRegistry {
@@ -35,6 +37,7 @@ impl Default for ImageRegistry {
     }
 }
 
+/// What a load balancer that the user manages must serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LoadBalancerStatus {
@@ -42,6 +45,7 @@ pub struct LoadBalancerStatus {
     pub frontends: Vec<Frontend>,
 }
 
+/// A port of the load balancer, and the backends that it forwards to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Frontend {
@@ -56,7 +60,7 @@ pub struct Frontend {
 }
 
 impl HostedCluster {
-    /// What `api.` and `*.apps.` go before, in lower case.
+    /// The domain under which `api.` and `*.apps.` are published, in lower case, if it has one.
     pub fn domain(&self) -> Option<String> {
         let dns = self.spec.dns.as_ref().filter(|dns| !dns.base_domain.is_empty())?;
         let domain = match dns.base_domain_prefix.clone().unwrap_or_else(|| self.name_any()) {
@@ -73,8 +77,9 @@ impl HostedCluster {
 
     /// Whether it is being deleted, and its workers must run on until what its workloads made is gone.
     pub fn is_cleaning_up(&self) -> bool {
-        let is_over =
-            |said: &Condition| [reason::AS_EXPECTED, reason::GAVE_UP].contains(&&*said.reason);
+        let is_over = |condition: &Condition| {
+            [reason::AS_EXPECTED, reason::GAVE_UP].contains(&&*condition.reason)
+        };
         self.metadata.deletion_timestamp.is_some()
             && !self.is_owned_elsewhere()
             && self.annotations().get(CLEANUP_CLOUD_RESOURCES).is_some_and(|value| value == "true")

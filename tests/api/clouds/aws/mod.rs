@@ -1,7 +1,7 @@
 //! The AWS backend against moto.
 
 mod instances;
-mod mistakes;
+mod invalid_settings;
 mod roles;
 
 use std::sync::Arc;
@@ -29,7 +29,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     contract,
     operator::Operator,
-    peer::{Held, Holdings, Login, Peer, SharedPeer, Trouble},
+    peer::{Held, Inventory, Login, Peer, SharedPeer, Trouble},
 };
 
 const NAMESPACE: &str = "team";
@@ -51,8 +51,8 @@ pub(super) fn trials() -> Vec<Trial> {
         instances::a_launch_repeated_with_other_tags_makes_no_second_instance,
         instances::stopped_and_untagged_instances_are_reported_and_left_alone,
         instances::the_workers_group_is_made_once_mended_and_removed_when_unused,
-        mistakes::each_wrong_setting_is_named_with_its_remedy,
-        mistakes::wrong_keys_and_missing_permissions_are_named,
+        invalid_settings::each_wrong_setting_is_named_with_its_remedy,
+        invalid_settings::wrong_keys_and_missing_permissions_are_named,
         roles::a_role_is_used_only_on_the_admins_terms,
         roles::a_refused_role_prints_a_trust_policy_that_works,
         roles::a_web_identity_is_read_afresh_and_may_go_through_a_role_of_its_own,
@@ -196,14 +196,14 @@ impl Peer for Moto {
         Ok(from_value(merged(template, self.template.lock().clone()))?)
     }
 
-    async fn holdings(&self, mark: &str) -> Result<Holdings> {
+    async fn inventory(&self, mark: &str) -> Result<Inventory> {
         let (account, mut instances) = (&self.aws.account, Vec::new());
         for instance in account.instances(mark).await? {
             let key = instance.tag(label::MACHINE_KEY).unwrap_or_default().into();
             instances.push(Held { key, user_data: account.user_data(&instance.id).await? });
         }
         let ids = |all: Vec<String>, id| all.iter().map(|xml| text(xml, id).into()).collect();
-        Ok(Holdings {
+        Ok(Inventory {
             instances,
             attachments: ids(account.volumes(mark).await?, "volumeId"),
             shared: ids(account.groups(mark).await?, "groupId"),
@@ -211,7 +211,7 @@ impl Peer for Moto {
     }
 
     async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
-        self.aws.ledger().trouble = trouble.map(|trouble| match trouble {
+        self.aws.proxy_state().trouble = trouble.map(|trouble| match trouble {
             Trouble::Lag => aws::Trouble::Lag,
             Trouble::Throttling => aws::Trouble::Throttling,
             Trouble::TinyPages => aws::Trouble::TinyPages,
@@ -223,7 +223,7 @@ impl Peer for Moto {
     }
 
     async fn expire_sessions(&self) -> Result<()> {
-        self.aws.ledger().expire_sessions();
+        self.aws.proxy_state().expire_sessions();
         Ok(())
     }
 

@@ -18,10 +18,14 @@ use crate::{daemon, paths};
 /// The namespace of every example.
 pub const NAMESPACE: &str = "clusters";
 
+/// A platform other than KubeVirt that the lab can provide workers on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cloud {
+    /// EC2, simulated by moto.
     Aws,
+    /// A simulated Prism Central.
     Nutanix,
+    /// PowerVC, simulated by OpenStack's own services.
     PowerVc,
     /// One [server](crate::server), behind a BMC.
     BareMetal,
@@ -42,7 +46,8 @@ pub struct Overlay {
 
 /// What a cloud holds that Hangar made, and should remove with the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holdings {
+pub struct Inventory {
+    /// The instances that exist there.
     pub instances: Vec<Instance>,
     /// Ports, disks, stored user data, security groups.
     pub others: Vec<String>,
@@ -51,9 +56,13 @@ pub struct Holdings {
 /// An instance, in the words that its Node should carry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instance {
+    /// The `spec.providerID` that its Node should have.
     pub provider_id: String,
+    /// The region label that its Node should have, if any.
     pub region: Option<String>,
+    /// The zone label that its Node should have, if any.
     pub zone: Option<String>,
+    /// The instance type label that its Node should have, if any.
     pub instance_type: Option<String>,
 }
 
@@ -85,19 +94,21 @@ pub fn start(cloud: Cloud) -> Result<Overlay> {
 }
 
 /// Asks the running cloud.
-pub fn holdings(cloud: Cloud) -> Result<Holdings> {
+pub fn inventory(cloud: Cloud) -> Result<Inventory> {
     let ask = || {
         let socket = UnixStream::connect(cloud.socket())?;
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let answer: Result<Holdings, String> = serde_json::from_reader(socket)?;
+        let answer: Result<Inventory, String> = serde_json::from_reader(socket)?;
         answer.map_err(anyhow::Error::msg)
     };
     ask().with_context(|| format!("cannot ask {} what it holds", cloud.name()))
 }
 
 impl Cloud {
+    /// Every cloud that the lab offers.
     pub const ALL: [Self; 4] = [Self::Aws, Self::Nutanix, Self::PowerVc, Self::BareMetal];
 
+    /// Its name on the command line, such as `powervc`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Aws => "aws",
@@ -117,7 +128,7 @@ impl Cloud {
         self.directory().join("overlay.json")
     }
 
-    /// Where the daemon answers each connection with its [`Holdings`], or the text of an error.
+    /// Where the daemon answers each connection with its [`Inventory`], or the text of an error.
     pub fn socket(self) -> PathBuf {
         self.directory().join("holdings.sock")
     }

@@ -30,6 +30,7 @@ pub struct Agents {
 pub struct History {
     /// The URL and the settings of each agent that it booted.
     pub boots: Vec<(String, BootConfig)>,
+    /// The tasks that its agents were given, oldest first.
     pub tasks: Vec<Task>,
 }
 
@@ -42,6 +43,7 @@ struct Shared {
     is_erasing_slow: watch::Sender<bool>,
 }
 
+/// One lower-case word for the kind of `task`, for assertions.
 pub fn task_name(task: &Task) -> &'static str {
     match task {
         Task::Inspect => "inspect",
@@ -112,6 +114,7 @@ impl Agents {
         Ok(Self { shared, _task: AbortOnDropHandle::new(task) })
     }
 
+    /// A copy of what has happened so far on the server with this index.
     pub fn history(&self, system: usize) -> History {
         self.shared.histories.lock().get(&system).cloned().unwrap_or_default()
     }
@@ -142,12 +145,12 @@ impl Shared {
     /// Looks where [`iso`] has its slot, and then at each sector, as the real ISO needs.
     async fn settings(&self, url: &str) -> Result<BootConfig> {
         let range = format!("bytes={SLOT_START}-{}", SLOT_START + SLOT_SIZE - 1);
-        let slot = insist(|| self.bmc.get(url).header(header::RANGE, &range)).await;
+        let slot = call_until_answered(|| self.bmc.get(url).header(header::RANGE, &range)).await;
         ensure!(slot.status() == StatusCode::PARTIAL_CONTENT, "the ISO gave {}", slot.status());
         if let Ok(boot) = BootConfig::from_slot(&slot.bytes().await?) {
             return Ok(boot);
         }
-        let mut whole = insist(|| self.bmc.get(url)).await.error_for_status()?;
+        let mut whole = call_until_answered(|| self.bmc.get(url)).await.error_for_status()?;
         let (mut read, mut start) = (Vec::<u8>::new(), 0_usize);
         while let Some(piece) = whole.chunk().await? {
             read.extend_from_slice(&piece);
@@ -168,11 +171,11 @@ impl Shared {
         let (client, origin) = dial(&boot)?;
         let send = async |report: Report| {
             let url = format!("{origin}{REPORT_PATH}");
-            insist(|| client.post(&url).bearer_auth(&boot.token).json(&report)).await
+            call_until_answered(|| client.post(&url).bearer_auth(&boot.token).json(&report)).await
         };
         loop {
             let url = format!("{origin}{TASK_PATH}");
-            let answer = insist(|| client.get(&url).bearer_auth(&boot.token)).await;
+            let answer = call_until_answered(|| client.get(&url).bearer_auth(&boot.token)).await;
             let task: Task = match answer.status() {
                 StatusCode::OK => answer.json().await?,
                 StatusCode::NO_CONTENT => {
@@ -206,7 +209,7 @@ impl Shared {
 }
 
 /// Asks until the host controller is there to answer.
-async fn insist(request: impl Fn() -> RequestBuilder) -> Response {
+async fn call_until_answered(request: impl Fn() -> RequestBuilder) -> Response {
     loop {
         match request().send().await {
             Ok(answer) if !answer.status().is_server_error() => return answer,

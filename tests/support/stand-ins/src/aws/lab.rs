@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Duration};
 use anyhow::Result;
 use hangar_lab::{
     NodeImage,
-    clouds::{self, Cloud, Holdings, Overlay},
+    clouds::{self, Cloud, Inventory, Overlay},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,8 +15,8 @@ use super::{
     xml::text,
 };
 use crate::{
-    desk,
     hypervisor::{self, Guest},
+    lab_socket,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -24,11 +24,15 @@ const POLL: Duration = Duration::from_millis(500);
 /// What an admin needs to have Hangar assume a role in the lab.
 #[derive(Serialize, Deserialize)]
 pub struct LabRole {
+    /// The ARN of the role to assume.
     pub arn: String,
     /// An access key that the role trusts.
     pub key_id: String,
+    /// The secret access key that goes with `key_id`.
     pub secret: String,
+    /// The URL of the simulated AWS API.
     pub endpoint: String,
+    /// The PEM certificate of the CA that verifies `endpoint`.
     pub authority: String,
 }
 
@@ -56,6 +60,7 @@ impl LabRole {
     }
 }
 
+/// Runs the lab's AWS daemon, until it fails or is stopped.
 pub async fn serve_lab() -> Result<()> {
     let aws = Aws::start((clouds::address(), 0).into()).await?;
     let user = aws.account.add_user("hangar", &documented_policy()?).await?;
@@ -80,8 +85,8 @@ pub async fn serve_lab() -> Result<()> {
         pool: json!({}),
         zones: SUBNETS.map(|(zone, _)| zone.into()).into(),
     };
-    let desk = desk::serve(Cloud::Aws, &overlay, || holdings(&aws.account));
-    tokio::try_join!(desk, run_machines(&aws.account)).map(drop)
+    let lab_socket = lab_socket::serve(Cloud::Aws, &overlay, || inventory(&aws.account));
+    tokio::try_join!(lab_socket, run_machines(&aws.account)).map(drop)
 }
 
 async fn run_machines(account: &Account) -> Result<()> {
@@ -101,7 +106,7 @@ async fn run_machines(account: &Account) -> Result<()> {
     }
 }
 
-async fn holdings(account: &Account) -> Result<Holdings> {
+async fn inventory(account: &Account) -> Result<Inventory> {
     let instances = account.instances("*").await?.into_iter().map(|Instance { id, xml }| {
         let zone = text(&xml, "availabilityZone");
         clouds::Instance {
@@ -114,5 +119,5 @@ async fn holdings(account: &Account) -> Result<Holdings> {
     let (volumes, groups) = (account.volumes("*").await?, account.groups("*").await?);
     let volumes = volumes.iter().map(|xml| text(xml, "volumeId"));
     let others = volumes.chain(groups.iter().map(|xml| text(xml, "groupId"))).map(Into::into);
-    Ok(Holdings { instances: instances.collect(), others: others.collect() })
+    Ok(Inventory { instances: instances.collect(), others: others.collect() })
 }

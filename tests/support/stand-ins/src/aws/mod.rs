@@ -20,10 +20,11 @@ use self::proxy::Proxy;
 pub use self::{
     lab::{LabRole, serve_lab},
     moto::{Account, Instance, User, documented_policy, install, policy_allowing, trusting},
-    proxy::{Form, Ledger, Trouble, form},
+    proxy::{Form, ProxyState, Trouble, form},
 };
 use crate::front::Front;
 
+/// The region that every simulated account uses.
 pub const REGION: &str = "eu-west-1";
 /// The lab's machines can take these addresses.
 const VPC_RANGE: &str = "10.201.0.0/24";
@@ -32,8 +33,11 @@ const SUBNETS: [(&str, &str); 2] =
 
 /// A new account with a VPC, behind an endpoint of its own.
 pub struct Aws {
+    /// The HTTPS endpoint that Hangar calls.
     pub front: Front,
+    /// The account, for calls that bypass the front.
     pub account: Account,
+    /// The id of the VPC that the account starts with.
     pub vpc: String,
     /// One in each of two zones, tagged `tier=workers`.
     pub subnets: Vec<String>,
@@ -41,6 +45,7 @@ pub struct Aws {
 }
 
 impl Aws {
+    /// Makes a new account with a VPC and subnets, and serves it at `address`.
     pub async fn start(address: SocketAddr) -> Result<Self> {
         let account = Account::new().await?;
         let vpc = account.ec2("CreateVpc", &[("CidrBlock", VPC_RANGE)]).await?;
@@ -48,13 +53,14 @@ impl Aws {
         for (zone, range) in SUBNETS {
             subnets.push(account.add_subnet(&vpc, zone, range).await?);
         }
-        let proxy = Arc::new(Proxy { account: account.clone(), ledger: Default::default() });
+        let proxy = Arc::new(Proxy { account: account.clone(), proxy_state: Default::default() });
         let routes = Router::new().route("/", post(proxy::handle)).with_state(Arc::clone(&proxy));
         Ok(Self { front: Front::serve(address, routes).await?, account, vpc, subnets, proxy })
     }
 
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.proxy.ledger.lock()
+    /// Locks the proxy's state, for a test to read or change.
+    pub fn proxy_state(&self) -> MutexGuard<'_, ProxyState> {
+        self.proxy.proxy_state.lock()
     }
 
     /// A cluster's `serviceEndpoints`.

@@ -27,14 +27,18 @@ const MAX_USER_DATA: usize = 16 << 10;
 /// A call's parameters.
 pub type Form = BTreeMap<String, String>;
 
+/// A way in which the simulated AWS misbehaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     /// Instances and security groups made meanwhile are in no read.
     Lag,
+    /// Calls are refused with `RequestLimitExceeded`.
     Throttling,
     /// An empty page, and then an instance at a time.
     TinyPages,
+    /// Running instances are reported in a state that EC2 does not have.
     UnknownState,
+    /// Launches are refused with `InsufficientInstanceCapacity`.
     NoCapacity,
     /// A launch is refused in words that quote its user data.
     Echo,
@@ -44,7 +48,8 @@ pub enum Trouble {
 
 /// What the proxy remembers, and what a test may set.
 #[derive(Default)]
-pub struct Ledger {
+pub struct ProxyState {
+    /// The fault in force, or `None` to behave well.
     pub trouble: Option<Trouble>,
     /// How long a role's session lasts, in seconds. Without it, an hour.
     pub session_length: Option<u32>,
@@ -61,22 +66,24 @@ pub struct Ledger {
 
 pub(super) struct Proxy {
     pub(super) account: Account,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) proxy_state: Mutex<ProxyState>,
 }
 
 type Answer = (StatusCode, String);
 
+/// Parses a form-encoded request body.
 pub fn form(body: &[u8]) -> Form {
     form_urlencoded::parse(body).into_owned().collect()
 }
 
-impl Ledger {
+impl ProxyState {
+    /// Makes every STS session that has been issued so far expire.
     pub fn expire_sessions(&mut self) {
         self.sessions.values_mut().for_each(|is_good| *is_good = false);
     }
 
     /// An answer that needs no word from moto.
-    fn objection(&self, call: &Call) -> Option<Answer> {
+    fn early_refusal(&self, call: &Call) -> Option<Answer> {
         let is_expired = |(key, is_good): (&String, &bool)| !is_good && call.is_signed_by(key);
         let launches = call.action() == "RunInstances" && call.get("DryRun").is_empty();
         let user_data = BASE64_STANDARD.decode(call.get("UserData")).unwrap_or_default();
@@ -188,9 +195,10 @@ impl Call {
 
     fn refuse(&self, status: u16, code: &str, message: &str) -> Answer {
         let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
-        let xml = match self.is_to_sts() {
-            true => format!("<ErrorResponse>{error}</ErrorResponse>"),
-            false => format!("<Response><Errors>{error}</Errors></Response>"),
+        let xml = if self.is_to_sts() {
+            format!("<ErrorResponse>{error}</ErrorResponse>")
+        } else {
+            format!("<Response><Errors>{error}</Errors></Response>")
         };
         (StatusCode::from_u16(status).unwrap_or_default(), xml)
     }
@@ -219,8 +227,8 @@ pub(super) async fn handle(
 
 impl Proxy {
     async fn answer(&self, call: &Call) -> Result<Answer> {
-        if let Some(objection) = self.ledger.lock().objection(call) {
-            return Ok(objection);
+        if let Some(early_refusal) = self.proxy_state.lock().early_refusal(call) {
+            return Ok(early_refusal);
         }
         let (status, xml) = match call.action() {
             "AssumeRoleWithWebIdentity" => self.assume_by_token(call).await?,
@@ -233,15 +241,15 @@ impl Proxy {
         if !status.is_success() {
             return Ok((status, xml));
         }
-        let mut ledger = self.ledger.lock();
-        let xml = match (ledger.session_length, text(&xml, "Expiration")) {
+        let mut proxy_state = self.proxy_state.lock();
+        let xml = match (proxy_state.session_length, text(&xml, "Expiration")) {
             (None, _) | (_, "") => xml,
             (Some(seconds), old) => {
                 let length = jiff::SignedDuration::from_secs(seconds.into());
                 xml.replace(old, &(jiff::Timestamp::now() + length).to_string())
             }
         };
-        Ok(ledger.amend(call, xml))
+        Ok(proxy_state.amend(call, xml))
     }
 
     async fn forward(&self, call: &Call) -> Result<Answer> {
@@ -260,7 +268,7 @@ impl Proxy {
     }
 
     async fn assume_by_token(&self, call: &Call) -> Result<Answer> {
-        let (token, roles) = self.ledger.lock().web_identity.clone().unwrap_or_default();
+        let (token, roles) = self.proxy_state.lock().web_identity.clone().unwrap_or_default();
         if token.is_empty() || token != call.get("WebIdentityToken") {
             return Ok(call.refuse(400, "InvalidIdentityToken", "No provider vouches for it"));
         }
@@ -272,8 +280,12 @@ impl Proxy {
     }
 
     fn capacity_reservations(&self, call: &Call) -> Answer {
-        let (ledger, id) = (self.ledger.lock(), call.get("CapacityReservationId.1"));
-        match ledger.capacity_reservations.iter().find(|r| text(r, "capacityReservationId") == id) {
+        let (proxy_state, id) = (self.proxy_state.lock(), call.get("CapacityReservationId.1"));
+        match proxy_state
+            .capacity_reservations
+            .iter()
+            .find(|r| text(r, "capacityReservationId") == id)
+        {
             Some(reservation) => call.page("capacityReservationSet", &[reservation], None),
             None => call.refuse(400, "InvalidCapacityReservationId.NotFound", "There is none"),
         }

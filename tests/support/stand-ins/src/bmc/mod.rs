@@ -31,12 +31,14 @@ pub use self::{
     server::{Event, Server},
     tree::mac,
 };
-use crate::front::{Fate, Front};
+use crate::front::{Front, Handling};
 
+/// The user name that the BMC accepts.
 pub const USERNAME: &str = "admin";
+/// The password that the BMC starts with.
 pub const PASSWORD: &str = "bmc-password";
 /// After so many wrong passwords in a row, the right one is refused too.
-pub const LOCK_OUT: usize = 3;
+pub(crate) const LOCK_OUT: usize = 3;
 const LOOPBACK: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// Serves HTTPS until it is dropped. Its servers start powered off.
@@ -46,11 +48,14 @@ pub struct Simulator {
     state: Arc<Mutex<State>>,
 }
 
+/// A way in which the BMC fails to answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
+    /// No answer ever comes.
     Hang,
     /// The connection breaks before the answer is whole.
     Disconnect,
+    /// The answer is an HTTP server error.
     ServerError,
     /// A web page.
     Garbage,
@@ -78,6 +83,7 @@ impl Simulator {
         Self::generic_at(LOOPBACK, systems).await
     }
 
+    /// Serves the generic Redfish tree at `address`, with this many `systems`.
     pub async fn generic_at(address: SocketAddr, systems: usize) -> Result<Self> {
         let tree = Tree::Generic { systems, serial: fastrand::u32(..) };
         Self::serve(address, tree, Vec::new(), systems).await
@@ -114,6 +120,7 @@ impl Simulator {
         Ok(Self { front, state })
     }
 
+    /// The HTTPS URL of the Redfish System with this index.
     pub fn url(&self, system: usize) -> String {
         self.front.url() + &self.state.lock().tree.system_path(system)
     }
@@ -123,6 +130,7 @@ impl Simulator {
         format!("redfish-virtualmedia+{}", self.url(system))
     }
 
+    /// A copy of the current state of the server with this index.
     pub fn server(&self, system: usize) -> Server {
         self.state.lock().servers.get(system).cloned().unwrap_or_default()
     }
@@ -139,6 +147,7 @@ impl Simulator {
         receiver
     }
 
+    /// Makes the BMC show `quirk` from now on.
     pub fn add_quirk(&self, quirk: Quirk) {
         self.state.lock().quirks.push(quirk);
     }
@@ -156,30 +165,32 @@ impl Simulator {
         self.front.decide(move |call| {
             let rest = call.uri.path().strip_prefix(&scope);
             if !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
-                return Fate::Pass;
+                return Handling::Pass;
             }
-            fault.fate()
+            fault.handling()
         });
     }
 
     /// Until [`Simulator::behave`], the reads that follow each action meet `faults`, one each.
-    pub fn falter_after_actions(&self, faults: Vec<Fault>) {
+    pub fn fail_after_actions(&self, faults: Vec<Fault>) {
         let mut ahead = Vec::new().into_iter();
         self.front.decide(move |call| {
             if call.method == Method::GET {
-                return ahead.next().map_or(Fate::Pass, Fault::fate);
+                return ahead.next().map_or(Handling::Pass, Fault::handling);
             }
             if call.uri.path().contains("/Actions/") {
                 ahead = faults.clone().into_iter();
             }
-            Fate::Pass
+            Handling::Pass
         });
     }
 
+    /// Ends any fault, so that calls are answered normally.
     pub fn behave(&self) {
-        self.front.decide(|_| Fate::Pass);
+        self.front.decide(|_| Handling::Pass);
     }
 
+    /// Ends every Redfish session, as a time-out would.
     pub fn expire_sessions(&self) {
         self.state.lock().sessions.clear();
     }
@@ -190,6 +201,7 @@ impl Simulator {
         self.expire_sessions();
     }
 
+    /// How many Redfish sessions are open now.
     pub fn open_sessions(&self) -> usize {
         self.state.lock().sessions.len()
     }
@@ -206,10 +218,10 @@ impl Simulator {
 }
 
 impl Fault {
-    fn fate(self) -> Fate {
-        Fate::Answer(match self {
-            Self::Hang => return Fate::StallBefore,
-            Self::Disconnect => return Fate::LoseAnswer,
+    fn handling(self) -> Handling {
+        Handling::Answer(match self {
+            Self::Hang => return Handling::StallBefore,
+            Self::Disconnect => return Handling::LoseAnswer,
             Self::ServerError => StatusCode::SERVICE_UNAVAILABLE.into_response(),
             Self::Garbage => "<html>Welcome, visitor</html>".into_response(),
             Self::Flood => format!("[{}0]", "0,".repeat(1 << 20)).into_response(),

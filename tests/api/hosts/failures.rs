@@ -4,7 +4,7 @@ use anyhow::Result;
 use axum::{http::StatusCode, response::IntoResponse};
 use hangar_stand_ins::{
     bmc::{Fault, PASSWORD},
-    front::Fate,
+    front::Handling,
 };
 use hangar_tests::{Object, manifests::merged};
 use libtest_mimic::Trial;
@@ -100,9 +100,12 @@ fn secure_boot_is_turned_off_for_the_agent_if_the_bmc_lets_it() -> Result<()> {
     hosts.apply(rack.host(0, "secure", secure))?;
     until_settled(hosts, "secure", "provisioned")?;
 
-    rack.bmc.front.decide(|call| match call.uri.path().ends_with("/keys") {
-        true => Fate::Answer(StatusCode::FORBIDDEN.into_response()),
-        false => Fate::Pass,
+    rack.bmc.front.decide(|call| {
+        if call.uri.path().ends_with("/keys") {
+            Handling::Answer(StatusCode::FORBIDDEN.into_response())
+        } else {
+            Handling::Pass
+        }
     });
     edit(hosts, "secure", json!({ "bootMode": "UEFI", "image": null, "online": false }))?;
     until_settled(hosts, "secure", "available")?;
