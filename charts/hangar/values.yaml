@@ -136,7 +136,7 @@ tenants:
   allowedNetworks: ["*"]
 
 monitoring:
-  # A PodMonitor and a PrometheusRule. Both need the Prometheus operator's definitions.
+  # A PodMonitor and a PrometheusRule. Both need the Prometheus operator's CRDs.
   podMonitor: false
   alerts: false
   # A ConfigMap, labelled for Grafana's sidecar.

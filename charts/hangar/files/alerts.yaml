@@ -81,7 +81,7 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "An authority of {{ $labels.hosted_cluster }} expires in {{ $value | humanizeDuration }}"
+          summary: "A CA of {{ $labels.hosted_cluster }} expires in {{ $value | humanizeDuration }}"
       - alert: HangarBackupOverdue
         expr: time() > hangar_backup_schedule_overdue_timestamp_seconds
         for: 15m

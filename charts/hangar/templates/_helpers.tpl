@@ -60,7 +60,7 @@ subjects:
   verbs: [get, patch]
 {{- end }}
 
-{{/* Cluster rules for seeing who owns an API and saying so. Takes the verbs on its definition. */}}
+{{/* Cluster rules for seeing who owns an API and saying so. Takes the verbs on its CRD. */}}
 {{- define "hangar.definitionRules" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -77,7 +77,7 @@ subjects:
   verbs: [create, patch]
 {{- end }}
 
-{{/* Cluster rules for telling the hub's platform, and who owns Metal3's API. Takes the verbs on its definitions. */}}
+{{/* Cluster rules for telling the hub's platform, and who owns Metal3's API. Takes the verbs on its CRDs. */}}
 {{- define "hangar.hubRules" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -58,7 +58,7 @@ spec:
 ---
 {{ include "hangar.policy" (dict "root" $ "role" "keep-etcd-claim" "params" (dict "name" "cluster-record")) }}
 spec:
-  # Any other object could be deleted first, and the claim would then be free.
+  # Any other object could be deleted first, and the PVC would then be free.
   paramKind: { apiVersion: v1, kind: Secret }
   matchConstraints:
     objectSelector: {{ toJson $hangars }}
@@ -75,11 +75,11 @@ spec:
     - reason: Forbidden
       expression: {{ printf "%s || variables.hasPeers" $isAbandoned | quote }}
       messageExpression: >-
-        'this claim holds the data of the HostedCluster ' + variables.cluster +
+        'this PVC holds the data of the HostedCluster ' + variables.cluster +
         ', and no other etcd member is known to run that could replace it: to go back to earlier data run
         `hcp restore`, and to remove the cluster delete the HostedCluster. {{ $anyway }}'
 ---
-{{- /* The objects of a deleted definition are deleted without any policy being asked. */}}
+{{- /* The objects of a deleted CRD are deleted without any policy being asked. */}}
 {{ include "hangar.policy" (dict "root" $ "role" "keep-definitions" "params" (dict "selector" dict)) }}
 spec:
   paramKind: { apiVersion: v1, kind: Namespace }
@@ -99,7 +99,7 @@ spec:
     - reason: Forbidden
       expression: variables.cluster == '' || has(params.metadata.deletionTimestamp)
       messageExpression: >-
-        'every object of this kind would go with its definition, and the namespace ' +
+        'every object of this kind would go with its CRD, and the namespace ' +
         params.metadata.name + ' is still there for the HostedCluster ' + variables.cluster +
         ': delete the HostedClusters first. {{ $anyway }}'
 ---
