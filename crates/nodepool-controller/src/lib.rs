@@ -9,13 +9,13 @@
 mod account;
 mod autoscaler;
 mod budgets;
+mod cluster;
 mod guest;
 mod machine;
 mod pool;
 #[cfg(test)]
 mod samples;
 mod sizes;
-mod target;
 mod watches;
 mod workloads;
 
@@ -31,11 +31,11 @@ use crate::{
     account::{Accounts, Keeper, Steward},
     autoscaler::Autoscaler,
     budgets::Budgets,
+    cluster::Recent,
     guest::GuestWatches,
     machine::Machines,
     pool::Pools,
     sizes::Sizes,
-    target::Recent,
     watches::{Queues, Watches},
     workloads::Workloads,
 };

@@ -8,8 +8,8 @@
 //! cluster's inputs are gone, and never through credentials that lead somewhere else.
 
 mod adoption;
-mod keeper;
-mod steward;
+mod credentials;
+mod poller;
 mod stored;
 
 use std::{collections::HashMap, sync::Arc};
@@ -34,7 +34,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use self::stored::Stored;
-pub(crate) use self::{keeper::Keeper, steward::Steward};
+pub(crate) use self::{credentials::Keeper, poller::Steward};
 use crate::{Error, LONGEST_EVICTION, Shared};
 
 /// A passing fault is reported once it has lasted for this many polls.

@@ -4,8 +4,8 @@
 //! observe → plan → mark what is to go, and hand each pool its new size
 //! ```
 
-mod prospect;
-mod workloads;
+mod template_node;
+mod watches;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{sync::OwnedMutexGuard, task::spawn_blocking, time::Instant};
 
-use self::workloads::{Planner, Workloads};
+use self::watches::{Planner, Workloads};
 use crate::{Error, Shared, sizes::bounds};
 
 /// A busy cluster's pods change all the time, and are planned for in batches.
@@ -193,7 +193,7 @@ impl Autoscaler {
                 notes
                     .allocatable
                     .extend(seen.or(earlier.remove(revision)).map(|a| (revision.clone(), a)));
-                prospect::prospects(pool, recipe, notes.allocatable.get(revision))
+                template_node::prospects(pool, recipe, notes.allocatable.get(revision))
             });
             let (min, max) = bounds(pool);
             Pool {

@@ -18,8 +18,8 @@ use serde_json::json;
 use super::{Machines, pinning};
 use crate::{
     Error,
+    cluster::Target,
     guest::{GuestWatches, NODE_USER, PendingRequest},
-    target::Target,
 };
 
 const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";

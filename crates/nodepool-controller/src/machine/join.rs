@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::Machines;
-use crate::{Error, guest::GuestWatches, target::Target};
+use crate::{Error, cluster::Target, guest::GuestWatches};
 
 /// A token is renewed in steps of this many seconds while its machine has not joined, and lasts
 /// for at most three of them. If Hangar stops, it lapses.

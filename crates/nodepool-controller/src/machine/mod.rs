@@ -6,12 +6,12 @@
 //! ```
 
 mod approval;
+mod deletion;
 mod drain;
 mod eviction;
 mod join;
 mod node;
 mod pinning;
-mod retire;
 mod status;
 mod taints;
 mod upgrade;

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::net::lookup_host;
 
 use super::Machines;
-use crate::{Error, target::Target};
+use crate::{Error, cluster::Target};
 
 /// More than a machine has on one network. Each one pinned is lost to every other machine.
 const MAX_ADDRESSES: usize = 4;

@@ -35,8 +35,8 @@ use super::{
 };
 use crate::{
     Error,
+    cluster::Target,
     guest::{GuestWatches, NodeState},
-    target::Target,
 };
 
 /// Until its pod has started, a node is untouched and its upgrade can be given up.

@@ -5,10 +5,10 @@
 //! ```
 
 mod acceptance;
-mod recipe;
 mod repair;
 mod rollout;
 mod status;
+mod template;
 mod validate;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -39,8 +39,8 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub(crate) use self::recipe::Recipe;
-use self::{acceptance::accept, recipe::Prepared, status::Report, validate::Blocked};
+pub(crate) use self::template::Recipe;
+use self::{acceptance::accept, status::Report, template::Prepared, validate::Blocked};
 use crate::{AWAITING_A_PERSON, Error, Shared};
 
 const IMPORT_INTERVAL: Duration = Duration::from_secs(3);

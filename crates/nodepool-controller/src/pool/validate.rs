@@ -13,7 +13,7 @@ use hangar_crds::{
 };
 use hangar_validation::Problems;
 
-use crate::target::Target;
+use crate::cluster::Target;
 
 /// Why no machine is added for now. Those that exist keep running.
 #[derive(Debug, thiserror::Error)]

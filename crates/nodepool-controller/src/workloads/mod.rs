@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use self::requests::Request;
-use crate::{Error, Shared, target::Target};
+use crate::{Error, Shared, cluster::Target};
 
 const PARTS: [&str; 2] = [LOAD_BALANCERS_READY, STORAGE_DRIVER_CONFIGURED];
 

@@ -1,13 +1,13 @@
 //! How large a cluster's autoscaled pools should be, for the pods that it has.
 
-mod board;
 mod grow;
+mod heap_size;
 mod objects;
 mod resources;
 mod rules;
+mod scheduler;
 mod settings;
 mod shrink;
-mod size;
 #[cfg(test)]
 mod tests;
 
@@ -16,12 +16,12 @@ use std::collections::{BTreeMap, HashMap};
 use hangar_crds::{machine::MachinePhase, names::label};
 use jiff::{SignedDuration, Timestamp};
 
-use self::board::Board;
+use self::scheduler::Board;
 pub use self::{
+    heap_size::{HeapSize, planning_size},
     objects::{Budget, Node, Pod, Snapshot},
     resources::Resources,
     settings::Settings,
-    size::{HeapSize, planning_size},
 };
 use crate::Member;
 

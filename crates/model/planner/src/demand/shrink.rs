@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Change, Planning, Pool, board::Seat, objects::Mobility, settings::Shrinking};
+use super::{Change, Planning, Pool, objects::Mobility, scheduler::Seat, settings::Shrinking};
 
 /// Nodes with nothing to evict go this many at a time. Others go one by one.
 const EMPTY_AT_A_TIME: usize = 10;

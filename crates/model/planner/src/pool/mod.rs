@@ -3,7 +3,7 @@
 //! A step follows from the machines as they are, so any part of one may be lost to a crash.
 
 pub mod changes;
-mod pace;
+mod limits;
 mod repair;
 #[cfg(test)]
 mod simulation;
@@ -18,7 +18,7 @@ use hangar_crds::{
 };
 
 pub use self::{
-    pace::RollingUpdateLimits,
+    limits::RollingUpdateLimits,
     repair::{Hold, ObservedSince, Repair, RepairPolicy},
 };
 use crate::{Health, Member};
@@ -49,7 +49,7 @@ impl<'a> Goal<'a> {
             size,
             wanted,
             pace: RollingUpdateLimits::of(&pool.spec.management, size),
-            in_place: pace::in_place(&pool.spec.management, size),
+            in_place: limits::in_place(&pool.spec.management, size),
         }
     }
 

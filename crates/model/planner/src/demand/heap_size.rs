@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::core::{Expression, Selector};
 
-use super::{Node, Pod, Pool, Resources, Snapshot, board::Seat, grow::MAX_STEP};
+use super::{Node, Pod, Pool, Resources, Snapshot, grow::MAX_STEP, scheduler::Seat};
 
 /// The bytes that a value owns outside itself, with the allocator's overhead.
 pub trait HeapSize {
