@@ -13,40 +13,59 @@ use kube::ResourceExt;
 
 use crate::pool::changes;
 
+/// One Machine of a pool, reduced to what decisions depend on.
 #[derive(Clone, Debug, Default)]
 pub struct Member {
+    /// The Machine's name.
     pub name: String,
-    /// Its Node's name, where that is another.
+    /// Its Node's name, if that differs from the Machine's.
     pub node_name: Option<String>,
+    /// What it was made from, or last upgraded to.
     pub template: Arc<MachineTemplate>,
+    /// None on a platform that has no failure domains.
     pub failure_domain: Option<String>,
+    /// The Machine's creation timestamp.
     pub created: Timestamp,
+    /// Whether its server's disks are being erased before it boots.
     pub is_erasing: bool,
+    /// When that erasure ended. None if there has been none.
     pub erased_at: Option<Timestamp>,
+    /// The phase in the Machine's status.
     pub phase: MachinePhase,
+    /// Whether it is a candidate for repair.
     pub health: Health,
+    /// What the Machine's status says that it waits for, or what is wrong.
     pub message: Option<String>,
+    /// None until its Node has reported one.
     pub kubelet_version: Option<Version>,
+    /// Its last in-place upgrade, if that failed.
     pub failed_upgrade: Option<FailedUpgrade>,
+    /// Whether its Node has registered and has got past the phase `Joining`.
     pub has_joined: bool,
+    /// Whether an in-place upgrade is under way.
     pub is_upgrading: bool,
+    /// Whether the Machine has a deletion timestamp.
     pub is_leaving: bool,
-    /// It goes first when the pool shrinks.
-    pub is_marked: bool,
+    /// Whether it is annotated to be deleted first when the pool shrinks.
+    pub is_marked_for_deletion: bool,
 }
 
+/// What is known to be wrong with a machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
-    /// Also a machine that cannot be seen.
+    /// It is healthy, or it cannot be observed.
     #[default]
     NoKnownFault,
+    /// Its Node has been missing or not Ready since this time.
     NotReadySince(Timestamp),
+    /// Its cloud has confirmed that its instance no longer exists.
     InstanceGone,
 }
 
 impl From<&Machine> for Member {
     fn from(machine: &Machine) -> Self {
-        let (spec, status) = (&machine.spec, machine.status.clone().unwrap_or_default());
+        let spec = &machine.spec;
+        let status = machine.status.clone().unwrap_or_default();
         Self {
             name: machine.name_any(),
             node_name: spec.node_name.clone(),
@@ -69,19 +88,21 @@ impl From<&Machine> for Member {
             has_joined: spec.registered && status.phase != MachinePhase::Joining,
             is_upgrading: spec.upgrade.is_some(),
             is_leaving: machine.metadata.deletion_timestamp.is_some(),
-            is_marked: machine.annotations().contains_key(DELETE_MACHINE),
+            is_marked_for_deletion: machine.annotations().contains_key(DELETE_MACHINE),
         }
     }
 }
 
 impl Member {
+    /// The name of its Node.
     pub fn node(&self) -> &str {
         self.node_name.as_ref().unwrap_or(&self.name)
     }
 
-    /// Whether the user would have to change nothing to get `other` in its place.
+    /// Whether both were made from the same settings of the user's.
     pub fn is_like(&self, other: &Self) -> bool {
-        let (own, other) = (&self.template, &other.template);
+        let own = &self.template;
+        let other = &other.template;
         changes::between(own, other).chain(changes::between(other, own)).next().is_none()
     }
 

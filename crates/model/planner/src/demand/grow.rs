@@ -23,7 +23,8 @@ struct Expansion<'a> {
 
 impl<'a> Planning<'a> {
     pub(super) fn grow(&mut self, mut pending: Vec<&'a Pod>) {
-        let (pools, nodes) = (self.pools, &self.snapshot.nodes);
+        let pools = self.pools;
+        let nodes = &self.snapshot.nodes;
         let machines = pools.iter().flat_map(|pool| &pool.members).map(|member| member.node());
         let machines: std::collections::HashSet<_> = machines.collect();
         let foreign = nodes.iter().filter(|node| !machines.contains(&*node.name)).count();
@@ -31,12 +32,13 @@ impl<'a> Planning<'a> {
         let mut room = self.settings.max_nodes.saturating_sub(total);
 
         while !pending.is_empty() {
-            let (start, mut expansions) = (self.board.checkpoint(), Vec::new());
+            let start = self.scheduler.checkpoint();
+            let mut expansions = Vec::new();
             for pool in pools {
-                let is_passed_over = self.memory.passed_over_until.contains_key(&pool.name);
-                if !is_passed_over && !self.decision.changes.contains_key(&pool.name) {
+                let is_backed_off = self.memory.backoff_until.contains_key(&pool.name);
+                if !is_backed_off && !self.decision.changes.contains_key(&pool.name) {
                     expansions.push(self.expand(pool, &pending, room));
-                    self.board.rewind(start);
+                    self.scheduler.rewind(start);
                 }
             }
             expansions.retain(|expansion| !expansion.domains.is_empty());
@@ -49,7 +51,7 @@ impl<'a> Planning<'a> {
         }
     }
 
-    /// Leaves the new nodes and their pods on the board.
+    /// Simulates growing `pool` by at most `room` nodes, and leaves them in the scheduler.
     fn expand(&mut self, pool: &'a Pool, pending: &[&'a Pod], room: usize) -> Expansion<'a> {
         let most = pool.max.saturating_sub(pool.size).min(room).min(MAX_STEP);
         let staying = || pool.members.iter().filter(|member| !member.is_leaving);
@@ -57,10 +59,11 @@ impl<'a> Planning<'a> {
         let mut prospects: Vec<_> =
             pool.prospects.iter().map(|(d, node)| (count(d), d, node)).collect();
         let mut domains = Vec::new();
-        let (first, mut still_pending) = (self.board.seats.len(), Vec::new());
+        let first = self.scheduler.nodes.len();
+        let mut still_pending = Vec::new();
 
         for &pod in pending {
-            if self.board.place_on_any(pod, first..self.board.seats.len()) {
+            if self.scheduler.place_on_any(pod, first..self.scheduler.nodes.len()) {
                 continue;
             }
             prospects.sort_by_key(|&(count, domain, _)| (count, domain));
@@ -69,13 +72,15 @@ impl<'a> Planning<'a> {
                     && node.allocatable.covers(&pod.requests)
                     && pod.rules.tolerates(node)
             };
-            let opened = prospects.iter_mut().filter(could_fit).find(|(.., prospect)| {
-                let before = self.board.checkpoint();
-                let seat =
-                    self.board.imagine(named(prospect, &format!("#{}", self.board.seats.len())));
-                let fits = self.board.place_on_any(pod, seat..seat + 1);
+            let opened = prospects.iter_mut().filter(could_fit).find(|(.., template_node)| {
+                let before = self.scheduler.checkpoint();
+                let index = self.scheduler.add_upcoming(named(
+                    template_node,
+                    &format!("#{}", self.scheduler.nodes.len()),
+                ));
+                let fits = self.scheduler.place_on_any(pod, index..index + 1);
                 if !fits {
-                    self.board.rewind(before);
+                    self.scheduler.rewind(before);
                 }
                 fits
             });
@@ -87,15 +92,17 @@ impl<'a> Planning<'a> {
                 None => still_pending.push(pod),
             }
         }
-        let (mut free, mut whole) = (Resources::default(), Resources::default());
-        for seat in self.board.seats.iter().skip(first) {
-            free.add(&seat.free);
-            whole.add(&seat.node.allocatable);
+        let mut free = Resources::default();
+        let mut whole = Resources::default();
+        for index in self.scheduler.nodes.iter().skip(first) {
+            free.add(&index.free);
+            whole.add(&index.node.allocatable);
         }
         Expansion { pool, domains, still_pending, waste: free.share_of(&whole).iter().sum() }
     }
 
-    /// The least is best. Among equals the smaller pool grows, which keeps like pools even.
+    /// The lowest rank is best. Among equals the smaller pool grows, which keeps similar pools
+    /// even.
     fn rank(&self, expansion: &Expansion) -> impl Ord + use<> {
         let score = |expander: &Expander| match expander {
             Expander::Priority => -i64::from(expansion.pool.priority),

@@ -10,10 +10,11 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::core::{Expression, Selector};
 
-use super::{Node, Pod, Pool, Resources, Snapshot, grow::MAX_STEP, scheduler::Seat};
+use super::{Node, Pod, Pool, Resources, Snapshot, grow::MAX_STEP, scheduler::SimulatedNode};
 
 /// The bytes that a value owns outside itself, with the allocator's overhead.
 pub trait HeapSize {
+    /// An estimate in bytes, which errs on the high side.
     fn heap_size(&self) -> usize;
 }
 
@@ -31,7 +32,7 @@ macro_rules! heap_size {
     };
 }
 
-heap_size!(Node: name, labels, taints, allocatable; is_ready, is_cordoned, is_pinned);
+heap_size!(Node: name, labels, taints, allocatable; is_ready, is_cordoned, is_scale_down_disabled);
 heap_size!(Pod: namespace, labels, node, requests, rules, claims; priority, mobility);
 heap_size!(Resources: other; cpu, memory, pods);
 heap_size!(NodeSelector: node_selector_terms);
@@ -137,14 +138,14 @@ impl HeapSize for Selector {
     }
 }
 
-/// A pod on the board: in the lists of all pods, of its node's, and of those that are pending.
-const PLACEMENT: usize = 96;
-/// A key that is new to one of the board's indices, or to the snapshot's volumes.
-const KEY: usize = 176;
+/// A placed pod: in the lists of all pods, of its node's, and of those that are pending.
+const PLACEMENT_BYTES: usize = 96;
+/// A key that is new to one of the scheduler's indices, or to the snapshot's volumes.
+const NEW_KEY_BYTES: usize = 176;
 /// One more pod under a key that an index has.
-const REPEAT: usize = 16;
+const REPEATED_KEY_BYTES: usize = 16;
 /// A member of one of the sets in which nodes and their domains are looked up.
-const MEMBER: usize = 48;
+const SET_MEMBER_BYTES: usize = 48;
 
 /// An upper estimate of what [`plan`](super::plan) takes beside the objects themselves. It can be far
 /// more than they do, since each new node gets a copy of a real one's resources and every DaemonSet.
@@ -152,29 +153,32 @@ pub fn planning_size(snapshot: &Snapshot, pools: &[Pool]) -> usize {
     let Snapshot { nodes, pods, daemons, budgets: _, volumes } = snapshot;
     let placed = |pod: &Arc<Pod>, per_key| {
         let keys = pod.labels.len() + pod.rules.anti_affinity.len();
-        PLACEMENT + keys * per_key + pod.requests.heap_size()
+        PLACEMENT_BYTES + keys * per_key + pod.requests.heap_size()
     };
-    let seat = |node: &Node| {
-        2 * size_of::<Seat>() + node.allocatable.heap_size() + (node.labels.len() + 4) * MEMBER
+    let node_size = |node: &Node| {
+        2 * size_of::<SimulatedNode>()
+            + node.allocatable.heap_size()
+            + (node.labels.len() + 4) * SET_MEMBER_BYTES
     };
-    let of_daemons: usize = daemons.iter().map(|daemon| placed(daemon, REPEAT)).sum();
+    let of_daemons: usize = daemons.iter().map(|daemon| placed(daemon, REPEATED_KEY_BYTES)).sum();
     let pending = pods.iter().filter(|pod| pod.node.is_none()).count();
 
-    let (mut seats, mut size) = (nodes.len(), nodes.iter().map(|node| seat(node)).sum::<usize>());
+    let mut node_count = nodes.len();
+    let mut size = nodes.iter().map(|node| node_size(node)).sum::<usize>();
     for pool in pools {
-        let each = pool.prospects.values().map(|node| 2 * node.heap_size() + seat(node)).max();
+        let each = pool.prospects.values().map(|node| 2 * node.heap_size() + node_size(node)).max();
         let arriving = pool.members.iter().filter(|member| !member.is_ready()).count()
             + pool.size.saturating_sub(pool.members.len());
         let added = pool.max.saturating_sub(pool.size).min(pending).min(MAX_STEP);
-        // A Ready machine whose Node is not in the snapshot is imagined too.
-        let imagined = arriving + added + pool.members.len();
-        seats += imagined;
-        size += each.map_or(0, |each| imagined * (each + of_daemons));
+        // A Ready machine whose Node is not in the snapshot is simulated as upcoming too.
+        let upcoming = arriving + added + pool.members.len();
+        node_count += upcoming;
+        size += each.map_or(0, |each| upcoming * (each + of_daemons));
     }
     let terms = pods.iter().map(|pod| pod.rules.affinity.len()).max().unwrap_or(0);
-    size + terms * seats * MEMBER
-        + pods.iter().chain(daemons).map(|pod| placed(pod, KEY)).sum::<usize>()
-        + volumes.keys().map(|claim| KEY + claim.heap_size()).sum::<usize>()
+    size + terms * node_count * SET_MEMBER_BYTES
+        + pods.iter().chain(daemons).map(|pod| placed(pod, NEW_KEY_BYTES)).sum::<usize>()
+        + volumes.keys().map(|claim| NEW_KEY_BYTES + claim.heap_size()).sum::<usize>()
 }
 
 #[cfg(test)]
@@ -206,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_pods_size_is_what_the_allocator_holds_for_it_or_a_little_more() {
-        let values = Vec::from_iter(names(1000, "").into_iter().map(|(name, _)| name));
+        let values: Vec<_> = names(1000, "").into_iter().map(|(name, _)| name).collect();
         let expressions = json!([{ "key": "a", "operator": "In", "values": values }]);
         let required = |rules| json!({ "requiredDuringSchedulingIgnoredDuringExecution": rules });
         let nodes = required(json!({ "nodeSelectorTerms": [{ "matchExpressions": expressions }] }));
@@ -225,7 +229,8 @@ mod tests {
             let mut pod = None;
             let held = measure(|| pod = Some(pending(labels, &spec)));
             let [bytes, blocks] = [held.bytes_current, held.count_current].map(|n| n as usize);
-            let (size, spec) = (pod.heap_size(), spec.to_string());
+            let size = pod.heap_size();
+            let spec = spec.to_string();
             let most = (bytes + 32 * blocks) * 3 / 2;
             assert!((bytes..most).contains(&size), "{size} for {bytes} of {spec:.99}");
         }
@@ -247,7 +252,8 @@ mod tests {
             let pods = vec![pending(3, &whole_node); 200];
             let snapshot = Snapshot { pods, daemons: vec![daemon; 3], ..Snapshot::default() };
 
-            let (settings, now) = ((&Autoscaling::default()).into(), Timestamp::UNIX_EPOCH);
+            let settings = (&Autoscaling::default()).into();
+            let now = Timestamp::UNIX_EPOCH;
             let taken = measure(|| {
                 let decision = plan(&snapshot, &pools, &settings, &mut Memory::new(now), now);
                 assert!(matches!(&decision.changes[""], Change::Grow(new) if new.len() == 200));

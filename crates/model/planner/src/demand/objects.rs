@@ -21,29 +21,41 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const EVICTABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+/// The objects of a hosted cluster that autoscaling depends on, at one time.
 #[derive(Clone, Default)]
 pub struct Snapshot {
+    /// Every Node, whether or not a pool made it.
     pub nodes: Vec<Arc<Node>>,
+    /// The pods that take room on a node, or wait for one.
     pub pods: Vec<Arc<Pod>>,
     /// What each DaemonSet would put on a new node.
     pub daemons: Vec<Arc<Pod>>,
-    pub budgets: Vec<Arc<Budget>>,
-    /// The nodes that can reach each bound claim's volume, by the claim's namespace and name.
+    /// The PodDisruptionBudgets that allow no eviction now.
+    pub budgets: Vec<Arc<DisruptionBudget>>,
+    /// The nodes that can reach each bound PVC's volume, by the PVC's namespace and name.
     pub volumes: HashMap<(String, String), Arc<NodeSelector>>,
 }
 
+/// What scheduling depends on in a Node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
+    /// Empty in a pool's template.
     pub name: String,
+    /// All of its labels, for selectors and topology keys.
     pub labels: Labels,
+    /// All of its taints, whatever their effect.
     pub taints: Vec<Taint>,
+    /// What it offers to pods, before any is placed.
     pub allocatable: Resources,
+    /// Whether it is Ready and has lost its startup taints.
     pub is_ready: bool,
+    /// Its `spec.unschedulable`.
     pub is_cordoned: bool,
-    /// The user has asked for it to be kept.
-    pub is_pinned: bool,
+    /// Whether it has cluster-autoscaler's annotation `scale-down-disabled`.
+    pub is_scale_down_disabled: bool,
 }
 
+/// What scheduling and eviction depend on in a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub(super) namespace: String,
@@ -57,6 +69,7 @@ pub struct Pod {
     pub(super) mobility: Mobility,
 }
 
+/// What the removal of its node would mean for a pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Mobility {
     #[default]
@@ -69,17 +82,20 @@ pub(super) enum Mobility {
 
 /// A disruption budget that allows no eviction now.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Budget {
+pub struct DisruptionBudget {
     namespace: String,
     selector: Selector,
 }
 
-crate::heap_size!(Budget: namespace, selector);
+crate::heap_size!(DisruptionBudget: namespace, selector);
 
 impl Node {
+    /// Summarizes a Node for a cache. None if it has no name.
     pub fn of(node: core::Node) -> Option<Arc<Self>> {
-        let is_pinned = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|v| v == "true");
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let is_scale_down_disabled =
+            node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|v| v == "true");
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
         let taints = spec.taints.unwrap_or_default();
         let is_ready =
             status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True");
@@ -90,7 +106,7 @@ impl Node {
             is_ready: is_ready && !taints.iter().any(is_for_startup),
             is_cordoned: spec.unschedulable == Some(true),
             taints,
-            is_pinned,
+            is_scale_down_disabled,
         }))
     }
 }
@@ -98,7 +114,8 @@ impl Node {
 impl Pod {
     /// None for a pod that holds no room and that no new node would help.
     pub fn of(pod: core::Pod) -> Option<Arc<Self>> {
-        let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
+        let spec = pod.spec.as_ref()?;
+        let status = pod.status.as_ref()?;
         let mobility = mobility(&pod, spec);
         let wants_a_node = status.conditions.iter().flatten().any(|condition| {
             let message = condition.message.as_deref().unwrap_or_default();
@@ -127,8 +144,10 @@ impl Pod {
         }))
     }
 
+    /// The pod that a DaemonSet would put on a new node.
     pub fn of_daemon_set(set: DaemonSet) -> Option<Arc<Self>> {
-        let (namespace, template) = (set.namespace()?, set.spec?.template);
+        let namespace = set.namespace()?;
+        let template = set.spec?.template;
         let labels = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
         let pod = Self::new(&template.spec?, namespace, &labels);
         Some(Arc::new(Self { mobility: Mobility::Bound, ..pod }))
@@ -161,7 +180,8 @@ fn is_for_startup(taint: &Taint) -> bool {
 fn requests(spec: &PodSpec) -> Resources {
     let asked =
         |c: &Container| Resources::of(c.resources.as_ref().and_then(|r| r.requests.as_ref()));
-    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    let mut running = Resources::default();
+    let mut peak = Resources::default();
     for init in spec.init_containers.iter().flatten() {
         let mut together = asked(init);
         together.add(&running);
@@ -196,10 +216,12 @@ fn mobility(pod: &core::Pod, spec: &PodSpec) -> Mobility {
     }
 }
 
-impl Budget {
+impl DisruptionBudget {
+    /// None if it allows an eviction now, or has no valid selector.
     pub fn of(budget: PodDisruptionBudget) -> Option<Arc<Self>> {
         let allowed = budget.status.as_ref().map(|status| status.disruptions_allowed);
-        let (namespace, selector) = (budget.namespace()?, budget.spec?.selector?.try_into().ok()?);
+        let namespace = budget.namespace()?;
+        let selector = budget.spec?.selector?.try_into().ok()?;
         (allowed.unwrap_or(0) < 1).then(|| Arc::new(Self { namespace, selector }))
     }
 

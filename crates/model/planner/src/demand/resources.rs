@@ -5,16 +5,22 @@ use std::collections::BTreeMap;
 use hangar_validation::parse_thousandths;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-/// Each in thousandths of its unit. The three that every pod takes have fields, for speed.
+/// Requested or allocatable resources, each in thousandths of its unit. The three that every pod
+/// takes have fields of their own, for speed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
+    /// In millicores.
     pub cpu: i64,
+    /// In thousandths of a byte.
     pub memory: i64,
+    /// In thousandths of a pod.
     pub pods: i64,
+    /// Ephemeral storage, huge pages and devices, by resource name.
     pub other: BTreeMap<String, i64>,
 }
 
 impl Resources {
+    /// Reads a Kubernetes resource list. A quantity that cannot be parsed counts as zero.
     pub fn of(list: Option<&BTreeMap<String, Quantity>>) -> Self {
         let mut resources = Self::default();
         for (name, Quantity(text)) in list.into_iter().flatten() {

@@ -33,12 +33,12 @@ pub(super) struct Term {
     /// None for every namespace.
     namespaces: Option<Vec<String>>,
     /// A label that every selected pod has, by which they can be looked up.
-    pub(super) anchor: Option<(String, String)>,
+    pub(super) index_label: Option<(String, String)>,
     pub(super) topology: String,
 }
 
 crate::heap_size!(Rules: node_labels, node_affinity, tolerations, host_ports, affinity, anti_affinity, spread);
-crate::heap_size!(Term: selector, namespaces, anchor, topology);
+crate::heap_size!(Term: selector, namespaces, index_label, topology);
 
 impl Rules {
     pub(super) fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> Self {
@@ -100,14 +100,14 @@ impl Term {
         topology: &str,
     ) -> Option<Self> {
         let selector = Selector::try_from(selector).ok()?;
-        let anchor = selector.clone().into_iter().find_map(|expression| match expression {
+        let index_label = selector.clone().into_iter().find_map(|expression| match expression {
             Expression::Equal(key, value) => Some((key, value)),
             Expression::In(key, mut values) if values.len() == 1 => {
                 Some((key, values.pop_first()?))
             }
             _ => None,
         });
-        Some(Self { selector, namespaces, anchor, topology: topology.into() })
+        Some(Self { selector, namespaces, index_label, topology: topology.into() })
     }
 
     pub(super) fn selects(&self, namespace: &str, labels: &Labels) -> bool {

@@ -14,7 +14,7 @@ fn parse<T: k8s_openapi::serde::de::DeserializeOwned>(value: Value) -> T {
 }
 
 /// With four cores.
-fn prospect(pool: &str, zone: &str) -> Node {
+fn template_node(pool: &str, zone: &str) -> Node {
     let allocatable = parse(json!({ "cpu": "4", "memory": "8Gi", "pods": "110" }));
     Node {
         labels: parse(json!({ label::NODE_POOL: pool, label::ZONE: zone })),
@@ -40,10 +40,11 @@ impl Cluster {
     }
 
     fn pool(&mut self, name: &str, size: usize) -> &mut Pool {
-        let prospects = ["a", "b"].map(|zone| (Some(zone.to_owned()), prospect(name, zone)));
+        let prospects = ["a", "b"].map(|zone| (Some(zone.to_owned()), template_node(name, zone)));
         let mut pool = Pool { name: name.into(), max: 10, size, ..Pool::default() };
         for ((failure_domain, node), n) in prospects.iter().cycle().zip(0..size) {
-            let (name, failure_domain) = (format!("{name}-{n}"), failure_domain.clone());
+            let name = format!("{name}-{n}");
+            let failure_domain = failure_domain.clone();
             self.snapshot.nodes.push(named(node, &name).into());
             let phase = MachinePhase::Ready;
             pool.members.push(Member {
@@ -204,7 +205,8 @@ fn the_pool_that_suits_best_grows_within_the_clusters_limit() {
 
 #[test]
 fn a_pool_without_capacity_yields_and_is_tried_again_later() {
-    let (mut cluster, mut memory) = (Cluster::new(0), Memory::new(at(0)));
+    let mut cluster = Cluster::new(0);
+    let mut memory = Memory::new(at(0));
     cluster.pool("spare", 0).priority = -1;
     cluster.pods(1, "3", json!({})).pools[0].size = 1;
     let failed =
@@ -218,7 +220,7 @@ fn a_pool_without_capacity_yields_and_is_tried_again_later() {
     (cluster.pools[0].size, cluster.pools[0].members, cluster.pools[1].max) = (0, Vec::new(), 0);
     assert_eq!(
         cluster.plan(&mut memory, 2),
-        Decision { changes: [].into(), look_again: Some(at(6)) }
+        Decision { changes: [].into(), requeue_at: Some(at(6)) }
     );
     assert_eq!(cluster.plan(&mut memory, 6).changes, [("main".into(), grow())].into());
 }
@@ -226,9 +228,11 @@ fn a_pool_without_capacity_yields_and_is_tried_again_later() {
 #[test]
 fn a_machine_is_not_given_up_while_its_server_is_erased() {
     for is_erasing in [false, true] {
-        let (mut cluster, mut memory) = (Cluster::new(0), Memory::new(at(0)));
+        let mut cluster = Cluster::new(0);
+        let mut memory = Memory::new(at(0));
         cluster.pods(1, "3", json!({})).pools[0].size = 1;
-        let (name, failure_domain) = ("slow".into(), Some("a".into()));
+        let name = "slow".into();
+        let failure_domain = Some("a".into());
         let slow = Member { name, failure_domain, is_erasing, ..Member::default() };
         cluster.pools[0].members.push(slow);
         let changes = cluster.plan(&mut memory, 600).changes;
@@ -283,20 +287,24 @@ fn budgets_pins_the_minimum_and_the_clusters_settings_keep_nodes() {
     assert_eq!(removed(|c| c.pools[0].min = 3), [""; 0]);
     assert_eq!(removed(|c| c.pools[0].is_rolling = true), [""; 0]);
     assert_eq!(removed(|c| c.settings = parse(json!({ "scaling": "ScaleUpOnly" }))), [""; 0]);
-    assert_eq!(removed(|c| Arc::make_mut(&mut c.snapshot.nodes[2]).is_pinned = true), ["main-0"]);
+    assert_eq!(
+        removed(|c| Arc::make_mut(&mut c.snapshot.nodes[2]).is_scale_down_disabled = true),
+        ["main-0"]
+    );
     let protected = |c: &mut Cluster| {
-        Arc::make_mut(&mut c.snapshot.nodes[2]).is_pinned = true;
+        Arc::make_mut(&mut c.snapshot.nodes[2]).is_scale_down_disabled = true;
         let budget = json!({ "metadata": { "namespace": "app" }, "spec": { "selector": {} } });
-        c.snapshot.budgets.extend(Budget::of(parse(budget)));
+        c.snapshot.budgets.extend(DisruptionBudget::of(parse(budget)));
     };
     assert_eq!(removed(protected), [""; 0]);
 }
 
 #[test]
 fn a_removal_waits_for_every_delay_and_starts_over_if_the_node_is_needed() {
-    let (mut cluster, mut memory) = (Cluster::new(1), Memory::new(at(0)));
+    let mut cluster = Cluster::new(1);
+    let mut memory = Memory::new(at(0));
     cluster.settings = parse(json!({ "scaleDown": { "unneededDurationSeconds": 120 } }));
-    let wait = |minute| Decision { changes: [].into(), look_again: Some(at(minute)) };
+    let wait = |minute| Decision { changes: [].into(), requeue_at: Some(at(minute)) };
     assert_eq!(cluster.plan(&mut memory, 1), wait(3));
     assert_eq!(cluster.plan(&mut memory, 3), wait(10));
     assert_eq!(cluster.pods(1, "3", json!({})).plan(&mut memory, 9), Decision::default());

@@ -10,6 +10,7 @@ use hangar_crds::{
 };
 use hangar_validation::parse_thousandths;
 
+/// The parts of the pool's settings that the user has changed between `made` and `wanted`.
 pub fn between(made: &MachineTemplate, wanted: &MachineTemplate) -> impl Iterator<Item = Source> {
     let edited =
         wanted.sources.iter().filter(|(source, digest)| made.sources.get(source) != Some(digest));

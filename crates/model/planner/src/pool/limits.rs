@@ -4,14 +4,18 @@ use hangar_crds::node_pool::{Management, ReplaceStrategy, UpgradeType};
 use hangar_validation::Amount;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+/// How far a rolling update may take a pool from its size. At least one limit is above zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RollingUpdateLimits {
+    /// How many machines may exist beyond the size.
     pub surge: usize,
+    /// How many fewer than the size may be Ready.
     pub unavailable: usize,
 }
 
 impl RollingUpdateLimits {
-    /// As for a Deployment, the surge rounds up and the shortfall down.
+    /// None for the strategy `OnDelete`. As for a Deployment, `maxSurge` rounds up and
+    /// `maxUnavailable` down.
     pub(super) fn of(management: &Management, size: usize) -> Option<Self> {
         if management.replace.strategy == Some(ReplaceStrategy::OnDelete) {
             return None;
@@ -24,6 +28,7 @@ impl RollingUpdateLimits {
     }
 }
 
+/// How many machines may be unavailable. None unless the pool is upgraded in place.
 pub(super) fn in_place(management: &Management, size: usize) -> Option<usize> {
     let limit = amount(management.in_place.as_ref().and_then(|l| l.max_unavailable.as_ref()));
     (management.upgrade_type == UpgradeType::InPlace)

@@ -19,16 +19,19 @@ use hangar_crds::{
 
 pub use self::{
     limits::RollingUpdateLimits,
-    repair::{Hold, ObservedSince, Repair, RepairPolicy},
+    repair::{ObservedSince, Repair, RepairHold, RepairPolicy},
 };
 use crate::{Health, Member};
 
 /// No more machines are added while this many have yet to join, whatever the size.
 const MAX_JOINING: usize = 100;
 
+/// The desired state of a pool, and the limits on how it gets there.
 pub struct Goal<'a> {
+    /// How many machines it should have.
     pub size: usize,
-    /// None while the pool cannot make machines. It can then only shrink, and not in mid-rollout.
+    /// The template of new machines. None while the pool cannot make any: it can then only shrink,
+    /// and not during a rollout.
     pub wanted: Option<&'a MachineTemplate>,
     /// None if machines that need replacing stay until the user deletes them.
     pub pace: Option<RollingUpdateLimits>,
@@ -36,14 +39,19 @@ pub struct Goal<'a> {
     pub in_place: Option<usize>,
 }
 
+/// The writes that take a pool closer to its [`Goal`].
 #[derive(Debug, Default, PartialEq)]
 pub struct Step {
+    /// How many Machines to create.
     pub create: usize,
+    /// The names of the Machines to delete.
     pub delete: Vec<String>,
+    /// The names of the Machines to upgrade in place.
     pub upgrade: Vec<String>,
 }
 
 impl<'a> Goal<'a> {
+    /// Reads the rollout's limits from the pool's spec. Percentages are of `size`.
     pub fn of(pool: &NodePool, size: usize, wanted: Option<&'a MachineTemplate>) -> Self {
         Self {
             size,
@@ -53,6 +61,7 @@ impl<'a> Goal<'a> {
         }
     }
 
+    /// Whether the user has changed anything that `member` was made from.
     pub fn is_outdated(&self, member: &Member) -> bool {
         self.changes(member).next().is_some()
     }
@@ -64,7 +73,8 @@ impl<'a> Goal<'a> {
         !member.is_leaving && self.wanted.is_some_and(is_older) && !self.is_outdated(member)
     }
 
-    /// Only a Node can be upgraded in place, and not to other hardware or another image.
+    /// Whether it is outdated and cannot be upgraded in place. That takes a Node that has joined,
+    /// and cannot change the hardware or the image.
     pub fn needs_replacing(&self, member: &Member) -> bool {
         let can_stay = self.in_place.is_some()
             && member.has_joined
@@ -77,6 +87,7 @@ impl<'a> Goal<'a> {
         self.wanted.into_iter().flat_map(|wanted| changes::between(&member.template, wanted))
     }
 
+    /// Whether any machine is being upgraded, or is due to be upgraded or replaced.
     pub fn is_rolling(&self, members: &[Member]) -> bool {
         let will_change =
             |m| self.is_outdated(m) && (self.pace.is_some() || !self.needs_replacing(m));
@@ -90,14 +101,15 @@ impl<'a> Goal<'a> {
         members.iter().filter(|member| !member.is_leaving).find(failed)
     }
 
+    /// What to do next, given the pool's machines as they are now.
     pub fn step(&self, members: &[Member]) -> Step {
-        let staying = self.by_expendability(members);
+        let staying = self.in_deletion_order(members);
         // Without the template, a rollout's surge cannot be told from a surplus.
         let is_mixed = || staying.iter().zip(staying.iter().skip(1)).any(|(a, b)| !a.is_like(b));
         if self.wanted.is_none() && self.size > 0 && is_mixed() {
             return Step::default();
         }
-        // An old machine takes up room until it has gone.
+        // An old machine counts against the surge until it has gone.
         let is_rolling = members.iter().any(|member| self.needs_replacing(member));
         let mut step = match self.pace.filter(|_| is_rolling) {
             Some(pace) => self.roll(pace, members.len(), &staying),
@@ -118,8 +130,8 @@ impl<'a> Goal<'a> {
         step
     }
 
-    /// Where each further machine goes: to the domain that has the fewest lasting ones.
-    pub fn places<'d>(
+    /// The failure domain of each further machine: the one with the fewest machines that will stay.
+    pub fn failure_domains<'d>(
         &self,
         domains: impl IntoIterator<Item = &'d str>,
         members: &[Member],
@@ -134,27 +146,34 @@ impl<'a> Goal<'a> {
         })
     }
 
-    /// The machines that are not leaving, in the order in which they would be given up.
-    fn by_expendability<'m>(&self, members: &'m [Member]) -> Vec<&'m Member> {
+    /// The machines that are not being deleted, with the first to delete first.
+    fn in_deletion_order<'m>(&self, members: &'m [Member]) -> Vec<&'m Member> {
         let worth = |m: &Member| {
-            let is_sound = m.health == Health::NoKnownFault;
-            (!m.is_marked, m.has_joined, is_sound, m.is_ready(), !self.is_outdated(m))
+            let is_healthy = m.health == Health::NoKnownFault;
+            (
+                !m.is_marked_for_deletion,
+                m.has_joined,
+                is_healthy,
+                m.is_ready(),
+                !self.is_outdated(m),
+            )
         };
         let mut staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();
         staying.sort_by_key(|member| (Reverse(worth(member)), member.created));
-        // Among equals, the one with the most others to outlast it in its domain goes first.
+        // Among equals, the youngest machine of the fullest failure domain goes first.
         let mut counts = BTreeMap::<_, usize>::new();
-        let mut ranked = Vec::from_iter(staying.into_iter().map(|member| {
+        let mut ranked = Vec::new();
+        for member in staying {
             let outlasting = counts.entry(&member.failure_domain).or_default();
             *outlasting += 1;
-            ((worth(member), Reverse(*outlasting), Reverse(member.created)), member)
-        }));
+            ranked.push(((worth(member), Reverse(*outlasting), Reverse(member.created)), member));
+        }
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, member)| member).collect()
     }
 
-    /// An old machine goes only when a Ready successor pays for it. So a pool whose nodes cannot
-    /// be seen, or whose new image does not boot, loses no more than the pace allows.
+    /// An old machine is deleted only once a Ready new one makes up for it. So a pool whose nodes
+    /// cannot be observed, or whose new image does not boot, loses at most `maxUnavailable`.
     fn roll(&self, pace: RollingUpdateLimits, existing: usize, staying: &[&Member]) -> Step {
         let (old, lasting): (Vec<&Member>, Vec<_>) =
             staying.iter().partition(|member| self.needs_replacing(member));
@@ -168,12 +187,13 @@ impl<'a> Goal<'a> {
         let (unready, ready): (Vec<&Member>, Vec<_>) = joined.iter().partition(|m| !m.is_ready());
         let must_stay = self.size.saturating_sub(pace.unavailable);
         let spare = (joined.len() + successors).saturating_sub(must_stay);
-        let paid_for = unready.into_iter().chain(ready).take(spare);
-        let going = never_joined.into_iter().chain(paid_for).chain(surplus.iter().copied());
+        let replaced = unready.into_iter().chain(ready).take(spare);
+        let going = never_joined.into_iter().chain(replaced).chain(surplus.iter().copied());
         Step { create, delete: names(going), upgrade: Vec::new() }
     }
 
-    /// Whatever else is unavailable counts against the limit too.
+    /// The machines to upgrade in place. Any that is unavailable for another reason counts against
+    /// the limit too.
     fn upgrade(&self, kept: &[&Member]) -> Vec<String> {
         let Some(limit) = self.in_place else { return Vec::new() };
         let ready = || kept.iter().copied().filter(|member| member.is_ready());

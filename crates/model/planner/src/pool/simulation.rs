@@ -19,7 +19,7 @@ const POLICY: RepairPolicy = RepairPolicy {
     not_ready_timeout: TIMEOUT,
     startup_timeout: Duration::from_secs(900),
     max_unhealthy: None,
-    has_witness: false,
+    has_ready_peer: false,
 };
 /// Machines of this configuration never join, and upgrades to it fail.
 const BROKEN: u8 = 0;
@@ -31,7 +31,7 @@ enum Event {
         config: u8,
         hardware: u8,
     },
-    Repace(usize, usize),
+    SetLimits(usize, usize),
     Mark(usize),
     /// A machine joins, finishes its upgrade, or finishes leaving.
     Progress(usize),
@@ -40,7 +40,7 @@ enum Event {
     /// Every worker loses the API, or gets it back.
     Partition(bool),
     /// The controller loses sight of the cluster, or gets it back.
-    Blind(bool),
+    Unobservable(bool),
     /// One machine's report catches up with the truth.
     Report(usize),
     Wait(u64),
@@ -51,7 +51,8 @@ enum Event {
 
 /// Most events are the pool's ordinary work, so that rollouts get far before the next upset.
 fn event(dice: u32) -> Event {
-    let (kind, n) = (dice % 100, (dice / 100) as usize);
+    let kind = dice % 100;
+    let n = (dice / 100) as usize;
     match kind {
         0..25 => Event::Report(n),
         25..50 => Event::Reconcile(n % 6),
@@ -61,8 +62,8 @@ fn event(dice: u32) -> Event {
         86..88 => Event::Resize(n % 7),
         88..90 => Event::Die(n),
         90..93 => Event::Partition(n.is_multiple_of(3)),
-        93..96 => Event::Blind(n.is_multiple_of(3)),
-        96 => Event::Repace(n % 3, n / 3 % 3),
+        93..96 => Event::Unobservable(n.is_multiple_of(3)),
+        96 => Event::SetLimits(n % 3, n / 3 % 3),
         97 => Event::Mark(n),
         98 => Event::Vanish(n),
         _ => Event::Restart,
@@ -90,9 +91,9 @@ struct World {
     pace: RollingUpdateLimits,
     is_in_place: bool,
     is_partitioned: bool,
-    is_blind: bool,
+    is_unobservable: bool,
     is_held: bool,
-    vigil: ObservedSince,
+    observed_since: ObservedSince,
     now: Timestamp,
     serial: usize,
 }
@@ -116,9 +117,9 @@ impl World {
             pace: RollingUpdateLimits { surge: 1, unavailable: 0 },
             is_in_place,
             is_partitioned: false,
-            is_blind: false,
+            is_unobservable: false,
             is_held: false,
-            vigil: ObservedSince::default(),
+            observed_since: ObservedSince::default(),
             now: Timestamp::UNIX_EPOCH,
             serial: 0,
         };
@@ -131,15 +132,17 @@ impl World {
         match *event {
             Event::Resize(size) => self.size = size,
             Event::Edit { config, hardware } => self.template = (config, hardware),
-            Event::Repace(surge, unavailable) if surge + unavailable > 0 => {
+            Event::SetLimits(surge, unavailable) if surge + unavailable > 0 => {
                 self.pace = RollingUpdateLimits { surge, unavailable };
             }
             Event::Partition(is_partitioned) => self.is_partitioned = is_partitioned,
-            Event::Blind(is_blind) => self.is_blind = is_blind,
+            Event::Unobservable(is_unobservable) => self.is_unobservable = is_unobservable,
             Event::Wait(seconds) => self.now += Duration::from_secs(seconds),
             Event::Reconcile(writes) => self.reconcile(writes),
-            Event::Restart => self.vigil = ObservedSince::default(),
-            Event::Mark(n) if count > 0 => self.servers[n % count].report.is_marked = true,
+            Event::Restart => self.observed_since = ObservedSince::default(),
+            Event::Mark(n) if count > 0 => {
+                self.servers[n % count].report.is_marked_for_deletion = true
+            }
             Event::Progress(n) if count > 0 => self.progress(n % count),
             Event::Die(n) if count > 0 && self.servers[n % count].truth == Truth::Alive => {
                 self.servers[n % count].truth = Truth::Dead;
@@ -160,7 +163,8 @@ impl World {
             (Truth::Alive, Some(target)) => {
                 let template = describe(target);
                 if target.0 == BROKEN {
-                    let (revision, message) = (template.revision.clone(), String::new());
+                    let revision = template.revision.clone();
+                    let message = String::new();
                     server.report.failed_upgrade = Some(FailedUpgrade { revision, message });
                 } else {
                     server.report.template = template;
@@ -178,7 +182,7 @@ impl World {
             _ => self.now,
         };
         (report.phase, report.health) = match *truth {
-            _ if self.is_blind => (MachinePhase::Unknown, Health::NoKnownFault),
+            _ if self.is_unobservable => (MachinePhase::Unknown, Health::NoKnownFault),
             Truth::Vanished => (MachinePhase::Failed, Health::InstanceGone),
             Truth::Alive if !self.is_partitioned => (MachinePhase::Ready, Health::NoKnownFault),
             _ if !report.has_joined => (MachinePhase::Joining, Health::NoKnownFault),
@@ -188,16 +192,17 @@ impl World {
     }
 
     fn reconcile(&mut self, mut writes: usize) {
-        let (template, members) = (describe(self.template), self.members());
+        let template = describe(self.template);
+        let members = self.members();
         let goal = Goal {
             size: self.size,
-            wanted: (!self.is_blind).then_some(&template),
+            wanted: (!self.is_unobservable).then_some(&template),
             pace: Some(self.pace),
             in_place: self.is_in_place.then_some(self.pace.unavailable.max(1)),
         };
         let mut step = goal.step(&members);
         self.check_step(&goal, &members, &step);
-        let repair = POLICY.plan(&goal, &members, &mut self.vigil, self.now);
+        let repair = POLICY.plan(&goal, &members, &mut self.observed_since, self.now);
         self.is_held = matches!(repair, Repair::Held(_));
         if let Repair::Replace { name, .. } = repair
             && step == Step::default()
@@ -213,7 +218,8 @@ impl World {
                 (*upgrade_to, report.is_upgrading) = (Some(self.template), true);
             }
         }
-        for place in goal.places(["a", "b"], &members).take(step.create).take_while(|_| survives())
+        for place in
+            goal.failure_domains(["a", "b"], &members).take(step.create).take_while(|_| survives())
         {
             self.serial += 1;
             let report = Member {
@@ -237,7 +243,7 @@ impl World {
 
         // A mark outranks readiness: the user has chosen what a shrinking pool gives up.
         let ready = members.iter().filter(|member| member.is_ready());
-        let left = ready.clone().filter(|m| !is_taken(m) || m.is_marked).count();
+        let left = ready.clone().filter(|m| !is_taken(m) || m.is_marked_for_deletion).count();
         let allowed = goal.in_place.unwrap_or(self.pace.unavailable);
         assert!(left >= ready.count().min(self.size.saturating_sub(allowed)), "too few are Ready");
 
@@ -246,27 +252,27 @@ impl World {
         assert!(kept >= lasting.count().min(self.size), "a machine is lost needlessly");
         let made_from = || members.iter().filter(|m| !m.is_leaving).map(|m| &m.template.revision);
         let is_in_mid_rollout = made_from().min() != made_from().max();
-        let is_held = self.is_blind && is_in_mid_rollout && self.size > 0;
+        let is_held = self.is_unobservable && is_in_mid_rollout && self.size > 0;
         assert!(!is_held || step.delete.is_empty(), "an outage costs a machine");
         assert!(step.upgrade.is_empty() || goal.failed_upgrade(members).is_none());
     }
 
     fn check_repair(&self, members: &[Member], name: &str) {
-        assert!(!self.is_blind && members.iter().all(|m| !m.is_leaving), "repairs overlap");
-        let patient = members.iter().find(|member| member.name == name).unwrap();
-        match patient.health {
+        assert!(!self.is_unobservable && members.iter().all(|m| !m.is_leaving), "repairs overlap");
+        let repaired = members.iter().find(|member| member.name == name).unwrap();
+        match repaired.health {
             Health::InstanceGone => {}
             Health::NotReadySince(since) => {
                 assert!(since + TIMEOUT <= self.now);
                 assert!(members.iter().any(Member::is_ready), "a pool that is cut off is repaired");
             }
-            Health::NoKnownFault => assert!(!patient.has_joined, "a healthy machine is repaired"),
+            Health::NoKnownFault => assert!(!repaired.has_joined, "a healthy machine is repaired"),
         }
     }
 
     /// With no more faults, and a person deleting what repair will not touch.
     fn settle(&mut self) {
-        (self.is_partitioned, self.is_blind) = (false, false);
+        (self.is_partitioned, self.is_unobservable) = (false, false);
         self.template.0 = self.template.0.max(BROKEN + 1);
         for _ in 0..60 {
             (0..self.servers.len()).rev().for_each(|index| self.progress(index));

@@ -55,7 +55,7 @@ fn shrinking_takes_the_marked_then_the_unjoined_and_unhealthy_then_evens_the_zon
         in_zone("b-youngest", "b", 9),
         member("unhealthy", "new", NotReady),
         member("joining", "new", Joining),
-        Member { is_marked: true, ..member("marked", "new", Ready) },
+        Member { is_marked_for_deletion: true, ..member("marked", "new", Ready) },
     ];
     assert_eq!(
         goal(2).step(&members).delete,
@@ -67,9 +67,10 @@ fn shrinking_takes_the_marked_then_the_unjoined_and_unhealthy_then_evens_the_zon
 fn new_machines_fill_the_emptiest_domains_first() {
     let members = [in_zone("1", "a", 0), in_zone("2", "a", 0), in_zone("3", "b", 0)];
     let goal = goal(7);
-    let places: Vec<_> = goal.places(["a", "b", "c"], &members).take(4).flatten().collect();
-    assert_eq!(places, ["c", "b", "c", "a"]);
-    assert_eq!(goal.places([], &members).next(), Some(None));
+    let failure_domains: Vec<_> =
+        goal.failure_domains(["a", "b", "c"], &members).take(4).flatten().collect();
+    assert_eq!(failure_domains, ["c", "b", "c", "a"]);
+    assert_eq!(goal.failure_domains([], &members).next(), Some(None));
 }
 
 #[test]
@@ -102,7 +103,8 @@ fn an_outage_in_mid_rollout_deletes_no_machine() {
 
 #[test]
 fn a_newer_hangar_replaces_no_machine_until_a_restart_is_asked_for() {
-    let (members, mut wanted) = ([member("a", "new", Ready)], template("new"));
+    let members = [member("a", "new", Ready)];
+    let mut wanted = template("new");
     let outcome = |wanted: &MachineTemplate| {
         let goal = Goal { wanted: Some(wanted), ..goal(1) };
         (goal.has_update_pending(&members[0]), goal.step(&members).create)
@@ -144,7 +146,7 @@ const POLICY: RepairPolicy = RepairPolicy {
     not_ready_timeout: Duration::from_secs(8 * 60),
     startup_timeout: Duration::from_secs(20 * 60),
     max_unhealthy: None,
-    has_witness: false,
+    has_ready_peer: false,
 };
 
 fn pool(phases: &[MachinePhase]) -> Vec<Member> {
@@ -153,9 +155,10 @@ fn pool(phases: &[MachinePhase]) -> Vec<Member> {
 
 /// What is decided after an hour's watch.
 fn repair(policy: RepairPolicy, members: &[Member]) -> Repair {
-    let (goal, mut vigil) = (goal(members.len()), ObservedSince::default());
-    policy.plan(&goal, members, &mut vigil, at(0));
-    policy.plan(&goal, members, &mut vigil, at(60))
+    let goal = goal(members.len());
+    let mut observed_since = ObservedSince::default();
+    policy.plan(&goal, members, &mut observed_since, at(0));
+    policy.plan(&goal, members, &mut observed_since, at(60))
 }
 
 #[test]
@@ -173,24 +176,28 @@ fn each_kind_of_fault_is_repaired() {
 #[test]
 fn nothing_is_repaired_while_many_are_unhealthy_or_any_is_unseen() {
     let many = pool(&[NotReady, NotReady, NotReady, Ready, Ready, Ready, Ready]);
-    assert_eq!(repair(POLICY, &many), Repair::Held(Hold::TooMany { unhealthy: 3 }));
-    assert_eq!(repair(POLICY, &pool(&[NotReady, Ready, Unknown])), Repair::Held(Hold::Blind));
-    let witnessed = RepairPolicy { has_witness: true, ..POLICY };
-    assert_eq!(repair(witnessed, &pool(&[NotReady; 2])), Repair::Held(Hold::MaybeCutOff));
-    assert_eq!(repair(POLICY, &pool(&[NotReady])), Repair::Held(Hold::MaybeCutOff));
+    assert_eq!(repair(POLICY, &many), Repair::Held(RepairHold::TooMany { unhealthy: 3 }));
+    assert_eq!(
+        repair(POLICY, &pool(&[NotReady, Ready, Unknown])),
+        Repair::Held(RepairHold::Unobservable)
+    );
+    let with_peer = RepairPolicy { has_ready_peer: true, ..POLICY };
+    assert_eq!(repair(with_peer, &pool(&[NotReady; 2])), Repair::Held(RepairHold::MaybeCutOff));
+    assert_eq!(repair(POLICY, &pool(&[NotReady])), Repair::Held(RepairHold::MaybeCutOff));
 
-    assert!(matches!(repair(witnessed, &pool(&[NotReady])), Repair::Replace { .. }));
+    assert!(matches!(repair(with_peer, &pool(&[NotReady])), Repair::Replace { .. }));
     let bold = RepairPolicy { max_unhealthy: Some(Amount::Percent(100)), ..POLICY };
     assert!(matches!(repair(bold, &pool(&[NotReady; 3])), Repair::Replace { .. }));
 }
 
 #[test]
 fn the_last_node_back_from_an_outage_gets_a_whole_timeout() {
-    let (goal, mut vigil) = (goal(3), ObservedSince::default());
-    POLICY.plan(&goal, &pool(&[Ready; 3]), &mut vigil, at(0));
-    POLICY.plan(&goal, &pool(&[NotReady; 3]), &mut vigil, at(1));
+    let goal = goal(3);
+    let mut observed_since = ObservedSince::default();
+    POLICY.plan(&goal, &pool(&[Ready; 3]), &mut observed_since, at(0));
+    POLICY.plan(&goal, &pool(&[NotReady; 3]), &mut observed_since, at(1));
     let last = pool(&[Ready, Ready, NotReady]);
-    assert_eq!(POLICY.plan(&goal, &last, &mut vigil, at(60)), Repair::At(at(68)));
+    assert_eq!(POLICY.plan(&goal, &last, &mut observed_since, at(60)), Repair::At(at(68)));
 }
 
 #[test]
