@@ -1,4 +1,4 @@
-//! Says on a HostedCluster that its objects are past its memory budget, for as long as they are.
+//! Keeps a condition on a HostedCluster for as long as its objects exceed its memory budget.
 
 use std::sync::Arc;
 
@@ -8,27 +8,32 @@ use kube::Resource;
 
 use crate::{Error, Shared};
 
-pub(crate) struct Budgets(pub(crate) Arc<Shared>);
+pub(crate) struct BudgetReporter {
+    pub(crate) shared: Arc<Shared>,
+}
 
-impl Reconciler for Budgets {
+impl Reconciler for BudgetReporter {
     type Object = HostedCluster;
     type Error = Error;
 
     async fn reconcile(&self, cluster: &HostedCluster) -> Result<Action, Error> {
-        let (Shared { context, guests, .. }, id) = (&*self.0, cluster.id());
+        let Shared { context, guests, .. } = &*self.shared;
+        let id = cluster.id();
         let budget = guests.budget(&id);
-        budget.iter().for_each(|budget| budget.allow_for(self.0.machines_of(&id).len()));
+        if let Some(budget) = &budget {
+            budget.allow_for(self.shared.machines_of(&id).len());
+        }
         let excess = budget.and_then(|budget| budget.excess()).map(|over| over.to_string());
 
-        let said = cluster.condition(MEMORY_BUDGET_EXCEEDED);
+        let reported = cluster.condition(MEMORY_BUDGET_EXCEEDED);
         let is_current =
-            said.is_none_or(|it| it.observed_generation == cluster.metadata.generation);
-        if !is_current || said.map(|said| &said.message) != excess.as_ref() {
-            let verdict =
+            reported.is_none_or(|it| it.observed_generation == cluster.metadata.generation);
+        if !is_current || reported.map(|reported| &reported.message) != excess.as_ref() {
+            let condition =
                 excess.as_ref().map(|why| ConditionUpdate::new(true, "ObjectsTooLarge", why));
             let api = context.api::<HostedCluster>(&id.namespace);
-            if write_condition(&api, &id.name, MEMORY_BUDGET_EXCEEDED, verdict).await?
-                && let (None, Some(why)) = (said, excess)
+            if write_condition(&api, &id.name, MEMORY_BUDGET_EXCEEDED, condition).await?
+                && let (None, Some(why)) = (reported, excess)
             {
                 context.warning(&cluster.object_ref(&()), MEMORY_BUDGET_EXCEEDED, &why).await;
             }

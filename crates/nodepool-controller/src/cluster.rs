@@ -26,40 +26,40 @@ use parking_lot::Mutex;
 use crate::{Error, Shared, guest::GuestWatches};
 
 /// A cluster whose API has been published.
-pub(crate) struct Target {
+pub(crate) struct PublishedCluster {
     pub(crate) cluster: Arc<HostedCluster>,
     pub(crate) network: Network,
     pub(crate) access: Arc<Access>,
 }
 
-/// The credentials that were last read, each by the fingerprint of its cluster and its Secret's
-/// version. A cluster's machines are mostly reconciled together, so a few are as good as all.
+/// The credentials that were last read, by the fingerprint of the cluster and its Secret's version.
+/// A cluster's machines are mostly reconciled together, so a small cache is enough.
 #[derive(Default)]
-pub(crate) struct Recent(Mutex<VecDeque<(u64, Arc<Access>)>>);
+pub(crate) struct AccessCache(Mutex<VecDeque<(u64, Arc<Access>)>>);
 
-impl Recent {
-    const KEPT: usize = 48;
+impl AccessCache {
+    const CAPACITY: usize = 48;
 
     fn get(&self, key: u64) -> Option<Arc<Access>> {
         self.0.lock().iter().find(|(known, _)| *known == key).map(|(_, access)| Arc::clone(access))
     }
 
     fn keep(&self, key: u64, access: &Arc<Access>) {
-        let mut recent = self.0.lock();
-        recent.retain(|(known, _)| *known != key);
-        recent.truncate(Self::KEPT - 1);
-        recent.push_front((key, Arc::clone(access)));
+        let mut access_cache = self.0.lock();
+        access_cache.retain(|(known, _)| *known != key);
+        access_cache.truncate(Self::CAPACITY - 1);
+        access_cache.push_front((key, Arc::clone(access)));
     }
 }
 
-impl Target {
+impl PublishedCluster {
     /// Whether the cluster's condition of this type is true.
     pub(crate) fn is(&self, kind: &str) -> bool {
         self.cluster.status.as_ref().is_some_and(|status| is_true(&status.conditions, kind))
     }
 }
 
-/// `latest` as far as it has been accepted.
+/// `latest`, with the last accepted spec in place of its own.
 fn in_force(latest: &HostedCluster, accepted: Option<&Accepted>) -> HostedCluster {
     let Some(accepted) = accepted else {
         // Nothing was handed over yet, so only the status can say that a hibernation was accepted.
@@ -79,8 +79,8 @@ fn in_force(latest: &HostedCluster, accepted: Option<&Accepted>) -> HostedCluste
 }
 
 impl Shared {
-    /// What to act on. Once a cluster is being deleted no spec is accepted any more, and new
-    /// credentials may be what it takes to finish.
+    /// The cluster with the spec to act on. Once it is being deleted that is its latest, since no
+    /// spec is accepted any more and new credentials may be needed to finish.
     pub(crate) fn in_force(&self, latest: &HostedCluster) -> HostedCluster {
         let id = latest.id();
         let accepted = self.watches.accepted.get(&id.control_plane_namespace(), access::SECRET);
@@ -99,28 +99,34 @@ impl Shared {
         self.cluster(id).is_some_and(|cluster| cluster.is_hibernating())
     }
 
-    /// Asks afresh, since what is deleted with such a cluster must leave its cloud alone.
+    /// Whether another management cluster has taken it over. The read is uncached, because deleting
+    /// such a cluster must leave its cloud resources alone.
     pub(crate) async fn is_owned_elsewhere(&self, id: &ClusterId) -> kube::Result<bool> {
         let clusters = self.context.api::<HostedCluster>(&id.namespace);
         let cluster = clusters.get_metadata_opt(&id.name).await?;
         Ok(cluster.is_some_and(|cluster| is_owned_elsewhere(&cluster.metadata)))
     }
 
-    pub(crate) async fn target(&self, id: &ClusterId) -> Result<Option<Target>, Error> {
+    /// None if the cluster is gone, being deleted or owned elsewhere, or has no credentials yet.
+    pub(crate) async fn published(
+        &self,
+        id: &ClusterId,
+    ) -> Result<Option<PublishedCluster>, Error> {
         let cluster = self.cluster(id).filter(|cluster| !cluster.is_owned_elsewhere());
         let Some(cluster) = cluster else { return Ok(None) };
         let Ok(network) = Network::parse(&cluster.spec.networking) else { return Ok(None) };
-        Ok(self.access(id).await?.map(|access| Target { cluster, network, access }))
+        Ok(self.access(id).await?.map(|access| PublishedCluster { cluster, network, access }))
     }
 
+    /// What hostedcluster-controller hands over in the cluster's access Secret, once that exists.
     pub(crate) async fn access(&self, id: &ClusterId) -> Result<Option<Arc<Access>>, Error> {
-        let (namespace, key) =
-            (id.control_plane_namespace(), |version| fingerprint(&(id, version)));
-        // Its arrival wakes all that belongs to the cluster.
+        let namespace = id.control_plane_namespace();
+        let key = |version| fingerprint(&(id, version));
+        // The Secret's creation enqueues everything that belongs to the cluster.
         let Some((_, version)) = self.watches.secrets.get(&namespace, access::SECRET) else {
             return Ok(None);
         };
-        if let Some(access) = self.recent.get(key(version)) {
+        if let Some(access) = self.access_cache.get(key(version)) {
             return Ok(Some(access));
         }
         let secret = self.context.api::<Secret>(&namespace).get_opt(access::SECRET).await?;
@@ -128,7 +134,7 @@ impl Shared {
         let is_own = |secret: &Secret| ClusterId::owner_of(&secret.metadata).as_ref() == Some(id);
         let Some(secret) = secret.filter(is_own) else { return Ok(None) };
         let access = Arc::new(Access::from_secret(&secret)?);
-        self.recent.keep(key(fingerprint(&secret.metadata.resource_version)), &access);
+        self.access_cache.keep(key(fingerprint(&secret.metadata.resource_version)), &access);
         Ok(Some(access))
     }
 
@@ -136,7 +142,7 @@ impl Shared {
         &self,
         pool: &NodePool,
     ) -> kube::Result<Result<MachineConfig, InputError>> {
-        let references = Vec::from_iter(machine_config::references(pool));
+        let references = machine_config::references(pool).collect::<Vec<_>>();
         let contents = self.context.read(&pool.cluster_id().namespace, references).await?;
         Ok(MachineConfig::read(pool, &contents))
     }
@@ -167,10 +173,17 @@ impl Shared {
         Ok(machines.into_iter().filter(|m| m.spec.cluster == *id).map(Arc::new).collect())
     }
 
-    pub(crate) fn connect(&self, target: &Target) -> Result<Arc<Guest<GuestWatches>>, Error> {
-        let id = target.cluster.id();
-        let watch = |server: &_| GuestWatches::start(server, &id, &self.queues.machines);
-        Ok(self.guests.connect(&id, &target.access.login(&id, target.network.api_port), watch)?)
+    pub(crate) fn connect(
+        &self,
+        published: &PublishedCluster,
+    ) -> Result<Arc<Guest<GuestWatches>>, Error> {
+        let id = published.cluster.id();
+        let watch = |clients: &_| GuestWatches::start(clients, &id, &self.queues.machines);
+        Ok(self.guests.connect(
+            &id,
+            &published.access.login(&id, published.network.api_port),
+            watch,
+        )?)
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) const CORDONED_BY_HANGAR: &str = "hangar.dev/cordoned";
 /// What a kubelet's user name starts with.
 pub(crate) const NODE_USER: &str = "system:node:";
 
+/// The caches of a hosted cluster that its Machines are reconciled against.
 pub(crate) struct GuestWatches {
     pub(crate) nodes: Cache<Arc<NodeState>>,
     pub(crate) requests: Cache<Arc<PendingRequest>>,
@@ -66,6 +67,7 @@ struct ReportedSoftware {
     kubelet_version: String,
 }
 
+/// What is cached of a Node.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeState {
     pub(crate) uid: Option<String>,
@@ -81,8 +83,8 @@ pub(crate) struct NodeState {
     pub(crate) is_cordoned: bool,
     pub(crate) is_cordoned_by_hangar: bool,
     pub(crate) evicted_since: Option<Timestamp>,
-    /// Why it is not Ready.
-    pub(crate) complaint: Option<String>,
+    /// The message of its Ready condition. None if it is Ready.
+    pub(crate) not_ready_reason: Option<String>,
     /// Since when its kubelet has been silent.
     pub(crate) silent_since: Option<Timestamp>,
     pub(crate) kubelet_version: Option<String>,
@@ -90,7 +92,7 @@ pub(crate) struct NodeState {
 }
 
 heap_size!(
-    NodeState: uid, pod_cidrs, labels, labels_digest, taints, own_taints, provider_id, complaint, kubelet_version;
+    NodeState: uid, pod_cidrs, labels, labels_digest, taints, own_taints, provider_id, not_ready_reason, kubelet_version;
     created, is_cordoned, is_cordoned_by_hangar, evicted_since, silent_since, has_volumes
 );
 
@@ -111,30 +113,33 @@ pub(crate) struct PendingRequest {
 heap_size!(PendingRequest: name, resource_version, node, requester, signer, usages; request, request_size);
 
 impl GuestWatches {
-    /// A change wakes the Machine that was given the Node's name: a Node belongs to no other.
+    /// A change enqueues the Machine that was given the Node's name, since a Node belongs to no
+    /// other.
     pub(crate) fn start(
-        server: &ClientFactory,
+        clients: &ClientFactory,
         cluster: &ClusterId,
         machines: &QueueHandle<Machine>,
     ) -> Self {
-        let (namespace, machines) = (cluster.control_plane_namespace(), machines.clone());
-        let on_node = move |name: &str| match machines.contains(&namespace, name) {
-            true => machines.enqueue(&namespace, name),
-            false => {
-                machines.enqueue_within(&namespace, |m| m.spec.node_name.as_deref() == Some(name))
+        let namespace = cluster.control_plane_namespace();
+        let machines = machines.clone();
+        let on_node = move |name: &str| {
+            if machines.contains(&namespace, name) {
+                machines.enqueue(&namespace, name);
+            } else {
+                machines.enqueue_within(&namespace, |m| m.spec.node_name.as_deref() == Some(name));
             }
         };
         let on_request = on_node.clone();
         Self {
             nodes: Cache::within_budget(
-                ListWatch::all(server),
+                ListWatch::all(clients),
                 "Nodes",
                 NodeState::of,
                 HeapSize::heap_size,
                 move |key, _| on_node(&key.name),
             ),
             requests: Cache::within_budget(
-                ListWatch::all(server),
+                ListWatch::all(clients),
                 "pending certificate requests",
                 PendingRequest::of,
                 |pending| pending.heap_size() + pending.request_size,
@@ -155,7 +160,8 @@ impl NodeState {
         let is_cordoned_by_hangar = node.annotations().contains_key(CORDONED_BY_HANGAR);
         let own_taints =
             node.annotations().get(OWN_TAINTS).and_then(|t| serde_json::from_str(t).ok());
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
         let ready = status.conditions.into_iter().flatten().find(|c| c.kind == "Ready");
         Some(Arc::new(Self {
             uid: node.metadata.uid,
@@ -178,7 +184,7 @@ impl NodeState {
             evicted_since,
             silent_since: (ready.as_ref().filter(|ready| ready.status == "Unknown"))
                 .and_then(|ready| ready.last_transition_time),
-            complaint: match ready {
+            not_ready_reason: match ready {
                 Some(ready) if ready.status == "True" => None,
                 ready => Some(shortened(ready.and_then(|ready| ready.message).unwrap_or_default())),
             },
@@ -188,7 +194,8 @@ impl NodeState {
     }
 }
 
-/// A kubelet's words end up on the management cluster, so their length is not its to choose.
+/// Truncates text from a kubelet, which would otherwise decide how much the management cluster
+/// stores.
 pub(crate) fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(256));
     text.shrink_to_fit();

@@ -28,18 +28,19 @@ use hangar_controller_kit::{Action, ApplyError, Context, Process, Queue, Reflect
 use hangar_crds::{hosting_crds, names::CLOUD_ACCOUNT, platform::PlatformType};
 
 use crate::{
-    account::{Accounts, Keeper, Steward},
+    account::{Accounts, CredentialsReconciler, InstancePoller},
     autoscaler::Autoscaler,
-    budgets::Budgets,
-    cluster::Recent,
+    budgets::BudgetReporter,
+    cluster::AccessCache,
     guest::GuestWatches,
-    machine::Machines,
-    pool::Pools,
+    machine::MachineReconciler,
+    pool::PoolReconciler,
     sizes::Sizes,
     watches::{Queues, Watches},
-    workloads::Workloads,
+    workloads::WorkloadReconciler,
 };
 
+/// What the operator's binary configures in this controller.
 pub struct Options {
     /// The backend for each platform that can make machines.
     pub providers: BTreeMap<PlatformType, Box<dyn Provider>>,
@@ -48,13 +49,15 @@ pub struct Options {
 }
 
 /// How soon to ask a cloud again when only a person can change its answer.
-const AWAITING_A_PERSON: Duration = Duration::from_secs(20);
+const MANUAL_FIX_RETRY_INTERVAL: Duration = Duration::from_secs(20);
 
-/// A hosted cluster can keep all of its Nodes changing, and each has a Machine.
-const THROTTLED_MACHINE: Duration = Duration::from_secs(5);
+/// Between the reconciles of a Machine that keeps being triggered. A hosted cluster can keep all of
+/// its Nodes changing, and each has a Machine.
+const MACHINE_THROTTLE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A tenant's disruption budget may delay the owner of a host, but not hold them up for good.
-const LONGEST_EVICTION: Duration = Duration::from_mins(10);
+/// The longest drain of a node whose host is being emptied. A tenant's disruption budget may delay
+/// the host's owner, but not for good.
+const EVICTION_TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -89,7 +92,7 @@ impl Error {
 
     /// The class of a cloud's error decides where the back-off starts.
     fn retry(self) -> Result<Action, Self> {
-        if self.needs_a_person() { Ok(Action::retry(AWAITING_A_PERSON)) } else { Err(self) }
+        if self.needs_a_person() { Ok(Action::retry(MANUAL_FIX_RETRY_INTERVAL)) } else { Err(self) }
     }
 }
 
@@ -99,20 +102,23 @@ pub async fn run(process: &Process, options: Options) -> Result<(), hangar_contr
 }
 
 async fn lead(context: Context, options: Options) {
-    let (all_clusters, all_machines) = (Reflected::default(), Reflected::default());
-    let ((pools, pool_waker), (stewards, steward_waker)) = (Queue::new(), Queue::new());
-    let (machines, machine_waker) = Queue::over(&all_machines);
-    let [(keepers, keeper_waker), (autoscalers, autoscaler_waker), (workloads, workload_waker)] =
-        std::array::from_fn(|_| Queue::over(&all_clusters));
-    let (budgets, budget_waker) = Queue::over(&all_clusters);
+    let all_clusters = Reflected::default();
+    let all_machines = Reflected::default();
+    let (pools, pool_queue) = Queue::new();
+    let (pollers, poller_queue) = Queue::new();
+    let (machines, machine_queue) = Queue::over(&all_machines);
+    let (credentials, credentials_queue) = Queue::over(&all_clusters);
+    let (autoscalers, autoscaler_queue) = Queue::over(&all_clusters);
+    let (workloads, workload_queue) = Queue::over(&all_clusters);
+    let (budgets, budget_queue) = Queue::over(&all_clusters);
     let queues = Queues {
-        budgets: budget_waker.clone(),
-        autoscalers: autoscaler_waker,
-        pools: pool_waker,
-        machines: machine_waker,
-        keepers: keeper_waker,
-        stewards: steward_waker,
-        workloads: workload_waker,
+        budgets: budget_queue.clone(),
+        autoscalers: autoscaler_queue,
+        pools: pool_queue,
+        machines: machine_queue,
+        credentials: credentials_queue,
+        pollers: poller_queue,
+        workloads: workload_queue,
     };
     let hints = select_all(options.providers.values().map(|provider| provider.changes()));
     let shared = Arc::new(Shared {
@@ -122,32 +128,47 @@ async fn lead(context: Context, options: Options) {
         queues,
         accounts: Accounts::default(),
         sizes: Sizes::default(),
-        guests: Guests::new(move |cluster| budget_waker.enqueue_cluster(cluster)),
-        recent: Recent::default(),
-        assigning: tokio::sync::Mutex::default(),
+        guests: Guests::new(move |cluster| budget_queue.enqueue_cluster(cluster)),
+        access_cache: AccessCache::default(),
+        assignment_lock: tokio::sync::Mutex::default(),
     });
     if context.shutdown.run_until_cancelled(shared.watches.synced()).await.is_none() {
         return;
     }
     let follow_hints = hints.for_each(async |mark| {
-        shared.accounts.with_mark(&mark).inspect(|cluster| shared.take_hint(cluster));
+        if let Some(cluster) = shared.accounts.with_mark(&mark) {
+            shared.on_cloud_change(&cluster);
+        }
     });
     futures::join!(
-        keepers.run("cloud-account", Keeper(Arc::clone(&shared)), context.clone()),
-        stewards.run("cloud-resources", Steward(Arc::clone(&shared)), context.clone()),
-        autoscalers.run("autoscaler", Autoscaler::new(Arc::clone(&shared)), context.clone()),
-        budgets.run("memory-budget", Budgets(Arc::clone(&shared)), context.clone()),
-        pools.run("nodepool", Pools::new(Arc::clone(&shared)), context.clone()),
-        machines.throttled_to(THROTTLED_MACHINE).run(
-            "machine",
-            Machines(Arc::clone(&shared)),
+        credentials.run(
+            "cloud-account",
+            CredentialsReconciler { shared: Arc::clone(&shared) },
             context.clone()
         ),
-        workloads.run("workloads", Workloads::new(Arc::clone(&shared)), context.clone()),
+        pollers.run(
+            "cloud-resources",
+            InstancePoller { shared: Arc::clone(&shared) },
+            context.clone()
+        ),
+        autoscalers.run("autoscaler", Autoscaler::new(Arc::clone(&shared)), context.clone()),
+        budgets.run(
+            "memory-budget",
+            BudgetReporter { shared: Arc::clone(&shared) },
+            context.clone()
+        ),
+        pools.run("nodepool", PoolReconciler::new(Arc::clone(&shared)), context.clone()),
+        machines.throttled_to(MACHINE_THROTTLE_INTERVAL).run(
+            "machine",
+            MachineReconciler(Arc::clone(&shared)),
+            context.clone()
+        ),
+        workloads.run("workloads", WorkloadReconciler::new(Arc::clone(&shared)), context.clone()),
         context.shutdown.run_until_cancelled(follow_hints),
     );
 }
 
+/// The caches, queues and connections in which the reconcilers look things up.
 struct Shared {
     context: Context,
     options: Options,
@@ -156,7 +177,7 @@ struct Shared {
     accounts: Accounts,
     sizes: Sizes,
     guests: Guests<GuestWatches>,
-    recent: Recent,
+    access_cache: AccessCache,
     /// Held while a machine is given an address or a name that no other may have.
-    assigning: tokio::sync::Mutex<()>,
+    assignment_lock: tokio::sync::Mutex<()>,
 }

@@ -9,7 +9,7 @@ use hangar_crds::NodePool;
 use hangar_planner::{Member, pool::Goal};
 use parking_lot::Mutex;
 
-use crate::pool::Recipe;
+use crate::pool::ResolvedTemplate;
 
 #[derive(Default)]
 pub(crate) struct Sizes(Mutex<HashMap<Key, Sizing>>);
@@ -20,7 +20,7 @@ pub(crate) struct Sizing {
     /// The failure domains that pending pods need the next machines in.
     pub(crate) asked: Vec<Option<String>>,
     /// None while the pool cannot make machines.
-    pub(crate) recipe: Option<Arc<Recipe>>,
+    pub(crate) resolved: Option<Arc<ResolvedTemplate>>,
 }
 
 /// The least and the most machines that the spec allows.
@@ -36,16 +36,18 @@ impl Sizes {
         &self,
         pool: &NodePool,
         members: &[Member],
-        recipe: Option<&Arc<Recipe>>,
+        resolved: Option<&Arc<ResolvedTemplate>>,
         is_accepted: bool,
     ) -> (usize, bool) {
-        let ((min, max), mut sizes) = (bounds(pool), self.0.lock());
+        let (min, max) = bounds(pool);
+        let mut sizes = self.0.lock();
         let before = sizes.get(&Key::of(pool)).cloned();
-        let size = before.as_ref().map_or_else(|| found(pool, members, recipe), |known| known.size);
+        let size =
+            before.as_ref().map_or_else(|| found(pool, members, resolved), |known| known.size);
         let sizing = sizes.entry(Key::of(pool)).or_default();
         // A pool with no accepted spec has no recipe either, so it neither shrinks nor grows.
         sizing.size = if is_accepted { size.clamp(min, max) } else { size.max(min) };
-        sizing.recipe = recipe.cloned();
+        sizing.resolved = resolved.cloned();
         (sizing.size, before.as_ref() != Some(sizing))
     }
 
@@ -63,9 +65,9 @@ impl Sizes {
 }
 
 /// In a rollout the machines say nothing of the size, so the last report has to.
-fn found(pool: &NodePool, members: &[Member], recipe: Option<&Arc<Recipe>>) -> usize {
+fn found(pool: &NodePool, members: &[Member], resolved: Option<&Arc<ResolvedTemplate>>) -> usize {
     let staying = || members.iter().filter(|member| !member.is_leaving);
-    let goal = Goal::of(pool, 0, recipe.map(|recipe| &recipe.template));
+    let goal = Goal::of(pool, 0, resolved.map(|resolved| &resolved.template));
     let first = staying().next();
     let is_rolling = staying().any(|m| goal.is_outdated(m) || first.is_some_and(|f| !f.is_like(m)));
     let reported = pool.status.as_ref().and_then(|status| status.target_replicas?.try_into().ok());
@@ -84,7 +86,8 @@ mod tests {
 
     #[test]
     fn a_spec_that_was_never_accepted_removes_no_machine() {
-        let (sizes, members) = (Sizes::default(), vec![Member::default(); 3]);
+        let sizes = Sizes::default();
+        let members = vec![Member::default(); 3];
         assert_eq!(sizes.settle(&pool(3), &members, None, true).0, 3);
         assert_eq!(sizes.settle(&pool(1), &members, None, false).0, 3);
         assert_eq!(Sizes::default().settle(&pool(1), &members, None, false).0, 3);

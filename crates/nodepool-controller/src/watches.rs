@@ -24,110 +24,116 @@ use kube::{
     api::{ObjectMeta, PartialObjectMeta},
 };
 
-use crate::machine::Machines;
+use crate::machine::MachineReconciler;
 
+/// A handle on the queue of each reconciler.
 #[derive(Clone)]
 pub(crate) struct Queues {
     pub(crate) pools: QueueHandle<NodePool>,
     pub(crate) machines: QueueHandle<Machine>,
     pub(crate) autoscalers: QueueHandle<HostedCluster>,
     pub(crate) budgets: QueueHandle<HostedCluster>,
-    pub(crate) keepers: QueueHandle<HostedCluster>,
-    pub(crate) stewards: QueueHandle<PartialObjectMeta<Secret>>,
+    pub(crate) credentials: QueueHandle<HostedCluster>,
+    pub(crate) pollers: QueueHandle<PartialObjectMeta<Secret>>,
     pub(crate) workloads: QueueHandle<HostedCluster>,
 }
 
 impl Queues {
-    pub(crate) fn with_trigger(&self, cause: Trigger) -> Self {
+    pub(crate) fn with_trigger(&self, trigger: Trigger) -> Self {
         Self {
-            pools: self.pools.with_trigger(cause),
-            machines: self.machines.with_trigger(cause),
-            autoscalers: self.autoscalers.with_trigger(cause),
-            budgets: self.budgets.with_trigger(cause),
-            keepers: self.keepers.with_trigger(cause),
-            stewards: self.stewards.with_trigger(cause),
-            workloads: self.workloads.with_trigger(cause),
+            pools: self.pools.with_trigger(trigger),
+            machines: self.machines.with_trigger(trigger),
+            autoscalers: self.autoscalers.with_trigger(trigger),
+            budgets: self.budgets.with_trigger(trigger),
+            credentials: self.credentials.with_trigger(trigger),
+            pollers: self.pollers.with_trigger(trigger),
+            workloads: self.workloads.with_trigger(trigger),
         }
     }
 
-    /// Its pools and machines.
-    pub(crate) fn workers_of(&self, cluster: &ClusterId) {
+    /// Enqueues the cluster's pools and machines.
+    pub(crate) fn enqueue_workers(&self, cluster: &ClusterId) {
         self.pools
             .enqueue_within(&cluster.namespace, |pool| pool.spec.cluster_name == cluster.name);
-        self.machines_of(cluster, |_| true);
+        self.enqueue_machines(cluster, |_| true);
     }
 
-    /// A hundred clusters that go down together must not put all their machines before a new one.
-    fn machines_of(&self, cluster: &ClusterId, is_affected: impl Fn(&Machine) -> bool) {
+    /// Settled machines get low priority, so that an outage of many clusters does not delay a new
+    /// one.
+    fn enqueue_machines(&self, cluster: &ClusterId, is_affected: impl Fn(&Machine) -> bool) {
         let namespace = cluster.control_plane_namespace();
-        self.machines.enqueue_within(&namespace, |m| is_affected(m) && Machines::is_awaited(m));
+        self.machines
+            .enqueue_within(&namespace, |m| is_affected(m) && MachineReconciler::is_awaited(m));
         self.machines.enqueue_low_priority_within(&namespace, is_affected);
     }
 
-    pub(crate) fn steward_of(&self, cluster: &ClusterId) {
-        self.stewards.enqueue(&cluster.control_plane_namespace(), CLOUD_ACCOUNT);
+    pub(crate) fn enqueue_poller(&self, cluster: &ClusterId) {
+        self.pollers.enqueue(&cluster.control_plane_namespace(), CLOUD_ACCOUNT);
     }
 
-    /// Whatever calls its cloud with the stored account.
-    pub(crate) fn account_users_of(&self, cluster: &ClusterId) {
+    /// Enqueues every reconciler that calls the cluster's cloud with the stored account.
+    pub(crate) fn enqueue_account_users(&self, cluster: &ClusterId) {
         self.workloads.enqueue_cluster(cluster);
-        self.steward_of(cluster);
-        self.workers_of(cluster);
+        self.enqueue_poller(cluster);
+        self.enqueue_workers(cluster);
     }
 
-    fn all_of(&self, cluster: &ClusterId) {
+    fn enqueue_all(&self, cluster: &ClusterId) {
         self.autoscalers.enqueue_cluster(cluster);
-        self.keepers.enqueue_cluster(cluster);
-        self.account_users_of(cluster);
+        self.credentials.enqueue_cluster(cluster);
+        self.enqueue_account_users(cluster);
     }
 
     fn on_cluster(&self, old: Option<&HostedCluster>, new: Option<&HostedCluster>) {
         let Some(id) = new.or(old).map(HostedCluster::id) else { return };
         self.budgets.enqueue_cluster(&id);
         match Trigger::between(old.map(Resource::meta), new.map(Resource::meta)) {
-            Trigger::Edit => self.with_trigger(Trigger::Edit).all_of(&id),
+            Trigger::Edit => self.with_trigger(Trigger::Edit).enqueue_all(&id),
             _ if old.map(HostedCluster::holds_machines)
                 != new.map(HostedCluster::holds_machines) =>
             {
-                self.all_of(&id);
+                self.enqueue_all(&id);
             }
-            // Nothing else reads a message. Whoever writes one may have lost a write to this one.
+            // Only condition messages changed, which no reconciler reads. But the workload
+            // reconciler's own status write may have conflicted with this one.
             _ if old.map(without_messages) == new.map(without_messages) => {
                 self.workloads.with_trigger(Trigger::Status).enqueue_cluster(&id);
             }
-            _ => self.all_of(&id),
+            _ => self.enqueue_all(&id),
         }
     }
 
     fn on_pool(&self, pool: &NodePool) {
-        let (cluster, name) = (pool.cluster_id(), pool.name_any());
+        let cluster = pool.cluster_id();
+        let name = pool.name_any();
         self.autoscalers.enqueue_cluster(&cluster);
         self.workloads.enqueue_cluster(&cluster);
         // An instance may be waiting for this pool to adopt it.
-        self.steward_of(&cluster);
-        self.machines_of(&cluster, |machine| machine.spec.pool == name);
+        self.enqueue_poller(&cluster);
+        self.enqueue_machines(&cluster, |machine| machine.spec.pool == name);
     }
 
     fn on_machine(&self, key: &Key, old: Option<&Machine>, new: Option<&Machine>) {
         let Some(machine @ Machine { spec, .. }) = new.or(old) else { return };
         let deletion = |it: Option<&Machine>| it.map(|it| it.metadata.deletion_timestamp.clone());
-        let cause = Trigger::between(old.map(Resource::meta), new.map(Resource::meta));
+        let trigger = Trigger::between(old.map(Resource::meta), new.map(Resource::meta));
         // Its spec is Hangar's own, and a launch that keeps failing may keep writing to it.
-        let cause = if deletion(old) == deletion(new) { cause.min(Trigger::Change) } else { cause };
-        self.machines.with_trigger(cause).enqueue(&key.namespace, &key.name);
+        let trigger =
+            if deletion(old) == deletion(new) { trigger.min(Trigger::Change) } else { trigger };
+        self.machines.with_trigger(trigger).enqueue(&key.namespace, &key.name);
         match machine.metadata.deletion_timestamp {
             Some(_) => self.pools.enqueue(&spec.cluster.namespace, &spec.pool),
             None => self.pools.enqueue_low_priority(&spec.cluster.namespace, &spec.pool),
         }
         self.autoscalers.enqueue_cluster(&spec.cluster);
-        self.steward_of(&spec.cluster);
+        self.enqueue_poller(&spec.cluster);
         if old.is_none() || new.is_none() {
             self.budgets.enqueue_cluster(&spec.cluster);
         }
     }
 
     fn on_secret(&self, Key { namespace, name }: &Key) {
-        self.keepers
+        self.credentials
             .enqueue_within(namespace, |c| c.spec.platform.credentials_secret() == Some(name));
         self.workloads.enqueue_within(namespace, |cluster| {
             cluster.spec.storage_driver.iter().any(|driver| driver.credentials_secret.name == *name)
@@ -135,14 +141,15 @@ impl Queues {
     }
 
     fn on_config_map(&self, Key { namespace, name }: &Key) {
-        self.keepers.enqueue_within(namespace, |c| c.spec.platform.trust_bundle() == Some(name));
+        self.credentials
+            .enqueue_within(namespace, |c| c.spec.platform.trust_bundle() == Some(name));
         self.pools
             .enqueue_within(namespace, |pool| pool.spec.config.iter().any(|c| c.name == *name));
     }
 
-    /// Any Secret or ConfigMap may have changed.
+    /// After a gap in a watch, any Secret or ConfigMap may have changed.
     fn on_gap(&self) {
-        self.keepers.enqueue_all();
+        self.credentials.enqueue_all();
         self.workloads.enqueue_all();
         self.pools.enqueue_all();
     }
@@ -164,7 +171,7 @@ pub(crate) struct Watches {
 }
 
 impl Watches {
-    /// It fills the two stores, which queues share.
+    /// Starts every watch. Those of `clusters` and `machines` fill the stores that queues run over.
     pub(crate) fn start(
         client: &Client,
         queues: &Queues,
@@ -179,7 +186,7 @@ impl Watches {
         let with_shared_template = move |machine: &mut Machine| {
             let template = &mut machine.spec.template;
             *template = templates.share(&(&template.revision, &template.image), template);
-            // They repeat the spec, for others to select by.
+            // The labels only repeat the spec, for others to select by.
             machine.metadata.labels = None;
         };
         Self {
@@ -207,7 +214,7 @@ impl Watches {
                     .labelled(label::MANAGED)
                     .named(access::SECRET),
                 accepted,
-                move |_, (owner, _)| on_accepted.all_of(owner),
+                move |_, (owner, _)| on_accepted.enqueue_all(owner),
             ),
             pools: Cache::watch(Api::all(client.clone()), without_status, move |_, pool| {
                 on_pool.on_pool(pool);
@@ -224,10 +231,10 @@ impl Watches {
             ),
             secrets: Cache::watch(
                 ListWatch::all(&client.clone().into()).labelled(label::MANAGED),
-                stamp,
+                secret_version,
                 move |key, (owner, _)| {
                     if !key.name.starts_with(USER_DATA_PREFIX) {
-                        on_own_secret.all_of(owner);
+                        on_own_secret.enqueue_all(owner);
                     }
                 },
             ),
@@ -251,7 +258,7 @@ fn accepted(secret: Secret) -> Option<(Arc<ClusterId>, Arc<Accepted>)> {
     Some((owner_of(&secret.metadata)?, Access::from_secret(&secret).ok()?.accepted?.into()))
 }
 
-fn stamp(secret: PartialObjectMeta<Secret>) -> Option<(Arc<ClusterId>, u64)> {
+fn secret_version(secret: PartialObjectMeta<Secret>) -> Option<(Arc<ClusterId>, u64)> {
     let name = secret.metadata.name.as_deref()?;
     let is_used =
         [access::SECRET, CLOUD_ACCOUNT].contains(&name) || name.starts_with(USER_DATA_PREFIX);

@@ -19,7 +19,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::Open;
+use super::CloudSession;
 use crate::{Error, Shared};
 
 /// What to do about an instance that carries the cluster's mark and has no Machine.
@@ -27,7 +27,7 @@ use crate::{Error, Shared};
 enum Adoption<'a> {
     /// Its Machine gets this name, in this pool.
     Into { pool: &'a NodePool, name: &'a str },
-    /// Its name tells no pool, so a person has to decide.
+    /// Its name matches no single pool, so a person has to decide.
     UnknownPool,
 }
 
@@ -35,7 +35,7 @@ enum Adoption<'a> {
 pub(super) async fn adopt_instances(
     shared: &Shared,
     id: &ClusterId,
-    account: &Open,
+    account: &CloudSession,
 ) -> Result<(), Error> {
     let Some(cluster) = shared.cluster(id) else { return Ok(()) };
     let Some(request) = cluster.restore_awaiting_adoption() else { return Ok(()) };
@@ -44,7 +44,8 @@ pub(super) async fn adopt_instances(
     // A Machine is stored before its instance is made, so this list must follow the poll.
     let machines = shared.fresh_machines_of(id).await?;
     let pools = shared.pools_of(id);
-    let (context, object) = (&shared.context, cluster.object_ref(&()));
+    let context = &shared.context;
+    let object = cluster.object_ref(&());
     let namespace = id.control_plane_namespace();
 
     let mut is_complete = true;

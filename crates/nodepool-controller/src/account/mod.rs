@@ -1,7 +1,7 @@
-//! Each cluster's way into its cloud.
+//! Each cluster's cloud account.
 //!
 //! ```text
-//! the tenant's Secret ── keeper ──▶ Secret cloud-account ── steward ──▶ polls, sweeps, releases
+//! the tenant's Secret ── credentials ──▶ Secret cloud-account ── poller ──▶ poll, sweep, release
 //! ```
 //!
 //! Everything works from the copy, which has a finalizer. So machines can be deleted after their
@@ -33,25 +33,27 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-use self::stored::Stored;
-pub(crate) use self::{credentials::Keeper, poller::Steward};
-use crate::{Error, LONGEST_EVICTION, Shared};
+use self::stored::StoredAccount;
+pub(crate) use self::{credentials::CredentialsReconciler, poller::InstancePoller};
+use crate::{EVICTION_TIMEOUT, Error, Shared};
 
-/// A passing fault is reported once it has lasted for this many polls.
-const POLLS_OF_GRACE: u32 = 3;
+/// A transient error is reported once this many polls in a row have failed.
+const FAILURE_THRESHOLD: u32 = 3;
 
-/// The fingerprint of that of the Secret which an open account was last compared to.
+/// The fingerprint of the Secret's resource version when a session was last checked against it.
 type SecretVersion = u64;
 
+/// The state of every cluster's account.
 #[derive(Default)]
 pub(crate) struct Accounts {
-    open: Mutex<HashMap<ClusterId, (SecretVersion, Arc<Open>)>>,
+    sessions: Mutex<HashMap<ClusterId, (SecretVersion, Arc<CloudSession>)>>,
     /// Why the tenant's current credentials are not the stored ones.
-    complaints: Mutex<HashMap<ClusterId, hangar_cloud::Error>>,
+    credential_errors: Mutex<HashMap<ClusterId, hangar_cloud::Error>>,
 }
 
-pub(crate) struct Open {
-    stored: Stored,
+/// An opened cloud account, and what its polls have found.
+pub(crate) struct CloudSession {
+    stored: StoredAccount,
     pub(crate) instance_cache: InstanceCache,
     usage: Mutex<Usage>,
     health: Mutex<Health>,
@@ -68,16 +70,17 @@ pub(crate) struct Usage {
     pub(crate) has_exposed: bool,
 }
 
+/// The results of an account's polls.
 #[derive(Clone, Default)]
 struct Health {
     last_poll: Option<Timestamp>,
     is_established: bool,
     has_listed: bool,
     failures: u32,
-    trouble: Option<hangar_cloud::Error>,
+    poll_error: Option<hangar_cloud::Error>,
 }
 
-impl Open {
+impl CloudSession {
     pub(crate) fn account(&self) -> &Account {
         &self.stored.account
     }
@@ -90,7 +93,7 @@ impl Open {
         &self.stored.account.mark
     }
 
-    /// Until then, an instance that is missing from the fleet proves nothing.
+    /// Whether a poll has succeeded. Until then, a missing instance proves nothing.
     pub(crate) fn has_listed(&self) -> bool {
         self.health.lock().has_listed
     }
@@ -98,29 +101,33 @@ impl Open {
     /// The keys of instances that have waited too long for their drain. The time is kept here, so
     /// that a cluster which is down or hostile cannot hold up the owner of the host.
     fn overdue_evictions(&self, now: Timestamp) -> Vec<String> {
-        let (instances, mut evicting) = (self.instance_cache.instances(), self.evicting.lock());
+        let instances = self.instance_cache.instances();
+        let mut evicting = self.evicting.lock();
         let waiting = instances.iter().filter(|instance| instance.state == State::Evicting);
         *evicting = waiting
             .map(|i| (i.key.clone(), evicting.get(&i.key).copied().unwrap_or(now)))
             .collect();
         let overdue = evicting
             .iter()
-            .filter(|(_, since)| now.duration_since(**since).unsigned_abs() > LONGEST_EVICTION);
+            .filter(|(_, since)| now.duration_since(**since).unsigned_abs() > EVICTION_TIMEOUT);
         overdue.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Why the cloud cannot be seen.
-    pub(crate) fn trouble(&self) -> Option<hangar_cloud::Error> {
+    /// Why the cloud cannot be listed, if that has lasted or needs a person.
+    pub(crate) fn poll_error(&self) -> Option<hangar_cloud::Error> {
         let health = self.health.lock();
-        let is_lasting = health.failures >= POLLS_OF_GRACE;
-        health.trouble.clone().filter(|trouble| is_lasting || trouble.class.needs_a_person())
+        let is_lasting = health.failures >= FAILURE_THRESHOLD;
+        health
+            .poll_error
+            .clone()
+            .filter(|poll_error| is_lasting || poll_error.class.needs_a_person())
     }
 }
 
 impl Accounts {
     pub(crate) fn with_mark(&self, mark: &str) -> Option<ClusterId> {
-        let open = self.open.lock();
-        open.iter().find(|(_, (_, open))| open.mark() == mark).map(|(id, _)| id.clone())
+        let session = self.sessions.lock();
+        session.iter().find(|(_, (_, session))| session.mark() == mark).map(|(id, _)| id.clone())
     }
 }
 
@@ -135,9 +142,10 @@ impl Shared {
         self.options.providers.get(&platform).map(|provider| &**provider).ok_or_else(missing)
     }
 
-    /// Something has changed in the cluster's cloud, which may now have room for those it refused.
-    pub(crate) fn take_hint(&self, id: &ClusterId) {
-        self.queues.steward_of(id);
+    /// Polls the cluster's cloud, and retries the machines that it refused, since it may have room
+    /// now.
+    pub(crate) fn on_cloud_change(&self, id: &ClusterId) {
+        self.queues.enqueue_poller(id);
         for machine in self.machines_of(id) {
             if machine.phase() == MachinePhase::Failed && machine.spec.provider_id.is_none() {
                 self.queues.machines.enqueue(&id.control_plane_namespace(), &machine.name_any());
@@ -146,26 +154,26 @@ impl Shared {
     }
 
     /// The account that the cluster's machines are in.
-    pub(crate) async fn account(&self, id: &ClusterId) -> Result<Arc<Open>, Error> {
+    pub(crate) async fn account(&self, id: &ClusterId) -> Result<Arc<CloudSession>, Error> {
         let cached = self.watches.secrets.get(&id.control_plane_namespace(), CLOUD_ACCOUNT);
-        let known = self.accounts.open.lock().get(id).cloned();
-        if let (Some((_, cached)), Some((version, open))) = (&cached, &known)
+        let known = self.accounts.sessions.lock().get(id).cloned();
+        if let (Some((_, cached)), Some((version, session))) = (&cached, &known)
             && cached == version
         {
-            return Ok(Arc::clone(open));
+            return Ok(Arc::clone(session));
         }
         let Some((secret, stored)) = self.stored_account(id).await? else {
-            let complaint = self.accounts.complaints.lock().get(id).cloned();
+            let error = self.accounts.credential_errors.lock().get(id).cloned();
             let waiting = hangar_cloud::Error::new(Class::Transient, "checking the cloud account");
-            return Err(complaint.unwrap_or(waiting).into());
+            return Err(error.unwrap_or(waiting).into());
         };
-        let mut accounts = self.accounts.open.lock();
-        let open = match accounts.get(id).filter(|(_, open)| open.stored == stored) {
+        let mut accounts = self.accounts.sessions.lock();
+        let session = match accounts.get(id).filter(|(_, session)| session.stored == stored) {
             Some((_, same)) => Arc::clone(same),
             None => {
                 let cloud = self.provider(stored.account.platform.kind)?.open(&stored.account)?;
                 let instance_cache = InstanceCache::new(cloud, Timestamp::now());
-                Arc::new(Open {
+                Arc::new(CloudSession {
                     stored,
                     instance_cache,
                     usage: Mutex::default(),
@@ -174,24 +182,26 @@ impl Shared {
                 })
             }
         };
-        *open.usage.lock() = Usage {
+        *session.usage.lock() = Usage {
             is_closing: secret.metadata.deletion_timestamp.is_some(),
             has_exposed: secret.annotations().contains_key(EXPOSED),
         };
         accounts.insert(
             id.clone(),
-            (fingerprint(&secret.metadata.resource_version), Arc::clone(&open)),
+            (fingerprint(&secret.metadata.resource_version), Arc::clone(&session)),
         );
-        Ok(open)
+        Ok(session)
     }
 
-    /// The same, unless there is something about it that its pools should report.
-    pub(crate) async fn sound_account(&self, id: &ClusterId) -> Result<Arc<Open>, Error> {
+    /// Like [`Shared::account`], but fails if the credentials or the polls have an error for its
+    /// pools to report.
+    pub(crate) async fn healthy_account(&self, id: &ClusterId) -> Result<Arc<CloudSession>, Error> {
         let account = self.account(id).await?;
-        let complaint = self.accounts.complaints.lock().get(id).cloned();
-        complaint.or(account.trouble()).map_or(Ok(account), |trouble| Err(trouble.into()))
+        let error = self.accounts.credential_errors.lock().get(id).cloned();
+        error.or(account.poll_error()).map_or(Ok(account), |poll_error| Err(poll_error.into()))
     }
 
+    /// Records on the account's Secret whether the cloud may hold load balancers.
     pub(crate) async fn note_exposure(
         &self,
         id: &ClusterId,
@@ -203,7 +213,10 @@ impl Shared {
         secrets.patch(CLOUD_ACCOUNT, &PatchParams::default(), &patch).await.map(drop)
     }
 
-    async fn stored_account(&self, id: &ClusterId) -> Result<Option<(Secret, Stored)>, Error> {
+    async fn stored_account(
+        &self,
+        id: &ClusterId,
+    ) -> Result<Option<(Secret, StoredAccount)>, Error> {
         let namespace = id.control_plane_namespace();
         let Some(secret) = self.context.api::<Secret>(&namespace).get_opt(CLOUD_ACCOUNT).await?
         else {
@@ -215,7 +228,8 @@ impl Shared {
         if namespace.annotations().get(CONTROL_PLANE_OF) != Some(&id.to_string()) {
             return Ok(None);
         }
-        let stored = Stored::from_secret(&secret).filter(|stored| stored.account.cluster == *id);
+        let stored =
+            StoredAccount::from_secret(&secret).filter(|stored| stored.account.cluster == *id);
         Ok(Some((secret, stored.ok_or(Error::UnreadableAccount)?)))
     }
 }

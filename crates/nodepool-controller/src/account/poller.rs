@@ -1,7 +1,7 @@
-//! Watches over a stored account: one list for all of a cluster's machines, the sweep, and the
-//! clean-up once the account is deleted.
+//! Polls a stored account with one list for all of a cluster's machines, sweeps stray instances,
+//! and cleans up once the account is deleted.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use hangar_cloud::{Deletion, Exposure};
 use hangar_controller_kit::guest::{listed, with_deadline};
@@ -21,19 +21,21 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Open, POLLS_OF_GRACE, adoption::adopt_instances};
-use crate::{Error, Shared};
+use super::{CloudSession, FAILURE_THRESHOLD, adoption::adopt_instances};
+use crate::{Error, Shared, watches::Queues};
 
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
 const RELEASE_INTERVAL: Duration = Duration::from_secs(3);
 /// A machine that has not joined by then is no reason to keep polling fast.
-const EAGERNESS: SignedDuration = SignedDuration::from_mins(30);
+const FAST_POLL_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
 type AccountSecret = PartialObjectMeta<Secret>;
 
-pub(crate) struct Steward(pub(crate) Arc<Shared>);
+pub(crate) struct InstancePoller {
+    pub(crate) shared: Arc<Shared>,
+}
 
-impl Reconciler for Steward {
+impl Reconciler for InstancePoller {
     type Object = AccountSecret;
     type Error = Error;
 
@@ -43,55 +45,61 @@ impl Reconciler for Steward {
 
     async fn reconcile(&self, secret: &AccountSecret) -> Result<Action, Error> {
         let Some(id) = owner(secret) else { return Ok(Action::await_change()) };
-        let api = self.0.context.api(&id.control_plane_namespace());
+        let api = self.shared.context.api(&id.control_plane_namespace());
         if secret.metadata.deletion_timestamp.is_none() {
             add_finalizer(&api, secret).await?;
-        } else if self.0.fresh_machines_of(&id).await?.is_empty() {
+        } else if self.shared.fresh_machines_of(&id).await?.is_empty() {
             return self.release(&api, secret, &id).await;
         }
-        let cluster = self.0.watches.clusters.get(&id.namespace, &id.name);
+        let cluster = self.shared.watches.clusters.get(&id.namespace, &id.name);
         if cluster.is_some_and(|cluster| cluster.is_owned_elsewhere()) {
             return Ok(Action::await_change());
         }
-        match async { self.tend(&id, &*self.0.account(&id).await?).await }.await {
+        match self.sync_instances(&id).await {
             Ok(pause) => Ok(Action::requeue(pause)),
             Err(error) => error.retry(),
         }
     }
 
-    /// The cluster's pools repeat its cloud's trouble in their conditions.
+    /// The cluster's pools report the error in their conditions.
     async fn report_timeout(&self, secret: &AccountSecret) -> Result<(), Error> {
         let Some(id) = owner(secret) else { return Ok(()) };
-        if let Some((_, account)) = self.0.accounts.open.lock().get(&id) {
+        if let Some((_, account)) = self.shared.accounts.sessions.lock().get(&id) {
             let mut health = account.health.lock();
-            health.failures = health.failures.max(POLLS_OF_GRACE);
-            health.trouble = Some(hangar_cloud::Error::transient(TimedOut.to_string()));
+            health.failures = health.failures.max(FAILURE_THRESHOLD);
+            health.poll_error = Some(hangar_cloud::Error::transient(TimedOut.to_string()));
         }
-        self.0.queues.workers_of(&id);
+        self.shared.queues.enqueue_workers(&id);
         if secret.metadata.deletion_timestamp.is_some() {
-            let api = self.0.context.api(&id.control_plane_namespace());
+            let api = self.shared.context.api(&id.control_plane_namespace());
             note_wait(&api, secret, format!("its cloud: {TimedOut}")).await?;
         }
         Ok(())
     }
 
     fn forget(&self, key: &Key) {
-        self.0.accounts.open.lock().retain(|id, _| id.control_plane_namespace() != key.namespace);
+        self.shared
+            .accounts
+            .sessions
+            .lock()
+            .retain(|id, _| id.control_plane_namespace() != key.namespace);
     }
 }
 
-impl Steward {
-    /// Says how soon to look again.
-    async fn tend(&self, id: &ClusterId, account: &Open) -> Result<Duration, Error> {
-        let (now, least) = (Timestamp::now(), account.instance_cache.cloud().poll_interval());
+impl InstancePoller {
+    /// Polls, adopts and sweeps instances. Returns the time until the next poll.
+    async fn sync_instances(&self, id: &ClusterId) -> Result<Duration, Error> {
+        let account = &*self.shared.account(id).await?;
+        let now = Timestamp::now();
+        let min_interval = account.instance_cache.cloud().poll_interval();
         let last_poll = account.health.lock().last_poll;
         let since_last = last_poll.map(|last| now.duration_since(last).unsigned_abs());
-        if let Some(early) = since_last.and_then(|since| least.checked_sub(since)) {
+        if let Some(early) = since_last.and_then(|since| min_interval.checked_sub(since)) {
             return Ok(early);
         }
-        self.poll(id, account, now).await?;
-        adopt_instances(&self.0, id, account).await?;
-        let machines = self.0.machines_of(id);
+        poll(account, &self.shared.queues, id, now).await?;
+        adopt_instances(&self.shared, id, account).await?;
+        let machines = self.shared.machines_of(id);
         account.instance_cache.forget_all_but(&machines);
         for key in account.overdue_evictions(now) {
             if let Some(machine) = machines.iter().find(|machine| machine.spec.key == key) {
@@ -101,59 +109,38 @@ impl Steward {
         if account.instance_cache.needs_sweep(&machines) {
             self.sweep(id, account, now).await?;
         }
-        let is_busy = !least.is_zero() && machines.iter().any(|m| is_changing(m, now));
-        Ok(if is_busy { least } else { SETTLED_INTERVAL.min(self.0.options.sweep_after / 2) })
+        let is_busy = !min_interval.is_zero() && machines.iter().any(|m| is_changing(m, now));
+        Ok(if is_busy {
+            min_interval
+        } else {
+            SETTLED_INTERVAL.min(self.shared.options.sweep_after / 2)
+        })
     }
 
-    async fn poll(
+    async fn sweep(
         &self,
         id: &ClusterId,
-        account: &Open,
+        account: &CloudSession,
         now: Timestamp,
-    ) -> Result<(), hangar_cloud::Error> {
-        let before = (account.has_listed(), account.trouble());
-        let mut health = account.health.lock().clone();
-        let mut outcome =
-            account.instance_cache.poll().await.map(|changed| self.enqueue(id, &changed));
-        health.has_listed |= outcome.is_ok();
-        if outcome.is_ok() && !health.is_established {
-            outcome = account.instance_cache.cloud().establish().await;
-            health.is_established = outcome.is_ok();
-        }
-        health.last_poll = Some(now);
-        health.failures = if outcome.is_ok() { 0 } else { health.failures.saturating_add(1) };
-        health.trouble = outcome.as_ref().err().cloned();
-        *account.health.lock() = health;
-        if before != (account.has_listed(), account.trouble()) {
-            self.0.queues.workers_of(id);
-        }
-        outcome
-    }
-
-    fn enqueue(&self, id: &ClusterId, keys: &BTreeSet<String>) {
-        let has_changed = |machine: &Machine| keys.contains(&machine.spec.key);
-        self.0.queues.machines.enqueue_within(&id.control_plane_namespace(), has_changed);
-    }
-
-    async fn sweep(&self, id: &ClusterId, account: &Open, now: Timestamp) -> Result<(), Error> {
+    ) -> Result<(), Error> {
         // With its cluster vanished or paused, nobody has asked for anything to be deleted.
-        let Some(cluster) = self.0.cluster(id) else { return Ok(()) };
+        let Some(cluster) = self.shared.cluster(id) else { return Ok(()) };
         if cluster.pause(now).is_some() || cluster.holds_machines() {
             return Ok(());
         }
-        let machines = self.0.fresh_machines_of(id).await?;
+        let machines = self.shared.fresh_machines_of(id).await?;
         let (strays, outcome) =
-            account.instance_cache.sweep(&machines, self.0.options.sweep_after, now).await;
+            account.instance_cache.sweep(&machines, self.shared.options.sweep_after, now).await;
         for stray in strays {
             let note = format!("deleting {stray}, which has the cluster's mark and no Machine");
-            self.0.context.warning(&cluster.object_ref(&()), "StrayInstance", &note).await;
+            self.shared.context.warning(&cluster.object_ref(&()), "StrayInstance", &note).await;
             if let Err(error) = self.delete_node_of(&stray, id, &machines).await {
                 tracing::warn!(stray, %error, "any Node of this instance is left behind");
             }
         }
         if let Err(error) = outcome {
             let note = format!("cannot delete a stray instance: {error}");
-            self.0.context.warning(&cluster.object_ref(&()), "SweepFailed", &note).await;
+            self.shared.context.warning(&cluster.object_ref(&()), "SweepFailed", &note).await;
         }
         Ok(())
     }
@@ -165,8 +152,8 @@ impl Steward {
         id: &ClusterId,
         machines: &[Arc<Machine>],
     ) -> Result<(), Error> {
-        let Some(target) = self.0.target(id).await? else { return Ok(()) };
-        let guest = self.0.connect(&target)?;
+        let Some(published) = self.shared.published(id).await? else { return Ok(()) };
+        let guest = self.shared.connect(&published)?;
         listed("Nodes", &guest.nodes).await?;
         for (name, node) in guest.nodes.within("") {
             if node.provider_id.as_deref() == Some(stray)
@@ -178,11 +165,11 @@ impl Steward {
         Ok(())
     }
 
-    async fn take_down(&self, id: &ClusterId) -> Result<Deletion, Error> {
-        if self.0.is_owned_elsewhere(id).await? {
+    async fn delete_cloud_resources(&self, id: &ClusterId) -> Result<Deletion, Error> {
+        if self.shared.is_owned_elsewhere(id).await? {
             return Ok(Deletion::Finished);
         }
-        let account = self.0.account(id).await?;
+        let account = self.shared.account(id).await?;
         // Unlike `release`, this does not excuse credentials that may not see load balancers.
         if account.usage().has_exposed {
             account.instance_cache.cloud().expose(&Exposure::default()).await?;
@@ -196,7 +183,7 @@ impl Steward {
         secret: &AccountSecret,
         id: &ClusterId,
     ) -> Result<Action, Error> {
-        let step = self.take_down(id).await;
+        let step = self.delete_cloud_resources(id).await;
         let waiting_for = match &step {
             Ok(Deletion::Finished) => {
                 remove_finalizer(api, secret).await?;
@@ -211,6 +198,34 @@ impl Steward {
             Err(error) => error.retry(),
         }
     }
+}
+
+/// Lists the instances, records the account's health, and enqueues what either change affects.
+async fn poll(
+    account: &CloudSession,
+    queues: &Queues,
+    id: &ClusterId,
+    now: Timestamp,
+) -> Result<(), hangar_cloud::Error> {
+    let before = (account.has_listed(), account.poll_error());
+    let mut health = account.health.lock().clone();
+    let mut outcome = account.instance_cache.poll().await.map(|changed| {
+        let has_changed = |machine: &Machine| changed.contains(&machine.spec.key);
+        queues.machines.enqueue_within(&id.control_plane_namespace(), has_changed);
+    });
+    health.has_listed |= outcome.is_ok();
+    if outcome.is_ok() && !health.is_established {
+        outcome = account.instance_cache.cloud().establish().await;
+        health.is_established = outcome.is_ok();
+    }
+    health.last_poll = Some(now);
+    health.failures = if outcome.is_ok() { 0 } else { health.failures.saturating_add(1) };
+    health.poll_error = outcome.as_ref().err().cloned();
+    *account.health.lock() = health;
+    if before != (account.has_listed(), account.poll_error()) {
+        queues.enqueue_workers(id);
+    }
+    outcome
 }
 
 fn owner(secret: &AccountSecret) -> Option<ClusterId> {
@@ -235,10 +250,10 @@ fn is_changing(machine: &Machine, now: Timestamp) -> bool {
     let metadata = &machine.metadata;
     let since = metadata.deletion_timestamp.as_ref().or(metadata.creation_timestamp.as_ref());
     match machine.phase() {
-        // It is still waiting for its turn, so its cloud has nothing to tell.
+        // It has not been reconciled yet, so it has no instance to poll for.
         Provisioning if machine.status.is_none() && machine.spec.provider_id.is_none() => false,
         Provisioning | Joining | Deleting => {
-            since.is_some_and(|t| now.duration_since(t.0) < EAGERNESS)
+            since.is_some_and(|t| now.duration_since(t.0) < FAST_POLL_TIMEOUT)
         }
         // Its instance may be waiting to be restarted.
         Draining => metadata.deletion_timestamp.is_none(),

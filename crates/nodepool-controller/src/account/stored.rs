@@ -9,19 +9,20 @@ use serde_json::json;
 
 const KEY: &str = "account.json";
 
+/// The copy of a cluster's cloud settings and credentials that Hangar works from.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stored {
+pub(super) struct StoredAccount {
     pub(super) account: Account,
     /// Where the credentials led when they were stored.
     pub(super) identity: String,
 }
 
-impl Stored {
+impl StoredAccount {
     pub(super) fn from_secret(secret: &Secret) -> Option<Self> {
         serde_json::from_slice(&secret.data.as_ref()?.get(KEY)?.0).ok()
     }
 
-    /// It is born with its finalizer, so nothing in the cloud can outlive it.
+    /// It is created with its finalizer, so that no cloud resource can outlive it.
     pub(super) fn to_secret(&self) -> Secret {
         let metadata = ObjectMeta {
             name: Some(CLOUD_ACCOUNT.into()),
@@ -50,8 +51,8 @@ mod tests {
         });
         let text = json!({ "account": account, "identity": "here" }).to_string();
         let data = Some([("account.json".into(), ByteString(text.into()))].into());
-        let stored = Stored::from_secret(&Secret { data, ..Secret::default() }).unwrap();
+        let stored = StoredAccount::from_secret(&Secret { data, ..Secret::default() }).unwrap();
         assert_eq!(stored.account.trust_bundle.as_deref(), Some("pem"));
-        assert!(Stored::from_secret(&stored.to_secret()) == Some(stored));
+        assert!(StoredAccount::from_secret(&stored.to_secret()) == Some(stored));
     }
 }

@@ -7,18 +7,19 @@ use hangar_crds::{NodePool, names::label};
 use hangar_planner::demand::{Node, Resources};
 use kube::ResourceExt;
 
-use crate::pool::Recipe;
+use crate::pool::ResolvedTemplate;
 
 /// The kubelet's default.
 const MAX_PODS: i64 = 110;
 
 /// One for each failure domain. `allocatable` is that of a real Node of the pool, if one was seen.
-pub(super) fn prospects(
+pub(super) fn template_nodes(
     pool: &NodePool,
-    recipe: &Recipe,
+    resolved: &ResolvedTemplate,
     allocatable: Option<&Resources>,
 ) -> BTreeMap<Option<String>, Node> {
-    let (offer, estimate) = (&recipe.offer, estimate(&recipe.offer.shape));
+    let capacity = &resolved.capacity;
+    let estimate = estimate(&resolved.capacity.shape);
     let mut allocatable = allocatable.unwrap_or(&estimate).clone();
     // A Node is Ready before its device plugins have registered.
     for (name, amount) in &estimate.other {
@@ -26,7 +27,7 @@ pub(super) fn prospects(
     }
     let node = |zone: Option<String>| {
         let mut labels = pool.spec.node_labels.clone();
-        labels.extend(Topology { zone, ..offer.topology.clone() }.node_labels());
+        labels.extend(Topology { zone, ..capacity.topology.clone() }.node_labels());
         labels.extend([
             (label::NODE_POOL.into(), pool.name_any()),
             ("kubernetes.io/os".into(), "linux".into()),
@@ -40,8 +41,8 @@ pub(super) fn prospects(
             ..Node::default()
         }
     };
-    match &offer.failure_domains[..] {
-        [] => [(None, node(offer.topology.zone.clone()))].into(),
+    match &capacity.failure_domains[..] {
+        [] => [(None, node(capacity.topology.zone.clone()))].into(),
         domains => {
             domains.iter().map(|d| (Some(d.name.clone()), node(Some(d.zone.clone())))).collect()
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hangar_controller_kit::guest::listed;
 use hangar_controller_kit::{Cache, ClientFactory, Excess, ListWatch};
 use hangar_crds::names::label;
-use hangar_planner::demand::{Budget, HeapSize, Node, Pod, Snapshot};
+use hangar_planner::demand::{DisruptionBudget, HeapSize, Node, Pod, Snapshot};
 use k8s_openapi::{
     api::core::v1::{NodeSelector, PersistentVolume},
     serde::de::DeserializeOwned,
@@ -13,32 +13,33 @@ use k8s_openapi::{
 use kube::Resource;
 use tokio::{sync::Mutex, time::Instant};
 
-/// A claim's namespace and name, and the nodes that can reach its volume.
-type Reach = ((String, String), Arc<NodeSelector>);
+/// A PVC's namespace and name, and the nodes that can reach its volume.
+type VolumeAffinity = ((String, String), Arc<NodeSelector>);
 
-pub(super) struct Workloads {
+pub(super) struct AutoscalerWatches {
     nodes: Cache<Arc<Node>>,
     pods: Cache<Arc<Pod>>,
     daemons: Cache<Arc<Pod>>,
-    budgets: Cache<Arc<Budget>>,
-    volumes: Cache<Reach>,
+    budgets: Cache<Arc<DisruptionBudget>>,
+    volumes: Cache<VolumeAffinity>,
     /// Held while a plan is made, which may outlast a reconcile that times out.
     pub(super) planner: Arc<Mutex<Planner>>,
 }
 
+/// The limits on one cluster's planning.
 pub(super) struct Planner {
-    pub(super) rests_until: Instant,
-    /// While there is no room to plan in.
+    pub(super) next_plan_at: Instant,
+    /// Set while the cluster's memory budget has no room for a plan.
     pub(super) excess: Option<Excess>,
 }
 
-impl Workloads {
+impl AutoscalerWatches {
     pub(super) fn start(
-        server: &ClientFactory,
+        clients: &ClientFactory,
         changed: impl Fn() + Clone + Send + 'static,
     ) -> Self {
         fn watch<K, V>(
-            server: &ClientFactory,
+            clients: &ClientFactory,
             what: &'static str,
             summarize: fn(K) -> Option<V>,
             changed: impl Fn() + Send + 'static,
@@ -48,7 +49,7 @@ impl Workloads {
             V: HeapSize + Clone + PartialEq + Send + Sync + 'static,
         {
             Cache::within_budget(
-                ListWatch::all(server),
+                ListWatch::all(clients),
                 what,
                 summarize,
                 V::heap_size,
@@ -56,12 +57,12 @@ impl Workloads {
             )
         }
         Self {
-            nodes: watch(server, "Nodes", Node::of, changed.clone()),
-            pods: watch(server, "pods", Pod::of, changed.clone()),
-            daemons: watch(server, "DaemonSets", Pod::of_daemon_set, changed.clone()),
-            budgets: watch(server, "PodDisruptionBudgets", Budget::of, changed.clone()),
-            volumes: watch(server, "PersistentVolumes", reach, changed),
-            planner: Arc::new(Planner { rests_until: Instant::now(), excess: None }.into()),
+            nodes: watch(clients, "Nodes", Node::of, changed.clone()),
+            pods: watch(clients, "pods", Pod::of, changed.clone()),
+            daemons: watch(clients, "DaemonSets", Pod::of_daemon_set, changed.clone()),
+            budgets: watch(clients, "PodDisruptionBudgets", DisruptionBudget::of, changed.clone()),
+            volumes: watch(clients, "PersistentVolumes", volume_affinity, changed),
+            planner: Arc::new(Planner { next_plan_at: Instant::now(), excess: None }.into()),
         }
     }
 
@@ -90,9 +91,10 @@ impl Workloads {
     }
 }
 
-fn reach(volume: PersistentVolume) -> Option<Reach> {
+fn volume_affinity(volume: PersistentVolume) -> Option<VolumeAffinity> {
     let spec = volume.spec?;
-    let (claim, mut nodes) = (spec.claim_ref?, spec.node_affinity?.required?);
+    let claim = spec.claim_ref?;
+    let mut nodes = spec.node_affinity?.required?;
     // Storage drivers have zone labels of their own, which a Node gets only once it exists.
     let terms = nodes.node_selector_terms.iter_mut();
     for requirement in terms.flat_map(|term| term.match_expressions.iter_mut().flatten()) {
@@ -137,7 +139,7 @@ mod tests {
         let node =
             Node::of(parse(json!({ "metadata": { "name": "a", "labels": labels(40) } }))).unwrap();
         let zone = json!([{ "key": label::ZONE, "operator": "In", "values": ["us-east-1a"] }]);
-        let volume = reach(parse(json!({ "spec": {
+        let volume = volume_affinity(parse(json!({ "spec": {
             "claimRef": { "namespace": "team", "name": "data-database-0" },
             "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": zone }] } },
         } })))

@@ -15,10 +15,10 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Machines, pinning};
+use super::{MachineReconciler, pinning};
 use crate::{
     Error,
-    cluster::Target,
+    cluster::PublishedCluster,
     guest::{GuestWatches, NODE_USER, PendingRequest},
 };
 
@@ -26,7 +26,7 @@ const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 
 /// What a machine may ask for.
-struct Entitlement {
+struct AllowedIdentity {
     name: String,
     /// The user of its token, until it has registered.
     token_user: Option<String>,
@@ -45,25 +45,26 @@ enum Refusal {
     Pinning(#[from] pinning::Refusal),
 }
 
-impl Machines {
+impl MachineReconciler {
     /// Says why a request of the machine's own was not approved. That one stays pending: the
     /// platform may yet report its address, and an admin may know better.
     pub(super) async fn approve_requests(
         &self,
         machine: &mut Machine,
         instance: &Instance,
-        target: &Target,
+        published: &PublishedCluster,
         guest: &Guest<GuestWatches>,
     ) -> Result<Option<String>, Error> {
-        let (name, mut refused) = (machine.node_name(), None);
+        let name = machine.node_name();
+        let mut refused = None;
         for pending in guest.requests.values().iter().filter(|pending| pending.node == name) {
-            let verdict = match &instance.addresses {
+            let checked = match &instance.addresses {
                 Addresses::Reported(reported) => {
-                    entitlement(machine, reported, target).check(pending)
+                    allowed_identity(machine, reported, published).check(pending)
                 }
-                Addresses::Unknown => self.check_and_pin(machine, pending, target).await?,
+                Addresses::Unknown => self.check_and_pin(machine, pending, published).await?,
             };
-            match verdict {
+            match checked {
                 Ok(()) => approve(guest, pending).await?,
                 Err(Refusal::Requester) => tracing::warn!(
                     request = pending.name,
@@ -82,7 +83,7 @@ impl Machines {
         &self,
         machine: &mut Machine,
         pending: &PendingRequest,
-        target: &Target,
+        published: &PublishedCluster,
     ) -> Result<Result<(), Refusal>, Error> {
         let addresses = pending.request.names.iter().filter_map(|name| match name {
             Name::Address(address) => Some(*address),
@@ -91,28 +92,33 @@ impl Machines {
         let claimed: Vec<_> = addresses.collect();
         if machine.spec.pinned_addresses.is_empty() && !claimed.is_empty() {
             // Only a request that is right in every other way may pin anything.
-            if let Err(refusal) = entitlement(machine, &claimed, target).check(pending) {
+            if let Err(refusal) = allowed_identity(machine, &claimed, published).check(pending) {
                 return Ok(Err(refusal));
             }
-            if let Err(refusal) = self.pin(machine, &claimed, target).await? {
+            if let Err(refusal) = self.pin(machine, &claimed, published).await? {
                 return Ok(Err(refusal.into()));
             }
         }
-        Ok(entitlement(machine, &machine.spec.pinned_addresses, target).check(pending))
+        Ok(allowed_identity(machine, &machine.spec.pinned_addresses, published).check(pending))
     }
 }
 
-fn entitlement(machine: &Machine, addresses: &[IpAddr], target: &Target) -> Entitlement {
+fn allowed_identity(
+    machine: &Machine,
+    addresses: &[IpAddr],
+    published: &PublishedCluster,
+) -> AllowedIdentity {
     // A platform may repeat addresses that the worker itself claims.
-    let is_safe = |&a: &IpAddr| !could_be_the_api(a, &target.network, &target.access.endpoint.host);
-    Entitlement {
+    let is_safe =
+        |&a: &IpAddr| !could_be_the_api(a, &published.network, &published.access.endpoint.host);
+    AllowedIdentity {
         name: machine.node_name(),
         token_user: (!machine.spec.registered).then(|| BootstrapToken::user(machine)),
         addresses: addresses.iter().copied().filter(is_safe).collect(),
     }
 }
 
-/// Kubelets' certificates come from the authority that the API's clients trust.
+/// Kubelets' certificates come from the CA that the API's clients trust, so none may name the API.
 fn could_be_the_api(address: IpAddr, network: &Network, published_host: &str) -> bool {
     let address = address.to_canonical();
     address.is_loopback()
@@ -121,7 +127,7 @@ fn could_be_the_api(address: IpAddr, network: &Network, published_host: &str) ->
         || network.services.iter().any(|range| range.contains(&address))
 }
 
-impl Entitlement {
+impl AllowedIdentity {
     fn check(&self, pending: &PendingRequest) -> Result<(), Refusal> {
         let user = format!("{NODE_USER}{}", self.name);
         let is_client = pending.signer == CLIENT_SIGNER;
@@ -201,7 +207,7 @@ mod tests {
 
     fn check(has_registered: bool, pending: &PendingRequest) -> Result<(), Refusal> {
         let token_user = (!has_registered).then(|| TOKEN.into());
-        Entitlement { name: "worker".into(), token_user, addresses: vec![[10, 0, 0, 5].into()] }
+        AllowedIdentity { name: "worker".into(), token_user, addresses: vec![[10, 0, 0, 5].into()] }
             .check(pending)
     }
 

@@ -17,7 +17,7 @@ use k8s_openapi::{
 use kube::{Api, Resource, ResourceExt};
 
 use super::{
-    Machines, Progress, SOON,
+    MachineReconciler, POLL_INTERVAL, Progress,
     drain::{self, Drain, has_run_out},
     status::phase,
     upgrade::remove_job,
@@ -28,9 +28,9 @@ use crate::{
 };
 
 /// When a whole cluster stops, no disruption budget can ever be met.
-const LONGEST_DRAIN_TO_HIBERNATE: SignedDuration = SignedDuration::from_mins(2);
+const HIBERNATION_DRAIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 
-impl Machines {
+impl MachineReconciler {
     /// Deletes a machine whose instance is wanted back, unless its pool is paused.
     pub(super) async fn give_up(&self, machine: &Machine, now: Timestamp) -> Result<(), Error> {
         if self.pool(machine).is_none_or(|pool| self.0.pause(&pool, now).is_none()) {
@@ -55,19 +55,19 @@ impl Machines {
         if self.0.watches.clusters.get(&id.namespace, &id.name).is_some_and(|c| c.is_cleaning_up())
         {
             let status = phase(machine, machine.phase(), "waiting for its cluster's clean-up");
-            return Ok(Some(Progress { status, look_again: SOON * 2 }));
+            return Ok(Some(Progress { status, requeue_after: POLL_INTERVAL * 2 }));
         }
         let guest = self.surviving_guest(machine).await?;
         if let Some(guest) = guest.as_ref().filter(|_| machine.phase() != MachinePhase::Deleting)
             && let Some(status) = self.evacuate(machine, guest, now).await
         {
-            return Ok(Some(Progress { status, look_again: SOON }));
+            return Ok(Some(Progress { status, requeue_after: POLL_INTERVAL }));
         }
         let account = self.0.account(&machine.spec.cluster).await?;
         if let Deletion::WaitingFor(what) = account.instance_cache.delete(machine, now).await? {
             let status =
                 phase(machine, MachinePhase::Deleting, format!("waiting for {what} to go"));
-            return Ok(Some(Progress { status, look_again: SOON * 2 }));
+            return Ok(Some(Progress { status, requeue_after: POLL_INTERVAL * 2 }));
         }
         if let Some(guest) = guest
             && let Err(error) = self.leave_cluster(machine, &guest).await
@@ -101,7 +101,7 @@ impl Machines {
         started.is_some_and(|(pool, since)| {
             has_run_out(&pool.spec.node_drain_timeout, since, now)
                 || (self.0.is_hibernating(&machine.spec.cluster)
-                    && now.duration_since(since.0) >= LONGEST_DRAIN_TO_HIBERNATE)
+                    && now.duration_since(since.0) >= HIBERNATION_DRAIN_TIMEOUT)
         })
     }
 
@@ -111,7 +111,7 @@ impl Machines {
         machine: &Machine,
     ) -> Result<Option<Arc<Guest<GuestWatches>>>, Error> {
         let id = &machine.spec.cluster;
-        let Some(target) = self.0.target(id).await? else {
+        let Some(published) = self.0.published(id).await? else {
             let namespaces = Api::<Namespace>::all(self.0.context.client.clone());
             let namespace = namespaces.get_metadata(&id.control_plane_namespace()).await?;
             let is_going =
@@ -119,7 +119,7 @@ impl Machines {
             return if is_going { Ok(None) } else { Err(Error::NoAccess) };
         };
         // Another mark means another cluster, made since under the same name.
-        (target.access.mark == machine.spec.mark).then(|| self.0.connect(&target)).transpose()
+        (published.access.mark == machine.spec.mark).then(|| self.0.connect(&published)).transpose()
     }
 
     /// The status to report while pods or volumes are still to leave.

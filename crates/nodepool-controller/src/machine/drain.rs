@@ -20,10 +20,10 @@ use serde_json::json;
 use crate::guest::{CORDONED_BY_HANGAR, NodeState, shortened};
 
 /// By then Kubernetes itself gives up on a silent node's pods, whatever their budgets say.
-const PRESUMED_DEAD: SignedDuration = SignedDuration::from_mins(5);
+const UNREACHABLE_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 /// Several of a cluster's Nodes are drained at once, and their pages share its memory budget.
-const PAGE: u32 = 25;
+const PAGE_SIZE: u32 = 25;
 
 pub(super) enum Drain {
     /// Names the pods that are left.
@@ -63,23 +63,27 @@ pub(super) async fn pass(
         let cordon = Patch::Merge(json!({ "spec": { "unschedulable": true } }));
         Api::<Node>::all(client.clone()).patch(name, &PatchParams::default(), &cordon).await?;
     }
-    let is_ready = node.complaint.is_none();
+    let is_ready = node.not_ready_reason.is_none();
     let request = Request {
         client,
         max_grace: machine
             .annotations()
             .get(MAX_POD_GRACE_PERIOD)
             .and_then(|text| text.parse().ok()),
-        is_dead: node.silent_since.is_some_and(|since| now.duration_since(since) >= PRESUMED_DEAD),
+        is_dead: node
+            .silent_since
+            .is_some_and(|since| now.duration_since(since) >= UNREACHABLE_TIMEOUT),
     };
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).limit(PAGE);
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).limit(PAGE_SIZE);
     let mut pods = paged(Api::<Pod>::all(client.clone()), on_node)
-        .map_ok(|pod| Resident::of(pod, is_ready, now))
-        .try_chunks(PAGE as usize);
+        .map_ok(|pod| DrainedPod::of(pod, is_ready, now))
+        .try_chunks(PAGE_SIZE as usize);
 
-    let (mut count, mut named, mut frees_volumes) = (0, Vec::new(), is_ready);
+    let mut count = 0;
+    let mut named = Vec::new();
+    let mut frees_volumes = is_ready;
     while let Some(pods) = pods.try_next().await.map_err(|failure| failure.1)? {
-        frees_volumes &= !pods.iter().any(|pod| pod.has_claim);
+        frees_volumes &= !pods.iter().any(|pod| pod.has_pvc);
         let asked: Vec<_> = pods.iter().map(|pod| request.send(pod)).collect();
         let left: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
         count += left.len();
@@ -93,26 +97,26 @@ pub(super) async fn pass(
 }
 
 /// What a drain keeps of a pod.
-struct Resident {
+struct DrainedPod {
     namespace: String,
     name: String,
     treatment: Treatment,
     grace: Option<i64>,
-    has_claim: bool,
+    has_pvc: bool,
 }
 
-impl Resident {
+impl DrainedPod {
     fn of(pod: Pod, node_is_ready: bool, now: Timestamp) -> Self {
         let treatment = treatment(&pod, node_is_ready, now);
-        let (metadata, spec) = (pod.metadata, pod.spec.unwrap_or_default());
+        let metadata = pod.metadata;
+        let spec = pod.spec.unwrap_or_default();
         let mut volumes = spec.volumes.iter().flatten();
         Self {
             namespace: shortened(metadata.namespace.unwrap_or_default()),
             name: shortened(metadata.name.unwrap_or_default()),
             treatment,
             grace: spec.termination_grace_period_seconds,
-            has_claim: volumes
-                .any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some()),
+            has_pvc: volumes.any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some()),
         }
     }
 }
@@ -120,14 +124,14 @@ impl Resident {
 struct Request<'a> {
     client: &'a Client,
     max_grace: Option<u32>,
-    /// Its pods serve nobody, so no budget is kept by waiting for them.
+    /// The node is unreachable. Its pods serve nobody, so waiting for them protects no budget.
     is_dead: bool,
 }
 
 impl Request<'_> {
     /// Asks the pod to leave, and says why it is still there.
-    async fn send(&self, pod: &Resident) -> Option<String> {
-        let Resident { namespace, name, .. } = pod;
+    async fn send(&self, pod: &DrainedPod) -> Option<String> {
+        let DrainedPod { namespace, name, .. } = pod;
         let grace_period_seconds = self.max_grace.filter(|max| pod.grace > Some((*max).into()));
         let delete_options = Some(DeleteParams { grace_period_seconds, ..DeleteParams::default() });
         let params = EvictParams { delete_options, ..EvictParams::default() };
@@ -232,7 +236,8 @@ mod tests {
         let now: Timestamp = "2030-01-01T00:01:00Z".parse().unwrap();
         let owner =
             |kind| json!([{ "apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "u" }]);
-        let (overdue, stopping) = ("2030-01-01T00:00:59Z", "2030-01-01T00:01:30Z");
+        let overdue = "2030-01-01T00:00:59Z";
+        let stopping = "2030-01-01T00:01:30Z";
         for (metadata, phase, node_is_ready, expected) in [
             (json!({ "ownerReferences": owner("ReplicaSet") }), "Running", true, Treatment::Evict),
             (json!({}), "Running", false, Treatment::Evict),

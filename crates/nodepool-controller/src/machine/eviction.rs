@@ -15,18 +15,18 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Machines,
+    MachineReconciler,
     drain::{self, Drain},
 };
 use crate::{
-    Error, LONGEST_EVICTION,
+    EVICTION_TIMEOUT, Error,
     guest::{CORDONED_BY_HANGAR, EVICTED_SINCE, GuestWatches, NodeState},
 };
 
 /// On a Node: the version of its Lease when its instance was first seen running again.
 const LEASE_AT_RESTART: &str = "hangar.dev/lease-at-restart";
 
-impl Machines {
+impl MachineReconciler {
     /// Says what the eviction waits for, if one is under way.
     pub(super) async fn follow_eviction(
         &self,
@@ -36,18 +36,19 @@ impl Machines {
         guest: &Guest<GuestWatches>,
         cloud: &dyn Cloud,
     ) -> Result<Option<String>, Error> {
-        let (name, now) = (machine.node_name(), Timestamp::now());
+        let name = machine.node_name();
+        let now = Timestamp::now();
         match (&instance.state, node, node.and_then(|node| node.evicted_since)) {
             // One write records the cordon and makes it, so that it is always undone.
             (State::Evicting, Some(node), None) => {
                 let ours = (!node.is_cordoned || node.is_cordoned_by_hangar).then_some("true");
-                let marks = json!({ EVICTED_SINCE: now, CORDONED_BY_HANGAR: ours });
-                patch(guest, &name, marks, true).await?;
+                let annotations = json!({ EVICTED_SINCE: now, CORDONED_BY_HANGAR: ours });
+                patch(guest, &name, annotations, true).await?;
                 Ok(Some("cordoning its Node".into()))
             }
             (State::Evicting, node, since) => {
                 let waited = since.map(|since| now.duration_since(since).unsigned_abs());
-                if let Some(node) = node.filter(|_| waited < Some(self.longest_drain(machine)))
+                if let Some(node) = node.filter(|_| waited < Some(self.eviction_timeout(machine)))
                     && let Drain::Waiting(pods) =
                         with_deadline(drain::pass(&guest.client(), machine, node, now)).await??
                 {
@@ -56,13 +57,13 @@ impl Machines {
                 cloud.restart(machine).await?;
                 Ok(Some("restarting its instance".into()))
             }
-            (State::Running, Some(node), Some(_)) if node.complaint.is_none() => {
-                if !with_deadline(has_called_in(guest, &name)).await?? {
+            (State::Running, Some(node), Some(_)) if node.not_ready_reason.is_none() => {
+                if !with_deadline(has_renewed_lease(guest, &name)).await?? {
                     return Ok(Some("waiting for its kubelet".into()));
                 }
                 // An upgrade that is under way keeps the cordon, and lifts it at its end.
                 let is_kept = node.is_cordoned_by_hangar && machine.spec.upgrade.is_some();
-                let marks = json!({
+                let annotations = json!({
                     EVICTED_SINCE: null,
                     LEASE_AT_RESTART: null,
                     CORDONED_BY_HANGAR: is_kept.then_some("true"),
@@ -70,7 +71,7 @@ impl Machines {
                 patch(
                     guest,
                     &name,
-                    marks,
+                    annotations,
                     is_kept || node.is_cordoned && !node.is_cordoned_by_hangar,
                 )
                 .await?;
@@ -81,21 +82,20 @@ impl Machines {
         }
     }
 
-    fn longest_drain(&self, machine: &Machine) -> Duration {
+    fn eviction_timeout(&self, machine: &Machine) -> Duration {
         let asked = self.pool(machine).and_then(|pool| pool.spec.node_drain_timeout.clone());
         let asked = asked.and_then(|text| parse_duration(&text).ok()).filter(|d| !d.is_zero());
-        asked.map_or(LONGEST_EVICTION, |asked| asked.min(LONGEST_EVICTION))
+        asked.map_or(EVICTION_TIMEOUT, |asked| asked.min(EVICTION_TIMEOUT))
     }
 }
 
 /// A Node stays Ready for most of a minute after its kubelet stops, so only a heartbeat since the
 /// restart shows that it is back.
-async fn has_called_in(guest: &Guest<GuestWatches>, name: &str) -> kube::Result<bool> {
-    let (nodes, leases) = (
-        Api::<Node>::all(guest.client()),
-        Api::<Lease>::namespaced(guest.client(), "kube-node-lease"),
-    );
-    let (node, lease) = (nodes.get_metadata(name).await?, leases.get_metadata_opt(name).await?);
+async fn has_renewed_lease(guest: &Guest<GuestWatches>, name: &str) -> kube::Result<bool> {
+    let nodes = Api::<Node>::all(guest.client());
+    let leases = Api::<Lease>::namespaced(guest.client(), "kube-node-lease");
+    let node = nodes.get_metadata(name).await?;
+    let lease = leases.get_metadata_opt(name).await?;
     let heartbeat = lease.and_then(|lease| lease.resource_version()).unwrap_or_default();
     if let Some(noted) = node.annotations().get(LEASE_AT_RESTART) {
         return Ok(*noted != heartbeat);

@@ -13,12 +13,12 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::Machines;
-use crate::{Error, cluster::Target, guest::GuestWatches};
+use super::MachineReconciler;
+use crate::{Error, cluster::PublishedCluster, guest::GuestWatches};
 
 /// A token is renewed in steps of this many seconds while its machine has not joined, and lasts
 /// for at most three of them. If Hangar stops, it lapses.
-const TOKEN_STEP: i64 = 5 * 60;
+const TOKEN_RENEWAL_SECONDS: i64 = 5 * 60;
 
 /// What a machine boots from. It is stored, so that a repeated step sends the same.
 struct BootData {
@@ -54,24 +54,26 @@ fn tokens(guest: &Guest<GuestWatches>) -> Api<Secret> {
     Api::namespaced(guest.client(), BootstrapToken::NAMESPACE)
 }
 
-impl Machines {
+impl MachineReconciler {
     /// For a machine that has no Node yet: keeps its token valid, and sees that it has an instance.
     /// Names what its cloud is still doing.
     pub(super) async fn launch(
         &self,
         machine: &mut Machine,
-        target: &Target,
+        published: &PublishedCluster,
         guest: &Guest<GuestWatches>,
         instance_cache: &InstanceCache,
         now: Timestamp,
     ) -> Result<Option<String>, Error> {
-        let Some(boot) = self.boot_data(machine, target, guest, instance_cache).await? else {
+        let Some(boot) = self.boot_data(machine, published, guest, instance_cache).await? else {
             return Ok(None);
         };
-        let expires =
-            Timestamp::from_second((now.as_second() / TOKEN_STEP + 3) * TOKEN_STEP).unwrap_or(now);
-        let (token, params) =
-            (boot.token.to_secret(machine, expires), PatchParams::apply("hangar").force());
+        let expires = Timestamp::from_second(
+            (now.as_second() / TOKEN_RENEWAL_SECONDS + 3) * TOKEN_RENEWAL_SECONDS,
+        )
+        .unwrap_or(now);
+        let token = boot.token.to_secret(machine, expires);
+        let params = PatchParams::apply("hangar").force();
         with_deadline(tokens(guest).patch(&token.name_any(), &params, &Patch::Apply(&token)))
             .await??;
         self.create(machine, &boot, instance_cache, now).await
@@ -104,7 +106,7 @@ impl Machines {
     async fn boot_data(
         &self,
         machine: &mut Machine,
-        target: &Target,
+        published: &PublishedCluster,
         guest: &Guest<GuestWatches>,
         instance_cache: &InstanceCache,
     ) -> Result<Option<BootData>, Error> {
@@ -120,7 +122,7 @@ impl Machines {
             self.name_node(machine, &name, guest).await?;
         }
         let token = BootstrapToken::generate(machine)?;
-        let Target { network, access, .. } = target;
+        let PublishedCluster { network, access, .. } = published;
         let config = &self.0.machine_config(&pool).await??;
         let user_data = Joining { machine, config, network, access }.user_data(&token)?;
         let boot = BootData { user_data, token };

@@ -33,30 +33,30 @@ use kube::{Api, Resource, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::drain::fresh_node;
-use self::status::{Detour, during_restore, phase, running, with_detour};
+use self::status::{PendingOperation, during_restore, phase, running, with_operation};
 use crate::{Error, Shared};
 
 /// Keeps a waiting machine's token alive, and makes up for any hint that a cloud did not give.
-const RESYNC: Duration = Duration::from_secs(4 * 60);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(4 * 60);
 
 /// Every change to a Ready machine, its Node or its instance wakes it.
-const SELDOM: Duration = Duration::from_hours(1);
+const SETTLED_INTERVAL: Duration = Duration::from_hours(1);
 
 /// For a cluster's first list of Nodes. One that is down must not take up the room of others.
-const GLANCE: Duration = Duration::from_millis(500);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// For what no event announces: a cloud's next step, or an eviction that would now be allowed.
-const SOON: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Machines(pub(crate) Arc<Shared>);
+pub(crate) struct MachineReconciler(pub(crate) Arc<Shared>);
 
 /// Where a machine has got to, and how soon to look again.
 struct Progress {
     status: MachineStatus,
-    look_again: Duration,
+    requeue_after: Duration,
 }
 
-impl Reconciler for Machines {
+impl Reconciler for MachineReconciler {
     type Object = Machine;
     type Error = Error;
     /// A machine's namespace is its cluster's, whose API may hang.
@@ -67,7 +67,8 @@ impl Reconciler for Machines {
     }
 
     async fn reconcile(&self, cached: &Machine) -> Result<Action, Error> {
-        let (api, now) = (self.api(cached), Timestamp::now());
+        let api = self.api(cached);
+        let now = Timestamp::now();
         // Whoever can write a Machine in some other namespace gets no say over this cluster.
         if cached.namespace() != Some(cached.spec.cluster.control_plane_namespace()) {
             remove_finalizer(&api, cached).await?;
@@ -97,7 +98,7 @@ impl Reconciler for Machines {
         {
             // Nothing will bring us back to it.
             while self.retire(&machine, Timestamp::now()).await?.is_some() {
-                sleep(SOON).await;
+                sleep(POLL_INTERVAL).await;
             }
             return Ok(Action::await_change());
         }
@@ -121,7 +122,7 @@ impl Reconciler for Machines {
     }
 }
 
-impl Machines {
+impl MachineReconciler {
     fn api(&self, machine: &Machine) -> Api<Machine> {
         self.0.context.api(&machine.namespace().unwrap_or_default())
     }
@@ -131,68 +132,71 @@ impl Machines {
     }
 
     async fn advance(&self, machine: &mut Machine, now: Timestamp) -> Result<Progress, Error> {
-        let target = self.0.target(&machine.spec.cluster).await?;
-        let target = target.filter(|target| target.access.mark == machine.spec.mark);
-        let Some(target) = target.filter(|target| target.is(KUBE_API_SERVER_AVAILABLE)) else {
+        let published = self.0.published(&machine.spec.cluster).await?;
+        let published = published.filter(|published| published.access.mark == machine.spec.mark);
+        let Some(published) = published.filter(|published| published.is(KUBE_API_SERVER_AVAILABLE))
+        else {
             let status = phase(machine, MachinePhase::Unknown, "waiting for its cluster's API");
-            return Ok(Progress { status, look_again: RESYNC });
+            return Ok(Progress { status, requeue_after: RESYNC_INTERVAL });
         };
-        let (guest, account) =
-            (self.0.connect(&target)?, self.0.account(&machine.spec.cluster).await?);
-        let unchanged = |machine: &Machine, look_again| {
-            Ok(Progress { status: machine.status.clone().unwrap_or_default(), look_again })
+        let guest = self.0.connect(&published)?;
+        let account = self.0.account(&machine.spec.cluster).await?;
+        let unchanged = |machine: &Machine, requeue_after| {
+            Ok(Progress { status: machine.status.clone().unwrap_or_default(), requeue_after })
         };
         if !is_listed("Nodes", &guest.nodes).await? {
-            return unchanged(machine, SOON);
+            return unchanged(machine, POLL_INTERVAL);
         }
         if !machine.spec.registered {
             // A list that is refused would keep it from joining, where a late one wakes it.
             is_listed("certificate requests", &guest.requests).await?;
         }
-        let (node, instance_cache) =
-            (guest.nodes.get("", &machine.node_name()), &account.instance_cache);
-        let is_rejoining = target.cluster.is_rejoining();
+        let node = guest.nodes.get("", &machine.node_name());
+        let instance_cache = &account.instance_cache;
+        let is_rejoining = published.cluster.is_rejoining();
         let node = node.filter(|node| !(is_rejoining && node::is_predecessor(node, machine)));
 
         let launching = match node {
             None if !machine.spec.registered => {
-                self.launch(machine, &target, &guest, instance_cache, now).await?
+                self.launch(machine, &published, &guest, instance_cache, now).await?
             }
             _ => self.complete_join(machine, &guest, instance_cache, now).await?,
         };
-        let presence = match account.trouble() {
+        let presence = match account.poll_error() {
             _ if account.has_listed() => instance_cache.presence(machine, now).await?,
             Some(_) => Presence::Expected,
             // The first list wakes every machine.
-            None => return unchanged(machine, RESYNC),
+            None => return unchanged(machine, RESYNC_INTERVAL),
         };
-        let (node, mut refusal, mut detour) = (node.as_deref(), None, None);
+        let node = node.as_deref();
+        let mut refusal = None;
+        let mut operation = None;
         if let Presence::Listed(instance) = &presence {
             if instance.state == State::Withdrawn {
                 self.give_up(machine, now).await?;
             }
-            refusal =
-                with_deadline(self.approve_requests(machine, instance, &target, &guest)).await??;
+            refusal = with_deadline(self.approve_requests(machine, instance, &published, &guest))
+                .await??;
             if let Some(node) = node {
                 with_deadline(self.adopt(machine, instance, node, &guest, instance_cache.cloud()))
                     .await??;
                 with_deadline(upgrade::lift_stale_cordon(machine, node, &guest)).await??;
             }
-            detour = match self
+            operation = match self
                 .follow_eviction(machine, instance, node, &guest, instance_cache.cloud())
                 .await?
             {
-                Some(step) => Some(Detour::Eviction(step)),
-                None => with_deadline(self.follow_upgrade(machine, &target, &guest))
+                Some(step) => Some(PendingOperation::Eviction(step)),
+                None => with_deadline(self.follow_upgrade(machine, &published, &guest))
                     .await??
-                    .map(Detour::Upgrade),
+                    .map(PendingOperation::Upgrade),
             };
         }
         if presence == Presence::Gone {
             refusal = instance_cache.cloud().cause_of_loss(machine).await?;
         }
         let is_unseen = presence == Presence::Expected && !machine.spec.registered;
-        let detour = detour.or(launching.map(Detour::Launch));
+        let operation = operation.or(launching.map(PendingOperation::Launch));
         let mut status = running(machine, &presence, node, refusal, now);
         if is_rejoining {
             status = during_restore(machine, status);
@@ -200,12 +204,12 @@ impl Machines {
         let is_settled = status.phase == MachinePhase::Ready
             && matches!(presence, Presence::Listed(_))
             && self.pool(machine).is_none_or(|pool| self.0.pause(&pool, now).is_none());
-        let look_again = match (detour.is_some() || is_unseen, is_settled) {
-            (true, _) => SOON,
-            (false, false) => RESYNC,
-            (false, true) => SELDOM,
+        let requeue_after = match (operation.is_some() || is_unseen, is_settled) {
+            (true, _) => POLL_INTERVAL,
+            (false, false) => RESYNC_INTERVAL,
+            (false, true) => SETTLED_INTERVAL,
         };
-        Ok(Progress { status: with_detour(status, detour), look_again })
+        Ok(Progress { status: with_operation(status, operation), requeue_after })
     }
 
     async fn report(
@@ -225,11 +229,10 @@ impl Machines {
         let is_written =
             write_status(&self.api(machine), machine, machine.status.as_ref(), &status).await?;
         if is_written && status.phase != machine.phase() {
-            let (context, object) = (&self.0.context, machine.object_ref(&()));
-            let (reason, note) = (
-                format!("{:?}", status.phase),
-                status.message.as_deref().unwrap_or("its Node is Ready"),
-            );
+            let context = &self.0.context;
+            let object = machine.object_ref(&());
+            let reason = format!("{:?}", status.phase);
+            let note = status.message.as_deref().unwrap_or("its Node is Ready");
             match status.phase {
                 MachinePhase::Failed | MachinePhase::NotReady => {
                     context.warning(&object, &reason, note).await
@@ -240,16 +243,16 @@ impl Machines {
             }
         }
         match progress {
-            Ok(progress) => Ok(Action::requeue(progress.look_again)),
+            Ok(progress) => Ok(Action::requeue(progress.requeue_after)),
             Err(error) => error.retry(),
         }
     }
 }
 
-/// Whether the cache is filled, after no more than a [`GLANCE`].
+/// Whether the cache is filled, after no more than a [`FIRST_LIST_TIMEOUT`].
 async fn is_listed<V>(
     kind: &'static str,
     cache: &Store<V>,
 ) -> Result<bool, hangar_controller_kit::guest::Error> {
-    Ok(timeout(GLANCE, listed(kind, cache)).await.ok().transpose()?.is_some())
+    Ok(timeout(FIRST_LIST_TIMEOUT, listed(kind, cache)).await.ok().transpose()?.is_some())
 }

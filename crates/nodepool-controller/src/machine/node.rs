@@ -17,7 +17,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Machines, drain, taints};
+use super::{MachineReconciler, drain, taints};
 use crate::{
     Error,
     guest::{GuestWatches, LABELS_DIGEST, NodeState},
@@ -30,7 +30,7 @@ pub(super) fn is_predecessor(node: &NodeState, machine: &Machine) -> bool {
     !machine.spec.registered && machine.spec.node_name.is_some() && node.created < made
 }
 
-impl Machines {
+impl MachineReconciler {
     /// A machine that took a name which is in use could act as that Node, and would delete it.
     pub(super) async fn name_node(
         &self,
@@ -42,11 +42,11 @@ impl Machines {
             return Ok(());
         }
         let node = with_deadline(drain::fresh_node(&guest.client(), name)).await??;
-        let _one_at_a_time = self.0.assigning.lock().await;
+        let _guard = self.0.assignment_lock.lock().await;
         let machines = self.0.fresh_machines_of(&machine.spec.cluster).await?;
-        let rival =
+        let holder =
             machines.iter().find(|m| m.node_name() == name && m.spec.key != machine.spec.key);
-        let refusal = match rival {
+        let refusal = match holder {
             None if node.is_none() => {
                 return Ok(self.record(machine, json!({ "nodeName": name })).await?);
             }
@@ -103,8 +103,8 @@ impl Machines {
             }),
             status: None,
         };
-        let (nodes, params) =
-            (Api::<Node>::all(guest.client()), PatchParams::apply("hangar").force());
+        let nodes = Api::<Node>::all(guest.client());
+        let params = PatchParams::apply("hangar").force();
         nodes.patch(&machine.node_name(), &params, &Patch::Apply(wanted)).await.map(drop)
     }
 }

@@ -8,8 +8,8 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::net::lookup_host;
 
-use super::Machines;
-use crate::{Error, cluster::Target};
+use super::MachineReconciler;
+use crate::{Error, cluster::PublishedCluster};
 
 /// More than a machine has on one network. Each one pinned is lost to every other machine.
 const MAX_ADDRESSES: usize = 4;
@@ -26,28 +26,28 @@ pub(super) enum Refusal {
     TooMany,
 }
 
-impl Machines {
+impl MachineReconciler {
     pub(super) async fn pin(
         &self,
         machine: &mut Machine,
         claimed: &[IpAddr],
-        target: &Target,
+        published: &PublishedCluster,
     ) -> Result<Result<(), Refusal>, Error> {
         // A refused request stays pending, and must not cost other clusters the lock each time.
-        let (networks, mut others) =
-            (&target.network.machines, self.0.machines_of(&machine.spec.cluster));
+        let networks = &published.network.machines;
+        let mut others = self.0.machines_of(&machine.spec.cluster);
         others.retain(|other| other.spec.key != machine.spec.key);
         if let Err(refusal) = check(claimed, networks, &others) {
             return Ok(Err(refusal));
         }
         // The site's balancer may be on the machines' network, and known to us only by name.
-        let api = lookup_host((&*target.access.endpoint.host, 0)).await.into_iter().flatten();
+        let api = lookup_host((&*published.access.endpoint.host, 0)).await.into_iter().flatten();
         if let Some(address) =
             api.map(|socket| socket.ip()).find(|address| claimed.contains(address))
         {
             return Ok(Err(Refusal::Api(address)));
         }
-        let _one_at_a_time = self.0.assigning.lock().await;
+        let _guard = self.0.assignment_lock.lock().await;
         let machines = self.0.fresh_machines_of(&machine.spec.cluster).await?;
         if let Some(pinned) = machines.iter().find(|stored| {
             stored.spec.key == machine.spec.key && !stored.spec.pinned_addresses.is_empty()
@@ -55,11 +55,11 @@ impl Machines {
             machine.clone_from(pinned);
             return Ok(Ok(()));
         }
-        let verdict = check(claimed, networks, &machines);
-        if verdict.is_ok() {
+        let checked = check(claimed, networks, &machines);
+        if checked.is_ok() {
             self.record(machine, json!({ "pinnedAddresses": claimed })).await?;
         }
-        Ok(verdict)
+        Ok(checked)
     }
 }
 
@@ -93,7 +93,8 @@ mod tests {
         let mut other = machine("other");
         other.spec.pinned_addresses.push(address(5));
         other.status.get_or_insert_default().addresses.push(address(6).to_string());
-        let (networks, machines) = (["10.0.0.0/25".parse().unwrap()], [Arc::new(other)]);
+        let networks = ["10.0.0.0/25".parse().unwrap()];
+        let machines = [Arc::new(other)];
         let claim = |last| check(&[address(1), address(last)], &networks, &machines);
 
         assert_eq!(claim(7), Ok(()));

@@ -13,21 +13,26 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::guest::NodeState;
 
 /// Work that takes several reconciles, and the step that it has reached.
-pub(super) enum Detour {
+pub(super) enum PendingOperation {
     Launch(String),
     Eviction(String),
     Upgrade(String),
 }
 
-pub(super) fn with_detour(status: MachineStatus, detour: Option<Detour>) -> MachineStatus {
+pub(super) fn with_operation(
+    status: MachineStatus,
+    operation: Option<PendingOperation>,
+) -> MachineStatus {
     use MachinePhase::{Draining, Provisioning, Ready, Upgrading};
 
-    let (phase, message) = match (detour, status.phase) {
-        (Some(Detour::Eviction(step)), _) => {
+    let (phase, message) = match (operation, status.phase) {
+        (Some(PendingOperation::Eviction(step)), _) => {
             (Draining, format!("its host is being emptied: {step}"))
         }
-        (Some(Detour::Upgrade(step)), Ready) => (Upgrading, format!("upgrading: {step}")),
-        (Some(Detour::Launch(what)), Provisioning) => (Provisioning, format!("waiting for {what}")),
+        (Some(PendingOperation::Upgrade(step)), Ready) => (Upgrading, format!("upgrading: {step}")),
+        (Some(PendingOperation::Launch(what)), Provisioning) => {
+            (Provisioning, format!("waiting for {what}"))
+        }
         _ => return status,
     };
     MachineStatus { phase, message: Some(message), ..status }
@@ -69,7 +74,7 @@ pub(super) fn running(
     // One whose status was lost may have served for months.
     let is_new = matches!(machine.phase(), Provisioning | Joining)
         && (machine.status.is_some() || !machine.spec.registered);
-    let (phase, message) = match (state, node.map(|node| &node.complaint)) {
+    let (phase, message) = match (state, node.map(|node| &node.not_ready_reason)) {
         _ if *presence == Presence::Gone => {
             let cause = refusal.map(|cause| format!(" ({cause:.256})")).unwrap_or_default();
             (
@@ -83,9 +88,9 @@ pub(super) fn running(
         (Some(State::Stuck(cause)), _) => {
             (Failed, Some(format!("its instance cannot run: {cause}")))
         }
-        (_, Some(Some(complaint))) => (
+        (_, Some(Some(not_ready_reason))) => (
             if is_new { Joining } else { NotReady },
-            Some(format!("its Node is not Ready: {complaint}")),
+            Some(format!("its Node is not Ready: {not_ready_reason}")),
         ),
         (_, None) if machine.spec.registered => (
             NotReady,
@@ -103,22 +108,23 @@ pub(super) fn running(
         (None, None) => (Provisioning, Some("waiting for its instance".into())),
     };
     let since = machine.status.as_ref().and_then(|status| status.not_ready_since.clone());
-    let is_unwell = machine.spec.registered && matches!(phase, NotReady | Failed);
+    let is_unhealthy = machine.spec.registered && matches!(phase, NotReady | Failed);
     let was_erasing = machine.status.as_ref().is_some_and(|last| last.erasing);
     let erasing = match presence {
         Presence::Expected => was_erasing,
         _ => matches!(state, Some(State::Erasing(_))),
     };
-    let erased_at = match was_erasing && !erasing {
-        true => Some(Time(now)),
-        false => machine.status.as_ref().and_then(|last| last.erased_at.clone()),
+    let erased_at = if was_erasing && !erasing {
+        Some(Time(now))
+    } else {
+        machine.status.as_ref().and_then(|last| last.erased_at.clone())
     };
     MachineStatus {
         phase,
         message,
         erasing,
         erased_at,
-        not_ready_since: is_unwell.then(|| since.unwrap_or(Time(now))),
+        not_ready_since: is_unhealthy.then(|| since.unwrap_or(Time(now))),
         instance_gone: *presence == Presence::Gone,
         addresses,
         kubelet_version: node.and_then(|node| node.kubelet_version.clone()),

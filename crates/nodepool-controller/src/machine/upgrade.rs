@@ -30,24 +30,24 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Machines,
+    MachineReconciler,
     drain::{self, Drain},
 };
 use crate::{
     Error,
-    cluster::Target,
+    cluster::PublishedCluster,
     guest::{GuestWatches, NodeState},
 };
 
 /// Until its pod has started, a node is untouched and its upgrade can be given up.
-const START_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
+const POD_START_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 
-impl Machines {
+impl MachineReconciler {
     /// Says what the upgrade waits for, if one is under way.
     pub(super) async fn follow_upgrade(
         &self,
         machine: &mut Machine,
-        target: &Target,
+        published: &PublishedCluster,
         guest: &Guest<GuestWatches>,
     ) -> Result<Option<String>, Error> {
         let Some(Upgrade { template, since }) = machine.spec.upgrade.as_deref().cloned() else {
@@ -55,7 +55,7 @@ impl Machines {
         };
         let pods = Api::<Pod>::namespaced(guest.client(), NAMESPACE);
         let Some(pod) = pods.get_opt(&job::name(machine)).await? else {
-            return self.start_upgrade(machine, template, &since, target, guest).await;
+            return self.start_upgrade(machine, template, &since, published, guest).await;
         };
         let outcome = match verdict(&pod, Timestamp::now()) {
             // It is the last upgrade's.
@@ -76,10 +76,11 @@ impl Machines {
         machine: &mut Machine,
         template: MachineTemplate,
         since: &Time,
-        target: &Target,
+        published: &PublishedCluster,
         guest: &Guest<GuestWatches>,
     ) -> Result<Option<String>, Error> {
-        let (name, Target { network, access, .. }) = (machine.node_name(), target);
+        let name = machine.node_name();
+        let PublishedCluster { network, access, .. } = published;
         let Some(pool) = self.pool(machine) else { return Ok(Some("waiting for its pool".into())) };
         let config = self.0.machine_config(&pool).await?.ok();
         // Until the node is touched, another edit of the pool calls this upgrade off.
@@ -103,8 +104,8 @@ impl Machines {
         let upgrade =
             Joining { machine: &upgraded, config: &config, network, access }.upgrade(machine);
         let agent = Api::<DaemonSet>::namespaced(guest.client(), NAMESPACE).get(NODE_AGENT).await?;
-        let (secret, params) =
-            (job::secret(machine, &upgrade), PatchParams::apply("hangar").force());
+        let secret = job::secret(machine, &upgrade);
+        let params = PatchParams::apply("hangar").force();
         let secrets = Api::<Secret>::namespaced(guest.client(), NAMESPACE);
         secrets.patch(&job::name(machine), &params, &Patch::Apply(secret)).await?;
         let pods = Api::<Pod>::namespaced(guest.client(), NAMESPACE);
@@ -139,7 +140,8 @@ pub(super) async fn lift_stale_cordon(
     cached: &NodeState,
     guest: &Guest<GuestWatches>,
 ) -> kube::Result<()> {
-    let (client, name) = (guest.client(), machine.node_name());
+    let client = guest.client();
+    let name = machine.node_name();
     let is_stale = |node: &NodeState| node.is_cordoned_by_hangar && node.evicted_since.is_none();
     if machine.spec.upgrade.is_none()
         && is_stale(cached)
@@ -170,7 +172,7 @@ fn verdict(pod: &Pod, now: Timestamp) -> Result<&str, String> {
         Some("Pending")
             if pod
                 .creation_timestamp()
-                .is_some_and(|at| now.duration_since(at.0) > START_DEADLINE) =>
+                .is_some_and(|at| now.duration_since(at.0) > POD_START_TIMEOUT) =>
         {
             Ok("its pod did not start: see that pod's events")
         }

@@ -8,7 +8,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Pools, Recipe, validate::Blocked};
+use super::{PoolReconciler, ResolvedTemplate, validate::Blocked};
 
 /// The spec that is to be in force, given what `blocked` the latest one, if anything did.
 ///
@@ -26,20 +26,21 @@ pub(super) fn accept(
     if is_accepted { Some(asked) } else { recorded.cloned() }
 }
 
-impl Pools {
+impl PoolReconciler {
     /// A restart date that a pool has when it is first accepted is not a request to restart, since
     /// it may be as old as the machines. They are marked as having taken it.
     pub(super) async fn assume_restarted(
         &self,
         pool: &NodePool,
-        recipe: &Recipe,
+        resolved: &ResolvedTemplate,
     ) -> kube::Result<()> {
-        let Some(date) = recipe.template.sources.get(&Source::Restart) else { return Ok(()) };
+        let Some(date) = resolved.template.sources.get(&Source::Restart) else { return Ok(()) };
         let patch = json!({ "spec": { "template": { "sources": { "restart": date } } } });
         for machine in self.shared.fresh_machines_of(&pool.cluster_id()).await? {
             let sources = &machine.spec.template.sources;
             if machine.spec.pool == pool.name_any() && !sources.contains_key(&Source::Restart) {
-                let (name, params) = (machine.name_any(), PatchParams::default());
+                let name = machine.name_any();
+                let params = PatchParams::default();
                 self.machines(pool).patch(&name, &params, &Patch::Merge(&patch)).await?;
             }
         }

@@ -28,7 +28,7 @@ use hangar_crds::{
 };
 use hangar_planner::{
     Member,
-    pool::{Goal, Hold, ObservedSince, Repair, Step},
+    pool::{Goal, ObservedSince, Repair, RepairHold, Step},
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -39,19 +39,19 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub(crate) use self::template::Recipe;
-use self::{acceptance::accept, status::Report, template::Prepared, validate::Blocked};
-use crate::{AWAITING_A_PERSON, Error, Shared};
+pub(crate) use self::template::ResolvedTemplate;
+use self::{acceptance::accept, status::Report, template::PreparedCapacity, validate::Blocked};
+use crate::{Error, MANUAL_FIX_RETRY_INTERVAL, Shared};
 
 const IMPORT_INTERVAL: Duration = Duration::from_secs(3);
 
-pub(crate) struct Pools {
+pub(crate) struct PoolReconciler {
     shared: Arc<Shared>,
-    prepared: Mutex<HashMap<Key, Prepared>>,
-    vigils: Mutex<HashMap<Key, ObservedSince>>,
+    prepared: Mutex<HashMap<Key, PreparedCapacity>>,
+    observed_since: Mutex<HashMap<Key, ObservedSince>>,
 }
 
-impl Reconciler for Pools {
+impl Reconciler for PoolReconciler {
     type Object = NodePool;
     type Error = Error;
 
@@ -60,19 +60,22 @@ impl Reconciler for Pools {
     }
 
     async fn reconcile(&self, pool: &NodePool) -> Result<Action, Error> {
-        let (shared, id, now) = (&self.shared, pool.cluster_id(), Timestamp::now());
-        let (api, is_deleted) =
-            (shared.context.api(&id.namespace), pool.metadata.deletion_timestamp.is_some());
+        let shared = &self.shared;
+        let id = pool.cluster_id();
+        let now = Timestamp::now();
+        let api = shared.context.api(&id.namespace);
+        let is_deleted = pool.metadata.deletion_timestamp.is_some();
         if is_deleted && self.delete_machines(pool).await? {
             remove_finalizer(&api, pool).await?;
             return Ok(Action::await_change());
         }
         let mut latest = if is_deleted { pool.clone() } else { add_finalizer(&api, pool).await? };
 
-        let (recipe, recorded) = (self.recipe(&latest).await?, AcceptedPool::recorded_in(&latest));
-        let accepted = accept(&latest, recorded.as_ref(), recipe.as_ref().err());
-        match (&recorded, &accepted, &recipe) {
-            (None, _, Ok(recipe)) => self.assume_restarted(&latest, recipe).await?,
+        let resolved = self.resolved(&latest).await?;
+        let recorded = AcceptedPool::recorded_in(&latest);
+        let accepted = accept(&latest, recorded.as_ref(), resolved.as_ref().err());
+        match (&recorded, &accepted, &resolved) {
+            (None, _, Ok(resolved)) => self.assume_restarted(&latest, resolved).await?,
             // If it were acted on first, a later refusal could bring back the spec before it.
             (Some(old), Some(new), _) if old != new => {
                 let status = json!({ "accepted": new.to_text() });
@@ -82,27 +85,29 @@ impl Reconciler for Pools {
             }
             _ => {}
         }
-        let (pool, latest) = (&in_force(latest.clone()), &latest);
+        let pool = &in_force(latest.clone());
+        let latest = &latest;
         let earlier = match AcceptedPool::of(pool) == AcceptedPool::of(latest) {
             true => None,
-            false => Some(self.recipe(pool).await?),
+            false => Some(self.resolved(pool).await?),
         };
 
-        let (members, pause) = (self.cached_members(pool), shared.pause(pool, now));
+        let members = self.cached_members(pool);
+        let pause = shared.pause(pool, now);
         let is_hibernating = shared.is_hibernating(&id);
-        let usable = earlier.as_ref().unwrap_or(&recipe).as_ref().ok();
+        let usable = earlier.as_ref().unwrap_or(&resolved).as_ref().ok();
         let usable = usable.filter(|_| !is_deleted && !is_hibernating);
         if shared.cluster(&id).is_some_and(|cluster| cluster.holds_machines()) {
             // An autoscaled size may have been found before a restore brought the machines.
             let staying = members.iter().filter(|member| !member.is_leaving).count();
             shared.sizes.edit(&Key::of(pool), |sizing| sizing.size = sizing.size.max(staying));
         }
-        let (size, is_news) = shared.sizes.settle(pool, &members, usable, accepted.is_some());
-        if is_news {
+        let (size, has_changed) = shared.sizes.settle(pool, &members, usable, accepted.is_some());
+        if has_changed {
             shared.queues.autoscalers.enqueue_cluster(&id);
         }
         let size = if is_hibernating { 0 } else { size };
-        let goal = Goal::of(pool, size, usable.map(|recipe| &recipe.template));
+        let goal = Goal::of(pool, size, usable.map(|resolved| &resolved.template));
         let outcome = match (is_deleted, pause) {
             (false, None) => self.act(pool, &goal, &members, usable, now).await,
             _ => Ok(None),
@@ -112,7 +117,7 @@ impl Reconciler for Pools {
             accepted: accepted.as_ref(),
             goal: &goal,
             members: &members,
-            recipe: &recipe,
+            resolved: &resolved,
             pause,
             outcome: &outcome,
         };
@@ -120,14 +125,14 @@ impl Reconciler for Pools {
 
         let until = |end: Timestamp| Ok(Action::requeue(end.duration_since(now).unsigned_abs()));
         // What keeps the spec in force from making machines is the more urgent.
-        match (outcome, earlier.filter(is_waiting_for_its_cloud).unwrap_or(recipe), pause) {
+        match (outcome, earlier.filter(is_waiting_for_its_cloud).unwrap_or(resolved), pause) {
             (Err(error), ..) => error.retry(),
             (_, Err(Blocked::Cloud(error)), _) => Error::Cloud(error).retry(),
             (_, Err(Blocked::Preparing(_)), _) => Ok(Action::requeue(IMPORT_INTERVAL)),
             // These waits run out, or end, with no event of the pool's.
             (_, Err(Blocked::Release(_) | Blocked::Config(InputError::Missing(_))), _)
-            | (Ok(Some(Repair::Held(Hold::MaybeCutOff) | Repair::Replace { .. })), ..) => {
-                Ok(Action::requeue(AWAITING_A_PERSON))
+            | (Ok(Some(Repair::Held(RepairHold::MaybeCutOff) | Repair::Replace { .. })), ..) => {
+                Ok(Action::requeue(MANUAL_FIX_RETRY_INTERVAL))
             }
             (.., Some(Pause::Until(end))) | (Ok(Some(Repair::At(end))), ..) => until(end),
             _ => Ok(Action::await_change()),
@@ -142,14 +147,14 @@ impl Reconciler for Pools {
 
     fn forget(&self, key: &Key) {
         self.prepared.lock().remove(key);
-        self.vigils.lock().remove(key);
+        self.observed_since.lock().remove(key);
         self.shared.sizes.forget(key);
     }
 }
 
-impl Pools {
+impl PoolReconciler {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, prepared: Mutex::default(), vigils: Mutex::default() }
+        Self { shared, prepared: Mutex::default(), observed_since: Mutex::default() }
     }
 
     async fn act(
@@ -157,11 +162,11 @@ impl Pools {
         pool: &NodePool,
         goal: &Goal<'_>,
         cached: &[Member],
-        recipe: Option<&Arc<Recipe>>,
+        resolved: Option<&Arc<ResolvedTemplate>>,
         now: Timestamp,
     ) -> Result<Option<Repair>, Error> {
         if goal.step(cached) != Step::default() {
-            self.take_step(pool, goal, recipe, now).await?;
+            self.take_step(pool, goal, resolved, now).await?;
         }
         self.repair(pool, goal, cached, now).await
     }
@@ -170,11 +175,13 @@ impl Pools {
         &self,
         pool: &NodePool,
         goal: &Goal<'_>,
-        recipe: Option<&Arc<Recipe>>,
+        resolved: Option<&Arc<ResolvedTemplate>>,
         now: Timestamp,
     ) -> Result<(), Error> {
         // The caches may lack our own last step, or the cluster's deletion.
-        let (context, id, object) = (&self.shared.context, pool.cluster_id(), pool.object_ref(&()));
+        let context = &self.shared.context;
+        let id = pool.cluster_id();
+        let object = pool.object_ref(&());
         let clusters = context.api::<HostedCluster>(&id.namespace);
         let (members, cluster) =
             futures::try_join!(self.fresh_members(pool), clusters.get_opt(&id.name))?;
@@ -192,32 +199,33 @@ impl Pools {
             context.event(&object, "MachineRemoved", &format!("removing the machine {name}")).await;
         }
         let is_live = cluster.is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_none());
-        let Some(recipe) = recipe.filter(|_| is_live) else { return Ok(()) };
+        let Some(resolved) = resolved.filter(|_| is_live) else { return Ok(()) };
         for name in &step.upgrade {
-            let upgrade = Upgrade { template: recipe.template.clone(), since: Time(now) };
+            let upgrade = Upgrade { template: resolved.template.clone(), since: Time(now) };
             let patch = Patch::Merge(json!({ "spec": { "upgrade": upgrade } }));
             self.machines(pool).patch(name, &PatchParams::default(), &patch).await?;
             context
                 .event(&object, "MachineUpgrading", &format!("upgrading the machine {name}"))
                 .await;
         }
-        let creating: Vec<_> = (self.places(pool, goal, recipe, &members, step.create).into_iter())
-            .map(|place| self.create_machine(pool, recipe, place))
-            .collect();
+        let creating: Vec<_> =
+            (self.failure_domains(pool, goal, resolved, &members, step.create).into_iter())
+                .map(|place| self.create_machine(pool, resolved, place))
+                .collect();
         // One that was abandoned when another failed could land after the retry has counted.
         join_all(creating).await.into_iter().collect()
     }
 
     /// Where pending pods need them, and otherwise evenly.
-    fn places(
+    fn failure_domains(
         &self,
         pool: &NodePool,
         goal: &Goal,
-        recipe: &Recipe,
+        resolved: &ResolvedTemplate,
         members: &[Member],
         count: usize,
     ) -> Vec<Option<String>> {
-        let domains = || recipe.offer.failure_domains.iter().map(|domain| &*domain.name);
+        let domains = || resolved.capacity.failure_domains.iter().map(|domain| &*domain.name);
         let asked = self.shared.sizes.edit(&Key::of(pool), |sizing| {
             Vec::from_iter(sizing.asked.drain(..count.min(sizing.asked.len())))
         });
@@ -225,17 +233,17 @@ impl Pools {
             .into_iter()
             .flatten()
             .filter(|place| domains().any(|d| place.as_deref() == Some(d)));
-        let even = goal.places(domains(), members).map(|place| place.map(String::from));
+        let even = goal.failure_domains(domains(), members).map(|place| place.map(String::from));
         asked.chain(even).take(count).collect()
     }
 
     async fn create_machine(
         &self,
         pool: &NodePool,
-        recipe: &Recipe,
+        resolved: &ResolvedTemplate,
         failure_domain: Option<String>,
     ) -> Result<(), Error> {
-        let mut machine = machine(pool, &recipe.mark, &recipe.template)?;
+        let mut machine = machine(pool, &resolved.mark, &resolved.template)?;
         machine.spec.failure_domain = failure_domain;
         self.machines(pool).create(&PostParams::default(), &machine).await?;
         let note = format!("adding the machine {}", machine.name_any());
@@ -265,8 +273,8 @@ impl Pools {
     }
 }
 
-fn is_waiting_for_its_cloud(recipe: &Result<Arc<Recipe>, Blocked>) -> bool {
-    matches!(recipe, Err(Blocked::Cloud(_) | Blocked::Preparing(_)))
+fn is_waiting_for_its_cloud(resolved: &Result<Arc<ResolvedTemplate>, Blocked>) -> bool {
+    matches!(resolved, Err(Blocked::Cloud(_) | Blocked::Preparing(_)))
 }
 
 pub(crate) fn members(pool: &NodePool, machines: &[Arc<Machine>]) -> Vec<Member> {

@@ -6,8 +6,9 @@ use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{machine::MachinePhase, names::annotation::RESTART_DATE, release::Version};
 use hangar_planner::{Member, pool::Goal};
 
-/// For the machines of another version than `wanted`, and for the other outdated ones.
-pub(super) fn verdicts(
+/// The conditions `UpdatingVersion`, for machines of another version than `wanted`, and
+/// `UpdatingConfig`, for the other outdated ones.
+pub(super) fn conditions(
     goal: &Goal,
     wanted: Option<Version>,
     members: &[Member],
@@ -15,7 +16,7 @@ pub(super) fn verdicts(
     let outdated = members.iter().filter(|member| goal.is_outdated(member));
     let (by_config, by_version): (Vec<_>, Vec<_>) =
         outdated.partition(|m| Some(m.template.version) == wanted);
-    [by_version, by_config].map(|old| verdict(goal, &old, members))
+    [by_version, by_config].map(|old| condition(goal, &old, members))
 }
 
 /// Whether any machines run on as an earlier Hangar set them up.
@@ -34,7 +35,7 @@ pub(super) fn update_pending(goal: &Goal, members: &[Member]) -> ConditionUpdate
     }
 }
 
-fn verdict(goal: &Goal, old: &[&Member], members: &[Member]) -> ConditionUpdate {
+fn condition(goal: &Goal, old: &[&Member], members: &[Member]) -> ConditionUpdate {
     if old.is_empty() {
         return ConditionUpdate::as_expected(false, "");
     }
@@ -58,12 +59,12 @@ fn method(goal: &Goal, old: &[&Member], members: &[Member]) -> (&'static str, St
     if !old.iter().any(|member| goal.needs_replacing(member)) {
         return ("InPlace", String::new());
     }
-    let Some(pace) = goal.pace else { return ("OnDelete", "; delete their Machines".into()) };
+    let Some(limits) = goal.pace else { return ("OnDelete", "; delete their Machines".into()) };
     let is_refused =
         |m: &&Member| !m.has_joined && !m.is_leaving && m.phase == MachinePhase::Failed;
     let detail = match members.iter().filter(|member| !goal.is_outdated(member)).find(is_refused) {
         None => String::new(),
-        Some(Member { name, .. }) if pace.unavailable > 0 => format!("; waiting for {name}"),
+        Some(Member { name, .. }) if limits.unavailable > 0 => format!("; waiting for {name}"),
         Some(Member { name, .. }) => format!(
             "; {name} has to come up first. If there is no room for it, free a host, or set \
              maxSurge to 0 and maxUnavailable to 1"

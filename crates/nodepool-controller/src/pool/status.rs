@@ -22,22 +22,24 @@ use hangar_planner::{
 use hangar_validation::ignored_in_pool;
 use jiff::Timestamp;
 
-use super::{Recipe, rollout, validate::Blocked};
+use super::{ResolvedTemplate, rollout, validate::Blocked};
 use crate::Error;
 
+/// Everything that a pool's status is computed from.
 pub(super) struct Report<'a> {
     pub(super) pool: &'a NodePool,
     pub(super) accepted: Option<&'a AcceptedPool>,
     pub(super) goal: &'a Goal<'a>,
     pub(super) members: &'a [Member],
-    pub(super) recipe: &'a Result<Arc<Recipe>, Blocked>,
+    pub(super) resolved: &'a Result<Arc<ResolvedTemplate>, Blocked>,
     pub(super) pause: Option<Pause>,
     pub(super) outcome: &'a Result<Option<Repair>, Error>,
 }
 
 impl Report<'_> {
     pub(super) fn status(&self, now: Timestamp) -> NodePoolStatus {
-        let (Self { pool, goal, members, .. }, generation) = (self, self.pool.metadata.generation);
+        let Self { pool, goal, members, .. } = self;
+        let generation = self.pool.metadata.generation;
         let previous = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
         let mut conditions = Conditions::new(previous, generation, now);
 
@@ -48,7 +50,7 @@ impl Report<'_> {
         conditions.set(ALL_NODES_HEALTHY, self.all(goal, "nodes are Ready", Member::is_ready));
         self.validity(&mut conditions, waited >= PATIENCE);
         let version = goal.wanted.map(|template| template.version);
-        let [of_version, of_config] = rollout::verdicts(goal, version, members);
+        let [of_version, of_config] = rollout::conditions(goal, version, members);
         conditions.set(UPDATING_VERSION, of_version);
         conditions.set(UPDATING_CONFIG, of_config);
         conditions.set(UPDATE_PENDING, rollout::update_pending(goal, members));
@@ -92,11 +94,11 @@ impl Report<'_> {
 
     fn ready(&self, goal: &Goal) -> ConditionUpdate {
         let nodes = self.all(goal, "nodes are Ready", Member::is_ready);
-        match (self.outcome.as_ref().err(), self.recipe) {
+        match (self.outcome.as_ref().err(), self.resolved) {
             _ if self.pool.metadata.deletion_timestamp.is_some() => ConditionUpdate::new(
                 false,
                 reason::DELETING,
-                format!("deleting{}", self.straggler(|_| false)),
+                format!("deleting{}", self.describe_unready(|_| false)),
             ),
             (Some(failure), _) => ConditionUpdate::new(false, reason::RECONCILE_ERROR, failure),
             (_, Err(blocked))
@@ -114,15 +116,16 @@ impl Report<'_> {
     /// Whether the pool has its size, and every machine passes `test`.
     fn all(&self, goal: &Goal, what: &str, test: impl Fn(&Member) -> bool) -> ConditionUpdate {
         let passing = self.members.iter().filter(|member| test(member)).count();
-        let message = format!("{passing} of {} {what}{}", goal.size, self.straggler(test));
-        match passing == goal.size && self.members.len() == goal.size {
-            true => ConditionUpdate::as_expected(true, message),
-            false => ConditionUpdate::new(false, "WaitingForMachines", message),
+        let message = format!("{passing} of {} {what}{}", goal.size, self.describe_unready(test));
+        if passing == goal.size && self.members.len() == goal.size {
+            ConditionUpdate::as_expected(true, message)
+        } else {
+            ConditionUpdate::new(false, "WaitingForMachines", message)
         }
     }
 
     /// What one of the machines that fail `test` is doing: one that may need a person, if any does.
-    fn straggler(&self, test: impl Fn(&Member) -> bool) -> String {
+    fn describe_unready(&self, test: impl Fn(&Member) -> bool) -> String {
         use MachinePhase::{Draining, Failed, Upgrading};
 
         let failing = self.members.iter().filter(|member| !test(member));
@@ -136,14 +139,14 @@ impl Report<'_> {
 
     /// Argo CD reads any of these as failure when false, so what was not checked is unknown.
     fn validity(&self, conditions: &mut Conditions, is_overdue: bool) {
-        let at_fault = self.recipe.as_ref().err().and_then(|blocked| match blocked {
+        let at_fault = self.resolved.as_ref().err().and_then(|blocked| match blocked {
             Blocked::Invalid(_) => Some(VALID_PLATFORM_CONFIG),
             Blocked::Cloud(error) if matches!(error.class, Class::Invalid | Class::Auth) => {
                 Some(VALID_PLATFORM_CONFIG)
             }
             Blocked::Cloud(_) => is_overdue.then_some(VALID_PLATFORM_CONFIG),
             Blocked::Release(ReleaseError::Skew { .. }) => Some(SUPPORTED_VERSION_SKEW),
-            // Its Release may be later in the same repository.
+            // In a GitOps sync its Release may be applied after the pool.
             Blocked::Release(_) => is_overdue.then_some(VALID_RELEASE_IMAGE),
             Blocked::Config(InputError::Missing(_)) => is_overdue.then_some(VALID_MACHINE_CONFIG),
             Blocked::Config(InputError::Invalid(_)) => Some(VALID_MACHINE_CONFIG),
@@ -160,14 +163,14 @@ impl Report<'_> {
             VALID_PLATFORM_IMAGE,
             VALID_MACHINE_CONFIG,
         ] {
-            let verdict = match self.recipe {
+            let condition = match self.resolved {
                 Ok(_) => ConditionUpdate::as_expected(true, ""),
                 Err(blocked) if at_fault == Some(kind) => {
                     ConditionUpdate::new(false, blocked_reason(blocked), blocked)
                 }
                 Err(_) => ConditionUpdate::unknown("not checked yet"),
             };
-            conditions.set(kind, verdict);
+            conditions.set(kind, condition);
         }
     }
 }

@@ -9,23 +9,24 @@ use hangar_crds::{Machine, NodePool, machine::MachineTemplate};
 use hangar_validation::Network;
 
 use super::{
-    Pools,
+    PoolReconciler,
     validate::{Blocked, validate},
 };
-use crate::{Error, account::Open};
+use crate::{Error, account::CloudSession};
 
+/// A machine template that has passed validation and that the cloud has accepted.
 #[derive(PartialEq)]
-pub(crate) struct Recipe {
+pub(crate) struct ResolvedTemplate {
     pub(super) mark: String,
     pub(crate) template: MachineTemplate,
-    pub(crate) offer: MachineCapacity,
+    pub(crate) capacity: MachineCapacity,
 }
 
 /// What a pool's cloud last accepted, and its answer.
-pub(super) struct Prepared {
-    account: Weak<Open>,
+pub(super) struct PreparedCapacity {
+    account: Weak<CloudSession>,
     revision: String,
-    offer: MachineCapacity,
+    capacity: MachineCapacity,
 }
 
 impl Blocked {
@@ -41,25 +42,27 @@ impl Blocked {
     }
 }
 
-impl Pools {
-    pub(super) async fn recipe(
+impl PoolReconciler {
+    pub(super) async fn resolved(
         &self,
         pool: &NodePool,
-    ) -> Result<Result<Arc<Recipe>, Blocked>, Error> {
-        let (shared, id) = (&self.shared, pool.cluster_id());
-        let (target, config) = (shared.target(&id).await?, shared.machine_config(pool).await?);
+    ) -> Result<Result<Arc<ResolvedTemplate>, Blocked>, Error> {
+        let shared = &self.shared;
+        let id = pool.cluster_id();
+        let published = shared.published(&id).await?;
+        let config = shared.machine_config(pool).await?;
         let releases: Vec<_> =
             shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
         let valid =
-            validate(pool, shared.cluster(&id).as_deref(), target.as_ref(), &releases, config);
-        let (template, target) = match valid {
+            validate(pool, shared.cluster(&id).as_deref(), published.as_ref(), &releases, config);
+        let (template, published) = match valid {
             Ok(valid) => valid,
             Err(blocked) => return Ok(Err(blocked)),
         };
-        let sample = machine(pool, &target.access.mark, &template)?;
-        Ok(match self.prepare(pool, &sample, &target.network).await {
-            Ok(Preparation::Ready(offer)) => {
-                Ok(Recipe { mark: sample.spec.mark, template, offer }.into())
+        let sample = machine(pool, &published.access.mark, &template)?;
+        Ok(match self.prepare(pool, &sample, &published.network).await {
+            Ok(Preparation::Ready(capacity)) => {
+                Ok(ResolvedTemplate { mark: sample.spec.mark, template, capacity }.into())
             }
             Ok(Preparation::WaitingFor(what)) => Err(Blocked::Preparing(what)),
             Err(Error::Cloud(refusal)) => Err(refusal.into()),
@@ -74,17 +77,18 @@ impl Pools {
         sample: &Machine,
         network: &Network,
     ) -> Result<Preparation, Error> {
-        let open = self.shared.sound_account(&sample.spec.cluster).await?;
-        let (account, revision) = (Arc::downgrade(&open), sample.spec.template.revision.clone());
+        let open = self.shared.healthy_account(&sample.spec.cluster).await?;
+        let account = Arc::downgrade(&open);
+        let revision = sample.spec.template.revision.clone();
         if let Some(last) = self.prepared.lock().get(&Key::of(pool))
             && last.account.ptr_eq(&account)
             && last.revision == revision
         {
-            return Ok(Preparation::Ready(last.offer.clone()));
+            return Ok(Preparation::Ready(last.capacity.clone()));
         }
         let preparation = open.instance_cache.cloud().prepare(sample, network).await?;
-        if let Preparation::Ready(offer) = &preparation {
-            let prepared = Prepared { account, revision, offer: offer.clone() };
+        if let Preparation::Ready(capacity) = &preparation {
+            let prepared = PreparedCapacity { account, revision, capacity: capacity.clone() };
             self.prepared.lock().insert(Key::of(pool), prepared);
         }
         Ok(preparation)

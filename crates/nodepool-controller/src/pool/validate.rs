@@ -13,7 +13,7 @@ use hangar_crds::{
 };
 use hangar_validation::Problems;
 
-use crate::cluster::Target;
+use crate::cluster::PublishedCluster;
 
 /// Why no machine is added for now. Those that exist keep running.
 #[derive(Debug, thiserror::Error)]
@@ -52,17 +52,17 @@ impl From<Finding> for Blocked {
 pub(super) fn validate<'a>(
     pool: &NodePool,
     cluster: Option<&HostedCluster>,
-    target: Option<&'a Target>,
+    published: Option<&'a PublishedCluster>,
     releases: &[ReleaseSpec],
     config: Result<MachineConfig, InputError>,
-) -> Result<(MachineTemplate, &'a Target), Blocked> {
-    let access = target.map(|target| &target.access);
+) -> Result<(MachineTemplate, &'a PublishedCluster), Blocked> {
+    let access = published.map(|published| &published.access);
     let pinned = access.into_iter().flat_map(|a| [&a.release, &a.control_plane_release]);
     let facts = PoolFacts {
         earlier: Some(pool),
         cluster,
         control_plane: access.map(|access| access.control_plane_release.spec.version),
-        pinned: &Vec::from_iter(pinned),
+        pinned: &pinned.collect::<Vec<_>>(),
         releases,
         node: access.map(|access| &access.node),
     };
@@ -73,8 +73,9 @@ pub(super) fn validate<'a>(
 
     let name = || pool.spec.cluster_name.clone();
     let cluster = cluster.ok_or_else(|| Blocked::NoCluster(name()))?;
-    let target =
-        target.filter(|target| target.is(AVAILABLE)).ok_or_else(|| Blocked::Unavailable(name()))?;
+    let published = published
+        .filter(|published| published.is(AVAILABLE))
+        .ok_or_else(|| Blocked::Unavailable(name()))?;
     // One commit often upgrades a cluster and its pools, and the control plane has to go first.
     let asked = cluster.spec.control_plane_release.as_ref().unwrap_or(&cluster.spec.release);
     let must_wait = match &made {
@@ -82,12 +83,12 @@ pub(super) fn validate<'a>(
             cluster.completed_version().is_some_and(|done| made.version.minors_ahead_of(done) > 0)
         }
         Err(Blocked::Release(error)) => {
-            error.is_ahead() && asked.image != target.access.control_plane_release.reference
+            error.is_ahead() && asked.image != published.access.control_plane_release.reference
         }
         Err(_) => false,
     };
     if must_wait {
         return Err(Blocked::Upgrading(name()));
     }
-    Ok((made?, target))
+    Ok((made?, published))
 }

@@ -1,4 +1,4 @@
-//! Gives a cluster's Services their load balancers, and tells each how it stands.
+//! Gives a cluster's Services their load balancers, and reports on each in its status.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Standing, Watches, Workloads,
+    PartStatus, Watches, WorkloadReconciler,
     requests::{CONDITION, Decision, REFUSED, Request, decide},
 };
 use crate::Error;
@@ -27,34 +27,36 @@ use crate::Error;
 /// Clouds do not say when a load balancer gets its address, or loses it.
 const PENDING_INTERVAL: Duration = Duration::from_secs(2);
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
-/// One that has waited for so long will take a person.
-const EAGERNESS: Duration = Duration::from_mins(5);
+/// A load balancer that is pending for this long needs a person, so fast polling stops.
+const FAST_POLL_TIMEOUT: Duration = Duration::from_mins(5);
 /// How many Services the cluster's condition names.
-const NAMED: usize = 5;
+const MAX_NAMED_SERVICES: usize = 5;
 
 /// Each load balancer's addresses, by its key.
-type Made = BTreeMap<String, Result<Vec<Ingress>, hangar_cloud::Error>>;
+type BalancerAddresses = BTreeMap<String, Result<Vec<Ingress>, hangar_cloud::Error>>;
 
-/// What a Service is told.
-struct Answer {
+/// What Hangar writes to a Service's status.
+struct ServiceStatus {
     addresses: Vec<Ingress>,
-    verdict: ConditionUpdate,
+    update: ConditionUpdate,
 }
 
-impl Workloads {
-    pub(super) async fn balance(
+impl WorkloadReconciler {
+    pub(super) async fn sync_balancers(
         &self,
         cluster: &HostedCluster,
         guest: &Guest<Watches>,
-    ) -> Result<Standing, Error> {
+    ) -> Result<PartStatus, Error> {
         if !self.has_balancers(cluster) {
-            return Ok(Standing::default());
+            return Ok(PartStatus::default());
         }
-        let (id, waker) = (cluster.id(), self.shared.queues.workloads.clone());
+        let id = cluster.id();
+        let queue = self.shared.queues.workloads.clone();
         let services = guest.services.get_or_init(|| {
-            let (all, id) = (ListWatch::all(guest.server()), id.clone());
+            let all = ListWatch::all(guest.server());
+            let id = id.clone();
             Cache::within_budget(all, "Services", Request::of, HeapSize::heap_size, move |_, _| {
-                waker.enqueue_cluster(&id)
+                queue.enqueue_cluster(&id)
             })
         });
         listed("Services", services).await?;
@@ -64,11 +66,12 @@ impl Workloads {
         let is_idle = wanted == Exposure::default()
             && decisions.iter().all(|(_, d)| *d == Decision::NotAsked);
         let mut made = match (is_idle, cluster.condition(LOAD_BALANCERS_READY)) {
-            (true, None) => Made::new(),
-            // The condition comes first, so that nothing is made that could be forgotten.
+            (true, None) => BalancerAddresses::new(),
+            // The condition is written first, so that a crash cannot leave a load balancer that
+            // nothing would clean up.
             (false, None) => {
-                return Ok(Standing {
-                    verdict: Some(ConditionUpdate::unknown("starting")),
+                return Ok(PartStatus {
+                    update: Some(ConditionUpdate::unknown("starting")),
                     next: None,
                 });
             }
@@ -76,46 +79,51 @@ impl Workloads {
         };
 
         let has_failed = made.values().any(Result::is_err);
-        let (now, mut unready, mut look_again) = (Timestamp::now(), Vec::new(), SETTLED_INTERVAL);
-        let mut answers = Vec::new();
+        let now = Timestamp::now();
+        let mut unready = Vec::new();
+        let mut requeue_after = SETTLED_INTERVAL;
+        let mut statuses = Vec::new();
         for (request, decision) in decisions {
-            let answer = match decision {
-                Decision::Granted(key) => Some(Answer::granted(made.remove(&key), &request)),
-                Decision::Refused(why) => Some(Answer::refused(why)),
+            let wanted_status = match decision {
+                Decision::Granted(key) => Some(ServiceStatus::granted(made.remove(&key), &request)),
+                Decision::Refused(why) => Some(ServiceStatus::refused(why)),
                 Decision::NotAsked => None,
             };
-            if let Some(Answer { verdict, .. }) =
-                answer.as_ref().filter(|answer| !answer.verdict.is_true())
+            if let Some(ServiceStatus { update, .. }) =
+                wanted_status.as_ref().filter(|wanted_status| !wanted_status.update.is_true())
             {
                 unready.push(format!(
                     "{}/{}: {}",
-                    request.service.namespace, request.service.name, verdict.message
+                    request.service.namespace, request.service.name, update.message
                 ));
-                let waited = now.duration_since(since(&request, verdict, now).0).unsigned_abs();
-                if verdict.reason != REFUSED && waited < EAGERNESS {
-                    look_again = PENDING_INTERVAL;
+                let waited =
+                    now.duration_since(transition_time(&request, update, now).0).unsigned_abs();
+                if update.reason != REFUSED && waited < FAST_POLL_TIMEOUT {
+                    requeue_after = PENDING_INTERVAL;
                 }
             }
-            answers.push((request, answer));
+            statuses.push((request, wanted_status));
         }
-        with_deadline(tell_all(&guest.client(), &answers, now)).await??;
-        let next = if has_failed { Action::retry(look_again) } else { Action::requeue(look_again) };
-        Ok(match is_idle {
-            true => Standing::default(),
-            false => Standing { verdict: Some(summary(unready)), next: Some(next) },
-        })
+        with_deadline(write_statuses(&guest.client(), &statuses, now)).await??;
+        let next =
+            if has_failed { Action::retry(requeue_after) } else { Action::requeue(requeue_after) };
+        if is_idle {
+            return Ok(PartStatus::default());
+        }
+        Ok(PartStatus { update: Some(summary(unready)), next: Some(next) })
     }
 
-    async fn expose(&self, id: &ClusterId, wanted: &Exposure) -> Result<Made, Error> {
+    async fn expose(&self, id: &ClusterId, wanted: &Exposure) -> Result<BalancerAddresses, Error> {
         let account = self.shared.account(id).await?;
-        let (usage, wants_any) = (account.usage(), *wanted != Exposure::default());
+        let usage = account.usage();
+        let wants_any = *wanted != Exposure::default();
         if usage.is_closing {
             return Err(hangar_cloud::Error::transient("leaving the cloud account").into());
         }
         let made = match account.instance_cache.cloud().expose(wanted).await {
-            // Credentials that were never let in have left nothing to undo.
+            // Credentials that were never authorized have made nothing to clean up.
             Err(error) if error.class == Class::Auth && !wants_any && !usage.has_exposed => {
-                Made::new()
+                BalancerAddresses::new()
             }
             made => made?,
         };
@@ -126,14 +134,14 @@ impl Workloads {
     }
 }
 
-impl Answer {
+impl ServiceStatus {
     fn refused(why: String) -> Self {
-        Self { addresses: Vec::new(), verdict: ConditionUpdate::new(false, REFUSED, why) }
+        Self { addresses: Vec::new(), update: ConditionUpdate::new(false, REFUSED, why) }
     }
 
     fn granted(made: Option<Result<Vec<Ingress>, hangar_cloud::Error>>, request: &Request) -> Self {
         let pending = |why: &str| ConditionUpdate::new(false, "Pending", why);
-        let (addresses, verdict) = match made.unwrap_or(Ok(Vec::new())) {
+        let (addresses, update) = match made.unwrap_or(Ok(Vec::new())) {
             Ok(none) if none.is_empty() => {
                 (none, pending("waiting for the load balancer's address"))
             }
@@ -142,63 +150,67 @@ impl Answer {
             // What it had before a change that failed is still there.
             Err(error) => (request.addresses.clone(), pending(&error.to_string())),
         };
-        Self { addresses, verdict }
+        Self { addresses, update }
     }
 }
 
 fn summary(mut unready: Vec<String>) -> ConditionUpdate {
-    if unready.len() > NAMED {
-        let others = unready.split_off(NAMED).len();
+    if unready.len() > MAX_NAMED_SERVICES {
+        let others = unready.split_off(MAX_NAMED_SERVICES).len();
         unready.push(format!("and {others} more"));
     }
-    match unready.is_empty() {
-        true => ConditionUpdate::as_expected(true, ""),
-        false => ConditionUpdate::new(false, "ServicesWaiting", unready.join("; ")),
+    if unready.is_empty() {
+        ConditionUpdate::as_expected(true, "")
+    } else {
+        ConditionUpdate::new(false, "ServicesWaiting", unready.join("; "))
     }
 }
 
-fn since(request: &Request, verdict: &ConditionUpdate, now: Timestamp) -> Time {
-    let same = request.condition.as_ref().filter(|said| said.reason == verdict.reason);
-    same.map_or(Time(now), |said| said.last_transition_time.clone())
+fn transition_time(request: &Request, update: &ConditionUpdate, now: Timestamp) -> Time {
+    let same = request.condition.as_ref().filter(|reported| reported.reason == update.reason);
+    same.map_or(Time(now), |reported| reported.last_transition_time.clone())
 }
 
-async fn tell_all(
+async fn write_statuses(
     client: &Client,
-    answers: &[(Arc<Request>, Option<Answer>)],
+    statuses: &[(Arc<Request>, Option<ServiceStatus>)],
     now: Timestamp,
 ) -> kube::Result<()> {
-    for (request, answer) in answers {
-        let Some(status) = news(request, answer.as_ref(), now) else { continue };
+    for (request, wanted_status) in statuses {
+        let Some(status) = status_patch(request, wanted_status.as_ref(), now) else { continue };
         let services = Api::<Service>::namespaced(client.clone(), &request.service.namespace);
         let patch = Patch::Strategic(json!({ "status": status }));
         match services.patch_status(&request.service.name, &PatchParams::default(), &patch).await {
             Err(kube::Error::Api(gone)) if gone.is_not_found() => {}
-            told => drop(told?),
+            written => drop(written?),
         }
     }
     Ok(())
 }
 
 /// A patch for the Service's status, unless that says all this already.
-fn news(request: &Request, answer: Option<&Answer>, now: Timestamp) -> Option<Value> {
-    let Some(Answer { addresses, verdict }) = answer else {
+fn status_patch(
+    request: &Request,
+    wanted_status: Option<&ServiceStatus>,
+    now: Timestamp,
+) -> Option<Value> {
+    let Some(ServiceStatus { addresses, update }) = wanted_status else {
         let withdrawn = json!({ "type": CONDITION, "$patch": "delete" });
         let patch = json!({ "conditions": [withdrawn], "loadBalancer": { "ingress": null } });
         return request.condition.as_ref().map(|_| patch);
     };
     let condition = Condition {
         type_: CONDITION.into(),
-        status: format!("{:?}", verdict.status),
-        reason: verdict.reason.into(),
-        message: verdict.message.clone(),
-        last_transition_time: since(request, verdict, now),
+        status: format!("{:?}", update.status),
+        reason: update.reason.into(),
+        message: update.message.clone(),
+        last_transition_time: transition_time(request, update, now),
         observed_generation: None,
     };
     let is_known =
         request.condition.as_ref() == Some(&condition) && request.addresses == *addresses;
-    let ingress = Value::from_iter(
-        addresses.iter().map(|at| json!({ "ip": at.ip, "hostname": at.hostname })),
-    );
+    let ingress: Value =
+        addresses.iter().map(|at| json!({ "ip": at.ip, "hostname": at.hostname })).collect();
     (!is_known)
         .then(|| json!({ "conditions": [condition], "loadBalancer": { "ingress": ingress } }))
 }

@@ -25,11 +25,11 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use self::requests::Request;
-use crate::{Error, Shared, cluster::Target};
+use crate::{Error, Shared, cluster::PublishedCluster};
 
 const PARTS: [&str; 2] = [LOAD_BALANCERS_READY, STORAGE_DRIVER_CONFIGURED];
 
-pub(crate) struct Workloads {
+pub(crate) struct WorkloadReconciler {
     shared: Arc<Shared>,
     guests: Guests<Watches>,
 }
@@ -37,38 +37,43 @@ pub(crate) struct Workloads {
 /// Each starts when it is first used.
 struct Watches {
     services: OnceLock<Cache<Arc<Request>>>,
-    managed: Applier,
+    applier: Applier,
 }
 
-/// How one part stands. Without a verdict, it has nothing in the cluster or its cloud.
+/// The result of one part. Without a condition, it has nothing in the cluster or its cloud.
 #[derive(Default)]
-struct Standing {
-    verdict: Option<ConditionUpdate>,
+struct PartStatus {
+    update: Option<ConditionUpdate>,
     next: Option<Action>,
 }
 
-impl Reconciler for Workloads {
+impl Reconciler for WorkloadReconciler {
     type Object = HostedCluster;
     type Error = Error;
 
     async fn reconcile(&self, cluster: &HostedCluster) -> Result<Action, Error> {
-        let (key, now) = (Key::of(cluster), Timestamp::now());
-        let Some(target) = self.target(&ClusterId::new(&key.namespace, &key.name), now).await?
+        let key = Key::of(cluster);
+        let now = Timestamp::now();
+        let Some(published) =
+            self.published(&ClusterId::new(&key.namespace, &key.name), now).await?
         else {
             self.forget(&key);
             return Ok(Action::await_change());
         };
-        let (cluster, guest) = (&*target.cluster, self.connect(&target)?);
-        let (balancers, storage) =
-            futures::join!(self.balance(cluster, &guest), self.configure_storage(cluster, &guest));
+        let cluster = &*published.cluster;
+        let guest = self.connect(&published)?;
+        let (balancers, storage) = futures::join!(
+            self.sync_balancers(cluster, &guest),
+            self.configure_storage(cluster, &guest)
+        );
 
         let failed = |error: &Error| ConditionUpdate::new(false, reason::RECONCILE_ERROR, error);
-        let verdicts = [&balancers, &storage].map(|part| {
-            part.as_ref().map_or_else(|error| Some(failed(error)), |p| p.verdict.clone())
+        let updates = [&balancers, &storage].map(|part| {
+            part.as_ref().map_or_else(|error| Some(failed(error)), |p| p.update.clone())
         });
-        self.report(cluster, verdicts, now).await?;
+        self.report(cluster, updates, now).await?;
         match storage.and(balancers) {
-            Ok(standing) => Ok(standing.next.unwrap_or(Action::await_change())),
+            Ok(part) => Ok(part.next.unwrap_or(Action::await_change())),
             Err(error) => error.retry(),
         }
     }
@@ -76,8 +81,8 @@ impl Reconciler for Workloads {
     async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
         let Some(cluster) = self.shared.cluster(&cluster.id()) else { return Ok(()) };
         let parts = [self.has_balancers(&cluster), has_storage(&cluster)];
-        let verdicts = parts.map(|has_part| has_part.then(|| TimedOut.verdict()));
-        Ok(self.report(&cluster, verdicts, Timestamp::now()).await?)
+        let updates = parts.map(|has_part| has_part.then(|| TimedOut.verdict()));
+        Ok(self.report(&cluster, updates, Timestamp::now()).await?)
     }
 
     fn forget(&self, key: &Key) {
@@ -85,19 +90,23 @@ impl Reconciler for Workloads {
     }
 }
 
-impl Workloads {
+impl WorkloadReconciler {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         Self { guests: Guests::beside(&shared.guests), shared }
     }
 
     /// The cluster, if there is anything to do for it now.
-    async fn target(&self, id: &ClusterId, now: Timestamp) -> Result<Option<Target>, Error> {
+    async fn published(
+        &self,
+        id: &ClusterId,
+        now: Timestamp,
+    ) -> Result<Option<PublishedCluster>, Error> {
         let is_due = self.shared.cluster(id).is_some_and(|cluster| {
             let is_paused = cluster.spec.paused_until.iter().any(|until| until.at(now).is_some());
             !is_paused && (self.has_balancers(&cluster) || has_storage(&cluster))
         });
-        let target = if is_due { self.shared.target(id).await? } else { None };
-        Ok(target.filter(|target| target.is(KUBE_API_SERVER_AVAILABLE)))
+        let published = if is_due { self.shared.published(id).await? } else { None };
+        Ok(published.filter(|published| published.is(KUBE_API_SERVER_AVAILABLE)))
     }
 
     fn has_balancers(&self, cluster: &HostedCluster) -> bool {
@@ -113,15 +122,16 @@ impl Workloads {
             .map_or(0, |provider| provider.load_balancer_limit(platform))
     }
 
-    fn connect(&self, target: &Target) -> Result<Arc<Guest<Watches>>, Error> {
-        let id = target.cluster.id();
-        let (waker, woken) = (self.shared.queues.workloads.clone(), id.clone());
+    fn connect(&self, published: &PublishedCluster) -> Result<Arc<Guest<Watches>>, Error> {
+        let id = published.cluster.id();
+        let queue = self.shared.queues.workloads.clone();
+        let cluster_id = id.clone();
         Ok(self.guests.connect(
             &id,
-            &target.access.login(&id, target.network.api_port),
-            |server| Watches {
+            &published.access.login(&id, published.network.api_port),
+            |clients| Watches {
                 services: OnceLock::new(),
-                managed: Applier::new(server.clone(), move |_| waker.enqueue_cluster(&woken)),
+                applier: Applier::new(clients.clone(), move |_| queue.enqueue_cluster(&cluster_id)),
             },
         )?)
     }
@@ -130,7 +140,7 @@ impl Workloads {
     async fn report(
         &self,
         cluster: &HostedCluster,
-        verdicts: [Option<ConditionUpdate>; 2],
+        updates: [Option<ConditionUpdate>; 2],
         now: Timestamp,
     ) -> kube::Result<()> {
         let old = cluster.status.as_ref().map(|status| &*status.conditions).unwrap_or_default();
@@ -138,8 +148,10 @@ impl Workloads {
         for other in old.iter().filter(|condition| !PARTS.contains(&&*condition.kind)) {
             conditions.keep(&other.kind);
         }
-        for (kind, verdict) in PARTS.into_iter().zip(verdicts) {
-            verdict.map(|verdict| conditions.set(kind, verdict));
+        for (kind, update) in PARTS.into_iter().zip(updates) {
+            if let Some(update) = update {
+                conditions.set(kind, update);
+            }
         }
         let [old, new] = [old, &conditions.finish()].map(|list| json!({ "conditions": list }));
         let api = self.shared.context.api(&cluster.id().namespace);

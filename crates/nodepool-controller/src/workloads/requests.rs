@@ -30,7 +30,7 @@ pub(super) struct Request {
     pub(super) service: Key,
     created: Option<Time>,
     /// None unless it wants a load balancer from Hangar. An error is why it can have none.
-    balancer: Option<Result<Balancer, String>>,
+    balancer: Option<Result<Balancer, Unsupported>>,
     /// The node port of its port 443, if it is labelled as the ingress controller's.
     ingress: Option<u16>,
     pub(super) addresses: Vec<Ingress>,
@@ -48,7 +48,6 @@ impl HeapSize for Request {
         };
         let texts = (addresses.iter().flat_map(|at| at.ip.iter().chain(&at.hostname)))
             .chain(condition.iter().flat_map(|it| [&it.type_, &it.status, &it.reason, &it.message]))
-            .chain(balancer.iter().filter_map(|it| it.as_ref().err()))
             .chain([&service.namespace, &service.name]);
         texts.map(String::heap_size).sum::<usize>()
             + balancer.iter().flatten().map(of_balancer).sum::<usize>()
@@ -58,7 +57,8 @@ impl HeapSize for Request {
 
 impl Request {
     pub(super) fn of(service: Service) -> Option<Arc<Self>> {
-        let (spec, status) = (service.spec.as_ref()?, service.status.clone().unwrap_or_default());
+        let spec = service.spec.as_ref()?;
+        let status = service.status.clone().unwrap_or_default();
         let condition = status.conditions.into_iter().flatten().find(|c| c.type_ == CONDITION);
         let addresses =
             status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
@@ -84,7 +84,7 @@ impl Request {
     }
 
     fn is_served(&self) -> bool {
-        self.condition.as_ref().is_some_and(|said| said.reason != REFUSED)
+        self.condition.as_ref().is_some_and(|reported| reported.reason != REFUSED)
     }
 }
 
@@ -109,7 +109,7 @@ pub(super) fn decide(
     let decisions = requests.into_iter().map(|request| {
         let decision = match request.balancer.as_ref().filter(|_| limit > 0) {
             None => Decision::NotAsked,
-            Some(Err(flaw)) => Decision::Refused(flaw.clone()),
+            Some(Err(flaw)) => Decision::Refused(flaw.to_string()),
             Some(Ok(_)) if exposure.balancers.len() == limit => Decision::Refused(format!(
                 "the cluster's limit of {limit} is reached: delete another load balancer's Service, \
                  or share one through an ingress controller"
@@ -130,23 +130,36 @@ fn is_local(spec: &ServiceSpec) -> bool {
     spec.external_traffic_policy.as_deref() == Some("Local")
 }
 
-fn balancer(service: &Service, spec: &ServiceSpec) -> Result<Balancer, String> {
+/// Why a Service can have no load balancer from Hangar.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Unsupported {
+    #[error("the load balancer sends to every worker: set externalTrafficPolicy to Cluster")]
+    LocalTraffic,
+    #[error("the infrastructure chooses the address: remove loadBalancerIP")]
+    FixedAddress,
+    #[error("a load balancer has at most {MAX_PORTS} ports: split the Service")]
+    TooManyPorts,
+    #[error("each port needs a node port: remove allocateLoadBalancerNodePorts")]
+    NoNodePort,
+    #[error("loadBalancerSourceRanges takes at most {MAX_RANGES} ranges, such as 192.0.2.0/24")]
+    SourceRanges,
+}
+
+fn balancer(service: &Service, spec: &ServiceSpec) -> Result<Balancer, Unsupported> {
     let asked = spec.ports.as_deref().unwrap_or_default();
     if is_local(spec) {
-        return Err(
-            "the load balancer sends to every worker: set externalTrafficPolicy to Cluster".into(),
-        );
+        return Err(Unsupported::LocalTraffic);
     }
     if spec.load_balancer_ip.as_ref().is_some_and(|address| !address.is_empty()) {
-        return Err("the infrastructure chooses the address: remove loadBalancerIP".into());
+        return Err(Unsupported::FixedAddress);
     }
     if asked.len() > MAX_PORTS {
-        return Err(format!("a load balancer has at most {MAX_PORTS} ports: split the Service"));
+        return Err(Unsupported::TooManyPorts);
     }
     let ports = asked.iter().map(port).collect::<Option<_>>();
     Ok(Balancer {
         service: format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any()),
-        ports: ports.ok_or("each port needs a node port: remove allocateLoadBalancerNodePorts")?,
+        ports: ports.ok_or(Unsupported::NoNodePort)?,
         allowed_clients: allowed_clients(service, spec)?,
     })
 }
@@ -161,9 +174,9 @@ fn port(port: &ServicePort) -> Option<Port> {
 }
 
 /// As in Kubernetes, the annotation counts only without the field.
-fn allowed_clients(service: &Service, spec: &ServiceSpec) -> Result<Vec<IpNet>, String> {
-    let mut ranges =
-        Vec::from_iter(spec.load_balancer_source_ranges.iter().flatten().map(String::as_str));
+fn allowed_clients(service: &Service, spec: &ServiceSpec) -> Result<Vec<IpNet>, Unsupported> {
+    let mut ranges: Vec<_> =
+        spec.load_balancer_source_ranges.iter().flatten().map(String::as_str).collect();
     if ranges.is_empty() {
         let annotated =
             service.annotations().get(SOURCE_RANGES).filter(|list| !list.trim().is_empty());
@@ -171,9 +184,7 @@ fn allowed_clients(service: &Service, spec: &ServiceSpec) -> Result<Vec<IpNet>, 
     }
     let parsed = ranges.iter().map(|range| range.trim().parse().ok().as_ref().map(IpNet::trunc));
     let parsed = parsed.collect::<Option<_>>().filter(|_| ranges.len() <= MAX_RANGES);
-    parsed.ok_or_else(|| {
-        format!("loadBalancerSourceRanges takes at most {MAX_RANGES} ranges, such as 192.0.2.0/24")
-    })
+    parsed.ok_or(Unsupported::SourceRanges)
 }
 
 #[cfg(test)]
@@ -194,7 +205,7 @@ mod tests {
         Request::of(serde_json::from_value(service).unwrap())
     }
 
-    fn said(reason: &str) -> Value {
+    fn reported(reason: &str) -> Value {
         let condition = json!({
             "type": CONDITION, "status": "False", "reason": reason, "message": "",
             "lastTransitionTime": "2030-01-01T00:00:00Z",
@@ -251,10 +262,10 @@ mod tests {
     #[test]
     fn one_that_has_a_load_balancer_comes_before_older_ones() {
         let granted = |limit| {
-            let all = [("a", said(REFUSED)), ("b", json!({})), ("c", said("Pending"))];
+            let all = [("a", reported(REFUSED)), ("b", json!({})), ("c", reported("Pending"))];
             let (exposure, _) =
                 decide(all.map(|(name, changes)| request(name, changes).unwrap()).into(), limit);
-            let mut names = Vec::from_iter(exposure.balancers.into_values().map(|b| b.service));
+            let mut names: Vec<_> = exposure.balancers.into_values().map(|b| b.service).collect();
             names.sort();
             names.join(" ")
         };

@@ -20,18 +20,18 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Standing, Watches, Workloads};
+use super::{PartStatus, Watches, WorkloadReconciler};
 use crate::Error;
 
 const LABEL: &str = "hangar.dev/storage-driver";
 
-impl Workloads {
+impl WorkloadReconciler {
     pub(super) async fn configure_storage(
         &self,
         cluster: &HostedCluster,
         guest: &Guest<Watches>,
-    ) -> Result<Standing, Error> {
-        let verdict =
+    ) -> Result<PartStatus, Error> {
+        let update =
             match (&cluster.spec.storage_driver, cluster.condition(STORAGE_DRIVER_CONFIGURED)) {
                 (None, None) => None,
                 (None, Some(_)) => {
@@ -39,7 +39,8 @@ impl Workloads {
                     with_deadline(withdraw::<ConfigMap>(&guest.client())).await??;
                     None
                 }
-                // The condition comes first, so that no credentials are left that could be forgotten.
+                // The condition is written first, so that a crash cannot leave credentials that
+                // nothing would remove.
                 (Some(_), None) => Some(ConditionUpdate::unknown("starting")),
                 (Some(driver), Some(_)) => {
                     let setup = self.setup(cluster, &driver.credentials_secret.name).await?;
@@ -49,11 +50,12 @@ impl Workloads {
                     Some(ConditionUpdate::as_expected(true, place))
                 }
             };
-        Ok(Standing { verdict, next: None })
+        Ok(PartStatus { update, next: None })
     }
 
     async fn setup(&self, cluster: &HostedCluster, name: &str) -> Result<DriverSetup, Error> {
-        let (shared, id) = (&self.shared, cluster.id());
+        let shared = &self.shared;
+        let id = cluster.id();
         let reference = Reference { kind: SourceKind::Secret, name: name.into() };
         let found =
             shared.context.read(&id.namespace, [reference.clone()]).await?.remove(&reference);
@@ -61,8 +63,8 @@ impl Workloads {
         let keys = found.ok_or_else(|| hangar_cloud::Error::invalid(missing))?;
         let keys = keys.into_iter().map(|(key, value)| (key, text(&value))).collect();
         // The stored account's endpoint is where the machines are, whatever the spec has come to say.
-        let (open, provider) =
-            (shared.account(&id).await?, shared.provider(cluster.spec.platform.kind)?);
+        let open = shared.account(&id).await?;
+        let provider = shared.provider(cluster.spec.platform.kind)?;
         Ok(provider.storage_driver(open.account(), &DriverLogin { name: name.into(), keys })?)
     }
 }
@@ -78,16 +80,17 @@ async fn apply(guest: &Guest<Watches>, id: &ClusterId, setup: DriverSetup) -> Re
     }
     for manifest in manifests(id, setup) {
         // Two manifests for one object would overwrite each other for ever.
-        let api = guest.managed.api(&manifest.resource, manifest.namespace.as_deref());
+        let api = guest.applier.api(&manifest.resource, manifest.namespace.as_deref());
         let live = api.get_metadata_opt(&manifest.name).await?;
         if live.is_some_and(|live| {
             live.annotations().contains_key(DIGEST) && !live.labels().contains_key(LABEL)
         }) {
-            let (kind, name) = (&manifest.resource.kind, &manifest.name);
+            let kind = &manifest.resource.kind;
+            let name = &manifest.name;
             let clash = format!("the {kind} {name} is among spec.customManifests: remove it there");
             return Err(hangar_cloud::Error::invalid(clash).into());
         }
-        guest.managed.apply(&manifest).await?;
+        guest.applier.apply(&manifest).await?;
     }
     Ok(())
 }
