@@ -21,7 +21,7 @@ impl Reconciler for BudgetReporter {
         let id = cluster.id();
         let budget = guests.budget(&id);
         if let Some(budget) = &budget {
-            budget.allow_for(self.shared.machines_of(&id).len());
+            budget.allow_for(self.shared.machines(&id).cached().len());
         }
         let excess = budget.and_then(|budget| budget.excess()).map(|over| over.to_string());
 

@@ -4,14 +4,14 @@ use std::{collections::VecDeque, sync::Arc};
 
 use hangar_blueprint::{
     access::{self, Access},
-    inputs::InputError,
-    machine_config::{self, MachineConfig},
+    inputs::Contents,
+    machine_config,
     record::Accepted,
 };
-use hangar_controller_kit::fingerprint;
 use hangar_controller_kit::guest::Guest;
+use hangar_controller_kit::{Context, fingerprint};
 use hangar_crds::{
-    HostedCluster, Machine, NodePool,
+    HostedCluster, NodePool,
     backup::{RESTORE_FROM, is_owned_elsewhere},
     common::Pause,
     conditions::{cluster::HIBERNATING, is_true},
@@ -20,7 +20,7 @@ use hangar_crds::{
 use hangar_validation::Network;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use crate::{Error, Shared, guest::GuestWatches};
@@ -76,6 +76,12 @@ fn in_force(latest: &HostedCluster, accepted: Option<&Accepted>) -> HostedCluste
     let restore = latest.annotations().get(RESTORE_FROM);
     cluster.annotations_mut().extend(restore.map(|text| (RESTORE_FROM.into(), text.clone())));
     cluster
+}
+
+/// Reads the ConfigMaps that a pool's `spec.config` names.
+pub(crate) async fn read_pool_config(context: &Context, pool: &NodePool) -> kube::Result<Contents> {
+    let references: Vec<_> = machine_config::references(pool).collect();
+    context.read(&pool.cluster_id().namespace, references).await
 }
 
 impl Shared {
@@ -138,15 +144,6 @@ impl Shared {
         Ok(Some(access))
     }
 
-    pub(crate) async fn machine_config(
-        &self,
-        pool: &NodePool,
-    ) -> kube::Result<Result<MachineConfig, InputError>> {
-        let references = machine_config::references(pool).collect::<Vec<_>>();
-        let contents = self.context.read(&pool.cluster_id().namespace, references).await?;
-        Ok(MachineConfig::read(pool, &contents))
-    }
-
     /// A pool pauses with its cluster.
     pub(crate) fn pause(&self, pool: &NodePool, now: Timestamp) -> Option<Pause> {
         let own = pool.spec.paused_until.as_ref().and_then(|until| until.at(now));
@@ -156,21 +153,6 @@ impl Shared {
     pub(crate) fn pools_of(&self, id: &ClusterId) -> Vec<Arc<NodePool>> {
         let pools = self.watches.pools.within(&id.namespace).into_iter().map(|(_, pool)| pool);
         pools.filter(|pool| pool.spec.cluster_name == id.name).collect()
-    }
-
-    pub(crate) fn machines_of(&self, id: &ClusterId) -> Vec<Arc<Machine>> {
-        let machines = self.watches.machines.within(&id.control_plane_namespace());
-        machines.into_iter().map(|(_, machine)| machine).filter(|m| m.spec.cluster == *id).collect()
-    }
-
-    /// Unlike the cache, this holds our own last write.
-    pub(crate) async fn fresh_machines_of(
-        &self,
-        id: &ClusterId,
-    ) -> kube::Result<Vec<Arc<Machine>>> {
-        let machines = self.context.api::<Machine>(&id.control_plane_namespace());
-        let machines = machines.list(&ListParams::default()).await?;
-        Ok(machines.into_iter().filter(|m| m.spec.cluster == *id).map(Arc::new).collect())
     }
 
     pub(crate) fn connect(

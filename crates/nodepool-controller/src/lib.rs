@@ -12,6 +12,7 @@ mod budgets;
 mod cluster;
 mod guest;
 mod machine;
+mod machine_api;
 mod pool;
 #[cfg(test)]
 mod samples;
@@ -160,7 +161,7 @@ async fn lead(context: Context, options: Options) {
         pools.run("nodepool", PoolReconciler::new(Arc::clone(&shared)), context.clone()),
         machines.throttled_to(MACHINE_THROTTLE_INTERVAL).run(
             "machine",
-            MachineReconciler(Arc::clone(&shared)),
+            MachineReconciler { shared: Arc::clone(&shared) },
             context.clone()
         ),
         workloads.run("workloads", WorkloadReconciler::new(Arc::clone(&shared)), context.clone()),
@@ -178,6 +179,6 @@ struct Shared {
     sizes: Sizes,
     guests: Guests<GuestWatches>,
     access_cache: AccessCache,
-    /// Held while a machine is given an address or a name that no other may have.
+    /// See [`machine_api::MachineApi::assignment_lock`].
     assignment_lock: tokio::sync::Mutex<()>,
 }

@@ -42,7 +42,7 @@ pub(super) async fn adopt_instances(
     let access = shared.access(id).await?.ok_or(Error::NoAccess)?;
     let instances = account.instance_cache.instances();
     // A Machine is stored before its instance is made, so this list must follow the poll.
-    let machines = shared.fresh_machines_of(id).await?;
+    let machines = shared.machines(id).fresh().await?;
     let pools = shared.pools_of(id);
     let context = &shared.context;
     let object = cluster.object_ref(&());

@@ -69,7 +69,7 @@ impl CredentialsReconciler {
         let is_paused = cluster.pause(Timestamp::now()).is_some();
         // While a cluster is deleted, new credentials may be what it takes to finish.
         let mark = match (shared.access(&id).await?, &stored) {
-            (_, None) if is_going && shared.machines_of(&id).is_empty() => return Ok(()),
+            (_, None) if is_going && shared.machines(&id).cached().is_empty() => return Ok(()),
             (_, Some(_)) if is_paused && !is_going => return Ok(()),
             (Some(access), _) => access.mark.clone(),
             (None, Some(stored)) => stored.account.mark.clone(),
@@ -100,7 +100,7 @@ impl CredentialsReconciler {
                 let patch = Patch::Merge(json!({ "data": new.to_secret().data }));
                 secrets.patch(CLOUD_ACCOUNT, &PatchParams::default(), &patch).await?;
             }
-            Some(old) if shared.fresh_machines_of(&id).await?.is_empty() => {
+            Some(old) if shared.machines(&id).fresh().await?.is_empty() => {
                 delete(&secrets, CLOUD_ACCOUNT).await?;
                 let leaving = format!("cleaning up in {}, before the move", old.identity);
                 return Err(hangar_cloud::Error::transient(leaving).into());

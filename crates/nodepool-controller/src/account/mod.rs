@@ -146,7 +146,7 @@ impl Shared {
     /// now.
     pub(crate) fn on_cloud_change(&self, id: &ClusterId) {
         self.queues.enqueue_poller(id);
-        for machine in self.machines_of(id) {
+        for machine in self.machines(id).cached() {
             if machine.phase() == MachinePhase::Failed && machine.spec.provider_id.is_none() {
                 self.queues.machines.enqueue(&id.control_plane_namespace(), &machine.name_any());
             }

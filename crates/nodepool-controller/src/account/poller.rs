@@ -48,7 +48,7 @@ impl Reconciler for InstancePoller {
         let api = self.shared.context.api(&id.control_plane_namespace());
         if secret.metadata.deletion_timestamp.is_none() {
             add_finalizer(&api, secret).await?;
-        } else if self.shared.fresh_machines_of(&id).await?.is_empty() {
+        } else if self.shared.machines(&id).fresh().await?.is_empty() {
             return self.release(&api, secret, &id).await;
         }
         let cluster = self.shared.watches.clusters.get(&id.namespace, &id.name);
@@ -99,7 +99,7 @@ impl InstancePoller {
         }
         poll(account, &self.shared.queues, id, now).await?;
         adopt_instances(&self.shared, id, account).await?;
-        let machines = self.shared.machines_of(id);
+        let machines = self.shared.machines(id).cached();
         account.instance_cache.forget_all_but(&machines);
         for key in account.overdue_evictions(now) {
             if let Some(machine) = machines.iter().find(|machine| machine.spec.key == key) {
@@ -128,7 +128,7 @@ impl InstancePoller {
         if cluster.pause(now).is_some() || cluster.holds_machines() {
             return Ok(());
         }
-        let machines = self.shared.fresh_machines_of(id).await?;
+        let machines = self.shared.machines(id).fresh().await?;
         let (strays, outcome) =
             account.instance_cache.sweep(&machines, self.shared.options.sweep_after, now).await;
         for stray in strays {

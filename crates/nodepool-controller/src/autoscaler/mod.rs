@@ -182,7 +182,7 @@ impl Autoscaler {
         remembered: &mut ClusterMemory,
         now: Timestamp,
     ) -> Vec<Pool> {
-        let machines = self.shared.machines_of(&cluster.id());
+        let machines = self.shared.machines(&cluster.id()).cached();
         let nodes: HashMap<_, _> = snapshot.nodes.iter().map(|node| (&*node.name, node)).collect();
         let mut earlier = std::mem::take(&mut remembered.allocatable);
         let view = |pool: &Arc<NodePool>| {

@@ -15,11 +15,12 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{MachineReconciler, pinning};
+use super::pinning;
 use crate::{
     Error,
     cluster::PublishedCluster,
     guest::{GuestWatches, NODE_USER, PendingRequest},
+    machine_api::MachineApi,
 };
 
 const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
@@ -45,62 +46,59 @@ enum Refusal {
     Pinning(#[from] pinning::Refusal),
 }
 
-impl MachineReconciler {
-    /// Says why a request of the machine's own was not approved. That one stays pending: the
-    /// platform may yet report its address, and an admin may know better.
-    pub(super) async fn approve_requests(
-        &self,
-        machine: &mut Machine,
-        instance: &Instance,
-        published: &PublishedCluster,
-        guest: &Guest<GuestWatches>,
-    ) -> Result<Option<String>, Error> {
-        let name = machine.node_name();
-        let mut refused = None;
-        for pending in guest.requests.values().iter().filter(|pending| pending.node == name) {
-            let checked = match &instance.addresses {
-                Addresses::Reported(reported) => {
-                    allowed_identity(machine, reported, published).check(pending)
-                }
-                Addresses::Unknown => self.check_and_pin(machine, pending, published).await?,
-            };
-            match checked {
-                Ok(()) => approve(guest, pending).await?,
-                Err(Refusal::Requester) => tracing::warn!(
-                    request = pending.name,
-                    "another user asks for this machine's name"
-                ),
-                Err(refusal) => {
-                    refused =
-                        Some(format!("the certificate request {} waits: {refusal}", pending.name))
-                }
+/// Approves the machine's pending requests, and returns why one was not approved, if any. That one
+/// stays pending: the platform may yet report its address, or an admin may approve it.
+pub(super) async fn approve_requests(
+    machines: &MachineApi<'_>,
+    machine: &mut Machine,
+    instance: &Instance,
+    published: &PublishedCluster,
+    guest: &Guest<GuestWatches>,
+) -> Result<Option<String>, Error> {
+    let name = machine.node_name();
+    let mut refused = None;
+    for pending in guest.requests.values().iter().filter(|pending| pending.node == name) {
+        let refusal = match &instance.addresses {
+            Addresses::Reported(reported) => {
+                allowed_identity(machine, reported, published).check(pending).err()
+            }
+            Addresses::Unknown => check_and_pin(machines, machine, pending, published).await?,
+        };
+        match refusal {
+            None => approve(guest, pending).await?,
+            Some(Refusal::Requester) => {
+                tracing::warn!(request = pending.name, "another user asks for this machine's name")
+            }
+            Some(refusal) => {
+                refused = Some(format!("the certificate request {} waits: {refusal}", pending.name))
             }
         }
-        Ok(refused)
     }
+    Ok(refused)
+}
 
-    async fn check_and_pin(
-        &self,
-        machine: &mut Machine,
-        pending: &PendingRequest,
-        published: &PublishedCluster,
-    ) -> Result<Result<(), Refusal>, Error> {
-        let addresses = pending.request.names.iter().filter_map(|name| match name {
-            Name::Address(address) => Some(*address),
-            _ => None,
-        });
-        let claimed: Vec<_> = addresses.collect();
-        if machine.spec.pinned_addresses.is_empty() && !claimed.is_empty() {
-            // Only a request that is right in every other way may pin anything.
-            if let Err(refusal) = allowed_identity(machine, &claimed, published).check(pending) {
-                return Ok(Err(refusal));
-            }
-            if let Err(refusal) = self.pin(machine, &claimed, published).await? {
-                return Ok(Err(refusal.into()));
-            }
+/// For a platform that knows no addresses. Returns why the request is refused, if it is.
+async fn check_and_pin(
+    machines: &MachineApi<'_>,
+    machine: &mut Machine,
+    pending: &PendingRequest,
+    published: &PublishedCluster,
+) -> Result<Option<Refusal>, Error> {
+    let addresses = pending.request.names.iter().filter_map(|name| match name {
+        Name::Address(address) => Some(*address),
+        _ => None,
+    });
+    let claimed: Vec<_> = addresses.collect();
+    if machine.spec.pinned_addresses.is_empty() && !claimed.is_empty() {
+        // Only a request that is right in every other way may pin anything.
+        if let Err(refusal) = allowed_identity(machine, &claimed, published).check(pending) {
+            return Ok(Some(refusal));
         }
-        Ok(allowed_identity(machine, &machine.spec.pinned_addresses, published).check(pending))
+        if let Some(refusal) = pinning::pin(machines, machine, &claimed, published).await? {
+            return Ok(Some(refusal.into()));
+        }
     }
+    Ok(allowed_identity(machine, &machine.spec.pinned_addresses, published).check(pending).err())
 }
 
 fn allowed_identity(

@@ -1,33 +1,47 @@
-//! A machine's way in: user data, a bootstrap token and an instance, each recorded before the next.
+//! Takes the steps of [`plan::join`]: user data, a bootstrap token and an instance.
 
-use hangar_blueprint::user_data::{BootstrapToken, Joining};
-use hangar_cloud::{Creation, InstanceCache};
-use hangar_controller_kit::delete;
-use hangar_controller_kit::guest::{Guest, with_deadline};
-use hangar_crds::Machine;
+use hangar_blueprint::{
+    machine_config::MachineConfig,
+    user_data::{BootstrapToken, Joining},
+};
+use hangar_cloud::Creation;
+use hangar_controller_kit::{
+    Context, delete,
+    guest::{Guest, with_deadline},
+};
+use hangar_crds::{Machine, NodePool};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Resource, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::MachineReconciler;
-use crate::{Error, cluster::PublishedCluster, guest::GuestWatches};
+use super::{
+    node::name_node,
+    observe::Observed,
+    plan::{self, JoinStep},
+};
+use crate::{
+    Error,
+    cluster::{PublishedCluster, read_pool_config},
+    guest::GuestWatches,
+    machine_api::MachineApi,
+};
 
 /// A token is renewed in steps of this many seconds while its machine has not joined, and lasts
 /// for at most three of them. If Hangar stops, it lapses.
 const TOKEN_RENEWAL_SECONDS: i64 = 5 * 60;
 
 /// What a machine boots from. It is stored, so that a repeated step sends the same.
-struct BootData {
+pub(super) struct BootData {
     user_data: String,
     token: BootstrapToken,
 }
 
 impl BootData {
-    fn from_secret(secret: Secret) -> Option<Self> {
+    pub(super) fn from_secret(secret: Secret) -> Option<Self> {
         let mut data = secret.data?;
         let mut text = |key| String::from_utf8(data.remove(key)?.0).ok();
         Some(Self {
@@ -54,142 +68,109 @@ fn tokens(guest: &Guest<GuestWatches>) -> Api<Secret> {
     Api::namespaced(guest.client(), BootstrapToken::NAMESPACE)
 }
 
-impl MachineReconciler {
-    /// For a machine that has no Node yet: keeps its token valid, and sees that it has an instance.
-    /// Names what its cloud is still doing.
-    pub(super) async fn launch(
-        &self,
-        machine: &mut Machine,
-        published: &PublishedCluster,
-        guest: &Guest<GuestWatches>,
-        instance_cache: &InstanceCache,
-        now: Timestamp,
-    ) -> Result<Option<String>, Error> {
-        let Some(boot) = self.boot_data(machine, published, guest, instance_cache).await? else {
-            return Ok(None);
-        };
-        let expires = Timestamp::from_second(
-            (now.as_second() / TOKEN_RENEWAL_SECONDS + 3) * TOKEN_RENEWAL_SECONDS,
-        )
-        .unwrap_or(now);
-        let token = boot.token.to_secret(machine, expires);
-        let params = PatchParams::apply("hangar").force();
-        with_deadline(tokens(guest).patch(&token.name_any(), &params, &Patch::Apply(&token)))
-            .await??;
-        self.create(machine, &boot, instance_cache, now).await
-    }
+pub(super) fn boot_secrets(context: &Context, machine: &Machine) -> Api<Secret> {
+    context.api(&machine.spec.cluster.control_plane_namespace())
+}
 
-    async fn create(
-        &self,
-        machine: &mut Machine,
-        boot: &BootData,
-        instance_cache: &InstanceCache,
-        now: Timestamp,
-    ) -> Result<Option<String>, Error> {
-        if machine.spec.provider_id.is_some() {
-            return Ok(None);
-        }
-        match instance_cache.create(machine, &boot.user_data, now).await? {
-            Creation::Finished { provider_id } => {
-                self.record(machine, json!({ "providerID": provider_id })).await?;
-                Ok(None)
-            }
-            Creation::WaitingFor { what, provider_state } => {
-                if provider_state != machine.spec.provider_state {
-                    self.record(machine, json!({ "memo": provider_state })).await?;
+/// Takes steps until none is left or one has to wait, and returns what that waits for.
+pub(super) async fn apply(
+    context: &Context,
+    machines: &MachineApi<'_>,
+    machine: &mut Machine,
+    observed: &Observed,
+) -> Result<Option<String>, Error> {
+    let Observed { published, guest, account, pool, now, .. } = observed;
+    let instances = &account.instance_cache;
+    let mut generated = None;
+    let mut provider_id = None;
+    let mut last = None;
+    while let Some(step) = plan::join(machine, observed.join, last) {
+        let boot = generated.as_ref().or(observed.boot_data.as_ref());
+        match (step, boot, pool) {
+            (JoinStep::ReserveHost, ..) => {
+                if let Some(name) = instances.cloud().reserve(machine).await? {
+                    name_node(machines, guest, machine, &name).await?;
                 }
-                Ok(Some(what))
             }
+            (JoinStep::StoreBootData, _, Some(pool)) => {
+                generated = Some(store_boot_data(context, machine, pool, published).await?);
+            }
+            (JoinStep::ApplyToken, Some(boot), _) => {
+                apply_token(guest, machine, &boot.token, *now).await?
+            }
+            (JoinStep::CreateInstance, Some(boot), _) => {
+                match instances.create(machine, &boot.user_data, *now).await? {
+                    Creation::Finished { provider_id: id } => provider_id = Some(id),
+                    Creation::WaitingFor { what, provider_state } => {
+                        if provider_state != machine.spec.provider_state {
+                            machines.record(machine, json!({ "memo": provider_state })).await?;
+                        }
+                        return Ok(Some(what));
+                    }
+                }
+            }
+            // The plan gives none of these without its input.
+            (JoinStep::StoreBootData | JoinStep::ApplyToken | JoinStep::CreateInstance, ..) => {
+                break;
+            }
+            (JoinStep::RecordProviderId, ..) => {
+                machines.record(machine, json!({ "providerID": provider_id })).await?
+            }
+            (JoinStep::RecordRegistered, ..) => {
+                machines.record(machine, json!({ "registered": true })).await?
+            }
+            (JoinStep::RevokeToken, ..) => revoke_token(guest, machine).await?,
+            (JoinStep::DetachBootData, ..) => {
+                // The Node must get its certificates and labels whether or not the cloud answers.
+                if let Err(error) = instances.cloud().joined(machine).await {
+                    tracing::warn!(%error, "cannot yet remove what the machine booted from");
+                    return Ok(Some("its boot data to be removed".into()));
+                }
+            }
+            (JoinStep::DeleteBootData, ..) => delete_boot_data(context, machine).await?,
         }
+        last = Some(step);
     }
+    Ok(None)
+}
 
-    async fn boot_data(
-        &self,
-        machine: &mut Machine,
-        published: &PublishedCluster,
-        guest: &Guest<GuestWatches>,
-        instance_cache: &InstanceCache,
-    ) -> Result<Option<BootData>, Error> {
-        let secrets = self.secrets(machine);
-        if let Some(stored) = secrets.get_opt(&machine.user_data_secret()).await? {
-            return Ok(BootData::from_secret(stored));
-        }
-        // A new token would only displace the one that an existing instance holds.
-        let (None, Some(pool)) = (&machine.spec.provider_id, self.pool(machine)) else {
-            return Ok(None);
-        };
-        if let Some(name) = instance_cache.cloud().reserve(machine).await? {
-            self.name_node(machine, &name, guest).await?;
-        }
-        let token = BootstrapToken::generate(machine)?;
-        let PublishedCluster { network, access, .. } = published;
-        let config = &self.0.machine_config(&pool).await??;
-        let user_data = Joining { machine, config, network, access }.user_data(&token)?;
-        let boot = BootData { user_data, token };
-        secrets.create(&PostParams::default(), &boot.to_secret(machine)).await?;
-        Ok(Some(boot))
-    }
+async fn store_boot_data(
+    context: &Context,
+    machine: &Machine,
+    pool: &NodePool,
+    published: &PublishedCluster,
+) -> Result<BootData, Error> {
+    let token = BootstrapToken::generate(machine)?;
+    let PublishedCluster { network, access, .. } = published;
+    let config = &MachineConfig::read(pool, &read_pool_config(context, pool).await?)?;
+    let user_data = Joining { machine, config, network, access }.user_data(&token)?;
+    let boot = BootData { user_data, token };
+    boot_secrets(context, machine).create(&PostParams::default(), &boot.to_secret(machine)).await?;
+    Ok(boot)
+}
 
-    /// For a machine whose Node has registered: takes away what it needed to get in.
-    pub(super) async fn complete_join(
-        &self,
-        machine: &mut Machine,
-        guest: &Guest<GuestWatches>,
-        instance_cache: &InstanceCache,
-        now: Timestamp,
-    ) -> Result<Option<String>, Error> {
-        // The stored user data goes last, so while it is there, there is more to do.
-        let stored = self
-            .0
-            .watches
-            .secrets
-            .get(&machine.namespace().unwrap_or_default(), &machine.user_data_secret());
-        if machine.spec.registered && stored.is_none() {
-            return Ok(None);
-        }
-        if machine.spec.provider_id.is_none()
-            && let Some(boot) = self
-                .secrets(machine)
-                .get_opt(&machine.user_data_secret())
-                .await?
-                .and_then(BootData::from_secret)
-            && let Some(what) = self.create(machine, &boot, instance_cache, now).await?
-        {
-            // A Node can register before its cloud has confirmed the instance to us.
-            return Ok(Some(what));
-        }
-        self.record(machine, json!({ "registered": true })).await?;
-        self.revoke_token(machine, guest).await?;
-        // The Node must get its certificates and labels whether or not the cloud answers.
-        if let Err(error) = instance_cache.cloud().joined(machine).await {
-            tracing::warn!(%error, "cannot yet remove what the machine booted from");
-            return Ok(Some("its boot data to be removed".into()));
-        }
-        self.delete_boot_data(machine).await.map(|()| None)
-    }
+async fn apply_token(
+    guest: &Guest<GuestWatches>,
+    machine: &Machine,
+    token: &BootstrapToken,
+    now: Timestamp,
+) -> Result<(), Error> {
+    let expiry = (now.as_second() / TOKEN_RENEWAL_SECONDS + 3) * TOKEN_RENEWAL_SECONDS;
+    let secret = token.to_secret(machine, Timestamp::from_second(expiry).unwrap_or(now));
+    let params = PatchParams::apply("hangar").force();
+    with_deadline(tokens(guest).patch(&secret.name_any(), &params, &Patch::Apply(&secret)))
+        .await??;
+    Ok(())
+}
 
-    pub(super) async fn revoke_token(
-        &self,
-        machine: &Machine,
-        guest: &Guest<GuestWatches>,
-    ) -> Result<(), Error> {
-        with_deadline(delete(&tokens(guest), &BootstrapToken::secret_name(machine))).await??;
-        Ok(())
-    }
+pub(super) async fn revoke_token(
+    guest: &Guest<GuestWatches>,
+    machine: &Machine,
+) -> Result<(), Error> {
+    with_deadline(delete(&tokens(guest), &BootstrapToken::secret_name(machine))).await??;
+    Ok(())
+}
 
-    pub(super) async fn delete_boot_data(&self, machine: &Machine) -> Result<(), Error> {
-        delete(&self.secrets(machine), &machine.user_data_secret()).await?;
-        Ok(())
-    }
-
-    pub(super) async fn record(&self, machine: &mut Machine, spec: Value) -> kube::Result<()> {
-        let patch = Patch::Merge(json!({ "spec": spec }));
-        *machine =
-            self.api(machine).patch(&machine.name_any(), &PatchParams::default(), &patch).await?;
-        Ok(())
-    }
-
-    fn secrets(&self, machine: &Machine) -> Api<Secret> {
-        self.0.context.api(&machine.spec.cluster.control_plane_namespace())
-    }
+pub(super) async fn delete_boot_data(context: &Context, machine: &Machine) -> kube::Result<()> {
+    delete(&boot_secrets(context, machine), &machine.user_data_secret()).await.map(drop)
 }

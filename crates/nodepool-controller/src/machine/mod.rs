@@ -1,59 +1,75 @@
 //! Takes one machine from nothing to a Ready Node, and back.
 //!
 //! ```text
+//! observe → plan a step ⇄ apply it → report
+//!
 //! user data → token → instance → certificates → Node → token revoked
 //! drain → instance deleted → Node deleted
 //! ```
 
+mod apply;
 mod approval;
 mod deletion;
 mod drain;
 mod eviction;
 mod join;
 mod node;
+mod observe;
 mod pinning;
+mod plan;
 mod status;
 mod taints;
 mod upgrade;
 
 use std::{sync::Arc, time::Duration};
 
-use hangar_cloud::{Presence, State};
-use hangar_controller_kit::guest::{listed, with_deadline};
 use hangar_controller_kit::{
-    Action, Key, Reconciler, Store, TimedOut, add_finalizer, remove_finalizer, write_status,
+    Action, Context, Key, Reconciler, TimedOut, add_finalizer, remove_finalizer, write_status,
 };
 use hangar_crds::{
-    Machine, NodePool,
-    conditions::cluster::KUBE_API_SERVER_AVAILABLE,
+    Machine,
     machine::{MachinePhase, MachineStatus},
 };
 use jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 pub(crate) use self::drain::fresh_node;
-use self::status::{PendingOperation, during_restore, phase, running, with_operation};
+use self::{
+    observe::{Observation, observe, observe_deletion},
+    status::phase,
+};
 use crate::{Error, Shared};
 
-/// Keeps a waiting machine's token alive, and makes up for any hint that a cloud did not give.
-const RESYNC_INTERVAL: Duration = Duration::from_secs(4 * 60);
+/// Keeps a waiting machine's token alive, and makes up for any change that a cloud did not signal.
+const RESYNC_INTERVAL: Duration = Duration::from_mins(4);
 
-/// Every change to a Ready machine, its Node or its instance wakes it.
+/// For a Ready machine, which every change to it, its Node or its instance enqueues anyway.
 const SETTLED_INTERVAL: Duration = Duration::from_hours(1);
-
-/// For a cluster's first list of Nodes. One that is down must not take up the room of others.
-const FIRST_LIST_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// For what no event announces: a cloud's next step, or an eviction that would now be allowed.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) struct MachineReconciler(pub(crate) Arc<Shared>);
+/// While a deletion waits for the cloud, or for the cluster's clean-up.
+const DELETION_POLL_INTERVAL: Duration = Duration::from_secs(4);
 
-/// Where a machine has got to, and how soon to look again.
+/// For a cluster's first list of Nodes. It is short, so that one that is down delays no other.
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(crate) struct MachineReconciler {
+    pub(crate) shared: Arc<Shared>,
+}
+
+/// The status that a machine has reached, and how soon to reconcile it again.
 struct Progress {
     status: MachineStatus,
     requeue_after: Duration,
+}
+
+impl Progress {
+    fn unchanged(machine: &Machine, requeue_after: Duration) -> Self {
+        Self { status: machine.status.clone().unwrap_or_default(), requeue_after }
+    }
 }
 
 impl Reconciler for MachineReconciler {
@@ -67,7 +83,8 @@ impl Reconciler for MachineReconciler {
     }
 
     async fn reconcile(&self, cached: &Machine) -> Result<Action, Error> {
-        let api = self.api(cached);
+        let shared = &*self.shared;
+        let api = api(&shared.context, cached);
         let now = Timestamp::now();
         // Whoever can write a Machine in some other namespace gets no say over this cluster.
         if cached.namespace() != Some(cached.spec.cluster.control_plane_namespace()) {
@@ -84,175 +101,117 @@ impl Reconciler for MachineReconciler {
 
         let progress = if machine.metadata.deletion_timestamp.is_none() {
             machine = add_finalizer(&api, &machine).await?;
-            self.advance(&mut machine, now).await
-        } else if let Some(progress) = self.retire(&machine, now).await.transpose() {
+            reconcile_normal(shared, &mut machine, now).await
+        } else if let Some(progress) = reconcile_delete(shared, &machine, now).await.transpose() {
             progress
         } else {
             remove_finalizer(&api, &machine).await?;
             return Ok(Action::await_change());
         };
-        // While two leaders overlap, the other may have seen it off in the midst of our launch.
         if progress.is_err()
             && !machine.spec.registered
             && api.get_opt(&machine.name_any()).await?.is_none()
         {
-            // Nothing will bring us back to it.
-            while self.retire(&machine, Timestamp::now()).await?.is_some() {
-                sleep(POLL_INTERVAL).await;
-            }
+            clean_up_vanished(shared, &machine).await?;
             return Ok(Action::await_change());
         }
-        self.report(&machine, progress).await
+        report(&shared.context, &machine, progress).await
     }
 
     /// A Machine has no conditions. Its pool's repeat its message.
     async fn report_timeout(&self, machine: &Machine) -> Result<(), Error> {
         let status = phase(machine, machine.phase(), TimedOut);
-        write_status(&self.api(machine), machine, machine.status.as_ref(), &status).await?;
+        write_status(
+            &api(&self.shared.context, machine),
+            machine,
+            machine.status.as_ref(),
+            &status,
+        )
+        .await?;
         Ok(())
     }
 
     fn forget(&self, key: &Key) {
-        let others = self.0.watches.machines.within(&key.namespace);
-        if others.iter().all(|(name, _)| *name == key.name) {
-            self.0
-                .guests
-                .disconnect_where(|cluster| cluster.control_plane_namespace() == key.namespace);
+        let Shared { watches, guests, .. } = &*self.shared;
+        if watches.machines.within(&key.namespace).iter().all(|(name, _)| *name == key.name) {
+            guests.disconnect_where(|cluster| cluster.control_plane_namespace() == key.namespace);
         }
     }
 }
 
-impl MachineReconciler {
-    fn api(&self, machine: &Machine) -> Api<Machine> {
-        self.0.context.api(&machine.namespace().unwrap_or_default())
-    }
+fn api(context: &Context, machine: &Machine) -> Api<Machine> {
+    context.api(&machine.namespace().unwrap_or_default())
+}
 
-    fn pool(&self, machine: &Machine) -> Option<Arc<NodePool>> {
-        self.0.watches.pools.get(&machine.spec.cluster.namespace, &machine.spec.pool)
-    }
-
-    async fn advance(&self, machine: &mut Machine, now: Timestamp) -> Result<Progress, Error> {
-        let published = self.0.published(&machine.spec.cluster).await?;
-        let published = published.filter(|published| published.access.mark == machine.spec.mark);
-        let Some(published) = published.filter(|published| published.is(KUBE_API_SERVER_AVAILABLE))
-        else {
+async fn reconcile_normal(
+    shared: &Shared,
+    machine: &mut Machine,
+    now: Timestamp,
+) -> Result<Progress, Error> {
+    match observe(shared, machine, now).await? {
+        Observation::Complete(observed) => {
+            let machines = shared.machines(&machine.spec.cluster);
+            apply::apply(&shared.context, &machines, machine, &observed).await
+        }
+        Observation::ApiUnavailable => {
             let status = phase(machine, MachinePhase::Unknown, "waiting for its cluster's API");
-            return Ok(Progress { status, requeue_after: RESYNC_INTERVAL });
-        };
-        let guest = self.0.connect(&published)?;
-        let account = self.0.account(&machine.spec.cluster).await?;
-        let unchanged = |machine: &Machine, requeue_after| {
-            Ok(Progress { status: machine.status.clone().unwrap_or_default(), requeue_after })
-        };
-        if !is_listed("Nodes", &guest.nodes).await? {
-            return unchanged(machine, POLL_INTERVAL);
+            Ok(Progress { status, requeue_after: RESYNC_INTERVAL })
         }
-        if !machine.spec.registered {
-            // A list that is refused would keep it from joining, where a late one wakes it.
-            is_listed("certificate requests", &guest.requests).await?;
-        }
-        let node = guest.nodes.get("", &machine.node_name());
-        let instance_cache = &account.instance_cache;
-        let is_rejoining = published.cluster.is_rejoining();
-        let node = node.filter(|node| !(is_rejoining && node::is_predecessor(node, machine)));
-
-        let launching = match node {
-            None if !machine.spec.registered => {
-                self.launch(machine, &published, &guest, instance_cache, now).await?
-            }
-            _ => self.complete_join(machine, &guest, instance_cache, now).await?,
-        };
-        let presence = match account.poll_error() {
-            _ if account.has_listed() => instance_cache.presence(machine, now).await?,
-            Some(_) => Presence::Expected,
-            // The first list wakes every machine.
-            None => return unchanged(machine, RESYNC_INTERVAL),
-        };
-        let node = node.as_deref();
-        let mut refusal = None;
-        let mut operation = None;
-        if let Presence::Listed(instance) = &presence {
-            if instance.state == State::Withdrawn {
-                self.give_up(machine, now).await?;
-            }
-            refusal = with_deadline(self.approve_requests(machine, instance, &published, &guest))
-                .await??;
-            if let Some(node) = node {
-                with_deadline(self.adopt(machine, instance, node, &guest, instance_cache.cloud()))
-                    .await??;
-                with_deadline(upgrade::lift_stale_cordon(machine, node, &guest)).await??;
-            }
-            operation = match self
-                .follow_eviction(machine, instance, node, &guest, instance_cache.cloud())
-                .await?
-            {
-                Some(step) => Some(PendingOperation::Eviction(step)),
-                None => with_deadline(self.follow_upgrade(machine, &published, &guest))
-                    .await??
-                    .map(PendingOperation::Upgrade),
-            };
-        }
-        if presence == Presence::Gone {
-            refusal = instance_cache.cloud().cause_of_loss(machine).await?;
-        }
-        let is_unseen = presence == Presence::Expected && !machine.spec.registered;
-        let operation = operation.or(launching.map(PendingOperation::Launch));
-        let mut status = running(machine, &presence, node, refusal, now);
-        if is_rejoining {
-            status = during_restore(machine, status);
-        }
-        let is_settled = status.phase == MachinePhase::Ready
-            && matches!(presence, Presence::Listed(_))
-            && self.pool(machine).is_none_or(|pool| self.0.pause(&pool, now).is_none());
-        let requeue_after = match (operation.is_some() || is_unseen, is_settled) {
-            (true, _) => POLL_INTERVAL,
-            (false, false) => RESYNC_INTERVAL,
-            (false, true) => SETTLED_INTERVAL,
-        };
-        Ok(Progress { status: with_operation(status, operation), requeue_after })
-    }
-
-    async fn report(
-        &self,
-        machine: &Machine,
-        progress: Result<Progress, Error>,
-    ) -> Result<Action, Error> {
-        let status = match &progress {
-            Ok(progress) => progress.status.clone(),
-            Err(error)
-                if error.needs_a_person() && machine.phase() == MachinePhase::Provisioning =>
-            {
-                phase(machine, MachinePhase::Failed, error)
-            }
-            Err(error) => phase(machine, machine.phase(), error),
-        };
-        let is_written =
-            write_status(&self.api(machine), machine, machine.status.as_ref(), &status).await?;
-        if is_written && status.phase != machine.phase() {
-            let context = &self.0.context;
-            let object = machine.object_ref(&());
-            let reason = format!("{:?}", status.phase);
-            let note = status.message.as_deref().unwrap_or("its Node is Ready");
-            match status.phase {
-                MachinePhase::Failed | MachinePhase::NotReady => {
-                    context.warning(&object, &reason, note).await
-                }
-                // Its cluster's own Event says so, once for all of its machines.
-                MachinePhase::Unknown => {}
-                _ => context.event(&object, &reason, note).await,
-            }
-        }
-        match progress {
-            Ok(progress) => Ok(Action::requeue(progress.requeue_after)),
-            Err(error) => error.retry(),
-        }
+        Observation::NodesNotListed => Ok(Progress::unchanged(machine, POLL_INTERVAL)),
     }
 }
 
-/// Whether the cache is filled, after no more than a [`FIRST_LIST_TIMEOUT`].
-async fn is_listed<V>(
-    kind: &'static str,
-    cache: &Store<V>,
-) -> Result<bool, hangar_controller_kit::guest::Error> {
-    Ok(timeout(FIRST_LIST_TIMEOUT, listed(kind, cache)).await.ok().transpose()?.is_some())
+/// None once nothing is left of the machine but its finalizer.
+async fn reconcile_delete(
+    shared: &Shared,
+    machine: &Machine,
+    now: Timestamp,
+) -> Result<Option<Progress>, Error> {
+    let observed = observe_deletion(shared, machine, now).await?;
+    deletion::apply(shared, machine, &observed).await
+}
+
+/// While two leaders overlap, the other can finish deleting a Machine that this one is launching.
+///
+/// This waits inside the reconcile, up to its timeout, because an object that is gone cannot be
+/// requeued. The sweep would find a stray instance, but not a port or a disk that has none.
+async fn clean_up_vanished(shared: &Shared, machine: &Machine) -> Result<(), Error> {
+    while reconcile_delete(shared, machine, Timestamp::now()).await?.is_some() {
+        sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Writes the status, with an Event if the phase has changed.
+async fn report(
+    context: &Context,
+    machine: &Machine,
+    progress: Result<Progress, Error>,
+) -> Result<Action, Error> {
+    let status = match &progress {
+        Ok(progress) => progress.status.clone(),
+        Err(error) if error.needs_a_person() && machine.phase() == MachinePhase::Provisioning => {
+            phase(machine, MachinePhase::Failed, error)
+        }
+        Err(error) => phase(machine, machine.phase(), error),
+    };
+    let is_written =
+        write_status(&api(context, machine), machine, machine.status.as_ref(), &status).await?;
+    if is_written && status.phase != machine.phase() {
+        let object = machine.object_ref(&());
+        let reason = format!("{:?}", status.phase);
+        let note = status.message.as_deref().unwrap_or("its Node is Ready");
+        match status.phase {
+            MachinePhase::Failed | MachinePhase::NotReady => {
+                context.warning(&object, &reason, note).await
+            }
+            // Its cluster's own Event says so, once for all of its machines.
+            MachinePhase::Unknown => {}
+            _ => context.event(&object, &reason, note).await,
+        }
+    }
+    match progress {
+        Ok(progress) => Ok(Action::requeue(progress.requeue_after)),
+        Err(error) => error.retry(),
+    }
 }

@@ -8,8 +8,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::net::lookup_host;
 
-use super::MachineReconciler;
-use crate::{Error, cluster::PublishedCluster};
+use crate::{Error, cluster::PublishedCluster, machine_api::MachineApi};
 
 /// More than a machine has on one network. Each one pinned is lost to every other machine.
 const MAX_ADDRESSES: usize = 4;
@@ -26,41 +25,39 @@ pub(super) enum Refusal {
     TooMany,
 }
 
-impl MachineReconciler {
-    pub(super) async fn pin(
-        &self,
-        machine: &mut Machine,
-        claimed: &[IpAddr],
-        published: &PublishedCluster,
-    ) -> Result<Result<(), Refusal>, Error> {
-        // A refused request stays pending, and must not cost other clusters the lock each time.
-        let networks = &published.network.machines;
-        let mut others = self.0.machines_of(&machine.spec.cluster);
-        others.retain(|other| other.spec.key != machine.spec.key);
-        if let Err(refusal) = check(claimed, networks, &others) {
-            return Ok(Err(refusal));
-        }
-        // The site's balancer may be on the machines' network, and known to us only by name.
-        let api = lookup_host((&*published.access.endpoint.host, 0)).await.into_iter().flatten();
-        if let Some(address) =
-            api.map(|socket| socket.ip()).find(|address| claimed.contains(address))
-        {
-            return Ok(Err(Refusal::Api(address)));
-        }
-        let _guard = self.0.assignment_lock.lock().await;
-        let machines = self.0.fresh_machines_of(&machine.spec.cluster).await?;
-        if let Some(pinned) = machines.iter().find(|stored| {
-            stored.spec.key == machine.spec.key && !stored.spec.pinned_addresses.is_empty()
-        }) {
-            machine.clone_from(pinned);
-            return Ok(Ok(()));
-        }
-        let checked = check(claimed, networks, &machines);
-        if checked.is_ok() {
-            self.record(machine, json!({ "pinnedAddresses": claimed })).await?;
-        }
-        Ok(checked)
+/// Records `claimed` as the machine's addresses, or returns why it may not have them.
+pub(super) async fn pin(
+    machines: &MachineApi<'_>,
+    machine: &mut Machine,
+    claimed: &[IpAddr],
+    published: &PublishedCluster,
+) -> Result<Option<Refusal>, Error> {
+    // The cache is checked first: a refused request stays pending, and must not take the lock that
+    // all clusters share at each reconcile.
+    let networks = &published.network.machines;
+    let mut others = machines.cached();
+    others.retain(|other| other.spec.key != machine.spec.key);
+    if let Err(refusal) = check(claimed, networks, &others) {
+        return Ok(Some(refusal));
     }
+    // The site's balancer may be on the machines' network, and known to us only by name.
+    let api = lookup_host((&*published.access.endpoint.host, 0)).await.into_iter().flatten();
+    if let Some(address) = api.map(|socket| socket.ip()).find(|address| claimed.contains(address)) {
+        return Ok(Some(Refusal::Api(address)));
+    }
+    let _guard = machines.assignment_lock.lock().await;
+    let fresh = machines.fresh().await?;
+    if let Some(pinned) = fresh.iter().find(|stored| {
+        stored.spec.key == machine.spec.key && !stored.spec.pinned_addresses.is_empty()
+    }) {
+        machine.clone_from(pinned);
+        return Ok(None);
+    }
+    let refusal = check(claimed, networks, &fresh).err();
+    if refusal.is_none() {
+        machines.record(machine, json!({ "pinnedAddresses": claimed })).await?;
+    }
+    Ok(refusal)
 }
 
 fn check(claimed: &[IpAddr], networks: &[IpNet], machines: &[Arc<Machine>]) -> Result<(), Refusal> {

@@ -51,13 +51,13 @@ pub(super) fn phase(
     }
 }
 
-/// The status of a machine that is not being deleted. `refusal` is why one of its requests for a
+/// The status of a machine that is not being deleted. `problem` is why one of its requests for a
 /// certificate was not approved, or why its instance is gone.
 pub(super) fn running(
     machine: &Machine,
     presence: &Presence,
     node: Option<&NodeState>,
-    refusal: Option<String>,
+    problem: Option<String>,
     now: Timestamp,
 ) -> MachineStatus {
     use MachinePhase::{Failed, Joining, NotReady, Provisioning, Ready};
@@ -76,7 +76,7 @@ pub(super) fn running(
         && (machine.status.is_some() || !machine.spec.registered);
     let (phase, message) = match (state, node.map(|node| &node.not_ready_reason)) {
         _ if *presence == Presence::Gone => {
-            let cause = refusal.map(|cause| format!(" ({cause:.256})")).unwrap_or_default();
+            let cause = problem.map(|cause| format!(" ({cause:.256})")).unwrap_or_default();
             (
                 Failed,
                 Some(format!(
@@ -84,7 +84,7 @@ pub(super) fn running(
                 )),
             )
         }
-        (_, Some(None)) => (Ready, refusal),
+        (_, Some(None)) => (Ready, problem),
         (Some(State::Stuck(cause)), _) => {
             (Failed, Some(format!("its instance cannot run: {cause}")))
         }
@@ -97,7 +97,7 @@ pub(super) fn running(
             Some("its Node was deleted: restart the machine, or delete the Machine".into()),
         ),
         (Some(State::Running | State::Evicting | State::Withdrawn), None) => {
-            (Joining, refusal.or(Some("waiting for its kubelet to register".into())))
+            (Joining, problem.or(Some("waiting for its kubelet to register".into())))
         }
         (Some(State::Changing(word)), None) => {
             (Provisioning, Some(format!("its instance is {word}")))

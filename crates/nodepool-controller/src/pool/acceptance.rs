@@ -36,7 +36,7 @@ impl PoolReconciler {
     ) -> kube::Result<()> {
         let Some(date) = resolved.template.sources.get(&Source::Restart) else { return Ok(()) };
         let patch = json!({ "spec": { "template": { "sources": { "restart": date } } } });
-        for machine in self.shared.fresh_machines_of(&pool.cluster_id()).await? {
+        for machine in self.shared.machines(&pool.cluster_id()).fresh().await? {
             let sources = &machine.spec.template.sources;
             if machine.spec.pool == pool.name_any() && !sources.contains_key(&Source::Restart) {
                 let name = machine.name_any();

@@ -265,11 +265,11 @@ impl PoolReconciler {
     }
 
     fn cached_members(&self, pool: &NodePool) -> Vec<Member> {
-        members(pool, &self.shared.machines_of(&pool.cluster_id()))
+        members(pool, &self.shared.machines(&pool.cluster_id()).cached())
     }
 
     async fn fresh_members(&self, pool: &NodePool) -> kube::Result<Vec<Member>> {
-        Ok(members(pool, &self.shared.fresh_machines_of(&pool.cluster_id()).await?))
+        Ok(members(pool, &self.shared.machines(&pool.cluster_id()).fresh().await?))
     }
 }
 

@@ -29,7 +29,7 @@ impl PoolReconciler {
         // An early return leaves this removed, so the timeouts start over.
         let mut observed_since: ObservedSince =
             self.observed_since.lock().remove(&key).unwrap_or_default();
-        let machines = shared.machines_of(&id);
+        let machines = shared.machines(&id).cached();
         let has_ready_peer =
             machines.iter().any(|m| m.spec.pool != key.name && m.phase() == MachinePhase::Ready);
         let cluster = shared.cluster(&id);
@@ -43,7 +43,7 @@ impl PoolReconciler {
         if matches!(repair, Repair::Replace { .. }) {
             repair = policy.plan(
                 goal,
-                &members(pool, &shared.fresh_machines_of(&id).await?),
+                &members(pool, &shared.machines(&id).fresh().await?),
                 &mut observed_since,
                 now,
             );
@@ -69,7 +69,7 @@ impl PoolReconciler {
         let shared = &self.shared;
         let id = pool.cluster_id();
         let machine =
-            shared.machines_of(&id).into_iter().find(|machine| machine.name_any() == name);
+            shared.machines(&id).cached().into_iter().find(|machine| machine.name_any() == name);
         let (Some(machine), Some(published)) = (machine, shared.published(&id).await?) else {
             return Ok(false);
         };

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use hangar_blueprint::machine::machine;
+use hangar_blueprint::{machine::machine, machine_config::MachineConfig};
 use hangar_cloud::{Class, MachineCapacity, Preparation};
 use hangar_controller_kit::Key;
 use hangar_crds::{Machine, NodePool, machine::MachineTemplate};
@@ -12,7 +12,7 @@ use super::{
     PoolReconciler,
     validate::{Blocked, validate},
 };
-use crate::{Error, account::CloudSession};
+use crate::{Error, account::CloudSession, cluster::read_pool_config};
 
 /// A machine template that has passed validation and that the cloud has accepted.
 #[derive(PartialEq)]
@@ -50,7 +50,7 @@ impl PoolReconciler {
         let shared = &self.shared;
         let id = pool.cluster_id();
         let published = shared.published(&id).await?;
-        let config = shared.machine_config(pool).await?;
+        let config = MachineConfig::read(pool, &read_pool_config(&shared.context, pool).await?);
         let releases: Vec<_> =
             shared.watches.releases.values().iter().map(|spec| (**spec).clone()).collect();
         let valid =
