@@ -1,7 +1,5 @@
 //! A pool's status.
 
-use std::sync::Arc;
-
 use hangar_blueprint::{accepted_pool::AcceptedPool, inputs::InputError, release::ReleaseError};
 use hangar_cloud::Class;
 use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
@@ -22,21 +20,40 @@ use hangar_planner::{
 use hangar_validation::ignored_in_pool;
 use jiff::Timestamp;
 
-use super::{ResolvedTemplate, rollout, validate::Blocked};
+use super::{observe::Observed, rollout, validate::Blocked};
 use crate::Error;
 
 /// Everything that a pool's status is computed from.
 pub(super) struct Report<'a> {
-    pub(super) pool: &'a NodePool,
-    pub(super) accepted: Option<&'a AcceptedPool>,
-    pub(super) goal: &'a Goal<'a>,
-    pub(super) members: &'a [Member],
-    pub(super) resolved: &'a Result<Arc<ResolvedTemplate>, Blocked>,
-    pub(super) pause: Option<Pause>,
-    pub(super) outcome: &'a Result<Option<Repair>, Error>,
+    /// The pool with its latest spec.
+    pool: &'a NodePool,
+    accepted: Option<&'a AcceptedPool>,
+    goal: &'a Goal<'a>,
+    members: &'a [Member],
+    /// Why the latest spec cannot make machines, if it cannot.
+    blocked: Option<&'a Blocked>,
+    pause: Option<Pause>,
+    outcome: &'a Result<Option<Repair>, Error>,
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    pub(super) fn new(
+        latest: &'a NodePool,
+        observed: &'a Observed,
+        goal: &'a Goal<'a>,
+        outcome: &'a Result<Option<Repair>, Error>,
+    ) -> Self {
+        Self {
+            pool: latest,
+            accepted: observed.accepted.as_ref(),
+            goal,
+            members: &observed.members,
+            blocked: observed.resolution.blocked(),
+            pause: observed.pause,
+            outcome,
+        }
+    }
+
     pub(super) fn status(&self, now: Timestamp) -> NodePoolStatus {
         let Self { pool, goal, members, .. } = self;
         let generation = self.pool.metadata.generation;
@@ -94,21 +111,21 @@ impl Report<'_> {
 
     fn ready(&self, goal: &Goal) -> ConditionUpdate {
         let nodes = self.all(goal, "nodes are Ready", Member::is_ready);
-        match (self.outcome.as_ref().err(), self.resolved) {
+        match (self.outcome.as_ref().err(), self.blocked) {
             _ if self.pool.metadata.deletion_timestamp.is_some() => ConditionUpdate::new(
                 false,
                 reason::DELETING,
                 format!("deleting{}", self.describe_unready(|_| false)),
             ),
             (Some(failure), _) => ConditionUpdate::new(false, reason::RECONCILE_ERROR, failure),
-            (_, Err(blocked))
+            (_, Some(blocked))
                 if self.accepted.is_some_and(|it| *it != AcceptedPool::of(self.pool)) =>
             {
                 let message =
                     format!("{blocked}; until then, no part of the latest edit is applied");
                 ConditionUpdate::new(false, blocked_reason(blocked), message)
             }
-            (_, Err(blocked)) => ConditionUpdate::new(false, blocked_reason(blocked), blocked),
+            (_, Some(blocked)) => ConditionUpdate::new(false, blocked_reason(blocked), blocked),
             _ => nodes,
         }
     }
@@ -139,7 +156,7 @@ impl Report<'_> {
 
     /// Argo CD reads any of these as failure when false, so what was not checked is unknown.
     fn validity(&self, conditions: &mut Conditions, is_overdue: bool) {
-        let at_fault = self.resolved.as_ref().err().and_then(|blocked| match blocked {
+        let at_fault = self.blocked.and_then(|blocked| match blocked {
             Blocked::Invalid(_) => Some(VALID_PLATFORM_CONFIG),
             Blocked::Cloud(error) if matches!(error.class, Class::Invalid | Class::Auth) => {
                 Some(VALID_PLATFORM_CONFIG)
@@ -163,12 +180,12 @@ impl Report<'_> {
             VALID_PLATFORM_IMAGE,
             VALID_MACHINE_CONFIG,
         ] {
-            let condition = match self.resolved {
-                Ok(_) => ConditionUpdate::as_expected(true, ""),
-                Err(blocked) if at_fault == Some(kind) => {
+            let condition = match self.blocked {
+                None => ConditionUpdate::as_expected(true, ""),
+                Some(blocked) if at_fault == Some(kind) => {
                     ConditionUpdate::new(false, blocked_reason(blocked), blocked)
                 }
-                Err(_) => ConditionUpdate::unknown("not checked yet"),
+                Some(_) => ConditionUpdate::unknown("not checked yet"),
             };
             conditions.set(kind, condition);
         }

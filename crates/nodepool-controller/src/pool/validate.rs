@@ -7,6 +7,7 @@ use hangar_blueprint::{
     release::ReleaseError,
     validation::{Finding, PoolFacts, validate_pool},
 };
+use hangar_cloud::Class;
 use hangar_crds::{
     HostedCluster, NodePool, conditions::cluster::AVAILABLE, machine::MachineTemplate,
     release::ReleaseSpec,
@@ -36,6 +37,19 @@ pub(super) enum Blocked {
     Image(#[from] NoImage),
     #[error(transparent)]
     Cloud(#[from] hangar_cloud::Error),
+}
+
+impl Blocked {
+    /// Whether the spec is at fault, or names something that is missing. No part of it is acted on.
+    pub(super) fn is_refusal(&self) -> bool {
+        match self {
+            Self::Invalid(_) | Self::Config(_) | Self::Release(_) | Self::Image(_) => true,
+            Self::Cloud(error) => error.class == Class::Invalid,
+            Self::NoCluster(_) | Self::Unavailable(_) | Self::Upgrading(_) | Self::Preparing(_) => {
+                false
+            }
+        }
+    }
 }
 
 impl From<Finding> for Blocked {

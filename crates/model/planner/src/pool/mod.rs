@@ -27,6 +27,7 @@ use crate::{Health, Member};
 const MAX_JOINING: usize = 100;
 
 /// The desired state of a pool, and the limits on how it gets there.
+#[derive(Clone, Copy)]
 pub struct Goal<'a> {
     /// How many machines it should have.
     pub size: usize,
@@ -37,6 +38,17 @@ pub struct Goal<'a> {
     pub pace: Option<RollingUpdateLimits>,
     /// How many machines may be unavailable, in a pool that is upgraded in place.
     pub in_place: Option<usize>,
+    /// What the state of its cluster rules out for now.
+    pub holds: Holds,
+}
+
+/// The kinds of step that a pool may not take. By default it may take all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holds {
+    /// No machine is deleted, as while a restore holds the cluster's machines.
+    pub deletions: bool,
+    /// No machine is created or upgraded, as while the cluster is being deleted.
+    pub additions: bool,
 }
 
 /// The writes that take a pool closer to its [`Goal`].
@@ -58,6 +70,7 @@ impl<'a> Goal<'a> {
             wanted,
             pace: RollingUpdateLimits::of(&pool.spec.management, size),
             in_place: limits::in_place(&pool.spec.management, size),
+            holds: Holds::default(),
         }
     }
 
@@ -127,6 +140,13 @@ impl<'a> Goal<'a> {
         let joining = staying.iter().filter(|member| !member.has_joined).count();
         let room = if self.wanted.is_some() { MAX_JOINING.saturating_sub(joining) } else { 0 };
         step.create = step.create.min(room);
+        if self.holds.deletions {
+            step.delete.clear();
+        }
+        if self.holds.additions {
+            step.create = 0;
+            step.upgrade.clear();
+        }
         step
     }
 

@@ -23,6 +23,8 @@ pub struct RepairPolicy {
     pub max_unhealthy: Option<Amount>,
     /// Whether a Node of another pool is Ready, which shows that workers can reach the API.
     pub has_ready_peer: bool,
+    /// Whether a restore holds the cluster's machines.
+    pub is_restored: bool,
 }
 
 /// Since when a pool has been observed with no [`RepairHold`]. Timeouts count from then, because
@@ -73,6 +75,7 @@ impl RepairPolicy {
             startup_timeout: tuning.startup_timeout,
             max_unhealthy: tuning.max_unhealthy,
             has_ready_peer,
+            is_restored: cluster.holds_machines(),
         })
     }
 
@@ -122,6 +125,9 @@ impl RepairPolicy {
     }
 
     fn hold(&self, goal: &Goal, staying: &[&Member], unhealthy: &[&Member]) -> Option<RepairHold> {
+        if self.is_restored {
+            return Some(RepairHold::Restored);
+        }
         if goal.wanted.is_none() || staying.iter().any(|m| m.phase == MachinePhase::Unknown) {
             return Some(RepairHold::Unobservable);
         }

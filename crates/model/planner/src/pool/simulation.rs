@@ -20,6 +20,7 @@ const POLICY: RepairPolicy = RepairPolicy {
     startup_timeout: Duration::from_secs(900),
     max_unhealthy: None,
     has_ready_peer: false,
+    is_restored: false,
 };
 /// Machines of this configuration never join, and upgrades to it fail.
 const BROKEN: u8 = 0;
@@ -199,6 +200,7 @@ impl World {
             wanted: (!self.is_unobservable).then_some(&template),
             pace: Some(self.pace),
             in_place: self.is_in_place.then_some(self.pace.unavailable.max(1)),
+            holds: Holds::default(),
         };
         let mut step = goal.step(&members);
         self.check_step(&goal, &members, &step);

@@ -39,6 +39,7 @@ fn goal(size: usize) -> Goal<'static> {
         wanted,
         pace: Some(RollingUpdateLimits { surge: 1, unavailable: 0 }),
         in_place: None,
+        holds: Holds::default(),
     }
 }
 
@@ -117,6 +118,23 @@ fn a_newer_hangar_replaces_no_machine_until_a_restart_is_asked_for() {
 }
 
 #[test]
+fn a_hold_rules_out_only_its_own_kind_of_step() {
+    let members = [member("old", "old", Joining)];
+    let step = |deletions, additions| {
+        Goal { holds: Holds { deletions, additions }, ..goal(1) }.step(&members)
+    };
+    assert_eq!(step(true, false), Step { create: 1, ..Step::default() });
+    assert_eq!(step(false, true), Step { delete: vec!["old".into()], ..Step::default() });
+    assert_eq!(step(true, true), Step::default());
+}
+
+#[test]
+fn nothing_is_repaired_while_a_restore_holds_the_machines() {
+    let restored = RepairPolicy { is_restored: true, ..POLICY };
+    assert_eq!(repair(restored, &pool(&[NotReady, Ready])), Repair::Held(RepairHold::Restored));
+}
+
+#[test]
 fn a_huge_pool_grows_in_bounded_steps() {
     assert_eq!(goal(2_000_000_000).step(&[]).create, MAX_JOINING);
 }
@@ -147,6 +165,7 @@ const POLICY: RepairPolicy = RepairPolicy {
     startup_timeout: Duration::from_secs(20 * 60),
     max_unhealthy: None,
     has_ready_peer: false,
+    is_restored: false,
 };
 
 fn pool(phases: &[MachinePhase]) -> Vec<Member> {
