@@ -1,10 +1,16 @@
 //! Runs node pools and their machines.
 //!
-//! The reconcilers share one process and meet in Kubernetes objects: [`account`] opens each
-//! cluster's cloud, [`autoscaler`] sizes its pools, [`pool`] decides which machines should exist,
-//! [`machine`] takes each from nothing to a Ready Node and back, and [`workloads`] gives the cluster
-//! its load balancers and its storage driver's settings. [`budgets`] reports a cluster whose objects
-//! take too much memory.
+//! | Module | What its reconcilers do |
+//! |---|---|
+//! | [`account`] | store each cluster's cloud credentials, and poll its instances |
+//! | [`autoscaler`] | size a cluster's pools to its pods |
+//! | [`pool`] | decide which machines should exist |
+//! | [`machine`] | take each machine from nothing to a Ready Node, and back |
+//! | [`workloads`] | give a cluster its load balancers and its storage driver's settings |
+//! | [`budgets`] | report a cluster whose objects take too much memory |
+//!
+//! They run in one process, and hand decisions to each other through Kubernetes objects. What they
+//! share in memory is caches and connections, which a restart rebuilds.
 
 mod account;
 mod autoscaler;

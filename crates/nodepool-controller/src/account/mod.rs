@@ -117,17 +117,14 @@ impl CloudSession {
     pub(crate) fn poll_error(&self) -> Option<hangar_cloud::Error> {
         let health = self.health.lock();
         let is_lasting = health.failures >= FAILURE_THRESHOLD;
-        health
-            .poll_error
-            .clone()
-            .filter(|poll_error| is_lasting || poll_error.class.needs_a_person())
+        health.poll_error.clone().filter(|error| is_lasting || error.class.needs_a_person())
     }
 }
 
 impl Accounts {
     pub(crate) fn with_mark(&self, mark: &str) -> Option<ClusterId> {
-        let session = self.sessions.lock();
-        session.iter().find(|(_, (_, session))| session.mark() == mark).map(|(id, _)| id.clone())
+        let sessions = self.sessions.lock();
+        sessions.iter().find(|(_, (_, session))| session.mark() == mark).map(|(id, _)| id.clone())
     }
 }
 
