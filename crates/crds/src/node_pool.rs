@@ -250,6 +250,10 @@ pub struct NodePoolStatus {
     pub replicas: i32,
     /// How many workers the pool should have now: `replicas`, or the autoscaler's choice.
     pub target_replicas: Option<i32>,
+    /// The size that the autoscaler changes, and that the pool returns to after a hibernation.
+    pub size: Option<i32>,
+    /// The failure domains in which pending pods need the pool's next machines.
+    pub pending_failure_domains: Vec<String>,
     /// How many of its machines are made from its current settings.
     pub updated_replicas: i32,
     /// How many are made from earlier ones.

@@ -41,8 +41,7 @@ use crate::{
     cluster::AccessCache,
     guest::GuestWatches,
     machine::MachineReconciler,
-    pool::PoolReconciler,
-    sizes::Sizes,
+    pool::{PoolReconciler, TemplateCache},
     watches::{Queues, Watches},
     workloads::WorkloadReconciler,
 };
@@ -111,7 +110,8 @@ pub async fn run(process: &Process, options: Options) -> Result<(), hangar_contr
 async fn lead(context: Context, options: Options) {
     let all_clusters = Reflected::default();
     let all_machines = Reflected::default();
-    let (pools, pool_queue) = Queue::new();
+    let all_pools = Reflected::default();
+    let (pools, pool_queue) = Queue::over(&all_pools);
     let (pollers, poller_queue) = Queue::new();
     let (machines, machine_queue) = Queue::over(&all_machines);
     let (credentials, credentials_queue) = Queue::over(&all_clusters);
@@ -129,12 +129,12 @@ async fn lead(context: Context, options: Options) {
     };
     let hints = select_all(options.providers.values().map(|provider| provider.changes()));
     let shared = Arc::new(Shared {
-        watches: Watches::start(&context.client, &queues, &all_clusters, &all_machines),
+        watches: Watches::start(&context.client, &queues, &all_clusters, &all_pools, &all_machines),
         context: context.clone(),
         options,
         queues,
         accounts: Accounts::default(),
-        sizes: Sizes::default(),
+        templates: TemplateCache::default(),
         guests: Guests::new(move |cluster| budget_queue.enqueue_cluster(cluster)),
         access_cache: AccessCache::default(),
         assignment_lock: tokio::sync::Mutex::default(),
@@ -182,7 +182,7 @@ struct Shared {
     watches: Watches,
     queues: Queues,
     accounts: Accounts,
-    sizes: Sizes,
+    templates: TemplateCache,
     guests: Guests<GuestWatches>,
     access_cache: AccessCache,
     /// See [`machine_api::MachineApi::assignment_lock`].

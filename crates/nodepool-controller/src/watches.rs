@@ -24,7 +24,7 @@ use kube::{
     api::{ObjectMeta, PartialObjectMeta},
 };
 
-use crate::machine::MachineReconciler;
+use crate::{machine::MachineReconciler, sizes::stored_size};
 
 /// A handle on the queue of each reconciler.
 #[derive(Clone)]
@@ -113,6 +113,18 @@ impl Queues {
         self.enqueue_machines(&cluster, |machine| machine.spec.pool == name);
     }
 
+    fn on_stored_pool(&self, key: &Key, old: Option<&NodePool>, new: Option<&NodePool>) {
+        let mut trigger = Trigger::between(old.map(Resource::meta), new.map(Resource::meta));
+        if let Some(pool) = new
+            && old.and_then(stored_size) != stored_size(pool)
+        {
+            // A new size is more than a report, and must not be held back like one.
+            trigger = trigger.max(Trigger::Change);
+            self.autoscalers.enqueue_cluster(&pool.cluster_id());
+        }
+        self.pools.with_trigger(trigger).enqueue(&key.namespace, &key.name);
+    }
+
     fn on_machine(&self, key: &Key, old: Option<&Machine>, new: Option<&Machine>) {
         let Some(machine @ Machine { spec, .. }) = new.or(old) else { return };
         let deletion = |it: Option<&Machine>| it.map(|it| it.metadata.deletion_timestamp.clone());
@@ -162,6 +174,8 @@ pub(crate) struct Watches {
     pub(crate) accepted: Cache<(Arc<ClusterId>, Arc<Accepted>)>,
     /// With the spec that is in force, and without their status, which no machine depends on.
     pub(crate) pools: Cache<Arc<NodePool>>,
+    /// As they are stored, with the status that holds their size.
+    pub(crate) stored_pools: Cache<Arc<NodePool>>,
     pub(crate) machines: Cache<Arc<Machine>>,
     pub(crate) releases: Cache<Arc<ReleaseSpec>>,
     /// The owner, and the fingerprint of the version, of each Secret that this controller works from.
@@ -171,14 +185,15 @@ pub(crate) struct Watches {
 }
 
 impl Watches {
-    /// Starts every watch. Those of `clusters` and `machines` fill the stores that queues run over.
+    /// Starts every watch. It also fills the three stores that queues run over.
     pub(crate) fn start(
         client: &Client,
         queues: &Queues,
         clusters: &Reflected<HostedCluster>,
+        pools: &Reflected<NodePool>,
         machines: &Reflected<Machine>,
     ) -> Self {
-        let [on_cluster, on_machine, on_own_secret, on_secrets, on_config_maps] =
+        let [on_cluster, on_stored_pool, on_machine, on_own_secret, on_secrets, on_config_maps] =
             std::array::from_fn(|_| queues.clone());
         let [on_accepted, on_pool, on_release, on_secret, on_config_map] =
             std::array::from_fn(|_| queues.with_trigger(Trigger::Edit));
@@ -219,6 +234,11 @@ impl Watches {
             pools: Cache::watch(Api::all(client.clone()), without_status, move |_, pool| {
                 on_pool.on_pool(pool);
             }),
+            stored_pools: pools.fill(
+                Api::all(client.clone()),
+                |_| {},
+                move |key, old, new| on_stored_pool.on_stored_pool(key, old, new),
+            ),
             machines: machines.fill(
                 Api::all(client.clone()),
                 with_shared_template,
@@ -246,6 +266,7 @@ impl Watches {
             self.clusters.synced(),
             self.accepted.synced(),
             self.pools.synced(),
+            self.stored_pools.synced(),
             self.machines.synced(),
             self.releases.synced(),
             self.secrets.synced(),

@@ -4,6 +4,7 @@
 //! observe → plan → mark what is to go, and hand each pool its new size
 //! ```
 
+mod apply;
 mod template_node;
 mod watches;
 
@@ -12,31 +13,34 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use hangar_controller_kit::guest::{Guest, Guests, with_deadline};
 use hangar_controller_kit::{Action, ConditionUpdate, Key, Reconciler, TimedOut, write_condition};
 use hangar_crds::{
-    HostedCluster, Machine, NodePool,
+    HostedCluster, NodePool,
     conditions::cluster::{AUTOSCALER_ACTIVE, KUBE_API_SERVER_AVAILABLE},
-    names::{ClusterId, annotation},
+    names::ClusterId,
 };
 use hangar_planner::{
     Member,
-    demand::{self, Change, Decision, Memory, Pool, Resources, Settings, Snapshot, planning_size},
+    demand::{self, Decision, Memory, Pool, Resources, Settings, Snapshot, planning_size},
     pool::Goal,
 };
 use hangar_validation::Tuning;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, Resource, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
-};
+use kube::{Api, ResourceExt, api::ListParams};
 use parking_lot::Mutex;
-use serde_json::json;
+
 use tokio::{sync::OwnedMutexGuard, task::spawn_blocking, time::Instant};
 
 use self::watches::{AutoscalerWatches, Planner};
-use crate::{Error, Shared, sizes::bounds};
+use crate::{
+    Error, Shared,
+    sizes::{bounds, fresh_pool, pending_domains, stored_size},
+};
 
 /// A busy cluster's pods change all the time, and are planned for in batches.
 const MIN_PLAN_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A cluster's pools with their status, by name, as they were cached when a plan began.
+type StoredPools = HashMap<String, Arc<NodePool>>;
 
 pub(crate) struct Autoscaler {
     shared: Arc<Shared>,
@@ -83,18 +87,31 @@ impl Reconciler for Autoscaler {
         if let Some(early) = planner.next_plan_at.checked_duration_since(Instant::now()) {
             return Ok(Action::requeue(early));
         }
+        let stored = |pool: &Arc<NodePool>| {
+            Some((
+                pool.name_any(),
+                shared.watches.stored_pools.get(&id.namespace, &pool.name_any())?,
+            ))
+        };
+        let stored: StoredPools = pools.iter().filter_map(stored).collect();
+        let planned = self.plan(&published.cluster, &pools, &stored, &guest, planner).await;
         let (Decision { changes, requeue_at }, remembered) =
-            (self.plan(&published.cluster, &pools, &guest, planner).await)
-                .inspect_err(|_| self.reset_unneeded(&id))?;
+            planned.inspect_err(|_| self.reset_unneeded(&id))?;
         if !changes.is_empty() {
             // The caches of a cluster that cannot be reached go stale, and say nothing of it.
             let nodes = Api::<Node>::all(guest.client());
             with_deadline(nodes.list_metadata(&ListParams::default().limit(1))).await??;
+            if !are_sizes_current(&shared.context.api(&id.namespace), &pools, &stored).await? {
+                return Ok(Action::requeue(MIN_PLAN_INTERVAL));
+            }
         }
         self.memories.lock().insert(id, remembered);
         for pool in &pools {
-            if let Some(change) = changes.get(&pool.name_any()) {
-                self.apply(&published.cluster, pool, change).await?;
+            let name = pool.name_any();
+            if let Some(change) = changes.get(&name)
+                && let Some(size) = stored.get(&name).and_then(|pool| stored_size(pool))
+            {
+                apply::apply(&shared.context, &published.cluster, pool, size, change).await?;
             }
         }
         self.report(cluster, None).await?;
@@ -137,6 +154,7 @@ impl Autoscaler {
         &self,
         cluster: &HostedCluster,
         pools: &[Arc<NodePool>],
+        stored: &StoredPools,
         guest: &Guest<AutoscalerWatches>,
         mut planner: OwnedMutexGuard<Planner>,
     ) -> Result<(Decision, ClusterMemory), Error> {
@@ -147,7 +165,7 @@ impl Autoscaler {
         let earlier = self.memories.lock().get(&cluster.id()).cloned();
         let mut remembered = earlier
             .unwrap_or(ClusterMemory { timers: Memory::new(now), allocatable: HashMap::new() });
-        let views = self.views(cluster, pools, &snapshot, &mut remembered, now);
+        let views = self.views(cluster, pools, stored, &snapshot, &mut remembered, now);
         let settings = Settings::from(&cluster.spec.autoscaling.clone().unwrap_or_default());
 
         let budget = guest.budget();
@@ -178,6 +196,7 @@ impl Autoscaler {
         &self,
         cluster: &HostedCluster,
         pools: &[Arc<NodePool>],
+        stored: &StoredPools,
         snapshot: &Snapshot,
         remembered: &mut ClusterMemory,
         now: Timestamp,
@@ -189,13 +208,18 @@ impl Autoscaler {
             let members = crate::pool::members(pool, &machines);
             let fixed = Pool { name: pool.name_any(), ..Pool::default() };
             let is_paused = self.shared.pause(pool, now).is_some();
-            let Some(sizing) = self.shared.sizes.get(&Key::of(&**pool)).filter(|_| !is_paused)
-            else {
+            let resolved = self.shared.templates.lock().get(&Key::of(&**pool)).cloned();
+            let stored = stored.get(&pool.name_any());
+            let size = stored.and_then(|stored| stored_size(stored)).filter(|_| !is_paused);
+            let (Some(resolved), Some(stored), Some(size)) = (resolved, stored, size) else {
                 let size = members.len();
                 return Pool { min: size, max: size, size, members, ..fixed };
             };
-            let goal = Goal::of(pool, sizing.size, sizing.resolved.as_ref().map(|r| &r.template));
-            let prospects = sizing.resolved.as_ref().map(|resolved| {
+            let (min, max) = bounds(pool);
+            // The stored size trails an edit of the bounds.
+            let size = size.clamp(min, max);
+            let goal = Goal::of(pool, size, resolved.as_ref().map(|r| &r.template));
+            let prospects = resolved.as_ref().map(|resolved| {
                 let is_model = |m: &&Member| m.is_ready() && !goal.is_outdated(m);
                 // The oldest has had the longest to register its devices.
                 let model = members.iter().filter(is_model).min_by_key(|member| member.created);
@@ -208,69 +232,39 @@ impl Autoscaler {
                     .extend(seen.or(earlier.remove(revision)).map(|a| (revision.clone(), a)));
                 template_node::template_nodes(pool, resolved, remembered.allocatable.get(revision))
             });
-            let (min, max) = bounds(pool);
             Pool {
                 min,
                 max,
-                size: sizing.size,
+                size,
                 priority: Tuning::of(pool, Some(cluster)).map_or(0, |t| t.autoscaling_priority),
                 is_rolling: goal.is_rolling(&members),
                 prospects: prospects.unwrap_or_default(),
-                pending_domains: sizing.asked.clone(),
+                pending_domains: pending_domains(stored).iter().cloned().map(Some).collect(),
                 members,
                 ..fixed
             }
         };
         pools.iter().map(view).collect()
     }
+}
 
-    async fn apply(
-        &self,
-        cluster: &HostedCluster,
-        pool: &NodePool,
-        change: &Change,
-    ) -> Result<(), Error> {
-        let Shared { context, sizes, queues, .. } = &*self.shared;
-        let key = Key::of(pool);
-        let object = pool.object_ref(&());
-        let going = match change {
-            Change::Grow(domains) => {
-                sizes.edit(&key, |sizing| {
-                    sizing.size += domains.len();
-                    sizing.asked.extend(domains.iter().cloned());
-                });
-                &[][..]
-            }
-            _ if cluster.holds_machines() => return Ok(()),
-            Change::Shrink(names) | Change::Yield(names) => names,
-        };
-        let grace = cluster.spec.autoscaling.as_ref().and_then(|spec| spec.max_pod_grace_period);
-        let annotations = json!({
-            annotation::DELETE_MACHINE: "true",
-            annotation::MAX_POD_GRACE_PERIOD: grace.map(|seconds| seconds.to_string()),
-        });
-        let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
-        let machines = context.api::<Machine>(&cluster.id().control_plane_namespace());
-        for name in going {
-            machines.patch(name, &PatchParams::default(), &patch).await?;
-            sizes.edit(&key, |sizing| sizing.size = sizing.size.saturating_sub(1));
+/// Whether a plan was made from the sizes that are stored now. The cache may lack the last plan's
+/// own write, and the same pods would then grow a second pool.
+async fn are_sizes_current(
+    api: &Api<NodePool>,
+    pools: &[Arc<NodePool>],
+    cached: &StoredPools,
+) -> kube::Result<bool> {
+    for pool in pools {
+        if pool.spec.auto_scaling.is_none() {
+            continue;
         }
-        queues.pools.enqueue(&key.namespace, &key.name);
-
-        let names = going.join(", ");
-        match change {
-            Change::Grow(domains) => {
-                let note = format!("machines added for pending pods: {}", domains.len());
-                context.event(&object, "ScaledUp", &note).await;
-            }
-            Change::Shrink(_) => {
-                context.event(&object, "ScaledDown", &format!("underused: {names}")).await
-            }
-            Change::Yield(_) => {
-                let note = format!("{names} did not come up, so other pools are tried for a while");
-                context.warning(&object, "ScaleUpFailed", &note).await;
-            }
+        let name = pool.name_any();
+        let fresh = fresh_pool(api, &name).await?;
+        if fresh.as_ref().and_then(stored_size) != cached.get(&name).and_then(|it| stored_size(it))
+        {
+            return Ok(false);
         }
-        Ok(())
     }
+    Ok(true)
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use hangar_blueprint::machine::machine;
-use hangar_controller_kit::{Context, Key, delete};
+use hangar_controller_kit::{Context, delete};
 use hangar_crds::{HostedCluster, Machine, NodePool, machine::Upgrade};
 use hangar_planner::{
     Member,
@@ -16,13 +16,15 @@ use kube::{
 use serde_json::json;
 
 use super::{ResolvedTemplate, members, observe::Observed};
-use crate::{Error, machine_api::MachineApi, sizes::Sizes};
+use crate::{Error, machine_api::MachineApi, sizes::take_pending_domains};
 
 /// Takes the pool one step towards `goal`. A pool that has reached it makes no call.
+///
+/// `latest` is the pool as it is stored, and follows any write to its status.
 pub(super) async fn take_step(
     context: &Context,
     machines: &MachineApi<'_>,
-    sizes: &Sizes,
+    latest: &mut NodePool,
     observed: &Observed,
     goal: &Goal<'_>,
 ) -> Result<(), Error> {
@@ -51,11 +53,11 @@ pub(super) async fn take_step(
         machines.api.patch(name, &PatchParams::default(), &patch).await?;
         context.event(&object, "MachineUpgrading", &format!("upgrading the machine {name}")).await;
     }
-    let requested = sizes.edit(&Key::of(pool), |sizing| {
-        sizing.asked.drain(..step.create.min(sizing.asked.len())).flatten().collect()
-    });
-    let domains =
-        failure_domains(&goal, resolved, &members, requested.unwrap_or_default(), step.create);
+    let pools = context.api(&id.namespace);
+    let Some(requested) = take_pending_domains(&pools, latest, step.create).await? else {
+        return Ok(());
+    };
+    let domains = failure_domains(&goal, resolved, &members, requested, step.create);
     let creating: Vec<_> = domains
         .into_iter()
         .map(|domain| create_machine(context, &machines.api, pool, resolved, domain))

@@ -25,7 +25,7 @@ use hangar_planner::Member;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub(crate) use self::template::ResolvedTemplate;
+pub(crate) use self::template::{ResolvedTemplate, TemplateCache};
 use self::{
     apply::{delete_machines, take_step},
     observe::{Observed, observe},
@@ -71,18 +71,18 @@ impl Reconciler for PoolReconciler {
 
         let resolution = resolve(shared, prepared, &latest).await?;
         let recorded = acceptance::record(&pools, &machines, latest, &resolution).await?;
-        let Some((latest, accepted)) = recorded else { return Ok(Action::await_change()) };
+        let Some((mut latest, accepted)) = recorded else { return Ok(Action::await_change()) };
         let observed = observe(shared, prepared, &latest, accepted, resolution, now).await?;
-        let goal = observed.goal(settle_size(shared, &observed));
+        share_template(shared, &observed);
+        let goal = observed.goal();
 
         let mut outcome = Ok(None);
         if observed.is_active() {
-            outcome = match take_step(&shared.context, &machines, &shared.sizes, &observed, &goal)
-                .await
-            {
-                Ok(()) => repair(shared, repair_timers, &observed, &goal).await,
-                Err(error) => Err(error),
-            };
+            outcome =
+                match take_step(&shared.context, &machines, &mut latest, &observed, &goal).await {
+                    Ok(()) => repair(shared, repair_timers, &observed, &goal).await,
+                    Err(error) => Err(error),
+                };
         }
         let status = Report::new(&latest, &observed, &goal, &outcome).status(now);
         write_status(&pools, &latest, latest.status.as_ref(), &status).await?;
@@ -103,24 +103,17 @@ impl Reconciler for PoolReconciler {
     fn forget(&self, key: &Key) {
         self.prepared.lock().remove(key);
         self.repair_timers.lock().remove(key);
-        self.shared.sizes.forget(key);
+        self.shared.templates.lock().remove(key);
     }
 }
 
-/// The pool's size. The autoscaler is enqueued if that or the template has changed.
-fn settle_size(shared: &Shared, observed: &Observed) -> usize {
-    let Observed { pool, members, accepted, .. } = observed;
-    if observed.is_restored {
-        // An autoscaled size may have been found before a restore brought the machines.
-        let staying = members.iter().filter(|member| !member.is_leaving).count();
-        shared.sizes.edit(&Key::of(pool), |sizing| sizing.size = sizing.size.max(staying));
+/// Keeps the pool's template for the autoscaler, which is enqueued if that has changed.
+fn share_template(shared: &Shared, observed: &Observed) {
+    let template = observed.template().cloned();
+    let before = shared.templates.lock().insert(Key::of(&observed.pool), template.clone());
+    if before != Some(template) {
+        shared.queues.autoscalers.enqueue_cluster(&observed.pool.cluster_id());
     }
-    let (size, has_changed) =
-        shared.sizes.settle(pool, members, observed.template(), accepted.is_some());
-    if has_changed {
-        shared.queues.autoscalers.enqueue_cluster(&pool.cluster_id());
-    }
-    size
 }
 
 /// The pool's own among a cluster's `machines`, as the planner sees them.

@@ -12,7 +12,7 @@ use super::{
     template::{PreparedCache, Resolution, ResolvedTemplate, resolve},
     validate::Blocked,
 };
-use crate::{Error, Shared};
+use crate::{Error, Shared, sizes::SizeInputs};
 
 /// A pool and its surroundings, once its latest spec has been accepted or not.
 pub(super) struct Observed {
@@ -29,7 +29,7 @@ pub(super) struct Observed {
     pub(super) pause: Option<Pause>,
     pub(super) is_hibernating: bool,
     /// Whether a restore holds the cluster's machines.
-    pub(super) is_restored: bool,
+    is_restored: bool,
     pub(super) now: Timestamp,
 }
 
@@ -77,9 +77,20 @@ impl Observed {
         in_force.template().filter(|_| !self.is_deleted() && !self.is_hibernating)
     }
 
-    /// The goal of a pool that has `size` machines when its cluster is awake.
-    pub(super) fn goal(&self, size: usize) -> Goal<'_> {
-        let size = if self.is_hibernating { 0 } else { size };
+    /// How many machines the pool should have while its cluster is awake.
+    pub(super) fn size(&self) -> usize {
+        let inputs = SizeInputs {
+            pool: &self.pool,
+            members: &self.members,
+            template: self.template().map(|resolved| &resolved.template),
+            is_accepted: self.accepted.is_some(),
+            is_restored: self.is_restored,
+        };
+        inputs.size()
+    }
+
+    pub(super) fn goal(&self) -> Goal<'_> {
+        let size = if self.is_hibernating { 0 } else { self.size() };
         Goal::of(&self.pool, size, self.template().map(|resolved| &resolved.template))
     }
 

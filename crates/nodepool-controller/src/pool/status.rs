@@ -21,7 +21,7 @@ use hangar_validation::ignored_in_pool;
 use jiff::Timestamp;
 
 use super::{observe::Observed, rollout, validate::Blocked};
-use crate::Error;
+use crate::{Error, sizes::pending_domains};
 
 /// Everything that a pool's status is computed from.
 pub(super) struct Report<'a> {
@@ -29,6 +29,8 @@ pub(super) struct Report<'a> {
     pool: &'a NodePool,
     accepted: Option<&'a AcceptedPool>,
     goal: &'a Goal<'a>,
+    /// Unlike the goal's, this is not 0 while the cluster hibernates.
+    size: usize,
     members: &'a [Member],
     /// Why the latest spec cannot make machines, if it cannot.
     blocked: Option<&'a Blocked>,
@@ -47,6 +49,7 @@ impl<'a> Report<'a> {
             pool: latest,
             accepted: observed.accepted.as_ref(),
             goal,
+            size: observed.size(),
             members: &observed.members,
             blocked: observed.resolution.blocked(),
             pause: observed.pause,
@@ -84,6 +87,8 @@ impl<'a> Report<'a> {
             observed_generation: generation,
             replicas: count(&Member::is_ready),
             target_replicas: goal.size.try_into().ok(),
+            size: self.size.try_into().ok(),
+            pending_failure_domains: pending_domains(pool).to_vec(),
             updated_replicas: count(&|member| !member.is_leaving && !goal.is_outdated(member)),
             old_replicas: count(&|member| goal.is_outdated(member)),
             version: oldest.map(|version| version.to_string()),

@@ -33,6 +33,10 @@ pub(super) struct PreparedCapacity {
 /// The last [`PreparedCapacity`] of each pool.
 pub(super) type PreparedCache = Mutex<HashMap<Key, PreparedCapacity>>;
 
+/// The template of each pool that has been reconciled, from which the autoscaler predicts its next
+/// Node. It is None while the pool cannot make machines. After a restart each is resolved again.
+pub(crate) type TemplateCache = Mutex<HashMap<Key, Option<Arc<ResolvedTemplate>>>>;
+
 /// Whether one spec of a pool can make machines.
 pub(super) enum Resolution {
     Ready(Arc<ResolvedTemplate>),
