@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use super::mirror::Gap;
+use super::cache::Gap;
 
 const MOST: usize = 10;
 

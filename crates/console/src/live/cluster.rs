@@ -15,8 +15,8 @@ use serde_json::json;
 
 use super::{
     backups::{Backup, Backups},
+    cache::{Gap, Mirror, Watches},
     feed::{Page, Rows},
-    mirror::{Gap, Mirror, Watches},
 };
 
 const MOST_EVENTS: usize = 30;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 
-use super::mirror::Gap;
+use super::cache::Gap;
 
 /// However busy the clusters are, a page is worked out no more often than this.
 const PACE: Duration = Duration::from_millis(200);

@@ -8,8 +8,8 @@ use kube::{ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
 
 use super::{
+    cache::{Gap, Mirror, Watches},
     feed::{Page, Rows},
-    mirror::{Gap, Mirror, Watches},
 };
 
 pub(super) struct Clusters {

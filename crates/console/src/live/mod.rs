@@ -1,10 +1,10 @@
 //! Pages that follow the management cluster.
 
 mod backups;
+mod cache;
 mod cluster;
 mod feed;
 mod lists;
-mod mirror;
 
 use std::sync::Arc;
 
@@ -20,10 +20,10 @@ use serde::Deserialize;
 use tokio::sync::watch;
 
 use self::{
+    cache::Watches,
     cluster::Cluster,
     feed::{Page, respond},
     lists::{Clusters, Hosts},
-    mirror::Watches,
 };
 use crate::name::{Name, Place};
 

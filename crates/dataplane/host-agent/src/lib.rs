@@ -12,10 +12,10 @@ mod clean;
 mod error;
 mod hardware;
 mod network_data;
+mod port_setup;
 pub mod system;
 #[cfg(test)]
 mod tls_server;
-mod wiring;
 mod write;
 
 pub use crate::{

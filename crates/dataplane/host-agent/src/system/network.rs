@@ -13,7 +13,7 @@ use super::{BUSYBOX, busybox, complain, root, say};
 use crate::{
     checks::Expected,
     hardware,
-    wiring::{Step, Wiring},
+    port_setup::{Step, Wiring},
 };
 
 const DHCP_SCRIPT: &str = "/etc/dhcp.sh";

@@ -1,6 +1,6 @@
 //! The control plane's end: API servers ask it for connections, and agents attach to it.
 
-mod attached;
+mod agents;
 mod direct;
 mod egress;
 mod listener;
@@ -23,7 +23,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::attached::Link;
+use self::agents::Link;
 pub use self::routing::{Node, Nodes};
 use crate::{
     Endpoint, Error, Guard, link,

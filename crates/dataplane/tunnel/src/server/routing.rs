@@ -10,7 +10,7 @@ use futures::future::{join_all, select_ok};
 use ipnet::IpNet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Server, attached::Link, refusal::Refusal};
+use super::{Server, agents::Link, refusal::Refusal};
 use crate::{Endpoint, splice::Stream};
 
 /// How long a dial waits for an agent, which may be restarting or looking for this replica.
