@@ -1,22 +1,24 @@
 //! One address for every cluster's API and tunnel.
 //!
-//! The router watches the hostname claims in Hangar's namespace, and nothing else. It holds no key:
-//! it reads a connection's server name, and passes the rest through.
+//! [`passthrough`] is the proxy. It holds no key: it reads a connection's server name (SNI), and
+//! passes the rest through. [`run`] fills its routing table from the hostname claims in Hangar's
+//! namespace, which are all that the router watches.
 
 mod metrics;
 pub mod passthrough;
 
 use std::{io, net::SocketAddr, num::NonZeroUsize, sync::Arc, time::Duration};
 
-use crate::passthrough::{Route, Server, Table, listen};
 use hangar_blueprint::publishing::Claim;
 use hangar_controller_kit::{Cache, Key, ListWatch, Process};
 use hangar_crds::names::label;
 use kube::Api;
 use tokio::{net::TcpListener, sync::mpsc, time::sleep};
 
-/// A stopping pod is still sent connections until every node and load balancer has heard.
-const LAME_DUCK: Duration = Duration::from_secs(5);
+use crate::passthrough::{Route, Server, Table, listen};
+
+/// A terminating pod is still sent connections until every node and load balancer has dropped it.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
 
 /// The router's command line.
 #[derive(clap::Args, Debug)]
@@ -30,14 +32,15 @@ pub struct Options {
     connections_per_cluster: NonZeroUsize,
 }
 
+/// None of the `--listen` addresses could be bound.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot accept connections: choose another --listen")]
 pub struct ListenError(#[source] io::Error);
 
-/// Runs until shutdown. While the management API is away, it serves the routes that it last saw.
+/// Runs until shutdown. While the management API is down, it serves the routes that it last saw.
 pub async fn run(process: &Process, options: Options) -> Result<(), ListenError> {
     let context = process.context();
-    let listener = first_bound(&options.listen).map_err(ListenError)?;
+    let listener = bind_first(&options.listen).map_err(ListenError)?;
     let server = Server::new(Table::new(options.connections_per_cluster.get()));
     process.collect(metrics::Collector(Arc::clone(&server)));
 
@@ -50,7 +53,9 @@ pub async fn run(process: &Process, options: Options) -> Result<(), ListenError>
     if context.shutdown.run_until_cancelled(claims.synced()).await.is_none() {
         return Ok(());
     }
-    claims.values().iter().for_each(|claim| server.table.set(&claim.hostname, route(claim)));
+    for claim in claims.values() {
+        server.table.set(&claim.hostname, route(&claim));
+    }
     process.set_active();
     tracing::info!(routes = server.table.routes(), "routing");
 
@@ -62,9 +67,9 @@ pub async fn run(process: &Process, options: Options) -> Result<(), ListenError>
     };
     let stop = async {
         context.shutdown.cancelled().await;
-        sleep(LAME_DUCK).await;
+        sleep(SHUTDOWN_DELAY).await;
     };
-    // On a worker thread, where what it spawns starts soonest.
+    // Spawned, because a task that is spawned from a worker thread starts soonest.
     let serving = tokio::spawn(Arc::clone(&server).serve(listener));
     tokio::select! {
         () = follow => {}
@@ -74,7 +79,7 @@ pub async fn run(process: &Process, options: Options) -> Result<(), ListenError>
     Ok(())
 }
 
-fn first_bound(addresses: &[SocketAddr]) -> io::Result<TcpListener> {
+fn bind_first(addresses: &[SocketAddr]) -> io::Result<TcpListener> {
     let mut failure = io::ErrorKind::AddrNotAvailable.into();
     for &address in addresses {
         match listen(address) {
@@ -86,13 +91,13 @@ fn first_bound(addresses: &[SocketAddr]) -> io::Result<TcpListener> {
 }
 
 fn route(claim: &Claim) -> Option<Route> {
-    let to = claim.destination.as_ref()?;
-    // However busy its applications are, a cluster's workers still reach its API.
-    let share = if claim.hostname.starts_with('*') { " applications" } else { "" };
+    let destination = claim.destination.as_ref()?;
+    // Applications have a connection limit of their own, so that they cannot crowd out the API.
+    let suffix = if claim.hostname.starts_with('*') { " applications" } else { "" };
     Some(Route {
-        tenant: format!("{}{share}", claim.cluster).into(),
-        backend: to.backend,
-        allowed_clients: to.allowed_clients.clone(),
-        is_enveloped: to.is_enveloped,
+        tenant: format!("{}{suffix}", claim.cluster).into(),
+        backend: destination.backend,
+        allowed_clients: destination.allowed_clients.clone(),
+        is_enveloped: destination.is_enveloped,
     })
 }

@@ -2,11 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::passthrough::Server;
 use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
 };
+
+use crate::passthrough::Server;
 
 pub(crate) struct Collector(pub(crate) Arc<Server>);
 

@@ -75,7 +75,8 @@ impl Clients {
     /// MiB a second, downloaded by `clients` together.
     pub(crate) fn bulk(&self, proxy: SocketAddr, clients: usize) -> Result<f64> {
         self.rate(clients, |hello, deadline| {
-            let (mut stream, mut chunk) = (open(proxy, hello, STREAM)?, vec![0; CHUNK]);
+            let mut stream = open(proxy, hello, STREAM)?;
+            let mut chunk = vec![0; CHUNK];
             let mut mib = 0.0;
             while Instant::now() < deadline {
                 stream.read_exact(&mut chunk)?;
@@ -123,7 +124,8 @@ impl Clients {
 }
 
 fn open(proxy: SocketAddr, hello: &Envelope, wish: u8) -> Result<TcpStream> {
-    let (mut stream, mut answer) = (TcpStream::connect(proxy)?, [0]);
+    let mut stream = TcpStream::connect(proxy)?;
+    let mut answer = [0];
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(&[hello.as_bytes(), &[wish]].concat())?;
     stream.read_exact(&mut answer)?;

@@ -27,7 +27,7 @@ fn name(route: usize) -> String {
 }
 
 fn main() -> Result<()> {
-    match Vec::from_iter(env::args().skip(1)).as_slice() {
+    match env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [role, listen, backend] if role == "serve" => {
             proxies::serve(listen.parse()?, backend.parse()?)
         }
@@ -40,7 +40,8 @@ fn main() -> Result<()> {
 }
 
 fn compare(haproxy: &Path) -> Result<()> {
-    let (backend, clients) = (Backend::start()?, Clients::new()?);
+    let backend = Backend::start()?;
+    let clients = Clients::new()?;
     let proxies = [Proxy::router(backend.address)?, Proxy::haproxy(haproxy, backend.address)?];
 
     println!("| Measure | Router | HAProxy | Ratio |\n|---|---|---|---|");
@@ -53,7 +54,8 @@ fn compare(haproxy: &Path) -> Result<()> {
         let _open = clients.hold(proxy.address, OPEN_CONNECTIONS)?;
         proxy.peak_mib()
     };
-    let (router, haproxy) = (peak_mib(&proxies[0])?, peak_mib(&proxies[1])?);
+    let router = peak_mib(&proxies[0])?;
+    let haproxy = peak_mib(&proxies[1])?;
     let what = format!("Peak MiB, {ROUTES} routes and {OPEN_CONNECTIONS} connections");
     println!("| {what} | {router:.1} | {haproxy:.1} | {:.2} |", router / haproxy);
 
@@ -67,13 +69,15 @@ fn compare(haproxy: &Path) -> Result<()> {
 
 /// Prints the median and range of each one's rate, and gives the ratio of the medians.
 fn race(what: &str, proxies: &[Proxy; 2], rate: impl Fn(&Proxy) -> Result<f64>) -> Result<f64> {
-    let (mut router, mut haproxy) = ([0.0; ROUNDS], [0.0; ROUNDS]);
+    let mut router = [0.0; ROUNDS];
+    let mut haproxy = [0.0; ROUNDS];
     for (router, haproxy) in router.iter_mut().zip(&mut haproxy) {
         (*router, *haproxy) = (rate(&proxies[0])?, rate(&proxies[1])?);
     }
     let [(router, router_text), (haproxy, haproxy_text)] = [router, haproxy].map(|mut rates| {
         rates.sort_by(f64::total_cmp);
-        let ([least, .., most], median) = (rates, rates[ROUNDS / 2]);
+        let [least, .., most] = rates;
+        let median = rates[ROUNDS / 2];
         (median, format!("{median:.0} ({least:.0} to {most:.0})"))
     });
     println!("| {what} | {router_text} | {haproxy_text} | {:.2} |", router / haproxy);

@@ -26,7 +26,8 @@ pub(crate) struct Proxy {
 pub(crate) fn serve(address: SocketAddr, backend: SocketAddr) -> Result<()> {
     let table = Table::new(OPEN_CONNECTIONS);
     for name in (0..ROUTES).map(name) {
-        let (tenant, allowed_clients) = (name.as_str().into(), Vec::new());
+        let tenant = name.as_str().into();
+        let allowed_clients = Vec::new();
         table.set(&name, Some(Route { tenant, backend, allowed_clients, is_enveloped: false }));
     }
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -44,7 +45,8 @@ impl Proxy {
 
     /// From the packages unpacked in `root`, and at its best: with a map of names, and splicing.
     pub(crate) fn haproxy(root: &Path, backend: SocketAddr) -> Result<Self> {
-        let (address, directory) = (free_address()?, tempfile::tempdir()?);
+        let address = free_address()?;
+        let directory = tempfile::tempdir()?;
         let routes: String = (0..ROUTES).map(|n| format!("{} cluster-{n}\n", name(n))).collect();
         let backends: String =
             (0..ROUTES).map(|n| format!("backend cluster-{n}\n  server api {backend}\n")).collect();

@@ -1,4 +1,4 @@
-//! Reads and writes the first message of a TLS connection.
+//! Reads and writes the ClientHello, the first message of a TLS connection.
 
 use std::{io, str::FromStr, sync::Arc};
 
@@ -19,7 +19,7 @@ pub(crate) const MAX_SIZE: usize = 16 << 10;
 /// A record's type, version and length.
 const HEADER_SIZE: usize = 5;
 
-/// What a client has sent by the time that its hello is whole.
+/// What a client has sent by the time that its ClientHello is complete.
 #[derive(Debug)]
 pub(crate) struct Hello {
     /// In lower case.
@@ -33,8 +33,9 @@ impl Hello {
     /// Takes as long as the client does, so the caller sets a deadline.
     pub(crate) async fn read(client: &mut (impl AsyncRead + Unpin)) -> Result<Self, Refusal> {
         let mut client = client.take(MAX_SIZE as u64);
-        let (mut received, mut end) = (Vec::with_capacity(USUAL_SIZE), 0);
-        // On the heap, or every connection's task would carry its room for life.
+        let mut received = Vec::with_capacity(USUAL_SIZE);
+        let mut end = 0;
+        // Boxed, or it would enlarge every connection's task for as long as that runs.
         let mut acceptor = Box::<Acceptor>::default();
         loop {
             // rustls does not say where a hello ended, so it gets one record at a time.
@@ -53,16 +54,16 @@ impl Hello {
         }
     }
 
-    pub(crate) fn whole(&self) -> &[u8] {
+    pub(crate) fn all_bytes(&self) -> &[u8] {
         &self.received
     }
 
-    pub(crate) fn what_followed(&self) -> &[u8] {
+    pub(crate) fn trailing_bytes(&self) -> &[u8] {
         self.received.get(self.end..).unwrap_or_default()
     }
 }
 
-/// None until all of it is there.
+/// The first TLS record in `bytes`, or None until all of it has arrived.
 fn first_record(bytes: &[u8]) -> Result<Option<&[u8]>, Refusal> {
     match *bytes {
         [kind, ..] if kind != u8::from(ContentType::Handshake) => Err(Refusal::NotTls),
@@ -85,24 +86,29 @@ fn feed(acceptor: &mut Acceptor, mut record: &[u8]) -> Result<Option<String>, Re
     name.map(Some).ok_or(Refusal::NoName)
 }
 
-/// A hello that only addresses a connection, and is sent ahead of the connection's own.
+/// An extra ClientHello that only carries a server name, and is sent ahead of the connection's own.
 ///
-/// Any proxy that chooses by server name routes it like a real one. A [`Server`](crate::passthrough::Server)
+/// Any proxy that chooses by server name routes it like a real one. A [`Server`](super::Server)
 /// then drops it, so that the TLS session which follows is still end to end.
 #[derive(Clone, Debug)]
 pub struct Envelope(Arc<[u8]>);
 
+/// Why a server name cannot be made into an [`Envelope`].
 #[derive(Debug, thiserror::Error)]
 pub enum EnvelopeError {
+    /// The server name is malformed.
     #[error("it is not a DNS name")]
     Name(#[from] rustls::pki_types::InvalidDnsNameError),
+    /// rustls refused to start a connection.
     #[error("cannot make a TLS hello: {0}")]
     Tls(#[from] rustls::Error),
+    /// rustls could not serialize the ClientHello.
     #[error("cannot write a TLS hello: {0}")]
     Write(#[from] io::Error),
 }
 
 impl Envelope {
+    /// The TLS record to send ahead of the connection's own bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -158,7 +164,7 @@ mod tests {
             let sent = records(&hello("API.example.com")[HEADER_SIZE..], record);
             let read = read(&sent, segment).unwrap();
             prop_assert_eq!(&read.server_name, "api.example.com");
-            prop_assert_eq!(read.whole(), sent);
+            prop_assert_eq!(read.all_bytes(), sent);
         }
 
         #[test]
@@ -167,7 +173,7 @@ mod tests {
         ) {
             let mut sent = hello("api.example.com");
             damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut sent) = byte);
-            prop_assert!(read(&sent, MAX_SIZE).ok().is_none_or(|read| read.whole() == sent));
+            prop_assert!(read(&sent, MAX_SIZE).ok().is_none_or(|read| read.all_bytes() == sent));
         }
     }
 
@@ -175,7 +181,7 @@ mod tests {
     fn what_follows_a_hello_is_kept_apart() {
         let inner = hello("kubernetes.default.svc");
         let read = read(&[hello("outer.test"), inner.clone()].concat(), MAX_SIZE).unwrap();
-        assert_eq!((&*read.server_name, read.what_followed()), ("outer.test", &*inner));
+        assert_eq!((&*read.server_name, read.trailing_bytes()), ("outer.test", &*inner));
     }
 
     #[test]

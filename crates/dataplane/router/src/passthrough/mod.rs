@@ -5,7 +5,7 @@
 //! ```
 //!
 //! A client that sends no usable name can still be routed, if something on its way first sends an
-//! [`Envelope`]. This crate knows nothing of Kubernetes: `hangar-router` fills its [`Table`].
+//! [`Envelope`]. This module knows nothing of Kubernetes: its caller fills the [`Table`].
 
 mod hello;
 mod relay;
@@ -14,9 +14,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use crate::passthrough::{
+pub(crate) use self::server::Refusal;
+pub use self::{
     hello::{Envelope, EnvelopeError},
     relay::relay,
-    server::{Refusal, Server, listen, raise_file_limit},
+    server::{Server, listen, raise_file_limit},
     table::{Route, Table},
 };

@@ -1,4 +1,4 @@
-//! Accepts connections, and sees each one to its backend.
+//! Accepts connections, and connects each one to its backend.
 
 use std::{
     collections::VecDeque,
@@ -25,13 +25,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::passthrough::{Table, hello::Hello, relay::relay, table::Ticket};
+use crate::passthrough::{Table, hello::Hello, relay::relay, table::Permit};
 
-const HELLO_DEADLINE: Duration = Duration::from_secs(5);
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
-const SHORT_CONNECTION: Duration = Duration::from_secs(5);
-/// Until its hello is read, a connection counts against no tenant. This bounds those.
-pub(crate) const MAX_UNFINISHED_HELLOS: usize = 512;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection lasts before its backend socket gets keepalives.
+const KEEPALIVE_DELAY: Duration = Duration::from_secs(5);
+/// Bounds the connections whose ClientHello has not been read, which count against no tenant.
+pub(crate) const MAX_PENDING_HELLOS: usize = 512;
 const BACKLOG: i32 = 4096;
 /// Running out of file descriptors fails every `accept` at once until a connection closes.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -42,9 +43,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(3);
 
-/// Why a connection was closed before it reached a backend.
+/// Why a connection was closed before it reached a backend. The variants' names are the values of
+/// the metric's `reason` label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub(crate) enum Refusal {
     /// The client left first, as a load balancer's health check does.
     Abandoned,
     NotTls,
@@ -71,13 +73,14 @@ impl Refusal {
     ];
 }
 
-/// Container runtimes start a process with room for only a thousand files.
+/// Raises the soft limit on open files to the hard one. Container runtimes set it to about a
+/// thousand.
 pub fn raise_file_limit() -> io::Result<()> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?)
 }
 
-/// A listener whose connections inherit their options.
+/// Binds a listener whose connections inherit TCP keepalives and `TCP_NODELAY`.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     raise_file_limit()?;
     let socket = socket_for(address)?;
@@ -94,28 +97,31 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// The proxy, which connects each client to the backend for its server name.
 pub struct Server {
+    /// The routes, which may be changed while it serves.
     pub table: Table,
     refusals: [AtomicU64; Refusal::ALL.len()],
 }
 
 impl Server {
+    /// A proxy that does nothing until [`Self::serve`] is called.
     pub fn new(table: Table) -> Arc<Self> {
         Arc::new(Self { table, refusals: Default::default() })
     }
 
     /// How many connections have been refused for each reason.
-    pub fn refusals(&self) -> impl Iterator<Item = (Refusal, u64)> {
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = (Refusal, u64)> {
         Refusal::ALL.into_iter().zip(self.refusals.iter().map(|n| n.load(Ordering::Relaxed)))
     }
 
     /// Accepts on a listener from [`listen`] until dropped. Open connections outlive it.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
-        let mut unfinished = Unfinished::default();
+        let mut pending = PendingHellos::default();
         loop {
             match listener.accept().await {
                 Ok((client, from)) => {
-                    tokio::spawn(Arc::clone(&self).pass(client, from.ip(), unfinished.join()));
+                    tokio::spawn(Arc::clone(&self).handle(client, from.ip(), pending.push()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -125,11 +131,11 @@ impl Server {
         }
     }
 
-    async fn pass(self: Arc<Self>, mut client: TcpStream, from: IpAddr, place: Place) {
-        match self.open(&mut client, from, place).await {
-            Ok((backend, ticket)) => {
-                if let Err(error) = carry(&client, &backend).await {
-                    tracing::debug!(%from, tenant = %ticket.route.tenant, %error, "connection broke");
+    async fn handle(self: Arc<Self>, mut client: TcpStream, from: IpAddr, eviction: Eviction) {
+        match self.open(&mut client, from, eviction).await {
+            Ok((backend, permit)) => {
+                if let Err(error) = relay_with_keepalive(&client, &backend).await {
+                    tracing::debug!(%from, tenant = %permit.route.tenant, %error, "connection broke");
                 }
             }
             Err(refusal) => {
@@ -145,30 +151,31 @@ impl Server {
         &self,
         client: &mut TcpStream,
         from: IpAddr,
-        place: Place,
-    ) -> Result<(TcpStream, Ticket<'_>), Refusal> {
+        eviction: Eviction,
+    ) -> Result<(TcpStream, Permit<'_>), Refusal> {
         let hello = tokio::select! {
             biased;
             hello = Hello::read(client) => hello,
-            _ = timeout(HELLO_DEADLINE, place) => Err(Refusal::SlowHello),
+            _ = timeout(HELLO_TIMEOUT, eviction) => Err(Refusal::SlowHello),
         }?;
-        let ticket = self.table.admit(&hello.server_name, from)?;
-        let first = if ticket.route.is_enveloped { hello.what_followed() } else { hello.whole() };
-        match timeout(CONNECT_DEADLINE, connect(ticket.route.backend, first)).await {
-            Ok(Ok(backend)) => Ok((backend, ticket)),
+        let permit = self.table.admit(&hello.server_name, from)?;
+        let preface =
+            if permit.route.is_enveloped { hello.trailing_bytes() } else { hello.all_bytes() };
+        match timeout(CONNECT_TIMEOUT, connect(permit.route.backend, preface)).await {
+            Ok(Ok(backend)) => Ok((backend, permit)),
             _ => Err(Refusal::BackendDown),
         }
     }
 }
 
-async fn connect(address: SocketAddr, first: &[u8]) -> io::Result<TcpStream> {
+async fn connect(address: SocketAddr, preface: &[u8]) -> io::Result<TcpStream> {
     let socket = socket_for(address)?;
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(EINPROGRESS) => return Err(error),
         _ => {}
     }
-    // A backend on the same host has answered already, which saves a turn of the event loop.
-    let sent = match socket.send(first) {
+    // A backend on the same host has accepted already, which saves a turn of the event loop.
+    let sent = match socket.send(preface) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
         sent => Some(sent?),
     };
@@ -177,39 +184,39 @@ async fn connect(address: SocketAddr, first: &[u8]) -> io::Result<TcpStream> {
         backend.writable().await?;
         backend.take_error()?.map_or(Ok(()), Err)?;
     }
-    backend.write_all(first.get(sent.unwrap_or(0)..).unwrap_or_default()).await?;
+    backend.write_all(preface.get(sent.unwrap_or(0)..).unwrap_or_default()).await?;
     Ok(backend)
 }
 
-/// Keepalives cost four system calls, which a short connection is spared.
-async fn carry(client: &TcpStream, backend: &TcpStream) -> io::Result<()> {
+/// Keepalives cost four system calls to set, so a short connection goes without them.
+async fn relay_with_keepalive(client: &TcpStream, backend: &TcpStream) -> io::Result<()> {
     let mut relaying = pin!(relay(client, backend));
-    if let Ok(ended) = timeout(SHORT_CONNECTION, &mut relaying).await {
+    if let Ok(ended) = timeout(KEEPALIVE_DELAY, &mut relaying).await {
         return ended;
     }
     SockRef::from(backend).set_tcp_keepalive(&KEEPALIVE)?;
     relaying.await
 }
 
-/// The connections whose hellos are awaited, oldest first. When it is full the oldest makes room:
-/// turning the newest away would let a few idle sockets shut everyone out.
+/// The connections whose ClientHello is awaited, oldest first. When it is full the oldest is
+/// evicted: refusing the newest would let a few idle sockets shut everyone out.
 #[derive(Default)]
-struct Unfinished(VecDeque<oneshot::Sender<Infallible>>);
+struct PendingHellos(VecDeque<oneshot::Sender<Infallible>>);
 
-/// Completes when the place is lost. Dropping it gives the place up.
-type Place = oneshot::Receiver<Infallible>;
+/// Completes when the connection is evicted. Dropping it leaves the queue.
+type Eviction = oneshot::Receiver<Infallible>;
 
-impl Unfinished {
-    fn join(&mut self) -> Place {
-        if self.0.len() == MAX_UNFINISHED_HELLOS {
-            self.0.retain(|waiting| !waiting.is_closed());
+impl PendingHellos {
+    fn push(&mut self) -> Eviction {
+        if self.0.len() == MAX_PENDING_HELLOS {
+            self.0.retain(|sender| !sender.is_closed());
         }
-        if self.0.len() == MAX_UNFINISHED_HELLOS {
+        if self.0.len() == MAX_PENDING_HELLOS {
             self.0.pop_front();
         }
-        let (waiting, place) = oneshot::channel();
-        self.0.push_back(waiting);
-        place
+        let (sender, eviction) = oneshot::channel();
+        self.0.push_back(sender);
+        eviction
     }
 }
 
@@ -221,14 +228,14 @@ mod tests {
 
     #[test]
     fn only_a_full_queue_costs_the_oldest_its_place() {
-        let mut unfinished = Unfinished::default();
-        let mut oldest = unfinished.join();
-        (0..3 * MAX_UNFINISHED_HELLOS).for_each(|_| drop(unfinished.join()));
-        let mut others: Vec<_> = (1..MAX_UNFINISHED_HELLOS).map(|_| unfinished.join()).collect();
+        let mut pending = PendingHellos::default();
+        let mut oldest = pending.push();
+        (0..3 * MAX_PENDING_HELLOS).for_each(|_| drop(pending.push()));
+        let mut others: Vec<_> = (1..MAX_PENDING_HELLOS).map(|_| pending.push()).collect();
         assert_eq!(oldest.try_recv(), Err(TryRecvError::Empty));
 
-        others.push(unfinished.join());
+        others.push(pending.push());
         assert_eq!(oldest.try_recv(), Err(TryRecvError::Closed));
-        assert!(others.iter_mut().all(|place| place.try_recv() == Err(TryRecvError::Empty)));
+        assert!(others.iter_mut().all(|eviction| eviction.try_recv() == Err(TryRecvError::Empty)));
     }
 }

@@ -11,32 +11,35 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::passthrough::Refusal;
 
+/// Where the connections for one server name go, and who may make them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// Whose share of connections it uses.
+    /// The name under which its connections count against the limit.
     pub tenant: Arc<str>,
+    /// The address to connect to.
     pub backend: SocketAddr,
-    /// Empty admits all.
+    /// The source ranges that are admitted. If it is empty, all are.
     pub allowed_clients: Vec<IpNet>,
     /// The hello is an [`Envelope`](crate::passthrough::Envelope), which the backend must not get.
     pub is_enveloped: bool,
 }
 
-/// A change applies to the next connection, and leaves open ones alone.
+/// The routes by server name. A change applies to the next connection, and leaves open ones alone.
 pub struct Table {
     routes: RwLock<HashMap<String, Arc<Route>>>,
-    /// Only tenants that have a connection.
+    /// The number of open connections of each tenant that has any.
     open: Mutex<HashMap<Arc<str>, usize>>,
     connections_per_tenant: usize,
 }
 
 /// One of a tenant's connections, counted until this is dropped.
-pub(crate) struct Ticket<'a> {
+pub(crate) struct Permit<'a> {
     table: &'a Table,
     pub(crate) route: Arc<Route>,
 }
 
 impl Table {
+    /// An empty table, which admits up to `connections_per_tenant` at once for each tenant.
     pub fn new(connections_per_tenant: usize) -> Self {
         Self { routes: RwLock::default(), open: Mutex::default(), connections_per_tenant }
     }
@@ -49,11 +52,11 @@ impl Table {
         };
     }
 
-    pub fn routes(&self) -> usize {
+    pub(crate) fn routes(&self) -> usize {
         self.routes.read().len()
     }
 
-    pub fn connections(&self) -> usize {
+    pub(crate) fn connections(&self) -> usize {
         self.open.lock().values().sum()
     }
 
@@ -64,10 +67,11 @@ impl Table {
         routes.get(server_name).or_else(wildcard).cloned()
     }
 
-    pub(crate) fn admit(&self, server_name: &str, client: IpAddr) -> Result<Ticket<'_>, Refusal> {
+    pub(crate) fn admit(&self, server_name: &str, client: IpAddr) -> Result<Permit<'_>, Refusal> {
         let route = self.find(server_name).ok_or(Refusal::UnknownName)?;
         // A socket for both families shows an IPv4 client as a mapped address.
-        let (allowed, client) = (&route.allowed_clients, client.to_canonical());
+        let allowed = &route.allowed_clients;
+        let client = client.to_canonical();
         if !allowed.is_empty() && !allowed.iter().any(|range| range.contains(&client)) {
             return Err(Refusal::ForbiddenClient);
         }
@@ -77,11 +81,11 @@ impl Table {
             return Err(Refusal::TenantFull);
         }
         open.insert(Arc::clone(&route.tenant), count + 1);
-        Ok(Ticket { table: self, route })
+        Ok(Permit { table: self, route })
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         let mut open = self.table.open.lock();
         match open.get_mut(&self.route.tenant) {

@@ -8,7 +8,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::passthrough::{server::MAX_UNFINISHED_HELLOS, *};
+use crate::passthrough::{server::MAX_PENDING_HELLOS, *};
 
 const LOOPBACK: &str = "127.0.0.1:0";
 
@@ -113,13 +113,14 @@ async fn an_envelope_is_dropped_whenever_its_contents_arrive() {
 #[tokio::test]
 async fn a_full_tenant_starves_no_other_and_recovers() {
     let rig = Rig::new(2);
-    let (api, tunnel) = (rig.backend("api.test", "a").await, rig.backend("tunnel.test", "a").await);
-    let held = (rig.open("api.test", &api).await, rig.open("tunnel.test", &tunnel).await);
+    let api = rig.backend("api.test", "a").await;
+    let tunnel = rig.backend("tunnel.test", "a").await;
+    let open = (rig.open("api.test", &api).await, rig.open("tunnel.test", &tunnel).await);
     closed(rig.send(&hello("api.test")).await).await;
     assert_eq!(rig.refused(), [(Refusal::TenantFull, 1)]);
     rig.open("b.test", &rig.backend("b.test", "b").await).await;
 
-    drop(held);
+    drop(open);
     while rig.server.table.connections() > 0 {
         sleep(Duration::from_millis(5)).await;
     }
@@ -147,8 +148,9 @@ async fn bytes_stranded_by_one_connection_never_reach_the_next() {
 #[tokio::test]
 async fn unfinished_hellos_make_room_and_then_time_out() {
     let rig = Rig::new(1);
-    let (backend, mut idle) = (rig.backend("a.test", "a").await, Vec::new());
-    for _ in 0..MAX_UNFINISHED_HELLOS {
+    let backend = rig.backend("a.test", "a").await;
+    let mut idle = Vec::new();
+    for _ in 0..MAX_PENDING_HELLOS {
         idle.push(rig.send(&[22, 3]).await);
     }
     let (mut client, mut server) = rig.open("a.test", &backend).await;
@@ -159,12 +161,13 @@ async fn unfinished_hellos_make_room_and_then_time_out() {
     sleep(Duration::from_millis(500)).await;
     client.write_all(b"still here").await.unwrap();
     expect(&mut server, b"still here").await;
-    assert_eq!(rig.refused(), [(Refusal::SlowHello, MAX_UNFINISHED_HELLOS as u64)]);
+    assert_eq!(rig.refused(), [(Refusal::SlowHello, MAX_PENDING_HELLOS as u64)]);
 }
 
 #[tokio::test]
 async fn a_backend_that_is_slow_to_answer_still_gets_the_hello() {
-    let (rig, socket) = (Rig::new(1), TcpSocket::new_v4().unwrap());
+    let rig = Rig::new(1);
+    let socket = TcpSocket::new_v4().unwrap();
     socket.bind(LOOPBACK.parse().unwrap()).unwrap();
     // While its queue is full, the kernel ignores the server's first attempt to connect.
     let backend = socket.listen(0).unwrap();
