@@ -21,7 +21,7 @@ pub(crate) async fn assign(netlink: &Handle, address: Ipv4Addr) -> Result<(), Er
 }
 
 /// Puts the address back if it is removed, as network managers do with addresses not their own.
-pub(crate) async fn keep(netlink: &Handle, address: Ipv4Addr) -> Infallible {
+pub(crate) async fn maintain(netlink: &Handle, address: Ipv4Addr) -> Infallible {
     loop {
         tokio::time::sleep(REPAIR_INTERVAL).await;
         if let Err(error) = assign(netlink, address).await {

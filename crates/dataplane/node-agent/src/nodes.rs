@@ -11,7 +11,7 @@ use kube::{
 };
 use tokio::sync::watch;
 
-use crate::Endpoint;
+use crate::{BoxError, Endpoint};
 
 /// Renews a watch before a load balancer drops it as idle, and bounds how long a dead one goes
 /// unnoticed, as it would after this node's own address changes.
@@ -41,9 +41,7 @@ impl Addressing {
 }
 
 /// Dials the control plane itself: the `kubernetes` Service works only once kube-proxy does.
-pub(crate) fn client(
-    server: &Endpoint,
-) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
+pub(crate) fn client(server: &Endpoint) -> Result<Client, BoxError> {
     let mut config = Config::incluster_dns()?;
     config.cluster_url = format!("https://{server}").parse()?;
     config.read_timeout = Some(READ_TIMEOUT);

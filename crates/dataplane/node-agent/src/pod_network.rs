@@ -22,17 +22,17 @@ use crate::{Error, Options, REPAIR_INTERVAL, nodes::Nodes};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Runs the network for good or, without a cluster CIDR, removes it and returns.
+/// Runs the network for ever or, without a cluster CIDR, removes it and returns.
 pub(crate) async fn run(netlink: &Handle, options: &Options, nodes: watch::Receiver<Nodes>) {
     let Some(cluster) = options.cluster_cidr else {
-        persist(|| cni::remove_config(&options.cni_conf_dir)).await;
-        return persist(|| device::remove(netlink)).await;
+        retry(|| cni::remove_config(&options.cni_conf_dir)).await;
+        return retry(|| device::remove(netlink)).await;
     };
-    persist(|| cni::install_plugins(&options.cni_source, &options.cni_bin_dir)).await;
+    retry(|| cni::install_plugins(&options.cni_source, &options.cni_bin_dir)).await;
     maintain(netlink, options, cluster.trunc(), nodes).await;
 }
 
-/// Leaves the host alone until the Nodes are known, then holds it to the last that was known.
+/// Leaves the host alone until the Nodes are known, then keeps it in line with the last ones seen.
 async fn maintain(
     netlink: &Handle,
     options: &Options,
@@ -69,13 +69,13 @@ fn plan(cluster: Ipv4Net, name: &str, nodes: &Nodes) -> Option<Topology> {
 
 async fn apply(netlink: &Handle, options: &Options, topology: &Topology) -> Result<(), Error> {
     let device = device::ensure(netlink, topology.local).await?;
-    // The Node turns Ready on this file, so it does not wait for the peers.
+    // This file makes the Node Ready, so it is written before the routes to the peers.
     cni::write_config(&options.cni_conf_dir, topology.cluster, topology.local, device.mtu).await?;
     forwarding::sync(netlink, device.index, &topology.peers).await
 }
 
 /// Retries rather than fails, because exiting would take the API away from this node's pods.
-async fn persist<F: Future<Output = Result<(), Error>>>(step: impl Fn() -> F) {
+async fn retry<F: Future<Output = Result<(), Error>>>(step: impl Fn() -> F) {
     while let Err(error) = step().await {
         warn!(%error, "cannot prepare the host; retrying");
         sleep(RETRY_INTERVAL).await;

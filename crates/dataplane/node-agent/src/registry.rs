@@ -11,10 +11,8 @@ const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 5000);
 /// Waits for a port that is taken, because exiting would take the API away from this node's pods.
 pub(crate) async fn serve(registry: &Endpoint) {
     loop {
-        match TcpListener::bind(ADDRESS)
-            .await
-            .map_err(|cause| Error::Listen { address: ADDRESS, cause })
-        {
+        let listener = TcpListener::bind(ADDRESS).await;
+        match listener.map_err(|cause| Error::Listen { address: ADDRESS, cause }) {
             Ok(listener) => match proxy::serve(listener, registry, None).await {},
             Err(error) => tracing::warn!(%error, "cannot serve the image registry; retrying"),
         }

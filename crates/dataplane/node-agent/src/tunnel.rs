@@ -1,15 +1,15 @@
-//! Attaches to the tunnel as this node's kubelet. That takes no pod network and no Service.
+//! Attaches to the tunnel as this node's kubelet. That needs no pod network and no Service.
 
 use std::{convert::Infallible, future::pending, path::PathBuf};
 
 use hangar_tunnel::{Agent, Endpoint, ServerName};
 
-/// The cluster's serving authority, as every pod is given it.
-const AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+/// The cluster's serving CA, which is mounted in every pod.
+const CA_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 #[derive(clap::Args, Debug)]
 #[group(id = "tunnel-options")]
-pub struct Options {
+pub(crate) struct Options {
     /// The tunnel's published endpoint; omit it while there is none
     #[arg(long, value_name = "HOST:PORT", requires = "tunnel_name")]
     tunnel: Option<Endpoint>,
@@ -31,10 +31,10 @@ pub(crate) async fn attach(options: &Options) -> Infallible {
     let agent = Agent {
         server,
         server_name,
-        authority: AUTHORITY.into(),
+        server_ca: CA_FILE.into(),
         client_certificate: options.kubelet_pki.join("kubelet-client-current.pem"),
         serving_certificate: options.kubelet_pki.join("kubelet-server-current.pem"),
-        // Whoever may write a webhook or an Endpoints gains nothing that only the host may reach.
+        // Otherwise a webhook or an Endpoints could reach addresses that only the host may.
         guard: hangar_egress::guard_address,
     };
     agent.run().await

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use hangar_pki::{Credential, Identity};
-use hangar_tunnel::{Agent, Door, Node, Nodes, Server, Settings};
+use hangar_tunnel::{Agent, Node, Nodes, Server, Settings, TlsSettings};
 use rustls::ServerConfig;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -42,13 +42,13 @@ async fn main() -> Result<()> {
     );
     let cluster = Arc::new(Cluster::new(&[("worker", "127.0.0.1")])?);
     let identity = issue(&cluster.serving, &Identity::server("kubelet", vec![SERVER_NAME.into()]))?;
-    let kubelet = party()?.spawn(kubelet(identity)).await??;
+    let kubelet = runtime_thread()?.spawn(kubelet(identity)).await??;
     let serving = Arc::clone(&cluster);
     let server = async move { serving.serve(serving.settings()?, CancellationToken::new()).await };
-    let replica = party()?.spawn(server).await??;
+    let replica = runtime_thread()?.spawn(server).await??;
     let agent = cluster.agent("worker", "127.0.0.1", replica.agents)?;
     let _agent = {
-        let worker = party()?;
+        let worker = runtime_thread()?;
         let _within = worker.enter();
         start(agent)
     };
@@ -56,7 +56,8 @@ async fn main() -> Result<()> {
     let egress = cluster.api_server("cluster")?;
     let client = issue(&cluster.client, &Identity::client("kube-apiserver", None))?;
     let caller = Caller::new(&cluster.serving, &client)?;
-    let (mut direct, mut tunnelled) = (Vec::new(), Vec::new());
+    let mut direct = Vec::new();
+    let mut tunnelled = Vec::new();
     for _ in 0..=ROUNDS {
         direct.push(download(&caller, TcpStream::connect(kubelet).await?).await?);
         tunnelled
@@ -69,13 +70,13 @@ async fn main() -> Result<()> {
         thread::available_parallelism()?
     );
     let ratio = report("through the tunnel", tunnelled) / report("direct TLS", direct);
-    let verdict = if ratio >= TARGET { "met" } else { "MISSED" };
-    println!("{ratio:.2} of direct; the target of at least {TARGET} is {verdict}");
+    let result = if ratio >= TARGET { "met" } else { "MISSED" };
+    println!("{ratio:.2} of direct; the target of at least {TARGET} is {result}");
     Ok(())
 }
 
 /// A runtime on a thread of its own.
-fn party() -> Result<Handle> {
+fn runtime_thread() -> Result<Handle> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
@@ -84,12 +85,14 @@ fn party() -> Result<Handle> {
 
 /// Sends each client [`TRANSFER`] bytes.
 async fn kubelet(identity: Credential) -> Result<SocketAddr> {
-    let ((listener, address), (chain, key)) = (listen().await?, der(&identity)?);
+    let (listener, address) = listen().await?;
+    let (chain, key) = der(&identity)?;
     let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    let (acceptor, block) = (TlsAcceptor::from(Arc::new(config)), vec![7; WRITE]);
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    let block = vec![7; WRITE];
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             socket.set_nodelay(true)?;
@@ -109,7 +112,8 @@ async fn download(
     socket: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Result<Duration> {
     let mut socket = caller.0.connect(SERVER_NAME.try_into()?, socket).await?;
-    let (started, mut received) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut received = 0;
     while let size @ 1.. = socket.fill_buf().await?.len() {
         socket.consume(size);
         received += size;

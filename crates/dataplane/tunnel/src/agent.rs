@@ -28,51 +28,51 @@ use crate::{
     tls,
 };
 
-const ATTACH_DEADLINE: Duration = Duration::from_secs(15);
-/// An attempt that reached a pod which has just died hangs, and must not hold up the next.
-const HEAD_START: Duration = Duration::from_secs(1);
-/// Between attempts, with up to a quarter of a second more at random.
-const MIN_PAUSE: Duration = Duration::from_millis(100);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long an attempt may delay the next. One that reached a pod which has just died hangs.
+const NEXT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause between attempts. Up to a quarter of a second is added at random.
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause grows by this fraction of the time for which a replica has been missing.
 const BACKOFF_DIVISOR: u32 = 20;
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
 type Connection = h2::server::Connection<TlsStream<BufReader<TcpStream>>, Bytes>;
 
-/// Files are read for each use, because the kubelet rotates them.
+/// A worker's end of the tunnel. It reads its files for each use, because the kubelet rotates them.
 pub struct Agent {
     /// The one address that all replicas share.
     pub server: Endpoint,
     /// What the server's certificate must name.
     pub server_name: ServerName<'static>,
-    /// The authority of that certificate.
-    pub authority: PathBuf,
+    /// The CA bundle that verifies that certificate.
+    pub server_ca: PathBuf,
     /// The kubelet's client certificate with its key, which says which node this is.
     pub client_certificate: PathBuf,
     /// The kubelet's serving certificate, which says which addresses it has.
     pub serving_certificate: PathBuf,
-    /// Judges the addresses that the server asks for.
+    /// Decides whether an address that the server asks for may be connected to.
     pub guard: Guard,
 }
 
 /// The replicas that the agent has a link to.
 #[derive(Default)]
 struct Replicas {
-    linked: BTreeMap<String, Standing>,
-    /// How many the last of them said that there are.
+    linked: BTreeMap<String, ReplicaState>,
+    /// How many replicas there are, according to the one that was linked last.
     expected: u8,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    Staying,
-    Leaving,
+enum ReplicaState {
+    Serving,
+    Terminating,
 }
 
 impl Replicas {
     fn is_one_missing(&self) -> bool {
-        let staying = self.linked.values().filter(|&&standing| standing == Standing::Staying);
-        staying.count() < self.expected.max(1).into()
+        let serving = self.linked.values().filter(|&&state| state == ReplicaState::Serving);
+        serving.count() < self.expected.max(1).into()
     }
 }
 
@@ -80,48 +80,51 @@ impl Agent {
     /// Runs until dropped, which closes every link. The load balancer chooses which replica a dial
     /// reaches, so the agent dials until it has met them all.
     pub async fn run(self) -> Infallible {
-        let (agent, (replicas, mut changes)) =
-            (Arc::new(self), watch::channel(Replicas::default()));
-        let (mut links, mut last_complaint) = (JoinSet::new(), String::new());
+        let agent = Arc::new(self);
+        let (replicas, mut changes) = watch::channel(Replicas::default());
+        let mut links = JoinSet::new();
+        let mut last_error = String::new();
         let mut missing_since = Instant::now();
         loop {
             if !changes.borrow_and_update().is_one_missing() {
                 changes.wait_for(Replicas::is_one_missing).await.ok();
-                (missing_since, last_complaint) = (Instant::now(), String::new());
+                missing_since = Instant::now();
+                last_error.clear();
             }
             let (attempting, attempted) = oneshot::channel();
             links.spawn(Arc::clone(&agent).attach(replicas.clone(), attempting));
-            timeout(HEAD_START, attempted).await.ok();
+            timeout(NEXT_ATTEMPT_TIMEOUT, attempted).await.ok();
 
             let [jitter] = hangar_pki::random::bytes().unwrap_or_default();
-            sleep(MIN_PAUSE + Duration::from_millis(jitter.into())).await;
+            sleep(MIN_RETRY_INTERVAL + Duration::from_millis(jitter.into())).await;
             let backoff = (missing_since.elapsed() / BACKOFF_DIVISOR).min(MAX_BACKOFF);
             if timeout(backoff, changes.changed()).await.is_ok() {
                 missing_since = Instant::now();
             }
             while let Some(ended) = links.try_join_next() {
                 if let Ok(Err(error)) = ended
-                    && error.to_string() != last_complaint
+                    && error.to_string() != last_error
                 {
                     warn!(tunnel = %agent.server, %error, "cannot attach to the tunnel; retrying");
-                    last_complaint = error.to_string();
+                    last_error = error.to_string();
                 }
             }
         }
     }
 
-    /// Makes one link, and serves it until it ends. Drops `attempting` once that is decided.
+    /// Makes one link, and serves it until it ends. Drops `attempting` once the attempt has
+    /// succeeded or failed.
     async fn attach(
         self: Arc<Self>,
         replicas: watch::Sender<Replicas>,
         attempting: oneshot::Sender<Infallible>,
     ) -> Result<(), Error> {
-        let (mut connection, hello, mut reply) = timeout(ATTACH_DEADLINE, self.dial()).await??;
-        let (replica, expected) = read_hello(&hello).ok_or(Error::NotGreeted)?;
+        let (mut connection, hello, mut reply) = timeout(ATTACH_TIMEOUT, self.dial()).await??;
+        let (replica, expected) = read_hello(&hello).ok_or(Error::NoHello)?;
         let is_new = replicas.send_if_modified(|replicas| {
             let is_new = !replicas.linked.contains_key(&replica);
             if is_new {
-                replicas.linked.insert(replica.clone(), Standing::Staying);
+                replicas.linked.insert(replica.clone(), ReplicaState::Serving);
                 replicas.expected = expected;
             }
             is_new
@@ -131,35 +134,35 @@ impl Agent {
             return Ok(());
         }
         info!(replica, "attached to the tunnel");
-        let stand = |standing| {
-            replicas.send_modify(|replicas| match standing {
-                Some(standing) => drop(replicas.linked.insert(replica.clone(), standing)),
+        let set_state = |state| {
+            replicas.send_modify(|replicas| match state {
+                Some(state) => drop(replicas.linked.insert(replica.clone(), state)),
                 None => drop(replicas.linked.remove(&replica)),
             })
         };
         let pings = connection.ping_pong();
         let serving = async {
             reply.send_response(Response::new(()), true)?;
-            self.serve(&mut connection, || stand(Some(Standing::Leaving))).await
+            self.serve(&mut connection, || set_state(Some(ReplicaState::Terminating))).await
         };
         let ended = tokio::select! {
             ended = serving => ended,
             ended = link::keep_alive(pings) => ended,
         };
-        stand(None);
+        set_state(None);
         info!(replica, cause = ended.err().map(tracing::field::display), "a link has ended");
         Ok(())
     }
 
     /// A connection, and its first request.
     async fn dial(&self) -> Result<(Connection, Request<RecvStream>, SendResponse<Bytes>), Error> {
-        let (identity, authority) =
-            (read(&self.client_certificate).await?, read(&self.authority).await?);
-        let connector = tls::connector(&identity, &authority, link::PROTOCOL)?;
+        let identity = read(&self.client_certificate).await?;
+        let server_ca = read(&self.server_ca).await?;
+        let connector = tls::connector(&identity, &server_ca, link::PROTOCOL)?;
         let socket = tls::buffered(self.server.connect(|_| Ok(())).await?);
         let socket = connector.connect(self.server_name.clone(), socket).await?;
-        let mut connection: Connection = link::agent_end().handshake(socket).await?;
-        let (request, reply) = connection.accept().await.ok_or(Error::NotGreeted)??;
+        let mut connection: Connection = link::agent_builder().handshake(socket).await?;
+        let (request, reply) = connection.accept().await.ok_or(Error::NoHello)??;
         Ok((connection, request, reply))
     }
 
@@ -172,9 +175,9 @@ impl Agent {
         while let Some((request, mut reply)) = connection.accept().await.transpose()? {
             while streams.try_join_next().is_some() {}
             if request.method() == Method::CONNECT {
-                streams.spawn(Arc::clone(self).carry(request, reply));
+                streams.spawn(Arc::clone(self).connect_stream(request, reply));
             } else if request.uri().path() == link::CERTIFICATE {
-                streams.spawn(Arc::clone(self).show_certificate(reply));
+                streams.spawn(Arc::clone(self).send_certificate(reply));
             } else if request.uri().path() == link::GOODBYE {
                 on_goodbye();
                 reply.send_response(Response::new(()), true).ok();
@@ -186,7 +189,7 @@ impl Agent {
         Ok(())
     }
 
-    async fn carry(
+    async fn connect_stream(
         self: Arc<Self>,
         request: Request<RecvStream>,
         mut reply: SendResponse<Bytes>,
@@ -202,11 +205,11 @@ impl Agent {
         }
     }
 
-    async fn show_certificate(
+    async fn send_certificate(
         self: Arc<Self>,
         mut reply: SendResponse<Bytes>,
     ) -> Result<(), Error> {
-        // The file holds the key too, which stays here.
+        // The file also holds the private key, so only the parsed certificate is sent.
         let chain = read(&self.serving_certificate).await.and_then(|pem| tls::certificates(&pem));
         match chain.iter().flatten().next() {
             Some(leaf) => {
@@ -258,7 +261,8 @@ mod tests {
                     tokio::io::AsyncReadExt::chain(frames, silence),
                     tokio::io::sink(),
                 );
-                let mut connection = link::agent_end().handshake::<_, Bytes>(socket).await.ok()?;
+                let mut connection =
+                    link::agent_builder().handshake::<_, Bytes>(socket).await.ok()?;
                 read_hello(&connection.accept().await?.ok()?.0)
             };
             runtime.block_on(async { futures::FutureExt::now_or_never(first) }).flatten().is_some()

@@ -1,4 +1,4 @@
-//! Places to connect to.
+//! A `HOST:PORT` address, and how to connect to it.
 
 use std::{
     fmt, io,
@@ -18,7 +18,7 @@ use crate::Error;
 
 /// Applies to the lookup and to each address, so that a dead address does not hide the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_NAME: usize = 254;
+const MAX_NAME_LENGTH: usize = 254;
 
 /// Keeps quiet connections open through load balancers that drop those idle for a minute.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -38,8 +38,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Connects to the first address that answers. `guard` judges the very addresses that are
-    /// dialled, so a name cannot change its answer in between.
+    /// Connects to the first address that answers. `guard` checks the resolved addresses that are
+    /// dialled, so that DNS rebinding cannot get past it.
     pub async fn connect(&self, guard: Guard) -> io::Result<TcpStream> {
         let mut failure = io::Error::other("the name has no address");
         for address in
@@ -78,7 +78,7 @@ impl FromStr for Endpoint {
             .and_then(|(host, port)| {
                 Some(Self { host: parse_host(host)?, port: port.parse().ok()? })
             })
-            .ok_or_else(|| Error::Endpoint(text.chars().take(MAX_NAME).collect()))
+            .ok_or_else(|| Error::Endpoint(text.chars().take(MAX_NAME_LENGTH).collect()))
     }
 }
 
@@ -93,8 +93,9 @@ fn parse_host(host: &str) -> Option<String> {
     let is_name_character = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
     match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         Some(address) => address.parse::<Ipv6Addr>().ok().map(|address| address.to_string()),
-        None => ((1..=MAX_NAME).contains(&host.len()) && host.chars().all(is_name_character))
-            .then(|| host.to_ascii_lowercase()),
+        None => ((1..=MAX_NAME_LENGTH).contains(&host.len())
+            && host.chars().all(is_name_character))
+        .then(|| host.to_ascii_lowercase()),
     }
 }
 
@@ -119,7 +120,7 @@ mod tests {
 
     #[test]
     fn refuses_anything_else() {
-        let long = format!("{}:1", "a".repeat(MAX_NAME + 1));
+        let long = format!("{}:1", "a".repeat(MAX_NAME_LENGTH + 1));
         for text in
             ["", "api", ":1", "api:0", "api:65536", "::1:1", "[api]:1", "https://api:1", &long]
         {

@@ -1,11 +1,11 @@
 //! The protocol between an agent and one replica of the server.
 //!
-//! The agent dials, and then serves HTTP/2: the server is the one that asks.
+//! The agent dials, and then serves HTTP/2: the tunnel's server is the HTTP client.
 //!
 //! | Request | Means | Refused with |
 //! |---|---|---|
-//! | `POST /hello` | this is the replica so named, one of so many | hanging up, if the agent has a link to it |
-//! | `POST /goodbye` | this replica is leaving, so look for its successor | |
+//! | `POST /hello` | here is this replica's name, and the number of replicas | hanging up, if the agent has a link to it |
+//! | `POST /goodbye` | this replica is terminating, so look for its successor | |
 //! | `GET /certificate` | show the kubelet's serving certificate | 404 |
 //! | `CONNECT host:port` | connect, and carry the bytes on this stream | 502, with a reason |
 
@@ -36,7 +36,7 @@ const MAX_HEADERS: u32 = 4096;
 
 /// Well within the minute after which load balancers drop an idle connection.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_DEADLINE: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// h2's two builders have the same methods, and no trait in common.
 macro_rules! configured {
@@ -53,11 +53,11 @@ macro_rules! configured {
     }};
 }
 
-pub(crate) fn agent_end() -> h2::server::Builder {
+pub(crate) fn agent_builder() -> h2::server::Builder {
     configured!(h2::server::Builder)
 }
 
-pub(crate) fn server_end() -> h2::client::Builder {
+pub(crate) fn server_builder() -> h2::client::Builder {
     let mut builder = configured!(h2::client::Builder);
     builder.enable_push(false);
     builder
@@ -68,6 +68,6 @@ pub(crate) async fn keep_alive(pings: Option<PingPong>) -> Result<(), Error> {
     let Some(mut pings) = pings else { return std::future::pending().await };
     loop {
         sleep(PING_INTERVAL).await;
-        timeout(PING_DEADLINE, pings.ping(Ping::opaque())).await??;
+        timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await??;
     }
 }

@@ -13,13 +13,13 @@ use tokio::{
 /// The most that is read, or sent in a frame, at once.
 pub(crate) const CHUNK: usize = 128 * 1024;
 /// A buffer with less room than one TLS record is replaced.
-const MIN_ROOM: usize = 16 * 1024;
+const MIN_SPARE_CAPACITY: usize = 16 * 1024;
 
 /// How long the far end may go on after this socket has ended. One that never closes would
 /// otherwise hold its stream for ever.
-const LINGER: Duration = Duration::from_secs(60);
+const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One connection's share of a link.
+/// The HTTP/2 stream that carries one connection.
 pub(crate) struct Stream {
     pub(crate) send: SendStream<Bytes>,
     pub(crate) receive: RecvStream,
@@ -35,7 +35,7 @@ pub(crate) async fn splice(socket: impl AsyncRead + AsyncWrite, stream: Stream) 
     tokio::select! {
         sent = &mut sending => tokio::select! {
             _ = receiving => {}
-            () = sleep(LINGER), if sent.is_some() => {}
+            () = sleep(HALF_CLOSE_TIMEOUT), if sent.is_some() => {}
         },
         received = &mut receiving => if received.is_ok() {
             sending.await;
@@ -70,7 +70,7 @@ async fn send_all(
 
 /// All that has arrived, or nothing once the socket has ended or broken.
 async fn read(socket: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Bytes {
-    if buffer.capacity() < MIN_ROOM {
+    if buffer.capacity() < MIN_SPARE_CAPACITY {
         buffer.reserve(CHUNK);
     }
     let mut outcome = Some(socket.read_buf(buffer).await);

@@ -1,4 +1,4 @@
-//! Mutual TLS 1.3, against one authority at a time.
+//! Mutual TLS 1.3, with one CA bundle for each kind of peer.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -17,10 +17,10 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, server::TlsStream};
 use crate::Error;
 
 const READ_BUFFER: usize = 64 * 1024;
-const NODE_USER: &str = "system:node:";
-const NODES: &str = "system:nodes";
+const NODE_USER_PREFIX: &str = "system:node:";
+const NODES_GROUP: &str = "system:nodes";
 
-/// A connection whose client has shown a certificate of the authority.
+/// A connection whose client has shown a certificate that the CA issued.
 pub(crate) type Accepted = TlsStream<BufReader<TcpStream>>;
 
 /// rustls would otherwise read a few kilobytes with each system call.
@@ -70,21 +70,19 @@ pub(crate) fn client_certificate(connection: &Accepted) -> Option<&CertificateDe
 
 /// The Node whose kubelet `certificate` was issued to.
 pub(crate) fn node_name(certificate: &CertificateDer) -> Option<String> {
-    let user = hangar_pki::user_of(certificate, Some(NODES))?;
-    user.strip_prefix(NODE_USER).map(String::from)
+    let user = hangar_pki::user_of(certificate, Some(NODES_GROUP))?;
+    user.strip_prefix(NODE_USER_PREFIX).map(String::from)
 }
 
 /// Checks kubelets' serving certificates, which name only addresses that Hangar has approved.
 pub(crate) struct AddressVerifier(Arc<WebPkiServerVerifier>);
 
 impl AddressVerifier {
-    pub(crate) fn new(authority: &str) -> Result<Self, Error> {
-        Ok(Self(
-            WebPkiServerVerifier::builder_with_provider(roots(authority)?, provider()).build()?,
-        ))
+    pub(crate) fn new(ca: &str) -> Result<Self, Error> {
+        Ok(Self(WebPkiServerVerifier::builder_with_provider(roots(ca)?, provider()).build()?))
     }
 
-    pub(crate) fn proves(&self, certificate: &CertificateDer, node: &str, address: IpAddr) -> bool {
+    pub(crate) fn verify(&self, certificate: &CertificateDer, node: &str, address: IpAddr) -> bool {
         node_name(certificate).is_some_and(|name| name == node)
             && (self.0)
                 .verify_server_cert(certificate, &[], &address.into(), &[], UnixTime::now())

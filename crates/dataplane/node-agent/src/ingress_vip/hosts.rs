@@ -9,22 +9,26 @@ use tokio::fs;
 use crate::Error;
 
 const HOSTS: &str = "/host/etc/hosts";
-const MARK: &str = " # hangar-node-agent";
+const LINE_SUFFIX: &str = " # hangar-node-agent";
 
-/// An address that the node later loses does no harm: the kubelet takes only one that it has.
-pub(super) async fn pin(name: &str, own: Ipv4Addr) -> Result<(), Error> {
+/// Maps the node's name to its address in /etc/hosts. An address that the node later loses does no
+/// harm: the kubelet takes only one that it has.
+pub(super) async fn pin(name: &str, node_address: Ipv4Addr) -> Result<(), Error> {
     let path = Path::new(HOSTS);
     let old = fs::read_to_string(path).await.map_err(Error::file(path))?;
-    match pinned(&old, name, own) {
+    match pinned(&old, name, node_address) {
         new if new == old => Ok(()),
         // In place, since the file itself is what is mounted.
         new => fs::write(path, new).await.map_err(Error::file(path)),
     }
 }
 
-fn pinned(hosts: &str, name: &str, own: Ipv4Addr) -> String {
-    let others = hosts.lines().filter(|line| !line.ends_with(MARK));
-    others.map(|line| format!("{line}\n")).chain([format!("{own} {name}{MARK}\n")]).collect()
+fn pinned(hosts: &str, name: &str, node_address: Ipv4Addr) -> String {
+    let others = hosts.lines().filter(|line| !line.ends_with(LINE_SUFFIX));
+    others
+        .map(|line| format!("{line}\n"))
+        .chain([format!("{node_address} {name}{LINE_SUFFIX}\n")])
+        .collect()
 }
 
 #[cfg(test)]

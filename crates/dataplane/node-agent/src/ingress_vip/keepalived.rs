@@ -17,16 +17,16 @@ use crate::Error;
 const CONFIG: &str = "/run/keepalived/keepalived.conf";
 const PARENT_PID: &str = "/run/keepalived/parent.pid";
 const VRRP_PID: &str = "/run/keepalived/vrrp.pid";
-/// Before it has set up its handlers, the signal to reload would kill it.
-const START_UP: Duration = Duration::from_secs(2);
-const STOP_DEADLINE: Duration = Duration::from_secs(5);
+/// No reload is sent for this long, since SIGHUP kills keepalived until it has set up its handlers.
+const STARTUP_DELAY: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// As text, its configuration.
+/// What keepalived is configured with. It displays as `keepalived.conf`.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Settings {
     pub(super) vip: Ipv4Addr,
     pub(super) interface: String,
-    pub(super) own: Ipv4Addr,
+    pub(super) node_address: Ipv4Addr,
     pub(super) peers: BTreeSet<Ipv4Addr>,
 }
 
@@ -36,8 +36,8 @@ pub(super) struct Settings {
 /// A silent holder is replaced after three intervals, and at these priorities at most half another.
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { vip, interface, own, peers } = self;
-        let priority = own.to_bits() % 127 + 128;
+        let Self { vip, interface, node_address, peers } = self;
+        let priority = node_address.to_bits() % 127 + 128;
         // With no peer it would fall back to multicast. Nothing listens at the VIP.
         let peers = if peers.is_empty() { &BTreeSet::from([*vip]) } else { peers };
         let peers: String = peers.iter().map(|peer| format!("        {peer}\n")).collect();
@@ -51,7 +51,7 @@ impl fmt::Display for Settings {
     advert_int 1
     state BACKUP
     nopreempt
-    unicast_src_ip {own}
+    unicast_src_ip {node_address}
     unicast_peer {{
 {peers}    }}
     virtual_ipaddress {{
@@ -72,7 +72,7 @@ pub(super) struct Keepalived {
 impl Keepalived {
     pub(super) async fn start(settings: Settings) -> Result<Self, Error> {
         write(&settings).await?;
-        // Those of one that was killed would make it think that it runs already.
+        // A killed keepalived leaves its PID files, which would keep the next from starting.
         for stale in [PARENT_PID, VRRP_PID] {
             fs::remove_file(stale).await.ok();
         }
@@ -85,12 +85,12 @@ impl Keepalived {
         Ok(Self { process, started: Instant::now(), settings })
     }
 
-    /// A reload keeps the VIP where it is.
-    pub(super) async fn follow(&mut self, settings: Settings) -> Result<(), Error> {
+    /// Applies `settings` if they have changed. A reload keeps the VIP where it is.
+    pub(super) async fn reload(&mut self, settings: Settings) -> Result<(), Error> {
         if let Some(status) = self.process.try_wait().map_err(Error::Keepalived)? {
             return Err(Error::Keepalived(io::Error::other(format!("it ended with {status}"))));
         }
-        if settings != self.settings && self.started.elapsed() > START_UP {
+        if settings != self.settings && self.started.elapsed() > STARTUP_DELAY {
             write(&settings).await?;
             self.signal(Signal::SIGHUP);
             self.settings = settings;
@@ -100,7 +100,7 @@ impl Keepalived {
 
     pub(super) async fn stop(&mut self) {
         self.signal(Signal::SIGTERM);
-        if timeout(STOP_DEADLINE, self.process.wait()).await.is_err() {
+        if timeout(STOP_TIMEOUT, self.process.wait()).await.is_err() {
             self.process.kill().await.ok();
         }
     }
@@ -113,11 +113,12 @@ impl Keepalived {
     }
 }
 
-/// By rename, since it may still be reading for the last reload.
+/// Replaces the file by a rename, since keepalived may still be reading it for the last reload.
 async fn write(settings: &Settings) -> Result<(), Error> {
-    let (path, draft) = (Path::new(CONFIG), Path::new(CONFIG).with_extension("tmp"));
-    fs::write(&draft, settings.to_string()).await.map_err(Error::file(&draft))?;
-    fs::rename(&draft, path).await.map_err(Error::file(path))
+    let path = Path::new(CONFIG);
+    let temporary = Path::new(CONFIG).with_extension("tmp");
+    fs::write(&temporary, settings.to_string()).await.map_err(Error::file(&temporary))?;
+    fs::rename(&temporary, path).await.map_err(Error::file(path))
 }
 
 #[cfg(test)]
@@ -127,9 +128,10 @@ mod tests {
     #[test]
     fn a_node_that_is_alone_still_does_not_multicast() {
         let with = |peers: &[[u8; 4]]| {
-            let (vip, own) = ([192, 0, 2, 50].into(), [192, 0, 2, 1].into());
+            let vip = [192, 0, 2, 50].into();
+            let node_address = [192, 0, 2, 1].into();
             let peers = peers.iter().copied().map(Ipv4Addr::from).collect();
-            let text = Settings { vip, interface: "eth0".into(), own, peers }.to_string();
+            let text = Settings { vip, interface: "eth0".into(), node_address, peers }.to_string();
             text.split_whitespace().collect::<Vec<_>>().join(" ")
         };
         assert!(with(&[]).contains("unicast_peer { 192.0.2.50 }"));

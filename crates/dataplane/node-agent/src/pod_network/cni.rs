@@ -17,7 +17,7 @@ pub(super) async fn install_plugins(source: &Path, host: &Path) -> Result<(), Er
     let install = async |plugin: &str, name: &str| {
         let path = source.join(plugin);
         let program = fs::read(&path).await.map_err(Error::file(&path))?;
-        publish(&host.join(name), &program, 0o755).await
+        write_if_changed(&host.join(name), &program, 0o755).await
     };
     tokio::try_join!(
         install("ptp", "hangar-ptp"),
@@ -41,7 +41,7 @@ pub(super) async fn write_config(
     mtu: u32,
 ) -> Result<(), Error> {
     let text = format!("{:#}\n", config(cluster, local, mtu));
-    publish(&directory.join(CONFIG_FILE), text.as_bytes(), 0o644).await
+    write_if_changed(&directory.join(CONFIG_FILE), text.as_bytes(), 0o644).await
 }
 
 /// The plugins stay, because the runtime needs them to tear down the pods they set up.
@@ -68,7 +68,7 @@ fn config(cluster: Ipv4Net, local: Member, mtu: u32) -> Value {
                     // Leases end with a reboot, as the pods do.
                     "dataDir": "/run/hangar/ipam",
                     "ranges": [[{
-                        // `ipMasq` spares this subnet, so pods see each other's real addresses.
+                        // `ipMasq` exempts this subnet, so pods see each other's real addresses.
                         "subnet": cluster,
                         "rangeStart": first,
                         "rangeEnd": last,
@@ -84,15 +84,15 @@ fn config(cluster: Ipv4Net, local: Member, mtu: u32) -> Value {
 
 /// Replaces a file that differs, by rename: the runtime may read or run it at any moment.
 /// There is no fsync, since a file torn by a power cut differs and is written again.
-async fn publish(path: &Path, content: &[u8], mode: u32) -> Result<(), Error> {
+async fn write_if_changed(path: &Path, content: &[u8], mode: u32) -> Result<(), Error> {
     if fs::read(path).await.is_ok_and(|current| current == content) {
         return Ok(());
     }
-    let draft = path.with_extension("tmp");
+    let temporary = path.with_extension("tmp");
     let write = async {
-        fs::write(&draft, content).await?;
-        fs::set_permissions(&draft, Permissions::from_mode(mode)).await?;
-        fs::rename(&draft, path).await
+        fs::write(&temporary, content).await?;
+        fs::set_permissions(&temporary, Permissions::from_mode(mode)).await?;
+        fs::rename(&temporary, path).await
     };
     write.await.map_err(Error::file(path))?;
     tracing::info!(path = %path.display(), "wrote a CNI file");
@@ -143,7 +143,8 @@ mod tests {
 
     #[tokio::test]
     async fn plugins_are_executable_and_written_once() {
-        let (source, host) = (plugins("ours"), tempdir().unwrap());
+        let source = plugins("ours");
+        let host = tempdir().unwrap();
         let stat = |name| fs::metadata(host.path().join(name)).unwrap();
         install_plugins(source.path(), host.path()).await.unwrap();
         let inode = stat("hangar-ptp").ino();

@@ -9,7 +9,10 @@ use rtnetlink::{
 };
 
 use super::topology::Member;
-use crate::Error;
+use crate::{
+    Error,
+    netlink::{find_address, uplink_attributes},
+};
 
 const NAME: &str = "hangar-vxlan";
 const VNI: u32 = 1;
@@ -45,7 +48,8 @@ pub(super) async fn ensure(netlink: &Handle, local: Member) -> Result<Device, Er
 
     if let Some(link) = find(netlink).await?
         && satisfies(&link, &wanted)
-        && holders(netlink, local.gateway()).await?.contains(&link.header.index)
+        && let gateways = find_address(netlink, local.gateway()).await?
+        && gateways.iter().any(|gateway| gateway.header.index == link.header.index)
     {
         return Ok(Device { index: link.header.index, mtu });
     }
@@ -76,22 +80,14 @@ async fn find(netlink: &Handle) -> Result<Option<LinkMessage>, Error> {
 }
 
 async fn uplink(netlink: &Handle, address: Ipv4Addr) -> Result<Device, Error> {
-    let index = *holders(netlink, address).await?.first().ok_or(Error::NoUplink(address))?;
-    let link = netlink.link().get().match_index(index).execute().try_next().await;
-    let link = link.map_err(Error::kernel("look up the uplink"))?;
-    (link.iter().flat_map(|link| &link.attributes))
-        .find_map(|attribute| match *attribute {
-            LinkAttribute::Mtu(mtu) => Some(Device { index, mtu }),
-            _ => None,
-        })
-        .ok_or(Error::NoUplink(address))
-}
-
-/// The indexes of the interfaces that have `address`.
-async fn holders(netlink: &Handle, address: Ipv4Addr) -> Result<Vec<u32>, Error> {
-    let matches = netlink.address().get().set_address_filter(address.into()).execute();
-    let indexes = matches.map_ok(|message| message.header.index);
-    indexes.try_collect().await.map_err(Error::kernel("list addresses"))
+    let assigned = find_address(netlink, address).await?;
+    let index = assigned.first().ok_or(Error::NoUplink(address))?.header.index;
+    let attributes = uplink_attributes(netlink, index).await?;
+    let device = attributes.iter().find_map(|attribute| match *attribute {
+        LinkAttribute::Mtu(mtu) => Some(Device { index, mtu }),
+        _ => None,
+    });
+    device.ok_or(Error::NoUplink(address))
 }
 
 /// Whether `link` has all that `wanted` asks for. The kernel reports much else besides.

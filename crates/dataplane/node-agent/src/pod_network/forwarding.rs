@@ -18,7 +18,7 @@ use rtnetlink::{
 use super::topology::{Mac, Member};
 use crate::Error;
 
-/// A packet meets these from last to first, so in sorted order each finds what it relies on.
+/// Each variant relies on those above it, so entries are added in sorted order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Entry {
     Fdb { mac: Mac, node: Ipv4Addr },
@@ -49,7 +49,8 @@ pub(super) async fn sync(netlink: &Handle, device: u32, peers: &[Member]) -> Res
 
 fn wanted(peers: &[Member]) -> BTreeSet<Entry> {
     let entries = |peer: &Member| {
-        let (gateway, mac) = (peer.gateway(), peer.mac());
+        let gateway = peer.gateway();
+        let mac = peer.mac();
         [
             Entry::Fdb { mac, node: peer.address },
             Entry::Neighbour { gateway, mac },
@@ -86,7 +87,8 @@ async fn observe(netlink: &Handle, device: u32) -> Result<BTreeSet<Entry>, rtnet
 }
 
 fn read_neighbour(message: &NeighbourMessage, device: u32) -> Option<Entry> {
-    let (mut mac, mut address) = (None, None);
+    let mut mac = None;
+    let mut address = None;
     for attribute in &message.attributes {
         match attribute {
             NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.as_slice().try_into().ok(),
@@ -112,7 +114,8 @@ fn read_route(message: &RouteMessage, device: u32) -> Option<Entry> {
     {
         return None;
     }
-    let (mut network, mut gateway) = (None, None);
+    let mut network = None;
+    let mut gateway = None;
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(RouteAddress::Inet(ip)) => network = Some(*ip),
@@ -127,7 +130,8 @@ fn read_route(message: &RouteMessage, device: u32) -> Option<Entry> {
 async fn apply(netlink: &Handle, device: u32, change: Change) -> Result<(), rtnetlink::Error> {
     let (Change::Add(entry) | Change::Remove(entry)) = change;
     let adding = matches!(change, Change::Add(_));
-    let (neighbours, routes) = (netlink.neighbours(), netlink.route());
+    let neighbours = netlink.neighbours();
+    let routes = netlink.route();
     let submit = async |mut request: NeighbourAddRequest| {
         if adding {
             request.replace().execute().await
@@ -151,7 +155,7 @@ async fn apply(netlink: &Handle, device: u32, change: Change) -> Result<(), rtne
             if adding {
                 routes.add(route.onlink().build()).replace().execute().await
             } else {
-                // No protocol matches the route whoever added it.
+                // An unspecified protocol matches the route whoever added it.
                 routes.del(route.protocol(RouteProtocol::Unspec).build()).execute().await
             }
         }
@@ -190,7 +194,8 @@ mod tests {
 
     #[test]
     fn a_peer_that_moves_keeps_its_route() {
-        let (old, new) = (peer("192.0.2.2"), peer("192.0.2.9"));
+        let old = peer("192.0.2.2");
+        let new = peer("192.0.2.9");
         let fdb = |peer: Member| Fdb { mac: peer.mac(), node: peer.address };
         assert_eq!(changes(&[old], &[new]), [Remove(fdb(old)), Add(fdb(new))]);
     }

@@ -20,7 +20,7 @@ pub(super) struct Member {
 
 /// Why a Node cannot take part.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Unusable {
+pub(super) enum InvalidNode {
     #[error("it is not registered")]
     Unregistered,
     #[error("it has no IPv4 podCIDR yet")]
@@ -43,25 +43,30 @@ pub(super) struct Topology {
     pub cluster: Ipv4Net,
     pub local: Member,
     pub peers: Vec<Member>,
-    pub ignored: Vec<(String, Unusable)>,
+    pub ignored: Vec<(String, InvalidNode)>,
 }
 
 impl Topology {
     /// Fails if the Node called `local_name` cannot take part itself.
-    pub(super) fn new(cluster: Ipv4Net, local_name: &str, nodes: &Nodes) -> Result<Self, Unusable> {
-        let local = Member::new(cluster, nodes.get(local_name).ok_or(Unusable::Unregistered)?)?;
+    pub(super) fn new(
+        cluster: Ipv4Net,
+        local_name: &str,
+        nodes: &Nodes,
+    ) -> Result<Self, InvalidNode> {
+        let local = Member::new(cluster, nodes.get(local_name).ok_or(InvalidNode::Unregistered)?)?;
         let mut gateways = BTreeSet::new();
         let mut admit = |peer: Member| {
             if peer.address == local.address {
-                Err(Unusable::Address(peer.address))
+                Err(InvalidNode::Address(peer.address))
             } else if overlap(peer.subnet, local.subnet) || !gateways.insert(peer.gateway()) {
-                Err(Unusable::TakenSubnet(peer.subnet))
+                Err(InvalidNode::TakenSubnet(peer.subnet))
             } else {
                 Ok(peer)
             }
         };
 
-        let (mut peers, mut ignored) = (Vec::new(), Vec::new());
+        let mut peers = Vec::new();
+        let mut ignored = Vec::new();
         for (name, node) in nodes.iter().filter(|(name, _)| *name != local_name) {
             match Member::new(cluster, node).and_then(&mut admit) {
                 Ok(peer) => peers.push(peer),
@@ -73,15 +78,15 @@ impl Topology {
 }
 
 impl Member {
-    fn new(cluster: Ipv4Net, node: &Addressing) -> Result<Self, Unusable> {
-        let subnet = node.subnet.ok_or(Unusable::NoSubnet)?;
-        let address = node.address.ok_or(Unusable::NoAddress)?;
+    fn new(cluster: Ipv4Net, node: &Addressing) -> Result<Self, InvalidNode> {
+        let subnet = node.subnet.ok_or(InvalidNode::NoSubnet)?;
+        let address = node.address.ok_or(InvalidNode::NoAddress)?;
         if !cluster.contains(&subnet) {
-            Err(Unusable::ForeignSubnet(subnet))
+            Err(InvalidNode::ForeignSubnet(subnet))
         } else if subnet.prefix_len() > LONGEST_PREFIX {
-            Err(Unusable::TinySubnet(subnet))
+            Err(InvalidNode::TinySubnet(subnet))
         } else if !is_routable(address) || cluster.contains(&address) {
-            Err(Unusable::Address(address))
+            Err(InvalidNode::Address(address))
         } else {
             Ok(Self { subnet, address })
         }
@@ -94,7 +99,8 @@ impl Member {
 
     /// The first and last address for pods.
     pub(super) fn pod_range(self) -> (Ipv4Addr, Ipv4Addr) {
-        let (first, last) = (self.gateway().to_bits() + 1, self.subnet.broadcast().to_bits() - 1);
+        let first = self.gateway().to_bits() + 1;
+        let last = self.subnet.broadcast().to_bits() - 1;
         (first.into(), last.into())
     }
 
@@ -123,7 +129,7 @@ mod tests {
 
     const LOCAL: (&str, &str, &str) = ("local", "10.132.1.0/24", "192.0.2.1");
 
-    fn topology(nodes: &[(&str, &str, &str)]) -> Result<Topology, Unusable> {
+    fn topology(nodes: &[(&str, &str, &str)]) -> Result<Topology, InvalidNode> {
         let nodes = nodes.iter().map(|&(name, subnet, address)| {
             (name.into(), Addressing { subnet: subnet.parse().ok(), address: address.parse().ok() })
         });
@@ -132,8 +138,8 @@ mod tests {
 
     #[test]
     fn there_is_no_network_until_the_local_node_is_usable() {
-        assert_eq!(topology(&[]).unwrap_err(), Unusable::Unregistered);
-        assert_eq!(topology(&[("local", "", "192.0.2.1")]).unwrap_err(), Unusable::NoSubnet);
+        assert_eq!(topology(&[]).unwrap_err(), InvalidNode::Unregistered);
+        assert_eq!(topology(&[("local", "", "192.0.2.1")]).unwrap_err(), InvalidNode::NoSubnet);
     }
 
     #[test]

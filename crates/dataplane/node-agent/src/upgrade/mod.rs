@@ -1,10 +1,10 @@
 //! Upgrades the node that it runs on, or puts it back as it was.
 //!
 //! It runs once, in a privileged pod on a drained node, and outlives the restart of the kubelet.
-//! The node judges the upgrade itself, since a kubelet that cannot reach its API could not be told
-//! to roll back. The verdict is the pod's termination message.
+//! The node checks the upgrade itself, since a kubelet that cannot reach its API could not be told
+//! to roll back. The result is the pod's termination message.
 //!
-//! [`trust`] changes a kubelet's authorities and certificates in the same way, with no drain, and
+//! [`trust`] changes a kubelet's CAs and certificates in the same way, with no drain, and
 //! [`restart`] only restarts it.
 
 mod health;
@@ -29,43 +29,64 @@ const JOURNAL: &str = "/var/lib/hangar/upgrade.json";
 const LOCK: &str = "/run/hangar-node.lock";
 const KUBELET: &str = "/opt/hangar/bin/kubelet";
 
+/// The upgrade's command line.
 #[derive(clap::Args, Debug)]
 pub struct Options {
     /// What the node is to become
     #[arg(long, value_name = "FILE")]
-    pub upgrade: PathBuf,
+    upgrade: PathBuf,
     /// Where the node's root is mounted
     #[arg(long, value_name = "DIR")]
-    pub host: PathBuf,
-    /// Where to write the verdict
-    #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
-    pub verdict: PathBuf,
+    host: PathBuf,
+    /// Where to write the result
+    #[arg(long = "verdict", value_name = "FILE", default_value = "/dev/termination-log")]
+    termination_log: PathBuf,
 }
 
+/// Why a job could not change the node.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A file could not be read, parsed or written.
     #[error("{}: {cause}", path.display())]
-    File { path: PathBuf, cause: io::Error },
+    File {
+        /// The file's path, on the node or in the pod.
+        path: PathBuf,
+        /// What the operating system or the parser reported.
+        cause: io::Error,
+    },
+    /// A program of the node failed or timed out.
     #[error("{what} failed: {output}")]
-    Command { what: String, output: String },
+    Command {
+        /// The command line, or words for it.
+        what: String,
+        /// The start of its standard error, or why it did not finish.
+        output: String,
+    },
+    /// The restarted kubelet did not become healthy, for this reason.
     #[error("{0}")]
     Unhealthy(String),
+    /// The certificate at this path was not renewed, for this reason.
     #[error("cannot renew {0}: {1}")]
     Renewal(&'static str, String),
 }
 
-/// Names the file that an I/O error is about.
-fn about(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::File { path: path.as_ref().into(), cause }
+impl Error {
+    /// Names the file that an I/O error is about.
+    fn file(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { path: path.as_ref().into(), cause }
+    }
 }
 
-/// An error means that the node may be half changed, and that this has to run again.
+/// Upgrades the node or rolls it back, and writes which to the termination log. An error means that
+/// the node may be half changed, and that this has to run again.
 pub async fn run(options: Options) -> Result<(), Error> {
-    let text = fs::read(&options.upgrade).map_err(about(&options.upgrade))?;
-    let upgrade: Upgrade =
-        serde_json::from_slice(&text).map_err(io::Error::from).map_err(about(&options.upgrade))?;
-    let mut verdict = fs::File::create(&options.verdict).map_err(about(&options.verdict))?;
-    let _turn = enter(&options.host)?;
+    let text = fs::read(&options.upgrade).map_err(Error::file(&options.upgrade))?;
+    let upgrade: Upgrade = serde_json::from_slice(&text)
+        .map_err(io::Error::from)
+        .map_err(Error::file(&options.upgrade))?;
+    let mut termination_log = fs::File::create(&options.termination_log)
+        .map_err(Error::file(&options.termination_log))?;
+    let _lock = chroot_and_lock(&options.host)?;
 
     let was_interrupted = Transaction::recover(Path::new(JOURNAL))?;
     let before = fs::read(INVENTORY).ok().and_then(|text| serde_json::from_slice(&text).ok());
@@ -73,23 +94,24 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let outcome = match stage(&upgrade, &before).await {
         Ok(transaction) => attempt(transaction, &upgrade, &before).await?,
         Err(error) if was_interrupted => {
-            restore(&upgrade, &before, Units::new()).await.and(Ok(Err(error)))?
+            restore(&upgrade, &before, Units::new()).await?;
+            Err(error)
         }
         Err(error) => Err(error),
     };
-    let words = outcome.map_or_else(|error| error.to_string(), |()| UPGRADED.into());
-    tracing::info!("{words}");
-    verdict.write_all(words.as_bytes()).map_err(about(&options.verdict))
+    let message = outcome.map_or_else(|error| error.to_string(), |()| UPGRADED.into());
+    tracing::info!("{message}");
+    termination_log.write_all(message.as_bytes()).map_err(Error::file(&options.termination_log))
 }
 
-/// Makes the node's root this process's, and waits until nothing else of Hangar's is changing it:
-/// each would take the other's restart of the kubelet for a crash.
-fn enter(host: &Path) -> Result<fs::File, Error> {
-    chroot(host).and_then(|()| std::env::set_current_dir("/")).map_err(about(host))?;
-    fs::File::create(LOCK).and_then(|lock| lock.lock().map(|()| lock)).map_err(about(LOCK))
+/// Changes root to the node's, and waits until no other job of Hangar's is changing the node: each
+/// would take the other's restart of the kubelet for a crash.
+fn chroot_and_lock(host: &Path) -> Result<fs::File, Error> {
+    chroot(host).and_then(|()| std::env::set_current_dir("/")).map_err(Error::file(host))?;
+    fs::File::create(LOCK).and_then(|lock| lock.lock().map(|()| lock)).map_err(Error::file(LOCK))
 }
 
-/// Gets everything ready beside its place, and changes nothing yet.
+/// Writes each new file next to the one that it replaces, and changes nothing yet.
 async fn stage(upgrade: &Upgrade, before: &Inventory) -> Result<Transaction, Error> {
     let mut transaction = Transaction::new(Path::new(JOURNAL));
     if let Some(download) = &upgrade.kubelet {
@@ -110,6 +132,8 @@ async fn stage(upgrade: &Upgrade, before: &Inventory) -> Result<Transaction, Err
     Ok(transaction)
 }
 
+/// Applies the upgrade. The inner error is why it was rolled back, and the outer one means that the
+/// rollback or the commit failed.
 async fn attempt(
     transaction: Transaction,
     upgrade: &Upgrade,
@@ -117,7 +141,7 @@ async fn attempt(
 ) -> Result<Result<(), Error>, Error> {
     let states = services::states(&upgrade.inventory).await;
     let switch = async {
-        services::retire(before, &upgrade.inventory).await;
+        services::deactivate(before, &upgrade.inventory).await;
         transaction.apply()?;
         services::activate(&upgrade.inventory.units).await?;
         health::await_kubelet(&upgrade.node, Some(upgrade.version)).await
@@ -135,13 +159,13 @@ async fn attempt(
 /// `units` are the earlier states of those that the upgrade named.
 async fn restore(upgrade: &Upgrade, before: &Inventory, mut units: Units) -> Result<(), Error> {
     units.extend(before.units.clone());
-    services::retire(&upgrade.inventory, before).await;
+    services::deactivate(&upgrade.inventory, before).await;
     Transaction::recover(Path::new(JOURNAL))?;
     // The files are back. What is wrong now was wrong before, and running again would not help.
     let restarted = async {
         services::activate(&units).await?;
         health::await_kubelet(&upgrade.node, None).await
     };
-    restarted.await.unwrap_or_else(|error| tracing::warn!(%error, "the node is still unwell"));
+    restarted.await.unwrap_or_else(|error| tracing::warn!(%error, "the node is still unhealthy"));
     Ok(())
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::upgrade::{Error, enter, health, services::systemctl};
+use crate::upgrade::{Error, chroot_and_lock, health, services::systemctl};
 
+/// The restart's command line.
 #[derive(clap::Args, Debug)]
 pub struct Options {
     /// The name of this Node
@@ -16,7 +17,7 @@ pub struct Options {
 
 /// Ends once the new kubelet reports to the API.
 pub async fn run(Options { node, host }: Options) -> Result<(), Error> {
-    let _turn = enter(&host)?;
+    let _lock = chroot_and_lock(&host)?;
     systemctl(&["restart", "kubelet"]).await?;
     health::await_kubelet(&node, None).await
 }

@@ -1,13 +1,13 @@
-//! The node's own programs: curl, which has its proxy and its trust, and systemctl.
+//! Runs the node's own programs: systemctl, and curl, which knows the node's proxy and CAs.
 
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use hangar_blueprint::{machine_config::UnitState, user_data::Inventory};
 use tokio::{process::Command, time::timeout};
 
-use crate::upgrade::{Error, about};
+use crate::upgrade::Error;
 
-const DEADLINE: Duration = Duration::from_mins(16);
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(16);
 /// Has `join.sh` reload trust, kernel settings and the container runtime.
 const RECONFIGURE: &str = "/run/hangar/reconfigure";
 const DOWNLOAD: &str = r#"
@@ -19,23 +19,21 @@ chmod 755 "$3"
 sync "$3"
 "#;
 
-pub(crate) type Units = BTreeMap<String, UnitState>;
+pub(super) type Units = BTreeMap<String, UnitState>;
 
-pub(crate) async fn download(url: &str, sha256: &str, to: &Path) -> Result<(), Error> {
+pub(super) async fn download(url: &str, sha256: &str, to: &Path) -> Result<(), Error> {
     let mut shell = Command::new("/bin/sh");
     run("the kubelet's download", shell.args(["-c", DOWNLOAD, "sh", url, sha256]).arg(to))
         .await
         .map(drop)
 }
 
-/// What the units that `new` names are now, where that is a state to return to.
-pub(crate) async fn states(new: &Inventory) -> Units {
+/// The current state of each unit that `new` names, where a rollback can return to it.
+pub(super) async fn states(new: &Inventory) -> Units {
     let mut states = Units::new();
     for unit in new.units.keys() {
-        let state = match systemctl(&["show", "--property=UnitFileState", "--value", unit])
-            .await
-            .as_deref()
-        {
+        let shown = systemctl(&["show", "--property=UnitFileState", "--value", unit]).await;
+        let state = match shown.as_deref() {
             Ok("enabled") => UnitState::Enabled,
             Ok("disabled") => UnitState::Disabled,
             Ok("masked") => UnitState::Masked,
@@ -46,9 +44,9 @@ pub(crate) async fn states(new: &Inventory) -> Units {
     states
 }
 
-/// Undoes what `old` asked of the units for which `new` does not, while their files are there. A
-/// unit of the image's own keeps running.
-pub(crate) async fn retire(old: &Inventory, new: &Inventory) {
+/// Disables or unmasks the units that `old` sets and `new` does not, while their files are still
+/// there. A unit that came with the image keeps running.
+pub(super) async fn deactivate(old: &Inventory, new: &Inventory) {
     for (unit, state) in
         old.units.iter().filter(|(unit, state)| new.units.get(*unit) != Some(state))
     {
@@ -59,12 +57,14 @@ pub(crate) async fn retire(old: &Inventory, new: &Inventory) {
             _ => continue,
         };
         // It may never have been installed.
-        systemctl(&[undo, &[unit]].concat()).await.map_err(|error| tracing::warn!(%error)).ok();
+        if let Err(error) = systemctl(&[undo, &[unit]].concat()).await {
+            tracing::warn!(%error);
+        }
     }
 }
 
 /// Makes the files on disk take effect. It goes on past a unit that fails, and then reports it.
-pub(crate) async fn activate(units: &Units) -> Result<(), Error> {
+pub(super) async fn activate(units: &Units) -> Result<(), Error> {
     systemctl(&["daemon-reload"]).await?;
     systemctl(&["reset-failed"]).await?;
     let mut outcome = Ok(String::new());
@@ -73,17 +73,17 @@ pub(crate) async fn activate(units: &Units) -> Result<(), Error> {
         let verb = if *state == UnitState::Enabled { "restart" } else { "stop" };
         outcome = outcome.and(systemctl(&[verb, unit]).await);
     }
-    fs::write(RECONFIGURE, "").map_err(about(RECONFIGURE))?;
+    fs::write(RECONFIGURE, "").map_err(Error::file(RECONFIGURE))?;
     outcome.and(systemctl(&["restart", "kubelet"]).await).map(drop)
 }
 
-pub(crate) async fn systemctl(arguments: &[&str]) -> Result<String, Error> {
+pub(super) async fn systemctl(arguments: &[&str]) -> Result<String, Error> {
     let what = format!("systemctl {}", arguments.join(" "));
     run(&what, Command::new("systemctl").args(arguments).env("SYSTEMD_IGNORE_CHROOT", "1")).await
 }
 
 /// The kubelet's last error, if the journal has it.
-pub(crate) async fn last_words() -> String {
+pub(super) async fn last_kubelet_error() -> String {
     let mut journal = Command::new("journalctl");
     journal.args(["--unit=kubelet", "--lines=30", "--output=cat", "--no-pager"]);
     let log = run("journalctl", &mut journal).await.unwrap_or_default();
@@ -96,12 +96,12 @@ pub(crate) async fn last_words() -> String {
 async fn run(what: &str, command: &mut Command) -> Result<String, Error> {
     let failed = |output: String| Error::Command { what: what.into(), output };
     command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    let output = timeout(DEADLINE, command.kill_on_drop(true).output()).await;
+    let output = timeout(COMMAND_TIMEOUT, command.kill_on_drop(true).output()).await;
     let output = output
         .map_err(|_| failed("it took too long".into()))?
         .map_err(|e| failed(e.to_string()))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).trim().into()),
-        false => Err(failed(format!("{:.400}", String::from_utf8_lossy(&output.stderr).trim()))),
+    if !output.status.success() {
+        return Err(failed(format!("{:.400}", String::from_utf8_lossy(&output.stderr).trim())));
     }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }

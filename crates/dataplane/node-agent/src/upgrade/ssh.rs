@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::upgrade::{Error, about, transaction::Transaction};
+use crate::upgrade::{Error, transaction::Transaction};
 
 /// Whom Ignition or cloud-init gave the keys to at first boot.
 #[derive(Debug, PartialEq)]
@@ -16,7 +16,7 @@ struct Login {
     home: PathBuf,
 }
 
-pub(crate) fn replace_keys(
+pub(super) fn replace_keys(
     transaction: &mut Transaction,
     old: &[String],
     new: &[String],
@@ -24,10 +24,10 @@ pub(crate) fn replace_keys(
     if old == new {
         return Ok(());
     }
-    let passwd = fs::read_to_string("/etc/passwd").map_err(about("/etc/passwd"))?;
+    let passwd = fs::read_to_string("/etc/passwd").map_err(Error::file("/etc/passwd"))?;
     let Login { uid, gid, home } =
         login(&passwd).unwrap_or(Login { uid: 0, gid: 0, home: "/root".into() });
-    let own = |path: &Path| lchown(path, Some(uid), Some(gid)).map_err(about(path));
+    let own = |path: &Path| lchown(path, Some(uid), Some(gid)).map_err(Error::file(path));
     for (file, added) in [(".ssh/authorized_keys", new), (".ssh/authorized_keys.d/ignition", &[])] {
         let path = home.join(file);
         let before = fs::read_to_string(&path).unwrap_or_default();
@@ -66,7 +66,8 @@ mod tests {
         let passwd =
             "root:x:0:0::/root:/bin/sh\ncore:x:500:501::/home/core:/bin/sh\nme:x:1000:1::/me:";
         assert_eq!(login(passwd), Some(Login { uid: 500, gid: 501, home: "/home/core".into() }));
-        let (old, new) = (["ssh-rsa A".into()], ["ssh-rsa B".into()]);
+        let old = ["ssh-rsa A".into()];
+        let new = ["ssh-rsa B".into()];
         assert_eq!(
             with_keys("ssh-rsa A\nssh-rsa theirs\n", &old, &new),
             "ssh-rsa theirs\nssh-rsa B\n"

@@ -7,98 +7,106 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::upgrade::{Error, about};
+use crate::upgrade::Error;
 
-pub(crate) struct Transaction {
+pub(super) struct Transaction {
     journal: PathBuf,
-    /// Each path, and whether a new file waits beside it.
-    changes: Vec<(PathBuf, bool)>,
+    changes: Vec<Change>,
+}
+
+struct Change {
+    path: PathBuf,
+    /// Whether a new file waits beside `path`. If not, `path` is to be removed.
+    is_staged: bool,
 }
 
 /// Each path that may have changed, and whether it existed before.
 type Journal = Vec<(PathBuf, bool)>;
 
 impl Transaction {
-    pub(crate) fn new(journal: &Path) -> Self {
+    pub(super) fn new(journal: &Path) -> Self {
         Self { journal: journal.into(), changes: Vec::new() }
     }
 
     /// Where to put the file that is to replace `path`.
-    pub(crate) fn stage(&mut self, path: &Path) -> Result<PathBuf, Error> {
-        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(about(path))?;
-        self.changes.push((path.into(), true));
-        Ok(beside(path, "new"))
+    pub(super) fn stage(&mut self, path: &Path) -> Result<PathBuf, Error> {
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(Error::file(path))?;
+        self.changes.push(Change { path: path.into(), is_staged: true });
+        Ok(hidden_sibling(path, "new"))
     }
 
-    /// Gives the staged file.
-    pub(crate) fn write(
+    /// Stages `content` for `path`, and returns the staged file's path.
+    pub(super) fn write(
         &mut self,
         path: &Path,
         content: &[u8],
         mode: u32,
     ) -> Result<PathBuf, Error> {
         let staged = self.stage(path)?;
-        write_durably(&staged, content, mode).map(|()| staged).map_err(about(path))
+        write_durably(&staged, content, mode).map(|()| staged).map_err(Error::file(path))
     }
 
-    pub(crate) fn remove(&mut self, path: &Path) {
-        self.changes.push((path.into(), false));
+    pub(super) fn remove(&mut self, path: &Path) {
+        self.changes.push(Change { path: path.into(), is_staged: false });
     }
 
-    pub(crate) fn apply(&self) -> Result<(), Error> {
+    pub(super) fn apply(&self) -> Result<(), Error> {
         let mut journal = Journal::new();
-        for (path, _) in &self.changes {
+        for Change { path, .. } in &self.changes {
             // A link keeps the owner, the mode and the security label.
-            let kept = remove(&beside(path, "old"))
-                .and_then(|()| fs::hard_link(path, beside(path, "old")));
-            journal.push((path.clone(), found(kept).map_err(about(path))?));
+            let kept = remove(&hidden_sibling(path, "old"))
+                .and_then(|()| fs::hard_link(path, hidden_sibling(path, "old")));
+            journal.push((path.clone(), was_found(kept).map_err(Error::file(path))?));
         }
-        let (text, staged) = (serde_json::json!(journal).to_string(), beside(&self.journal, "new"));
+        let text = serde_json::json!(journal).to_string();
+        let staged = hidden_sibling(&self.journal, "new");
         (self.journal.parent().map_or(Ok(()), fs::create_dir_all))
             .and_then(|()| write_durably(&staged, text.as_bytes(), 0o600))
             .and_then(|()| fs::rename(staged, &self.journal))
-            .map_err(about(&self.journal))?;
-        self.changes.iter().try_for_each(|(path, is_staged)| {
-            if *is_staged { fs::rename(beside(path, "new"), path) } else { remove(path) }
-                .map_err(about(path))
+            .map_err(Error::file(&self.journal))?;
+        self.changes.iter().try_for_each(|Change { path, is_staged }| {
+            if *is_staged { fs::rename(hidden_sibling(path, "new"), path) } else { remove(path) }
+                .map_err(Error::file(path))
         })
     }
 
-    pub(crate) fn commit(self) -> Result<(), Error> {
-        remove(&self.journal).map_err(about(&self.journal))?;
-        self.changes
-            .iter()
-            .try_for_each(|(path, _)| remove(&beside(path, "old")).map_err(about(path)))
+    pub(super) fn commit(self) -> Result<(), Error> {
+        remove(&self.journal).map_err(Error::file(&self.journal))?;
+        self.changes.iter().try_for_each(|Change { path, .. }| {
+            remove(&hidden_sibling(path, "old")).map_err(Error::file(path))
+        })
     }
 
     /// Undoes a transaction that was applied and not committed, and says whether there was one.
-    pub(crate) fn recover(journal: &Path) -> Result<bool, Error> {
+    pub(super) fn recover(journal: &Path) -> Result<bool, Error> {
         let entries: Journal = match fs::read(journal) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            read => {
-                read.and_then(|text| Ok(serde_json::from_slice(&text)?)).map_err(about(journal))?
-            }
+            read => read
+                .and_then(|text| Ok(serde_json::from_slice(&text)?))
+                .map_err(Error::file(journal))?,
         };
         for (path, existed) in entries {
-            let old = beside(&path, "old");
+            let old = hidden_sibling(&path, "old");
             // Renaming does nothing if both are still the same file.
             let undone =
-                if existed { found(fs::rename(&old, &path)).map(drop) } else { remove(&path) };
-            undone.and_then(|()| remove(&old)).map_err(about(&path))?;
+                if existed { was_found(fs::rename(&old, &path)).map(drop) } else { remove(&path) };
+            undone.and_then(|()| remove(&old)).map_err(Error::file(&path))?;
         }
-        remove(journal).map(|()| true).map_err(about(journal))
+        remove(journal).map(|()| true).map_err(Error::file(journal))
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        // Whatever was staged and never applied. The next attempt would overwrite it anyway.
-        self.changes.iter().for_each(|(path, _)| drop(remove(&beside(path, "new"))));
+        // Removes what was staged and never applied. If that fails, the next attempt overwrites it.
+        for Change { path, .. } in &self.changes {
+            remove(&hidden_sibling(path, "new")).ok();
+        }
     }
 }
 
-/// Hidden, so that nothing which reads a whole directory takes it up.
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+/// A dotfile next to `path`, which programs that read a whole directory skip.
+fn hidden_sibling(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(format!(
         ".{}.hangar-{suffix}",
         path.file_name().unwrap_or_default().display()
@@ -106,7 +114,7 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 }
 
 fn write_durably(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    // Anew, so that no link which someone left there is followed.
+    // Created afresh, so that a symlink left at this path is not followed.
     remove(path)?;
     let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(content)?;
@@ -115,10 +123,10 @@ fn write_durably(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 }
 
 fn remove(path: &Path) -> io::Result<()> {
-    found(fs::remove_file(path)).map(drop)
+    was_found(fs::remove_file(path)).map(drop)
 }
 
-fn found(outcome: io::Result<()>) -> io::Result<bool> {
+fn was_found(outcome: io::Result<()>) -> io::Result<bool> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         outcome => outcome.map(|()| true),

@@ -1,4 +1,4 @@
-//! Gives this node's kubelet a rotation's authorities, and certificates that the right ones issued.
+//! Gives this node's kubelet a rotation's CAs, and certificates that the right ones issued.
 //!
 //! A kubelet cannot be told to renew early, so the requests are made for it, with its own
 //! credentials. It keeps its old files unless it reports to the API with the new ones.
@@ -23,11 +23,14 @@ use kube::{
 };
 use tokio::time::timeout;
 
-use crate::upgrade::{
-    Error, about, enter,
-    health::{self, Cause, KUBECONFIG},
-    services::systemctl,
-    transaction::Transaction,
+use crate::{
+    BoxError,
+    upgrade::{
+        Error, chroot_and_lock,
+        health::{self, KUBECONFIG},
+        services::systemctl,
+        transaction::Transaction,
+    },
 };
 
 const JOURNAL: &str = "/var/lib/hangar/trust.json";
@@ -35,7 +38,7 @@ const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/hangar/bootstrap.kubeconfig"
 const CLIENT_CAS: &str = "/etc/kubernetes/hangar/client-ca.crt";
 /// Nothing reads it. Its change restarts the kubelet, which then fetches every pod's tokens again.
 const TOKEN_KEY: &str = "/etc/kubernetes/hangar/token-key.digest";
-const SIGNING_DEADLINE: Duration = Duration::from_mins(3);
+const SIGNING_TIMEOUT: Duration = Duration::from_mins(3);
 
 struct Certificate {
     /// A link to a file with the certificate and its key.
@@ -55,6 +58,7 @@ const SERVING: Certificate = Certificate {
     usage: "server auth",
 };
 
+/// The renewal's command line.
 #[derive(clap::Args, Debug)]
 pub struct Options {
     /// The name of this Node
@@ -67,21 +71,28 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     host: PathBuf,
     /// Where to write the cause of a failure
-    #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
-    verdict: PathBuf,
+    #[arg(long = "verdict", value_name = "FILE", default_value = "/dev/termination-log")]
+    termination_log: PathBuf,
 }
 
-/// A file's path, its new text and its mode.
-type Change = (PathBuf, String, u32);
+/// A file to write.
+struct NewFile {
+    path: PathBuf,
+    text: String,
+    mode: u32,
+}
 
-/// It restarts nothing on a node that needs nothing, and can run again after any failure.
+/// Brings the kubelet's files in line with `--trust`. It restarts nothing on a node that needs
+/// nothing, and can run again after any failure.
 pub async fn run(options: Options) -> Result<(), Error> {
-    let mut verdict = fs::File::create(&options.verdict).map_err(about(&options.verdict))?;
-    renew(&options).await.inspect_err(|error| drop(write!(verdict, "{error}")))
+    let mut termination_log = fs::File::create(&options.termination_log)
+        .map_err(Error::file(&options.termination_log))?;
+    renew(&options).await.inspect_err(|error| drop(write!(termination_log, "{error}")))
 }
 
 async fn renew(Options { node, trust, host, .. }: &Options) -> Result<(), Error> {
-    let (_turn, journal) = (enter(host)?, Path::new(JOURNAL));
+    let _lock = chroot_and_lock(host)?;
+    let journal = Path::new(JOURNAL);
     let was_interrupted = Transaction::recover(journal)?;
     let mut changes = changed_trust(trust)?;
     changes.extend(CLIENT.renewed(&trust.client_issuer).await?);
@@ -91,7 +102,7 @@ async fn renew(Options { node, trust, host, .. }: &Options) -> Result<(), Error>
     }
 
     let mut transaction = Transaction::new(journal);
-    for (path, text, mode) in &changes {
+    for NewFile { path, text, mode } in &changes {
         tracing::info!(path = %path.display(), "replacing");
         transaction.write(path, text.as_bytes(), *mode)?;
     }
@@ -108,42 +119,50 @@ async fn renew(Options { node, trust, host, .. }: &Options) -> Result<(), Error>
     transaction.commit()
 }
 
-fn changed_trust(trust: &Trust) -> Result<Vec<Change>, Error> {
+fn changed_trust(trust: &Trust) -> Result<Vec<NewFile>, Error> {
     let mut changes = Vec::new();
     for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG] {
-        let old = fs::read_to_string(path).map_err(about(path))?;
+        let old = fs::read_to_string(path).map_err(Error::file(path))?;
         let new = kubeconfig_trusting(&old, &trust.serving_cas).map_err(io::Error::other);
-        changes.extend(new.map_err(about(path))?.map(|text| (path.into(), text, 0o600)));
+        changes.extend(new.map_err(Error::file(path))?.map(|text| NewFile {
+            path: path.into(),
+            text,
+            mode: 0o600,
+        }));
     }
     for (path, text) in
         [(CLIENT_CAS, Some(&trust.client_cas)), (TOKEN_KEY, trust.token_key.as_ref())]
     {
         let new = text.filter(|&text| fs::read_to_string(path).ok().as_ref() != Some(text));
-        changes.extend(new.map(|text| (path.into(), text.clone(), 0o644)));
+        changes.extend(new.map(|text| NewFile {
+            path: path.into(),
+            text: text.clone(),
+            mode: 0o644,
+        }));
     }
     Ok(changes)
 }
 
 impl Certificate {
     /// None if the kubelet has one of `issuer` already, or is still asking for its first.
-    async fn renewed(&self, issuer: &str) -> Result<Option<Change>, Error> {
-        // The kubelet refuses to renew through anything but a link, so that has to stay.
+    async fn renewed(&self, issuer: &str) -> Result<Option<NewFile>, Error> {
+        // The kubelet refuses to renew through anything but a symlink, so its target is replaced.
         let file = match fs::canonicalize(self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(about(self.path))?,
+            file => file.map_err(Error::file(self.path))?,
         };
-        let old = fs::read_to_string(&file).map_err(about(&file))?;
-        if is_issued_by(&old, issuer).map_err(io::Error::other).map_err(about(&file))? {
+        let old = fs::read_to_string(&file).map_err(Error::file(&file))?;
+        if is_issued_by(&old, issuer).map_err(io::Error::other).map_err(Error::file(&file))? {
             return Ok(None);
         }
         let late = "its request is not signed: see `kubectl get csr`, and the Machine's status";
-        let new = timeout(SIGNING_DEADLINE, self.request(&old, issuer)).await;
+        let new = timeout(SIGNING_TIMEOUT, self.request(&old, issuer)).await;
         let new = new.unwrap_or_else(|_| Err(late.into()));
         let new = new.map_err(|cause| Error::Renewal(self.path, cause.to_string()))?;
-        Ok(Some((file, new, 0o600)))
+        Ok(Some(NewFile { path: file, text: new, mode: 0o600 }))
     }
 
-    async fn request(&self, old: &str, issuer: &str) -> Result<String, Cause> {
+    async fn request(&self, old: &str, issuer: &str) -> Result<String, BoxError> {
         let Renewal { request, key } = Renewal::of(old)?;
         let request = CertificateSigningRequest {
             metadata: ObjectMeta { generate_name: Some("hangar-".into()), ..ObjectMeta::default() },
@@ -160,10 +179,10 @@ impl Certificate {
         let is_signed = |seen: Option<&CertificateSigningRequest>| seen.and_then(issued).is_some();
         let signed = await_condition(requests, &name, is_signed).await?;
         let new = signed.as_ref().and_then(issued).unwrap_or_default();
-        match is_issued_by(new, issuer)? {
-            true => Ok([new, key.pem()].concat()),
-            false => Err("another authority than the new one has signed its request".into()),
+        if !is_issued_by(new, issuer)? {
+            return Err("a CA other than the new one has signed its request".into());
         }
+        Ok([new, key.pem()].concat())
     }
 }
 

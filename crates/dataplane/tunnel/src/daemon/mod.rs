@@ -1,7 +1,7 @@
 //! The tunnel's server, as it runs beside each control plane.
 //!
-//! It is ready as soon as it listens. It needs the API only to follow the Nodes, and the API
-//! needs it for nothing but calls out.
+//! It is ready as soon as it listens. It needs the API server only to watch the Nodes, and the API
+//! server needs it only for outbound calls.
 
 mod nodes;
 
@@ -10,12 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Door, Endpoint, Server, Settings};
 use axum::{Router, routing::get};
 use hangar_pki::Credential;
 use ipnet::IpNet;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
+
+use crate::{Endpoint, Server, Settings, TlsSettings};
 
 /// The server's command line.
 #[derive(clap::Args, Debug)]
@@ -45,7 +46,7 @@ pub struct Options {
     /// Its key
     #[arg(long, value_name = "FILE")]
     egress_key: PathBuf,
-    /// Authority of their certificates
+    /// CA of their certificates
     #[arg(long, value_name = "FILE")]
     egress_ca: PathBuf,
 
@@ -58,10 +59,10 @@ pub struct Options {
     /// Its key
     #[arg(long, value_name = "FILE")]
     agents_key: PathBuf,
-    /// Authority of kubelets' client certificates
+    /// CA of kubelets' client certificates
     #[arg(long, value_name = "FILE")]
     client_ca: PathBuf,
-    /// Authority of kubelets' serving certificates
+    /// CA of kubelets' serving certificates
     #[arg(long, value_name = "FILE")]
     serving_ca: PathBuf,
 
@@ -70,16 +71,22 @@ pub struct Options {
     health_port: u16,
 }
 
+/// Why the server cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// This port could not be bound.
     #[error("cannot listen on port {0}")]
     Listen(u16, #[source] io::Error),
+    /// This certificate, key or CA file is unreadable.
     #[error("cannot read {0}")]
     File(PathBuf, #[source] io::Error),
+    /// This certificate, or its key, is malformed.
     #[error("cannot use the certificate {0}")]
     Certificate(PathBuf, #[source] hangar_pki::Error),
+    /// No client can be built from `--kubeconfig`.
     #[error("cannot use the kubeconfig")]
     Kubeconfig(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The server rejected its TLS settings.
     #[error(transparent)]
     Tunnel(#[from] crate::Error),
 }
@@ -89,7 +96,8 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Er
     let client = nodes::client(&options.kubeconfig).await.map_err(Error::Kubeconfig)?;
     let (nodes, known_nodes) = watch::channel(None);
     let server = Server::new(options.settings()?, known_nodes)?;
-    let (egress, agents) = (listen(options.egress_port).await?, listen(options.agents_port).await?);
+    let egress = listen(options.egress_port).await?;
+    let agents = listen(options.agents_port).await?;
     let health = Router::new().route("/healthz", get("ok\n"));
     let health = axum::serve(listen(options.health_port).await?, health);
     tracing::info!("serving the tunnel");
@@ -105,9 +113,9 @@ impl Options {
     fn settings(&self) -> Result<Settings, Error> {
         Ok(Settings {
             replicas: self.replicas,
-            egress: door(&self.egress_cert, &self.egress_key, &self.egress_ca)?,
-            agents: door(&self.agents_cert, &self.agents_key, &self.client_ca)?,
-            serving_authority: read(&self.serving_ca)?,
+            egress: tls_settings(&self.egress_cert, &self.egress_key, &self.egress_ca)?,
+            agents: tls_settings(&self.agents_cert, &self.agents_key, &self.client_ca)?,
+            serving_ca: read(&self.serving_ca)?,
             pod_ranges: self.pod_range.clone(),
             direct: self.audit_webhook.iter().cloned().collect(),
             guard: hangar_egress::guard_address,
@@ -115,10 +123,10 @@ impl Options {
     }
 }
 
-fn door(certificate: &Path, key: &Path, authority: &Path) -> Result<Door, Error> {
+fn tls_settings(certificate: &Path, key: &Path, client_ca: &Path) -> Result<TlsSettings, Error> {
     let identity = Credential::parse(&read(certificate)?, &read(key)?)
         .map_err(|cause| Error::Certificate(certificate.into(), cause))?;
-    Ok(Door { identity, authority: read(authority)? })
+    Ok(TlsSettings { identity, client_ca: read(client_ca)? })
 }
 
 fn read(path: &Path) -> Result<String, Error> {

@@ -40,8 +40,8 @@ pub(crate) async fn follow(
     trusts_ranges: bool,
 ) {
     let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-    let keep_believable = move |node: &mut Node| keep_believable(node, trusts_ranges);
-    let mut events = pin!(watcher(Api::all(client), config).modify(keep_believable));
+    let drop_untrusted_ranges = move |node: &mut Node| drop_untrusted_ranges(node, trusts_ranges);
+    let mut events = pin!(watcher(Api::all(client), config).modify(drop_untrusted_ranges));
     let mut listing = Nodes::new();
     while let Some(event) = events.next().await {
         match event {
@@ -56,7 +56,7 @@ pub(crate) async fn follow(
     }
 }
 
-fn keep_believable(node: &mut Node, trusts_ranges: bool) {
+fn drop_untrusted_ranges(node: &mut Node, trusts_ranges: bool) {
     if let Some(spec) = node.spec.as_mut().filter(|_| !trusts_ranges) {
         spec.pod_cidrs = None;
     }
@@ -136,7 +136,7 @@ mod tests {
     fn a_range_that_nothing_allocated_is_nobodys() {
         for (trusts_ranges, expected) in [(true, 1), (false, 0)] {
             let mut node = node("a");
-            keep_believable(&mut node, trusts_ranges);
+            drop_untrusted_ranges(&mut node, trusts_ranges);
             assert_eq!(summary(&node).pod_ranges.len(), expected);
         }
     }

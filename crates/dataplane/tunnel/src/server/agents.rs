@@ -1,4 +1,4 @@
-//! Admits agents, and asks things of them.
+//! Admits agents, and sends them requests.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,39 +10,43 @@ use tokio::{io::BufReader, net::TcpStream, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Nodes, Server, listener::Newcomer, refusal::Refusal};
+use super::{Nodes, Server, listener::PendingConnection, refusal::Refusal};
 use crate::{Endpoint, Error, link, splice::Stream, tls};
 
-/// A Node that has just registered takes a moment to be seen.
-const REGISTRATION: Duration = Duration::from_secs(3);
+/// How long to wait for the watch to show a Node that has just registered.
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than the agent takes to give up on a name and one address.
-const DIAL_DEADLINE: Duration = Duration::from_secs(12);
-const MAX_CERTIFICATE: usize = 16 * 1024;
+const DIAL_TIMEOUT: Duration = Duration::from_secs(12);
+const MAX_CERTIFICATE_SIZE: usize = 16 * 1024;
 
 type Connection = h2::client::Connection<tls::Accepted, Bytes>;
 
-/// The way to one node's agent.
+/// The HTTP/2 connection to one node's agent.
 #[derive(Clone)]
 pub(super) struct Link {
     pub(super) node: String,
     requests: SendRequest<Bytes>,
-    /// A node has one link to each replica: its newest.
+    /// Cancelled when the same node attaches again, since only its newest link is kept.
     superseded: CancellationToken,
 }
 
 impl Server {
-    pub(super) async fn serve_agent(self: Arc<Self>, newcomer: Newcomer) -> Result<(), Error> {
-        let (link, mut connection) = newcomer.introduce(|socket| self.admit(socket)).await?;
+    pub(super) async fn serve_agent(
+        self: Arc<Self>,
+        pending: PendingConnection,
+    ) -> Result<(), Error> {
+        let (link, mut connection) = pending.run_handshake(|socket| self.admit(socket)).await?;
         let node = &*link.node;
         self.links.send_modify(|links| {
             links.insert(node.into(), link.clone()).inspect(|old| old.superseded.cancel());
         });
         info!(node, "an agent has attached");
 
-        let (pings, mut nodes) = (connection.ping_pong(), self.nodes.clone());
+        let pings = connection.ping_pong();
+        let mut nodes = self.nodes.clone();
         let saying_goodbye = async {
-            self.leaving.cancelled().await;
-            link.ask(Request::post(uri(link::GOODBYE)), true).await
+            self.terminating.cancelled().await;
+            link.send_request(Request::post(uri(link::GOODBYE)), true).await
         };
         let ended = tokio::select! {
             ended = connection => ended.map_err(Error::from),
@@ -61,20 +65,21 @@ impl Server {
     async fn admit(&self, socket: BufReader<TcpStream>) -> Result<(Link, Connection), Error> {
         let socket = self.agents_tls.accept(socket).await?;
         let node = tls::client_certificate(&socket).and_then(tls::node_name);
-        let (node, mut nodes) = (node.ok_or(Error::NotANode)?, self.nodes.clone());
-        if timeout(REGISTRATION, nodes.wait_for(|nodes| has(nodes, &node))).await.is_err() {
+        let node = node.ok_or(Error::NotANode)?;
+        let mut nodes = self.nodes.clone();
+        if timeout(REGISTRATION_TIMEOUT, nodes.wait_for(|nodes| has(nodes, &node))).await.is_err() {
             warn!(node, "turned away an agent whose Node is not known");
             return Err(Error::UnknownNode(node));
         }
 
-        let (requests, mut connection) = link::server_end().handshake(socket).await?;
+        let (requests, mut connection) = link::server_builder().handshake(socket).await?;
         let link = Link { node, requests, superseded: CancellationToken::new() };
         let hello = Request::post(uri(link::HELLO))
             .header(link::REPLICA_HEADER, &self.replica)
             .header(link::REPLICAS_HEADER, u16::from(self.settings.replicas));
         tokio::select! {
-            answer = link.ask(hello, true) => drop(answer?),
-            ended = &mut connection => return Err(ended.map_or_else(Error::from, |()| Error::NotGreeted)),
+            answer = link.send_request(hello, true) => drop(answer?),
+            ended = &mut connection => return Err(ended.map_or_else(Error::from, |()| Error::NoHello)),
         }
         Ok((link, connection))
     }
@@ -84,8 +89,8 @@ impl Link {
     /// Has the agent connect to `target`.
     pub(super) async fn dial(&self, target: &Endpoint) -> Result<Stream, Refusal> {
         let refusal = |reason| Refusal::Unreachable { node: self.node.clone(), reason };
-        let asking = self.ask(Request::connect(target.to_string()), false);
-        let answer = timeout(DIAL_DEADLINE, asking).await.unwrap_or_else(|late| Err(late.into()));
+        let request = self.send_request(Request::connect(target.to_string()), false);
+        let answer = timeout(DIAL_TIMEOUT, request).await.unwrap_or_else(|late| Err(late.into()));
         let (response, send) = answer.map_err(|error| refusal(error.to_string()))?;
         if response.status().is_success() {
             return Ok(Stream { send, receive: response.into_body() });
@@ -96,9 +101,11 @@ impl Link {
 
     /// What the agent says is its kubelet's serving certificate.
     pub(super) async fn certificate(&self) -> Option<CertificateDer<'static>> {
-        let (response, _) = self.ask(Request::get(uri(link::CERTIFICATE)), true).await.ok()?;
-        let (mut body, mut certificate) = (response.into_body(), Vec::new());
-        while certificate.len() < MAX_CERTIFICATE
+        let (response, _) =
+            self.send_request(Request::get(uri(link::CERTIFICATE)), true).await.ok()?;
+        let mut body = response.into_body();
+        let mut certificate = Vec::new();
+        while certificate.len() < MAX_CERTIFICATE_SIZE
             && let Some(chunk) = body.data().await
         {
             certificate.extend(chunk.ok()?);
@@ -106,13 +113,13 @@ impl Link {
         Some(certificate.into())
     }
 
-    async fn ask(
+    async fn send_request(
         &self,
         request: Builder,
-        is_all: bool,
+        end_of_stream: bool,
     ) -> Result<(Response<RecvStream>, SendStream<Bytes>), Error> {
         let mut requests = self.requests.clone().ready().await?;
-        let (response, body) = requests.send_request(request.body(())?, is_all)?;
+        let (response, body) = requests.send_request(request.body(())?, end_of_stream)?;
         Ok((response.await?, body))
     }
 }

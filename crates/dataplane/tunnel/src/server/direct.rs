@@ -1,8 +1,8 @@
-//! The one way out that needs no worker, for the audit webhook.
+//! Connects to the audit webhook directly, without going through a worker.
 //!
 //! The API server dials that webhook just as it dials an admission webhook's URL, which a guest's
-//! admin writes. So the address cannot decide. Instead the audit client alone is configured with a
-//! SOCKS5 proxy, which is this: no URL can make an API server speak SOCKS.
+//! admin writes. So the address cannot tell them apart. Instead the audit client alone is
+//! configured with a SOCKS5 proxy, which is this: no URL can make an API server speak SOCKS.
 
 use std::{
     io,
@@ -22,7 +22,7 @@ use crate::{Endpoint, Error, tls};
 const PROXY: &str = "direct.hangar.invalid:1080";
 /// The user that an API server is for its `controlplane` egress selection.
 const USER: &str = "controlplane";
-const DEADLINE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 // RFC 1928.
 const VERSION: u8 = 5;
@@ -39,18 +39,19 @@ pub(super) fn is_proxy(target: &Endpoint) -> bool {
     target.to_string() == PROXY
 }
 
-pub(super) fn is_open_to(socket: &tls::Accepted) -> bool {
+pub(super) fn is_allowed(socket: &tls::Accepted) -> bool {
     let user = tls::client_certificate(socket).and_then(|der| hangar_pki::user_of(der, None));
     user.is_some_and(|user| user == USER)
 }
 
 impl Server {
     pub(super) async fn serve_direct(&self, mut client: tls::Accepted) -> Result<(), Error> {
-        let target = timeout(DEADLINE, read_request(&mut client)).await??;
-        let connected = match self.settings.direct.contains(&target) {
-            true => (target.connect(self.settings.guard).await)
-                .map_err(|error| (HOST_UNREACHABLE, error.to_string())),
-            false => Err((NOT_ALLOWED, Refusal::NotDirect.to_string())),
+        let target = timeout(REQUEST_TIMEOUT, read_request(&mut client)).await??;
+        let connected = if self.settings.direct.contains(&target) {
+            let server = target.connect(self.settings.guard).await;
+            server.map_err(|error| (HOST_UNREACHABLE, error.to_string()))
+        } else {
+            Err((NOT_ALLOWED, Refusal::NotDirect.to_string()))
         };
         let code = connected.as_ref().map_or_else(|(code, _)| *code, |_| SUCCEEDED);
         send(&mut client, &[VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0]).await?;

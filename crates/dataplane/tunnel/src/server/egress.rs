@@ -5,29 +5,32 @@ use std::{io, sync::Arc};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tracing::info;
 
-use super::{Server, direct, listener::Newcomer, refusal::Refusal};
+use super::{Server, direct, listener::PendingConnection, refusal::Refusal};
 use crate::{Endpoint, Error, splice::splice, tls};
 
-const MAX_HEAD: usize = 4096;
+const MAX_HEAD_SIZE: usize = 4096;
 const ESTABLISHED: &str = "HTTP/1.1 200 OK\r\n\r\n";
 
 impl Server {
-    pub(super) async fn serve_api_server(self: Arc<Self>, newcomer: Newcomer) -> Result<(), Error> {
-        let introduction = |socket| async {
+    pub(super) async fn serve_api_server(
+        self: Arc<Self>,
+        pending: PendingConnection,
+    ) -> Result<(), Error> {
+        let handshake = |socket| async {
             let mut socket = self.egress_tls.accept(socket).await?;
             Ok((read_target(&mut socket).await?, socket))
         };
-        let (target, mut socket) = newcomer.introduce(introduction).await?;
+        let (target, mut socket) = pending.run_handshake(handshake).await?;
         let Some(target) = target else { return refuse(socket, Refusal::Malformed).await };
         if direct::is_proxy(&target) {
-            if !direct::is_open_to(&socket) {
+            if !direct::is_allowed(&socket) {
                 return refuse(socket, Refusal::NotDirect).await;
             }
             respond(&mut socket, ESTABLISHED).await?;
             return self.serve_direct(socket).await;
         }
-        // After the audit webhook, so that a guest which fills every place cannot silence it.
-        let Ok(_place) = self.connections.try_acquire() else {
+        // The audit webhook is exempt, so that a guest cannot silence it by using up the limit.
+        let Ok(_permit) = self.connections.try_acquire() else {
             return refuse(socket, Refusal::Full).await;
         };
         match self.dial(&target).await {
@@ -48,7 +51,7 @@ impl Server {
 async fn read_target(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Endpoint>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
-        if head.len() == MAX_HEAD {
+        if head.len() == MAX_HEAD_SIZE {
             return Ok(None);
         }
         head.push(socket.read_u8().await?);
@@ -87,7 +90,7 @@ mod tests {
             b"CONNECT a:1 b:2 HTTP/1.1\r\n\r\n",
             b"CONNECT \xff:1 HTTP/1.1\r\n\r\n",
             b"\r\n\r\n",
-            &[b'a'; 2 * MAX_HEAD],
+            &[b'a'; 2 * MAX_HEAD_SIZE],
         ] {
             assert_eq!(read_target(&mut &*head).await.unwrap(), None);
         }

@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what those that have proved nothing yet can hold.
+//! Accepts connections, and limits those that have not yet authenticated.
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,30 +14,30 @@ use tracing::{debug, warn};
 use super::Server;
 use crate::{Endpoint, Error, tls};
 
-const PROBATION: Duration = Duration::from_secs(10);
-/// The oldest newcomer makes way for the newest, so silent ones cannot keep others out.
-const MAX_NEWCOMERS: usize = 512;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Past this, the oldest pending connection is evicted, so that idle ones cannot keep others out.
+const MAX_PENDING_CONNECTIONS: usize = 512;
 
 /// Running out of file descriptors fails every `accept` at once until a connection closes.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
-/// A connection that has yet to say who it is and what it wants.
-pub(super) struct Newcomer {
+/// A connection that has not yet authenticated and made its request.
+pub(super) struct PendingConnection {
     socket: TcpStream,
     evicted: CancellationToken,
 }
 
-impl Newcomer {
-    /// Runs `introduction`, unless it takes too long or too many others arrive meanwhile.
-    pub(super) async fn introduce<T, F: Future<Output = Result<T, Error>>>(
+impl PendingConnection {
+    /// Runs `handshake`, unless it takes too long or too many others arrive meanwhile.
+    pub(super) async fn run_handshake<T, F: Future<Output = Result<T, Error>>>(
         self,
-        introduction: impl FnOnce(BufReader<TcpStream>) -> F,
+        handshake: impl FnOnce(BufReader<TcpStream>) -> F,
     ) -> Result<T, Error> {
-        let _leaves_the_queue = self.evicted.drop_guard_ref();
+        let _dequeue_on_drop = self.evicted.drop_guard_ref();
         Endpoint::tune(&self.socket)?;
-        let in_time = timeout(PROBATION, introduction(tls::buffered(self.socket)));
-        let crowded_out = || std::io::Error::other("too many connections are arriving");
-        self.evicted.run_until_cancelled(in_time).await.ok_or_else(crowded_out)??
+        let in_time = timeout(HANDSHAKE_TIMEOUT, handshake(tls::buffered(self.socket)));
+        let evicted = || std::io::Error::other("too many connections are arriving");
+        self.evicted.run_until_cancelled(in_time).await.ok_or_else(evicted)??
     }
 }
 
@@ -45,17 +45,18 @@ impl Newcomer {
 pub(super) async fn serve<F: Future<Output = Result<(), Error>> + Send + 'static>(
     listener: TcpListener,
     server: &Arc<Server>,
-    attend: fn(Arc<Server>, Newcomer) -> F,
+    handle: fn(Arc<Server>, PendingConnection) -> F,
 ) -> Infallible {
-    let (mut connections, mut newcomers) = (JoinSet::new(), VecDeque::new());
+    let mut connections = JoinSet::new();
+    let mut queue = VecDeque::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((socket, _)) => {
                     let evicted = CancellationToken::new();
-                    make_room(&mut newcomers);
-                    newcomers.push_back(evicted.clone());
-                    connections.spawn(attend(Arc::clone(server), Newcomer { socket, evicted }));
+                    evict_if_full(&mut queue);
+                    queue.push_back(evicted.clone());
+                    connections.spawn(handle(Arc::clone(server), PendingConnection { socket, evicted }));
                 }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
@@ -72,10 +73,12 @@ pub(super) async fn serve<F: Future<Output = Result<(), Error>> + Send + 'static
     }
 }
 
-fn make_room(newcomers: &mut VecDeque<CancellationToken>) {
-    newcomers.retain(|newcomer| !newcomer.is_cancelled());
-    if newcomers.len() >= MAX_NEWCOMERS {
-        newcomers.pop_front().inspect(|oldest| oldest.cancel());
+fn evict_if_full(queue: &mut VecDeque<CancellationToken>) {
+    queue.retain(|pending| !pending.is_cancelled());
+    if queue.len() >= MAX_PENDING_CONNECTIONS
+        && let Some(oldest) = queue.pop_front()
+    {
+        oldest.cancel();
     }
 }
 
@@ -85,13 +88,13 @@ mod tests {
 
     #[test]
     fn the_oldest_is_evicted_only_when_all_are_still_waiting() {
-        let all: Vec<_> = (0..MAX_NEWCOMERS).map(|_| CancellationToken::new()).collect();
-        let mut newcomers = VecDeque::from(all.clone());
+        let all: Vec<_> = (0..MAX_PENDING_CONNECTIONS).map(|_| CancellationToken::new()).collect();
+        let mut queue = VecDeque::from(all.clone());
         all[7].cancel();
-        make_room(&mut newcomers);
+        evict_if_full(&mut queue);
         assert!(!all[0].is_cancelled());
-        newcomers.push_back(CancellationToken::new());
-        make_room(&mut newcomers);
+        queue.push_back(CancellationToken::new());
+        evict_if_full(&mut queue);
         assert!(all[0].is_cancelled() && !all[1].is_cancelled());
     }
 }

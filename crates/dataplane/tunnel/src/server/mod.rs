@@ -30,36 +30,40 @@ use crate::{
     tls::{self, AddressVerifier},
 };
 
-/// How long a replica that is told to stop goes on serving, while its successor starts.
-const HANDOVER: Duration = Duration::from_secs(5);
+/// How long a terminating replica goes on serving, while its successor starts.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The configuration of a [`Server`].
 pub struct Settings {
     /// How many servers share the agents' address.
     pub replicas: u8,
-    /// Where API servers come in.
-    pub egress: Door,
-    /// Where agents come in, with their kubelets' client certificates.
-    pub agents: Door,
-    /// The authority of kubelets' serving certificates.
-    pub serving_authority: String,
+    /// TLS for the port that API servers connect to.
+    pub egress: TlsSettings,
+    /// TLS for the port that agents connect to, with their kubelets' client certificates.
+    pub agents: TlsSettings,
+    /// The CA bundle of kubelets' serving certificates, in PEM.
+    pub serving_ca: String,
     /// The addresses of all the cluster's pods.
     pub pod_ranges: Vec<IpNet>,
-    /// All that the server itself connects to.
+    /// The only endpoints that the server connects to itself, without an agent.
     pub direct: Vec<Endpoint>,
-    /// Judges the addresses that those resolve to.
+    /// Decides whether an address that one of those resolves to may be connected to.
     pub guard: Guard,
 }
 
-/// A port's TLS.
-pub struct Door {
+/// The mutual TLS of one port.
+pub struct TlsSettings {
+    /// The server's certificate and key.
     pub identity: Credential,
-    /// The authority whose clients are admitted.
-    pub authority: String,
+    /// The CA bundle whose clients are admitted, in PEM.
+    pub client_ca: String,
 }
 
+/// One replica of the control plane's end of the tunnel.
 pub struct Server {
     settings: Settings,
-    /// New for each process, since a restarted container has lost its links.
+    /// This replica's name. It is new for each process, since a restarted container has lost its
+    /// links.
     replica: String,
     egress_tls: TlsAcceptor,
     agents_tls: TlsAcceptor,
@@ -67,10 +71,10 @@ pub struct Server {
     /// `None` until the Nodes have been listed.
     nodes: watch::Receiver<Option<Nodes>>,
     links: watch::Sender<BTreeMap<String, Link>>,
-    /// Spreads the connections that any agent may carry.
-    turn: AtomicUsize,
+    /// The round-robin counter for connections that any agent may carry.
+    next_link: AtomicUsize,
     connections: Semaphore,
-    leaving: CancellationToken,
+    terminating: CancellationToken,
 }
 
 impl Server {
@@ -79,14 +83,14 @@ impl Server {
         let Settings { egress, agents, .. } = &settings;
         Ok(Self {
             replica: random::text::<12>()?,
-            egress_tls: tls::acceptor(&egress.identity, &egress.authority, None)?,
-            agents_tls: tls::acceptor(&agents.identity, &agents.authority, Some(link::PROTOCOL))?,
-            addresses: AddressVerifier::new(&settings.serving_authority)?,
+            egress_tls: tls::acceptor(&egress.identity, &egress.client_ca, None)?,
+            agents_tls: tls::acceptor(&agents.identity, &agents.client_ca, Some(link::PROTOCOL))?,
+            addresses: AddressVerifier::new(&settings.serving_ca)?,
             nodes,
             links: watch::Sender::default(),
-            turn: AtomicUsize::new(0),
+            next_link: AtomicUsize::new(0),
             connections: Semaphore::new(link::MAX_STREAMS as usize),
-            leaving: CancellationToken::new(),
+            terminating: CancellationToken::new(),
             settings,
         })
     }
@@ -99,15 +103,17 @@ impl Server {
         shutdown: CancellationToken,
     ) {
         let server = Arc::new(self);
-        let handing_over = async {
+        let shutting_down = async {
             shutdown.cancelled().await;
-            server.leaving.cancel();
-            timeout(HANDOVER, server.links.subscribe().wait_for(BTreeMap::is_empty)).await.ok();
+            server.terminating.cancel();
+            timeout(SHUTDOWN_TIMEOUT, server.links.subscribe().wait_for(BTreeMap::is_empty))
+                .await
+                .ok();
         };
         tokio::select! {
             never = listener::serve(egress, &server, Self::serve_api_server) => match never {},
             never = listener::serve(agents, &server, Self::serve_agent) => match never {},
-            () = handing_over => {}
+            () = shutting_down => {}
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Why an API server gets no connection. It passes the words on to its user.
+//! Why an API server gets no connection. It passes the message on to its user.
 
 use std::net::IpAddr;
 
@@ -34,7 +34,7 @@ pub(super) enum Refusal {
 
 impl Refusal {
     /// Whether an agent that attaches could change the answer.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         matches!(self, Self::Starting | Self::NoAgents | Self::Detached(_) | Self::Contested { .. })
     }
 

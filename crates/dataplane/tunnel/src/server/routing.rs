@@ -14,13 +14,13 @@ use super::{Server, agents::Link, refusal::Refusal};
 use crate::{Endpoint, splice::Stream};
 
 /// How long a dial waits for an agent, which may be restarting or looking for this replica.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PROOF_DEADLINE: Duration = Duration::from_secs(2);
+const AGENT_WAIT_TIMEOUT: Duration = Duration::from_secs(3);
+const CERTIFICATE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Where any node will do, one whose network is broken must not fail the dial. This many are
-/// asked, each a little after the last.
-const CANDIDATES: usize = 3;
-const STAGGER: Duration = Duration::from_millis(300);
+/// Where any node will do, one whose network is broken must not fail the dial. So this many are
+/// tried, each [`CANDIDATE_DELAY`] after the last.
+const MAX_CANDIDATES: usize = 3;
+const CANDIDATE_DELAY: Duration = Duration::from_millis(300);
 
 /// A cluster's Nodes, by name.
 pub type Nodes = BTreeMap<String, Node>;
@@ -30,9 +30,11 @@ pub type Nodes = BTreeMap<String, Node>;
 pub struct Node {
     /// Its InternalIPs.
     pub addresses: Vec<IpAddr>,
+    /// Its podCIDRs, or none where they are not trusted.
     pub pod_ranges: Vec<IpNet>,
-    /// In seconds since the epoch.
+    /// Its creation time, in seconds since the epoch.
     pub created: i64,
+    /// Whether its Ready condition is True.
     pub is_ready: bool,
 }
 
@@ -65,19 +67,20 @@ fn route(address: Option<IpAddr>, pod_ranges: &[IpNet], nodes: &Nodes) -> Route 
 
 impl Server {
     pub(super) async fn dial(&self, target: &Endpoint) -> Result<Stream, Refusal> {
-        let (mut changes, deadline) = (self.links.subscribe(), Instant::now() + PATIENCE);
-        let carriers = loop {
-            match self.carriers(target).await {
-                Err(refusal) if refusal.may_pass() && Instant::now() < deadline => {
+        let mut changes = self.links.subscribe();
+        let deadline = Instant::now() + AGENT_WAIT_TIMEOUT;
+        let candidates = loop {
+            match self.candidates(target).await {
+                Err(refusal) if refusal.is_transient() && Instant::now() < deadline => {
                     timeout_at(deadline, changes.changed()).await.ok();
                 }
                 decided => break decided?,
             }
         };
-        let dials = carriers.iter().zip(0..).map(|(link, place)| {
+        let dials = candidates.iter().zip(0..).map(|(link, index)| {
             Box::pin(async move {
-                if place > 0 {
-                    sleep(STAGGER * place).await;
+                if index > 0 {
+                    sleep(CANDIDATE_DELAY * index).await;
                 }
                 link.dial(target).await
             })
@@ -86,7 +89,7 @@ impl Server {
     }
 
     /// At least one link, in the order to try them.
-    async fn carriers(&self, target: &Endpoint) -> Result<Vec<Link>, Refusal> {
+    async fn candidates(&self, target: &Endpoint) -> Result<Vec<Link>, Refusal> {
         let route = match &*self.nodes.borrow() {
             None => return Err(Refusal::Starting),
             Some(nodes) if nodes.is_empty() => return Err(Refusal::NoWorkers),
@@ -95,11 +98,13 @@ impl Server {
         match route {
             Route::Through(node) => Ok(vec![self.link(&node).ok_or(Refusal::Detached(node))?]),
             Route::Contested(address, claimants) => {
-                let proofs = claimants.iter().map(|node| self.proven(node, address));
-                let proven: Vec<_> = join_all(proofs).await.into_iter().flatten().collect();
-                (proven.len() == 1)
-                    .then_some(proven)
-                    .ok_or(Refusal::Contested { address, claimants })
+                let checks = claimants.iter().map(|node| self.verified_link(node, address));
+                let verified: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+                if verified.len() == 1 {
+                    Ok(verified)
+                } else {
+                    Err(Refusal::Contested { address, claimants })
+                }
             }
             Route::Anywhere => self.any_links(),
         }
@@ -110,21 +115,22 @@ impl Server {
     }
 
     /// The link to `node`, if its kubelet has been given a certificate for `address`.
-    async fn proven(&self, node: &str, address: IpAddr) -> Option<Link> {
+    async fn verified_link(&self, node: &str, address: IpAddr) -> Option<Link> {
         let link = self.link(node)?;
-        let certificate = timeout(PROOF_DEADLINE, link.certificate()).await.ok()??;
-        self.addresses.proves(&certificate, node, address).then_some(link)
+        let certificate = timeout(CERTIFICATE_TIMEOUT, link.certificate()).await.ok()??;
+        self.addresses.verify(&certificate, node, address).then_some(link)
     }
 
-    /// The next few in turn, those of Ready nodes first.
+    /// The next few links in round-robin order, those of Ready nodes first.
     fn any_links(&self) -> Result<Vec<Link>, Refusal> {
-        let (nodes, links) = (self.nodes.borrow(), self.links.borrow());
+        let nodes = self.nodes.borrow();
+        let links = self.links.borrow();
         let mut links: Vec<_> = links.values().collect();
-        let turn = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(links.len());
-        links.rotate_left(turn.ok_or(Refusal::NoAgents)?);
+        let next_link = self.next_link.fetch_add(1, Ordering::Relaxed).checked_rem(links.len());
+        links.rotate_left(next_link.ok_or(Refusal::NoAgents)?);
         let is_ready = |name| nodes.as_ref().and_then(|n| n.get(name)).is_some_and(|n| n.is_ready);
         links.sort_by_key(|link| !is_ready(&link.node));
-        Ok(links.into_iter().take(CANDIDATES).cloned().collect())
+        Ok(links.into_iter().take(MAX_CANDIDATES).cloned().collect())
     }
 }
 

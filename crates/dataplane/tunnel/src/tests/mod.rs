@@ -18,7 +18,7 @@ use self::rig::{Caller, Cluster, Replica, issue, listen, start};
 use crate::{Agent, Guard, Settings};
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 const HERE: &str = "127.0.0.1";
 const ELSEWHERE: &str = "192.0.2.1";
 const DIRECT: &str = "direct.hangar.invalid:1080";
@@ -40,12 +40,14 @@ async fn echo() -> Result<String> {
 
 /// Sends `bytes`, closes its half, and checks that they all come back.
 async fn echoes(socket: impl AsyncRead + AsyncWrite, bytes: &[u8]) -> Result<()> {
-    let ((mut reader, mut writer), mut back) = (tokio::io::split(socket), Vec::new());
+    let (mut reader, mut writer) = tokio::io::split(socket);
+    let mut back = Vec::new();
     let sending = async {
         writer.write_all(bytes).await?;
         writer.shutdown().await
     };
-    timeout(PATIENCE, async { tokio::try_join!(sending, reader.read_to_end(&mut back)) }).await??;
+    timeout(TEST_TIMEOUT, async { tokio::try_join!(sending, reader.read_to_end(&mut back)) })
+        .await??;
     ensure!(back == bytes, "{} bytes came back for {}", back.len(), bytes.len());
     Ok(())
 }
@@ -73,7 +75,8 @@ impl Cluster {
 
     /// Dials until the outcome, as text, holds `words`.
     async fn until(&self, via: &Replica, target: &str, words: &str) -> Result<()> {
-        let (caller, mut last) = (self.api_server("cluster")?, String::new());
+        let caller = self.api_server("cluster")?;
+        let mut last = String::new();
         let dialling = async {
             while !last.contains(words) {
                 last = match caller.dial(via, target).await {
@@ -83,7 +86,7 @@ impl Cluster {
                 .unwrap_or_else(|error| error.to_string());
             }
         };
-        let outcome = timeout(PATIENCE, dialling).await;
+        let outcome = timeout(TEST_TIMEOUT, dialling).await;
         outcome.with_context(|| format!("expected {words:?}, and last saw {last:?}"))
     }
 
@@ -95,8 +98,10 @@ impl Cluster {
 
 #[tokio::test]
 async fn stalled_streams_delay_no_other_and_lose_nothing() -> Result<()> {
-    let (cluster, target) = (Cluster::new(&[("one", HERE)])?, echo().await?);
-    let (replica, caller) = (cluster.replica().await?, cluster.api_server("cluster")?);
+    let cluster = Cluster::new(&[("one", HERE)])?;
+    let target = echo().await?;
+    let replica = cluster.replica().await?;
+    let caller = cluster.api_server("cluster")?;
     let _agent = start(cluster.agent("one", HERE, replica.agents)?);
     cluster.until(&replica, &target, "echoed").await?;
 
@@ -104,7 +109,8 @@ async fn stalled_streams_delay_no_other_and_lose_nothing() -> Result<()> {
     let block: Vec<u8> = (0..=250).cycle().take(1 << 16).collect();
     let mut stalled = Vec::new();
     for _ in 0..4 {
-        let (mut socket, mut sent) = (caller.dial(&replica, &target).await?, 0);
+        let mut socket = caller.dial(&replica, &target).await?;
+        let mut sent = 0;
         while let Ok(written) = timeout(Duration::from_millis(300), socket.write(&block)).await {
             sent += written?;
             ensure!(sent < 1 << 28, "nothing holds the writer back");
@@ -114,16 +120,18 @@ async fn stalled_streams_delay_no_other_and_lose_nothing() -> Result<()> {
     echoes(caller.dial(&replica, &target).await?, &block.repeat(128)).await?;
 
     for (socket, sent) in stalled {
-        let ((mut reader, mut writer), mut sink) = (tokio::io::split(socket), tokio::io::sink());
+        let (mut reader, mut writer) = tokio::io::split(socket);
+        let mut sink = tokio::io::sink();
         let draining = async { tokio::try_join!(writer.shutdown(), copy(&mut reader, &mut sink)) };
-        assert_eq!(timeout(PATIENCE, draining).await??.1, sent as u64);
+        assert_eq!(timeout(TEST_TIMEOUT, draining).await??.1, sent as u64);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_caller_that_vanishes_closes_the_far_end() -> Result<()> {
-    let (cluster, (listener, address)) = (Cluster::new(&[("one", HERE)])?, listen().await?);
+    let cluster = Cluster::new(&[("one", HERE)])?;
+    let (listener, address) = listen().await?;
     let replica = cluster.replica().await?;
     let _agent = start(cluster.agent("one", HERE, replica.agents)?);
     cluster.until(&replica, &echo().await?, "echoed").await?;
@@ -131,18 +139,20 @@ async fn a_caller_that_vanishes_closes_the_far_end() -> Result<()> {
     drop(cluster.api_server("cluster")?.dial(&replica, &address.to_string()).await?);
     let (mut far_end, _) = listener.accept().await?;
     // It never reads, like a server that only streams.
-    ensure!(timeout(PATIENCE, copy(&mut tokio::io::repeat(0), &mut far_end)).await?.is_err());
+    ensure!(timeout(TEST_TIMEOUT, copy(&mut tokio::io::repeat(0), &mut far_end)).await?.is_err());
     Ok(())
 }
 
 #[tokio::test]
 async fn an_agent_finds_every_replica_and_each_successor() -> Result<()> {
-    let (cluster, target) = (Cluster::new(&[("one", HERE)])?, echo().await?);
+    let cluster = Cluster::new(&[("one", HERE)])?;
+    let target = echo().await?;
     let serve = async |shutdown| {
         cluster.serve(Settings { replicas: 2, ..cluster.settings()? }, shutdown).await
     };
     let stop = CancellationToken::new();
-    let (killed, stopped) = (serve(CancellationToken::new()).await?, serve(stop.clone()).await?);
+    let killed = serve(CancellationToken::new()).await?;
+    let stopped = serve(stop.clone()).await?;
     let (backends, listed) = watch::channel(vec![killed.agents, killed.agents, stopped.agents]);
     let _agent = start(cluster.agent("one", HERE, load_balancer(listed).await?)?);
     cluster.until(&killed, &target, "echoed").await?;
@@ -162,7 +172,8 @@ async fn an_agent_finds_every_replica_and_each_successor() -> Result<()> {
 #[tokio::test]
 async fn a_restarted_agent_takes_over_and_a_deleted_node_is_cut_off() -> Result<()> {
     let cluster = Cluster::new(&[("one", HERE), ("idle", ELSEWHERE)])?;
-    let (replica, target) = (cluster.replica().await?, echo().await?);
+    let replica = cluster.replica().await?;
+    let target = echo().await?;
     let agent = || cluster.agent("one", HERE, replica.agents);
     let first = start(Agent { guard: REFUSING, ..agent()? });
     cluster.until(&replica, &target, "502 the node one cannot connect: guarded").await?;
@@ -173,7 +184,7 @@ async fn a_restarted_agent_takes_over_and_a_deleted_node_is_cut_off() -> Result<
 
     let mut open = cluster.api_server("cluster")?.dial(&replica, &target).await?;
     cluster.nodes.send_modify(|nodes| nodes.iter_mut().for_each(|nodes| drop(nodes.remove("one"))));
-    ensure!(timeout(PATIENCE, open.read_u8()).await?.is_err());
+    ensure!(timeout(TEST_TIMEOUT, open.read_u8()).await?.is_err());
     ensure!(cluster.refusal(&replica, &target).await?.contains("no worker is attached"));
     cluster.nodes.send_replace(Some(Default::default()));
     ensure!(cluster.refusal(&replica, &target).await?.contains("has no worker"));
@@ -182,18 +193,21 @@ async fn a_restarted_agent_takes_over_and_a_deleted_node_is_cut_off() -> Result<
 
 #[tokio::test]
 async fn only_the_clusters_own_kubelets_attach_and_its_own_api_servers_dial() -> Result<()> {
-    let (cluster, other) = (Cluster::new(&[("one", HERE)])?, Cluster::new(&[])?);
-    let (replica, target) = (cluster.replica().await?, echo().await?);
-    let (user, group) = ("system:node:one", Some("system:nodes"));
+    let cluster = Cluster::new(&[("one", HERE)])?;
+    let other = Cluster::new(&[])?;
+    let replica = cluster.replica().await?;
+    let target = echo().await?;
+    let user = "system:node:one";
+    let group = Some("system:nodes");
     let mut impostors = Vec::new();
-    for (authority, identity) in [
+    for (ca, identity) in [
         (&other.client, Identity::client(user, group)),
         (&cluster.tunnel, Identity::client(user, group)),
         (&cluster.client, Identity::client(user, None)),
         (&cluster.client, Identity::client("one", group)),
         (&cluster.client, Identity::client("system:admin", Some("system:masters"))),
     ] {
-        let client_certificate = cluster.pair_file(authority, &identity)?;
+        let client_certificate = cluster.pair_file(ca, &identity)?;
         let agent = cluster.agent("one", HERE, replica.agents)?;
         impostors.push(start(Agent { client_certificate, ..agent }));
     }
@@ -202,8 +216,8 @@ async fn only_the_clusters_own_kubelets_attach_and_its_own_api_servers_dial() ->
 
     let _agent = start(cluster.agent("one", HERE, replica.agents)?);
     cluster.until(&replica, &target, "echoed").await?;
-    for authority in [&other.tunnel, &cluster.client] {
-        let identity = issue(authority, &Identity::client("cluster", None))?;
+    for ca in [&other.tunnel, &cluster.client] {
+        let identity = issue(ca, &Identity::client("cluster", None))?;
         let refusal = Caller::new(&cluster.tunnel, &identity)?.dial(&replica, &target).await.err();
         ensure!(refusal.is_some_and(|refusal| refusal.is::<std::io::Error>()));
     }
@@ -213,7 +227,8 @@ async fn only_the_clusters_own_kubelets_attach_and_its_own_api_servers_dial() ->
 #[tokio::test]
 async fn claiming_anothers_address_gains_a_node_nothing() -> Result<()> {
     let cluster = Cluster::new(&[("honest", HERE), ("liar", HERE), ("parrot", HERE)])?;
-    let (replica, target) = (cluster.replica().await?, echo().await?);
+    let replica = cluster.replica().await?;
+    let target = echo().await?;
     let honest = cluster.agent("honest", HERE, replica.agents)?;
     let liar = Agent { guard: REFUSING, ..cluster.agent("liar", ELSEWHERE, replica.agents)? };
     let parrot = Agent {
@@ -235,7 +250,8 @@ async fn claiming_anothers_address_gains_a_node_nothing() -> Result<()> {
 #[tokio::test]
 async fn where_any_node_will_do_a_broken_one_fails_no_dial() -> Result<()> {
     let cluster = Cluster::new(&[("broken", ELSEWHERE), ("sound", ELSEWHERE)])?;
-    let (replica, target) = (cluster.replica().await?, echo().await?);
+    let replica = cluster.replica().await?;
+    let target = echo().await?;
     let agent = |node| cluster.agent(node, ELSEWHERE, replica.agents);
     let _broken = start(Agent { guard: REFUSING, ..agent("broken")? });
     cluster.until(&replica, &target, "guarded").await?;
@@ -249,16 +265,20 @@ async fn where_any_node_will_do_a_broken_one_fails_no_dial() -> Result<()> {
 
 #[tokio::test]
 async fn only_the_audit_client_goes_direct_and_only_to_its_webhook() -> Result<()> {
-    let (cluster, webhook, other) = (Cluster::new(&[])?, echo().await?, echo().await?);
+    let cluster = Cluster::new(&[])?;
+    let webhook = echo().await?;
+    let other = echo().await?;
     let serve = async |guard| {
         let settings = Settings { direct: vec![webhook.parse()?], guard, ..cluster.settings()? };
         cluster.serve(settings, CancellationToken::new()).await
     };
-    let (replica, guarded) = (serve((|_| Ok(())) as Guard).await?, serve(REFUSING).await?);
+    let replica = serve((|_| Ok(())) as Guard).await?;
+    let guarded = serve(REFUSING).await?;
     let caller = cluster.api_server("controlplane")?;
     let socks = async |via, target: &str| {
         let port = target.parse::<SocketAddr>()?.port().to_be_bytes();
-        let (mut socket, mut replies) = (caller.dial(via, DIRECT).await?, [0; 12]);
+        let mut socket = caller.dial(via, DIRECT).await?;
+        let mut replies = [0; 12];
         socket.write_all(&[&[5, 1, 0, 5, 1, 0, 1, 127, 0, 0, 1], &port[..]].concat()).await?;
         socket.read_exact(&mut replies).await?;
         let [5, 0, 5, 0, ..] = replies else { anyhow::bail!("refused with {replies:?}") };

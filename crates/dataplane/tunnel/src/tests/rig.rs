@@ -1,4 +1,4 @@
-//! Servers and agents on loopback, with a cluster's authorities and an API server's way of dialling.
+//! Servers and agents on loopback, with a cluster's CAs and an API server's way of dialling.
 //! The benchmark uses them too.
 
 use std::{fs, net::SocketAddr, sync::Arc};
@@ -20,7 +20,7 @@ use tokio::{
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Agent, Door, Node, Nodes, Server, Settings};
+use crate::{Agent, Node, Nodes, Server, Settings, TlsSettings};
 
 pub(crate) const SERVER_NAME: &str = "tunnel.test";
 
@@ -42,30 +42,30 @@ pub(crate) struct Replica {
 impl Cluster {
     /// Has a Node for each name, which claims the address beside it.
     pub(crate) fn new(nodes: &[(&str, &str)]) -> Result<Self> {
-        let authority = |name| CertificateAuthority::generate(name, Timestamp::now());
+        let ca = |name| CertificateAuthority::generate(name, Timestamp::now());
         let node = |&(name, address): &(&str, &str)| {
             let addresses = vec![address.parse()?];
             Ok((name.into(), Node { addresses, is_ready: true, ..Node::default() }))
         };
         Ok(Self {
-            serving: authority("serving")?,
-            client: authority("client")?,
-            tunnel: authority("tunnel")?,
+            serving: ca("serving")?,
+            client: ca("client")?,
+            tunnel: ca("tunnel")?,
             nodes: watch::Sender::new(Some(nodes.iter().map(node).collect::<Result<_>>()?)),
             files: tempfile::tempdir()?,
         })
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let door = |own, clients: &CertificateAuthority| {
+        let tls_settings = |own, clients: &CertificateAuthority| {
             let identity = issue(own, &Identity::server("tunnel", vec![SERVER_NAME.into()]))?;
-            anyhow::Ok(Door { identity, authority: clients.certificate().into() })
+            anyhow::Ok(TlsSettings { identity, client_ca: clients.certificate().into() })
         };
         Ok(Settings {
             replicas: 1,
-            egress: door(&self.tunnel, &self.tunnel)?,
-            agents: door(&self.serving, &self.client)?,
-            serving_authority: self.serving.certificate().into(),
+            egress: tls_settings(&self.tunnel, &self.tunnel)?,
+            agents: tls_settings(&self.serving, &self.client)?,
+            serving_ca: self.serving.certificate().into(),
             pod_ranges: Vec::new(),
             direct: Vec::new(),
             guard: |_| Ok(()),
@@ -77,7 +77,8 @@ impl Cluster {
         settings: Settings,
         shutdown: CancellationToken,
     ) -> Result<Replica> {
-        let ((egress_port, egress), (agents_port, agents)) = (listen().await?, listen().await?);
+        let (egress_port, egress) = listen().await?;
+        let (agents_port, agents) = listen().await?;
         let server = Server::new(settings, self.nodes.subscribe())?;
         let task = tokio::spawn(server.serve(egress_port, agents_port, shutdown));
         Ok(Replica { egress, agents, _task: AbortOnDropHandle::new(task) })
@@ -91,7 +92,7 @@ impl Cluster {
         Ok(Agent {
             server: server.to_string().parse()?,
             server_name: SERVER_NAME.try_into()?,
-            authority: self.file(self.serving.certificate())?,
+            server_ca: self.file(self.serving.certificate())?,
             client_certificate: self.pair_file(&self.client, &user)?,
             serving_certificate: self.pair_file(&self.serving, &serving)?,
             guard: |_| Ok(()),
@@ -100,10 +101,10 @@ impl Cluster {
 
     pub(crate) fn pair_file(
         &self,
-        authority: &CertificateAuthority,
+        ca: &CertificateAuthority,
         identity: &Identity,
     ) -> Result<std::path::PathBuf> {
-        let Credential { certificate, key } = issue(authority, identity)?;
+        let Credential { certificate, key } = issue(ca, identity)?;
         self.file(&(certificate + key.pem()))
     }
 
@@ -124,7 +125,7 @@ pub(crate) struct Caller(pub(crate) TlsConnector);
 impl Caller {
     pub(crate) fn new(trusted: &CertificateAuthority, identity: &Credential) -> Result<Self> {
         let mut roots = RootCertStore::empty();
-        roots.add(certificates_der(trusted.certificate()).pop().context("no authority")?.into())?;
+        roots.add(certificates_der(trusted.certificate()).pop().context("no CA")?.into())?;
         let (chain, key) = der(identity)?;
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
@@ -160,8 +161,8 @@ pub(crate) async fn listen() -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-pub(crate) fn issue(authority: &CertificateAuthority, identity: &Identity) -> Result<Credential> {
-    Ok(authority.issue(identity, Timestamp::now())?)
+pub(crate) fn issue(ca: &CertificateAuthority, identity: &Identity) -> Result<Credential> {
+    Ok(ca.issue(identity, Timestamp::now())?)
 }
 
 pub(crate) fn der(
