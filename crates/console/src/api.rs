@@ -1,4 +1,4 @@
-//! Requests that get one answer. Whatever changes something, or gives a secret, is a POST.
+//! The JSON endpoints. Whatever changes something, or gives a secret, is a POST.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use axum::{
 
 use crate::{
     Actions, Failure, Plan, Rendering, Size, Upgrade,
-    form::{Choice, Form, Submission, release_names},
-    name::Place,
+    form::{Form, Selection, Submission, release_names},
+    name::NamespacedName,
 };
 
-type Shared = State<Arc<dyn Actions>>;
-type Answer<T> = Result<Json<T>, Failure>;
+type SharedActions = State<Arc<dyn Actions>>;
+type JsonResult<T> = Result<Json<T>, Failure>;
 
 pub(crate) fn routes(actions: Arc<dyn Actions>) -> Router {
     Router::new()
@@ -31,49 +31,58 @@ pub(crate) fn routes(actions: Arc<dyn Actions>) -> Router {
         .with_state(actions)
 }
 
-async fn releases(State(actions): Shared) -> Answer<Vec<String>> {
+async fn releases(State(actions): SharedActions) -> JsonResult<Vec<String>> {
     Ok(Json(release_names(actions.releases().await?)))
 }
 
-async fn form(State(actions): Shared, Query(choice): Query<Choice>) -> Answer<Form> {
-    choice.form(&actions.releases().await?).map(Json)
+async fn form(
+    State(actions): SharedActions,
+    Query(selection): Query<Selection>,
+) -> JsonResult<Form> {
+    selection.form(&actions.releases().await?).map(Json)
 }
 
-async fn render(State(actions): Shared, Json(form): Json<Submission>) -> Answer<Rendering> {
+async fn render(
+    State(actions): SharedActions,
+    Json(form): Json<Submission>,
+) -> JsonResult<Rendering> {
     let releases = actions.releases().await?;
     actions.render(&form.order(&releases)?, &releases).map(Json)
 }
 
-async fn create(State(actions): Shared, Json(form): Json<Submission>) -> Answer<()> {
+async fn create(State(actions): SharedActions, Json(form): Json<Submission>) -> JsonResult<()> {
     let releases = actions.releases().await?;
     let order = form.order(&releases)?;
-    to_the_end(async move { actions.create(&order, &releases).await }).await
+    run_detached(async move { actions.create(&order, &releases).await }).await
 }
 
 async fn scale(
-    State(actions): Shared,
-    Query(pool): Query<Place>,
+    State(actions): SharedActions,
+    Query(pool): Query<NamespacedName>,
     Json(size): Json<Size>,
-) -> Answer<()> {
+) -> JsonResult<()> {
     actions.scale(pool.namespace.as_str(), pool.name.as_str(), size).await.map(Json)
 }
 
 async fn upgrade(
-    State(actions): Shared,
-    Query(cluster): Query<Place>,
+    State(actions): SharedActions,
+    Query(cluster): Query<NamespacedName>,
     Json(upgrade): Json<Upgrade>,
-) -> Answer<Plan> {
-    to_the_end(async move { actions.upgrade(&cluster.id(), &upgrade).await }).await
+) -> JsonResult<Plan> {
+    run_detached(async move { actions.upgrade(&cluster.id(), &upgrade).await }).await
 }
 
-async fn kubeconfig(State(actions): Shared, Query(cluster): Query<Place>) -> Answer<String> {
+async fn kubeconfig(
+    State(actions): SharedActions,
+    Query(cluster): Query<NamespacedName>,
+) -> JsonResult<String> {
     actions.kubeconfig(&cluster.id()).await.map(Json)
 }
 
 /// Closing the tab drops its handler, which must not stop a change between two writes.
-async fn to_the_end<T: Send + 'static>(
+async fn run_detached<T: Send + 'static>(
     change: impl Future<Output = Result<T, Failure>> + Send + 'static,
-) -> Answer<T> {
+) -> JsonResult<T> {
     tokio::spawn(change).await.map_err(|error| Failure::Refused(error.to_string()))?.map(Json)
 }
 

@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn every_module_that_is_imported_is_embedded() {
         let imports = FILES.iter().flat_map(|(_, text)| text.split("from \"./").skip(1));
-        let imports = Vec::from_iter(imports.filter_map(|rest| rest.split('"').next()));
+        let imports: Vec<_> = imports.filter_map(|rest| rest.split('"').next()).collect();
         assert!(imports.contains(&"dom.js"));
         for name in imports.into_iter().filter(|&name| name != "types.js") {
             assert!(FILES.iter().any(|(known, _)| *known == name), "{name}");

@@ -7,11 +7,12 @@ use hangar_crds::{common::Arch, platform::PlatformType, release::ReleaseSpec};
 use hangar_validation::{CATALOG, Platform, Support, SupportLevel, Target, form::Question};
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Order, name::Place};
+use crate::{Failure, Order, name::NamespacedName};
 
-/// What the rest of the form depends on. What is absent, or is not on offer, is the first on offer.
+/// The choices that the rest of the form depends on. One that is absent or not available becomes
+/// the first that is.
 #[derive(Deserialize)]
-pub(crate) struct Choice {
+pub(crate) struct Selection {
     platform: Option<PlatformType>,
     release: Option<String>,
     arch: Option<Arch>,
@@ -70,16 +71,17 @@ fn target(release: &str, arch: Arch, releases: &[ReleaseSpec]) -> Target {
     Target { version, arch: Some(arch) }
 }
 
-fn offered<T: Clone + PartialEq>(chosen: Option<T>, all: &[T]) -> Option<T> {
+fn chosen_or_first<T: Clone + PartialEq>(chosen: Option<T>, all: &[T]) -> Option<T> {
     chosen.filter(|chosen| all.contains(chosen)).or_else(|| all.first().cloned())
 }
 
-impl Choice {
+impl Selection {
     pub(crate) fn form(self, releases: &[ReleaseSpec]) -> Result<Form, Failure> {
-        let (platform, names) = (platform(self.platform)?, release_names(releases.to_vec()));
+        let platform = platform(self.platform)?;
+        let names = release_names(releases.to_vec());
         let none = "the management cluster has no Release: install Hangar's chart, or add one";
-        let release = offered(self.release, &names).ok_or(Failure::Refused(none.into()))?;
-        let arch = offered(self.arch, platform.architectures).unwrap_or_default();
+        let release = chosen_or_first(self.release, &names).ok_or(Failure::Refused(none.into()))?;
+        let arch = chosen_or_first(self.arch, platform.architectures).unwrap_or_default();
         let target = target(&release, arch, releases);
         let field = |&question: &Question| {
             let support = question.support(platform, target);
@@ -107,7 +109,7 @@ impl Choice {
 impl Submission {
     pub(crate) fn order(self, releases: &[ReleaseSpec]) -> Result<Order, Failure> {
         let Self { namespace, name, platform: kind, release, arch, answers } = self;
-        let id = Place { namespace: namespace.try_into()?, name: name.try_into()? }.id();
+        let id = NamespacedName { namespace: namespace.try_into()?, name: name.try_into()? }.id();
         let parts = platform(Some(kind))?.fill(&answers, target(&release, arch, releases));
         let parts = parts.map_err(|problems| Failure::Malformed(problems.to_string()))?;
         Ok(Order { id, platform: kind, release, arch, parts })

@@ -1,6 +1,7 @@
 //! Keeps out other users of the machine, who lack the token, and other sites in the browser.
 //!
-//! The token is the first step of every path. A cookie would also go to every other port of the host.
+//! The token is the first segment of every path. A cookie would also go to every other port of
+//! the host.
 
 use std::sync::Arc;
 
@@ -55,7 +56,7 @@ impl Guard {
 
     fn check(&self, path: &str, headers: &HeaderMap) -> Result<(), Refusal> {
         let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        // A site can have its own name lead here, and is then its own origin.
+        // With DNS rebinding, another site's requests arrive here as same-origin, under its name.
         let host = header("host").unwrap_or_default();
         let (name, port) = host.split_once(':').unwrap_or((host, "80"));
         if !["127.0.0.1", "localhost"].contains(&name) || port != self.port.to_string() {
@@ -63,7 +64,7 @@ impl Guard {
         }
         let is_own_origin = header("origin").is_none_or(|from| from == format!("http://{host}"));
         let is_own_site = matches!(header("sec-fetch-site"), None | Some("same-origin" | "none"));
-        // A link in a terminal that is itself a web page.
+        // Navigation is allowed from anywhere, since the terminal may itself be a web page.
         let is_link = header("sec-fetch-dest") == Some("document");
         if !(is_own_origin && (is_own_site || is_link)) {
             return Err(Refusal::Origin);
@@ -78,8 +79,8 @@ pub(crate) async fn enforce(
     request: Request,
     next: Next,
 ) -> Response {
-    let verdict = guard.check(request.uri().path(), request.headers());
-    let mut response = match verdict {
+    let allowed = guard.check(request.uri().path(), request.headers());
+    let mut response = match allowed {
         Ok(()) => next.run(request).await,
         Err(refusal) => (StatusCode::FORBIDDEN, refusal.to_string()).into_response(),
     };
@@ -126,17 +127,15 @@ mod tests {
 
     #[test]
     fn another_site_may_link_to_it_and_nothing_more() {
-        let (link, elsewhere) = (("sec-fetch-dest", "document"), ("sec-fetch-site", "cross-site"));
+        let link = ("sec-fetch-dest", "document");
+        let elsewhere = ("sec-fetch-site", "cross-site");
         assert_eq!(check("/f00d/", &[HOST, ("origin", "http://127.0.0.1:8080")]), Ok(()));
         assert_eq!(check("/f00d/", &[HOST, elsewhere, link]), Ok(()));
         for origin in ["http://a.test", "http://127.0.0.1:8081", "null", "", "é"] {
             assert_eq!(check("/f00d/", &[HOST, link, ("origin", origin)]), Err(Refusal::Origin));
         }
-        for operator_config in ["cross-site", "same-site"] {
-            assert_eq!(
-                check("/f00d/", &[HOST, ("sec-fetch-site", operator_config)]),
-                Err(Refusal::Origin)
-            );
+        for site in ["cross-site", "same-site"] {
+            assert_eq!(check("/f00d/", &[HOST, ("sec-fetch-site", site)]), Err(Refusal::Origin));
         }
     }
 

@@ -5,6 +5,8 @@
 //!                    ├▶ live ◀── watches ◀── management cluster
 //!                    └▶ api ──▶ Actions, which hcp does as its commands would
 //! ```
+//!
+//! [`view`] works out the state of clusters and pools, for these pages and for hcp's own output.
 
 mod actions;
 mod api;
@@ -29,12 +31,16 @@ use tokio::net::TcpListener;
 pub use self::actions::{Actions, Failure, Note, Order, Plan, Rendering, Size, Upgrade};
 use self::guard::Guard;
 
+/// Why the console cannot start, or has stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// This address could not be bound.
     #[error("cannot listen on {0}: choose another port")]
     Listen(SocketAddr, #[source] io::Error),
+    /// The access token could not be generated.
     #[error("the system gave no random numbers for the token")]
     Token,
+    /// The HTTP server failed.
     #[error("the console stopped")]
     Serve(#[source] io::Error),
 }
@@ -45,19 +51,20 @@ pub enum Error {
 pub struct Session {
     /// The management cluster's address.
     pub server: String,
-    /// The one to show first. None means all.
+    /// The namespace to show first. None means all.
     pub namespace: Option<String>,
     /// Where a new cluster goes, unless the user says otherwise.
     pub usual_namespace: String,
 }
 
+/// A console that has its port and its access token, and is not yet serving.
 pub struct Console {
     listener: TcpListener,
     guard: Guard,
 }
 
 impl Console {
-    /// Port 0 is any that is free.
+    /// Listens on 127.0.0.1. Port 0 is any that is free.
     pub async fn bind(port: u16) -> Result<Self, Error> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let failed = |error| Error::Listen(address, error);
@@ -66,11 +73,13 @@ impl Console {
         Ok(Self { listener, guard })
     }
 
-    /// It holds the token, so whoever has it has the user's rights.
+    /// The address to open. It holds the token, so whoever has it has the user's rights.
     pub fn url(&self) -> String {
         self.guard.url()
     }
 
+    /// Serves until dropped. Pages are read through `client`, and changes are made through
+    /// `actions`.
     pub async fn serve(
         self,
         session: Session,

@@ -11,7 +11,7 @@ pub(crate) struct Name(String);
 
 /// An object in a namespace.
 #[derive(Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct NamespacedName {
     pub(crate) namespace: Name,
     pub(crate) name: Name,
 }
@@ -38,7 +38,7 @@ impl Name {
     }
 }
 
-impl Place {
+impl NamespacedName {
     pub(crate) fn id(self) -> ClusterId {
         ClusterId::new(self.namespace.0, self.name.0)
     }

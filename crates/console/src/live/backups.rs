@@ -1,4 +1,4 @@
-//! A cluster's backups. A management cluster may not have the kind, and the page does without it.
+//! A cluster's backups. A management cluster may not have the CRD, and the page does without it.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use super::cache::Gap;
+use super::cache::Unavailable;
 
-const MOST: usize = 10;
+const MAX_BACKUPS: usize = 10;
 
 /// Only the fields that are shown.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub(super) struct Backups {
     /// How many more there are.
     older: usize,
     /// Why none is shown.
-    gap: Option<Gap>,
+    gap: Option<Unavailable>,
 }
 
 #[derive(Serialize)]
@@ -50,12 +50,12 @@ struct BackupView {
 }
 
 impl Backups {
-    pub(super) fn of(cluster: &str, in_namespace: Result<Vec<Arc<Backup>>, Gap>) -> Self {
+    pub(super) fn of(cluster: &str, in_namespace: Result<Vec<Arc<Backup>>, Unavailable>) -> Self {
         let own = in_namespace.iter().flatten().filter(|one| one.spec.cluster_name == cluster);
-        let mut latest = Vec::from_iter(own.map(|backup| BackupView::of(backup)));
+        let mut latest: Vec<_> = own.map(|backup| BackupView::of(backup)).collect();
         latest.sort_by_key(|backup| Reverse(backup.time));
-        let older = latest.len().saturating_sub(MOST);
-        latest.truncate(MOST);
+        let older = latest.len().saturating_sub(MAX_BACKUPS);
+        latest.truncate(MAX_BACKUPS);
         Self { latest, older, gap: in_namespace.err() }
     }
 }
@@ -78,7 +78,8 @@ mod tests {
     fn the_newest_of_its_own_are_shown_and_the_rest_are_counted() {
         let backup = |cluster: &str, day: usize| {
             let status = json!({ "takenAt": format!("2026-01-{day:02}T00:00:00Z") });
-            let (metadata, spec) = (json!({ "name": "b" }), json!({ "clusterName": cluster }));
+            let metadata = json!({ "name": "b" });
+            let spec = json!({ "clusterName": cluster });
             from_value(json!({ "metadata": metadata, "spec": spec, "status": status })).unwrap()
         };
         let all = (1..=12).map(|day| backup("one", day)).chain([backup("other", 20)]);

@@ -16,16 +16,16 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LAST_RETRY: Duration = Duration::from_secs(8);
-const LIST_DEADLINE: Duration = Duration::from_secs(30);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(8);
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection that has silently died is noticed when its watch is renewed.
-const WATCH_SECONDS: u32 = 60;
+const WATCH_TIMEOUT_SECONDS: u32 = 60;
 
 /// Why a page has nothing current to show.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", content = "message", rename_all = "camelCase")]
-pub(super) enum Gap {
+pub(super) enum Unavailable {
     Loading,
     Unauthorized(String),
     Forbidden(String),
@@ -34,18 +34,18 @@ pub(super) enum Gap {
 }
 
 type Objects<K> = BTreeMap<(Option<String>, String), Arc<K>>;
-type Seen<K> = Mutex<Result<Objects<K>, Gap>>;
+type Seen<K> = Mutex<Result<Objects<K>, Unavailable>>;
 
-/// Its watch ends when it is dropped.
-pub(super) struct Mirror<K> {
+/// The objects of one kind, as last seen. Its watch ends when it is dropped.
+pub(super) struct Cache<K> {
     seen: Arc<Seen<K>>,
     _watch: AbortOnDropHandle<()>,
 }
 
-/// Starts mirrors, and rings when any of them changes.
-pub(super) struct Watches {
+/// Starts the caches of one page, and signals `changes` when any of them changes.
+pub(super) struct CacheFactory {
     pub(super) client: Client,
-    pub(super) bell: watch::Sender<()>,
+    pub(super) changes: watch::Sender<()>,
 }
 
 pub(super) trait Kind:
@@ -70,42 +70,51 @@ impl<K> Kind for K where
 {
 }
 
-impl Watches {
+impl CacheFactory {
     /// Of one namespace, or of all. A malformed object is left out, as the controllers leave it.
-    pub(super) fn mirror<K: Kind>(&self, namespace: Option<&str>, config: Config) -> Mirror<K> {
+    pub(super) fn cache<K: Kind>(&self, namespace: Option<&str>, config: Config) -> Cache<K> {
         let api = match namespace {
             Some(namespace) => Api::namespaced(self.client.clone(), namespace),
             None => Api::all(self.client.clone()),
         };
-        let seen = Arc::new(Mutex::new(Err(Gap::Loading)));
-        let task = keep(api, config.timeout(WATCH_SECONDS), Arc::clone(&seen), self.bell.clone());
-        Mirror { seen, _watch: AbortOnDropHandle::new(tokio::spawn(task)) }
+        let seen = Arc::new(Mutex::new(Err(Unavailable::Loading)));
+        let task = run(
+            api,
+            config.timeout(WATCH_TIMEOUT_SECONDS),
+            Arc::clone(&seen),
+            self.changes.clone(),
+        );
+        Cache { seen, _watch: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 }
 
-impl<K> Mirror<K> {
-    pub(super) fn read(&self) -> Result<Vec<Arc<K>>, Gap> {
-        self.seen.lock().as_ref().map(|all| all.values().cloned().collect()).map_err(Gap::clone)
+impl<K> Cache<K> {
+    pub(super) fn read(&self) -> Result<Vec<Arc<K>>, Unavailable> {
+        self.seen
+            .lock()
+            .as_ref()
+            .map(|all| all.values().cloned().collect())
+            .map_err(Unavailable::clone)
     }
 }
 
 /// Lists again after any failure. A watch that only resumed would not say that it had.
-async fn keep<K: Kind>(
+async fn run<K: Kind>(
     api: Api<DeserializeGuard<K>>,
     config: Config,
     seen: Arc<Seen<K>>,
-    bell: watch::Sender<()>,
+    changes: watch::Sender<()>,
 ) {
-    let mut pause = FIRST_RETRY;
+    let mut pause = MIN_RETRY_INTERVAL;
     loop {
         let start = Instant::now();
-        if let Some(gap) = follow(api.clone(), config.clone(), &seen, &bell).await {
-            *seen.lock() = Err(gap);
-            bell.send_replace(());
+        if let Some(unavailable) = follow(api.clone(), config.clone(), &seen, &changes).await {
+            *seen.lock() = Err(unavailable);
+            changes.send_replace(());
         }
-        pause = if start.elapsed() > LAST_RETRY { FIRST_RETRY } else { pause };
+        pause = if start.elapsed() > MAX_RETRY_INTERVAL { MIN_RETRY_INTERVAL } else { pause };
         sleep(pause).await;
-        pause = LAST_RETRY.min(pause * 2);
+        pause = MAX_RETRY_INTERVAL.min(pause * 2);
     }
 }
 
@@ -114,16 +123,17 @@ async fn follow<K: Kind>(
     api: Api<DeserializeGuard<K>>,
     config: Config,
     seen: &Seen<K>,
-    bell: &watch::Sender<()>,
-) -> Option<Gap> {
+    changes: &watch::Sender<()>,
+) -> Option<Unavailable> {
     let mut events = pin!(watcher(api, config));
-    let (mut listed, mut deadline) = (Objects::new(), LIST_DEADLINE);
+    let mut listed = Objects::new();
+    let mut deadline = LIST_TIMEOUT;
     loop {
         let Ok(event) = timeout(deadline, events.next()).await else {
-            return Some(Gap::Unreachable("it did not answer".into()));
+            return Some(Unavailable::Unreachable("it did not answer".into()));
         };
         match event? {
-            Err(error) => return gap(&error),
+            Err(error) => return unavailable(&error),
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => store(&mut listed, object),
             Ok(Event::InitDone) => {
@@ -141,7 +151,7 @@ async fn follow<K: Kind>(
                 }
             }
         }
-        bell.send_replace(());
+        changes.send_replace(());
     }
 }
 
@@ -157,7 +167,7 @@ fn store<K: Kind>(all: &mut Objects<K>, object: DeserializeGuard<K>) {
     };
 }
 
-fn gap(error: &watcher::Error) -> Option<Gap> {
+fn unavailable(error: &watcher::Error) -> Option<Unavailable> {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
 
     let status = match error {
@@ -166,19 +176,19 @@ fn gap(error: &watcher::Error) -> Option<Gap> {
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status)) => status,
         InitialListFailed(kube::Error::Auth(cause)) => {
-            return Some(Gap::Unauthorized(cause.to_string()));
+            return Some(Unavailable::Unauthorized(cause.to_string()));
         }
         other => {
             let causes =
                 std::iter::successors(Some::<&dyn std::error::Error>(other), |e| e.source());
-            return causes.last().map(|cause| Gap::Unreachable(cause.to_string()));
+            return causes.last().map(|cause| Unavailable::Unreachable(cause.to_string()));
         }
     };
     match status.code {
-        401 => Some(Gap::Unauthorized(status.message.clone())),
-        403 => Some(Gap::Forbidden(status.message.clone())),
-        404 => Some(Gap::NotInstalled),
+        401 => Some(Unavailable::Unauthorized(status.message.clone())),
+        403 => Some(Unavailable::Forbidden(status.message.clone())),
+        404 => Some(Unavailable::NotInstalled),
         410 => None,
-        _ => Some(Gap::Unreachable(status.message.clone())),
+        _ => Some(Unavailable::Unreachable(status.message.clone())),
     }
 }

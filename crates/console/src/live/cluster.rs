@@ -2,7 +2,6 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use crate::view::Detail;
 use hangar_crds::{HostedCluster, Machine, NodePool, names::ClusterId};
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -15,22 +14,23 @@ use serde_json::json;
 
 use super::{
     backups::{Backup, Backups},
-    cache::{Gap, Mirror, Watches},
+    cache::{Cache, CacheFactory, Unavailable},
     feed::{Page, Rows},
 };
+use crate::view::Detail;
 
-const MOST_EVENTS: usize = 30;
+const MAX_EVENTS: usize = 30;
 
 pub(super) struct Cluster {
     id: ClusterId,
-    itself: Mirror<HostedCluster>,
-    pools: Mirror<NodePool>,
-    machines: Mirror<Machine>,
-    deployments: Mirror<Deployment>,
-    sets: Mirror<StatefulSet>,
-    backups: Mirror<Backup>,
-    events_beside: Mirror<Event>,
-    events_within: Mirror<Event>,
+    cluster: Cache<HostedCluster>,
+    pools: Cache<NodePool>,
+    machines: Cache<Machine>,
+    deployments: Cache<Deployment>,
+    stateful_sets: Cache<StatefulSet>,
+    backups: Cache<Backup>,
+    cluster_events: Cache<Event>,
+    control_plane_events: Cache<Event>,
 }
 
 #[derive(Serialize)]
@@ -55,27 +55,30 @@ struct EventView {
 }
 
 impl Cluster {
-    pub(super) fn new(watches: &Watches, id: ClusterId) -> Self {
-        let plane = id.control_plane_namespace();
-        let (home, plane) = (Some(id.namespace.as_str()), Some(plane.as_str()));
-        let (any, parts) = (Config::default, || Config::default().labels(&id.selector()));
+    pub(super) fn new(caches: &CacheFactory, id: ClusterId) -> Self {
+        let namespace = Some(id.namespace.as_str());
+        let control_plane = id.control_plane_namespace();
+        let control_plane = Some(control_plane.as_str());
+        let any = Config::default;
+        let labelled = || Config::default().labels(&id.selector());
         let of_own_kinds = format!("involvedObject.apiVersion={}", NodePool::api_version(&()));
         Self {
-            itself: watches.mirror(home, any().fields(&format!("metadata.name={}", id.name))),
-            pools: watches.mirror(home, any()),
-            machines: watches.mirror(plane, parts()),
-            deployments: watches.mirror(plane, parts()),
-            sets: watches.mirror(plane, parts()),
-            backups: watches.mirror(home, any()),
-            events_beside: watches.mirror(home, any().fields(&of_own_kinds)),
-            events_within: watches.mirror(plane, any()),
+            cluster: caches.cache(namespace, any().fields(&format!("metadata.name={}", id.name))),
+            pools: caches.cache(namespace, any()),
+            machines: caches.cache(control_plane, labelled()),
+            deployments: caches.cache(control_plane, labelled()),
+            stateful_sets: caches.cache(control_plane, labelled()),
+            backups: caches.cache(namespace, any()),
+            cluster_events: caches.cache(namespace, any().fields(&of_own_kinds)),
+            control_plane_events: caches.cache(control_plane, any()),
             id: id.clone(),
         }
     }
 
     /// Those about the cluster and its pools, and all in the control plane's namespace.
-    fn events(&self, pools: &[NodePool]) -> Result<Option<Vec<EventView>>, Gap> {
-        let (beside, within) = (optional(&self.events_beside)?, optional(&self.events_within)?);
+    fn events(&self, pools: &[NodePool]) -> Result<Option<Vec<EventView>>, Unavailable> {
+        let of_cluster = optional(&self.cluster_events)?;
+        let of_control_plane = optional(&self.control_plane_events)?;
         let is_own = |event: &&Event| {
             let name = event.involved_object.name.as_deref().unwrap_or_default();
             match event.involved_object.kind.as_deref() {
@@ -84,22 +87,24 @@ impl Cluster {
                 _ => false,
             }
         };
-        let all = beside.iter().flatten().filter(is_own).chain(within.iter().flatten());
-        let mut all = Vec::from_iter(all.map(EventView::of));
+        let all =
+            of_cluster.iter().flatten().filter(is_own).chain(of_control_plane.iter().flatten());
+        let mut all: Vec<_> = all.map(EventView::of).collect();
         all.sort_by_key(|event| Reverse(event.time));
-        all.truncate(MOST_EVENTS);
-        Ok((beside.is_some() || within.is_some()).then_some(all))
+        all.truncate(MAX_EVENTS);
+        Ok((of_cluster.is_some() || of_control_plane.is_some()).then_some(all))
     }
 }
 
 impl Page for Cluster {
     /// One row, or none if there is no such cluster.
-    fn rows(&self) -> Result<Rows, Gap> {
-        let Some(cluster) = self.itself.read()?.pop() else { return Ok(Rows::new()) };
+    fn rows(&self) -> Result<Rows, Unavailable> {
+        let Some(cluster) = self.cluster.read()?.pop() else { return Ok(Rows::new()) };
         let own = self.pools.read()?.into_iter().filter(|pool| pool.cluster_id() == self.id);
-        let pools = Vec::from_iter(own.map(Arc::unwrap_or_clone));
-        let (deployments, sets) = (optional(&self.deployments)?, optional(&self.sets)?);
-        let workloads = deployments.as_deref().zip(sets.as_deref());
+        let pools: Vec<_> = own.map(Arc::unwrap_or_clone).collect();
+        let deployments = optional(&self.deployments)?;
+        let stateful_sets = optional(&self.stateful_sets)?;
+        let workloads = deployments.as_deref().zip(stateful_sets.as_deref());
         let row = Row {
             detail: Detail::of(&cluster, &pools, optional(&self.machines)?.as_deref(), workloads),
             control_plane_namespace: self.id.control_plane_namespace(),
@@ -111,9 +116,9 @@ impl Page for Cluster {
 }
 
 /// None for what the user may not read. A tenant often has no rights outside its own namespace.
-fn optional<K: Clone>(mirror: &Mirror<K>) -> Result<Option<Vec<K>>, Gap> {
-    match mirror.read() {
-        Err(Gap::Forbidden(_)) => Ok(None),
+fn optional<K: Clone>(cache: &Cache<K>) -> Result<Option<Vec<K>>, Unavailable> {
+    match cache.read() {
+        Err(Unavailable::Forbidden(_)) => Ok(None),
         other => Ok(Some(other?.into_iter().map(Arc::unwrap_or_clone).collect())),
     }
 }
@@ -127,8 +132,8 @@ impl EventView {
             event.last_timestamp.as_ref().map(|time| time.0),
             event.creation_timestamp().map(|time| time.0),
         ];
-        let [kind, name] =
-            [&about.kind, &about.name].map(|part| part.as_deref().unwrap_or_default());
+        let kind = about.kind.as_deref().unwrap_or_default();
+        let name = about.name.as_deref().unwrap_or_default();
         Self {
             time: times.into_iter().flatten().next(),
             is_warning: event.type_.as_deref() == Some("Warning"),

@@ -10,39 +10,39 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 
-use super::cache::Gap;
+use super::cache::Unavailable;
 
-/// However busy the clusters are, a page is worked out no more often than this.
-const PACE: Duration = Duration::from_millis(200);
+/// However busy the clusters are, a page is computed no more often than this.
+const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) type Rows = BTreeMap<String, Value>;
 
 pub(super) trait Page: Send + Sync + 'static {
-    fn rows(&self) -> Result<Rows, Gap>;
+    fn rows(&self) -> Result<Rows, Unavailable>;
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 struct Update {
-    /// While there is one, the rows that were sent are out of date.
-    gap: Option<Gap>,
-    /// The rows in `changed` are all that there are.
+    /// Why the rows that were sent are out of date, if they are.
+    gap: Option<Unavailable>,
+    /// Whether the rows in `changed` are all that there are.
     whole: bool,
     changed: Rows,
     removed: Vec<String>,
 }
 
-/// What one browser has been told.
+/// What has been sent to one browser.
 #[derive(Default)]
-struct Told {
+struct SentState {
     rows: Option<Rows>,
-    gap: Option<Gap>,
+    gap: Option<Unavailable>,
 }
 
-impl Told {
-    /// None if there is no news.
-    fn update(&mut self, now: Result<Rows, Gap>) -> Option<Update> {
+impl SentState {
+    /// Records `now` as sent, and returns how it differs from before, if it does.
+    fn update(&mut self, now: Result<Rows, Unavailable>) -> Option<Update> {
         let gap = now.as_ref().err().cloned();
-        let is_news = std::mem::replace(&mut self.gap, gap.clone()) != gap;
+        let has_gap_changed = std::mem::replace(&mut self.gap, gap.clone()) != gap;
         let mut update = Update { gap, ..Update::default() };
         if let Ok(rows) = now {
             update.whole = self.rows.is_none();
@@ -53,25 +53,26 @@ impl Told {
             self.rows = Some(rows);
         }
         let has_rows = update.whole || !update.changed.is_empty() || !update.removed.is_empty();
-        (is_news || has_rows).then_some(update)
+        (has_gap_changed || has_rows).then_some(update)
     }
 }
 
 /// Holds `page` until the browser goes.
-pub(super) fn respond(page: Arc<dyn Page>, mut bell: watch::Receiver<()>) -> Response {
-    bell.mark_changed();
-    let start = (page, bell, Told::default(), Instant::now());
-    let events = futures::stream::unfold(start, |(page, mut bell, mut told, mut due)| async move {
-        loop {
-            tokio::time::sleep_until(due).await;
-            bell.changed().await.ok()?;
-            let update = told.update(page.rows());
-            due = Instant::now() + PACE;
-            if let Some(update) = update {
-                return Some((Event::default().json_data(update), (page, bell, told, due)));
+pub(super) fn respond(page: Arc<dyn Page>, mut changes: watch::Receiver<()>) -> Response {
+    changes.mark_changed();
+    let start = (page, changes, SentState::default(), Instant::now());
+    let events =
+        futures::stream::unfold(start, |(page, mut changes, mut sent, mut due)| async move {
+            loop {
+                tokio::time::sleep_until(due).await;
+                changes.changed().await.ok()?;
+                let update = sent.update(page.rows());
+                due = Instant::now() + MIN_UPDATE_INTERVAL;
+                if let Some(update) = update {
+                    return Some((Event::default().json_data(update), (page, changes, sent, due)));
+                }
             }
-        }
-    });
+        });
     Sse::new(events).keep_alive(KeepAlive::default()).into_response()
 }
 
@@ -83,14 +84,15 @@ mod tests {
 
     #[test]
     fn a_browser_is_told_only_what_has_changed_also_across_an_outage() {
-        let mut told = Told::default();
-        let mut tell =
-            |now: Result<Value, Gap>| json!(told.update(now.map(|rows| from_value(rows).unwrap())));
+        let mut sent = SentState::default();
+        let mut tell = |now: Result<Value, Unavailable>| {
+            json!(sent.update(now.map(|rows| from_value(rows).unwrap())))
+        };
         assert_eq!(tell(Ok(json!({})))["whole"], true);
         assert_eq!(tell(Ok(json!({ "a": 1, "b": 1 })))["changed"], json!({ "a": 1, "b": 1 }));
         assert_eq!(tell(Ok(json!({ "a": 1, "b": 1 }))), Value::Null);
 
-        let down = Gap::Unreachable("reset".into());
+        let down = Unavailable::Unreachable("reset".into());
         let outage = tell(Err(down.clone()));
         assert_eq!(outage["gap"], json!({ "kind": "unreachable", "message": "reset" }));
         assert_eq!(outage["removed"], json!([]));

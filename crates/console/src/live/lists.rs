@@ -2,54 +2,56 @@
 
 use std::sync::Arc;
 
-use crate::view::Summary;
 use hangar_crds::{BareMetalHost, HostedCluster, NodePool};
 use kube::{ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
 
 use super::{
-    cache::{Gap, Mirror, Watches},
+    cache::{Cache, CacheFactory, Unavailable},
     feed::{Page, Rows},
 };
+use crate::view::Summary;
 
 pub(super) struct Clusters {
-    clusters: Mirror<HostedCluster>,
-    pools: Mirror<NodePool>,
+    clusters: Cache<HostedCluster>,
+    pools: Cache<NodePool>,
 }
 
 impl Clusters {
-    pub(super) fn new(watches: &Watches, namespace: Option<&str>) -> Self {
+    pub(super) fn new(caches: &CacheFactory, namespace: Option<&str>) -> Self {
         Self {
-            clusters: watches.mirror(namespace, Config::default()),
-            pools: watches.mirror(namespace, Config::default()),
+            clusters: caches.cache(namespace, Config::default()),
+            pools: caches.cache(namespace, Config::default()),
         }
     }
 }
 
 impl Page for Clusters {
-    fn rows(&self) -> Result<Rows, Gap> {
-        let (clusters, pools) = (self.clusters.read()?, self.pools.read()?);
+    fn rows(&self) -> Result<Rows, Unavailable> {
+        let clusters = self.clusters.read()?;
+        let pools = self.pools.read()?;
         let all = Summary::of_each(clusters.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
         Ok(all.iter().map(|one| (format!("{}/{}", one.namespace, one.name), json!(one))).collect())
     }
 }
 
-pub(super) struct Hosts(Mirror<BareMetalHost>);
+pub(super) struct Hosts(Cache<BareMetalHost>);
 
 impl Hosts {
-    pub(super) fn new(watches: &Watches, namespace: Option<&str>) -> Self {
-        Self(watches.mirror(namespace, Config::default()))
+    pub(super) fn new(caches: &CacheFactory, namespace: Option<&str>) -> Self {
+        Self(caches.cache(namespace, Config::default()))
     }
 }
 
 impl Page for Hosts {
-    fn rows(&self) -> Result<Rows, Gap> {
+    fn rows(&self) -> Result<Rows, Unavailable> {
         Ok(self.0.read()?.iter().map(|host| row(host)).collect())
     }
 }
 
 fn row(host: &BareMetalHost) -> (String, Value) {
-    let (namespace, name) = (host.namespace().unwrap_or_default(), host.name_any());
+    let namespace = host.namespace().unwrap_or_default();
+    let name = host.name_any();
     let status = host.status.as_ref();
     let mut hardware = status.and_then(|status| status.hardware.clone());
     // There are hundreds, and the page shows none.

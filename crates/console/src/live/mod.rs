@@ -20,12 +20,12 @@ use serde::Deserialize;
 use tokio::sync::watch;
 
 use self::{
-    cache::Watches,
+    cache::CacheFactory,
     cluster::Cluster,
     feed::{Page, respond},
     lists::{Clusters, Hosts},
 };
-use crate::name::{Name, Place};
+use crate::name::{Name, NamespacedName};
 
 #[derive(Clone, PartialEq, Deserialize)]
 struct Scope {
@@ -34,15 +34,15 @@ struct Scope {
 }
 
 #[derive(Clone)]
-struct Watched {
+struct WatchedPage {
     page: Arc<dyn Page>,
-    bell: watch::Receiver<()>,
+    changes: watch::Receiver<()>,
 }
 
 struct Live {
     client: Client,
     /// The latest list of clusters outlives its page, so that going back to it lists nothing again.
-    clusters: Mutex<Option<(Scope, Watched)>>,
+    clusters: Mutex<Option<(Scope, WatchedPage)>>,
 }
 
 pub(crate) fn routes(client: Client) -> Router {
@@ -56,29 +56,30 @@ pub(crate) fn routes(client: Client) -> Router {
 async fn clusters(State(live): State<Arc<Live>>, Query(scope): Query<Scope>) -> Response {
     let mut latest = live.clusters.lock();
     latest.take_if(|(kept, _)| *kept != scope);
-    let start = || (scope.clone(), live.watch(|watches| Clusters::new(watches, scope.namespace())));
-    latest.get_or_insert_with(start).1.clone().respond()
+    let start = || (scope.clone(), live.watch(|caches| Clusters::new(caches, scope.namespace())));
+    let (_, page) = latest.get_or_insert_with(start);
+    page.clone().respond()
 }
 
-async fn cluster(State(live): State<Arc<Live>>, Query(place): Query<Place>) -> Response {
-    live.watch(|watches| Cluster::new(watches, place.id())).respond()
+async fn cluster(State(live): State<Arc<Live>>, Query(name): Query<NamespacedName>) -> Response {
+    live.watch(|caches| Cluster::new(caches, name.id())).respond()
 }
 
 async fn hosts(State(live): State<Arc<Live>>, Query(scope): Query<Scope>) -> Response {
-    live.watch(|watches| Hosts::new(watches, scope.namespace())).respond()
+    live.watch(|caches| Hosts::new(caches, scope.namespace())).respond()
 }
 
 impl Live {
-    fn watch<P: Page>(&self, page: impl FnOnce(&Watches) -> P) -> Watched {
-        let (sender, bell) = watch::channel(());
-        let page = page(&Watches { client: self.client.clone(), bell: sender });
-        Watched { page: Arc::new(page), bell }
+    fn watch<P: Page>(&self, page: impl FnOnce(&CacheFactory) -> P) -> WatchedPage {
+        let (sender, changes) = watch::channel(());
+        let page = page(&CacheFactory { client: self.client.clone(), changes: sender });
+        WatchedPage { page: Arc::new(page), changes }
     }
 }
 
-impl Watched {
+impl WatchedPage {
     fn respond(self) -> Response {
-        respond(self.page, self.bell)
+        respond(self.page, self.changes)
     }
 }
 

@@ -1,3 +1,5 @@
+//! A cluster's state in one line, as lists show it.
+
 use std::collections::BTreeMap;
 
 use hangar_crds::{
@@ -12,27 +14,37 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::view::{Cause, Conditions, PoolView, State, UNSEEN, first_cause};
+use crate::view::{Cause, Conditions, NOT_OBSERVED, PoolView, State, first_cause};
 
+/// The state of a HostedCluster together with its pools.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// The HostedCluster's namespace.
     pub namespace: String,
+    /// The HostedCluster's name.
     pub name: String,
     /// The worst of the control plane's and the pools'.
     pub state: State,
-    /// The one to act on comes first.
+    /// Why it is not Ready. The cause to act on comes first.
     pub causes: Vec<Cause>,
+    /// The state of the control plane alone.
     pub control_plane: State,
-    /// What of the control plane waits for a restart. It is Ready all the same.
+    /// Which changes to the control plane wait for a restart. They do not keep it from being Ready.
     pub update_pending: Option<String>,
+    /// Where its workers run.
     pub platform: PlatformType,
+    /// The release that its spec asks for.
     pub release: String,
-    /// The one that runs.
+    /// The version that runs. None until the first rollout has completed.
     pub version: Option<String>,
+    /// The API server's URL. None until it is published.
     pub endpoint: Option<String>,
+    /// Ready nodes, over all pools.
     pub ready_nodes: i64,
+    /// The nodes that all pools together should have.
     pub desired_nodes: i64,
+    /// The HostedCluster's creation timestamp.
     pub created: Option<Timestamp>,
 }
 
@@ -48,28 +60,29 @@ impl Summary {
         }
         let summary = |cluster: &HostedCluster| {
             let own = by_cluster.get(&cluster.id()).into_iter().flatten();
-            let own = own.map(|pool| PoolView::of(pool, None).within(cluster));
-            Self::of(cluster, &Vec::from_iter(own))
+            let own = own.map(|pool| PoolView::of(pool, None).in_cluster(cluster));
+            Self::of(cluster, &own.collect::<Vec<_>>())
         };
         clusters.into_iter().map(summary).collect()
     }
 
+    /// The summary of one cluster, given its own pools.
     pub fn of(cluster: &HostedCluster, pools: &[PoolView]) -> Self {
         let own = cause(cluster);
         let control_plane = own.as_ref().map_or(State::Ready, |cause| cause.state);
-        // Pools wait for their control plane, so among equals its cause leads.
-        let mut causes =
-            Vec::from_iter(own.into_iter().chain(pools.iter().filter_map(|p| p.cause.clone())));
-        let as_part = |cause: &Cause| match cause.state {
+        // Pools wait for their control plane, so its cause comes first among equal states.
+        let of_pools = pools.iter().filter_map(|pool| pool.cause.clone());
+        let mut causes: Vec<_> = own.into_iter().chain(of_pools).collect();
+        let effect_on_cluster = |cause: &Cause| match cause.state {
             State::Deleting if control_plane != State::Deleting => State::Progressing,
             state => state,
         };
-        causes.sort_by_key(|cause| std::cmp::Reverse(as_part(cause)));
+        causes.sort_by_key(|cause| std::cmp::Reverse(effect_on_cluster(cause)));
         let status = cluster.status.as_ref();
         Self {
             namespace: cluster.namespace().unwrap_or_default(),
             name: cluster.name_any(),
-            state: causes.first().map_or(State::Ready, as_part),
+            state: causes.first().map_or(State::Ready, effect_on_cluster),
             control_plane,
             causes,
             update_pending: Conditions::of_cluster(cluster)
@@ -89,7 +102,7 @@ impl Summary {
 fn cause(cluster: &HostedCluster) -> Option<Cause> {
     let conditions = Conditions::of_cluster(cluster);
     let unavailable = conditions.saying(AVAILABLE, false);
-    let stopping = conditions.saying(HIBERNATING, false).filter(|words| !words.is_empty());
+    let stopping = conditions.saying(HIBERNATING, false).filter(|message| !message.is_empty());
     let is_deleted = cluster.metadata.deletion_timestamp.is_some();
     first_cause(
         format!("HostedCluster {}", cluster.name_any()),
@@ -102,7 +115,10 @@ fn cause(cluster: &HostedCluster) -> Option<Cause> {
             (State::Progressing, stopping),
             (State::Progressing, unavailable),
             (State::Progressing, conditions.saying(PROGRESSING, true)),
-            (State::Progressing, conditions.saying(AVAILABLE, true).is_none().then_some(UNSEEN)),
+            (
+                State::Progressing,
+                conditions.saying(AVAILABLE, true).is_none().then_some(NOT_OBSERVED),
+            ),
         ],
     )
 }

@@ -1,3 +1,5 @@
+//! All that is shown of one cluster.
+
 use std::collections::BTreeMap;
 
 use hangar_blueprint::control_plane::Component;
@@ -8,20 +10,28 @@ use serde::Serialize;
 
 use crate::view::{PoolView, Summary};
 
+/// A cluster with its components, pools and conditions.
 #[derive(Serialize)]
 pub struct Detail {
+    /// What lists show of it.
     #[serde(flatten)]
     pub summary: Summary,
-    /// None if the user may not look into the control plane's namespace.
+    /// The control plane's workloads. None if the user may not read the control plane's namespace.
     pub components: Option<Vec<ComponentView>>,
+    /// The NodePools that name this cluster.
     pub pools: Vec<PoolView>,
+    /// The HostedCluster's conditions, including those of an earlier generation.
     pub conditions: Vec<Condition>,
 }
 
+/// One Deployment or StatefulSet of the control plane.
 #[derive(Serialize)]
 pub struct ComponentView {
+    /// The workload's name, such as `etcd`.
     pub name: &'static str,
+    /// Its ready replicas, or 0 if it does not exist.
     pub ready: i32,
+    /// The replicas that the cluster's spec calls for.
     pub desired: i32,
 }
 
@@ -33,11 +43,13 @@ impl Detail {
         machines: Option<&[Machine]>,
         workloads: Option<(&[Deployment], &[StatefulSet])>,
     ) -> Self {
-        let pools = pools.iter().map(|pool| PoolView::of(pool, machines).within(cluster));
-        let pools = Vec::from_iter(pools);
+        let pools = pools.iter().map(|pool| PoolView::of(pool, machines).in_cluster(cluster));
+        let pools: Vec<_> = pools.collect();
         Self {
             summary: Summary::of(cluster, &pools),
-            components: workloads.map(|(deployments, sets)| components(cluster, deployments, sets)),
+            components: workloads.map(|(deployments, stateful_sets)| {
+                components(cluster, deployments, stateful_sets)
+            }),
             conditions: cluster.status.iter().flat_map(|s| s.conditions.clone()).collect(),
             pools,
         }
@@ -47,14 +59,15 @@ impl Detail {
 fn components(
     cluster: &HostedCluster,
     deployments: &[Deployment],
-    sets: &[StatefulSet],
+    stateful_sets: &[StatefulSet],
 ) -> Vec<ComponentView> {
     let of_deployments = deployments
         .iter()
         .map(|d| (d.name_any(), d.status.as_ref().and_then(|s| s.ready_replicas)));
-    let of_sets =
-        sets.iter().map(|s| (s.name_any(), s.status.as_ref().and_then(|s| s.ready_replicas)));
-    let ready = BTreeMap::from_iter(of_deployments.chain(of_sets));
+    let of_sets = stateful_sets
+        .iter()
+        .map(|s| (s.name_any(), s.status.as_ref().and_then(|s| s.ready_replicas)));
+    let ready: BTreeMap<_, _> = of_deployments.chain(of_sets).collect();
     let view = |component: Component| ComponentView {
         name: component.name(),
         ready: ready.get(component.name()).copied().flatten().unwrap_or(0),

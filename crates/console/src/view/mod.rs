@@ -18,23 +18,31 @@ pub use self::{
     pool::{MachineView, PoolView},
 };
 
-/// From the best to the worst.
+/// One word for the conditions of a cluster or a pool, ordered from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum State {
+    /// It matches its spec, and works.
     Ready,
+    /// Its reconciliation is paused.
     Paused,
+    /// The cluster is hibernated.
     Hibernating,
+    /// Hangar is working towards its spec.
     Progressing,
+    /// It is invalid or degraded.
     Failing,
+    /// It has a deletion timestamp.
     Deleting,
 }
 
 /// Why something is not Ready.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cause {
+    /// The state that this puts its subject in.
     pub state: State,
-    /// Such as `NodePool workers`.
+    /// The object's kind and name, such as `NodePool workers`.
     pub subject: String,
+    /// The message of the condition behind it.
     pub message: String,
 }
 
@@ -45,11 +53,13 @@ pub struct Conditions<'a> {
 }
 
 impl<'a> Conditions<'a> {
+    /// Those in a HostedCluster's status.
     pub fn of_cluster(cluster: &'a HostedCluster) -> Self {
         let all = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
         Self { all, generation: cluster.metadata.generation }
     }
 
+    /// Those in a NodePool's status.
     pub fn of_pool(pool: &'a NodePool) -> Self {
         let all = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
         Self { all, generation: pool.metadata.generation }
@@ -62,24 +72,25 @@ impl<'a> Conditions<'a> {
     }
 
     /// The message of the condition, if it has this status.
-    pub fn saying(&self, kind: &str, holds: bool) -> Option<&'a str> {
+    pub fn saying(&self, kind: &str, status: bool) -> Option<&'a str> {
         let found =
-            self.current().find(|c| c.kind == kind && c.status == ConditionStatus::from(holds));
+            self.current().find(|c| c.kind == kind && c.status == ConditionStatus::from(status));
         found.map(|condition| condition.message.as_str())
     }
 
-    /// What no amount of waiting will mend.
+    /// The message of the first validation condition that is False, which waiting will not fix.
     pub fn invalidity(&self) -> Option<&'a str> {
-        let judges = |kind: &str| {
+        let is_validation = |kind: &str| {
             kind.starts_with("Valid")
                 || kind == hangar_crds::conditions::pool::SUPPORTED_VERSION_SKEW
         };
-        let found = self.current().find(|c| judges(&c.kind) && c.status == ConditionStatus::False);
+        let found =
+            self.current().find(|c| is_validation(&c.kind) && c.status == ConditionStatus::False);
         found.map(|condition| condition.message.as_str())
     }
 }
 
-/// The first of `candidates` that has anything to say.
+/// The first of `candidates` that has a message.
 fn first_cause<const N: usize>(
     subject: String,
     candidates: [(State, Option<&str>); N],
@@ -89,4 +100,4 @@ fn first_cause<const N: usize>(
     Some(Cause { state, subject, message: message.into() })
 }
 
-const UNSEEN: &str = "waiting for Hangar to see the latest spec";
+const NOT_OBSERVED: &str = "waiting for Hangar to see the latest spec";

@@ -1,3 +1,5 @@
+//! The state of a pool and of its machines.
+
 use hangar_crds::{
     HostedCluster, Machine, NodePool,
     conditions::{
@@ -12,45 +14,62 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::view::{Cause, Conditions, State, UNSEEN, first_cause};
+use crate::view::{Cause, Conditions, NOT_OBSERVED, State, first_cause};
 
+/// The state of a NodePool.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolView {
+    /// The NodePool's name.
     pub name: String,
+    /// The state of `cause`, or Ready if there is none.
     pub state: State,
+    /// Why it is not Ready.
     pub cause: Option<Cause>,
-    /// What waits for its next rollout. It is Ready all the same.
+    /// Which changes wait for its next rollout. They do not keep it from being Ready.
     pub update_pending: Option<String>,
+    /// The release that its spec asks for.
     pub release: String,
-    /// That of its oldest kubelet.
+    /// The version of its oldest kubelet.
     pub version: Option<String>,
+    /// Machines whose Nodes are Ready.
     pub ready: i32,
+    /// The spec's replicas, or else the autoscaler's target.
     pub desired: i32,
     /// Machines that are made from its current settings.
     pub updated: i32,
     /// Machines that a rollout has yet to reach.
     pub outdated: i32,
+    /// The autoscaler's bounds. None for a pool of fixed size.
     pub auto_scaling: Option<AutoScaling>,
-    /// None if they were not read.
+    /// Its Machines. None if they were not read.
     pub machines: Option<Vec<MachineView>>,
 }
 
+/// The state of one Machine.
 #[derive(Serialize)]
 pub struct MachineView {
+    /// The Machine's name.
     pub name: String,
+    /// The phase in its status.
     pub phase: MachinePhase,
+    /// The Kubernetes version in its template.
     pub version: String,
+    /// The first address in its status.
     pub address: Option<String>,
+    /// The message in its status, which explains the phase.
     pub message: Option<String>,
+    /// The Machine's creation timestamp.
     pub created: Option<Timestamp>,
 }
 
 impl PoolView {
     /// `machines` are those of the whole cluster.
     pub fn of(pool: &NodePool, machines: Option<&[Machine]>) -> Self {
-        let (name, cause) = (pool.name_any(), cause(pool));
-        let (spec, status) = (&pool.spec, pool.status.clone().unwrap_or_default());
+        let name = pool.name_any();
+        let cause = cause(pool);
+        let spec = &pool.spec;
+        let status = pool.status.clone().unwrap_or_default();
         let own = |all: &[Machine]| {
             all.iter().filter(|m| m.spec.pool == name).map(MachineView::of).collect()
         };
@@ -74,11 +93,12 @@ impl PoolView {
         }
     }
 
-    /// A pool waits for its control plane for as long as that hibernates, which is no progress.
-    pub(crate) fn within(self, cluster: &HostedCluster) -> Self {
-        let is_asleep = Conditions::of_cluster(cluster).saying(HIBERNATING, true).is_some();
+    /// Shows the pool as Hibernating while its cluster is, since waiting for the control plane is
+    /// then no progress.
+    pub(super) fn in_cluster(self, cluster: &HostedCluster) -> Self {
+        let is_hibernating = Conditions::of_cluster(cluster).saying(HIBERNATING, true).is_some();
         match self.state {
-            State::Ready | State::Progressing if is_asleep => {
+            State::Ready | State::Progressing if is_hibernating => {
                 Self { state: State::Hibernating, cause: None, ..self }
             }
             _ => self,
@@ -102,8 +122,8 @@ impl MachineView {
 
 fn cause(pool: &NodePool) -> Option<Cause> {
     let conditions = Conditions::of_pool(pool);
-    let (unready, is_deleted) =
-        (conditions.saying(READY, false), pool.metadata.deletion_timestamp.is_some());
+    let unready = conditions.saying(READY, false);
+    let is_deleted = pool.metadata.deletion_timestamp.is_some();
     first_cause(
         format!("NodePool {}", pool.name_any()),
         [
@@ -113,7 +133,7 @@ fn cause(pool: &NodePool) -> Option<Cause> {
             (State::Progressing, conditions.saying(UPDATING_VERSION, true)),
             (State::Progressing, conditions.saying(UPDATING_CONFIG, true)),
             (State::Progressing, unready),
-            (State::Progressing, conditions.saying(READY, true).is_none().then_some(UNSEEN)),
+            (State::Progressing, conditions.saying(READY, true).is_none().then_some(NOT_OBSERVED)),
         ],
     )
 }

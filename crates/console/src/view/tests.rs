@@ -18,9 +18,12 @@ fn object(mut spec: Value, conditions: &[(&str, &str, i64)]) -> Value {
 
 #[test]
 fn the_cause_to_act_on_leads() {
-    let (up, down) = (("Available", "True", 2), ("Available", "False", 2));
-    let (ready, unready) = (("Ready", "True", 2), ("Ready", "False", 2));
-    let (no_image, asleep) = (("ValidPlatformImage", "False", 2), ("Hibernating", "True", 2));
+    let up = ("Available", "True", 2);
+    let down = ("Available", "False", 2);
+    let ready = ("Ready", "True", 2);
+    let unready = ("Ready", "False", 2);
+    let no_image = ("ValidPlatformImage", "False", 2);
+    let asleep = ("Hibernating", "True", 2);
     let cases: [(&[_], &[_], _, _); 11] = [
         (&[down, asleep], &[unready], State::Hibernating, Some("Hibernating")),
         (&[down, asleep], &[no_image], State::Failing, Some("ValidPlatformImage")),
@@ -36,8 +39,8 @@ fn the_cause_to_act_on_leads() {
             State::Progressing,
             Some("UpdatingVersion"),
         ),
-        (&[("Available", "True", 1)], &[ready], State::Progressing, Some(UNSEEN)),
-        (&[up], &[("ValidPlatformImage", "False", 1)], State::Progressing, Some(UNSEEN)),
+        (&[("Available", "True", 1)], &[ready], State::Progressing, Some(NOT_OBSERVED)),
+        (&[up], &[("ValidPlatformImage", "False", 1)], State::Progressing, Some(NOT_OBSERVED)),
     ];
     for (of_cluster, of_pool, state, message) in cases {
         let spec = json!({ "clusterName": "one", "management": { "upgradeType": "Replace" } });
