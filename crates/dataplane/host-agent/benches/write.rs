@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use hangar_cloud::Egress;
-use hangar_host_agent::{Progress, Target, Web, install};
+use hangar_host_agent::{Downloader, Progress, Target, install};
 use hangar_host_protocol::ConfigDrive;
 use serde_json::json;
 
@@ -34,19 +34,22 @@ fn main() -> Result<()> {
     File::create(&disk)?.set_len((IMAGE_MIB + 64) * MIB)?;
 
     let egress = Egress { exempt: vec!["127.0.0.1/32".parse()?], ..Egress::default() };
-    let web = Web::new(&egress, Duration::ZERO)?;
+    let downloader = Downloader::new(&egress, Duration::ZERO)?;
     let spec = serde_json::from_value(json!({ "url": url, "checksum": checksum }))?;
     let drive = ConfigDrive { meta_data: "{}".into(), network_data: None, user_data: None };
     let pipe = format!(
         "curl --silent --fail --noproxy '*' {url} | dd of='{}' bs=1M iflag=fullblock conv=notrunc,fsync",
         disk.display()
     );
-    let (mut baseline, mut agent) = (Vec::new(), Vec::new());
+    let mut baseline = Vec::new();
+    let mut agent = Vec::new();
     // The first round allocates the file's blocks, and does not count.
     for _ in 0..=ROUNDS {
         baseline.push(speed(|| shell(&pipe))?);
         let mut target = Target::open(&disk, 512, Vec::new())?;
-        agent.push(speed(|| Ok(install(&web, &spec, &drive, &mut target, &Progress::default())?))?);
+        agent.push(speed(|| {
+            Ok(install(&downloader, &spec, &drive, &mut target, &Progress::default())?)
+        })?);
     }
 
     println!("Writing {IMAGE_MIB} MiB of random bytes, in MiB/s: the median of {ROUNDS} rounds");
@@ -73,7 +76,8 @@ fn serve(image: PathBuf) -> Result<String> {
     let url = format!("http://{}/image", listener.local_addr()?);
     thread::spawn(move || {
         listener.incoming().try_for_each(|stream| {
-            let (mut stream, length) = (stream?, IMAGE_MIB * MIB);
+            let mut stream = stream?;
+            let length = IMAGE_MIB * MIB;
             BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
             write!(
                 stream,

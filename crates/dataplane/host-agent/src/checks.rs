@@ -3,28 +3,29 @@
 use anyhow::{Result, bail, ensure};
 use hangar_crds::bare_metal_host::Disk;
 
-use crate::network_data::Plan;
+use crate::network_data::{NetworkConfig, NetworkDataError};
 
 /// A host's status keeps only the start of a long name, as some NVMe drives have.
-const COMPARED: usize = 100;
+const COMPARED_CHARACTERS: usize = 100;
 
 /// What the boot configuration says of the server's network.
-pub(crate) struct Expected {
+pub(crate) struct ExpectedNetwork {
     pub boot_mac: Option<String>,
     /// The network data, or why it is of no use.
-    pub plan: Result<Option<Plan>, String>,
+    pub network_config: Result<Option<NetworkConfig>, NetworkDataError>,
 }
 
-/// What a disk is known by from one boot to the next, which its name is not. The surest is first.
+/// What identifies a disk across boots, which its device name does not. The most reliable comes
+/// first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Mark<'a> {
+enum DiskId<'a> {
     Wwn(&'a str),
     SerialNumber(&'a str),
     Size(i64),
-    Nothing,
+    Unknown,
 }
 
-impl Expected {
+impl ExpectedNetwork {
     /// `found` are the MAC addresses of the server's ports.
     pub(crate) fn check_ports(&self, found: &[String]) -> Result<()> {
         let has = if found.is_empty() { "no port".into() } else { found.join(", ") };
@@ -35,32 +36,36 @@ impl Expected {
                  check bmc.address and bootMACAddress"
             );
         }
-        match &self.plan {
+        match &self.network_config {
             Err(why) => bail!("the agent cannot use its network data: {why}"),
-            Ok(Some(plan)) if !found.iter().any(|mac| plan.macs().contains(mac.as_str())) => bail!(
-                "the agent's network data is for {}, and the server has {has}: correct the Secret \
+            Ok(Some(network_config))
+                if !found.iter().any(|mac| network_config.macs().contains(mac.as_str())) =>
+            {
+                bail!(
+                    "the agent's network data is for {}, and the server has {has}: correct the Secret \
                  in preprovisioningNetworkDataName",
-                Vec::from_iter(plan.macs()).join(", ")
-            ),
+                    network_config.macs().into_iter().collect::<Vec<_>>().join(", ")
+                )
+            }
             Ok(_) => Ok(()),
         }
     }
 }
 
-/// Each disk that was `found` accounts for one that was `inspected`, since marks can repeat.
+/// Each disk that was `found` accounts for one that was `inspected`, since identifiers can repeat.
 pub(crate) fn check_disks(inspected: &[Disk], mut found: Vec<Disk>) -> Result<()> {
     let has_disks = !found.is_empty();
-    let mut absent = Vec::from_iter(inspected);
-    absent.sort_by_key(|disk| Mark::of(disk));
+    let mut absent: Vec<_> = inspected.iter().collect();
+    absent.sort_by_key(|disk| DiskId::of(disk));
     absent.retain(|disk| {
-        let position = found.iter().position(|other| Mark::of(disk).is_on(other));
+        let position = found.iter().position(|other| DiskId::of(disk).matches(other));
         position.map(|position| found.remove(position)).is_none()
     });
     ensure!(
         absent.is_empty(),
         "a disk that was inspected is not found, and so is not clean: check it and its controller, \
          or if it was taken out, annotate the host with inspect.metal3.io. Missing: {}",
-        Vec::from_iter(absent.into_iter().map(describe)).join("; ")
+        absent.into_iter().map(describe).collect::<Vec<_>>().join("; ")
     );
     ensure!(
         has_disks,
@@ -77,19 +82,19 @@ fn describe(disk: &Disk) -> String {
         disk.serial_number.as_ref().map(|serial| format!("serialNumber {serial}")),
         disk.wwn_with_extension.as_ref().map(|wwn| format!("wwn {wwn}")),
     ];
-    Vec::from_iter(facts.into_iter().flatten()).join(", ")
+    facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-impl<'a> Mark<'a> {
+impl<'a> DiskId<'a> {
     fn of(disk: &'a Disk) -> Self {
         let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
         (given(&disk.wwn_with_extension).map(Self::Wwn))
             .or(given(&disk.serial_number).map(Self::SerialNumber))
             .or(disk.size_bytes.map(Self::Size))
-            .unwrap_or(Self::Nothing)
+            .unwrap_or(Self::Unknown)
     }
 
-    fn is_on(&self, disk: &Disk) -> bool {
+    fn matches(&self, disk: &Disk) -> bool {
         let is_same = |own, other: &Option<String>| {
             other.as_deref().is_some_and(|other| as_stored(own).eq(as_stored(other)))
         };
@@ -97,13 +102,13 @@ impl<'a> Mark<'a> {
             Self::Wwn(wwn) => is_same(wwn, &disk.wwn_with_extension),
             Self::SerialNumber(serial) => is_same(serial, &disk.serial_number),
             Self::Size(size) => disk.size_bytes == Some(size),
-            Self::Nothing => true,
+            Self::Unknown => true,
         }
     }
 }
 
 fn as_stored(text: &str) -> impl Iterator<Item = char> {
-    text.chars().filter(|c| !c.is_control()).take(COMPARED)
+    text.chars().filter(|c| !c.is_control()).take(COMPARED_CHARACTERS)
 }
 
 #[cfg(test)]
@@ -132,18 +137,23 @@ mod tests {
             (Some(B), Some(on_a), &[B], &format!("is for {A}, and the server has {B}")),
             (None, Some("links: 7"), &[A], "cannot use its network data"),
         ] {
-            let plan = data.map(Plan::parse).transpose();
-            let expected = Expected { boot_mac: boot_mac.map(Into::into), plan };
-            says(expected.check_ports(&Vec::from_iter(found.iter().map(|&mac| mac.into()))), words);
+            let network_config = data.map(NetworkConfig::parse).transpose();
+            let expected = ExpectedNetwork { boot_mac: boot_mac.map(Into::into), network_config };
+            says(
+                expected.check_ports(&found.iter().map(|&mac| mac.into()).collect::<Vec<_>>()),
+                words,
+            );
         }
     }
 
     #[test]
     fn every_inspected_disk_must_be_found_under_whatever_name() {
         let serial = |name, serial| json!({ "name": name, "serialNumber": serial, "sizeBytes": 9 });
-        let (one, two) = (serial("/dev/sda", "S1"), serial("/dev/sdb", "S2"));
+        let one = serial("/dev/sda", "S1");
+        let two = serial("/dev/sdb", "S2");
         let wwn = |wwn: &str| json!({ "wwnWithExtension": wwn, "serialNumber": "shared" });
-        let (plain, long) = (json!({ "sizeBytes": 9 }), "n".repeat(140));
+        let plain = json!({ "sizeBytes": 9 });
+        let long = "n".repeat(140);
         let disks = |list: Value| serde_json::from_value::<Vec<Disk>>(list).unwrap();
         for (inspected, found, words) in [
             (json!([]), json!([one]), ""),

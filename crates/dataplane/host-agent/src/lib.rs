@@ -20,5 +20,5 @@ mod write;
 
 pub use crate::{
     error::Error,
-    write::{BootPartition, Progress, Signature, Target, Web, install},
+    write::{BootPartition, ChecksumError, Downloader, Progress, Signature, Target, install},
 };

@@ -1,3 +1,5 @@
+//! The program that the ISO's kernel starts as `/init`.
+
 use std::{
     io::{self, Write},
     process,

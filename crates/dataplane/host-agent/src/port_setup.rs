@@ -2,24 +2,24 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use crate::network_data::{Addressing, Plan};
+use crate::network_data::{Addressing, NetworkConfig};
 
-/// Of the boot port's routes from DHCP, which win over those of other ports.
-const BEST_METRIC: usize = 100;
+/// The metric of the boot port's routes from DHCP, which win over those of other ports.
+const BOOT_PORT_METRIC: usize = 100;
 
-pub(crate) struct Wiring {
-    plan: Option<Plan>,
+pub(crate) struct PortSetup {
+    config: Option<NetworkConfig>,
     boot_mac: Option<String>,
     seen: BTreeSet<String>,
-    /// Whether a port that the plan names has appeared.
-    is_followed: bool,
-    /// Asking DHCP on each port that the plan does not name.
+    /// Whether a port that the network data names has appeared.
+    is_config_applied: bool,
+    /// A DHCP step for each port that the network data does not name.
     fallback: Vec<Step>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {
-    Say(String),
+    Log(String),
     /// The arguments of a call of `ip`.
     Ip(String),
     NameServer(IpAddr),
@@ -29,52 +29,58 @@ pub(crate) enum Step {
     },
 }
 
-impl Wiring {
-    pub(crate) fn new(plan: Option<Plan>, boot_mac: Option<String>) -> Self {
-        Self { plan, boot_mac, seen: BTreeSet::new(), is_followed: false, fallback: Vec::new() }
+impl PortSetup {
+    pub(crate) fn new(config: Option<NetworkConfig>, boot_mac: Option<String>) -> Self {
+        Self {
+            config,
+            boot_mac,
+            seen: BTreeSet::new(),
+            is_config_applied: false,
+            fallback: Vec::new(),
+        }
     }
 
-    /// Nothing, for a port that has been seen before.
+    /// The steps that bring a port up, or none if it has been seen before.
     pub(crate) fn connect(&mut self, port: &str, mac: &str) -> Vec<Step> {
         if !self.seen.insert(port.into()) {
             return Vec::new();
         }
         let is_boot_port = self.boot_mac.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(mac));
-        let metric = BEST_METRIC + if is_boot_port { 0 } else { self.seen.len() };
+        let metric = BOOT_PORT_METRIC + if is_boot_port { 0 } else { self.seen.len() };
         let dhcp = Step::Dhcp { interface: port.into(), metric };
         let mut steps =
-            vec![Step::Say(format!("{port} is {mac}")), Step::Ip(format!("link set {port} up"))];
-        match &self.plan {
+            vec![Step::Log(format!("{port} is {mac}")), Step::Ip(format!("link set {port} up"))];
+        match &self.config {
             None => steps.push(dhcp),
-            Some(plan) if !plan.macs().contains(mac) => self.fallback.push(dhcp),
-            Some(plan) => {
-                if !self.is_followed {
-                    steps.extend(plan.name_servers.iter().copied().map(Step::NameServer));
+            Some(config) if !config.macs().contains(mac) => self.fallback.push(dhcp),
+            Some(config) => {
+                if !self.is_config_applied {
+                    steps.extend(config.name_servers.iter().copied().map(Step::NameServer));
                 }
-                steps.extend(follow(plan, port, mac, metric));
-                self.is_followed = true;
+                steps.extend(steps_for(config, port, mac, metric));
+                self.is_config_applied = true;
             }
         }
         steps
     }
 
-    /// If the plan fits no port, DHCP may still let the hub hear of that.
+    /// Falls back to DHCP if the network data fits no port, so that the hub can be told of that.
     pub(crate) fn settle(&mut self) -> Vec<Step> {
-        if self.is_followed || self.fallback.is_empty() {
+        if self.is_config_applied || self.fallback.is_empty() {
             return Vec::new();
         }
         let reason =
-            Step::Say("trying DHCP, since the network data names none of the ports".into());
+            Step::Log("trying DHCP, since the network data names none of the ports".into());
         [reason].into_iter().chain(self.fallback.drain(..)).collect()
     }
 }
 
-fn follow(plan: &Plan, port: &str, mac: &str, metric: usize) -> Vec<Step> {
+fn steps_for(config: &NetworkConfig, port: &str, mac: &str, metric: usize) -> Vec<Step> {
     let mut steps = Vec::new();
-    for connection in plan.connections.iter().filter(|connection| connection.mac == mac) {
+    for connection in config.connections.iter().filter(|connection| connection.mac == mac) {
         let interface = connection.interface(port);
         let last = match connection.addressing {
-            Addressing::Static(own) => Some(Step::Say(format!("{interface} is given {own}"))),
+            Addressing::Static(own) => Some(Step::Log(format!("{interface} is given {own}"))),
             Addressing::Dhcp => Some(Step::Dhcp { interface, metric }),
             Addressing::Slaac => None,
         };
@@ -95,7 +101,7 @@ mod tests {
     const A: &str = "52:54:00:00:00:0a";
     const B: &str = "52:54:00:00:00:0b";
 
-    fn with_a_plan_for_a() -> Wiring {
+    fn with_a_plan_for_a() -> PortSetup {
         let data = format!(
             "links:
 - {{id: a, ethernet_mac_address: '{A}'}}
@@ -103,7 +109,7 @@ mod tests {
 networks: [{{link: v, type: ipv6, ip_address: 'fd00::5/64'}}, {{link: v, type: ipv4_dhcp}}]
 services: [{{type: dns, address: 10.0.0.2}}]"
         );
-        Wiring::new(Some(Plan::parse(&data).unwrap()), None)
+        PortSetup::new(Some(NetworkConfig::parse(&data).unwrap()), None)
     }
 
     fn ip(arguments: &str) -> Step {
@@ -116,37 +122,37 @@ services: [{{type: dns, address: 10.0.0.2}}]"
 
     #[test]
     fn without_a_plan_each_port_asks_once_and_the_boot_port_wins() {
-        let mut wiring = Wiring::new(None, Some(B.to_uppercase()));
-        assert_eq!(wiring.connect("eth0", A)[1..], [ip("link set eth0 up"), dhcp("eth0", 101)]);
-        assert_eq!(wiring.connect("eth1", B)[1..], [ip("link set eth1 up"), dhcp("eth1", 100)]);
-        assert_eq!((wiring.connect("eth0", A), wiring.settle()), (vec![], vec![]));
+        let mut setup = PortSetup::new(None, Some(B.to_uppercase()));
+        assert_eq!(setup.connect("eth0", A)[1..], [ip("link set eth0 up"), dhcp("eth0", 101)]);
+        assert_eq!(setup.connect("eth1", B)[1..], [ip("link set eth1 up"), dhcp("eth1", 100)]);
+        assert_eq!((setup.connect("eth0", A), setup.settle()), (vec![], vec![]));
     }
 
     #[test]
     fn a_plan_is_followed_on_its_port_and_other_ports_get_no_address() {
-        let mut wiring = with_a_plan_for_a();
-        assert_eq!(wiring.connect("eth0", B)[1..], [ip("link set eth0 up")]);
+        let mut setup = with_a_plan_for_a();
+        assert_eq!(setup.connect("eth0", B)[1..], [ip("link set eth0 up")]);
         assert_eq!(
-            wiring.connect("eth1", A)[1..],
+            setup.connect("eth1", A)[1..],
             [
                 ip("link set eth1 up"),
                 Step::NameServer([10, 0, 0, 2].into()),
                 ip("link add link eth1 name eth1.7 type vlan id 7"),
                 ip("link set eth1.7 up"),
                 ip("address add fd00::5/64 dev eth1.7"),
-                Step::Say("eth1.7 is given fd00::5/64".into()),
+                Step::Log("eth1.7 is given fd00::5/64".into()),
                 dhcp("eth1.7", 102),
             ]
         );
-        assert_eq!(wiring.settle(), []);
+        assert_eq!(setup.settle(), []);
     }
 
     #[test]
     fn a_plan_that_fits_no_port_gives_way_to_dhcp_until_its_port_appears() {
-        let mut wiring = with_a_plan_for_a();
-        wiring.connect("eth0", B);
-        assert_eq!(wiring.settle()[1..], [dhcp("eth0", 101)]);
-        assert_eq!(wiring.settle(), []);
-        assert!(wiring.connect("eth1", A).contains(&ip("address add fd00::5/64 dev eth1.7")));
+        let mut setup = with_a_plan_for_a();
+        setup.connect("eth0", B);
+        assert_eq!(setup.settle()[1..], [dhcp("eth0", 101)]);
+        assert_eq!(setup.settle(), []);
+        assert!(setup.connect("eth1", A).contains(&ip("address add fd00::5/64 dev eth1.7")));
     }
 }

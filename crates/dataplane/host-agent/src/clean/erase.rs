@@ -12,10 +12,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hangar_host_protocol::Cleaning;
 use parking_lot::Mutex;
 
-use super::{all_of, check_found, check_listed, nvme, open_own, unshared};
+use super::{check_found, check_listed, collect_errors, nvme, open_unshared, unshared};
 use crate::{Target, hardware::Drive};
 
-/// Between two reports of progress, and two looks at whether to stop.
+/// How many bytes are erased between two updates of progress, and two checks of whether to stop.
 const DISCARD_STEP: u64 = 1 << 30;
 const OVERWRITE_STEP: u64 = 64 << 20;
 
@@ -32,8 +32,8 @@ struct Disk {
     erased: AtomicU64,
 }
 
-/// Is told how many bytes of a disk are done. It fails once the work is to stop.
-pub(super) type Advance<'a> = &'a dyn Fn(u64) -> Result<()>;
+/// Called with how many bytes of a disk are done. It fails once the work is to stop.
+pub(super) type OnProgress<'a> = &'a dyn Fn(u64) -> Result<()>;
 
 impl Erasure {
     /// Fails unless every disk can be erased, so that no hours are spent in vain.
@@ -41,7 +41,7 @@ impl Erasure {
         check_listed(drives, job)?;
         let mut disks = Vec::new();
         let open = |drive: &Drive| {
-            let target = open_own(drive, &job.sharing)?;
+            let target = open_unshared(drive, &job.sharing)?;
             disks.push(Disk {
                 path: drive.path().into(),
                 size: target.size(),
@@ -51,7 +51,7 @@ impl Erasure {
             });
             Ok(())
         };
-        all_of(unshared(drives, &job.sharing).map(open).chain([check_found(drives, job)]))?;
+        collect_errors(unshared(drives, &job.sharing).map(open).chain([check_found(drives, job)]))?;
         Ok(Self { disks, is_stopped: false.into() })
     }
 
@@ -65,36 +65,37 @@ impl Erasure {
         self.is_stopped.store(true, Relaxed);
     }
 
-    pub(crate) fn run(&self, say: impl Fn(&str) + Sync) -> Result<()> {
+    pub(crate) fn run(&self, log: impl Fn(&str) + Sync) -> Result<()> {
         let erase = |disk: &Disk| {
-            say(&format!("erasing {}", disk.path));
-            let way = self.erase(disk).with_context(|| format!("cannot erase {}", disk.path))?;
-            say(&format!("erased {} by {way}", disk.path));
+            log(&format!("erasing {}", disk.path));
+            let method = self.erase(disk).with_context(|| format!("cannot erase {}", disk.path))?;
+            log(&format!("erased {} by {method}", disk.path));
             anyhow::Ok(())
         };
         thread::scope(|scope| {
-            let threads = Vec::from_iter(self.disks.iter().map(|disk| scope.spawn(|| erase(disk))));
+            let threads: Vec<_> =
+                self.disks.iter().map(|disk| scope.spawn(|| erase(disk))).collect();
             let bug = |_| Err(anyhow!("the agent has a bug: see the server's console"));
-            all_of(threads.into_iter().map(|thread| thread.join().unwrap_or_else(bug)))
+            collect_errors(threads.into_iter().map(|thread| thread.join().unwrap_or_else(bug)))
         })
     }
 
     fn erase(&self, disk: &Disk) -> Result<&'static str> {
-        let advance = |bytes| {
+        let on_progress = |bytes| {
             disk.erased.store(bytes, Relaxed);
             ensure!(!self.is_stopped.load(Relaxed), "the hub ended the operation");
             Ok(())
         };
         let mut target = disk.target.lock();
-        advance(0)?;
+        on_progress(0)?;
         target.wipe()?;
-        if disk.may_sanitize && nvme::sanitize(target.file(), disk.size, &advance)? {
+        if disk.may_sanitize && nvme::sanitize(target.file(), disk.size, &on_progress)? {
             // What a sanitized drive reads as is up to its maker.
             target.flush_cache()?;
             target.wipe()?;
             return Ok("sanitizing");
         }
-        zero(&target, DISCARD_STEP, |range| target.discard(range), &advance)
+        zero(&target, DISCARD_STEP, |range| target.discard(range), &on_progress)
     }
 }
 
@@ -103,23 +104,24 @@ pub(super) fn zero(
     target: &Target,
     step: u64,
     discard: impl Fn(Range<u64>) -> io::Result<()>,
-    advance: Advance,
+    on_progress: OnProgress,
 ) -> Result<&'static str> {
-    let (size, mut done) = (target.size(), 0);
+    let size = target.size();
+    let mut done = 0;
     while done < size && is_discarded(target, done..size.min(done + step), &discard)? {
         done = size.min(done + step);
-        advance(done)?;
+        on_progress(done)?;
     }
-    let way = if done == size { "discarding" } else { "overwriting" };
+    let method = if done == size { "discarding" } else { "overwriting" };
     while done < size {
         let end = size.min(done + OVERWRITE_STEP);
         target.write_zeros(done..end)?;
         target.flush_cache()?;
         done = end;
-        advance(done)?;
+        on_progress(done)?;
     }
     target.flush_cache()?;
-    Ok(way)
+    Ok(method)
 }
 
 /// Some controllers promise zeros and keep the data. So the first, middle and last sectors of the

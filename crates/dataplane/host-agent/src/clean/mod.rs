@@ -17,22 +17,22 @@ use hangar_host_protocol::{
 pub(crate) use self::erase::Erasure;
 use crate::{Target, checks::check_disks, hardware::Drive};
 
-/// Removes partition tables and signatures. One disk that fails, or is missing, spares no other.
-pub(crate) fn wipe(drives: &[Drive], job: &Cleaning, say: impl Fn(&str)) -> Result<()> {
+/// Removes partition tables and signatures. It goes on past a disk that fails or is missing.
+pub(crate) fn wipe(drives: &[Drive], job: &Cleaning, log: impl Fn(&str)) -> Result<()> {
     check_listed(drives, job)?;
     let wipe = |drive: &Drive| {
-        let mut target = open_own(drive, &job.sharing)?;
-        say(&format!("cleaning {}", drive.path()));
+        let mut target = open_unshared(drive, &job.sharing)?;
+        log(&format!("cleaning {}", drive.path()));
         target.wipe().with_context(|| format!("cannot clean {}", drive.path()))
     };
-    all_of(unshared(drives, &job.sharing).map(wipe).chain([check_found(drives, job)]))
+    collect_errors(unshared(drives, &job.sharing).map(wipe).chain([check_found(drives, job)]))
 }
 
 /// Whether every disk that the job expects is there.
 pub(crate) fn check_found(drives: &[Drive], job: &Cleaning) -> Result<()> {
     let expected = job.inspected.iter().filter(|disk| !job.sharing.is_shared(disk)).cloned();
     let found = unshared(drives, &job.sharing).map(|drive| drive.disk.clone());
-    check_disks(&Vec::from_iter(expected), found.collect())
+    check_disks(&expected.collect::<Vec<_>>(), found.collect())
 }
 
 /// Whether each name in the list of shared disks is a disk's. A mistyped one would protect nothing.
@@ -45,7 +45,7 @@ pub(crate) fn check_listed(drives: &[Drive], job: &Cleaning) -> Result<()> {
         "every disk is left alone, since none is the {unknown} that the annotation {} lists: \
          correct that name, or connect that disk. The server has {}",
         annotation::SHARED_DISKS,
-        Vec::from_iter(found().map(root_disk::summary)).join("; "),
+        found().map(root_disk::summary).collect::<Vec<_>>().join("; "),
     )
 }
 
@@ -54,28 +54,28 @@ pub(crate) fn root_drive<'a>(
     drives: &'a [Drive],
     job: &Installation,
 ) -> Result<(&'a Drive, Option<DiskHints>)> {
-    let own = Vec::from_iter(unshared(drives, &job.sharing));
-    let disks = Vec::from_iter(own.iter().map(|drive| &drive.disk));
+    let own: Vec<_> = unshared(drives, &job.sharing).collect();
+    let disks: Vec<_> = own.iter().map(|drive| &drive.disk).collect();
     let index = root_disk::choose(&disks, job.hints.as_ref(), job.keeps_data)?;
     let drive = *own.get(index).context("no disk")?;
-    let all = Vec::from_iter(drives.iter().map(|drive| drive.disk.clone()));
+    let all: Vec<_> = drives.iter().map(|drive| drive.disk.clone()).collect();
     Ok((drive, pin::identify(&drive.disk, &all)))
 }
 
-/// Refuses a disk that other servers may be using. Passing over it in silence would leave its data
-/// to the next tenant if they are not.
-pub(crate) fn open_own(drive: &Drive, sharing: &Sharing) -> Result<Target> {
+/// Opens a disk, unless other servers may be using it. That is an error, because skipping it
+/// silently would leave its data to the next tenant if they are not.
+pub(crate) fn open_unshared(drive: &Drive, sharing: &Sharing) -> Result<Target> {
     let unreadable = || format!("cannot read {}", drive.path());
     let target = drive.open().with_context(unreadable)?;
-    let sign = match identity(&drive.disk).and_then(|it| sharing.other_hosts.get(&it)) {
+    let evidence = match identity(&drive.disk).and_then(|it| sharing.other_hosts.get(&it)) {
         _ if sharing.is_own(&drive.disk) => None,
         Some(host) => Some(format!("also a disk of the host {host}")),
         None if drive.is_on_an_array() => Some("a volume of an external SAS array".into()),
         None => shared::cluster_format(&target).with_context(unreadable)?.map(String::from),
     };
-    let Some(sign) = sign else { return Ok(target) };
+    let Some(evidence) = evidence else { return Ok(target) };
     bail!(
-        "{} is left alone, since it is {sign} and other servers may be using it: list {} in the \
+        "{} is left alone, since it is {evidence} and other servers may be using it: list {} in the \
          host's annotation {} if they are, or else in {}",
         root_disk::summary(&drive.disk),
         lasting_names(&drive.disk).next().map_or("its serial number", String::as_str),
@@ -89,9 +89,9 @@ fn unshared<'a>(drives: &'a [Drive], sharing: &Sharing) -> impl Iterator<Item = 
 }
 
 /// Goes through all the outcomes, and names every failure.
-fn all_of(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+fn collect_errors(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let failures = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
-    let failures = Vec::from_iter(failures);
+    let failures: Vec<_> = failures.collect();
     ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::{fs::File, io, os::fd::AsRawFd, thread, time::Duration};
 use anyhow::{Context, Result};
 use nix::libc;
 
-use super::erase::Advance;
+use super::erase::OnProgress;
 
 const IDENTIFY: u8 = 0x06;
 const IDENTIFY_CONTROLLER: u32 = 1;
@@ -30,17 +30,21 @@ const COMPLETED: u8 = 1;
 const IN_PROGRESS: u8 = 2;
 const COMPLETED_WITHOUT_DEALLOCATION: u8 = 4;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) trait Controller {
-    /// Sends an admin command, with `argument` as its word 10, and fills `answer`.
-    fn ask(&self, opcode: u8, argument: u32, answer: &mut [u8]) -> io::Result<()>;
+    /// Sends an admin command, with `argument` as its word 10, and fills `response`.
+    fn admin_command(&self, opcode: u8, argument: u32, response: &mut [u8]) -> io::Result<()>;
 }
 
 /// Says whether the drive has sanitized itself. If not, it is left ready to be written.
-pub(super) fn sanitize(drive: &impl Controller, size: u64, advance: Advance) -> Result<bool> {
+pub(super) fn sanitize(
+    drive: &impl Controller,
+    size: u64,
+    on_progress: OnProgress,
+) -> Result<bool> {
     let mut identity = [0; 4096];
-    let is_known = drive.ask(IDENTIFY, IDENTIFY_CONTROLLER, &mut identity).is_ok();
+    let is_known = drive.admin_command(IDENTIFY, IDENTIFY_CONTROLLER, &mut identity).is_ok();
     let action = match identity[CAPABILITIES] {
         // The command reaches all namespaces, and another controller's may be another server's.
         _ if !is_known || identity[TOPOLOGY] & SEVERAL_CONTROLLERS != 0 => return Ok(false),
@@ -48,23 +52,27 @@ pub(super) fn sanitize(drive: &impl Controller, size: u64, advance: Advance) -> 
         able if able & CAN_ERASE_KEY != 0 => ERASE_KEY,
         _ => return Ok(false),
     };
-    if drive.ask(SANITIZE, action | ALLOW_EXIT, &mut []).is_err() {
+    if drive.admin_command(SANITIZE, action | ALLOW_EXIT, &mut []).is_err() {
         return Ok(false);
     }
     loop {
         let mut log = [0; 512];
-        drive.ask(GET_LOG_PAGE, SANITIZE_STATUS, &mut log).context("its sanitize has no status")?;
+        drive
+            .admin_command(GET_LOG_PAGE, SANITIZE_STATUS, &mut log)
+            .context("its sanitize has no status")?;
         let [low, high, status, ..] = log;
         match status & 0b111 {
-            COMPLETED | COMPLETED_WITHOUT_DEALLOCATION => return advance(size).map(|()| true),
+            COMPLETED | COMPLETED_WITHOUT_DEALLOCATION => return on_progress(size).map(|()| true),
             // In 65,536ths.
-            IN_PROGRESS => advance((size >> 16) * u64::from(u16::from_le_bytes([low, high])))?,
+            IN_PROGRESS => on_progress((size >> 16) * u64::from(u16::from_le_bytes([low, high])))?,
             _ => {
-                drive.ask(SANITIZE, EXIT_FAILURE_MODE, &mut []).context("its sanitize failed")?;
+                drive
+                    .admin_command(SANITIZE, EXIT_FAILURE_MODE, &mut [])
+                    .context("its sanitize failed")?;
                 return Ok(false);
             }
         }
-        thread::sleep(POLL);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -91,16 +99,16 @@ const _: () = assert!(size_of::<Passthrough>() == 0x48);
 
 impl Controller for File {
     #[expect(unsafe_code, reason = "NVMe's admin commands have no safe interface")]
-    fn ask(&self, opcode: u8, argument: u32, answer: &mut [u8]) -> io::Result<()> {
+    fn admin_command(&self, opcode: u8, argument: u32, response: &mut [u8]) -> io::Result<()> {
         let mut command = Passthrough {
             opcode,
             namespace: if opcode == GET_LOG_PAGE { u32::MAX } else { 0 },
-            data: if answer.is_empty() { 0 } else { answer.as_mut_ptr() as u64 },
-            data_length: answer.len() as u32,
+            data: if response.is_empty() { 0 } else { response.as_mut_ptr() as u64 },
+            data_length: response.len() as u32,
             words_10_to_15: [argument, 0, 0, 0, 0, 0],
             ..Passthrough::default()
         };
-        // SAFETY: the kernel writes only to `command` and to `answer`, whose length it is given,
+        // SAFETY: the kernel writes only to `command` and to `response`, whose length it is given,
         // and both outlive the call.
         match unsafe { libc::ioctl(self.as_raw_fd(), ADMIN_COMMAND as _, &raw mut command) } {
             0 => Ok(()),
@@ -126,11 +134,11 @@ mod tests {
     }
 
     impl Controller for Drive {
-        fn ask(&self, opcode: u8, argument: u32, answer: &mut [u8]) -> io::Result<()> {
+        fn admin_command(&self, opcode: u8, argument: u32, response: &mut [u8]) -> io::Result<()> {
             match (opcode, argument) {
-                (0x06, 1) => (answer[76], answer[328]) = (self.cmic, self.sanicap),
+                (0x06, 1) => (response[76], response[328]) = (self.cmic, self.sanicap),
                 (0x02, 0x007f_0081) => {
-                    (answer[1], answer[2]) = (0x80, self.statuses.borrow_mut().pop().unwrap());
+                    (response[1], response[2]) = (0x80, self.statuses.borrow_mut().pop().unwrap());
                 }
                 (0x84, _) if !self.statuses.borrow().is_empty() || argument == 1 => {
                     self.actions.borrow_mut().push(argument);
@@ -154,11 +162,11 @@ mod tests {
             let statuses = statuses.to_vec().into();
             let drive = Drive { cmic, sanicap, statuses, actions: RefCell::default() };
             let told = RefCell::new(Vec::new());
-            let advance = |bytes| {
+            let on_progress = |bytes| {
                 told.borrow_mut().push(bytes);
                 Ok(())
             };
-            assert_eq!(sanitize(&drive, 1 << 20, &advance).unwrap(), is_done);
+            assert_eq!(sanitize(&drive, 1 << 20, &on_progress).unwrap(), is_done);
             assert_eq!((&drive.actions.take()[..], &told.take()[..]), (actions, progress));
         }
     }

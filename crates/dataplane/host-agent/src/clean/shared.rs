@@ -5,8 +5,8 @@ use std::{io, os::unix::fs::FileExt};
 use crate::Target;
 
 const KIB: usize = 1 << 10;
-/// Takes in the farthest signature.
-const START: u64 = (2 << 20) + 4096;
+/// How much of the start of a disk or partition is read, which covers the farthest signature.
+const SCANNED_BYTES: u64 = (2 << 20) + 4096;
 
 const VMFS: &str = "a VMFS volume";
 const OCFS2: &str = "an OCFS2 volume";
@@ -38,7 +38,7 @@ const SHARED_GROUP: [&str; 3] =
 pub(super) fn cluster_format(target: &Target) -> io::Result<Option<&'static str>> {
     let whole = 0..target.size();
     for range in [&whole].into_iter().chain(target.partitions()) {
-        let length = range.end.min(whole.end).saturating_sub(range.start).min(START);
+        let length = range.end.min(whole.end).saturating_sub(range.start).min(SCANNED_BYTES);
         let mut start = vec![0; length as usize];
         target.file().read_exact_at(&mut start, range.start)?;
         let by_type = || partition_type(&start, target.sector_size() as usize);

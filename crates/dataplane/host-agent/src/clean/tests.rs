@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    hardware::{self, Node, tests::add_disk},
+    hardware::{self, SysfsDir, tests::add_disk},
     write::tests::rig::run_in,
 };
 
@@ -49,7 +49,7 @@ impl Server {
     }
 
     fn drives(&self) -> Vec<Drive> {
-        hardware::drives(&Node::new(self.0.path()))
+        hardware::drives(&SysfsDir::new(self.0.path()))
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
@@ -76,7 +76,8 @@ fn job(sharing: Value) -> Cleaning {
 /// The disk `suspect` is neither wiped nor erased until the host says that it is its own.
 fn is_protected(server: &Server, sign: &str) {
     server.add("local", &[]);
-    let (before, plain) = (server.read("suspect"), Cleaning::default());
+    let before = server.read("suspect");
+    let plain = Cleaning::default();
     for outcome in [server.erase(&plain), server.wipe(&plain)] {
         let message = outcome.unwrap_err().to_string();
         assert!(message.contains(sign) && message.contains("list suspect in"), "{message}");
@@ -149,7 +150,8 @@ fn a_plain_disk_that_another_host_has_too_is_never_cleaned_unasked() {
 
 #[test]
 fn nothing_is_cleaned_while_a_shared_disks_name_is_mistyped() {
-    let (server, job) = (Server::new(), job(json!({ "shared": ["plane"] })));
+    let server = Server::new();
+    let job = job(json!({ "shared": ["plane"] }));
     server.add("plain", &[]);
     for outcome in [server.wipe(&job), server.erase(&job)] {
         assert!(outcome.unwrap_err().to_string().contains("none is the plane"));
@@ -166,7 +168,7 @@ fn a_disk_with_two_paths_is_one_disk_and_is_erased_through_the_one_that_works() 
     for name in ["sda", "sdb"] {
         server.attach(name, SAS, &files);
     }
-    let inspected = hardware::inventory(&Node::new(server.0.path()), "").storage;
+    let inspected = hardware::inventory(&SysfsDir::new(server.0.path()), "").storage;
     assert_eq!(json!([inspected.len(), inspected[0].alternate_names]), json!([1, ["/dev/sdb"]]));
     server.erase(&Cleaning { inspected, ..Cleaning::default() }).unwrap();
     assert!(server.is_blank("sdb"));
@@ -176,7 +178,8 @@ fn a_disk_with_two_paths_is_one_disk_and_is_erased_through_the_one_that_works() 
 fn cleaning_removes_cephs_later_labels_from_the_disk_and_each_partition() {
     const LABEL: &[u8] = b"bluestore block device\n";
     let server = Server::new();
-    let (start, sectors) = (20 * GIB, 1001 * GIB / 512);
+    let start = 20 * GIB;
+    let sectors = 1001 * GIB / 512;
     let extent = [format!("p1/start={}", start / 512), format!("p1/size={sectors}")];
     let disk = server.attach("osd", "0000:00:03.0", &[&extent[0], &extent[1]]);
     disk.set_len(1100 * GIB).unwrap();
@@ -203,7 +206,7 @@ fn erasing_leaves_nothing_of_what_cleaning_leaves() {
     // A file takes no NVMe command, like a drive that has no Sanitize.
     server.add("nvme0n1", &["device/nvme0n1/nsid=1"]);
     assert_eq!(
-        Vec::from_iter(server.drives().iter().map(Drive::is_whole_nvme_drive)),
+        server.drives().iter().map(Drive::is_whole_nvme_drive).collect::<Vec<_>>(),
         [false, true]
     );
     server.wipe(&Cleaning::default()).unwrap();

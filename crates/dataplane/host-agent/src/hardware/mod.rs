@@ -14,17 +14,17 @@ pub(crate) use self::disks::{Drive, drives};
 
 /// A directory of files that each hold one value.
 #[derive(Clone, Debug)]
-pub(crate) struct Node(PathBuf);
+pub(crate) struct SysfsDir(PathBuf);
 
 /// A network interface with a device behind it.
 pub(crate) struct Port {
     pub name: String,
     pub mac: String,
-    node: Node,
+    dir: SysfsDir,
 }
 
 /// `addresses` is what `ip -o address` prints.
-pub(crate) fn inventory(root: &Node, addresses: &str) -> Hardware {
+pub(crate) fn inventory(root: &SysfsDir, addresses: &str) -> Hardware {
     let dmi = |name| root.at("sys/class/dmi/id").text(name);
     let bios =
         Bios { vendor: dmi("bios_vendor"), version: dmi("bios_version"), date: dmi("bios_date") };
@@ -43,22 +43,22 @@ pub(crate) fn inventory(root: &Node, addresses: &str) -> Hardware {
     }
 }
 
-pub(crate) fn ports(root: &Node) -> Vec<Port> {
-    let physical = root.children("sys/class/net").into_iter().filter(|node| node.has("device"));
-    let port = |node: Node| Some(Port { name: node.name(), mac: node.text("address")?, node });
+pub(crate) fn ports(root: &SysfsDir) -> Vec<Port> {
+    let physical = root.children("sys/class/net").into_iter().filter(|dir| dir.has("device"));
+    let port = |dir: SysfsDir| Some(Port { name: dir.name(), mac: dir.text("address")?, dir });
     physical.filter_map(port).collect()
 }
 
 /// One for each routable address of the port, or one with none.
 fn nics(port: &Port, addresses: &str) -> Vec<Nic> {
-    let Port { name, mac, node } = port;
-    let ids = node.text("device/vendor").zip(node.text("device/device"));
+    let Port { name, mac, dir } = port;
+    let ids = dir.text("device/vendor").zip(dir.text("device/device"));
     let nic = Nic {
         name: Some(name.clone()),
         mac: Some(mac.clone()),
         model: ids.map(|(vendor, device)| format!("{vendor} {device}")),
-        pci_address: node.pci_address(),
-        speed_gbps: node.number("speed").map(|megabits: u32| i64::from(megabits) / 1000),
+        pci_address: dir.pci_address(),
+        speed_gbps: dir.number("speed").map(|megabits: u32| i64::from(megabits) / 1000),
         ..Nic::default()
     };
     let own = addresses.lines().filter(|line| line.contains("scope global")).filter_map(|line| {
@@ -74,7 +74,7 @@ fn nics(port: &Port, addresses: &str) -> Vec<Nic> {
     if own.is_empty() { vec![nic] } else { own }
 }
 
-fn cpu(root: &Node) -> Cpu {
+fn cpu(root: &SysfsDir) -> Cpu {
     let info = root.text("proc/cpuinfo").unwrap_or_default();
     let first = |key| values(&info, key).next();
     let peak = root.number("sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
@@ -91,8 +91,8 @@ fn cpu(root: &Node) -> Cpu {
 }
 
 /// The sum of SMBIOS's memory devices. The kernel's own figure leaves out what firmware keeps.
-fn installed_memory(root: &Node) -> Option<i64> {
-    let mebibytes = |device: Node| {
+fn installed_memory(root: &SysfsDir) -> Option<i64> {
+    let mebibytes = |device: SysfsDir| {
         let raw = fs::read(device.0.join("raw")).ok()?;
         match u16::from_le_bytes(*raw.get(0x0c..)?.first_chunk()?) {
             0xffff => None,
@@ -106,7 +106,7 @@ fn installed_memory(root: &Node) -> Option<i64> {
     devices.map(mebibytes).sum::<Option<i64>>().filter(|sum| *sum > 0)
 }
 
-fn usable_memory(root: &Node) -> Option<i64> {
+fn usable_memory(root: &SysfsDir) -> Option<i64> {
     let info = root.text("proc/meminfo")?;
     let kibibytes: i64 = values(&info, "MemTotal").next()?.trim_end_matches(" kB").parse().ok()?;
     Some(kibibytes / 1024)
@@ -118,7 +118,7 @@ fn values<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     pairs.filter(move |(name, _)| name.trim() == key).map(|(_, value)| value.trim())
 }
 
-impl Node {
+impl SysfsDir {
     pub(crate) fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -158,14 +158,14 @@ impl Node {
     }
 
     /// Its device, and each one through which that is attached.
-    fn lineage(&self) -> Vec<Self> {
+    fn device_ancestors(&self) -> Vec<Self> {
         let device = fs::canonicalize(self.0.join("device")).unwrap_or_default();
         device.ancestors().map(Self::new).collect()
     }
 
     fn pci_address(&self) -> Option<String> {
         let is_pci = |name: &String| name.matches(':').count() == 2 && name.contains('.');
-        self.lineage().iter().map(Self::name).find(is_pci)
+        self.device_ancestors().iter().map(Self::name).find(is_pci)
     }
 }
 

@@ -10,7 +10,8 @@ const PCI: &str = "sys/devices/pci0000:00";
 
 /// `files` are `NAME=VALUE`, relative to the block device.
 pub(crate) fn add_disk(root: &Path, name: &str, device: &str, files: &[&str]) {
-    let (block, device) = (root.join("sys/block").join(name), root.join(PCI).join(device));
+    let block = root.join("sys/block").join(name);
+    let device = root.join(PCI).join(device);
     fs::create_dir_all(&block).unwrap();
     fs::create_dir_all(&device).unwrap();
     symlink(device, block.join("device")).unwrap();
@@ -45,7 +46,7 @@ fn disks_get_udevs_names_and_media_that_are_not_the_servers_own_are_left_out() {
     fs::create_dir_all(root.path().join("sys/block/ram0")).unwrap();
     fs::write(root.path().join("sys/block/ram0/size"), "8192").unwrap();
 
-    let found = drives(&Node::new(root.path()));
+    let found = drives(&SysfsDir::new(root.path()));
     let facts = found.iter().map(|Drive { disk, .. }| {
         let path = disk.alternate_names[0].trim_start_matches("/dev/disk/by-path/");
         json!([disk.name, path, disk.kind, disk.hctl, disk.serial_number, disk.wwn])
@@ -66,7 +67,7 @@ fn disks_get_udevs_names_and_media_that_are_not_the_servers_own_are_left_out() {
         ]
     );
     assert_eq!(found[0].disk.wwn_vendor_extension.as_deref(), Some("0x2a1b2c3d4e5f6071"));
-    let partitions = disks::partitions(&Node::new(root.path().join("sys/block/sda")));
+    let partitions = disks::partitions(&SysfsDir::new(root.path().join("sys/block/sda")));
     assert_eq!(partitions, vec![1 << 20..3 << 20; 1]);
 }
 
@@ -79,5 +80,5 @@ fn memory_is_the_sum_of_the_modules_however_large() {
         let raw = [&[0; 12][..], &size.to_le_bytes(), &[0; 14], &extended.to_le_bytes()].concat();
         fs::write(entry.join("raw"), raw).unwrap();
     }
-    assert_eq!(inventory(&Node::new(root.path()), "").ram_mebibytes, Some(81920));
+    assert_eq!(inventory(&SysfsDir::new(root.path()), "").ram_mebibytes, Some(81920));
 }

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 
 use super::{busybox, network::Network, root};
 
-const POLL: Duration = Duration::from_millis(200);
-const QUIET: Duration = Duration::from_secs(3);
-/// For a device that is expected, and for one that never stops coming and going.
-const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
+/// How long to wait for a device that is expected, or for one that never stops coming and going.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub(super) struct Devices {
@@ -27,17 +27,20 @@ impl Devices {
         let devices = Self::default();
         let watcher = devices.clone();
         thread::spawn(move || {
-            let (start, mut events, mut known) = (Instant::now(), None, BTreeSet::new());
+            let start = Instant::now();
+            let mut events = None;
+            let mut known = BTreeSet::new();
             loop {
                 if watcher.is_settled(start, || true) {
                     network.settle();
                 }
                 let latest = root().text("sys/kernel/uevent_seqnum");
                 if latest == events {
-                    thread::sleep(POLL);
+                    thread::sleep(POLL_INTERVAL);
                     continue;
                 }
-                (events, *watcher.quiet_since.lock()) = (latest, None);
+                events = latest;
+                *watcher.quiet_since.lock() = None;
                 let new: Vec<_> = aliases().filter(|alias| known.insert(alias.clone())).collect();
                 if !new.is_empty() {
                     // Most devices have no driver here, and need none.
@@ -50,17 +53,18 @@ impl Devices {
         devices
     }
 
-    /// Waits until controllers have found their disks, lest one be missed or mistaken for another.
+    /// Waits until controllers have found their disks, so that none is missed or mixed up.
     pub(super) fn settle(&self, is_complete: impl Fn() -> bool) {
         let start = Instant::now();
         while !self.is_settled(start, &is_complete) {
-            thread::sleep(POLL);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 
     fn is_settled(&self, start: Instant, is_complete: impl Fn() -> bool) -> bool {
         let quiet = self.quiet_since.lock().map(|since| since.elapsed());
-        quiet >= Some(QUIET) && is_complete() || quiet.is_some() && start.elapsed() > PATIENCE
+        quiet >= Some(QUIET_PERIOD) && is_complete()
+            || quiet.is_some() && start.elapsed() > SETTLE_TIMEOUT
     }
 }
 

@@ -1,4 +1,4 @@
-//! Calls to the host controller, over TLS that trusts the hub's authority and no other.
+//! Calls to the host controller, over TLS that trusts the hub's CA and no other.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect::Policy};
 use tokio::runtime::{self, Runtime};
 
-use super::say;
+use super::log;
 
-const PAUSE: Duration = Duration::from_secs(1);
-const MAX_ANSWER: usize = 16 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RESPONSE_SIZE: usize = 16 << 20;
 
 /// Refuses an address that may not be dialled.
 type Guard = fn(IpAddr) -> Result<(), String>;
@@ -30,18 +30,18 @@ pub(super) struct Hub {
 #[derive(Default)]
 struct State {
     /// Counts failures, each of which moves on to the next server.
-    turn: usize,
+    failures: usize,
     client: Option<(Client, u16)>,
-    complaints: Vec<String>,
+    logged_errors: Vec<String>,
 }
 
 /// The token's operation has ended.
-pub(super) struct Over;
+pub(super) struct OperationEnded;
 
-enum Answer {
+enum Reply {
     Body(Vec<u8>),
-    Nothing,
-    Over,
+    Empty,
+    OperationEnded,
 }
 
 impl Hub {
@@ -50,37 +50,38 @@ impl Hub {
         Ok(Self { runtime, config, guard, state: Mutex::default() })
     }
 
-    /// Waits for a task. One that cannot be read comes as the reason why.
-    pub(super) fn task(&self) -> Result<serde_json::Result<Task>, Over> {
+    /// Waits for a task. The inner error is for one that cannot be parsed.
+    pub(super) fn task(&self) -> Result<serde_json::Result<Task>, OperationEnded> {
         loop {
             match self.call(ask_for_task) {
-                Some(Answer::Body(body)) => return Ok(serde_json::from_slice(&body)),
-                Some(Answer::Over) => return Err(Over),
-                Some(Answer::Nothing) | None => thread::sleep(PAUSE),
+                Some(Reply::Body(body)) => return Ok(serde_json::from_slice(&body)),
+                Some(Reply::OperationEnded) => return Err(OperationEnded),
+                Some(Reply::Empty) | None => thread::sleep(RETRY_INTERVAL),
             }
         }
     }
 
     /// Repeats the report until it is stored.
-    pub(super) fn deliver(&self, report: &Report) -> Result<(), Over> {
-        while !self.offer(report)? {
-            thread::sleep(PAUSE);
+    pub(super) fn deliver(&self, report: &Report) -> Result<(), OperationEnded> {
+        while !self.try_deliver(report)? {
+            thread::sleep(RETRY_INTERVAL);
         }
         Ok(())
     }
 
     /// Sends the report once, and says whether it was stored.
-    pub(super) fn offer(&self, report: &Report) -> Result<bool, Over> {
+    pub(super) fn try_deliver(&self, report: &Report) -> Result<bool, OperationEnded> {
         match self.call(|client, origin| client.post(format!("{origin}{REPORT_PATH}")).json(report))
         {
-            Some(Answer::Over) => Err(Over),
-            answer => Ok(answer.is_some()),
+            Some(Reply::OperationEnded) => Err(OperationEnded),
+            reply => Ok(reply.is_some()),
         }
     }
 
-    fn call(&self, request: impl FnOnce(&Client, &str) -> RequestBuilder) -> Option<Answer> {
+    fn call(&self, request: impl FnOnce(&Client, &str) -> RequestBuilder) -> Option<Reply> {
         let mut state = self.state.lock();
-        let server = self.config.servers.get(state.turn.checked_rem(self.config.servers.len())?)?;
+        let server =
+            self.config.servers.get(state.failures.checked_rem(self.config.servers.len())?)?;
         self.attempt(server, &mut state, request).map_err(|error| state.failed(server, &error)).ok()
     }
 
@@ -89,16 +90,16 @@ impl Hub {
         server: &str,
         state: &mut State,
         request: impl FnOnce(&Client, &str) -> RequestBuilder,
-    ) -> Result<Answer> {
+    ) -> Result<Reply> {
         self.runtime.block_on(async {
             let (client, port) = match state.client.take() {
                 Some(known) => known,
                 None => self.client(server).await?,
             };
             let request = request(&client, &format!("https://{SERVER_NAME}:{port}"));
-            let answer = exchange(request.bearer_auth(&self.config.token)).await?;
+            let reply = exchange(request.bearer_auth(&self.config.token)).await?;
             state.client = Some((client, port));
-            Ok(answer)
+            Ok(reply)
         })
     }
 
@@ -123,32 +124,33 @@ fn ask_for_task(client: &Client, origin: &str) -> RequestBuilder {
     client.get(format!("{origin}{TASK_PATH}"))
 }
 
-async fn exchange(request: RequestBuilder) -> Result<Answer> {
-    let (mut response, mut body) = (request.send().await?, Vec::new());
+async fn exchange(request: RequestBuilder) -> Result<Reply> {
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
     match response.status() {
         StatusCode::OK => {}
-        StatusCode::NO_CONTENT => return Ok(Answer::Nothing),
-        StatusCode::UNAUTHORIZED => return Ok(Answer::Over),
+        StatusCode::NO_CONTENT => return Ok(Reply::Empty),
+        StatusCode::UNAUTHORIZED => return Ok(Reply::OperationEnded),
         status => bail!("it answered {status}"),
     }
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
-        anyhow::ensure!(body.len() <= MAX_ANSWER, "its answer is too long");
+        anyhow::ensure!(body.len() <= MAX_RESPONSE_SIZE, "its answer is too long");
     }
-    Ok(Answer::Body(body))
+    Ok(Reply::Body(body))
 }
 
 impl State {
-    /// Says so on the console, unless it has lately.
+    /// Moves on to the next server, and logs the error unless it was logged recently.
     fn failed(&mut self, server: &str, error: &anyhow::Error) {
-        self.turn += 1;
-        if self.turn.is_multiple_of(60) {
-            self.complaints.clear();
+        self.failures += 1;
+        if self.failures.is_multiple_of(60) {
+            self.logged_errors.clear();
         }
-        let complaint = format!("waiting for the hub at {server}: {}", error.root_cause());
-        if !self.complaints.contains(&complaint) {
-            say(&complaint);
-            self.complaints.push(complaint);
+        let message = format!("waiting for the hub at {server}: {}", error.root_cause());
+        if !self.logged_errors.contains(&message) {
+            log(&message);
+            self.logged_errors.push(message);
         }
     }
 }
@@ -161,11 +163,11 @@ mod tests {
     const INSPECT: &str = r#"{"task":"inspect"}"#;
     const ANYWHERE: Guard = |_| Ok(());
 
-    fn ask(server: &TlsServer, authority: &str, guard: Guard) -> Result<Answer> {
+    fn ask(server: &TlsServer, ca: &str, guard: Guard) -> Result<Reply> {
         let address = server.address.to_string();
         let config = BootConfig {
             servers: vec![address.clone()],
-            authority: authority.into(),
+            authority: ca.into(),
             token: "secret".into(),
             boot_mac_address: None,
             network_data: None,
@@ -177,8 +179,8 @@ mod tests {
     #[test]
     fn the_hub_gets_the_token_and_gives_a_task() {
         let hub = TlsServer::start(SERVER_NAME, INSPECT);
-        let answer = ask(&hub, &hub.authority, ANYWHERE).unwrap();
-        assert!(matches!(answer, Answer::Body(body) if body == INSPECT.as_bytes()));
+        let reply = ask(&hub, &hub.ca, ANYWHERE).unwrap();
+        assert!(matches!(reply, Reply::Body(body) if body == INSPECT.as_bytes()));
         assert!(hub.requests.recv().unwrap().contains(&"authorization: Bearer secret".into()));
     }
 
@@ -186,12 +188,12 @@ mod tests {
     fn no_other_server_hears_the_token() {
         let [hub, foreign] = [SERVER_NAME; 2].map(|name| TlsServer::start(name, INSPECT));
         let misnamed = TlsServer::start("127.0.0.1", INSPECT);
-        for (server, authority, guard, words) in [
-            (&foreign, &hub.authority, ANYWHERE, "invalid peer certificate"),
-            (&misnamed, &misnamed.authority, ANYWHERE, "not valid for name"),
-            (&hub, &hub.authority, hangar_egress::guard_address, "loopback"),
+        for (server, ca, guard, words) in [
+            (&foreign, &hub.ca, ANYWHERE, "invalid peer certificate"),
+            (&misnamed, &misnamed.ca, ANYWHERE, "not valid for name"),
+            (&hub, &hub.ca, hangar_egress::guard_address, "loopback"),
         ] {
-            let error = ask(server, authority, guard).err().unwrap();
+            let error = ask(server, ca, guard).err().unwrap();
             assert!(format!("{error:#}").contains(words), "{error:#}");
             assert!(server.requests.try_recv().is_err());
         }

@@ -24,8 +24,8 @@ use nix::{
     unistd::Pid,
 };
 
-use self::{devices::Devices, hub::Hub, network::Network, tasks::Server};
-use crate::{checks::Expected, hardware::Node, network_data::Plan};
+use self::{devices::Devices, hub::Hub, network::Network, tasks::Agent};
+use crate::{checks::ExpectedNetwork, hardware::SysfsDir, network_data::NetworkConfig};
 
 /// The argument with which init starts the process that does the work.
 pub const WORK: &str = "work";
@@ -37,7 +37,7 @@ const DAY: i64 = 24 * 60 * 60;
 /// PID 1. The kernel would panic if it ended, so it leaves all that may fail to a child.
 pub fn init() -> ! {
     for (kind, path) in [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")] {
-        mount_new(kind, path).unwrap_or_else(complain);
+        mount_new(kind, path).unwrap_or_else(log_error);
     }
     loop {
         match Command::new("/init").arg(WORK).env("PATH", "/bin:/sbin").spawn() {
@@ -45,9 +45,9 @@ pub fn init() -> ! {
                 // Orphans come to PID 1, and are reaped here too.
                 let worker = Some(Pid::from_raw(worker.id() as i32));
                 while wait().is_ok_and(|ended| ended.pid() != worker) {}
-                say("the agent ended, and starts again");
+                log("the agent ended, and starts again");
             }
-            Err(error) => complain(error.into()),
+            Err(error) => log_error(error.into()),
         }
         thread::sleep(Duration::from_secs(10));
     }
@@ -56,8 +56,8 @@ pub fn init() -> ! {
 /// Does the hub's tasks until it has no more, then waits to be powered off.
 pub fn work() -> Result<()> {
     let slot = fs::read(SLOT).context("this program runs only on Hangar's ISO")?;
-    serve(&slot).inspect_err(|error| say(&format!("{error:#}")))?;
-    say("the operation is over; waiting to be powered off");
+    serve(&slot).inspect_err(|error| log(&format!("{error:#}")))?;
+    log("the operation is over; waiting to be powered off");
     loop {
         thread::park();
     }
@@ -65,20 +65,20 @@ pub fn work() -> Result<()> {
 
 fn serve(slot: &[u8]) -> Result<()> {
     let config = BootConfig::from_slot(slot)?;
-    say(&format!("host agent {}", env!("CARGO_PKG_VERSION")));
+    log(&format!("host agent {}", env!("CARGO_PKG_VERSION")));
     // The operation began minutes ago, so a clock that says otherwise is wrong, and would fail TLS.
     if !(0..DAY).contains(&Timestamp::now().as_second().saturating_sub(config.not_before)) {
-        busybox(&format!("date -s @{}", config.not_before)).map_or_else(complain, drop);
+        busybox(&format!("date -s @{}", config.not_before)).map_or_else(log_error, drop);
     }
-    let plan = config.network_data.as_deref().map(Plan::parse).transpose();
-    let expected = Expected { boot_mac: config.boot_mac_address.clone(), plan };
+    let network_config = config.network_data.as_deref().map(NetworkConfig::parse).transpose();
+    let expected = ExpectedNetwork { boot_mac: config.boot_mac_address.clone(), network_config };
     let devices = Devices::watch(Network::new(&expected)?);
-    Server { hub: Hub::new(config, guard_address)?, devices, expected }.serve();
+    Agent { hub: Hub::new(config, guard_address)?, devices, expected }.serve();
     Ok(())
 }
 
-fn root() -> Node {
-    Node::new("/")
+fn root() -> SysfsDir {
+    SysfsDir::new("/")
 }
 
 fn mount_new(kind: &str, path: &str) -> Result<()> {
@@ -98,17 +98,17 @@ fn busybox(line: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Through the kernel's log, which reaches the screen and the serial console alike.
-fn say(message: &str) {
+/// Writes to the kernel's log, which reaches the screen and the serial console alike.
+fn log(message: &str) {
     let line = format!("<2>hangar: {message:.900}\n");
-    // There is nowhere else to say that this failed.
+    // There is nowhere else to report that this failed.
     File::options()
         .write(true)
         .open("/dev/kmsg")
-        .and_then(|mut log| log.write(line.as_bytes()))
+        .and_then(|mut kmsg| kmsg.write(line.as_bytes()))
         .ok();
 }
 
-fn complain(error: anyhow::Error) {
-    say(&format!("{error:#}"));
+fn log_error(error: anyhow::Error) {
+    log(&format!("{error:#}"));
 }

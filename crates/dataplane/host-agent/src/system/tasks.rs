@@ -14,34 +14,34 @@ use hangar_crds::bare_metal_host::DiskHints;
 use hangar_host_protocol::{Cleaning, Installation, Report, Task};
 
 use super::{
-    busybox, complain,
+    busybox,
     devices::Devices,
-    hub::{Hub, Over},
-    root, say, uefi,
+    hub::{Hub, OperationEnded},
+    log, log_error, root, uefi,
 };
 use crate::{
-    Progress, Web,
-    checks::Expected,
+    Downloader, Progress,
+    checks::ExpectedNetwork,
     clean::{self, Erasure},
     hardware::{self, Drive},
     install,
 };
 
-const REPORT_EVERY: Duration = Duration::from_secs(3);
+const REPORT_INTERVAL: Duration = Duration::from_secs(3);
 
-pub(super) struct Server {
+pub(super) struct Agent {
     pub hub: Hub,
     pub devices: Devices,
-    pub expected: Expected,
+    pub expected: ExpectedNetwork,
 }
 
-impl Server {
+impl Agent {
     /// Returns when the operation is over.
     pub(super) fn serve(&self) {
-        let Err(Over) = self.do_tasks();
+        let Err(OperationEnded) = self.do_tasks();
     }
 
-    fn do_tasks(&self) -> Result<Infallible, Over> {
+    fn do_tasks(&self) -> Result<Infallible, OperationEnded> {
         let mut last: Option<(Task, Report)> = None;
         loop {
             let task = match self.hub.task()? {
@@ -49,14 +49,14 @@ impl Server {
                 Err(error) => {
                     self.hub
                         .deliver(&failure(anyhow!("the agent cannot read its task: {error}")))?;
-                    thread::sleep(REPORT_EVERY);
+                    thread::sleep(REPORT_INTERVAL);
                     continue;
                 }
             };
             let report = match last {
-                // Written again, the disk could be half done when the hub cuts the power.
+                // The task is not repeated: the hub might cut the power halfway through a rewrite.
                 Some((done, report)) if done == task => {
-                    thread::sleep(REPORT_EVERY);
+                    thread::sleep(REPORT_INTERVAL);
                     report
                 }
                 _ => catch_unwind(AssertUnwindSafe(|| self.perform(&task)))
@@ -83,11 +83,11 @@ impl Server {
         self.check_ports()?;
         match task {
             Task::Inspect => {
-                say("inspecting");
+                log("inspecting");
                 let addresses = busybox("ip -o address")?;
                 Ok(Report::Inspected(Box::new(hardware::inventory(&root(), &addresses))))
             }
-            Task::Clean(job) => clean::wipe(&fresh_drives(), job, say).map(|()| Report::Cleaned),
+            Task::Clean(job) => clean::wipe(&fresh_drives(), job, log).map(|()| Report::Cleaned),
             Task::Erase(job) => self.erase(job).map(|()| Report::Erased),
             Task::Write(job) => self.write(job).map(|disk| Report::Written { disk }),
         }
@@ -104,32 +104,33 @@ impl Server {
             let (erased, total) = erasure.progress();
             Report::Erasing { erased, total }
         };
-        self.reporting(report, || erasure.stop(), || erasure.run(say))
+        self.with_progress_reports(report, || erasure.stop(), || erasure.run(log))
     }
 
     /// Gives hints that find the disk again.
     fn write(&self, job: &Installation) -> Result<Option<DiskHints>> {
-        let (drives, progress) = (fresh_drives(), Progress::default());
+        let drives = fresh_drives();
+        let progress = Progress::default();
         let (drive, hints) = clean::root_drive(&drives, job)?;
-        let mut target = clean::open_own(drive, &job.sharing)?;
-        say(&format!("writing {}", drive.path()));
-        let web = Web::new(&Egress::default(), Duration::from_secs(1))?;
+        let mut target = clean::open_unshared(drive, &job.sharing)?;
+        log(&format!("writing {}", drive.path()));
+        let downloader = Downloader::new(&Egress::default(), Duration::from_secs(1))?;
         let report = || {
             let (fetched, total) = progress.fetched();
             Report::Writing { fetched, total }
         };
-        let work = || install(&web, &job.image, &job.config_drive, &mut target, &progress);
+        let work = || install(&downloader, &job.image, &job.config_drive, &mut target, &progress);
         let boot = self
-            .reporting(report, || progress.stop(), work)
+            .with_progress_reports(report, || progress.stop(), work)
             .with_context(|| format!("writing {}", drive.path()))?;
         // Most firmware finds the loader without being told.
-        uefi::boot_first(&boot).context("cannot add a UEFI boot entry").unwrap_or_else(complain);
-        say("written");
+        uefi::boot_first(&boot).context("cannot add a UEFI boot entry").unwrap_or_else(log_error);
+        log("written");
         Ok(hints)
     }
 
     /// Sends a `report` every few seconds of `work`, and calls `stop` if the operation is over.
-    fn reporting<T>(
+    fn with_progress_reports<T>(
         &self,
         report: impl Fn() -> Report + Send,
         stop: impl Fn() + Send,
@@ -138,8 +139,8 @@ impl Server {
         thread::scope(|scope| {
             let (_working, ended) = mpsc::channel::<Infallible>();
             scope.spawn(move || {
-                while ended.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    if self.hub.offer(&report()).is_err() {
+                while ended.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if self.hub.try_deliver(&report()).is_err() {
                         stop();
                     }
                 }
@@ -153,13 +154,13 @@ impl Server {
 fn fresh_drives() -> Vec<Drive> {
     let drives = hardware::drives(&root());
     for drive in &drives {
-        busybox(&format!("blockdev --rereadpt {}", drive.path())).map_or_else(complain, drop);
+        busybox(&format!("blockdev --rereadpt {}", drive.path())).map_or_else(log_error, drop);
     }
     drives
 }
 
 fn failure(error: anyhow::Error) -> Report {
     let message = format!("{error:#}");
-    say(&message);
+    log(&message);
     Report::Failed { message }
 }

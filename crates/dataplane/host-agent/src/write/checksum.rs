@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use sha2::digest::DynDigest;
 use url::Url;
 
-use super::web_url;
+use super::http_url;
 use crate::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,24 @@ pub(super) struct Checksum {
     digest: Vec<u8>,
 }
 
-/// From the weakest.
+/// What is wrong with `image.checksum`. Each message continues a sentence about that field.
+#[derive(Debug, thiserror::Error)]
+pub enum ChecksumError {
+    /// It does not parse as a digest of the named algorithms.
+    #[error("is neither a URL nor an {0} digest")]
+    Malformed(&'static str),
+    /// The list has no digest of the named algorithms for the named file.
+    #[error("names a file with no {0} digest for {1}: it needs a line `DIGEST  {1}`, in UTF-8")]
+    NotListed(&'static str, String),
+    /// The list has different digests that fit the named file equally well.
+    #[error("names a file with several digests for {0}: give the digest itself")]
+    Ambiguous(String),
+    /// The list is larger than any real one.
+    #[error("names a file too large to be a list")]
+    TooLarge,
+}
+
+/// Ordered from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Algorithm {
     Md5,
@@ -37,15 +54,12 @@ impl Checksum {
             Some(ChecksumType::Auto) | None => None,
         };
         let given = image.checksum.as_deref().unwrap_or_default().trim();
-        let found = match web_url(given) {
-            Some(list) => {
-                let path = percent_decode_str(url.path()).decode_utf8_lossy();
-                Self::listed(&fetch(&list)?, &path, declared)
-            }
-            None => Self::parse(given, declared)
-                .ok_or_else(|| format!("is neither a URL nor an {} digest", wanted(declared))),
+        let Some(list) = http_url(given) else {
+            let malformed = ChecksumError::Malformed(algorithm_name(declared));
+            return Ok(Self::parse(given, declared).ok_or(malformed)?);
         };
-        found.map_err(Error::Checksum)
+        let path = percent_decode_str(url.path()).decode_utf8_lossy();
+        Ok(Self::listed(&fetch(&list)?, &path, declared)?)
     }
 
     fn parse(text: &str, declared: Option<Algorithm>) -> Option<Self> {
@@ -60,7 +74,7 @@ impl Checksum {
     }
 
     /// The strongest checksum in `list` for the image at `path`.
-    fn listed(list: &str, path: &str, declared: Option<Algorithm>) -> Result<Self, String> {
+    fn listed(list: &str, path: &str, declared: Option<Algorithm>) -> Result<Self, ChecksumError> {
         let name = file_name(path);
         let lines = list.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(entry);
         let candidates: BTreeSet<_> = lines
@@ -74,13 +88,9 @@ impl Checksum {
             .collect();
         let mut best = candidates.into_iter().rev();
         match (best.next(), best.next()) {
-            (None, _) => Err(format!(
-                "names a file with no {} digest for {name}: it needs a line `DIGEST  {name}`, \
-                 in UTF-8",
-                wanted(declared)
-            )),
+            (None, _) => Err(ChecksumError::NotListed(algorithm_name(declared), name.into())),
             (Some((first, _)), Some((second, _))) if first == second => {
-                Err(format!("names a file with several digests for {name}: give the digest itself"))
+                Err(ChecksumError::Ambiguous(name.into()))
             }
             (Some((_, checksum)), _) => Ok(checksum),
         }
@@ -98,8 +108,9 @@ impl Checksum {
         if actual == self.digest {
             return Ok(());
         }
-        let (expected, actual) = (hex::encode(&self.digest), hex::encode(actual));
-        Err(Error::Mismatch { algorithm: wanted(Some(self.algorithm)), expected, actual })
+        let expected = hex::encode(&self.digest);
+        let actual = hex::encode(actual);
+        Err(Error::Mismatch { algorithm: algorithm_name(Some(self.algorithm)), expected, actual })
     }
 }
 
@@ -121,7 +132,7 @@ fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-fn wanted(algorithm: Option<Algorithm>) -> &'static str {
+fn algorithm_name(algorithm: Option<Algorithm>) -> &'static str {
     match algorithm {
         Some(Algorithm::Md5) => "md5",
         Some(Algorithm::Sha256) => "sha256",
@@ -140,7 +151,8 @@ mod tests {
             .fold(list.to_owned(), |list, (name, digit, length)| {
                 list.replace(&format!("<{name}>"), &digit.repeat(length))
             });
-        let found = Checksum::listed(&list, "/amd64/my os.img", declared)?;
+        let found = Checksum::listed(&list, "/amd64/my os.img", declared)
+            .map_err(|error| error.to_string())?;
         Ok(hex::encode(found.digest)[..1].into())
     }
 

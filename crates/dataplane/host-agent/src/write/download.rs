@@ -20,20 +20,21 @@ use reqwest::{
 use tokio::runtime::{self, Runtime};
 use url::{Origin, Url};
 
-use super::checksum::Checksum;
+use super::checksum::{Checksum, ChecksumError};
 use crate::Error;
 
-/// Attempts in a row that may bring nothing new.
-const ATTEMPTS: u32 = 12;
-const SILENCE: Duration = Duration::from_secs(60);
-/// Each is at most 400 KiB.
+/// How many attempts in a row may bring no new bytes.
+const MAX_FAILED_ATTEMPTS: u32 = 12;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// How far the download may run ahead of the disk. A chunk is at most 400 KiB.
 const CHUNKS_AHEAD: usize = 16;
-const MAX_TEXT: usize = 4 << 20;
+const MAX_CHECKSUM_FILE_SIZE: usize = 4 << 20;
 
-pub struct Web {
+/// An HTTP client that resumes a download where its connection broke.
+pub struct Downloader {
     runtime: Runtime,
     http: Http,
-    /// Before the second attempt. Each later one waits that much longer.
+    /// The step by which the wait between failed attempts grows.
     pause: Duration,
 }
 
@@ -56,16 +57,19 @@ struct Version {
     /// The server that answered, after any redirects.
     origin: Origin,
     length: Option<u64>,
-    stamp: Option<HeaderValue>,
+    /// The ETag, or else Last-Modified.
+    validator: Option<HeaderValue>,
 }
 
-enum Break {
-    Passing(String),
-    Lasting(String),
+enum AttemptError {
+    Transient(String),
+    Permanent(String),
     Other(Error),
 }
 
-impl Web {
+impl Downloader {
+    /// `pause` is the wait after an attempt that brings nothing, and is added again for each
+    /// further one.
     pub fn new(egress: &Egress, pause: Duration) -> anyhow::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { runtime, http: Http::public(egress)?, pause })
@@ -75,10 +79,10 @@ impl Web {
         let mut text = Vec::new();
         self.fetch("the checksum file", url, |chunk, _| {
             text.extend_from_slice(&chunk);
-            match text.len() > MAX_TEXT {
-                true => Err(Error::Checksum("names a file too large to be a list".into())),
-                false => progress.check(),
+            if text.len() > MAX_CHECKSUM_FILE_SIZE {
+                return Err(ChecksumError::TooLarge.into());
             }
+            progress.check()
         })?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
@@ -119,20 +123,21 @@ impl Web {
         url: &Url,
         mut take: impl FnMut(Bytes, (u64, Option<u64>)) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (mut transfer, mut failures) = (Transfer::default(), 0);
+        let mut transfer = Transfer::default();
+        let mut failures = 0;
         loop {
             let before = transfer.fetched;
             let outcome = self.runtime.block_on(self.attempt(url, &mut transfer, &mut take));
             failures = if transfer.fetched > before { 0 } else { failures + 1 };
             match outcome {
                 Ok(()) => return Ok(()),
-                Err(Break::Passing(_)) if failures < ATTEMPTS => {
+                Err(AttemptError::Transient(_)) if failures < MAX_FAILED_ATTEMPTS => {
                     thread::sleep(self.pause * failures);
                 }
-                Err(Break::Passing(why) | Break::Lasting(why)) => {
+                Err(AttemptError::Transient(why) | AttemptError::Permanent(why)) => {
                     return Err(Error::Fetch { what, why });
                 }
-                Err(Break::Other(error)) => return Err(error),
+                Err(AttemptError::Other(error)) => return Err(error),
             }
         }
     }
@@ -142,25 +147,27 @@ impl Web {
         url: &Url,
         transfer: &mut Transfer,
         take: &mut impl FnMut(Bytes, (u64, Option<u64>)) -> Result<(), Error>,
-    ) -> Result<(), Break> {
+    ) -> Result<(), AttemptError> {
         let range = HeaderValue::try_from(format!("bytes={}-", transfer.fetched)).ok();
         let range = range.filter(|_| transfer.fetched > 0).map(|range| (RANGE, range));
         let mut response =
-            self.http.download_with(url.clone(), HeaderMap::from_iter(range)).await?;
+            self.http.download_with(url.clone(), range.into_iter().collect()).await?;
         let (mut position, version) = describe(&response)?;
         let length = version.length;
         let has_changed = transfer.version.as_ref().is_some_and(|last| last.differs(&version));
         if transfer.fetched > 0 && has_changed {
-            return Err(Break::Other(Error::Changed));
+            return Err(AttemptError::Other(Error::Changed));
         }
         if position > transfer.fetched {
-            return Err(Break::Lasting("its server sent a range that was not asked for".into()));
+            return Err(AttemptError::Permanent(
+                "its server sent a range that was not asked for".into(),
+            ));
         }
         transfer.version = Some(version);
 
-        let broke = || Break::Passing("the connection keeps breaking".into());
-        while let Some(mut chunk) = (tokio::time::timeout(SILENCE, response.chunk()).await)
-            .map_err(|_| Break::Passing("its server has gone silent".into()))?
+        let broke = || AttemptError::Transient("the connection keeps breaking".into());
+        while let Some(mut chunk) = (tokio::time::timeout(READ_TIMEOUT, response.chunk()).await)
+            .map_err(|_| AttemptError::Transient("its server has gone silent".into()))?
             .map_err(|_| broke())?
         {
             // A server that ignores Range sends again what has been taken.
@@ -169,7 +176,7 @@ impl Web {
             chunk.advance(known as usize);
             if !chunk.is_empty() {
                 transfer.fetched = position;
-                take(chunk, (position, length)).map_err(Break::Other)?;
+                take(chunk, (position, length)).map_err(AttemptError::Other)?;
             }
         }
         if position < length.unwrap_or(transfer.fetched) { Err(broke()) } else { Ok(()) }
@@ -177,21 +184,24 @@ impl Web {
 }
 
 /// Where in the file the body starts, and which file it is.
-fn describe(response: &Response) -> Result<(u64, Version), Break> {
-    let (status, headers, origin) =
-        (response.status(), response.headers(), response.url().origin());
+fn describe(response: &Response) -> Result<(u64, Version), AttemptError> {
+    let status = response.status();
+    let headers = response.headers();
+    let origin = response.url().origin();
     let refusal = format!("{} answered {status}", origin.ascii_serialization());
     let (start, length) = match status {
         StatusCode::OK => (0, response.content_length()),
-        StatusCode::PARTIAL_CONTENT => content_range(headers).ok_or(Break::Lasting(refusal))?,
-        StatusCode::RANGE_NOT_SATISFIABLE => return Err(Break::Other(Error::Changed)),
-        _ if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
-            return Err(Break::Passing(refusal));
+        StatusCode::PARTIAL_CONTENT => {
+            content_range(headers).ok_or(AttemptError::Permanent(refusal))?
         }
-        _ => return Err(Break::Lasting(format!("{refusal}: check its URL"))),
+        StatusCode::RANGE_NOT_SATISFIABLE => return Err(AttemptError::Other(Error::Changed)),
+        _ if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
+            return Err(AttemptError::Transient(refusal));
+        }
+        _ => return Err(AttemptError::Permanent(format!("{refusal}: check its URL"))),
     };
-    let stamp = headers.get(ETAG).or(headers.get(LAST_MODIFIED)).cloned();
-    Ok((start, Version { origin, length, stamp }))
+    let validator = headers.get(ETAG).or(headers.get(LAST_MODIFIED)).cloned();
+    Ok((start, Version { origin, length, validator }))
 }
 
 fn content_range(headers: &HeaderMap) -> Option<(u64, Option<u64>)> {
@@ -200,31 +210,32 @@ fn content_range(headers: &HeaderMap) -> Option<(u64, Option<u64>)> {
 }
 
 impl Version {
-    /// Each mirror has stamps of its own, and a chunked answer has no length. A change that this
-    /// misses fails the checksum.
+    /// Each mirror has validators of its own, and a chunked answer has no length. A change that
+    /// this misses fails the checksum.
     fn differs(&self, other: &Self) -> bool {
         let lengths = self.length.zip(other.length);
-        let stamps = self.stamp.as_ref().zip(other.stamp.as_ref());
+        let validators = self.validator.as_ref().zip(other.validator.as_ref());
         lengths.is_some_and(|(own, other)| own != other)
-            || self.origin == other.origin && stamps.is_some_and(|(own, other)| own != other)
+            || self.origin == other.origin && validators.is_some_and(|(own, other)| own != other)
     }
 }
 
-impl From<hangar_cloud::Error> for Break {
+impl From<hangar_cloud::Error> for AttemptError {
     fn from(error: hangar_cloud::Error) -> Self {
         match error.class {
-            Class::Transient => Self::Passing(error.to_string()),
-            _ => Self::Lasting(error.to_string()),
+            Class::Transient => Self::Transient(error.to_string()),
+            _ => Self::Permanent(error.to_string()),
         }
     }
 }
 
 impl Progress {
     /// Bytes so far, and in all.
-    pub fn fetched(&self) -> (u64, Option<u64>) {
+    pub(crate) fn fetched(&self) -> (u64, Option<u64>) {
         *self.fetched.lock()
     }
 
+    /// Makes the installation fail with [`Error::Stopped`] at its next check.
     pub fn stop(&self) {
         self.is_stopped.store(true, Ordering::Relaxed);
     }

@@ -24,7 +24,8 @@ use url::Url;
 
 use self::{checksum::Checksum, decompress::peek, qcow2::Qcow2};
 pub use self::{
-    download::{Progress, Web},
+    checksum::ChecksumError,
+    download::{Downloader, Progress},
     table::{BootPartition, Signature},
     target::Target,
 };
@@ -32,14 +33,14 @@ use crate::Error;
 
 /// Writes `image` and the config drive. Until it has succeeded, the disk does not boot.
 pub fn install(
-    web: &Web,
+    downloader: &Downloader,
     image: &Image,
     drive: &ConfigDrive,
     target: &mut Target,
     progress: &Progress,
 ) -> Result<BootPartition, Error> {
-    match write_image(web, image, target, progress) {
-        Err(Error::Changed) => write_image(web, image, target, progress),
+    match write_image(downloader, image, target, progress) {
+        Err(Error::Changed) => write_image(downloader, image, target, progress),
         outcome => outcome,
     }?;
     let layout = table::extend(target)?;
@@ -51,7 +52,7 @@ pub fn install(
 }
 
 fn write_image(
-    web: &Web,
+    downloader: &Downloader,
     image: &Image,
     target: &mut Target,
     progress: &Progress,
@@ -59,13 +60,13 @@ fn write_image(
     if !matches!(image.format, None | Some(ImageFormat::Raw | ImageFormat::Qcow2)) {
         return Err(Error::unusable("is neither raw nor qcow2: convert it with qemu-img"));
     }
-    let url = web_url(&image.url).ok_or_else(|| Error::unusable("needs an http or https URL"))?;
-    let checksum = Checksum::of(image, &url, |list| web.text(list, progress))?;
+    let url = http_url(&image.url).ok_or_else(|| Error::unusable("needs an http or https URL"))?;
+    let checksum = Checksum::of(image, &url, |list| downloader.text(list, progress))?;
     target.wipe()?;
 
     let mut unfinished: Option<Qcow2> = None;
     loop {
-        unfinished = web.stream(&url, &checksum, progress, |download| {
+        unfinished = downloader.stream(&url, &checksum, progress, |download| {
             let (start, mut content) = peek(decompress::open(download)?, qcow2::HEADER)?;
             let qcow2 = match unfinished.take() {
                 None => identify(&start, image.format, target)?,
@@ -100,7 +101,7 @@ fn identify(
     }
 }
 
-fn web_url(text: &str) -> Option<Url> {
+fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
 }
 

@@ -1,8 +1,8 @@
 //! Reads qcow2 from a stream that only goes forward.
 //!
-//! The header points at the L1 table, that at L2 tables, and those at the data. Each piece is taken
+//! The header points at the L1 table, that at L2 tables, and those at the data. Each extent is read
 //! as the stream reaches it. qemu-img puts tables before what they point at, so one pass is enough.
-//! A piece that is learnt of too late waits for another pass, and no image needs more than three.
+//! An extent that is learnt of too late waits for another pass, and no image needs more than three.
 
 use std::{
     cmp::Reverse,
@@ -21,20 +21,20 @@ pub(super) const HEADER: u64 = 112;
 const OFFSET: u64 = 0x00ff_ffff_ffff_fe00;
 const COMPRESSED: u64 = 1 << 62;
 const ALL_ZEROS: u64 = 1;
-/// They take 16 MiB, and stand for at least 32 GiB in clusters of the usual size.
-const MAX_PIECES: usize = 1 << 19;
+/// This many take 16 MiB, and describe at least 32 GiB in clusters of the usual size.
+const MAX_EXTENTS: usize = 1 << 19;
 
 pub(super) struct Qcow2 {
     cluster_bits: u32,
     size: u64,
     is_zstd: bool,
-    wanted: BinaryHeap<Reverse<Piece>>,
-    missed: Vec<Reverse<Piece>>,
+    wanted: BinaryHeap<Reverse<Extent>>,
+    missed: Vec<Reverse<Extent>>,
 }
 
 /// Bytes of the file, and where on the disk the part that they describe begins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Piece {
+struct Extent {
     offset: u64,
     length: u64,
     on_disk: u64,
@@ -55,7 +55,9 @@ impl Qcow2 {
             let bytes = header.get(at..at + length).ok_or_else(cut_short)?;
             Ok::<_, Error>(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
         };
-        let (version, cluster_bits, size) = (field(4, 4)?, field(20, 4)?, field(24, 8)?);
+        let version = field(4, 4)?;
+        let cluster_bits = field(20, 4)?;
+        let size = field(24, 8)?;
         let features = if version == 3 { field(72, 8)? } else { 0 };
         let compression = if features & 8 == 0 { 0 } else { field(104, 1)? };
         for (holds, what) in [
@@ -89,11 +91,11 @@ impl Qcow2 {
         if tables > field(36, 4)? {
             return Err(Error::damaged("its L1 table is too short"));
         }
-        if tables > MAX_PIECES as u64 {
+        if tables > MAX_EXTENTS as u64 {
             return Err(too_scattered());
         }
         let offset = image.aligned(field(40, 8)?)?;
-        image.want(Piece { offset, length: tables * 8, on_disk: 0, kind: Kind::L1 })?;
+        image.want(Extent { offset, length: tables * 8, on_disk: 0, kind: Kind::L1 })?;
         Ok(image)
     }
 
@@ -105,21 +107,21 @@ impl Qcow2 {
     ) -> Result<Option<Self>, Error> {
         // Compressed clusters fill up a cluster that may lie just before their table.
         let mut window = Window { file, start: 0, bytes: Vec::new(), kept: 2 * self.cluster() };
-        while let Some(Reverse(piece)) = self.wanted.pop() {
-            let Some(bytes) = window.get(piece.offset, piece.length)? else {
-                self.missed.push(Reverse(piece));
+        while let Some(Reverse(extent)) = self.wanted.pop() {
+            let Some(bytes) = window.get(extent.offset, extent.length)? else {
+                self.missed.push(Reverse(extent));
                 continue;
             };
-            match piece.kind {
+            match extent.kind {
                 // Its length is only an upper bound.
-                Kind::Compressed => self.inflate(bytes, piece.on_disk, target)?,
-                _ if (bytes.len() as u64) < piece.length => return Err(cut_short()),
+                Kind::Compressed => self.inflate(bytes, extent.on_disk, target)?,
+                _ if (bytes.len() as u64) < extent.length => return Err(cut_short()),
                 Kind::L1 => self.read_l1(bytes, target)?,
-                Kind::L2 => self.read_l2(bytes, piece.on_disk, target)?,
-                Kind::Data => target.write_at(piece.on_disk, bytes)?,
+                Kind::L2 => self.read_l2(bytes, extent.on_disk, target)?,
+                Kind::Data => target.write_at(extent.on_disk, bytes)?,
             }
         }
-        target.close_gap()?;
+        target.flush_zeros()?;
         self.wanted = std::mem::take(&mut self.missed).into();
         Ok((!self.wanted.is_empty()).then_some(self))
     }
@@ -129,14 +131,14 @@ impl Qcow2 {
             let length = span.div_ceil(self.cluster()) * 8;
             match self.aligned(entry & OFFSET)? {
                 0 => target.zero(on_disk..on_disk + span)?,
-                offset => self.want(Piece { offset, length, on_disk, kind: Kind::L2 })?,
+                offset => self.want(Extent { offset, length, on_disk, kind: Kind::L2 })?,
             }
         }
         Ok(())
     }
 
     fn read_l2(&mut self, table: &[u8], start: u64, target: &mut Target) -> Result<(), Error> {
-        let mut run: Option<Piece> = None;
+        let mut run: Option<Extent> = None;
         for (entry, on_disk, length) in self.entries(table, start, self.cluster()) {
             if entry & COMPRESSED != 0 {
                 self.want(self.compressed(entry, on_disk))?;
@@ -154,7 +156,7 @@ impl Qcow2 {
                     run.length += length;
                 }
                 (offset, run) => {
-                    let ended = run.replace(Piece { offset, length, on_disk, kind: Kind::Data });
+                    let ended = run.replace(Extent { offset, length, on_disk, kind: Kind::Data });
                     ended.map_or(Ok(()), |ended| self.want(ended))?;
                 }
             }
@@ -174,28 +176,31 @@ impl Qcow2 {
         entries.map(move |(entry, at)| (u64::from_be_bytes(*entry), at, span.min(size - at)))
     }
 
-    fn compressed(&self, entry: u64, on_disk: u64) -> Piece {
+    fn compressed(&self, entry: u64, on_disk: u64) -> Extent {
         let offset_bits = 70 - self.cluster_bits;
         let offset = entry & ((1 << offset_bits) - 1);
         let sectors = ((entry & (COMPRESSED - 1)) >> offset_bits) + 1;
-        Piece { offset, length: sectors * 512 - offset % 512, on_disk, kind: Kind::Compressed }
+        Extent { offset, length: sectors * 512 - offset % 512, on_disk, kind: Kind::Compressed }
     }
 
     fn inflate(&self, bytes: &[u8], on_disk: u64, target: &mut Target) -> Result<(), Error> {
         let mut cluster = vec![0; self.cluster().min(self.size - on_disk) as usize];
-        match self.is_zstd {
-            true => Zstd::new(bytes).read_exact(&mut cluster),
-            false => DeflateDecoder::new(bytes).read_exact(&mut cluster),
-        }
-        .map_err(|cause| Error::damaged(format!("a compressed cluster is unreadable: {cause}")))?;
+        let decoded = if self.is_zstd {
+            Zstd::new(bytes).read_exact(&mut cluster)
+        } else {
+            DeflateDecoder::new(bytes).read_exact(&mut cluster)
+        };
+        decoded.map_err(|cause| {
+            Error::damaged(format!("a compressed cluster is unreadable: {cause}"))
+        })?;
         Ok(target.write_at(on_disk, &cluster)?)
     }
 
-    fn want(&mut self, piece: Piece) -> Result<(), Error> {
-        if self.wanted.len() + self.missed.len() >= MAX_PIECES {
+    fn want(&mut self, extent: Extent) -> Result<(), Error> {
+        if self.wanted.len() + self.missed.len() >= MAX_EXTENTS {
             return Err(too_scattered());
         }
-        self.wanted.push(Reverse(piece));
+        self.wanted.push(Reverse(extent));
         Ok(())
     }
 

@@ -28,17 +28,22 @@ pub(super) struct Layout {
 /// The EFI system partition, as firmware names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BootPartition {
+    /// Its position in the partition table, from 1.
     pub number: u32,
+    /// Its starting LBA.
     pub first_sector: u64,
+    /// Its length, in the disk's logical sectors.
     pub sectors: u64,
+    /// What tells it from the partitions of other disks.
     pub signature: Signature,
 }
 
+/// The partition signature in a UEFI hard drive device path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
-    /// The disk's.
+    /// The disk's MBR signature.
     Mbr(u32),
-    /// The partition's.
+    /// The partition's unique GUID, in the byte order of the disk.
     Gpt([u8; 16]),
 }
 
@@ -99,7 +104,8 @@ fn extend_gpt(target: &mut Target) -> Result<Layout, Error> {
     if (taken..last).contains(&header.backup_lba) {
         target.write_at(header.backup_lba * sector, &vec![0; sector as usize])?;
     }
-    (header.backup_lba, header.last_usable_lba) = (last, last - array - 1);
+    header.backup_lba = last;
+    header.last_usable_lba = last - array - 1;
     let backup = GPTHeader {
         primary_lba: last,
         backup_lba: 1,
@@ -124,7 +130,7 @@ fn read_gpt(target: &mut Target) -> Result<(GPTHeader, Vec<GPTPartitionEntry>), 
     let unreadable = |cause| Error::damaged(format!("its GPT is unreadable: {cause}"));
     target.seek(SeekFrom::Start(sector))?;
     let header = GPTHeader::read_from(target).map_err(unreadable)?;
-    // gptman takes these on trust.
+    // gptman does not check these.
     if header.primary_lba != 1
         || header.size_of_partition_entry != GPT_ENTRY
         || header.number_of_partition_entries > 4096
@@ -149,7 +155,8 @@ fn extend_mbr(target: &mut Target, entries: &[MbrEntry]) -> Result<Layout, Error
     let used = entries.iter().filter(|entry| entry.kind != 0);
     let taken = used.map(|entry| u64::from(entry.first_sector) + u64::from(entry.sectors)).max();
     let start = place(target, taken.unwrap_or(0), (target.size() / sector).min(u32::MAX.into()))?;
-    let (first_sector, sectors) = ((start / sector) as u32, (config_drive::SIZE / sector) as u32);
+    let first_sector = (start / sector) as u32;
+    let sectors = (config_drive::SIZE / sector) as u32;
     MbrEntry { kind: MBR_FAT16, first_sector, sectors }
         .write(target, find(0).ok_or_else(no_slot)?.0)?;
     Ok(Layout { config_drive: start, boot })

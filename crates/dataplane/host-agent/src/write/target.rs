@@ -24,6 +24,7 @@ const WRITEBACK: usize = 8 << 20;
 const BLOCK: usize = 256 << 10;
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
 
+/// An open disk, or a file that stands for one.
 pub struct Target {
     file: File,
     size: u64,
@@ -31,18 +32,30 @@ pub struct Target {
     /// The partitions that it had, in bytes.
     partitions: Vec<Range<u64>>,
     head: Vec<u8>,
-    /// Zeros that are owed. Disks clear one long range far faster than many short ones.
-    gap: Range<u64>,
+    /// A range that has yet to be zeroed. Disks clear one long range far faster than many short
+    /// ones.
+    pending_zeros: Range<u64>,
     dirty: usize,
     position: u64,
 }
 
 impl Target {
+    /// `sector_size` is the logical one, and `partitions` are the byte ranges that the disk has
+    /// now.
     pub fn open(path: &Path, sector_size: u64, partitions: Vec<Range<u64>>) -> io::Result<Self> {
         let mut file = File::options().read(true).write(true).open(path)?;
         let size = file.seek(SeekFrom::End(0))?;
         let head = vec![0; size.min(MIB) as usize];
-        Ok(Self { file, size, sector_size, partitions, head, gap: 0..0, dirty: 0, position: 0 })
+        Ok(Self {
+            file,
+            size,
+            sector_size,
+            partitions,
+            head,
+            pending_zeros: 0..0,
+            dirty: 0,
+            position: 0,
+        })
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -65,7 +78,7 @@ impl Target {
     /// wipe that is cut short leaves the table that the next one needs.
     pub fn wipe(&mut self) -> io::Result<()> {
         self.head.fill(0);
-        self.gap = 0..0;
+        self.pending_zeros = 0..0;
         let whole = 0..self.size;
         for ranges in [self.partitions.as_slice(), std::slice::from_ref(&whole)] {
             for range in ranges {
@@ -92,14 +105,15 @@ impl Target {
             if end > self.size {
                 return Err(Error::TooLarge { needed: end, size: self.size });
             }
-            match ZEROS.starts_with(&block) {
-                true => self.zero(offset..end)?,
-                false => self.write_at(offset, &block)?,
+            if ZEROS.starts_with(&block) {
+                self.zero(offset..end)?;
+            } else {
+                self.write_at(offset, &block)?;
             }
             offset = end;
             block.clear();
         }
-        Ok(self.close_gap()?)
+        Ok(self.flush_zeros()?)
     }
 
     pub(super) fn write_at(&mut self, offset: u64, data: &[u8]) -> io::Result<()> {
@@ -118,18 +132,18 @@ impl Target {
         Ok(())
     }
 
-    /// Makes `range` read as zeros once [`Target::close_gap`] has been called.
+    /// Makes `range` read as zeros once [`Target::flush_zeros`] has been called.
     pub(super) fn zero(&mut self, range: Range<u64>) -> io::Result<()> {
-        if range.start != self.gap.end {
-            self.close_gap()?;
-            self.gap.start = range.start;
+        if range.start != self.pending_zeros.end {
+            self.flush_zeros()?;
+            self.pending_zeros.start = range.start;
         }
-        self.gap.end = range.end;
+        self.pending_zeros.end = range.end;
         Ok(())
     }
 
-    pub(super) fn close_gap(&mut self) -> io::Result<()> {
-        let Range { start, end } = std::mem::take(&mut self.gap);
+    pub(super) fn flush_zeros(&mut self) -> io::Result<()> {
+        let Range { start, end } = std::mem::take(&mut self.pending_zeros);
         let held = self.head.len() as u64;
         let within = start.min(held) as usize..end.min(held) as usize;
         self.head.get_mut(within).unwrap_or_default().fill(0);

@@ -63,29 +63,29 @@ fn every_kind_of_checksum_is_checked() {
 fn a_download_resumes_and_the_disk_cannot_boot_meanwhile() {
     let rig = Rig::new("gpt");
     rig.install("image", json!({})).unwrap();
-    *rig.habits.lock() = Default::default();
-    rig.habits.lock().breaks = vec![MIB + 1, 0, 5 * MIB];
+    *rig.quirks.lock() = Default::default();
+    rig.quirks.lock().breaks = vec![MIB + 1, 0, 5 * MIB];
     rig.install("image", json!({})).unwrap();
-    assert_eq!(std::mem::take(&mut rig.habits.lock().asked), [0, MIB + 1, MIB + 1, 6 * MIB + 1]);
-    assert!(!rig.habits.lock().saw_a_table);
+    assert_eq!(std::mem::take(&mut rig.quirks.lock().asked), [0, MIB + 1, MIB + 1, 6 * MIB + 1]);
+    assert!(!rig.quirks.lock().saw_a_table);
 
-    rig.habits.lock().ignores_range = true;
-    rig.habits.lock().breaks = vec![2 * MIB + 1, MIB];
+    rig.quirks.lock().ignores_range = true;
+    rig.quirks.lock().breaks = vec![2 * MIB + 1, MIB];
     assert_eq!(rig.writes("image"), [0, 2 * MIB + 1, 2 * MIB + 1]);
 
-    rig.habits.lock().breaks = vec![2 * MIB; 20];
+    rig.quirks.lock().breaks = vec![2 * MIB; 20];
     rig.refuses("image", json!({}), "the connection keeps breaking");
 }
 
 #[test]
 fn a_download_resumes_from_another_mirror_and_after_a_chunked_answer() {
     let rig = Rig::new("gpt");
-    rig.habits.lock().detour = Some(rig.mirror());
-    rig.habits.lock().breaks = vec![3 * MIB];
+    rig.quirks.lock().detour = Some(rig.mirror());
+    rig.quirks.lock().breaks = vec![3 * MIB];
     assert_eq!(rig.writes("image"), [0, 3 * MIB]);
 
-    rig.habits.lock().hides_length = true;
-    rig.habits.lock().breaks = vec![3 * MIB];
+    rig.quirks.lock().hides_length = true;
+    rig.quirks.lock().breaks = vec![3 * MIB];
     assert_eq!(rig.writes("image"), [0, 3 * MIB]);
 }
 
@@ -101,10 +101,10 @@ fn a_file_that_changes_midway_is_fetched_again_from_its_start() {
     let rig = Rig::new("gpt");
     rig.run("md5sum < image > sum");
     fs::write(rig.path("latest"), vec![1; IMAGE_SIZE]).unwrap();
-    rig.habits.lock().breaks = vec![3 * MIB];
-    rig.habits.lock().successor = Some(rig.read("image"));
+    rig.quirks.lock().breaks = vec![3 * MIB];
+    rig.quirks.lock().successor = Some(rig.read("image"));
     rig.install("latest", json!({ "checksum": rig.run("cut -c-32 sum") })).unwrap();
-    assert_eq!(rig.habits.lock().asked, [0, 3 * MIB, 0]);
+    assert_eq!(rig.quirks.lock().asked, [0, 3 * MIB, 0]);
     assert!(rig.read("disk")[CONTENT] == rig.read("image")[CONTENT]);
 }
 

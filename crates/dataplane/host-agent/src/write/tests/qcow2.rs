@@ -84,7 +84,8 @@ fn no_bytes_make_the_reader_panic_hoard_memory_or_go_on_for_ever() {
         // The header is too small a part of the file to be hit often.
         let (header, rest) = seed.split_at(112);
         hangar_generators::bytes(header, 48 << 20, |header| {
-            let (file, target) = ([header, rest].concat(), Target::open(&path, 512, Vec::new()));
+            let file = [header, rest].concat();
+            let target = Target::open(&path, 512, Vec::new());
             let image = Qcow2::new(&file, MIB as u64);
             image.and_then(|image| image.pass(&mut &*file, &mut target.unwrap())).is_ok()
         });

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{BootPartition, Progress, Target, Web, install};
+use crate::{BootPartition, Downloader, Progress, Target, install};
 
 pub(super) const MIB: usize = 1 << 20;
 pub(super) const IMAGE_SIZE: usize = 8 * MIB;
@@ -30,11 +30,11 @@ pub(super) const USER_DATA: &str = "#cloud-config\nhostname: one\n";
 pub(super) struct Rig {
     directory: TempDir,
     origin: String,
-    pub habits: Arc<Mutex<Habits>>,
+    pub quirks: Arc<Mutex<Quirks>>,
 }
 
 #[derive(Default)]
-pub(super) struct Habits {
+pub(super) struct Quirks {
     /// The next answers break off after this many bytes each.
     pub breaks: Vec<usize>,
     pub ignores_range: bool,
@@ -54,7 +54,7 @@ impl Rig {
     /// With `image`, a raw image whose table is of the kind `label`, and `disk`, full of old data.
     pub(super) fn new(label: &str) -> Self {
         let directory = TempDir::new().unwrap();
-        let mut rig = Self { directory, origin: String::new(), habits: Arc::default() };
+        let mut rig = Self { directory, origin: String::new(), quirks: Arc::default() };
         rig.origin = rig.mirror();
 
         fs::write(rig.path("disk"), vec![0xa5; DISK_SIZE]).unwrap();
@@ -72,8 +72,9 @@ impl Rig {
     pub(super) fn mirror(&self) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
-        let (root, habits) = (self.path(""), Arc::clone(&self.habits));
-        thread::spawn(move || serve(&listener, &root, &habits));
+        let root = self.path("");
+        let quirks = Arc::clone(&self.quirks);
+        thread::spawn(move || serve(&listener, &root, &quirks));
         origin
     }
 
@@ -99,12 +100,13 @@ impl Rig {
         let mut image = json!({ "url": self.url(name), "checksum": checksum });
         image.as_object_mut().unwrap().extend(fields.as_object().cloned().unwrap_or_default());
         let egress = Egress { exempt: vec!["127.0.0.1/32".parse().unwrap()], ..Egress::default() };
-        let web = Web::new(&egress, Duration::ZERO).unwrap();
+        let downloader = Downloader::new(&egress, Duration::ZERO).unwrap();
         let user_data = Some(USER_DATA.into());
         let drive = ConfigDrive { meta_data: "{}".into(), network_data: None, user_data };
         let mut target = Target::open(&self.path("disk"), 512, Vec::new()).unwrap();
         let image = serde_json::from_value(image).unwrap();
-        install(&web, &image, &drive, &mut target, &Progress::default()).map_err(|e| e.to_string())
+        install(&downloader, &image, &drive, &mut target, &Progress::default())
+            .map_err(|e| e.to_string())
     }
 
     /// Installs the file `name` over old data, compares the disk with `image`, and gives the first
@@ -113,7 +115,7 @@ impl Rig {
         fs::write(self.path("disk"), vec![0xa5; DISK_SIZE]).unwrap();
         self.install(name, json!({})).unwrap();
         assert!(self.read("disk")[CONTENT] == self.read("image")[CONTENT], "{name} differs");
-        std::mem::take(&mut self.habits.lock().asked)
+        std::mem::take(&mut self.quirks.lock().asked)
     }
 
     pub(super) fn refuses(&self, name: &str, fields: Value, words: &str) {
@@ -128,19 +130,19 @@ pub(crate) fn run_in(directory: &Path, script: &str) -> String {
     let mut shell = Command::new("sh");
     shell.env("PATH", format!("{tools}:{path}:/usr/sbin")).current_dir(directory);
     let output = shell.args(["-ec", script]).output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let message = String::from_utf8_lossy(&output.stderr);
     let hint = "`cargo xtask test` brings the tools that these tests need";
-    assert!(output.status.success(), "`{script}` failed ({hint}): {complaint}");
+    assert!(output.status.success(), "`{script}` failed ({hint}): {message}");
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-fn serve(listener: &TcpListener, root: &Path, habits: &Mutex<Habits>) {
+fn serve(listener: &TcpListener, root: &Path, quirks: &Mutex<Quirks>) {
     let port = listener.local_addr().unwrap().port();
     for mut stream in listener.incoming().flatten() {
         let lines = BufReader::new(&stream).lines().map(Result::unwrap);
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
         let path = head[0].split(' ').nth(1).unwrap();
-        if let Some(mirror) = habits.lock().detour.take() {
+        if let Some(mirror) = quirks.lock().detour.take() {
             stream.write_all(&answer(&format!("302 Found\r\nLocation: {mirror}{path}"))).unwrap();
             continue;
         }
@@ -151,27 +153,30 @@ fn serve(listener: &TcpListener, root: &Path, habits: &Mutex<Habits>) {
         };
         let range = head.iter().find_map(|line| line.strip_prefix("range: bytes="));
         let asked = range.map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
-        let mut habits = habits.lock();
-        habits.asked.push(asked);
+        let mut quirks = quirks.lock();
+        quirks.asked.push(asked);
         let mut signature = [0; 2];
         fs::File::open(root.join("disk")).unwrap().read_exact_at(&mut signature, 510).unwrap();
-        habits.saw_a_table |= signature == [0x55, 0xaa];
+        quirks.saw_a_table |= signature == [0x55, 0xaa];
 
-        let (total, from) = (body.len(), if habits.ignores_range { 0 } else { asked });
+        let total = body.len();
+        let from = if quirks.ignores_range { 0 } else { asked };
         let status = match from {
             0 => "200 OK".into(),
             _ => format!("206 Partial\r\nContent-Range: bytes {from}-{}/{total}", total - 1),
         };
-        let (length, tag) = (total - from, habits.successor.is_some());
-        let sent = if habits.breaks.is_empty() { length } else { habits.breaks.remove(0) };
-        if let Some(successor) = habits.successor.take() {
+        let length = total - from;
+        let tag = quirks.successor.is_some();
+        let sent = if quirks.breaks.is_empty() { length } else { quirks.breaks.remove(0) };
+        if let Some(successor) = quirks.successor.take() {
             fs::write(file, successor).unwrap();
         }
-        let (framing, chunk) = match std::mem::take(&mut habits.hides_length) {
-            true => ("Transfer-Encoding: chunked".into(), format!("{length:x}\r\n")),
-            false => (format!("Content-Length: {length}"), String::new()),
+        let (framing, chunk) = if std::mem::take(&mut quirks.hides_length) {
+            ("Transfer-Encoding: chunked".into(), format!("{length:x}\r\n"))
+        } else {
+            (format!("Content-Length: {length}"), String::new())
         };
-        drop(habits);
+        drop(quirks);
         let head = answer(&format!("{status}\r\n{framing}\r\nETag: \"{port}-{tag}\""));
         // A client that refuses the image hangs up.
         stream.write_all(&[&head, chunk.as_bytes(), &body[from..from + sent]].concat()).ok();
