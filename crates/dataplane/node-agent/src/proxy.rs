@@ -3,21 +3,17 @@
 //! A pod calls the API by an address, or by a name that every cluster has. Where a router must tell
 //! clusters apart, an envelope with this cluster's own name goes ahead of each connection.
 
-use std::{convert::Infallible, io, time::Duration};
+use std::{convert::Infallible, io};
 
+use hangar_controller_kit::serve_connections;
 use hangar_router::passthrough::{Envelope, relay};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::sleep,
 };
 use tracing::{debug, warn};
 
 use crate::Endpoint;
-
-/// Running out of file descriptors fails every `accept` at once until a connection closes.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Serves until dropped, which closes every connection.
 pub(crate) async fn serve(
@@ -25,21 +21,7 @@ pub(crate) async fn serve(
     upstream: &Endpoint,
     envelope: Option<&Envelope>,
 ) -> Infallible {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((client, _)) => {
-                    connections.spawn(forward(client, upstream.clone(), envelope.cloned()));
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            },
-            Some(_) = connections.join_next() => {}
-        }
-    }
+    serve_connections(listener, |client| forward(client, upstream.clone(), envelope.cloned())).await
 }
 
 async fn forward(client: TcpStream, upstream: Endpoint, envelope: Option<Envelope>) {

@@ -4,6 +4,7 @@
 //! it what exists and wake it, [`Applier`] makes objects match manifests, and [`Conditions`] report
 //! the outcome. [`Process`] wraps it in leader election, health checks and metrics.
 
+mod accept;
 mod answers;
 mod applier;
 mod backoff;
@@ -38,6 +39,7 @@ mod sharing;
 mod throttle;
 
 pub use crate::{
+    accept::{accept, serve_connections},
     applier::{Applier, ApplyError, contains},
     backoff::Trigger,
     budget::{Budget, Excess, OverBudget, Reservation},

@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use hangar_controller_kit::accept;
 use nix::{
     libc::EINPROGRESS,
     sys::resource::{Resource, getrlimit, setrlimit},
@@ -22,7 +23,7 @@ use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
     sync::oneshot,
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use crate::passthrough::{Table, hello::Hello, relay::relay, table::Permit};
@@ -34,8 +35,6 @@ const KEEPALIVE_DELAY: Duration = Duration::from_secs(5);
 /// Bounds the connections whose ClientHello has not been read, which count against no tenant.
 pub(crate) const MAX_PENDING_HELLOS: usize = 512;
 const BACKLOG: i32 = 4096;
-/// Running out of file descriptors fails every `accept` at once until a connection closes.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Finds peers that have vanished, and keeps load balancers from dropping a quiet connection.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -119,15 +118,8 @@ impl Server {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
         let mut pending = PendingHellos::default();
         loop {
-            match listener.accept().await {
-                Ok((client, from)) => {
-                    tokio::spawn(Arc::clone(&self).handle(client, from.ip(), pending.push()));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            }
+            let (client, from) = accept(&listener).await;
+            tokio::spawn(Arc::clone(&self).handle(client, from.ip(), pending.push()));
         }
     }
 

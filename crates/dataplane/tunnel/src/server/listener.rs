@@ -2,14 +2,15 @@
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
+use hangar_controller_kit::serve_connections;
 use tokio::{
     io::BufReader,
     net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::Server;
 use crate::{Endpoint, Error, tls};
@@ -17,9 +18,6 @@ use crate::{Endpoint, Error, tls};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Past this, the oldest pending connection is evicted, so that idle ones cannot keep others out.
 const MAX_PENDING_CONNECTIONS: usize = 512;
-
-/// Running out of file descriptors fails every `accept` at once until a connection closes.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// A connection that has not yet authenticated and made its request.
 pub(super) struct PendingConnection {
@@ -47,30 +45,16 @@ pub(super) async fn serve<F: Future<Output = Result<(), Error>> + Send + 'static
     server: &Arc<Server>,
     handle: fn(Arc<Server>, PendingConnection) -> F,
 ) -> Infallible {
-    let mut connections = JoinSet::new();
     let mut queue = VecDeque::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => {
-                    let evicted = CancellationToken::new();
-                    evict_if_full(&mut queue);
-                    queue.push_back(evicted.clone());
-                    connections.spawn(handle(Arc::clone(server), PendingConnection { socket, evicted }));
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            },
-            Some(ended) = connections.join_next() => {
-                // Load balancers' health checks end here too.
-                if let Ok(Err(error)) = ended {
-                    debug!(%error, "a connection was turned away");
-                }
-            }
-        }
-    }
+    let start = |socket| {
+        let evicted = CancellationToken::new();
+        evict_if_full(&mut queue);
+        queue.push_back(evicted.clone());
+        // Load balancers' health checks end in an error too.
+        handle(Arc::clone(server), PendingConnection { socket, evicted })
+            .unwrap_or_else(|error| debug!(%error, "a connection was turned away"))
+    };
+    serve_connections(listener, start).await
 }
 
 fn evict_if_full(queue: &mut VecDeque<CancellationToken>) {
