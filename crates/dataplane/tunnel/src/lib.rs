@@ -12,6 +12,7 @@ mod agent;
 pub mod daemon;
 mod endpoint;
 mod link;
+pub mod node_watch;
 mod server;
 mod splice;
 #[cfg(test)]

@@ -1,20 +1,20 @@
 //! Follows the hosted cluster's Nodes, keeping only what routing depends on.
 
-use std::{mem, net::IpAddr, path::Path, pin::pin, time::Duration};
+use std::{net::IpAddr, path::Path, pin::pin, time::Duration};
 
-use crate::Nodes;
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Config, ResourceExt,
     config::{KubeConfigOptions, Kubeconfig},
-    runtime::{WatchStreamExt, watcher, watcher::Event},
+    runtime::watcher,
 };
 use tokio::{sync::watch, time::sleep};
 
-/// Bounds how long a dead watch goes unnoticed, and so how long a deleted Node keeps its access.
-const WATCH_SECONDS: u32 = 25;
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::{
+    Node, Nodes,
+    node_watch::{LeanNode, READ_TIMEOUT, WATCH_TIMEOUT_SECONDS, summaries},
+};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// It does not grow: the API server starts after the tunnel, and no agent is admitted before it.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,14 +39,13 @@ pub(crate) async fn follow(
     nodes: watch::Sender<Option<Nodes>>,
     trusts_ranges: bool,
 ) {
-    let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-    let drop_untrusted_ranges = move |node: &mut Node| drop_untrusted_ranges(node, trusts_ranges);
-    let mut events = pin!(watcher(Api::all(client), config).modify(drop_untrusted_ranges));
-    let mut listing = Nodes::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(event) => {
-                nodes.send_if_modified(|nodes| record(event, nodes, &mut listing));
+    let config = watcher::Config::default().timeout(WATCH_TIMEOUT_SECONDS).page_size(PAGE_SIZE);
+    let events = watcher(Api::all(client), config);
+    let mut updates = pin!(summaries(events, |node| summary(node, trusts_ranges)));
+    while let Some(update) = updates.next().await {
+        match update {
+            Ok(latest) => {
+                nodes.send_if_modified(|nodes| nodes.replace(latest) != *nodes);
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot watch Nodes; those last seen stay admitted");
@@ -56,46 +55,14 @@ pub(crate) async fn follow(
     }
 }
 
-fn drop_untrusted_ranges(node: &mut Node, trusts_ranges: bool) {
-    if let Some(spec) = node.spec.as_mut().filter(|_| !trusts_ranges) {
-        spec.pod_cidrs = None;
-    }
-}
-
-/// Returns whether `nodes` changed. A list gathers in `listing` until it is complete, because
-/// acting on part of one would cut off the remaining agents.
-fn record(event: Event<Node>, nodes: &mut Option<Nodes>, listing: &mut Nodes) -> bool {
-    match (event, nodes) {
-        (Event::Init, _) => {
-            listing.clear();
-            false
-        }
-        (Event::InitApply(node), _) => {
-            listing.insert(node.name_any(), summary(&node));
-            false
-        }
-        (Event::InitDone, nodes) => nodes.replace(mem::take(listing)) != *nodes,
-        (Event::Apply(node), Some(nodes)) => {
-            let summary = summary(&node);
-            nodes.insert(node.name_any(), summary.clone()) != Some(summary)
-        }
-        (Event::Delete(node), Some(nodes)) => nodes.remove(&node.name_any()).is_some(),
-        (_, None) => false,
-    }
-}
-
-fn summary(node: &Node) -> crate::Node {
-    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-    let ranges = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    crate::Node {
-        addresses: (addresses.filter(|address| address.type_ == "InternalIP"))
-            .filter_map(|address| address.address.parse().ok())
-            .map(|address: IpAddr| address.to_canonical())
-            .collect(),
-        pod_ranges: ranges.filter_map(|range| range.parse().ok()).collect(),
+fn summary(node: &LeanNode, trusts_ranges: bool) -> Node {
+    let addresses = node.internal_ips().filter_map(|address| address.parse::<IpAddr>().ok());
+    let ranges = if trusts_ranges { node.pod_cidrs() } else { &[] };
+    Node {
+        addresses: addresses.map(|address| address.to_canonical()).collect(),
+        pod_ranges: ranges.iter().filter_map(|range| range.parse().ok()).collect(),
         created: node.creation_timestamp().map_or(i64::MAX, |time| time.0.as_second()),
-        is_ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
+        is_ready: node.is_ready(),
     }
 }
 
@@ -105,7 +72,7 @@ mod tests {
 
     use super::*;
 
-    fn node(name: &str) -> Node {
+    fn node(name: &str) -> LeanNode {
         serde_json::from_value(json!({
             "metadata": { "name": name, "creationTimestamp": "1970-01-01T00:01:00Z" },
             "spec": { "podCIDRs": ["10.132.1.0/24"] },
@@ -123,33 +90,19 @@ mod tests {
 
     #[test]
     fn a_node_is_read_for_its_internal_addresses() {
-        let expected = crate::Node {
+        let expected = Node {
             addresses: vec![[192, 0, 2, 1].into()],
             pod_ranges: vec!["10.132.1.0/24".parse().unwrap()],
             created: 60,
             is_ready: true,
         };
-        assert_eq!(summary(&node("a")), expected);
+        assert_eq!(summary(&node("a"), true), expected);
     }
 
     #[test]
     fn a_range_that_nothing_allocated_is_nobodys() {
         for (trusts_ranges, expected) in [(true, 1), (false, 0)] {
-            let mut node = node("a");
-            drop_untrusted_ranges(&mut node, trusts_ranges);
-            assert_eq!(summary(&node).pod_ranges.len(), expected);
+            assert_eq!(summary(&node("a"), trusts_ranges).pod_ranges.len(), expected);
         }
-    }
-
-    #[test]
-    fn a_list_takes_effect_only_when_complete_and_drops_what_went_meanwhile() {
-        let (mut nodes, mut listing) = Default::default();
-        let mut changes = |event| record(event, &mut nodes, &mut listing);
-        for name in ["old", "new"] {
-            assert!(!changes(Event::Init) && !changes(Event::InitApply(node(name))));
-            assert!(changes(Event::InitDone));
-        }
-        assert!(!changes(Event::Apply(node("new"))) && !changes(Event::Delete(node("old"))));
-        assert!(changes(Event::Delete(node("new"))));
     }
 }
