@@ -1,6 +1,6 @@
 //! A cluster's backups. A management cluster may not have the CRD, and the page does without it.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
@@ -50,9 +50,9 @@ struct BackupView {
 }
 
 impl Backups {
-    pub(super) fn of(cluster: &str, in_namespace: Result<Vec<Arc<Backup>>, Unavailable>) -> Self {
+    pub(super) fn of(cluster: &str, in_namespace: Result<Vec<Backup>, Unavailable>) -> Self {
         let own = in_namespace.iter().flatten().filter(|one| one.spec.cluster_name == cluster);
-        let mut latest: Vec<_> = own.map(|backup| BackupView::of(backup)).collect();
+        let mut latest: Vec<_> = own.map(BackupView::of).collect();
         latest.sort_by_key(|backup| Reverse(backup.time));
         let older = latest.len().saturating_sub(MAX_BACKUPS);
         latest.truncate(MAX_BACKUPS);
@@ -83,7 +83,7 @@ mod tests {
             from_value(json!({ "metadata": metadata, "spec": spec, "status": status })).unwrap()
         };
         let all = (1..=12).map(|day| backup("one", day)).chain([backup("other", 20)]);
-        let Backups { latest, older, .. } = Backups::of("one", Ok(all.map(Arc::new).collect()));
+        let Backups { latest, older, .. } = Backups::of("one", Ok(all.collect()));
         assert_eq!((latest.len(), older), (10, 2));
         assert_eq!(json!(latest[0].time), "2026-01-12T00:00:00Z");
     }

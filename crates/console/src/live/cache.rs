@@ -1,12 +1,17 @@
 //! A watch, with the objects that it has seen or the reason why it cannot see them.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
+use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     core::{DeserializeGuard, NamespaceResourceScope},
-    runtime::watcher::{self, Config, Event, watcher},
+    runtime::{
+        WatchStreamExt,
+        reflector::{self, Store},
+        watcher::{self, Config, Event, watcher},
+    },
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,8 +21,12 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A watch that lasts longer than this also resets the back-off.
 const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(8);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(MAX_RETRY_INTERVAL)
+    .without_max_times();
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection that has silently died is noticed when its watch is renewed.
 const WATCH_TIMEOUT_SECONDS: u32 = 60;
@@ -33,11 +42,14 @@ pub(super) enum Unavailable {
     Unreachable(String),
 }
 
-type Objects<K> = BTreeMap<(Option<String>, String), Arc<K>>;
-type Seen<K> = Mutex<Result<Objects<K>, Unavailable>>;
+/// The reflector's store, once a list has filled it and for as long as its watch works.
+type Seen<K> = Mutex<Result<Store<DeserializeGuard<K>>, Unavailable>>;
+
+/// A cache's objects at one moment, ordered by namespace and name.
+pub(super) struct Snapshot<K>(Vec<Arc<DeserializeGuard<K>>>);
 
 /// The objects of one kind, as last seen. Its watch ends when it is dropped.
-pub(super) struct Cache<K> {
+pub(super) struct Cache<K: Kind> {
     seen: Arc<Seen<K>>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -71,7 +83,7 @@ impl<K> Kind for K where
 }
 
 impl CacheFactory {
-    /// Of one namespace, or of all. A malformed object is left out, as the controllers leave it.
+    /// Of one namespace, or of all.
     pub(super) fn cache<K: Kind>(&self, namespace: Option<&str>, config: Config) -> Cache<K> {
         let api = match namespace {
             Some(namespace) => Api::namespaced(self.client.clone(), namespace),
@@ -88,14 +100,28 @@ impl CacheFactory {
     }
 }
 
-impl<K> Cache<K> {
-    pub(super) fn read(&self) -> Result<Vec<Arc<K>>, Unavailable> {
-        self.seen
-            .lock()
-            .as_ref()
-            .map(|all| all.values().cloned().collect())
-            .map_err(Unavailable::clone)
+impl<K: Kind> Cache<K> {
+    pub(super) fn snapshot(&self) -> Result<Snapshot<K>, Unavailable> {
+        let mut objects = self.seen.lock().clone()?.state();
+        objects.sort_by(|a, b| key(a).cmp(&key(b)));
+        Ok(Snapshot(objects))
     }
+
+    /// A copy of each object, for kinds of which a page has few.
+    pub(super) fn read(&self) -> Result<Vec<K>, Unavailable> {
+        Ok(self.snapshot()?.iter().cloned().collect())
+    }
+}
+
+impl<K> Snapshot<K> {
+    /// A malformed object is left out, as the controllers leave it.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &K> {
+        self.0.iter().filter_map(|object| object.0.as_ref().ok())
+    }
+}
+
+fn key<K: Kind>(object: &DeserializeGuard<K>) -> (&Option<String>, &Option<String>) {
+    (&object.meta().namespace, &object.meta().name)
 }
 
 /// Lists again after any failure. A watch that only resumed would not say that it had.
@@ -105,16 +131,17 @@ async fn run<K: Kind>(
     seen: Arc<Seen<K>>,
     changes: watch::Sender<()>,
 ) {
-    let mut pause = MIN_RETRY_INTERVAL;
+    let mut pauses = BACKOFF.build();
     loop {
         let start = Instant::now();
-        if let Some(unavailable) = follow(api.clone(), config.clone(), &seen, &changes).await {
-            *seen.lock() = Err(unavailable);
+        if let Some(reason) = follow(api.clone(), config.clone(), &seen, &changes).await {
+            *seen.lock() = Err(reason);
             changes.send_replace(());
         }
-        pause = if start.elapsed() > MAX_RETRY_INTERVAL { MIN_RETRY_INTERVAL } else { pause };
-        sleep(pause).await;
-        pause = MAX_RETRY_INTERVAL.min(pause * 2);
+        if start.elapsed() > MAX_RETRY_INTERVAL {
+            pauses = BACKOFF.build();
+        }
+        sleep(pauses.next().unwrap_or(MAX_RETRY_INTERVAL)).await;
     }
 }
 
@@ -125,8 +152,8 @@ async fn follow<K: Kind>(
     seen: &Seen<K>,
     changes: &watch::Sender<()>,
 ) -> Option<Unavailable> {
-    let mut events = pin!(watcher(api, config));
-    let mut listed = Objects::new();
+    let (store, writer) = reflector::store();
+    let mut events = pin!(watcher(api, config).modify(trim).reflect(writer));
     let mut deadline = LIST_TIMEOUT;
     loop {
         let Ok(event) = timeout(deadline, events.next()).await else {
@@ -134,37 +161,20 @@ async fn follow<K: Kind>(
         };
         match event? {
             Err(error) => return unavailable(&error),
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => store(&mut listed, object),
             Ok(Event::InitDone) => {
-                *seen.lock() = Ok(std::mem::take(&mut listed));
+                *seen.lock() = Ok(store.clone());
                 deadline = Duration::MAX;
             }
-            Ok(Event::Apply(object)) => {
-                if let Ok(all) = &mut *seen.lock() {
-                    store(all, object);
-                }
-            }
-            Ok(Event::Delete(object)) => {
-                if let Ok(all) = &mut *seen.lock() {
-                    all.remove(&(object.namespace(), object.name_any()));
-                }
-            }
+            Ok(_) => {}
         }
         changes.send_replace(());
     }
 }
 
-fn store<K: Kind>(all: &mut Objects<K>, object: DeserializeGuard<K>) {
-    let key = (object.namespace(), object.name_any());
-    match object.0 {
-        Ok(mut object) => {
-            // They are most of an object's size, and no page shows them.
-            (object.meta_mut().managed_fields, object.meta_mut().annotations) = (None, None);
-            all.insert(key, Arc::new(object))
-        }
-        Err(_) => all.remove(&key),
-    };
+/// These are most of an object's size, and no page shows them.
+fn trim<K: Kind>(object: &mut DeserializeGuard<K>) {
+    object.meta_mut().managed_fields = None;
+    object.meta_mut().annotations = None;
 }
 
 fn unavailable(error: &watcher::Error) -> Option<Unavailable> {
@@ -179,9 +189,8 @@ fn unavailable(error: &watcher::Error) -> Option<Unavailable> {
             return Some(Unavailable::Unauthorized(cause.to_string()));
         }
         other => {
-            let causes =
-                std::iter::successors(Some::<&dyn std::error::Error>(other), |e| e.source());
-            return causes.last().map(|cause| Unavailable::Unreachable(cause.to_string()));
+            let root_cause = anyhow::Chain::new(other).last();
+            return root_cause.map(|cause| Unavailable::Unreachable(cause.to_string()));
         }
     };
     match status.code {

@@ -1,6 +1,6 @@
 //! One cluster's page.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use hangar_crds::{HostedCluster, Machine, NodePool, names::ClusterId};
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     backups::{Backup, Backups},
-    cache::{Cache, CacheFactory, Unavailable},
+    cache::{Cache, CacheFactory, Kind, Unavailable},
     feed::{Page, Rows},
 };
 use crate::view::Detail;
@@ -101,7 +101,7 @@ impl Page for Cluster {
     fn rows(&self) -> Result<Rows, Unavailable> {
         let Some(cluster) = self.cluster.read()?.pop() else { return Ok(Rows::new()) };
         let own = self.pools.read()?.into_iter().filter(|pool| pool.cluster_id() == self.id);
-        let pools: Vec<_> = own.map(Arc::unwrap_or_clone).collect();
+        let pools: Vec<_> = own.collect();
         let deployments = optional(&self.deployments)?;
         let stateful_sets = optional(&self.stateful_sets)?;
         let workloads = deployments.as_deref().zip(stateful_sets.as_deref());
@@ -116,10 +116,10 @@ impl Page for Cluster {
 }
 
 /// None for what the user may not read. A tenant often has no rights outside its own namespace.
-fn optional<K: Clone>(cache: &Cache<K>) -> Result<Option<Vec<K>>, Unavailable> {
+fn optional<K: Kind>(cache: &Cache<K>) -> Result<Option<Vec<K>>, Unavailable> {
     match cache.read() {
         Err(Unavailable::Forbidden(_)) => Ok(None),
-        other => Ok(Some(other?.into_iter().map(Arc::unwrap_or_clone).collect())),
+        other => other.map(Some),
     }
 }
 

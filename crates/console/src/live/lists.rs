@@ -1,7 +1,5 @@
 //! The lists of clusters and of hosts.
 
-use std::sync::Arc;
-
 use hangar_crds::{BareMetalHost, HostedCluster, NodePool};
 use kube::{ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
@@ -28,9 +26,9 @@ impl Clusters {
 
 impl Page for Clusters {
     fn rows(&self) -> Result<Rows, Unavailable> {
-        let clusters = self.clusters.read()?;
-        let pools = self.pools.read()?;
-        let all = Summary::of_each(clusters.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
+        let clusters = self.clusters.snapshot()?;
+        let pools = self.pools.snapshot()?;
+        let all = Summary::of_each(clusters.iter(), pools.iter());
         Ok(all.iter().map(|one| (format!("{}/{}", one.namespace, one.name), json!(one))).collect())
     }
 }
@@ -45,7 +43,7 @@ impl Hosts {
 
 impl Page for Hosts {
     fn rows(&self) -> Result<Rows, Unavailable> {
-        Ok(self.0.read()?.iter().map(|host| row(host)).collect())
+        Ok(self.0.snapshot()?.iter().map(row).collect())
     }
 }
 
