@@ -128,11 +128,11 @@ struct Service {
 impl NetworkConfig {
     /// Takes YAML too, which Cluster API's Metal3 provider writes.
     pub(crate) fn parse(text: &str) -> Result<Self, NetworkDataError> {
-        let text = text.trim_start_matches('\u{feff}');
+        let (text, ..) = encoding_rs::UTF_8.decode(text.as_bytes());
         let document = if text.trim_start().starts_with('{') {
-            serde_json::from_str(text).map_err(NetworkDataError::syntax)
+            serde_json::from_str(&text).map_err(NetworkDataError::syntax)
         } else {
-            serde_saphyr::from_str(text).map_err(NetworkDataError::syntax)
+            serde_saphyr::from_str(&text).map_err(NetworkDataError::syntax)
         };
         let document: Document = document?;
 

@@ -45,7 +45,7 @@ impl Checksum {
     pub(super) fn of(
         image: &Image,
         url: &Url,
-        fetch: impl FnOnce(&Url) -> Result<String, Error>,
+        fetch: impl FnOnce(&Url) -> Result<Vec<u8>, Error>,
     ) -> Result<Self, Error> {
         let declared = match image.checksum_type {
             Some(ChecksumType::Md5) => Some(Algorithm::Md5),
@@ -74,9 +74,10 @@ impl Checksum {
     }
 
     /// The strongest checksum in `list` for the image at `path`.
-    fn listed(list: &str, path: &str, declared: Option<Algorithm>) -> Result<Self, ChecksumError> {
+    fn listed(list: &[u8], path: &str, declared: Option<Algorithm>) -> Result<Self, ChecksumError> {
         let name = file_name(path);
-        let lines = list.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(entry);
+        let (list, ..) = encoding_rs::UTF_8.decode(list);
+        let lines = list.split(['\n', '\r']).filter_map(entry);
         let candidates: BTreeSet<_> = lines
             .filter(|(_, file)| ["", "-", name].contains(&file_name(file)))
             .filter_map(|(digest, file)| {
@@ -151,7 +152,7 @@ mod tests {
             .fold(list.to_owned(), |list, (name, digit, length)| {
                 list.replace(&format!("<{name}>"), &digit.repeat(length))
             });
-        let found = Checksum::listed(&list, "/amd64/my os.img", declared)
+        let found = Checksum::listed(list.as_bytes(), "/amd64/my os.img", declared)
             .map_err(|error| error.to_string())?;
         Ok(hex::encode(found.digest)[..1].into())
     }
@@ -174,6 +175,13 @@ mod tests {
         }
         let both = "<L>  my os.img\n<M>  my os.img";
         assert_eq!(find(both, Some(Algorithm::Md5)).as_deref(), Ok("c"));
+    }
+
+    #[test]
+    fn a_list_may_be_in_utf_16() {
+        let list = format!("\u{feff}{}  os.img\r\n", "a".repeat(64));
+        let list: Vec<_> = list.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Checksum::listed(&list, "/os.img", None).unwrap().digest, [0xaa; 32]);
     }
 
     #[test]

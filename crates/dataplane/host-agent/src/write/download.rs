@@ -75,16 +75,16 @@ impl Downloader {
         Ok(Self { runtime, http: Http::public(egress)?, pause })
     }
 
-    pub(super) fn text(&self, url: &Url, progress: &Progress) -> Result<String, Error> {
-        let mut text = Vec::new();
+    pub(super) fn bytes(&self, url: &Url, progress: &Progress) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
         self.fetch("the checksum file", url, |chunk, _| {
-            text.extend_from_slice(&chunk);
-            if text.len() > MAX_CHECKSUM_FILE_SIZE {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > MAX_CHECKSUM_FILE_SIZE {
                 return Err(ChecksumError::TooLarge.into());
             }
             progress.check()
         })?;
-        Ok(String::from_utf8_lossy(&text).into_owned())
+        Ok(bytes)
     }
 
     /// Lets `consume` read the file as it arrives, and succeeds only if all of it has `checksum`.

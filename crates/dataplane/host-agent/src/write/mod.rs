@@ -61,7 +61,7 @@ fn write_image(
         return Err(Error::unusable("is neither raw nor qcow2: convert it with qemu-img"));
     }
     let url = http_url(&image.url).ok_or_else(|| Error::unusable("needs an http or https URL"))?;
-    let checksum = Checksum::of(image, &url, |list| downloader.text(list, progress))?;
+    let checksum = Checksum::of(image, &url, |list| downloader.bytes(list, progress))?;
     target.wipe()?;
 
     let mut unfinished: Option<Qcow2> = None;
