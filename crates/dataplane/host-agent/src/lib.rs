@@ -12,13 +12,13 @@ mod clean;
 mod error;
 mod hardware;
 mod network_data;
+mod port_setup;
 pub mod system;
 #[cfg(test)]
 mod tls_server;
-mod wiring;
 mod write;
 
 pub use crate::{
     error::Error,
-    write::{BootPartition, Progress, Signature, Target, Web, install},
+    write::{BootPartition, ChecksumError, Downloader, Progress, Signature, Target, install},
 };

@@ -14,6 +14,7 @@
 //!
 //! This crate knows nothing of what a spec becomes, and imports nothing from `model/`.
 
+mod accept;
 mod applier;
 mod backoff;
 mod budget;
@@ -48,6 +49,7 @@ mod sharing;
 mod throttle;
 
 pub use crate::{
+    accept::{accept, serve_connections},
     applier::{Applier, ApplyError, contains},
     backoff::Trigger,
     budget::{Budget, Excess, OverBudget, Reservation},
