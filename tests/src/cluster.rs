@@ -20,7 +20,7 @@ use serde_json::{Deserializer, Value, json};
 use crate::{Object, manifests, program};
 
 /// Only a failure takes this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// A kubectl that is bound to one cluster and one namespace.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Cluster {
             kubectl,
             kubeconfig: kubeconfig.into(),
             namespace: "default".into(),
-            wait_timeout: PATIENCE,
+            wait_timeout: WAIT_TIMEOUT,
         })
     }
 
@@ -186,11 +186,12 @@ impl Cluster {
 
     /// Waits until `object` no longer exists.
     pub fn until_gone(&self, object: &str) -> Result<()> {
-        self.run(&format!("wait {object} --for=delete --timeout={}s", PATIENCE.as_secs())).map(drop)
+        self.run(&format!("wait {object} --for=delete --timeout={}s", WAIT_TIMEOUT.as_secs()))
+            .map(drop)
     }
 
     /// Deletes, and waits until it is done.
     pub fn delete(&self, arguments: &str) -> Result<()> {
-        self.run(&format!("delete {arguments} --timeout={}s", PATIENCE.as_secs())).map(drop)
+        self.run(&format!("delete {arguments} --timeout={}s", WAIT_TIMEOUT.as_secs())).map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hangar_lab::{Machine, process::wait_until, product::NAMESPACE};
 
-use crate::{Cluster, Object, cluster::PATIENCE};
+use crate::{Cluster, Object, cluster::WAIT_TIMEOUT};
 
 /// The only node of its zone.
 pub const LOST: &str = "node-c";
@@ -37,7 +37,7 @@ pub fn vacate(clusters: &Cluster, node: &str) -> Result<()> {
 
 /// Waits until every Deployment of Hangar and of `kube-system` is available.
 pub fn until_hangar_is_back(clusters: &Cluster) -> Result<()> {
-    wait_until("Hangar and DNS to be available", PATIENCE, || {
+    wait_until("Hangar and DNS to be available", WAIT_TIMEOUT, || {
         let wait = "wait --for=condition=Available deployments --all --timeout=20s";
         Ok([NAMESPACE, "kube-system"].iter().all(|place| clusters.within(place).run(wait).is_ok()))
     })

@@ -138,10 +138,11 @@ impl Role {
         tail(self.log.path())
     }
 
-    /// How many reconciles of any kind it has finished.
+    /// How many reconciles it has finished, apart from the etcd monitors', which run on timers.
     pub fn reconciles(&self) -> Result<u64> {
         let (_, page) = get(self.health_port, "/metrics")?;
         let series = page.lines().filter(|line| line.starts_with("hangar_reconciles_total{"));
+        let series = series.filter(|line| !line.contains(r#"controller="etcd""#));
         Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
     }
 

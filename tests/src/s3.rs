@@ -32,7 +32,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
-    cluster::PATIENCE,
+    cluster::WAIT_TIMEOUT,
     manifests::{object, secret},
 };
 
@@ -125,7 +125,7 @@ impl S3 {
             directory,
         };
         let mut refusal = None;
-        let made = wait_until("SeaweedFS", PATIENCE, || {
+        let made = wait_until("SeaweedFS", WAIT_TIMEOUT, || {
             refusal = s3.put("s3://backups", Vec::new()).err();
             Ok(refusal.is_none())
         });

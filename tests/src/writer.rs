@@ -17,7 +17,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::{Cluster, cluster::PATIENCE};
+use crate::{Cluster, cluster::WAIT_TIMEOUT};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -74,7 +74,7 @@ impl Writer {
     pub fn until_writing(&self) -> Result<()> {
         let count = || self.log.lock().acknowledged.len();
         let before = count();
-        wait_until("a write to be acknowledged", PATIENCE, || Ok(count() > before + 1))
+        wait_until("a write to be acknowledged", WAIT_TIMEOUT, || Ok(count() > before + 1))
     }
 
     /// The writes so far.

@@ -20,6 +20,7 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     deny.args(["--locked", "check", "licenses", "bans"]).current_dir(&workspace.root).run()?;
     python(workspace)?;
     javascript(workspace)?;
+    Command::new(tools::actionlint()?).current_dir(&workspace.root).run()?;
     Command::new(tools::helm()?).args(["lint", "--strict"]).arg(workspace.chart()).run()
 }
 

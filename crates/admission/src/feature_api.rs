@@ -10,7 +10,7 @@ use axum::{
     routing::get,
 };
 use hangar_crds::{common::Arch, platform::PlatformType, release::Version};
-use hangar_validation::{Catalog, Feature, Limit, Support, Target};
+use hangar_validation::{Catalog, Feature, Support, SupportQuery, UnavailableReason};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -74,9 +74,9 @@ fn detailed_features(catalog: &Catalog, Selection { platform, target }: Selectio
     let entry = |(id, support): (&str, Support)| {
         let reason = match support {
             Support::On(_) => None,
-            Support::Off(Limit::Platform) => Some("platform"),
-            Support::Off(Limit::Architecture(_)) => Some("cpuArchitecture"),
-            Support::Off(Limit::Release { .. }) => Some("openshiftVersion"),
+            Support::Off(UnavailableReason::Platform) => Some("platform"),
+            Support::Off(UnavailableReason::Architecture(_)) => Some("cpuArchitecture"),
+            Support::Off(UnavailableReason::Release { .. }) => Some("openshiftVersion"),
         };
         json!({
             "feature-support-level-id": id,
@@ -91,7 +91,7 @@ fn detailed_features(catalog: &Catalog, Selection { platform, target }: Selectio
 
 fn architectures(catalog: &Catalog, Selection { platform, target }: Selection) -> Value {
     let levels = ARCHITECTURES.map(|(id, arch)| {
-        let target = Target { arch: Some(arch), ..target };
+        let target = SupportQuery { arch: Some(arch), ..target };
         (id, catalog.support(Feature::Machines, platform, target).level())
     });
     // Every Release serves every architecture, so a mixed cluster takes only a second one.
@@ -113,7 +113,7 @@ struct Parameters {
 /// What a request asks about. Without a platform, it asks about all of them.
 struct Selection {
     platform: Option<PlatformType>,
-    target: Target,
+    target: SupportQuery,
 }
 
 impl Parameters {
@@ -122,7 +122,7 @@ impl Parameters {
             self.openshift_version.as_deref().and_then(version).ok_or(BadRequest::Version)?;
         let arch = architecture(self.cpu_architecture.as_deref().unwrap_or("x86_64"))?;
         let platform = self.platform_type.map(|name| platform(catalog, &name)).transpose()?;
-        Ok(Selection { platform, target: Target { version: Some(version), arch } })
+        Ok(Selection { platform, target: SupportQuery { version: Some(version), arch } })
     }
 }
 
@@ -156,7 +156,7 @@ fn platform(catalog: &Catalog, name: &str) -> Result<PlatformType, BadRequest> {
 
 #[cfg(test)]
 mod tests {
-    use hangar_validation::{CATALOG, Offer, Platform, SupportLevel};
+    use hangar_validation::{CATALOG, FeatureSupport, Platform, SupportLevel};
 
     use super::*;
 
@@ -207,7 +207,7 @@ mod tests {
             name: "mainframe",
             id: "MAINFRAME_PLATFORM",
             architectures: &[Arch::S390x, Arch::Ppc64le],
-            offers: &[&[Offer::new(Feature::Machines, SupportLevel::DevPreview)]],
+            offers: &[&[FeatureSupport::new(Feature::Machines, SupportLevel::DevPreview)]],
             cluster_checks: &[],
             pool_checks: &[],
             questions: &[],

@@ -5,7 +5,7 @@ use hangar_crds::{
     common::Arch, names::ClusterId, node_pool::AutoScaling, platform::PlatformType,
     release::ReleaseSpec,
 };
-use hangar_validation::form::Filled;
+use hangar_validation::form::PartialManifests;
 use serde::{Deserialize, Serialize};
 
 /// The operations behind the pages, which hcp implements. Every name that they are given is well
@@ -53,7 +53,7 @@ pub struct Order {
     /// The CPU architecture of the pool's machines.
     pub arch: Arch,
     /// The form's answers, as parts of the HostedCluster and of the NodePool.
-    pub parts: Filled,
+    pub parts: PartialManifests,
 }
 
 /// The preview of an [`Order`].

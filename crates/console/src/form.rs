@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use hangar_blueprint::release::resolve;
 use hangar_crds::{common::Arch, platform::PlatformType, release::ReleaseSpec};
-use hangar_validation::{CATALOG, Platform, Support, SupportLevel, Target, form::Question};
+use hangar_validation::{CATALOG, Platform, Support, SupportLevel, SupportQuery, form::Question};
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Order, name::NamespacedName};
@@ -66,9 +66,9 @@ fn platform(kind: Option<PlatformType>) -> Result<&'static Platform, Failure> {
     found.ok_or_else(|| Failure::Malformed("there is no such platform".into()))
 }
 
-fn target(release: &str, arch: Arch, releases: &[ReleaseSpec]) -> Target {
+fn target(release: &str, arch: Arch, releases: &[ReleaseSpec]) -> SupportQuery {
     let version = resolve(release, [], releases).ok().map(|pinned| pinned.spec.version);
-    Target { version, arch: Some(arch) }
+    SupportQuery { version, arch: Some(arch) }
 }
 
 fn chosen_or_first<T: Clone + PartialEq>(chosen: Option<T>, all: &[T]) -> Option<T> {

@@ -111,7 +111,7 @@ pub mod cluster {
     /// True while the cluster's objects exceed its memory budget, and otherwise absent.
     pub const MEMORY_BUDGET_EXCEEDED: &str = "MemoryBudgetExceeded";
     /// The conditions of a cluster that nodepool-controller writes.
-    pub const OF_THE_CLOUD: [&str; 4] = [
+    pub const WRITTEN_BY_NODEPOOL_CONTROLLER: [&str; 4] = [
         LOAD_BALANCERS_READY,
         STORAGE_DRIVER_CONFIGURED,
         AUTOSCALER_ACTIVE,

@@ -50,6 +50,6 @@ pub fn bare_metal_crds() -> Vec<CustomResourceDefinition> {
 }
 
 /// Every CRD that Hangar has.
-pub fn definitions() -> Vec<CustomResourceDefinition> {
+pub fn all_crds() -> Vec<CustomResourceDefinition> {
     [hosting_crds(), bare_metal_crds()].concat()
 }

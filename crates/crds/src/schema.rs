@@ -215,7 +215,7 @@ pub(crate) fn int_or_percent(schema: &mut Schema) {
 mod tests {
     use serde_json::Value;
 
-    use crate::definitions;
+    use crate::all_crds;
 
     #[test]
     fn every_field_has_a_short_description_of_our_own() {
@@ -227,7 +227,7 @@ mod tests {
                 check(field.get("items").unwrap_or(field), &format!("{path}.{name}"));
             }
         }
-        for definition in definitions() {
+        for definition in all_crds() {
             let version = serde_json::to_value(&definition.spec.versions[0]).unwrap();
             check(&version["schema"]["openAPIV3Schema"], &definition.spec.names.kind);
         }
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn definitions_fit_in_the_annotation_that_client_side_apply_writes() {
-        for definition in definitions() {
+        for definition in all_crds() {
             let size = serde_json::to_string(&definition).unwrap().len();
             assert!(size < 200 * 1024, "{:?} takes {size} bytes", definition.metadata.name);
         }
@@ -254,13 +254,13 @@ mod tests {
 
     #[test]
     fn documented_variants_leave_no_alternatives_in_a_schema() {
-        let text = serde_json::to_string(&definitions()).unwrap();
+        let text = serde_json::to_string(&all_crds()).unwrap();
         assert!(!text.contains(r#""oneOf""#) && !text.contains(r#""anyOf""#));
     }
 
     #[test]
     fn nothing_defaults_to_null_or_an_empty_list() {
-        let text = serde_json::to_string(&definitions()).unwrap();
+        let text = serde_json::to_string(&all_crds()).unwrap();
         assert!(!text.contains(":null") && !text.contains(r#""default":[]"#));
     }
 }

@@ -50,7 +50,7 @@ impl AwsFlags {
             allowed_roles: self.allowed_roles,
             ec2_endpoint: given(self.aws_ec2_endpoint),
             sts_endpoint: given(self.aws_sts_endpoint),
-            authorities: self.aws_ca_bundle,
+            ca_bundle: self.aws_ca_bundle,
         }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use hangar_blueprint::release::resolve;
 use hangar_crds::{common::Arch, platform::PlatformType};
-use hangar_validation::{CATALOG, Feature, Support, SupportLevel, Target};
+use hangar_validation::{CATALOG, Feature, Support, SupportLevel, SupportQuery};
 use serde::Serialize;
 use serde_json::json;
 
@@ -40,7 +40,8 @@ struct Entry {
 pub(crate) fn run(options: Options) -> Result<()> {
     let releases = releases::shipped()?;
     let release = options.release_image.map(|name| resolve(&name, [], &releases)).transpose()?;
-    let target = Target { version: release.map(|pinned| pinned.spec.version), arch: options.arch };
+    let target =
+        SupportQuery { version: release.map(|pinned| pinned.spec.version), arch: options.arch };
     let kinds = CATALOG.0.iter().map(|platform| platform.kind);
     let kinds: Vec<_> =
         kinds.filter(|&kind| options.platform.is_none_or(|only| only == kind)).collect();
@@ -67,7 +68,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     options.output.show(&all, |_| table([head.clone()].into_iter().chain(rows.iter().map(line))))
 }
 
-fn entry(feature: Feature, platform: PlatformType, target: Target) -> Entry {
+fn entry(feature: Feature, platform: PlatformType, target: SupportQuery) -> Entry {
     let support = CATALOG.support(feature, Some(platform), target);
     let reason = match support {
         Support::On(_) => None,

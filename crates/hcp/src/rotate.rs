@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use hangar_blueprint::record::{Request, Stage, Subject};
+use hangar_blueprint::{
+    inputs::{Request, Subject},
+    record::Stage,
+};
 use hangar_crds::{
     HostedCluster,
     conditions::{ConditionStatus, RECONCILIATION_ACTIVE, cluster::ROTATION_ACTIVE},

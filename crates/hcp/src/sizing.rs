@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use clap::Args;
-use hangar_blueprint::control_plane::Component;
+use hangar_blueprint::component::Component;
 use hangar_crds::HostedCluster;
 use hangar_planner::demand::{self, Resources};
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};

@@ -5,7 +5,8 @@ use std::time::Duration;
 use hangar_blueprint::{
     access::Access,
     add_ons::{self, Optional, follows_the_release},
-    control_plane::{Component, ValidatedCluster},
+    component::Component,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::guest::with_deadline;
 use hangar_controller_kit::{Applier, delete};

@@ -1,8 +1,8 @@
 //! Carries a plan out on the management cluster.
 
 use hangar_blueprint::{
-    control_plane::ValidatedCluster,
     record::{self, Record},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{Applier, Context};
 use hangar_crds::names::ClusterId;

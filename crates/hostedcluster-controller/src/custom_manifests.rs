@@ -5,9 +5,9 @@ use std::{collections::HashMap, fmt::Display};
 use futures::future::join_all;
 use hangar_blueprint::{
     Manifest,
-    control_plane::ValidatedCluster,
     custom_manifests::{Applied, Document, Fault, INVENTORY, inventory, read, read_inventory},
     inputs::{Contents, Reference},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::guest::Guest;
 use hangar_controller_kit::{Applier, delete};

@@ -3,8 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use hangar_blueprint::{
-    control_plane::{Component, ValidatedCluster},
-    publishing::{Endpoints, Listing, Published},
+    component::Component,
+    publishing::{Endpoints, Listing},
+    strategy::Published,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{HostedCluster, conditions::reason, hosted_cluster::AvailabilityPolicy};

@@ -38,7 +38,7 @@ mod workloads;
 
 use std::sync::Arc;
 
-use hangar_blueprint::control_plane::OperatorConfig;
+use hangar_blueprint::validated::OperatorConfig;
 use hangar_controller_kit::{ApplyError, Key, Process, Queue, Reflected, Trigger, explain};
 use hangar_crds::{HostedCluster, hosting_crds};
 use kube::{Api, Resource};

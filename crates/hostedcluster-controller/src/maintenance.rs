@@ -2,12 +2,13 @@
 //! etcd recovery.
 
 use hangar_blueprint::{
-    control_plane::{
+    component::{
         Component::{ApiServer, Etcd},
-        EtcdMember, ValidatedCluster,
+        EtcdMember, Size,
     },
-    record::{MaintenanceState, Recovery, Size},
+    maintenance::{MaintenanceState, Recovery},
     release::version_in_tag,
+    validated::ValidatedCluster,
 };
 use hangar_crds::names::annotation::RECOVER_ETCD;
 use jiff::{SignedDuration, Timestamp};
@@ -190,7 +191,7 @@ fn resize(
 
 #[cfg(test)]
 mod tests {
-    use hangar_blueprint::record::{Joined, Rejoin, Restored};
+    use hangar_blueprint::maintenance::{Joined, Rejoin, Restored};
     use hangar_crds::{HostedCluster, names::annotation::HIBERNATE};
     use serde_json::json;
 

@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use futures::TryFutureExt;
 use hangar_blueprint::{
-    control_plane::{Component, ValidatedCluster},
+    component::Component,
     inputs::{Contents, references},
     isolation::Management,
-    publishing::{Endpoints, Published, Settings},
+    publishing::Endpoints,
     record::{self, Record},
+    strategy::{Published, Settings},
+    validated::ValidatedCluster,
     validation::PoolVersions,
 };
 use hangar_controller_kit::{Applier, Context, QueueHandle, Store};

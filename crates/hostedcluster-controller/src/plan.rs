@@ -2,10 +2,13 @@
 
 use hangar_blueprint::{
     Error, Manifest,
-    control_plane::{Component, ControlPlane, ValidatedCluster},
-    isolation::{network_policies, ways_to_workloads},
-    publishing::{Endpoints, Names, claims, frontends, listings},
+    component::Component,
+    control_plane::ControlPlane,
+    isolation::{network_policies, workload_ingress_policy},
+    publishing::{Endpoints, claims, frontends, listings},
     record::{Progress, Record},
+    strategy::Names,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::hosted_cluster::LoadBalancerStatus;
@@ -59,7 +62,7 @@ pub(crate) fn plan(
     let claims = claims(validated, &record, published);
     let listings = listings(validated, &record, published);
     supporting.extend(listings.iter().flatten().flat_map(|listing| listing.manifests(validated)));
-    supporting.extend(ways_to_workloads(validated, published));
+    supporting.extend(workload_ingress_policy(validated, published));
 
     let is_current = |component| {
         let planned = workloads.iter().find(|(planned, _)| *planned == component);

@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use hangar_blueprint::{
-    control_plane::{OperatorConfig, ValidatedCluster},
     record::Record,
+    validated::{OperatorConfig, ValidatedCluster},
 };
 use hangar_controller_kit::{
     Action, Applier, Context, Key, Process, QueueHandle, Reconciler, TimedOut, add_finalizer,

@@ -1,10 +1,11 @@
 //! Keeps the last accepted spec in force while a newer one is refused, or waits.
 
 use hangar_blueprint::{
-    control_plane::{OperatorConfig, ValidatedCluster},
+    accepted::Accepted,
     inputs::Contents,
     publishing::claims,
-    record::{Accepted, Record},
+    record::Record,
+    validated::{OperatorConfig, ValidatedCluster},
 };
 use hangar_controller_kit::Applier;
 use hangar_crds::{

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use hangar_blueprint::{
-    control_plane::{Component, ControlPlane, OperatorConfig},
-    inputs::Contents,
-    publishing::ServiceState,
+    component::Component, control_plane::ControlPlane, inputs::Contents, strategy::ServiceState,
+    validated::OperatorConfig,
 };
 use hangar_crds::{HostedCluster, release::ReleaseSpec};
 use jiff::Timestamp;

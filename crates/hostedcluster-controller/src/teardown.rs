@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::{TryStreamExt, future::ready};
-use hangar_blueprint::publishing::Settings;
+use hangar_blueprint::strategy::Settings;
 use hangar_controller_kit::{
     Action, Applier, ConditionUpdate, Conditions, Context, delete, paged, remove_finalizer,
 };

@@ -1,11 +1,11 @@
 //! Decides whether a cluster can proceed.
 
 use hangar_blueprint::{
-    control_plane::{OperatorConfig, ValidatedCluster},
     inputs::InputError,
-    publishing::Publishing,
     record,
     release::ReleaseError,
+    strategy::Publishing,
+    validated::{OperatorConfig, ValidatedCluster},
     validation::{ClusterFacts, Finding, ResolvedSpec, running, validate_cluster},
 };
 use hangar_crds::{HostedCluster, conditions::reason};

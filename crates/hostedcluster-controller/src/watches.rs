@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use futures::future::join_all;
 use hangar_blueprint::validation::PoolVersions;
 use hangar_blueprint::{
-    control_plane::Component,
+    component::Component,
     inputs::{Reference, references},
     record,
 };

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use hangar_blueprint::{
     DIGEST,
-    control_plane::{Component, LOADED_KEYS, VERSION},
+    component::Component,
+    control_plane::{LOADED_KEYS, VERSION},
 };
 use hangar_crds::{names::label, release::Version};
 use k8s_openapi::api::{

@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use hangar_blueprint::{
+    accepted::Accepted,
     access::{self, Access},
     inputs::Contents,
     machine_config,
-    record::Accepted,
 };
 use hangar_controller_kit::guest::Guest;
 use hangar_controller_kit::{Context, fingerprint};

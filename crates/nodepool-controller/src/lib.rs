@@ -92,13 +92,17 @@ enum Error {
 }
 
 impl Error {
-    fn needs_a_person(&self) -> bool {
-        matches!(self, Self::Cloud(error) if error.class.needs_a_person())
+    fn needs_user_action(&self) -> bool {
+        matches!(self, Self::Cloud(error) if error.class.needs_user_action())
     }
 
     /// The class of a cloud's error decides where the back-off starts.
     fn retry(self) -> Result<Action, Self> {
-        if self.needs_a_person() { Ok(Action::retry(MANUAL_FIX_RETRY_INTERVAL)) } else { Err(self) }
+        if self.needs_user_action() {
+            Ok(Action::retry(MANUAL_FIX_RETRY_INTERVAL))
+        } else {
+            Err(self)
+        }
     }
 }
 

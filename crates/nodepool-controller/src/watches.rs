@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use hangar_blueprint::{
+    accepted::Accepted,
     accepted_pool,
     access::{self, Access},
-    record::Accepted,
 };
 use hangar_controller_kit::{
     Cache, ChangeWatcher, Interner, Key, ListWatch, QueueHandle, Reconciler, Reflected, Trigger,

@@ -9,7 +9,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::LocalBoxFuture};
-use hangar_cloud::{Class, Deletion, Error, Presence, State};
+use hangar_cloud::{Deletion, Error, ErrorClass, Presence, State};
 use hangar_crds::platform::PlatformType;
 use hangar_pki::random;
 use hangar_stand_ins::front::Handling;
@@ -165,7 +165,7 @@ async fn reads_that_lag_neither_duplicate_nor_lose_a_machine(peer: SharedPeer) -
     let mut operator = launch_unseen(&peer).await?;
     for _ in 0..4 {
         if let Err(error) = operator.step().await {
-            assert_eq!(error.downcast::<Error>()?.class, Class::Transient);
+            assert_eq!(error.downcast::<Error>()?.class, ErrorClass::Transient);
         }
     }
     peer.suffer(None).await?;
@@ -189,7 +189,7 @@ async fn throttling_and_expired_tokens_are_outlasted(peer: SharedPeer) -> Result
     let mut operator = Operator::new(&peer).await?;
     operator.add(1).await?;
     peer.suffer(Some(Trouble::Throttling)).await?;
-    assert_eq!(refusal(operator.step().await)?.class, Class::Throttled);
+    assert_eq!(refusal(operator.step().await)?.class, ErrorClass::Throttled);
     peer.suffer(None).await?;
     peer.expire_sessions().await?;
     operator.step().await.context("an expired token is renewed at once")?;
@@ -270,7 +270,7 @@ async fn a_full_cloud_says_so_and_a_refusal_quotes_no_user_data(peer: SharedPeer
         Ok(stuck.ok_or(waits.join("; ")))
     };
     for (trouble, expected) in
-        [(Trouble::NoCapacity, Class::Capacity), (Trouble::Echo, Class::Invalid)]
+        [(Trouble::NoCapacity, ErrorClass::Capacity), (Trouble::Echo, ErrorClass::Invalid)]
     {
         operator.add(1).await?;
         peer.suffer(Some(trouble)).await?;
@@ -299,7 +299,7 @@ async fn credentials_can_be_rotated_and_another_accounts_are_told_apart(
     let mut operator = Operator::running(&peer, 1).await?;
     let identity = operator.instance_cache.cloud().identity().await?;
     peer.revoke_first_login().await?;
-    assert_eq!(refusal(operator.step().await)?.class, Class::Auth);
+    assert_eq!(refusal(operator.step().await)?.class, ErrorClass::Auth);
 
     operator.log_in(Login::Elsewhere).await?;
     assert_ne!(operator.instance_cache.cloud().identity().await?, identity);
@@ -364,6 +364,6 @@ async fn user_data_over_the_limit_is_refused_before_any_call(peer: SharedPeer) -
     let (machine, user_data) = (operator.sample()?, format!("#cloud-config\n# {}\n", noise?));
     let outcome = operator.instance_cache.create(&machine, &user_data, operator.now).await;
     let error = refusal(outcome.map_err(Into::into))?;
-    assert_eq!((error.class, peer.front().calls().len()), (Class::Invalid, 0));
+    assert_eq!((error.class, peer.front().calls().len()), (ErrorClass::Invalid, 0));
     mentions(&error.to_string(), &["bytes, and", "takes at most"])
 }

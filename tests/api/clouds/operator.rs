@@ -224,7 +224,7 @@ impl Operator {
                 Some(Ok(Ok(done))) => return Ok(done),
                 Some(Ok(Err(what))) => what,
                 Some(Err(error)) => match error.downcast_ref::<Error>() {
-                    Some(refusal) if !refusal.class.needs_a_person() => refusal.to_string(),
+                    Some(refusal) if !refusal.class.needs_user_action() => refusal.to_string(),
                     _ => return Err(error),
                 },
                 None => {

@@ -83,7 +83,11 @@ async fn each_fault_has_its_error_and_passes() -> Result<()> {
         simulator.misbehave(fault, None);
         let connecting = connect_to(&simulator, &simulator.url(0), PASSWORD).await?;
         for error in [failure(bmc.power().await)?, failure(connecting)?] {
-            assert_eq!(matches!(error, Error::Garbled(_)), fault != Fault::ServerError, "{error}");
+            assert_eq!(
+                matches!(error, Error::InvalidResponse(_)),
+                fault != Fault::ServerError,
+                "{error}"
+            );
             assert!(!error.to_string().contains("visitor"), "{error}");
             mentions(&error.to_string(), &[expected])?;
         }

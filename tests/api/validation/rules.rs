@@ -212,7 +212,7 @@ fn a_backup_from_before_a_rule_is_restored_once_its_pool_is_mended() -> Result<(
 
     let restore = format!("restore one --from={URL} --credentials-secret=s3 --key-secret=key");
     let first = home.hcp(&restore)?.output()?;
-    mentions(&String::from_utf8(first.stderr)?, &["too small to boot", "mend the manifest"])?;
+    mentions(&String::from_utf8(first.stderr)?, &["too small to boot", "fix the manifest"])?;
     let mended = String::from_utf8(first.stdout)?.replace("256Mi", "4Gi");
     home.command("apply --filename=-").feed(&mended)?;
     home.hcp(&restore)?.read()?;

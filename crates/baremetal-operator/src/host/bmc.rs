@@ -181,7 +181,7 @@ async fn boot(bmc: &Bmc, host: &BareMetalHost, url: &str, is_signed: bool) -> Re
     let is_secure = mode == BootMode::UEFISecureBoot;
     match bmc.set_secure_boot(is_secure && is_signed).await {
         // It may well be off, behind a BMC that will not say.
-        Err(error @ (Error::Refused(_) | Error::Garbled(_))) if !is_secure => {
+        Err(error @ (Error::Refused(_) | Error::InvalidResponse(_))) if !is_secure => {
             tracing::warn!(%error, "cannot make sure that secure boot is off");
         }
         outcome => outcome?,

@@ -150,7 +150,7 @@ fn connector(options: &Options) -> Result<Connector, Error> {
     };
     Ok(Connector::new(&hangar_redfish::Options {
         exempt: options.exempt_networks.clone(),
-        authorities: options.bmc_ca_bundle.as_ref().map(read).transpose()?,
+        ca_bundle: options.bmc_ca_bundle.as_ref().map(read).transpose()?,
         ..Default::default()
     })?)
 }

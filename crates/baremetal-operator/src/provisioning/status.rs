@@ -1,6 +1,6 @@
 //! How far the deployment is, and the conditions that say so. The reasons are OpenShift's.
 
-use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
+use hangar_controller_kit::{ConditionUpdate, Conditions, DEGRADED_AFTER};
 use hangar_crds::{
     Provisioning,
     conditions::{
@@ -52,7 +52,7 @@ impl State {
         let mut conditions = Conditions::new(previous(provisioning), None, now);
         let waited = conditions.set(PROGRESSING, self.condition(true));
         match self {
-            Self::Syncing(what) if waited >= PATIENCE => Self::Overdue(what),
+            Self::Syncing(what) if waited >= DEGRADED_AFTER => Self::Overdue(what),
             state => state,
         }
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Account, Addresses, Class, Cloud, Creation, Deletion, Error, FailureDomain, Instance,
+    Account, Addresses, Cloud, Creation, Deletion, Error, ErrorClass, FailureDomain, Instance,
     InstanceRef, MachineCapacity, Preparation, State, Topology,
 };
 use hangar_crds::{
@@ -83,7 +83,7 @@ impl Ec2 {
     async fn launch_error(&self, failure: Failure) -> Error {
         let error =
             if failure.is("InvalidGroup.NotFound") { not_shown_yet() } else { failure.into() };
-        if matches!(error.class, Class::Invalid | Class::Transient) {
+        if matches!(error.class, ErrorClass::Invalid | ErrorClass::Transient) {
             self.plans.lock().await.clear();
         }
         error

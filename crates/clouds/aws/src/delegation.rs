@@ -27,7 +27,7 @@ pub struct Delegation {
     /// Replaces Amazon's STS endpoint. It may hold `{region}`.
     pub sts_endpoint: Option<String>,
     /// The PEM certificates that verify both. Without any, the system's roots.
-    pub authorities: Option<String>,
+    pub ca_bundle: Option<String>,
 }
 
 /// Hangar's own AWS credentials.
@@ -104,7 +104,7 @@ impl Delegation {
             )));
         }
         let role = Role { arn: arn.clone(), namespace: namespace.into(), identity };
-        let ca_bundle = self.authorities.clone();
+        let ca_bundle = self.ca_bundle.clone();
         Ok(Login { principal: Principal::Role(role), endpoints, ca_bundle })
     }
 

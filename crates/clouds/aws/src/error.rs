@@ -1,6 +1,6 @@
 //! The errors of Amazon's APIs: the class of each, and what a user can do about it.
 
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
@@ -59,50 +59,54 @@ impl ApiError {
         Some(Self { code, message, status, service: query.service, action: query.action })
     }
 
-    fn class(&self) -> Class {
+    fn class(&self) -> ErrorClass {
         let (class, _remedy) = self.classify();
         class
     }
 
     /// Returns the class, and the remedy to show the user.
-    fn classify(&self) -> (Class, String) {
+    fn classify(&self) -> (ErrorClass, String) {
         let (class, remedy) = match self.code.as_str() {
             "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => {
-                (Class::Throttled, "waiting")
+                (ErrorClass::Throttled, "waiting")
             }
             code if INVALID_KEY_CODES.contains(&code) => {
-                (Class::Auth, "renew the credentials, and check that the region is enabled")
+                (ErrorClass::Auth, "renew the credentials, and check that the region is enabled")
             }
             "AccessDenied" | "UnauthorizedOperation" => {
                 let Self { service, action, .. } = self;
                 let remedy = format!("allow {}:{action} in the IAM policy", service.name());
-                return (Class::Auth, remedy);
+                return (ErrorClass::Auth, remedy);
             }
             "ExpiredTokenException" | "IDPRejectedClaim" | "InvalidIdentityToken" => {
-                (Class::Auth, "have an admin check Hangar's web identity and its IAM provider")
+                (ErrorClass::Auth, "have an admin check Hangar's web identity and its IAM provider")
             }
             "Blocked" | "OptInRequired" | "PendingVerification" => {
-                (Class::Auth, "settle this in the AWS account")
+                (ErrorClass::Auth, "settle this in the AWS account")
             }
-            "IDPCommunicationError" => (Class::Transient, "trying again"),
+            "IDPCommunicationError" => (ErrorClass::Transient, "trying again"),
             "InsufficientFreeAddressesInSubnet" => {
-                (Class::Capacity, "free some addresses, or choose another subnet")
+                (ErrorClass::Capacity, "free some addresses, or choose another subnet")
             }
-            "SpotMaxPriceTooLow" => (Class::Capacity, "raise or remove placement.spot.maxPrice"),
+            "SpotMaxPriceTooLow" => {
+                (ErrorClass::Capacity, "raise or remove placement.spot.maxPrice")
+            }
             "ReservationCapacityExceeded" => {
-                (Class::Capacity, "enlarge the reservation, or lower the pool's replicas")
+                (ErrorClass::Capacity, "enlarge the reservation, or lower the pool's replicas")
             }
             code if code.starts_with("Insufficient") || code == "UnfulfillableCapacity" => {
-                (Class::Capacity, "wait, or choose another instanceType or subnet")
+                (ErrorClass::Capacity, "wait, or choose another instanceType or subnet")
             }
             code if code.ends_with("LimitExceeded") || code.ends_with("CountExceeded") => {
-                (Class::Capacity, "have the quota raised, or use less")
+                (ErrorClass::Capacity, "have the quota raised, or use less")
             }
-            "DependencyViolation" => (Class::Invalid, "first delete what still uses it"),
-            "IdempotentInstanceTerminated" => (Class::Invalid, "delete the Machine to replace it"),
-            _ if self.status == StatusCode::TOO_MANY_REQUESTS => (Class::Throttled, "waiting"),
-            _ if self.status.is_server_error() => (Class::Transient, "trying again"),
-            _ => (Class::Invalid, "correct spec.platform.aws"),
+            "DependencyViolation" => (ErrorClass::Invalid, "first delete what still uses it"),
+            "IdempotentInstanceTerminated" => {
+                (ErrorClass::Invalid, "delete the Machine to replace it")
+            }
+            _ if self.status == StatusCode::TOO_MANY_REQUESTS => (ErrorClass::Throttled, "waiting"),
+            _ if self.status.is_server_error() => (ErrorClass::Transient, "trying again"),
+            _ => (ErrorClass::Invalid, "correct spec.platform.aws"),
         };
         (class, remedy.into())
     }
@@ -113,7 +117,7 @@ impl Failure {
         matches!(self, Self::Refused(api_error) if api_error.code == code)
     }
 
-    pub(crate) fn class(&self) -> Class {
+    pub(crate) fn class(&self) -> ErrorClass {
         match self {
             Self::Refused(api_error) => api_error.class(),
             Self::Other(error) => error.class,
@@ -132,7 +136,7 @@ impl Failure {
     /// the cause.
     pub(crate) fn for_field(self, field: &str) -> Error {
         match self {
-            Self::Refused(api_error) if api_error.class() == Class::Invalid => {
+            Self::Refused(api_error) if api_error.class() == ErrorClass::Invalid => {
                 Error::invalid(format!(
                     "spec.platform.aws.{field}: {} ({}): correct it, or check the cluster's region \
                  and account",
@@ -185,14 +189,14 @@ mod tests {
     #[test]
     fn the_code_decides_the_class_before_the_status_does() {
         for (status, code, class) in [
-            (503, "RequestLimitExceeded", Class::Throttled),
-            (500, "InsufficientInstanceCapacity", Class::Capacity),
-            (400, "VcpuLimitExceeded", Class::Capacity),
-            (400, "MaxSpotInstanceCountExceeded", Class::Capacity),
-            (400, "RequestExpired", Class::Auth),
-            (403, "UnauthorizedOperation", Class::Auth),
-            (500, "InternalError", Class::Transient),
-            (400, "Unsupported", Class::Invalid),
+            (503, "RequestLimitExceeded", ErrorClass::Throttled),
+            (500, "InsufficientInstanceCapacity", ErrorClass::Capacity),
+            (400, "VcpuLimitExceeded", ErrorClass::Capacity),
+            (400, "MaxSpotInstanceCountExceeded", ErrorClass::Capacity),
+            (400, "RequestExpired", ErrorClass::Auth),
+            (403, "UnauthorizedOperation", ErrorClass::Auth),
+            (500, "InternalError", ErrorClass::Transient),
+            (400, "Unsupported", ErrorClass::Invalid),
         ] {
             let xml =
                 format!("<Response><Errors><Error><Code>{code}</Code></Error></Errors></Response>");

@@ -7,7 +7,7 @@ use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SigningSettings, sign},
     sign::v4::SigningParams,
 };
-use hangar_cloud::{Answer, Error, Http};
+use hangar_cloud::{Error, Http, HttpResponse};
 use quick_xml::{Reader, events::Event};
 use reqwest::{Method, header::CONTENT_TYPE};
 use serde::de::DeserializeOwned;
@@ -126,7 +126,7 @@ impl RegionClient {
 }
 
 /// A proxy's page can be well-formed XML too, and must not pass for an empty list.
-fn read<T: DeserializeOwned>(query: &Query, answer: &Answer) -> Result<T, Failure> {
+fn read<T: DeserializeOwned>(query: &Query, answer: &HttpResponse) -> Result<T, Failure> {
     let xml = str::from_utf8(&answer.body).unwrap_or_default();
     if !answer.status.is_success() {
         let api_error = ApiError::read(query, answer.status, xml);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ impl Role {
             Err(failure) if failure.is("AccessDenied") => {}
             Err(failure) if failure.is_invalid_keys() => {
                 let cause = format!("Hangar's own AWS identity fails: {}", Error::from(failure));
-                return Err(Error::new(Class::Auth, cause));
+                return Err(Error::new(ErrorClass::Auth, cause));
             }
             outcome => return Ok(outcome?),
         }
@@ -76,7 +76,7 @@ impl Role {
     ) -> Result<TemporaryKeys, Error> {
         let token = tokio::fs::read_to_string(file).await.map_err(|error| {
             let cause = format!("Hangar cannot read its web identity token {}", file.display());
-            Error::new(Class::Auth, format!("{cause}: {error}: have an admin mount it"))
+            Error::new(ErrorClass::Auth, format!("{cause}: {error}: have an admin mount it"))
         })?;
         let token = token.trim();
         let query = self.query("AssumeRoleWithWebIdentity", arn).with("WebIdentityToken", token);
@@ -137,5 +137,8 @@ fn trust_in_token(token: &str, role: &str) -> Option<Value> {
 fn untrusted(arn: &str, precondition: &str, statement: Value) -> Error {
     let policy = json!({ "Version": "2012-10-17", "Statement": [statement] });
     let remedy = format!("see that it exists, {precondition}, and give it this trust policy");
-    Error::new(Class::Auth, format!("AWS does not let Hangar assume {arn}: {remedy}: {policy}"))
+    Error::new(
+        ErrorClass::Auth,
+        format!("AWS does not let Hangar assume {arn}: {remedy}: {policy}"),
+    )
 }

@@ -126,7 +126,7 @@ impl WorkersGroup {
             Err(failure) if failure.is("InvalidGroup.Duplicate") => Err(not_shown_yet()),
             Err(failure) => {
                 let error = Error::from(failure);
-                if error.class.needs_a_person() {
+                if error.class.needs_user_action() {
                     *self.unseen_since.lock() = before;
                 }
                 Err(error)

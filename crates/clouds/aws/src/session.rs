@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_cloud::{Class, Egress, Error, Http, RateLimit, Tls};
+use hangar_cloud::{Egress, Error, ErrorClass, Http, RateLimit, Tls};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use tokio::{sync::Mutex, time::Instant};
@@ -46,7 +46,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
-        let tls = Tls { authorities: login.ca_bundle.as_deref(), identity: None };
+        let tls = Tls { ca_bundle: login.ca_bundle.as_deref(), identity: None };
         Ok(Self {
             client: RegionClient {
                 http: Http::new(egress, tls)?,
@@ -119,7 +119,7 @@ impl Session {
         }
         match role.assume(&self.client).await {
             Ok(new) => Ok(cached.insert(new).keys.clone()),
-            Err(error) if matches!(error.class, Class::Throttled | Class::Transient) => {
+            Err(error) if matches!(error.class, ErrorClass::Throttled | ErrorClass::Transient) => {
                 valid_for(SignedDuration::ZERO).ok_or(error)
             }
             Err(error) => Err(error),

@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use hangar_controller_kit::explain;
 use hangar_crds::BareMetalHost;
 use k8s_openapi::{
@@ -115,11 +115,11 @@ fn classify(error: kube::Error) -> Error {
         return Error::transient(format!("the management cluster: {}", explain(&error)));
     };
     let class = match status.code {
-        429 => Class::Throttled,
-        403 if status.message.contains("denied the request") => Class::Invalid,
-        401 | 403 => Class::Auth,
-        400 | 413 | 422 => Class::Invalid,
-        _ => Class::Transient,
+        429 => ErrorClass::Throttled,
+        403 if status.message.contains("denied the request") => ErrorClass::Invalid,
+        401 | 403 => ErrorClass::Auth,
+        400 | 413 | 422 => ErrorClass::Invalid,
+        _ => ErrorClass::Transient,
     };
     // An API server's reason is one word. Any other answer may be a whole page, so it is not quoted.
     let words = if status.reason.contains(' ') { "" } else { &status.message };

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Class, Cloud, Creation, Deletion, Error, Instance, InstanceRef, MachineCapacity, Preparation,
-    check_user_data_size, mark_selector,
+    Cloud, Creation, Deletion, Error, ErrorClass, Instance, InstanceRef, MachineCapacity,
+    Preparation, check_user_data_size, mark_selector,
 };
 use hangar_crds::{
     BareMetalHost, Machine,
@@ -101,7 +101,7 @@ impl HostCloud {
             Ok(host) => self.api.change(host, claim::claim(host, machine)).await,
             Err(shortage) => {
                 self.changes.await_host(&self.api.namespace, &self.mark);
-                Err(Error::new(Class::Capacity, shortage.explain(&self.api.namespace)))
+                Err(Error::new(ErrorClass::Capacity, shortage.explain(&self.api.namespace)))
             }
         }
     }

@@ -14,14 +14,14 @@ const REMOVED: &str = "[removed]";
 #[error("{message}")]
 pub struct Error {
     /// What kind of failure it is, which decides the retry.
-    pub class: Class,
+    pub class: ErrorClass,
     /// The cause and the remedy.
     message: String,
 }
 
 /// Decides whether and how soon a call is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorClass {
     /// The cloud asks for fewer calls.
     Throttled,
     /// A retry may succeed. This includes every call whose outcome is unknown.
@@ -34,27 +34,27 @@ pub enum Class {
     Invalid,
 }
 
-impl Class {
+impl ErrorClass {
     /// Whether only a person can change the cloud's answer.
-    pub fn needs_a_person(self) -> bool {
+    pub fn needs_user_action(self) -> bool {
         matches!(self, Self::Auth | Self::Capacity | Self::Invalid)
     }
 }
 
 impl Error {
     /// Clouds quote what they were sent, so whatever looks like encoded data is left out.
-    pub fn new(class: Class, message: impl AsRef<str>) -> Self {
+    pub fn new(class: ErrorClass, message: impl AsRef<str>) -> Self {
         Self { class, message: sanitize(message.as_ref()) }
     }
 
-    /// Makes an error of [`Class::Invalid`].
+    /// Makes an error of [`ErrorClass::Invalid`].
     pub fn invalid(message: impl AsRef<str>) -> Self {
-        Self::new(Class::Invalid, message)
+        Self::new(ErrorClass::Invalid, message)
     }
 
-    /// Makes an error of [`Class::Transient`].
+    /// Makes an error of [`ErrorClass::Transient`].
     pub fn transient(message: impl AsRef<str>) -> Self {
-        Self::new(Class::Transient, message)
+        Self::new(ErrorClass::Transient, message)
     }
 
     /// Removes any quotation of `user_data`, plain or in base64, from the message.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hangar_egress::{BuildError, Client, Egress, origin, read_body};
+use hangar_egress::{BuildError, Client, Egress, USE_A_PUBLIC_CA, origin, read_body};
 use leaky_bucket::RateLimiter;
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
@@ -12,20 +12,18 @@ use reqwest::{
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::{Class, Error};
+use crate::{Error, ErrorClass};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 32 << 20;
 const GIVE_A_BUNDLE: &str =
     "give the CA bundle that signed its certificate, and use a name that the certificate holds";
-const USE_A_PUBLIC_CA: &str =
-    "serve the file under a public CA and a name that its certificate holds, or over http";
 
 /// The TLS settings for one endpoint, as PEM.
 #[derive(Clone, Copy, Default)]
 pub struct Tls<'a> {
     /// The CA bundle that verifies the server. Without one, the system's roots do.
-    pub authorities: Option<&'a str>,
+    pub ca_bundle: Option<&'a str>,
     /// A client certificate and its key.
     pub identity: Option<&'a str>,
 }
@@ -40,7 +38,7 @@ pub struct Http {
 
 /// A complete HTTP response, of any status.
 #[derive(Clone, Debug)]
-pub struct Answer {
+pub struct HttpResponse {
     /// The status, which may be an error's.
     pub status: StatusCode,
     /// The headers as the server sent them.
@@ -72,11 +70,11 @@ impl Http {
 
     /// Sends a request and reads the whole response. It times out after 30 s, unless the request
     /// has a timeout of its own.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
+    pub async fn send(&self, request: RequestBuilder) -> Result<HttpResponse, Error> {
         let sent = self.client.send(request, Some(REQUEST_TIMEOUT)).await;
         let mut response = sent.map_err(|error| self.error(&error))?;
         let body = read_body(&mut response, MAX_RESPONSE_BYTES).await;
-        Ok(Answer {
+        Ok(HttpResponse {
             body: body.map_err(|error| self.error(&error))?,
             status: response.status(),
             headers: std::mem::take(response.headers_mut()),
@@ -86,12 +84,7 @@ impl Http {
 
     /// A GET with no credentials, which may therefore follow redirects.
     pub async fn download(&self, url: Url) -> Result<Response, Error> {
-        self.download_with(url, HeaderMap::new()).await
-    }
-
-    /// Like [`Http::download`]. Every server on the way sees `headers`.
-    pub async fn download_with(&self, url: Url, headers: HeaderMap) -> Result<Response, Error> {
-        self.client.download(url, headers).await.map_err(|error| self.error(&error))
+        self.client.download(url, HeaderMap::new()).await.map_err(|error| self.error(&error))
     }
 
     fn error(&self, error: &hangar_egress::Error) -> Error {
@@ -107,7 +100,7 @@ impl Http {
 
 fn client(egress: &Egress, tls: Tls) -> Result<Client, BuildError> {
     let mut builder = egress.client()?;
-    if let Some(pem) = tls.authorities {
+    if let Some(pem) = tls.ca_bundle {
         builder = builder.trust_only(pem)?;
     }
     if let Some(pem) = tls.identity {
@@ -116,8 +109,8 @@ fn client(egress: &Egress, tls: Tls) -> Result<Client, BuildError> {
     builder.build()
 }
 
-impl Answer {
-    /// Parses the body. One that does not match `T` gives [`Answer::unexpected`].
+impl HttpResponse {
+    /// Parses the body. One that does not match `T` gives [`HttpResponse::unexpected`].
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
     }
@@ -132,7 +125,10 @@ impl Answer {
     pub fn unexpected(&self) -> Error {
         let Self { status, origin, .. } = self;
         if *status == StatusCode::TOO_MANY_REQUESTS {
-            return Error::new(Class::Throttled, format!("{origin} asks for fewer calls: waiting"));
+            return Error::new(
+                ErrorClass::Throttled,
+                format!("{origin} asks for fewer calls: waiting"),
+            );
         }
         let is_html = self.header(CONTENT_TYPE.as_str()).is_some_and(|kind| kind.contains("html"));
         let form = if is_html { "a web page" } else { "something that is not the API's answer" };

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
-    Class, Cloud, Creation, Deletion, Error, Instance, State, error::sanitize, sweep::Strays,
+    Cloud, Creation, Deletion, Error, ErrorClass, Instance, State, error::sanitize, sweep::Strays,
 };
 
 /// The last list of one cluster's instances. Nothing in it has to outlive the process: a new cache
@@ -101,7 +101,7 @@ impl InstanceCache {
         let launch = if is_listed { Launch::Seen } else { Launch::Requested(now) };
         let before = self.launches.lock().insert(key.clone(), launch);
         self.cloud.create(machine, user_data).await.map_err(|error| {
-            if error.class != Class::Transient {
+            if error.class != ErrorClass::Transient {
                 // The cloud refused and created nothing, so the machine can be deleted without
                 // delay.
                 self.launches

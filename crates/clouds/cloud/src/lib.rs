@@ -47,8 +47,8 @@ use hangar_validation::Network;
 
 pub use crate::{
     account::{Account, Sessions},
-    error::{Class, Error},
-    http::{Answer, Http, RateLimit, Tls},
+    error::{Error, ErrorClass},
+    http::{Http, HttpResponse, RateLimit, Tls},
     instance::{Addresses, FailureDomain, Instance, MachineCapacity, Shape, State, Topology},
     instance_cache::{InstanceCache, Presence},
     workloads::{Balancer, DriverConfig, DriverLogin, DriverSetup, Exposure, Ingress, Port},
@@ -122,8 +122,8 @@ pub trait Provider: Send + Sync {
 ///
 /// # Errors
 ///
-/// The [`Class`] of an error decides the retry. A call whose outcome is unknown must fail as
-/// [`Class::Transient`], because any other class from [`Cloud::create`] tells the caller that the
+/// The [`ErrorClass`] of an error decides the retry. A call whose outcome is unknown must fail as
+/// [`ErrorClass::Transient`], because any other class from [`Cloud::create`] tells the caller that the
 /// call made no instance. Messages are shown to the tenant, and must hold no secret.
 #[async_trait]
 pub trait Cloud: Send + Sync {

@@ -8,7 +8,7 @@ use url::Url;
 pub(crate) struct Login {
     pub(crate) server: Url,
     /// The CA bundle that verifies the server, in PEM.
-    pub(crate) authorities: Option<String>,
+    pub(crate) ca_bundle: Option<String>,
     pub(crate) token: Option<String>,
     /// The client certificate followed by its key, in PEM.
     pub(crate) identity: Option<String>,
@@ -33,11 +33,11 @@ impl Login {
         if token.iter().flat_map(|token| token.chars()).any(|c| !c.is_ascii_graphic()) {
             return Err("its token holds a space or a line break: copy it again".into());
         }
-        let authorities = kubeconfig.ca_bundle().map_err(message)?;
+        let ca_bundle = kubeconfig.ca_bundle().map_err(message)?;
         let server = kubeconfig.server().and_then(plain_https_url);
         let server =
             server.ok_or("write its server as https://HOST:PORT, with a path if it needs one")?;
-        Ok(Self { server, authorities, token, identity })
+        Ok(Self { server, ca_bundle, token, identity })
     }
 }
 
@@ -79,7 +79,7 @@ contexts:
             "token: 's3cret ', client-certificate-data: Qw==, client-key-data: Sw==, exec: ~";
         let login = Login::parse(&kubeconfig(&cluster, user).replace('\n', "\r\n")).unwrap();
         assert_eq!(login.server.as_str(), "https://infra.test:6443/k8s/c-1");
-        let parts = [&login.authorities, &login.token, &login.identity].map(Option::as_deref);
+        let parts = [&login.ca_bundle, &login.token, &login.identity].map(Option::as_deref);
         assert_eq!(parts, [Some("CA"), Some("s3cret"), Some("C\nK")]);
     }
 

@@ -8,8 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use hangar_cloud::{
-    Class, Cloud, Creation, Deletion, Error, Exposure, Ingress, Instance, InstanceRef, Preparation,
-    check_user_data_size, mark_selector, marks,
+    Cloud, Creation, Deletion, Error, ErrorClass, Exposure, Ingress, Instance, InstanceRef,
+    Preparation, check_user_data_size, mark_selector, marks,
 };
 use hangar_crds::{Machine, names::ClusterId};
 use hangar_validation::Network;
@@ -196,7 +196,7 @@ impl Cloud for VmNamespace {
     async fn release(&self) -> Result<Deletion, Error> {
         let services = match self.delete_services().await {
             // A Role may leave Services out. Credentials that are bad altogether fail below.
-            Err(error) if error.class == Class::Auth => Vec::new(),
+            Err(error) if error.class == ErrorClass::Auth => Vec::new(),
             deleted => deleted?,
         };
         if let Some(left) = services.first() {

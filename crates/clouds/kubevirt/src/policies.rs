@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use hangar_blueprint::isolation::{around_external_vms, into_external_vms};
-use hangar_cloud::{Class, Error, Exposure};
+use hangar_blueprint::isolation::{external_vm_ingress_policy, external_vm_policy};
+use hangar_cloud::{Error, ErrorClass, Exposure};
 use hangar_crds::names::label;
 use ipnet::IpNet;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
@@ -36,7 +36,7 @@ impl VmNamespace {
         if !self.wants_policies() {
             return self.delete_policies(|_| true).await;
         }
-        let spec = around_external_vms(&self.cluster, &self.mark, &self.denied_ranges().await?);
+        let spec = external_vm_policy(&self.cluster, &self.mark, &self.denied_ranges().await?);
         self.apply_policy(&format!("vms-{}", self.mark), &spec).await
     }
 
@@ -61,7 +61,7 @@ impl VmNamespace {
         }
         // Alone, the second policy would cut the VMs off from everything else.
         self.ensure_isolation_policy().await?;
-        self.apply_policy(&name, &into_external_vms(&self.mark, &ports)).await
+        self.apply_policy(&name, &external_vm_ingress_policy(&self.mark, &ports)).await
     }
 
     pub(crate) async fn delete_policies(&self, which: impl Fn(&str) -> bool) -> Result<(), Error> {
@@ -70,7 +70,7 @@ impl VmNamespace {
         }
         let found = match self.api.list(POLICY, &self.cluster_selector()).await {
             // If the Role does not cover NetworkPolicies, Hangar has created none.
-            Err(error) if error.class == Class::Auth => Vec::new(),
+            Err(error) if error.class == ErrorClass::Auth => Vec::new(),
             found => found?,
         };
         for policy in &found {

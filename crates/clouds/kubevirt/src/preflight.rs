@@ -1,6 +1,6 @@
 //! What would keep a pool's VMs from running or joining, found before the first is made.
 
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use hangar_crds::Machine;
 use hangar_validation::Network;
 use kube::api::PostParams;
@@ -40,7 +40,7 @@ pub(crate) async fn check(api: &Api, sample: &Machine, network: &Network) -> Res
     // KubeVirt's webhooks know which devices and features this installation permits.
     let dry_run = PostParams { dry_run: true, field_manager: None };
     match api.create(VM, &vm::virtual_machine(sample), &dry_run).await {
-        Err(refusal) if refusal.class == Class::Invalid => {
+        Err(refusal) if refusal.class == ErrorClass::Invalid => {
             problems.add("spec.platform.kubevirt", refusal.to_string());
         }
         answer => drop(answer?),

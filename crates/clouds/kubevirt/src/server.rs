@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use hangar_cloud::{Class, Egress, Error, Http, RateLimit, Tls};
+use hangar_cloud::{Egress, Error, ErrorClass, Http, RateLimit, Tls};
 use hangar_controller_kit::explain;
 use http::{Request, StatusCode};
 use kube::{Client, client::Body, core::Status};
@@ -80,8 +80,8 @@ impl Server {
 
 impl Session {
     pub(crate) fn new(login: &Login, egress: &Egress) -> Result<Self, Error> {
-        let Login { server, authorities, token, identity } = login;
-        let tls = Tls { authorities: authorities.as_deref(), identity: identity.as_deref() };
+        let Login { server, ca_bundle, token, identity } = login;
+        let tls = Tls { ca_bundle: ca_bundle.as_deref(), identity: identity.as_deref() };
         let http = Http::new(egress, tls)?;
         let limit = RateLimit::new(CALLS_PER_SECOND, BURST);
         Ok(Self {
@@ -93,7 +93,7 @@ impl Session {
         })
     }
 
-    async fn send(&self, request: Request<Vec<u8>>) -> Result<hangar_cloud::Answer, Error> {
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<hangar_cloud::HttpResponse, Error> {
         let (head, body) = request.into_parts();
         let mut url = self.server.clone();
         url.set_path(&[self.server.path().trim_end_matches('/'), head.uri.path()].concat());
@@ -127,11 +127,11 @@ impl Reply {
         let class = class_of(self.code, &message);
         let from = self.from;
         let remedy = match class {
-            Class::Auth if self.code == StatusCode::UNAUTHORIZED => {
+            ErrorClass::Auth if self.code == StatusCode::UNAUTHORIZED => {
                 ": the credentials are wrong or have expired, so replace them"
             }
-            Class::Auth => ": grant the rights that docs/kubevirt.md lists",
-            Class::Capacity => ": raise the quota, or ask for less",
+            ErrorClass::Auth => ": grant the rights that docs/kubevirt.md lists",
+            ErrorClass::Capacity => ": raise the quota, or ask for less",
             _ => "",
         };
         Error::new(class, format!("{from} answered: {message}{remedy}"))
@@ -147,13 +147,13 @@ impl Reply {
     }
 }
 
-fn class_of(code: StatusCode, message: &str) -> Class {
+fn class_of(code: StatusCode, message: &str) -> ErrorClass {
     match code.as_u16() {
-        429 => Class::Throttled,
-        403 if message.contains("exceeded quota") => Class::Capacity,
-        403 if message.contains("denied the request") => Class::Invalid,
-        401 | 403 => Class::Auth,
-        400 | 413 | 422 => Class::Invalid,
-        _ => Class::Transient,
+        429 => ErrorClass::Throttled,
+        403 if message.contains("exceeded quota") => ErrorClass::Capacity,
+        403 if message.contains("denied the request") => ErrorClass::Invalid,
+        401 | 403 => ErrorClass::Auth,
+        400 | 413 | 422 => ErrorClass::Invalid,
+        _ => ErrorClass::Transient,
     }
 }

@@ -1,6 +1,6 @@
 //! The category that makes a VM a cluster's own.
 
-use hangar_cloud::{Class, Deletion, Error};
+use hangar_cloud::{Deletion, Error, ErrorClass};
 use serde_json::json;
 
 use crate::{
@@ -32,7 +32,9 @@ impl Cluster {
         match self.prism.create(CREATE_CATEGORY.with(body)).await {
             Ok(made) => Ok(made),
             // Another of the cluster's machines may have come first.
-            Err(error) if error.class == Class::Invalid => self.find_category().await?.ok_or(error),
+            Err(error) if error.class == ErrorClass::Invalid => {
+                self.find_category().await?.ok_or(error)
+            }
             Err(error) => Err(error),
         }
     }
@@ -42,7 +44,7 @@ impl Cluster {
         let category = format!("the category {KEY}:{}", self.mark);
         match self.prism.call_if_found(&DELETE_CATEGORY.on(&id)).await {
             Ok(_) => Ok(Deletion::WaitingFor(category)),
-            Err(error) if error.class == Class::Invalid => Ok(Deletion::WaitingFor(format!(
+            Err(error) if error.class == ErrorClass::Invalid => Ok(Deletion::WaitingFor(format!(
                 "{category}, which must be taken off any VM or policy that still has it ({error})"
             ))),
             Err(error) => Err(error),

@@ -39,7 +39,7 @@ use crate::{
     task::AttemptLog,
 };
 pub use crate::{
-    survey::{Choice, Survey},
+    survey::{Choice, PrismInventory},
     vm::is_uuid,
 };
 

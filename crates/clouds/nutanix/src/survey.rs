@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A read-only client that lists what a user can choose from in a Prism Central.
-pub struct Survey {
+pub struct PrismInventory {
     prism: Prism,
 }
 
@@ -35,7 +35,7 @@ struct Image {
     kind: Option<String>,
 }
 
-impl Survey {
+impl PrismInventory {
     /// Makes the client, and connects to nothing yet.
     pub fn new(
         egress: &Egress,

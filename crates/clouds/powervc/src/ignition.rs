@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_lc_rs::{digest, hmac};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde_json::json;
@@ -89,6 +89,6 @@ async fn if_usable(
         // Nothing can have been stored through an endpoint that Hangar refuses to use.
         outcome => outcome
             .map_err(Error::from)
-            .or_else(|e| if e.class == Class::Invalid { Ok(()) } else { Err(e) }),
+            .or_else(|e| if e.class == ErrorClass::Invalid { Ok(()) } else { Err(e) }),
     }
 }

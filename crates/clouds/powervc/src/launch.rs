@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_cloud::{Class, Creation, Error, check_user_data_size};
+use hangar_cloud::{Creation, Error, ErrorClass, check_user_data_size};
 use hangar_crds::{Machine, release::UserDataFormat};
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -100,7 +100,7 @@ impl Project {
             // After a refusal no server exists, so the timestamp is cleared. After an unknown
             // outcome one may still appear, so the wait starts now. If this update fails, the first
             // timestamp stays.
-            let note = if error.class == Class::Transient { stamp() } else { String::new() };
+            let note = if error.class == ErrorClass::Transient { stamp() } else { String::new() };
             client.describe_port(&port.id, &note).await.ok();
         }
         outcome

@@ -21,7 +21,7 @@ use hangar_validation::Network;
 use ipnet::IpNet;
 use tokio::sync::Mutex;
 
-pub use crate::openstack::{Config, narrow};
+pub use crate::openstack::{Config, extract_cloud};
 use crate::{
     image::{Images, Readiness},
     marks::{Marks, server_id},

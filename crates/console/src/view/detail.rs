@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hangar_blueprint::control_plane::Component;
+use hangar_blueprint::component::Component;
 use hangar_crds::{HostedCluster, Machine, NodePool, conditions::Condition};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::ResourceExt;

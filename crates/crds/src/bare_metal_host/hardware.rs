@@ -91,7 +91,7 @@ pub struct Nic {
     /// The VLANs that it can reach.
     pub vlans: Vec<Vlan>,
     /// What the switch says about itself.
-    pub lldp: Option<Neighbour>,
+    pub lldp: Option<LldpNeighbor>,
 }
 
 /// A VLAN that a network interface can reach.
@@ -107,7 +107,7 @@ pub struct Vlan {
 /// The switch port that an interface is cabled to, as LLDP announces it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Neighbour {
+pub struct LldpNeighbor {
     /// The switch's chassis id.
     #[serde(rename = "switchID")]
     pub switch_id: Option<String>,

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use hangar_cloud::Egress;
+use hangar_egress::Egress;
 use hangar_host_agent::{Downloader, Progress, Target, install};
 use hangar_host_protocol::ConfigDrive;
 use serde_json::json;

@@ -49,11 +49,11 @@ impl Sharing {
 }
 
 fn is_listed(disk: &Disk, list: &[String]) -> bool {
-    lasting_names(disk).any(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
+    stable_names(disk).any(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
 }
 
 /// The names of a disk that are stable across boots, unlike `/dev/sda`. The most reliable is first.
-pub fn lasting_names(disk: &Disk) -> impl Iterator<Item = &String> {
+pub fn stable_names(disk: &Disk) -> impl Iterator<Item = &String> {
     let names = [&disk.wwn_with_extension, &disk.wwn, &disk.serial_number].into_iter().flatten();
     names.chain(by_path(disk)).filter(|name| !name.is_empty())
 }

@@ -89,7 +89,7 @@ impl Login {
             keys: keys_in_secret(&management, namespace, secret).await?,
             role: None,
             endpoint: endpoint.map(|endpoint| endpoint.url.clone()),
-            authorities: bundle.and_then(|mut data| data.remove("ca-bundle.crt")),
+            ca_bundle: bundle.and_then(|mut data| data.remove("ca-bundle.crt")),
         };
         open(id, access)
     }
@@ -108,7 +108,7 @@ impl Login {
             keys,
             role: self.role_arn.clone().map(|arn| (arn, target.namespace().into())),
             endpoint: self.endpoint_url.clone(),
-            authorities: self.ca_bundle.as_deref().map(files::text).transpose()?,
+            ca_bundle: self.ca_bundle.as_deref().map(files::text).transpose()?,
         })
     }
 }

@@ -132,7 +132,7 @@ pub(super) async fn create_all(
                         object.metadata.namespace = Some(id.namespace.clone());
                         output::print(Format::Yaml.write(&object)?)?;
                         return Err(error.context(format!(
-                            "cannot create {name}: mend the manifest on standard output, apply \
+                            "cannot create {name}: fix the manifest on standard output, apply \
                              it, and unless it is the HostedCluster's, run this again"
                         )));
                     }

@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 use dialoguer::{Input, Password, Select, theme::Theme};
-use hangar_cloud::Class;
-use hangar_cloud_nutanix::{Choice, Survey};
+use hangar_cloud::ErrorClass;
+use hangar_cloud_nutanix::{Choice, PrismInventory};
 use hangar_crds::{platform::PlatformType, release::ReleaseSpec};
 use hangar_validation::CATALOG;
 use ipnet::IpNet;
@@ -108,7 +108,7 @@ fn required_flags(kind: PlatformType) -> Result<Vec<String>> {
     asked.map(ask).collect()
 }
 
-async fn nutanix() -> Result<(ClusterPlatform, Survey)> {
+async fn nutanix() -> Result<(ClusterPlatform, PrismInventory)> {
     let mut flags = Vec::new();
     let (survey, elements, password) = log_in(&mut flags).await?;
     let element = choose("Prism Element", &elements, name)?;
@@ -135,7 +135,7 @@ async fn nutanix() -> Result<(ClusterPlatform, Survey)> {
 
 /// Logs in to Prism Central, asking again for any answer that it rejects. Returns the session, the
 /// Prism Elements and the password.
-async fn log_in(flags: &mut Vec<String>) -> Result<(Survey, Vec<Choice>, String)> {
+async fn log_in(flags: &mut Vec<String>) -> Result<(PrismInventory, Vec<Choice>, String)> {
     let ask_address = || required("Prism Central", endpoint);
     let ask_user = || required("User", anything);
     let ask_password = || Password::new().with_prompt("Password").interact();
@@ -146,8 +146,12 @@ async fn log_in(flags: &mut Vec<String>) -> Result<(Survey, Vec<Choice>, String)
     loop {
         let (host, port) = endpoint(&address).map_err(anyhow::Error::msg)?;
         let trust = ca.as_deref().map(file(certificates)).transpose()?;
-        let survey =
-            Survey::new(&egress::from_environment(), (&host, port), (&user, &password), trust);
+        let survey = PrismInventory::new(
+            &egress::from_environment(),
+            (&host, port),
+            (&user, &password),
+            trust,
+        );
         let attempt = async {
             let survey = survey?;
             Ok::<_, hangar_cloud::Error>((survey.elements().await?, survey))
@@ -159,7 +163,7 @@ async fn log_in(flags: &mut Vec<String>) -> Result<(Survey, Vec<Choice>, String)
                 flags.extend(ca.map(|path| format!("--prism-ca-file={path}")));
                 return Ok((survey, elements, password));
             }
-            Err(error) if error.class == Class::Auth => {
+            Err(error) if error.class == ErrorClass::Auth => {
                 output::warn(
                     "Prism Central refuses this user or password, or lets it view no cluster",
                 );
@@ -182,7 +186,7 @@ async fn log_in(flags: &mut Vec<String>) -> Result<(Survey, Vec<Choice>, String)
     }
 }
 
-async fn node_image(options: &mut ClusterOptions, survey: Option<Survey>) -> Result<()> {
+async fn node_image(options: &mut ClusterOptions, survey: Option<PrismInventory>) -> Result<()> {
     let images = match survey {
         Some(survey) => survey.disk_images().await?,
         None => Vec::new(),

@@ -45,7 +45,7 @@ fn manifests(order: &Order) -> Vec<Value> {
 #[cfg(test)]
 mod tests {
     use hangar_crds::names::ClusterId;
-    use hangar_validation::{CATALOG, Support, Target, form::Need};
+    use hangar_validation::{CATALOG, Support, SupportQuery, form::Requirement};
 
     use super::*;
     use crate::releases;
@@ -53,11 +53,11 @@ mod tests {
     #[test]
     fn the_forms_examples_are_valid_on_every_platform_with_or_without_the_optional_ones() {
         let releases = releases::shipped().unwrap();
-        let target = Target::default();
+        let target = SupportQuery::default();
         for (platform, wants_all) in CATALOG.0.iter().flat_map(|p| [(p, false), (p, true)]) {
             let answers = (platform.form().into_iter().flat_map(|(_, questions)| questions))
                 .filter(|asked| !matches!(asked.support(platform, target), Some(Support::Off(_))))
-                .filter(|asked| wants_all || asked.need != Need::Optional)
+                .filter(|asked| wants_all || asked.need != Requirement::Optional)
                 .map(|asked| (asked.path.into(), asked.example.into()));
             let order = Order {
                 id: ClusterId::new("clusters", "one"),

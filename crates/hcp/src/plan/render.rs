@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use hangar_blueprint::{
-    control_plane::{ControlPlane, OperatorConfig, ValidatedCluster},
+    control_plane::ControlPlane,
     digest,
     inputs::Contents,
     machine_config::MachineConfig,
-    publishing::{Publishing, Strategy},
     record::{Progress, Record},
+    strategy::{Publishing, Strategy},
+    validated::{OperatorConfig, ValidatedCluster},
     validation::{
         ClusterFacts, PoolFacts, PoolVersions, ResolvedSpec, validate_cluster, validate_pool,
     },

@@ -87,7 +87,7 @@ impl Reconciler for Schedules {
 
     async fn report_timeout(&self, schedule: &BackupSchedule) -> Result<(), Error> {
         let api = self.storage.context.api::<BackupSchedule>(&schedule.cluster_id().namespace);
-        write_condition(&api, &schedule.name_any(), SCHEDULE_READY, Some(TimedOut.verdict()))
+        write_condition(&api, &schedule.name_any(), SCHEDULE_READY, Some(TimedOut.condition()))
             .await?;
         Ok(())
     }

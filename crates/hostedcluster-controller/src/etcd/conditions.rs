@@ -1,6 +1,6 @@
 //! What the conditions say about etcd.
 
-use hangar_blueprint::{control_plane::Component::Etcd, record::Recovery};
+use hangar_blueprint::{component::Component::Etcd, maintenance::Recovery};
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{
     HostedCluster,

@@ -10,8 +10,8 @@
 use std::time::Duration;
 
 use hangar_blueprint::{
-    control_plane::EtcdMember,
-    record::{Joined, Membership},
+    component::EtcdMember,
+    maintenance::{Joined, Membership},
 };
 
 use super::{

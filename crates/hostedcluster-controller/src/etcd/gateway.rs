@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use futures::future::join_all;
-use hangar_blueprint::control_plane::EtcdMember;
+use hangar_blueprint::component::EtcdMember;
 use reqwest::{Certificate, Client, Identity, redirect::Policy};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json};

@@ -21,7 +21,7 @@ mod target;
 mod tests;
 mod voters;
 
-use hangar_blueprint::record::{Membership, Recovery};
+use hangar_blueprint::maintenance::{Membership, Recovery};
 
 pub(crate) use self::{
     monitor::{EtcdMonitors, EtcdReconciler},

@@ -43,7 +43,7 @@ impl MemberResources for ControlPlaneResources<'_> {
         }
         let pvcs = self.context.api::<PersistentVolumeClaim>(&self.namespace);
         let uid = slot.pvc.as_ref().and_then(|pvc| pvc.uid.clone());
-        delete_exactly(&pvcs, &slot.member.claim(), uid).await?;
+        delete_exactly(&pvcs, &slot.member.pvc_name(), uid).await?;
         self.restart(slot).await
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use hangar_blueprint::record::Joined;
+use hangar_blueprint::maintenance::Joined;
 use hangar_controller_kit::explain;
 use serde_json::json;
 use tokio::{
@@ -241,7 +241,7 @@ fn event_for(step: &Step, etcd: &EtcdStatus) -> Option<(&'static str, String)> {
             ("EtcdMemberPromoted", format!("{} has caught up, and votes", member.name))
         }
         Step::Discard(MemberSlot { member, .. }) => {
-            ("EtcdVolumeDiscarded", format!("deleting {}, which is no member's", member.claim()))
+            ("EtcdVolumeDiscarded", format!("deleting {}, which is no member's", member.pvc_name()))
         }
         Step::Defragment(member) => ("EtcdDefragmented", format!("defragmented {}", member.name)),
         Step::Disarm => ("EtcdWritable", "etcd has room, and takes writes again".into()),

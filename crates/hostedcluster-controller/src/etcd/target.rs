@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, EtcdMember, recovery},
+    component::{Component::Etcd, EtcdMember},
+    control_plane::recovery,
     inputs::OperationAnnotations,
-    record::{Membership, Record, Recovery},
+    maintenance::{Membership, Recovery},
+    record::Record,
 };
 use hangar_crds::{HostedCluster, names::ClusterId};
 use hangar_pki::Credential;
@@ -93,7 +95,7 @@ impl EtcdTarget {
         let slot = |ordinal| {
             let member = EtcdMember::new(&id, ordinal);
             let pod = workloads.pods.iter().find(|(name, _)| *name == member.name);
-            let pvc = workloads.pvcs.iter().find(|(name, _)| *name == member.claim());
+            let pvc = workloads.pvcs.iter().find(|(name, _)| *name == member.pvc_name());
             MemberSlot {
                 is_wanted: maintenance.etcd_members(replicas).contains(&ordinal),
                 pod: pod.and_then(|(_, pod)| pod.member.clone()),

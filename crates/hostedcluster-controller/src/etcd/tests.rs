@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use hangar_blueprint::control_plane::EtcdMember;
+use hangar_blueprint::component::EtcdMember;
 use hangar_crds::names::ClusterId;
 use serde_json::json;
 

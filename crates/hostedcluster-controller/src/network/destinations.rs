@@ -4,8 +4,8 @@ use std::{net::IpAddr, time::Duration};
 
 use futures::future::join_all;
 use hangar_blueprint::{
-    control_plane::ValidatedCluster,
     isolation::{Destination, destinations, named_service},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::release_slot_if_slow;
 use hangar_egress::guard_address;

@@ -5,9 +5,10 @@ mod destinations;
 mod watches;
 
 use hangar_blueprint::{
-    control_plane::ValidatedCluster,
     isolation,
-    publishing::{self, HostnamePattern, route_resource},
+    publishing::{self, route_resource},
+    strategy::HostnamePattern,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::Applier;
 use hangar_egress::Egress;

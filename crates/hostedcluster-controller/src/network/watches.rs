@@ -4,10 +4,8 @@ use std::{net::SocketAddr, sync::Arc};
 
 use hangar_blueprint::{
     isolation::{Backend, Management},
-    publishing::{
-        Claim, Published, ROUTER_SERVICE, RouteState, ServiceState, Settings, overlap,
-        requested_hostnames, route_resource,
-    },
+    publishing::{Claim, ROUTER_SERVICE, route_resource},
+    strategy::{Published, RouteState, ServiceState, Settings, overlap, requested_hostnames},
 };
 use hangar_controller_kit::{Cache, Key, ListWatch, QueueHandle, Store, owner_of};
 use hangar_crds::{

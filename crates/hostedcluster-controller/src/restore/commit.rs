@@ -3,8 +3,10 @@
 use futures::{TryStreamExt, future::ready};
 use hangar_backup::{Address, Head, Owner};
 use hangar_blueprint::{
-    control_plane::{Component::Etcd, ValidatedCluster},
-    record::{self, Record, Rejoin, Restored},
+    component::Component::Etcd,
+    maintenance::{Rejoin, Restored},
+    record::{self, Record},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{Context, paged};
 use hangar_crds::{
@@ -77,7 +79,7 @@ async fn take_over(
     }
     // Its keys may have changed while another management cluster had it.
     let mut record = match observed.record().filter(|_| !validated.cluster.is_owned_elsewhere()) {
-        Some(current) => current.clone().reading(&saved),
+        Some(current) => current.clone().with_keys_of(&saved),
         None => match saved.clone().pinned_to(validated, &observed.releases) {
             Ok(record) => record,
             Err(missing) => return Ok(Err(Step::Waiting(missing.to_string()))),

@@ -1,15 +1,13 @@
 //! Starts a restore's Job, reads how it went, and clears it away.
 
 use hangar_backup::fetch::{Order, Source};
-use hangar_blueprint::record::Recovery;
+use hangar_blueprint::maintenance::Recovery;
 use hangar_blueprint::{
     DIGEST, Manifest,
-    control_plane::{
-        Component::Etcd,
-        EtcdMember, ValidatedCluster,
-        restore::{JOB, Load, Loader, purpose},
-    },
-    record::Restored,
+    component::{Component::Etcd, EtcdMember},
+    control_plane::restore::{JOB, Load, RestoreJob, purpose},
+    maintenance::Restored,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{Applier, Cache, Context, QueueHandle, delete, owner_of};
 use hangar_crds::{
@@ -151,7 +149,7 @@ impl RestoreJobs<'_> {
                     .iter()
                     .any(|(name, pod)| *name == first && pod.phase == Phase::Running),
         };
-        let Some(loader) = Loader::new(validated, load, &observed.management, now) else {
+        let Some(loader) = RestoreJob::new(validated, load, &observed.management, now) else {
             return Ok(());
         };
         if observed.namespace.is_none() {

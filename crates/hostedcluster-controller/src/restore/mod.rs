@@ -18,8 +18,8 @@ mod samples;
 
 use hangar_backup::{Service, fetch::Source};
 use hangar_blueprint::{
-    control_plane::{Component, ValidatedCluster, restore::JOB},
-    inputs::Reference,
+    component::Component, control_plane::restore::JOB, inputs::Reference,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{ConditionUpdate, Context, delete};
 use hangar_crds::{
@@ -169,9 +169,9 @@ async fn source(
         return Ok(Source::backup(repository, backup.stored_at().unwrap_or_default().parse()?));
     }
     if !url.starts_with("s3://") {
-        let authorities = Some(validated.inputs.node.trust_bundles.join("\n"));
-        let authorities = authorities.filter(|bundle| !bundle.is_empty());
-        return Ok(Source::Link { url: url.into(), authorities });
+        let ca_bundle = Some(validated.inputs.node.trust_bundles.join("\n"));
+        let ca_bundle = ca_bundle.filter(|bundle| !bundle.is_empty());
+        return Ok(Source::Link { url: url.into(), ca_bundle });
     }
     let name = validated.cluster.annotations().get(SNAPSHOT_CREDENTIALS);
     let secret = name.map(|name| Reference { kind: SourceKind::Secret, name: name.clone() });

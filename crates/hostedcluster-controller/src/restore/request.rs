@@ -49,7 +49,7 @@ impl<'a> Request<'a> {
 
 #[cfg(test)]
 mod tests {
-    use hangar_blueprint::record::Restored;
+    use hangar_blueprint::maintenance::Restored;
     use serde_json::json;
 
     use super::*;

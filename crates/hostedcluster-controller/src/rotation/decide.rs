@@ -1,9 +1,9 @@
 //! Whether a rotation may move, and what to say of it.
 
 use hangar_blueprint::{
-    control_plane::ValidatedCluster,
-    inputs::OperationAnnotations,
-    record::{Request, Rotation, Rotations, Stage},
+    inputs::{OperationAnnotations, Request},
+    record::{Rotation, Rotations, Stage},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::names::annotation::COMPLETE_ROTATION;
@@ -109,7 +109,7 @@ pub(super) fn condition(
 
 #[cfg(test)]
 mod tests {
-    use hangar_blueprint::control_plane::Component;
+    use hangar_blueprint::component::Component;
     use hangar_crds::names::annotation::ROTATE;
     use kube::ResourceExt;
     use serde_json::json;

@@ -14,8 +14,8 @@ mod secrets;
 
 use hangar_blueprint::{
     access::Access,
-    control_plane::ValidatedCluster,
     record::{Record, Rotation},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Applier, ConditionUpdate, Context};

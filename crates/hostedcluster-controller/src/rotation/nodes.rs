@@ -40,7 +40,8 @@ impl GuestStage<'_> {
         let nodes = Api::<Node>::all(client.clone());
         let pods = Api::<Pod>::namespaced(client.clone(), NAMESPACE);
         let all = nodes.list_metadata(&ListParams::default()).await?.items;
-        let renewal_pods = pods.list(&ListParams::default().labels(&trust::visitors())).await?;
+        let renewal_pods =
+            pods.list(&ListParams::default().labels(&trust::renewal_pod_selector())).await?;
         let renewal_pods: BTreeMap<_, _> =
             renewal_pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
 

@@ -42,7 +42,7 @@ impl GuestStage<'_> {
         }
 
         let running =
-            ListParams::default().labels(&trust::slow_readers()).fields("status.phase=Running");
+            ListParams::default().labels(&trust::restart_selector()).fields("status.phase=Running");
         let pods = Api::<Pod>::namespaced(self.guest.client(), NAMESPACE);
         let pods = pods.list_metadata(&running).await?;
         let stale = pods.iter().find(|pod| {

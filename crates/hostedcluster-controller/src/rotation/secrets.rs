@@ -1,7 +1,7 @@
 //! Going through a cluster's Secrets, to have them encrypted or signed with a new key.
 
 use futures::future::try_join_all;
-use hangar_blueprint::record::{Pass, Stage, Subject};
+use hangar_blueprint::{inputs::Subject, maintenance::Pass, record::Stage};
 use hangar_controller_kit::explain;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{

@@ -1,6 +1,6 @@
 //! What each of a cluster's conditions says.
 
-use hangar_blueprint::control_plane::Component;
+use hangar_blueprint::component::Component;
 use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,

@@ -1,6 +1,6 @@
 //! The conditions about etcd's recovery and space, hibernation, size and rotation.
 
-use hangar_blueprint::control_plane::Component::Etcd;
+use hangar_blueprint::component::Component::Etcd;
 use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,
@@ -79,7 +79,7 @@ pub(super) fn describe(conditions: &mut Conditions, outcome: &Outcome, workloads
 
 #[cfg(test)]
 mod tests {
-    use hangar_blueprint::record::Joined;
+    use hangar_blueprint::maintenance::Joined;
     use serde_json::json;
 
     use super::*;

@@ -15,7 +15,7 @@ use hangar_crds::{
     HostedCluster,
     common::{LocalRef, Pause},
     conditions::{
-        cluster::{AVAILABLE, DEGRADED, OF_THE_CLOUD},
+        cluster::{AVAILABLE, DEGRADED, WRITTEN_BY_NODEPOOL_CONTROLLER},
         is_true,
     },
     hosted_cluster::{HostedClusterStatus, Running},
@@ -92,7 +92,7 @@ fn status(
     restore::describe(&mut conditions, cluster, outcome);
     describe_spec(&mut conditions, latest, outcome);
     describe_parts(&mut conditions, cluster, outcome, workloads);
-    OF_THE_CLOUD.iter().for_each(|kind| conditions.keep(kind));
+    WRITTEN_BY_NODEPOOL_CONTROLLER.iter().for_each(|kind| conditions.keep(kind));
 
     let mut status = HostedClusterStatus { observed_generation: generation, ..old.clone() };
     match outcome {

@@ -1,11 +1,8 @@
 //! How far a reconcile got.
 
 use hangar_blueprint::{
-    control_plane::{Component, ValidatedCluster},
-    publishing::Endpoints,
-    record::MaintenanceState,
-    release::Pinned,
-    validation::running,
+    component::Component, maintenance::MaintenanceState, publishing::Endpoints, release::Pinned,
+    validated::ValidatedCluster, validation::running,
 };
 use hangar_controller_kit::ConditionUpdate;
 use hangar_crds::{

@@ -1,6 +1,6 @@
 //! What the conditions say about a restore, and about a cluster that is no longer this one's.
 
-use hangar_blueprint::record::Restored;
+use hangar_blueprint::maintenance::Restored;
 use hangar_controller_kit::{ConditionUpdate, Conditions};
 use hangar_crds::{
     HostedCluster,

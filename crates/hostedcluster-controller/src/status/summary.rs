@@ -1,6 +1,6 @@
 //! The conditions that sum a cluster up, from which Argo CD computes its health.
 
-use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
+use hangar_controller_kit::{ConditionUpdate, Conditions, DEGRADED_AFTER};
 use hangar_crds::{
     HostedCluster,
     conditions::{
@@ -84,7 +84,7 @@ fn degraded(outcome: &Outcome, wait: Option<Wait>) -> (ConditionUpdate, Option<S
     let not_degraded = ConditionUpdate::as_expected(false, "");
     match (outcome, wait) {
         (Outcome::Paused(_), _) | (_, None) => (not_degraded, None),
-        (_, Some(wait)) if wait.age >= PATIENCE => (wait.condition.with_status(true), None),
-        (_, Some(wait)) => (not_degraded, Some(PATIENCE - wait.age)),
+        (_, Some(wait)) if wait.age >= DEGRADED_AFTER => (wait.condition.with_status(true), None),
+        (_, Some(wait)) => (not_degraded, Some(DEGRADED_AFTER - wait.age)),
     }
 }

@@ -1,4 +1,4 @@
-use hangar_blueprint::control_plane::Component;
+use hangar_blueprint::component::Component;
 use hangar_crds::conditions::cluster::{PROGRESSING, TUNNEL_AVAILABLE, VALID_CONFIGURATION};
 use hangar_validation::Problems;
 use serde_json::json;
@@ -158,7 +158,7 @@ fn a_settled_status_does_not_change_with_time() {
 
 #[test]
 fn a_restore_progresses_and_holds_machines_until_it_ends_or_is_released() {
-    use hangar_blueprint::record::{Rejoin, Restored};
+    use hangar_blueprint::maintenance::{Rejoin, Restored};
     use kube::ResourceExt;
 
     for (rejoin, is_released, expected) in [

@@ -1,6 +1,6 @@
 //! Reads a component's workload and files whole, which the watches do not keep.
 
-use hangar_blueprint::{DIGEST, Files, control_plane::Component, files_in};
+use hangar_blueprint::{DIGEST, Files, component::Component, files_in};
 use hangar_controller_kit::{Applier, Context};
 use hangar_crds::names::{ClusterId, label};
 use k8s_openapi::api::{

@@ -14,9 +14,11 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use hangar_blueprint::{
     Manifest,
-    control_plane::{Component, ControlPlane, ValidatedCluster},
+    component::Component,
+    control_plane::ControlPlane,
     digest,
     record::{Held, KeptFile, Record, Rendering},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{ConditionUpdate, contains};
 use hangar_crds::names::annotation::RESTART_DATE;

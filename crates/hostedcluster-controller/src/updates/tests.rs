@@ -1,9 +1,7 @@
 use hangar_blueprint::{
-    control_plane::{
-        Component::{ApiServer, ControllerManager, Etcd, Scheduler},
-        OperatorConfig,
-    },
-    record::Request,
+    component::Component::{ApiServer, ControllerManager, Etcd, Scheduler},
+    inputs::Request,
+    validated::OperatorConfig,
 };
 use hangar_crds::{
     HostedCluster,
@@ -275,7 +273,7 @@ fn once_the_status_shows_the_spec_as_applied_only_annotations_explain_a_differen
 
 #[test]
 fn an_etcd_without_corruption_checks_runs_on_through_a_repair_and_gains_them_with_new_data() {
-    use hangar_blueprint::record::{Joined, Restored};
+    use hangar_blueprint::maintenance::{Joined, Restored};
     use hangar_crds::names::annotation::RECOVER_ETCD;
 
     use crate::etcd::{Report, Space};

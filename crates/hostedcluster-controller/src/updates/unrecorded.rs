@@ -1,6 +1,6 @@
 //! Whether a workload runs what was asked for, where the record does not say what that was.
 
-use hangar_blueprint::control_plane::{Component, ValidatedCluster};
+use hangar_blueprint::{component::Component, validated::ValidatedCluster};
 use hangar_crds::names::annotation::{CERTIFICATE_LIFETIME, ETCD_QUOTA, RESTART_DATE};
 use kube::ResourceExt;
 use serde_json::Value;

@@ -123,7 +123,7 @@ impl EtcdMember {
     }
 
     /// The name of its PVC.
-    pub fn claim(&self) -> String {
+    pub fn pvc_name(&self) -> String {
         format!("{ETCD_DATA_VOLUME}-{}", self.name)
     }
 }

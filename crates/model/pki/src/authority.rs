@@ -19,7 +19,7 @@ use crate::{
 
 const CA_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
 /// How long a leaf certificate is valid by default.
-pub const LEAF_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
+pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Certificates are backdated by this much, for peers whose clocks are behind.
 pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
@@ -61,7 +61,7 @@ impl Identity {
             organization: group.map(Into::into),
             names: Vec::new(),
             usage: Usage::Client,
-            life: LEAF_LIFE,
+            life: LEAF_LIFETIME,
         }
     }
 
@@ -78,7 +78,7 @@ impl Identity {
 
     /// Replaces the default lifetime with `life`. A [lasting](Self::lasting) one is left as it is.
     pub fn shortened(self, life: Option<SignedDuration>) -> Self {
-        Self { life: life.filter(|_| self.life == LEAF_LIFE).unwrap_or(self.life), ..self }
+        Self { life: life.filter(|_| self.life == LEAF_LIFETIME).unwrap_or(self.life), ..self }
     }
 }
 

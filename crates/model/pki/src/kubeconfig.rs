@@ -63,7 +63,7 @@ pub fn kubeconfig(name: &str, server: &str, ca: Source, login: Login) -> Result<
 }
 
 /// Sets the CA bundle of every cluster in `kubeconfig`. None if they all have it already.
-pub fn kubeconfig_trusting(kubeconfig: &str, ca_bundle: &str) -> Result<Option<String>, Error> {
+pub fn kubeconfig_with_ca(kubeconfig: &str, ca_bundle: &str) -> Result<Option<String>, Error> {
     let before: Value = serde_saphyr::from_str(kubeconfig).map_err(|_| Error::NotAKubeconfig)?;
     let mut after = before.clone();
     let entries = after.get_mut("clusters").and_then(Value::as_array_mut);
@@ -88,10 +88,10 @@ mod tests {
         let with = |ca| kubeconfig("one", "https://api.test", ca, Login::Token("a.b")).unwrap();
         let parsed = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
         for old in [Source::Inline("old"), Source::File("/old")] {
-            let new = kubeconfig_trusting(&with(old), "new").unwrap().unwrap();
+            let new = kubeconfig_with_ca(&with(old), "new").unwrap().unwrap();
             assert_eq!(parsed(&new), parsed(&with(Source::Inline("new"))));
-            assert_eq!(kubeconfig_trusting(&new, "new").unwrap(), None);
+            assert_eq!(kubeconfig_with_ca(&new, "new").unwrap(), None);
         }
-        assert!(kubeconfig_trusting("clusters: [1]", "new").is_err());
+        assert!(kubeconfig_with_ca("clusters: [1]", "new").is_err());
     }
 }

@@ -8,9 +8,9 @@ mod renewal;
 mod request;
 
 pub use crate::{
-    authority::{CertificateAuthority, Identity, LEAF_LIFE, Usage},
+    authority::{CertificateAuthority, Identity, LEAF_LIFETIME, Usage},
     credential::{Credential, PrivateKey, certificates_der, check_certificates, user_of},
-    kubeconfig::{Login, Source, kubeconfig, kubeconfig_trusting},
+    kubeconfig::{Login, Source, kubeconfig, kubeconfig_with_ca},
     renewal::{Renewal, is_issued_by},
     request::{Name, SigningRequest},
 };

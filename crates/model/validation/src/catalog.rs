@@ -27,7 +27,7 @@ pub struct Platform {
     /// The architectures that its workers can have. The first is the default.
     pub architectures: &'static [Arch],
     /// Its features, in groups so that platforms can share some.
-    pub offers: &'static [&'static [Offer]],
+    pub offers: &'static [&'static [FeatureSupport]],
     /// Checks that apply only to a HostedCluster on this platform.
     pub cluster_checks: &'static [fn(&HostedCluster, &mut Problems)],
     /// Checks that apply only to a NodePool on this platform.
@@ -40,7 +40,7 @@ pub struct Platform {
 
 /// A feature that a platform enables.
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
+pub struct FeatureSupport {
     pub(crate) feature: Feature,
     pub(crate) level: SupportLevel,
     /// The first Kubernetes minor that has it. None means all.
@@ -49,7 +49,7 @@ pub struct Offer {
 
 /// The release and architecture that support is looked up for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Target {
+pub struct SupportQuery {
     /// The Kubernetes version. With None, no feature is limited by release.
     pub version: Option<Version>,
     /// The workers' architecture. With None, no feature is limited by architecture.
@@ -58,7 +58,7 @@ pub struct Target {
 
 /// Why a feature is off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Limit {
+pub enum UnavailableReason {
     /// The platform does not have the feature.
     Platform,
     /// The platform has no workers of this architecture.
@@ -75,12 +75,12 @@ pub enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Support {
     /// It is unavailable, for this reason.
-    Off(Limit),
+    Off(UnavailableReason),
     /// It is available, at this level.
     On(SupportLevel),
 }
 
-impl Limit {
+impl UnavailableReason {
     /// Why a feature is off, such as "not on AWS".
     pub fn reason(self, platform: PlatformType) -> String {
         match self {
@@ -101,7 +101,7 @@ impl Support {
     }
 }
 
-impl Offer {
+impl FeatureSupport {
     /// Offers `feature` on every Kubernetes version.
     pub const fn new(feature: Feature, level: SupportLevel) -> Self {
         Self { feature, level, since: None }
@@ -114,20 +114,22 @@ impl Offer {
 }
 
 impl Platform {
-    pub(crate) fn offer(&self, feature: Feature) -> Option<&Offer> {
+    pub(crate) fn offer(&self, feature: Feature) -> Option<&FeatureSupport> {
         self.offers.iter().copied().flatten().find(|offer| offer.feature == feature)
     }
 
     /// How well this platform supports `feature` for `target`.
-    pub fn support(&self, feature: Feature, target: Target) -> Support {
+    pub fn support(&self, feature: Feature, target: SupportQuery) -> Support {
         let offer = self.offer(feature).filter(|offer| offer.level != SupportLevel::Unavailable);
-        let Some(offer) = offer else { return Support::Off(Limit::Platform) };
+        let Some(offer) = offer else { return Support::Off(UnavailableReason::Platform) };
 
         if let Some(arch) = target.arch.filter(|arch| !self.architectures.contains(arch)) {
-            return Support::Off(Limit::Architecture(arch));
+            return Support::Off(UnavailableReason::Architecture(arch));
         }
         match (target.version.map(|version| version.minor), offer.since) {
-            (Some(minor), Some(since)) if minor < since => Support::Off(Limit::Release { since }),
+            (Some(minor), Some(since)) if minor < since => {
+                Support::Off(UnavailableReason::Release { since })
+            }
             (Some(minor), _) if !SHIPPED_MINORS.contains(&minor) => {
                 Support::On(SupportLevel::Unsupported)
             }
@@ -143,10 +145,15 @@ impl Catalog {
     }
 
     /// A feature's support on the platform `on`. With None, it is the best of any platform.
-    pub fn support(&self, feature: Feature, on: Option<PlatformType>, target: Target) -> Support {
+    pub fn support(
+        &self,
+        feature: Feature,
+        on: Option<PlatformType>,
+        target: SupportQuery,
+    ) -> Support {
         let platforms = self.0.iter().filter(|platform| on.is_none_or(|on| on == platform.kind));
         let best = platforms.map(|platform| platform.support(feature, target)).max();
-        best.unwrap_or(Support::Off(Limit::Platform))
+        best.unwrap_or(Support::Off(UnavailableReason::Platform))
     }
 
     /// The support of every feature, by its ID. If `on` is None, each platform is listed as a
@@ -154,7 +161,7 @@ impl Catalog {
     pub fn features(
         &self,
         on: Option<PlatformType>,
-        target: Target,
+        target: SupportQuery,
     ) -> impl Iterator<Item = (&'static str, Support)> {
         let features =
             Feature::ALL.map(|feature| (feature.id(), self.support(feature, on, target)));
@@ -168,7 +175,7 @@ impl Catalog {
 mod tests {
     use serde_json::json;
 
-    use super::{Limit::*, Support::*, *};
+    use super::{Support::*, UnavailableReason::*, *};
     use crate::{
         CATALOG,
         Feature::{Autoscaling, Machines, Oidc},
@@ -177,8 +184,8 @@ mod tests {
         page::Page,
     };
 
-    fn target(minor: u16, arch: Arch) -> Target {
-        Target { version: version(minor), arch: Some(arch) }
+    fn target(minor: u16, arch: Arch) -> SupportQuery {
+        SupportQuery { version: version(minor), arch: Some(arch) }
     }
 
     #[test]
@@ -206,8 +213,8 @@ mod tests {
         id: "MAINFRAME_PLATFORM",
         architectures: &[Arch::S390x, Arch::Ppc64le],
         offers: &[&[
-            Offer::new(Machines, DevPreview).since(32),
-            Offer::new(Autoscaling, TechPreview),
+            FeatureSupport::new(Machines, DevPreview).since(32),
+            FeatureSupport::new(Autoscaling, TechPreview),
         ]],
         cluster_checks: &[|cluster, problems| {
             if cluster.spec.ssh_key.is_none() {

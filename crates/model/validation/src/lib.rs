@@ -28,7 +28,7 @@ use hangar_crds::{HostedCluster, NodePool, release::Version};
 
 pub use crate::{
     amounts::{Amount, parse_thousandths},
-    catalog::{Catalog, Limit, Offer, Platform, Support, Target},
+    catalog::{Catalog, FeatureSupport, Platform, Support, SupportQuery, UnavailableReason},
     features::{Feature, SupportLevel},
     mirrors::containerd_mirror,
     network::{ALLOWED_CLIENTS, Network, PodRange},
@@ -36,10 +36,10 @@ pub use crate::{
     problem::{Problem, Problems},
     spelling::{nearest, suggestion},
     syntax::{check_labels, is_host_name, parse_duration},
-    tuning::Tuning,
+    tuning::PoolTuning,
     validate::{
         aws::check_aws_region,
-        edits::{new_mistakes_in_cluster, new_mistakes_in_pool},
+        edits::{new_problems_in_cluster, new_problems_in_pool},
         migration::validate_migration,
         nutanix::CLUSTER_CATEGORY as NUTANIX_CLUSTER_CATEGORY,
         workloads::{cleanup_timeout, vip_path},

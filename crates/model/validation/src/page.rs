@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Feature, Offer, Platform,
+    Feature, FeatureSupport, Platform,
     catalog::SHIPPED_MINORS,
     fields::{CLUSTER, Field, Outcome, POOL, Table, Treatment, Values},
 };
@@ -89,7 +89,7 @@ fn write_platforms(f: &mut Formatter<'_>, platforms: &[Platform]) -> fmt::Result
     writeln!(f)
 }
 
-fn describe_offer(offer: &Offer) -> String {
+fn describe_offer(offer: &FeatureSupport) -> String {
     match offer.since {
         Some(minor) => format!("{}, from 1.{minor}", offer.level),
         None => offer.level.to_string(),

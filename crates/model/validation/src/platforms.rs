@@ -14,7 +14,7 @@ use crate::{
         ServiceLoadBalancers, SingleReplicaControlPlane, SpotInstances, StorageDriver,
         UserManagedLoadBalancer,
     },
-    Offer, Platform,
+    FeatureSupport, Platform,
     SupportLevel::{Supported, TechPreview},
     form::questions,
     validate::{agent, aws, kubevirt, nutanix, powervc},
@@ -24,33 +24,35 @@ use crate::{
 pub static CATALOG: Catalog = Catalog(&[KUBEVIRT, AWS, NUTANIX, POWERVC, AGENT, NONE]);
 
 /// Features that need only a control plane.
-const CONTROL_PLANE: &[Offer] = &[
-    Offer::new(SingleReplicaControlPlane, Supported),
-    Offer::new(NetworkTypeSelection, Supported),
-    Offer::new(CustomManifests, Supported),
+const CONTROL_PLANE: &[FeatureSupport] = &[
+    FeatureSupport::new(SingleReplicaControlPlane, Supported),
+    FeatureSupport::new(NetworkTypeSelection, Supported),
+    FeatureSupport::new(CustomManifests, Supported),
     // The API server reads an authentication file by default from this version on.
-    Offer::new(Oidc, Supported).since(30),
+    FeatureSupport::new(Oidc, Supported).since(30),
 ];
 
 /// Features that need a platform on which Hangar can start machines.
-const ELASTIC: &[Offer] =
-    &[Offer::new(Autoscaling, TechPreview), Offer::new(AutoRepair, TechPreview)];
+const ELASTIC: &[FeatureSupport] =
+    &[FeatureSupport::new(Autoscaling, TechPreview), FeatureSupport::new(AutoRepair, TechPreview)];
 
 /// Features that need only user data.
-const POOLS: &[Offer] = &[
-    Offer::new(Machines, TechPreview),
-    Offer::new(Proxy, TechPreview),
-    Offer::new(InPlaceUpgrades, TechPreview),
-    Offer::new(AdditionalNtpSources, TechPreview),
+const POOLS: &[FeatureSupport] = &[
+    FeatureSupport::new(Machines, TechPreview),
+    FeatureSupport::new(Proxy, TechPreview),
+    FeatureSupport::new(InPlaceUpgrades, TechPreview),
+    FeatureSupport::new(AdditionalNtpSources, TechPreview),
 ];
 
-const OWN_HOSTS: &[Offer] = &[Offer::new(Day2Hosts, TechPreview)];
+const OWN_HOSTS: &[FeatureSupport] = &[FeatureSupport::new(Day2Hosts, TechPreview)];
 
 /// Features of the platforms whose workers share a network with the site.
-const VIPS: &[Offer] =
-    &[Offer::new(IngressVip, TechPreview), Offer::new(UserManagedLoadBalancer, TechPreview)];
+const VIPS: &[FeatureSupport] = &[
+    FeatureSupport::new(IngressVip, TechPreview),
+    FeatureSupport::new(UserManagedLoadBalancer, TechPreview),
+];
 
-const STORAGE: &[Offer] = &[Offer::new(StorageDriver, TechPreview)];
+const STORAGE: &[FeatureSupport] = &[FeatureSupport::new(StorageDriver, TechPreview)];
 
 const KUBEVIRT: Platform = Platform {
     kind: PlatformType::KubeVirt,
@@ -62,7 +64,7 @@ const KUBEVIRT: Platform = Platform {
         POOLS,
         ELASTIC,
         STORAGE,
-        &[Offer::new(ServiceLoadBalancers, TechPreview)],
+        &[FeatureSupport::new(ServiceLoadBalancers, TechPreview)],
     ],
     cluster_checks: &[kubevirt::check_credentials],
     pool_checks: &[kubevirt::check_networks, kubevirt::check_node_selector],
@@ -80,7 +82,10 @@ const AWS: Platform = Platform {
         POOLS,
         ELASTIC,
         STORAGE,
-        &[Offer::new(SecurityGroups, TechPreview), Offer::new(SpotInstances, TechPreview)],
+        &[
+            FeatureSupport::new(SecurityGroups, TechPreview),
+            FeatureSupport::new(SpotInstances, TechPreview),
+        ],
     ],
     cluster_checks: &[aws::check_cluster],
     pool_checks: &[aws::check_pool],
@@ -105,7 +110,12 @@ const POWERVC: Platform = Platform {
     name: "powervc",
     id: "POWERVC_INTEGRATION",
     architectures: &[Ppc64le],
-    offers: &[CONTROL_PLANE, POOLS, ELASTIC, &[Offer::new(UserManagedLoadBalancer, TechPreview)]],
+    offers: &[
+        CONTROL_PLANE,
+        POOLS,
+        ELASTIC,
+        &[FeatureSupport::new(UserManagedLoadBalancer, TechPreview)],
+    ],
     cluster_checks: &[powervc::check_cluster],
     pool_checks: &[powervc::check_pool],
     questions: questions::POWERVC,

@@ -9,7 +9,7 @@ use crate::{Amount, Problems, fields::annotation_path, parse_duration};
 
 /// A pool's repair and autoscaling settings, from annotations.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tuning {
+pub struct PoolTuning {
     /// How long a Node may be NotReady before its machine is replaced. `Duration::MAX` means never.
     pub not_ready_timeout: Duration,
     /// How long a new machine may take to join before it is replaced. `Duration::MAX` means never.
@@ -20,7 +20,7 @@ pub struct Tuning {
     pub autoscaling_priority: i32,
 }
 
-impl Tuning {
+impl PoolTuning {
     /// Reads each setting from the pool's annotation, or else its cluster's, or else uses
     /// HyperShift's default.
     pub fn of(pool: &NodePool, cluster: Option<&HostedCluster>) -> Result<Self, Problems> {
@@ -97,13 +97,15 @@ mod tests {
             cluster.annotations_mut().insert(key.into(), "1m".into());
         }
         pool.annotations_mut().insert(annotation::STARTUP_TIMEOUT.into(), "0s".into());
-        let tuning = Tuning::of(&pool, Some(&cluster)).unwrap();
+        let tuning = PoolTuning::of(&pool, Some(&cluster)).unwrap();
         assert_eq!(
             (tuning.not_ready_timeout.as_secs(), tuning.startup_timeout),
             (60, Duration::MAX)
         );
 
         cluster.annotations_mut().insert(annotation::MAX_UNHEALTHY.into(), "half".into());
-        Tuning::of(&pool, Some(&cluster)).unwrap_err().assert_only("the HostedCluster's metadata");
+        PoolTuning::of(&pool, Some(&cluster))
+            .unwrap_err()
+            .assert_only("the HostedCluster's metadata");
     }
 }

@@ -14,7 +14,7 @@ mod stored;
 
 use std::{collections::HashMap, sync::Arc};
 
-use hangar_cloud::{Account, Class, InstanceCache, Provider, State};
+use hangar_cloud::{Account, ErrorClass, InstanceCache, Provider, State};
 use hangar_controller_kit::fingerprint;
 use hangar_crds::{
     machine::MachinePhase,
@@ -117,7 +117,7 @@ impl CloudSession {
     pub(crate) fn poll_error(&self) -> Option<hangar_cloud::Error> {
         let health = self.health.lock();
         let is_lasting = health.failures >= FAILURE_THRESHOLD;
-        health.poll_error.clone().filter(|error| is_lasting || error.class.needs_a_person())
+        health.poll_error.clone().filter(|error| is_lasting || error.class.needs_user_action())
     }
 }
 
@@ -161,7 +161,8 @@ impl Shared {
         }
         let Some((secret, stored)) = self.stored_account(id).await? else {
             let error = self.accounts.credential_errors.lock().get(id).cloned();
-            let waiting = hangar_cloud::Error::new(Class::Transient, "checking the cloud account");
+            let waiting =
+                hangar_cloud::Error::new(ErrorClass::Transient, "checking the cloud account");
             return Err(error.unwrap_or(waiting).into());
         };
         let mut accounts = self.accounts.sessions.lock();

@@ -22,7 +22,7 @@ use hangar_planner::{
     demand::{self, Decision, Memory, Pool, Resources, Settings, Snapshot, planning_size},
     pool::Goal,
 };
-use hangar_validation::Tuning;
+use hangar_validation::PoolTuning;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -121,7 +121,7 @@ impl Reconciler for Autoscaler {
     }
 
     async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
-        self.report(cluster, Some(TimedOut.verdict())).await
+        self.report(cluster, Some(TimedOut.condition())).await
     }
 
     fn forget(&self, key: &Key) {
@@ -236,7 +236,7 @@ impl Autoscaler {
                 min,
                 max,
                 size,
-                priority: Tuning::of(pool, Some(cluster)).map_or(0, |t| t.autoscaling_priority),
+                priority: PoolTuning::of(pool, Some(cluster)).map_or(0, |t| t.autoscaling_priority),
                 is_rolling: goal.is_rolling(&members),
                 prospects: prospects.unwrap_or_default(),
                 pending_domains: pending_domains(stored).iter().cloned().map(Some).collect(),

@@ -190,7 +190,9 @@ async fn report(
 ) -> Result<Action, Error> {
     let status = match &progress {
         Ok(progress) => progress.status.clone(),
-        Err(error) if error.needs_a_person() && machine.phase() == MachinePhase::Provisioning => {
+        Err(error)
+            if error.needs_user_action() && machine.phase() == MachinePhase::Provisioning =>
+        {
             phase(machine, MachinePhase::Failed, error)
         }
         Err(error) => phase(machine, machine.phase(), error),

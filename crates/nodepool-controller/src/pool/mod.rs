@@ -96,7 +96,7 @@ impl Reconciler for PoolReconciler {
 
     async fn report_timeout(&self, pool: &NodePool) -> Result<(), Error> {
         let api = self.shared.context.api::<NodePool>(&pool.cluster_id().namespace);
-        write_condition(&api, &pool.name_any(), READY, Some(TimedOut.verdict())).await?;
+        write_condition(&api, &pool.name_any(), READY, Some(TimedOut.condition())).await?;
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! A pool's status.
 
 use hangar_blueprint::{accepted_pool::AcceptedPool, inputs::InputError, release::ReleaseError};
-use hangar_cloud::Class;
-use hangar_controller_kit::{ConditionUpdate, Conditions, PATIENCE};
+use hangar_cloud::ErrorClass;
+use hangar_controller_kit::{ConditionUpdate, Conditions, DEGRADED_AFTER};
 use hangar_crds::{
     NodePool,
     common::Pause,
@@ -68,7 +68,7 @@ impl<'a> Report<'a> {
         let waited = conditions.set(READY, self.ready(goal));
         conditions.set(ALL_MACHINES_READY, self.all(goal, "machines are running", is_running));
         conditions.set(ALL_NODES_HEALTHY, self.all(goal, "nodes are Ready", Member::is_ready));
-        self.validity(&mut conditions, waited >= PATIENCE);
+        self.validity(&mut conditions, waited >= DEGRADED_AFTER);
         let version = goal.wanted.map(|template| template.version);
         let [of_version, of_config] = rollout::conditions(goal, version, members);
         conditions.set(UPDATING_VERSION, of_version);
@@ -163,7 +163,9 @@ impl<'a> Report<'a> {
     fn validity(&self, conditions: &mut Conditions, is_overdue: bool) {
         let at_fault = self.blocked.and_then(|blocked| match blocked {
             Blocked::Invalid(_) => Some(VALID_PLATFORM_CONFIG),
-            Blocked::Cloud(error) if matches!(error.class, Class::Invalid | Class::Auth) => {
+            Blocked::Cloud(error)
+                if matches!(error.class, ErrorClass::Invalid | ErrorClass::Auth) =>
+            {
                 Some(VALID_PLATFORM_CONFIG)
             }
             Blocked::Cloud(_) => is_overdue.then_some(VALID_PLATFORM_CONFIG),

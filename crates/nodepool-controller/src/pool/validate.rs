@@ -7,7 +7,7 @@ use hangar_blueprint::{
     release::ReleaseError,
     validation::{Finding, PoolFacts, validate_pool},
 };
-use hangar_cloud::Class;
+use hangar_cloud::ErrorClass;
 use hangar_crds::{
     HostedCluster, NodePool, conditions::cluster::AVAILABLE, machine::MachineTemplate,
     release::ReleaseSpec,
@@ -44,7 +44,7 @@ impl Blocked {
     pub(super) fn is_refusal(&self) -> bool {
         match self {
             Self::Invalid(_) | Self::Config(_) | Self::Release(_) | Self::Image(_) => true,
-            Self::Cloud(error) => error.class == Class::Invalid,
+            Self::Cloud(error) => error.class == ErrorClass::Invalid,
             Self::NoCluster(_) | Self::Unavailable(_) | Self::Upgrading(_) | Self::Preparing(_) => {
                 false
             }

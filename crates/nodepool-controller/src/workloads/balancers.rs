@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hangar_cloud::{Class, Exposure, Ingress};
+use hangar_cloud::{ErrorClass, Exposure, Ingress};
 use hangar_controller_kit::guest::{Guest, listed, with_deadline};
 use hangar_controller_kit::{Action, Cache, ConditionUpdate, ListWatch};
 use hangar_crds::{HostedCluster, conditions::cluster::LOAD_BALANCERS_READY, names::ClusterId};
@@ -122,7 +122,7 @@ impl WorkloadReconciler {
         }
         let made = match account.instance_cache.cloud().expose(wanted).await {
             // Credentials that were never authorized have made nothing to clean up.
-            Err(error) if error.class == Class::Auth && !wants_any && !usage.has_exposed => {
+            Err(error) if error.class == ErrorClass::Auth && !wants_any && !usage.has_exposed => {
                 BalancerAddresses::new()
             }
             made => made?,
@@ -146,7 +146,9 @@ impl ServiceStatus {
                 (none, pending("waiting for the load balancer's address"))
             }
             Ok(addresses) => (addresses, ConditionUpdate::as_expected(true, "")),
-            Err(error) if error.class == Class::Invalid => return Self::refused(error.to_string()),
+            Err(error) if error.class == ErrorClass::Invalid => {
+                return Self::refused(error.to_string());
+            }
             // What it had before a change that failed is still there.
             Err(error) => (request.addresses.clone(), pending(&error.to_string())),
         };

@@ -81,7 +81,7 @@ impl Reconciler for WorkloadReconciler {
     async fn report_timeout(&self, cluster: &HostedCluster) -> Result<(), Error> {
         let Some(cluster) = self.shared.cluster(&cluster.id()) else { return Ok(()) };
         let parts = [self.has_balancers(&cluster), has_storage(&cluster)];
-        let updates = parts.map(|has_part| has_part.then(|| TimedOut.verdict()));
+        let updates = parts.map(|has_part| has_part.then(|| TimedOut.condition()));
         Ok(self.report(&cluster, updates, Timestamp::now()).await?)
     }
 

@@ -71,7 +71,7 @@ pub enum Source {
         url: String,
         /// A PEM CA bundle to trust in addition to the system's roots.
         #[serde(rename = "authorities")]
-        authorities: Option<String>,
+        ca_bundle: Option<String>,
     },
 }
 
@@ -117,8 +117,8 @@ impl Source {
                 return repository.load(address, out).await.map(drop);
             }
             Self::Object { service, address } => Store::new(service, egress)?.get(address).await?,
-            Self::Link { authorities, .. } => {
-                StorageClient::new(egress, authorities.as_deref())?.get(self.url()?).await?
+            Self::Link { ca_bundle, .. } => {
+                StorageClient::new(egress, ca_bundle.as_deref())?.get(self.url()?).await?
             }
         };
         let mut check = SnapshotCheck::new();
@@ -185,7 +185,7 @@ mod tests {
             ("https://far.test/a", "http://proxy.test:3128/"),
             ("https://near.test/a", "https://near.test/a"),
         ] {
-            let source = Source::Link { url: url.into(), authorities: None };
+            let source = Source::Link { url: url.into(), ca_bundle: None };
             let order = Order::new(source, &egress).unwrap();
             assert_eq!(order.first_hop().unwrap().as_str(), hop);
             assert_eq!(serde_json::to_string(&order).unwrap().contains("hush"), hop != url);

@@ -3,11 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hangar_blueprint::{
-    accepted_pool,
-    inputs::Reference,
-    record::{Accepted, Record},
-};
+use hangar_blueprint::{accepted::Accepted, accepted_pool, inputs::Reference, record::Record};
 use hangar_crds::{HostedCluster, NodePool, hosted_cluster::SourceKind};
 use k8s_openapi::ByteString;
 use kube::api::{DynamicObject, ObjectMeta};

@@ -66,7 +66,7 @@ pub enum Error {
     },
     /// The storage's response could not be parsed.
     #[error("the storage's answer is blank or not S3's: check AWS_ENDPOINT_URL, and any proxy")]
-    Garbled,
+    InvalidResponse,
     #[error(
         "the storage accepted {sent} bytes, but shows {stored} at {address}: check the storage"
     )]

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use kube::api::ObjectMeta;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
-use crate::{Context, throttle::Throttle};
+use crate::throttle::Throttle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -134,23 +134,6 @@ impl Backoff {
         let held_until = now + jittered(pause);
         self.streak = Some(Streak { is_failing, since, held_until });
         held_until
-    }
-}
-
-/// The pauses in one run of failures.
-pub struct Retries(Backoff);
-
-impl Context {
-    /// Back-off for a loop that is no [`Queue`](crate::Queue). Take a new one after each success.
-    pub fn retries(&self) -> Retries {
-        Retries(Backoff::default())
-    }
-}
-
-impl Retries {
-    /// Counts a failure, and waits until it is time to try again.
-    pub fn pause(&mut self) -> Sleep {
-        sleep_until(self.0.fail(Duration::ZERO, Instant::now()))
     }
 }
 

@@ -396,7 +396,7 @@ mod tests {
             Event::Listed,
             Event::Changed(object("a", "kept", 1)),
             Event::Changed(object("a", "kept", 2)),
-            Event::Failed(&Failure::Garbled),
+            Event::Failed(&Failure::InvalidResponse),
             Event::Listing,
             Event::Item(object("a", "kept", 2)),
             Event::Item(object("a-b", "apart", 1)),

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 /// Waiting is not failing, but Argo CD shows whatever is neither healthy nor failed as progressing
 /// for ever. After this long, a wait counts as a fault.
-pub const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+pub const DEGRADED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// Messages quote tenants' input and peers' errors, neither of which has a limit.
 const MAX_MESSAGE: usize = 8000;
 

@@ -25,7 +25,7 @@ impl TimedOut {
     pub const REASON: &str = "ReconcileTimedOut";
 
     /// For a condition that is true when all is well.
-    pub fn verdict(self) -> ConditionUpdate {
+    pub fn condition(self) -> ConditionUpdate {
         ConditionUpdate::new(false, Self::REASON, self)
     }
 }

@@ -113,8 +113,9 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
                     listing.clamp(FIRST_RETRY, LONGEST_RETRY)
                 }
                 Err(failure) => {
-                    version
-                        .take_if(|_| matches!(failure, Failure::OverBudget(_) | Failure::Garbled));
+                    version.take_if(|_| {
+                        matches!(failure, Failure::OverBudget(_) | Failure::InvalidResponse)
+                    });
                     tracing::warn!(resource = self.objects.path, error = %failure, "watch failed");
                     sink(Event::Failed(&failure)).ok();
                     (pause * 2).min(LONGEST_RETRY)
@@ -151,14 +152,14 @@ impl<K: Resource + DeserializeOwned> Reader<K> {
             let metadata = metadata?;
             next = metadata.continue_.filter(|next| !next.is_empty());
             if next.is_none() {
-                let version = metadata.resource_version.ok_or(Failure::Garbled)?;
+                let version = metadata.resource_version.ok_or(Failure::InvalidResponse)?;
                 return sink(Event::Listed).map(|()| version);
             }
         }
     }
 
     fn take_page(&self, page: &[u8], sink: &mut impl Sink<K>) -> Result<ListMeta, Failure> {
-        let page: Page = serde_json::from_slice(page).map_err(|_| Failure::Garbled)?;
+        let page: Page = serde_json::from_slice(page).map_err(|_| Failure::InvalidResponse)?;
         for item in page.items.into_iter().flatten() {
             let _reservation = self.reserve_to_decode(item.get().as_bytes())?;
             if let Ok(object) = decode(item) {
@@ -227,7 +228,7 @@ async fn whole(
         .await
         .map_err(|error| error.downcast::<OverBudget>())
     {
-        Ok(bytes) if bytes.len() > limit => Err(Failure::Garbled),
+        Ok(bytes) if bytes.len() > limit => Err(Failure::InvalidResponse),
         Ok(bytes) => Ok(bytes),
         Err(Ok(over)) => Err((*over).into()),
         Err(Err(other)) => Err(kube::Error::Service(other).into()),
@@ -242,20 +243,21 @@ fn take<K>(line: &[u8], version: &mut String, sink: &mut impl Sink<K>) -> Result
 where
     K: Resource + DeserializeOwned,
 {
-    let garbled = |_| Failure::Garbled;
+    let garbled = |_| Failure::InvalidResponse;
     let Line { kind, object } = serde_json::from_slice(line).map_err(garbled)?;
     let metadata = match kind {
         "ERROR" => return Err(refusal(serde_json::from_str(object.get()).map_err(garbled)?)),
         "ADDED" | "MODIFIED" => match decode::<K>(object) {
             Ok(object) => {
-                *version = object.meta().resource_version.clone().ok_or(Failure::Garbled)?;
+                *version =
+                    object.meta().resource_version.clone().ok_or(Failure::InvalidResponse)?;
                 return sink(Event::Changed(object));
             }
-            Err(metadata) => *metadata.ok_or(Failure::Garbled)?,
+            Err(metadata) => *metadata.ok_or(Failure::InvalidResponse)?,
         },
         _ => serde_json::from_str::<Bare>(object.get()).map_err(garbled)?.metadata,
     };
-    *version = metadata.resource_version.clone().ok_or(Failure::Garbled)?;
+    *version = metadata.resource_version.clone().ok_or(Failure::InvalidResponse)?;
     if kind == "BOOKMARK" { Ok(()) } else { sink(Event::Gone(&metadata)) }
 }
 
@@ -280,7 +282,7 @@ impl Lines {
             bytes = rest;
         }
         self.partial.extend_from_slice(bytes);
-        if self.partial.len() > MAX_OBJECT_BYTES { Err(Failure::Garbled) } else { Ok(()) }
+        if self.partial.len() > MAX_OBJECT_BYTES { Err(Failure::InvalidResponse) } else { Ok(()) }
     }
 }
 
@@ -361,7 +363,7 @@ mod tests {
 
             #[test]
             fn noise_is_no_event(noise in any::<Vec<u8>>()) {
-                prop_assert_eq!(taken(&noise), (Failure::Garbled.to_string(), "1".into()));
+                prop_assert_eq!(taken(&noise), (Failure::InvalidResponse.to_string(), "1".into()));
             }
         }
 }

@@ -54,7 +54,7 @@ pub use crate::{
     backoff::Trigger,
     budget::{Budget, Excess, OverBudget, Reservation},
     cache::{Cache, ChangeWatcher, Store},
-    conditions::{ConditionUpdate, Conditions, PATIENCE},
+    conditions::{ConditionUpdate, Conditions, DEGRADED_AFTER},
     crds::first_foreign,
     deadline::TimedOut,
     gate::release_slot_if_slow,
@@ -63,7 +63,6 @@ pub use crate::{
     list_watch::{ClientFactory, ListWatch},
     listen::listen,
     metadata::lean_metadata,
-    metrics::ControllerMetrics,
     object::{
         add_finalizer, delete, explain, patch_status, remove_finalizer, write_condition,
         write_status,

@@ -83,7 +83,7 @@ pub(crate) enum Failure {
     #[error("the API server did not answer in time")]
     Silent(#[from] tokio::time::error::Elapsed),
     #[error("the answer is not an API server's, or is too large")]
-    Garbled,
+    InvalidResponse,
     #[error(transparent)]
     OverBudget(#[from] OverBudget),
     #[error("the watch has expired")]

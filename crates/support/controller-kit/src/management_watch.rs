@@ -102,11 +102,11 @@ fn failure_of(error: watcher::Error) -> Failure {
         | watcher::Error::WatchStartFailed(error)
         | watcher::Error::WatchFailed(error) => error,
         watcher::Error::WatchError(status) => kube::Error::Api(status),
-        _ => return Failure::Garbled,
+        _ => return Failure::InvalidResponse,
     };
     match error {
         kube::Error::Api(status) if is_expired(&status) => Failure::Expired,
-        kube::Error::SerdeError(_) => Failure::Garbled,
+        kube::Error::SerdeError(_) => Failure::InvalidResponse,
         other => other.into(),
     }
 }

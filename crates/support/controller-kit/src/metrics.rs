@@ -1,6 +1,12 @@
 //! Prometheus metrics.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
 
 use kube::Resource;
 use parking_lot::Mutex;
@@ -59,8 +65,8 @@ impl Metrics {
 }
 
 /// Counts the objects and the reconciles of one controller.
-#[derive(Clone)]
-pub struct ControllerMetrics {
+pub(crate) struct ControllerMetrics {
+    objects: AtomicI64,
     metrics: Arc<Metrics>,
     labels: Labels<2>,
 }
@@ -76,14 +82,13 @@ impl Context {
         self.metrics.wanted.get_or_create(&[("role", role.into())]).set(is_wanted.into());
     }
 
-    /// `controller` is a name that no other reconciler in any of Hangar's processes has. A
-    /// [`Queue`](crate::Queue) makes its own meter.
-    pub fn meter<K: Resource<DynamicType = ()>>(
+    /// `controller` is a name that no other reconciler in any of Hangar's processes has.
+    pub(crate) fn meter<K: Resource<DynamicType = ()>>(
         &self,
         controller: &'static str,
     ) -> ControllerMetrics {
         let labels = [("controller", controller.into()), ("kind", K::kind(&()).into_owned())];
-        ControllerMetrics { metrics: Arc::clone(&self.metrics), labels }
+        ControllerMetrics { objects: AtomicI64::new(0), metrics: Arc::clone(&self.metrics), labels }
     }
 }
 
@@ -93,13 +98,16 @@ impl ControllerMetrics {
         controller
     }
 
-    /// The series exists from the first call, so call this only in the process that leads.
-    pub fn set_objects(&self, count: usize) {
-        self.metrics.objects.get_or_create(&self.labels).set(count.try_into().unwrap_or(i64::MAX));
+    /// The series exists from the first call, so call this only in the process that leads. It is
+    /// the sum over the controller's queues, of which there may be one for each namespace.
+    pub(crate) fn set_objects(&self, count: usize) {
+        let count = count.try_into().unwrap_or(i64::MAX);
+        let change = count - self.objects.swap(count, Ordering::Relaxed);
+        self.metrics.objects.get_or_create(&self.labels).inc_by(change);
     }
 
     /// Counts one reconcile, and the time that it took.
-    pub fn reconciled(&self, succeeded: bool, took: Duration) {
+    pub(crate) fn reconciled(&self, succeeded: bool, took: Duration) {
         let [controller, kind] = self.labels.clone();
         let result = ("result", if succeeded { "success" } else { "error" }.into());
         self.metrics.reconciles.get_or_create(&[controller, kind, result]).inc();

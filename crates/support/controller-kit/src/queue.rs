@@ -22,9 +22,9 @@ use tokio::{sync::Notify, time::Instant};
 use tracing::Instrument;
 
 use crate::{
-    Action, Context, ControllerMetrics, Key, Reconciler, Reflected, Store, Trigger, deadline,
-    fingerprint,
+    Action, Context, Key, Reconciler, Reflected, Store, Trigger, deadline, fingerprint,
     gate::{Gate, Permit, Priority},
+    metrics::ControllerMetrics,
     schedule::{Due, Outcome, Schedule},
 };
 

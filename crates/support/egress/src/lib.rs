@@ -23,6 +23,10 @@ pub use crate::{
     reserved::{ReservedKind, guard_address, guard_url, metadata_ranges},
 };
 
+/// The remedy for an untrusted certificate on a download, for which a user can name no CA.
+pub const USE_A_PUBLIC_CA: &str =
+    "serve the file under a public CA and a name that its certificate holds, or over http";
+
 /// Refuses connections to reserved addresses. It checks what a name resolves to, so a DNS record
 /// cannot hide such an address.
 #[derive(Clone)]

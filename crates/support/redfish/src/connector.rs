@@ -22,9 +22,9 @@ pub struct Options {
     /// Loopback and link-local networks in which BMCs are allowed, though they are reserved.
     pub exempt: Vec<IpNet>,
     /// The PEM certificates that verify BMCs. Without any, the system's roots.
-    pub authorities: Option<String>,
+    pub ca_bundle: Option<String>,
     /// How long to wait for a BMC.
-    pub patience: Timeouts,
+    pub timeouts: Timeouts,
 }
 
 /// How long to wait for a BMC. The defaults are 30 s, 180 s and 3 s.
@@ -77,9 +77,9 @@ impl Connector {
     /// Builds the clients. It fails if the CA bundle is unusable, and connects to nothing.
     pub fn new(options: &Options) -> Result<Self, Error> {
         let guard = Guard::new(&options.exempt);
-        let timeouts = options.patience;
+        let timeouts = options.timeouts;
         let verifying = OnceLock::new();
-        if let Some(pem) = &options.authorities {
+        if let Some(pem) = &options.ca_bundle {
             let client = builder(&guard, timeouts).trust_only(pem)?.build()?;
             verifying.get_or_init(|| Ok(client));
         }

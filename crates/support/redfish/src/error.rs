@@ -41,7 +41,7 @@ pub enum Error {
     Unsupported(&'static str),
     /// The answer is not Redfish.
     #[error("{0}: check the address, and any proxy before the BMC")]
-    Garbled(String),
+    InvalidResponse(String),
 }
 
 /// The BMC's own reason for not doing something.

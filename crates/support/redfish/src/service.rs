@@ -49,7 +49,10 @@ impl Service {
         }
         let root = resource(response).ok().filter(|root| root.link("/Systems").is_some());
         let root = root.ok_or_else(|| {
-            Error::Garbled(format!("{} has no Redfish service at {ROOT}", transport.origin()))
+            Error::InvalidResponse(format!(
+                "{} has no Redfish service at {ROOT}",
+                transport.origin()
+            ))
         })?;
         let login = Login::new(transport, credentials, root.link("/Links/Sessions"));
         Ok((Self { login }, root))
@@ -191,7 +194,7 @@ impl Service {
 
 fn resource(response: Response) -> Result<Resource, Error> {
     if !response.status.is_success() || !response.body.is_object() {
-        return Err(Error::Garbled(format!(
+        return Err(Error::InvalidResponse(format!(
             "the answer for {:.200} is not Redfish",
             response.path
         )));

@@ -113,7 +113,7 @@ impl Transport {
                 _ => return Ok(response),
             }
         }
-        Err(Error::Garbled(format!("{} redirects without end", self.origin())))
+        Err(Error::InvalidResponse(format!("{} redirects without end", self.origin())))
     }
 
     fn prepare(&self, request: &Request, url: Url, auth: Auth) -> RequestBuilder {
@@ -179,7 +179,9 @@ impl Transport {
             Http::Unreachable { cause, .. } | Http::Malformed(cause) => Error::Unreachable(
                 format!("cannot reach {origin} ({cause}): check the address, and the route to it"),
             ),
-            Http::TooLarge { .. } | Http::TooManyRedirects(_) => Error::Garbled(error.to_string()),
+            Http::TooLarge { .. } | Http::TooManyRedirects(_) => {
+                Error::InvalidResponse(error.to_string())
+            }
         }
     }
 }
@@ -197,7 +199,8 @@ impl Response {
 /// Resolves a link against `base`, and keeps only its path and query. A BMC behind NAT puts an
 /// address in its links that the hub cannot reach.
 fn locate(base: &Url, link: &str) -> Result<Url, Error> {
-    let malformed = |_| Error::Garbled(format!("{} gave a link that is no URL", origin(base)));
+    let malformed =
+        |_| Error::InvalidResponse(format!("{} gave a link that is no URL", origin(base)));
     let named = base.join(link).map_err(malformed)?;
     let mut url = base.clone();
     url.set_path(named.path());
@@ -208,7 +211,7 @@ fn locate(base: &Url, link: &str) -> Result<Url, Error> {
 fn redirected(from: &Url, location: &str) -> Result<Url, Error> {
     match from.join(location) {
         Ok(next) if next.origin() == from.origin() => locate(from, next.as_str()),
-        elsewhere => Err(Error::Garbled(format!(
+        elsewhere => Err(Error::InvalidResponse(format!(
             "{} redirects to {:.200}, where the password is not sent",
             origin(from),
             elsewhere.map_or("no URL".into(), |url| origin(&url))

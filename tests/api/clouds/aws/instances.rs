@@ -6,7 +6,7 @@ use std::{io::Read, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
-use hangar_cloud::{Addresses, Class, Creation, Deletion, State};
+use hangar_cloud::{Addresses, Creation, Deletion, ErrorClass, State};
 use hangar_crds::{names::label, release::UserDataFormat};
 use hangar_stand_ins::aws::{
     Form, Trouble,
@@ -269,7 +269,7 @@ pub(super) async fn the_workers_group_is_made_once_mended_and_removed_when_unuse
     let (account, cloud) = (&moto.aws.account, operator.instance_cache.cloud());
     moto.aws.proxy_state().trouble = Some(Trouble::Lag);
     cloud.establish().await?;
-    assert_eq!(refusal(cloud.establish().await)?.class, Class::Transient);
+    assert_eq!(refusal(cloud.establish().await)?.class, ErrorClass::Transient);
     mentions(&format!("{:?}", cloud.release().await?), &["has yet to show"])?;
     moto.aws.proxy_state().trouble = None;
 

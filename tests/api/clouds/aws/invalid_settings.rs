@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use hangar_cloud::Class;
+use hangar_cloud::ErrorClass;
 use hangar_stand_ins::aws::{User, policy_allowing, xml::text};
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ pub(super) async fn each_wrong_setting_is_named_with_its_remedy(moto: Arc<Moto>)
         *moto.template.lock() = template;
         let error = refusal(operator.add(1).await).map_err(|error| error.context(expected))?;
         mentions(&error.to_string(), &[expected])?;
-        assert_eq!(error.class, Class::Invalid, "{error}");
+        assert_eq!(error.class, ErrorClass::Invalid, "{error}");
     }
     ensure!(moto.calls("RunInstances").is_empty());
     Ok(())
@@ -97,7 +97,7 @@ pub(super) async fn wrong_keys_and_missing_permissions_are_named(moto: Arc<Moto>
         operator.restart()?;
         let error = refusal(operator.add(1).await)?;
         mentions(&error.to_string(), &[expected])?;
-        assert_eq!(error.class, Class::Auth);
+        assert_eq!(error.class, ErrorClass::Auth);
         // A group that was refused is not waited for.
         if user.name == "reader" {
             operator.release().await?;

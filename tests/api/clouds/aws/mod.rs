@@ -85,7 +85,7 @@ impl Moto {
             allowed_roles: vec![allowed.parse().map_err(anyhow::Error::msg)?],
             ec2_endpoint: Some(aws.front.url()),
             sts_endpoint: Some(aws.front.url()),
-            authorities: Some(aws.front.authority.clone()),
+            ca_bundle: Some(aws.front.authority.clone()),
         });
         Ok(Arc::new(Self { aws, own, role, delegation, template: Mutex::new(json!({})) }))
     }

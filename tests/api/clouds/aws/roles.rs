@@ -4,7 +4,7 @@ use std::{fs, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use hangar_cloud::{Account, Class, Error};
+use hangar_cloud::{Account, Error, ErrorClass};
 use hangar_cloud_aws::Identity;
 use hangar_stand_ins::aws::{Trouble, documented_policy, policy_allowing, trusting};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn role(arn: &str) -> Value {
 }
 
 fn printed_policy(error: &Error) -> Result<Value> {
-    ensure!(error.class == Class::Auth, "{error:?}");
+    ensure!(error.class == ErrorClass::Auth, "{error:?}");
     let text = error.to_string();
     Ok(serde_json::from_str(text.split_once("trust policy: ").context(text.clone())?.1)?)
 }
@@ -138,6 +138,6 @@ pub(super) async fn a_session_is_shared_renewed_early_and_outlasts_an_outage(
     moto.aws.proxy_state().trouble = Some(Trouble::NoSessions);
     cloud.observe().await?;
     moto.aws.proxy_state().expire_sessions();
-    assert_eq!(refusal(cloud.observe().await)?.class, Class::Transient);
+    assert_eq!(refusal(cloud.observe().await)?.class, ErrorClass::Transient);
     Ok(())
 }

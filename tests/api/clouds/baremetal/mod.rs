@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt, future::join_all};
-use hangar_cloud::{Class, Deletion, Egress, InstanceCache, State};
+use hangar_cloud::{Deletion, Egress, ErrorClass, InstanceCache, State};
 use hangar_crds::BareMetalHost;
 use hangar_validation::Network;
 use kube::ResourceExt;
@@ -92,7 +92,7 @@ async fn another_namespaces_hosts_are_used_only_while_it_offers_them(
     offer("tenants")?;
     let refusal =
         operator.instance_cache.cloud().reserve(&sample).await.err().context("it has a host")?;
-    assert_eq!(refusal.class, Class::Invalid);
+    assert_eq!(refusal.class, ErrorClass::Invalid);
     operator.finish().await
 }
 
@@ -142,7 +142,10 @@ async fn a_cluster_that_is_short_of_hosts_hears_of_a_new_one(
     operator.instance_cache = InstanceCache::new(provider.open(&operator.account)?, operator.now);
     rack.hosts.delete_collection(&Default::default(), &Default::default()).await?;
     let (cloud, machine) = (operator.instance_cache.cloud(), operator.sample()?);
-    assert_eq!(cloud.reserve(&machine).await.map_err(|error| error.class), Err(Class::Capacity));
+    assert_eq!(
+        cloud.reserve(&machine).await.map_err(|error| error.class),
+        Err(ErrorClass::Capacity)
+    );
 
     rack.add("late").await?;
     let name = json!({ "bmac.agent-install.openshift.io/hostname": "db-1" });

@@ -1,7 +1,7 @@
 //! What keeps tenants apart on an external infrastructure cluster.
 
 use anyhow::{Context, Result, ensure};
-use hangar_cloud::{Class, Provider};
+use hangar_cloud::{ErrorClass, Provider};
 use hangar_cloud_kubevirt::KubeVirt;
 use hangar_tests::manifests::object;
 use hangar_validation::Network;
@@ -115,7 +115,7 @@ pub(super) async fn a_load_balancer_on_the_nodes_takes_only_allowed_ports(
     for _ in 0..2 {
         let outcome = cloud.expose(&asking("a", 30001)).await?.remove("a");
         let refusal = outcome.and_then(Result::err).context("it has the nodes' port")?;
-        assert_eq!(refusal.class, Class::Invalid);
+        assert_eq!(refusal.class, ErrorClass::Invalid);
         mentions(&refusal.to_string(), &["port 53", "clouds.allowedHostPorts"])?;
         assert_eq!(vms.names("services")?, [""; 0]);
     }

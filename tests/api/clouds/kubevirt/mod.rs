@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fs, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt};
-use hangar_cloud::{Account, Class, Deletion, Egress, InstanceCache, Provider, State};
+use hangar_cloud::{Account, Deletion, Egress, ErrorClass, InstanceCache, Provider, State};
 use hangar_cloud_kubevirt::KubeVirt;
 use hangar_stand_ins::front::{Call, Handling};
 use hangar_tests::{Cluster, Object, infrastructure::kubeconfig, manifests::object};
@@ -227,7 +227,7 @@ async fn a_kubeconfig_is_data_and_its_faults_are_named(
     assert_eq!(peer.front().calls().len(), 0);
 
     let stranger = identify(&front, json!({ "token": "wrong" })).await?.err().context("let in")?;
-    assert_eq!(stranger.class, Class::Auth);
+    assert_eq!(stranger.class, ErrorClass::Auth);
     mentions(&stranger.to_string(), &["wrong or have expired"])?;
 
     // A client certificate, at another address of the same cluster.

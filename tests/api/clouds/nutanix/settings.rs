@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_cloud::{Addresses, Class, Error, Shape};
+use hangar_cloud::{Addresses, Error, ErrorClass, Shape};
 use hangar_stand_ins::nutanix::{site, text};
 use kube::ResourceExt;
 use libtest_mimic::Trial;
@@ -142,7 +142,7 @@ async fn uuids_serve_as_names_do_and_a_pool_may_keep_to_one_domain(site: Arc<Sit
 async fn refusal(site: &Arc<Site>, cluster: Value, pool: Value) -> Result<String> {
     let outcome = site.operator(cluster, pool).await?.add(1).await;
     let error: Error = outcome.err().context("expected a refusal")?.downcast()?;
-    ensure!(error.class == Class::Invalid, "{error:?}");
+    ensure!(error.class == ErrorClass::Invalid, "{error:?}");
     Ok(error.to_string())
 }
 

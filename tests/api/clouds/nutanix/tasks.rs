@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use axum::{http::StatusCode, response::IntoResponse};
-use hangar_cloud::{Class, Deletion};
+use hangar_cloud::{Deletion, ErrorClass};
 use hangar_stand_ins::{front::Handling, nutanix::site};
 use libtest_mimic::Trial;
 use serde_json::json;
@@ -96,7 +96,10 @@ async fn a_stale_etag_is_read_again_and_volume_groups_are_detached(site: Arc<Sit
         Handling::Pass
     });
     let error = next_error(&mut operator).await?;
-    ensure!(error.class == Class::Transient && error.to_string().contains("PLAT-10005"), "{error}");
+    ensure!(
+        error.class == ErrorClass::Transient && error.to_string().contains("PLAT-10005"),
+        "{error}"
+    );
     operator.converge().await?;
 
     attach_volume_groups(&site)?;

@@ -8,7 +8,7 @@ use std::sync::{
 use anyhow::{Context, Result, ensure};
 use axum::{Router, response::Redirect, routing::get};
 use flate2::{Compression, write::GzEncoder};
-use hangar_cloud::{Class, Preparation};
+use hangar_cloud::{ErrorClass, Preparation};
 use hangar_stand_ins::front::Handling;
 use hangar_validation::Network;
 use serde_json::{Value, json};
@@ -130,7 +130,7 @@ pub(super) async fn a_failed_import_says_why_and_leaves_nothing(
     ] {
         peer.set_pool(pool);
         for _ in 0..2 {
-            refused(operator.add(0).await, Class::Invalid, &expected)?;
+            refused(operator.add(0).await, ErrorClass::Invalid, &expected)?;
         }
         assert_eq!(peer.project.images().await?, [Value::Null; 0]);
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::http::Method;
-use hangar_cloud::Class;
+use hangar_cloud::ErrorClass;
 use hangar_cloud_powervc::Config;
 use hangar_stand_ins::powervc::User;
 use hangar_tests::conformance_dir;
@@ -50,9 +50,13 @@ pub(super) async fn each_kind_of_credential_leads_to_the_project(
         let expected = format!("PowerVC project {} in RegionOne", project.id);
         assert_eq!(log_in(auth, "RegionOne").await?, expected);
     }
-    refused(log_in(by_name, "Mars").await, Class::Invalid, &["compute endpoint", "region_name"])?;
+    refused(
+        log_in(by_name, "Mars").await,
+        ErrorClass::Invalid,
+        &["compute endpoint", "region_name"],
+    )?;
     let wrong = json!({ "user_id": id, "password": "wrong", "project_id": project.id });
-    refused(log_in(wrong, "RegionOne").await, Class::Auth, &["Keystone", "in clouds.yaml"])
+    refused(log_in(wrong, "RegionOne").await, ErrorClass::Auth, &["Keystone", "in clouds.yaml"])
 }
 
 /// It needs no OpenStack, and its name keeps it in the quick tier.

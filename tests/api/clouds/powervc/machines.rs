@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use axum::http::{Method, StatusCode};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hangar_cloud::{Addresses, Class, State};
+use hangar_cloud::{Addresses, ErrorClass, State};
 use hangar_validation::Network;
 use jiff::Timestamp;
 use reqwest::{Certificate, Client};
@@ -116,7 +116,7 @@ pub(super) async fn a_server_that_lost_its_mark_is_neither_gone_nor_deleted(
 
     operator.step().await.context("it must not seem gone")?;
     operator.leaving.append(&mut operator.machines);
-    refused(operator.step().await, Class::Invalid, &[&server.id, "delete it in PowerVC"])?;
+    refused(operator.step().await, ErrorClass::Invalid, &[&server.id, "delete it in PowerVC"])?;
     peer.project.as_member(Method::PUT, &path, json!({ "metadata": server.metadata })).await?;
     operator.finish().await
 }
@@ -139,7 +139,7 @@ pub(super) async fn each_wrong_setting_is_named(peer: Arc<OpenStack>) -> Result<
         (image("twin"), ["image.name: 2 images are named", "rename"]),
     ] {
         peer.set_pool(pool);
-        refused(operator.add(1).await, Class::Invalid, &expected)?;
+        refused(operator.add(1).await, ErrorClass::Invalid, &expected)?;
     }
     peer.set_pool(json!({}));
 
@@ -147,21 +147,29 @@ pub(super) async fn each_wrong_setting_is_named(peer: Arc<OpenStack>) -> Result<
     let elsewhere = Network::parse(&serde_json::from_value(networking)?)?;
     let outcome = operator.instance_cache.cloud().prepare(&operator.sample()?, &elsewhere).await;
     let expected = ["machinesSubnet is 10.201.0.0/24", "machineNetwork"];
-    refused(outcome.map_err(Into::into), Class::Invalid, &expected)?;
+    refused(outcome.map_err(Into::into), ErrorClass::Invalid, &expected)?;
 
     operator.account.secret.insert("cacert".into(), peer.front().authority.repeat(99));
     operator.restart()?;
-    refused(operator.add(1).await, Class::Invalid, &["cacert is", "keep only PowerVC's CA"])?;
+    refused(operator.add(1).await, ErrorClass::Invalid, &["cacert is", "keep only PowerVC's CA"])?;
     operator.log_in(Login::First).await?;
 
     peer.troubles.lock().no_swift = true;
     operator.restart()?;
-    refused(operator.add(1).await, Class::Invalid, &["no object-store", "image with cloud-init"])?;
+    refused(
+        operator.add(1).await,
+        ErrorClass::Invalid,
+        &["no object-store", "image with cloud-init"],
+    )?;
 
     let settings = operator.account.platform.powervc.as_mut().context("no settings")?;
     settings.machines_subnet = "workers".into();
     operator.restart()?;
-    refused(operator.add(1).await, Class::Invalid, &["machinesSubnet: the project has no subnet"])?;
+    refused(
+        operator.add(1).await,
+        ErrorClass::Invalid,
+        &["machinesSubnet: the project has no subnet"],
+    )?;
     assert_eq!(peer.project.attachments().await?, [""; 0]);
     Ok(())
 }

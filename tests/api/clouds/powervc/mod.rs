@@ -8,7 +8,7 @@ mod peer;
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
-use hangar_cloud::{Class, Error};
+use hangar_cloud::{Error, ErrorClass};
 use hangar_crds::release::UserDataFormat::{CloudInit, Ignition};
 use libtest_mimic::Trial;
 
@@ -48,7 +48,7 @@ pub(super) fn trials() -> Vec<Trial> {
 }
 
 /// Checks that the backend refused, with this class and these words.
-fn refused<T>(outcome: Result<T>, class: Class, parts: &[&str]) -> Result<()> {
+fn refused<T>(outcome: Result<T>, class: ErrorClass, parts: &[&str]) -> Result<()> {
     let error = outcome.err().with_context(|| format!("expected a refusal with {parts:?}"))?;
     let error: Error = error.downcast()?;
     assert_eq!(error.class, class, "{error}");

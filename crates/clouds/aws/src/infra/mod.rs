@@ -9,7 +9,7 @@ mod resources;
 
 use std::time::Duration;
 
-use hangar_cloud::{Class, Egress, Error};
+use hangar_cloud::{Egress, Error, ErrorClass};
 use hangar_crds::platform::aws::{Filter, ResourceRef};
 use tokio::time::{Instant, sleep};
 
@@ -46,7 +46,7 @@ pub struct Access {
     /// Replaces Amazon's own, for EC2 and STS.
     pub endpoint: Option<String>,
     /// A PEM CA bundle that verifies the endpoint. Without one, the system's roots do.
-    pub authorities: Option<String>,
+    pub ca_bundle: Option<String>,
 }
 
 /// A client for the VPC with one infrastructure ID.
@@ -80,7 +80,7 @@ impl Infra {
             let remedy = "use letters, digits and dashes";
             return Err(Error::invalid(format!("{id:?} cannot be an infrastructure ID: {remedy}")));
         }
-        let Access { region, keys, role, endpoint, authorities } = access;
+        let Access { region, keys, role, endpoint, ca_bundle } = access;
         let principal = match role {
             Some((arn, namespace)) => {
                 Principal::Role(Role { arn, namespace, identity: Identity::Keys(keys) })
@@ -89,7 +89,7 @@ impl Infra {
         };
         let endpoints = Endpoints::new(&region, |_| endpoint.as_deref())?;
         let session =
-            Session::connect(&Login { principal, endpoints, ca_bundle: authorities }, egress)?;
+            Session::connect(&Login { principal, endpoints, ca_bundle: ca_bundle }, egress)?;
         Ok(Self { session, id: id.into(), report })
     }
 
@@ -124,7 +124,7 @@ async fn with_retries<T, F: Future<Output = Result<T, Failure>>>(
             Err(failure) if Instant::now() < deadline => failure,
             outcome => return outcome,
         };
-        if !is_retryable(&failure) && failure.class() != Class::Throttled {
+        if !is_retryable(&failure) && failure.class() != ErrorClass::Throttled {
             return Err(failure);
         }
         sleep(POLL_INTERVAL).await;

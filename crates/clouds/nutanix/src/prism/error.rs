@@ -1,6 +1,6 @@
 //! What Prism Central says when a call or a task fails.
 
-use hangar_cloud::{Answer, Class, Error};
+use hangar_cloud::{Error, ErrorClass, HttpResponse};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ impl From<&str> for Message {
 }
 
 /// Empty unless the answer is one of the API's own errors.
-fn messages(answer: &Answer) -> Vec<Message> {
+fn messages(answer: &HttpResponse) -> Vec<Message> {
     match answer.json::<Single<Body>>().map(|body| body.data.error) {
         Ok(Messages::Application(all) | Messages::Schema { validation_error_messages: all }) => all,
         Err(_) => Vec::new(),
@@ -48,25 +48,26 @@ fn messages(answer: &Answer) -> Vec<Message> {
 
 /// Whether the service that owns an entity says that there is none. The gateway before the
 /// services, whose codes begin with `PLAT`, knows only paths.
-pub(super) fn is_not_found(answer: &Answer) -> bool {
+pub(super) fn is_not_found(answer: &HttpResponse) -> bool {
     let is_a_service = |code: String| !code.starts_with("PLAT");
     answer.status == StatusCode::NOT_FOUND
         && messages(answer).into_iter().filter_map(|message| message.code).any(is_a_service)
 }
 
-pub(crate) fn refused(operation: &Operation, answer: &Answer) -> Error {
+pub(crate) fn refused(operation: &Operation, answer: &HttpResponse) -> Error {
     let messages = messages(answer);
     let permission = operation.permission;
     let context = format!("Prism Central refuses \"{permission}\"");
     match answer.status.as_u16() {
         401 => Error::new(
-            Class::Auth,
+            ErrorClass::Auth,
             "Prism Central refuses the credentials: correct the Secret in \
              spec.platform.nutanix.prismCentral.credentialsSecret, or unlock its user",
         ),
-        403 => {
-            Error::new(Class::Auth, format!("{context}: give Hangar's user a role that allows it"))
-        }
+        403 => Error::new(
+            ErrorClass::Auth,
+            format!("{context}: give Hangar's user a role that allows it"),
+        ),
         429 => answer.unexpected(),
         _ if messages.is_empty() => answer.unexpected(),
         408 | 409 | 412 | 428 | 500.. => {
@@ -83,7 +84,7 @@ pub(crate) fn failure(context: &str, messages: &[Message]) -> Error {
     let all = format!("{groups} {summary}").to_uppercase();
     if CAPACITY_ERRORS.iter().any(|sign| all.contains(sign)) {
         let remedy = "free some capacity, or ask for less";
-        Error::new(Class::Capacity, format!("{context}: {summary}: {remedy}"))
+        Error::new(ErrorClass::Capacity, format!("{context}: {summary}: {remedy}"))
     } else if messages.is_empty() || TRANSIENT_ERRORS.iter().any(|sign| groups.contains(sign)) {
         Error::transient(format!("{context}: {summary}"))
     } else {
@@ -111,10 +112,10 @@ mod tests {
     fn a_failure_is_classed_by_its_group_or_its_older_words() {
         let class = |message| failure("", &[serde_json::from_value(message).unwrap()]).class;
         let grouped = |group| class(json!({ "message": "no", "errorGroup": group }));
-        assert_eq!(grouped("INSUFFICIENT_RESOURCES_ERROR"), Class::Capacity);
-        assert_eq!(grouped("VM_ETAG_MISMATCH"), Class::Transient);
-        assert_eq!(grouped("VM_INVALID_ARGUMENT"), Class::Invalid);
-        assert_eq!(class(json!({ "message": "NoHostResources: no memory" })), Class::Capacity);
-        assert_eq!(failure("", &[]).class, Class::Transient);
+        assert_eq!(grouped("INSUFFICIENT_RESOURCES_ERROR"), ErrorClass::Capacity);
+        assert_eq!(grouped("VM_ETAG_MISMATCH"), ErrorClass::Transient);
+        assert_eq!(grouped("VM_INVALID_ARGUMENT"), ErrorClass::Invalid);
+        assert_eq!(class(json!({ "message": "NoHostResources: no memory" })), ErrorClass::Capacity);
+        assert_eq!(failure("", &[]).class, ErrorClass::Transient);
     }
 }

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use hangar_cloud::{Answer, Egress, Error, Http, RateLimit, Tls};
+use hangar_cloud::{Egress, Error, Http, HttpResponse, RateLimit, Tls};
 use parking_lot::Mutex;
 use reqwest::{
     RequestBuilder, StatusCode,
@@ -101,7 +101,7 @@ impl Operation {
 
 impl Prism {
     pub(crate) fn connect(login: &Login, egress: &Egress) -> Result<Self, Error> {
-        let tls = Tls { authorities: login.trust_bundle.as_deref(), identity: None };
+        let tls = Tls { ca_bundle: login.trust_bundle.as_deref(), identity: None };
         let http = Http::new(egress, tls)?;
 
         Ok(Self { http, login: login.clone(), cookies: Mutex::default(), limits: Mutex::default() })
@@ -150,17 +150,20 @@ impl Prism {
     }
 
     /// Sends a call. Any status but a success is an error.
-    pub(crate) async fn call(&self, call: &Call<'_>) -> Result<Answer, Error> {
+    pub(crate) async fn call(&self, call: &Call<'_>) -> Result<HttpResponse, Error> {
         successful(call, self.send(call).await?)
     }
 
-    pub(crate) async fn call_if_found(&self, call: &Call<'_>) -> Result<Option<Answer>, Error> {
+    pub(crate) async fn call_if_found(
+        &self,
+        call: &Call<'_>,
+    ) -> Result<Option<HttpResponse>, Error> {
         let answer = self.send(call).await?;
         if error::is_not_found(&answer) { Ok(None) } else { successful(call, answer).map(Some) }
     }
 
     /// Uses the session while it lasts, and then the credentials.
-    pub(crate) async fn send(&self, call: &Call<'_>) -> Result<Answer, Error> {
+    pub(crate) async fn send(&self, call: &Call<'_>) -> Result<HttpResponse, Error> {
         let cookies = self.cookies.lock().values().cloned().collect::<Vec<_>>().join("; ");
         if !cookies.is_empty() {
             let answer = self.exchange(self.request(call).await.header(COOKIE, cookies)).await?;
@@ -172,7 +175,7 @@ impl Prism {
         self.exchange(self.login.credentials.sign(self.request(call).await)).await
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Answer, Error> {
+    async fn exchange(&self, request: RequestBuilder) -> Result<HttpResponse, Error> {
         let answer = self.http.send(request).await?;
         if answer.status.is_success() {
             let mut cookies = self.cookies.lock();
@@ -212,7 +215,7 @@ impl Prism {
     }
 }
 
-fn successful(call: &Call, answer: Answer) -> Result<Answer, Error> {
+fn successful(call: &Call, answer: HttpResponse) -> Result<HttpResponse, Error> {
     if answer.status.is_success() {
         Ok(answer)
     } else {

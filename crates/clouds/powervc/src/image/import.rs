@@ -13,7 +13,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures::stream;
-use hangar_cloud::{Class, Egress, Error, Http};
+use hangar_cloud::{Egress, Error, ErrorClass, Http};
 use reqwest::Body;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -96,7 +96,7 @@ impl Import {
         if !status.is_success() {
             let is_transient = status.is_server_error() || status.as_u16() == 429;
             return Err(Error::new(
-                if is_transient { Class::Transient } else { Class::Invalid },
+                if is_transient { ErrorClass::Transient } else { ErrorClass::Invalid },
                 format!("{origin} answered {status}: give a URL that needs no login"),
             ));
         }

@@ -170,7 +170,7 @@ async fn is_under_way(
     if tried != *source || at.elapsed() > FAILED_IMPORT_RETRY_INTERVAL {
         return Ok(false);
     }
-    if error.class.needs_a_person() {
+    if error.class.needs_user_action() {
         attempts.insert(source.sha256.clone(), Attempt::Failed(tried, error.clone(), at));
     }
     Err(error)

@@ -1,6 +1,6 @@
 //! Tells an OpenStack service's own error from any other response, such as a proxy's page.
 
-use hangar_cloud::{Answer, Class, Error};
+use hangar_cloud::{Error, ErrorClass, HttpResponse};
 use reqwest::StatusCode;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl<T> Found<T> for Result<T, Failure> {
     }
 }
 
-pub(super) fn check(service: Service, answer: Answer) -> Result<Answer, Failure> {
+pub(super) fn check(service: Service, answer: HttpResponse) -> Result<HttpResponse, Failure> {
     let status = answer.status;
     // Swift's answers have no body to know them by.
     let is_foreign = service == Service::Swift && answer.header("x-trans-id").is_none();
@@ -48,7 +48,7 @@ pub(super) fn check(service: Service, answer: Answer) -> Result<Answer, Failure>
     })
 }
 
-fn error_message(service: Service, answer: &Answer) -> Option<String> {
+fn error_message(service: Service, answer: &HttpResponse) -> Option<String> {
     let body = answer.json::<Value>().unwrap_or_default();
     let reason = answer.status.canonical_reason();
     let message = match service {
@@ -93,12 +93,12 @@ impl From<Failure> for Error {
         let lowercase = message.to_lowercase();
         let is_full = ["quota", "no more ip addresses"].iter().any(|sign| lowercase.contains(sign));
         let (class, remedy) = match status.as_u16() {
-            403 | 409 if is_full => (Class::Capacity, "raise the limit, or free some of it"),
-            413 | 507 => (Class::Capacity, "raise the project's quota, or free some of it"),
-            401 => (Class::Auth, "check the credentials and the project in clouds.yaml"),
-            403 => (Class::Auth, "give the user in clouds.yaml a role that allows this"),
-            408 | 409 | 500.. => (Class::Transient, "Hangar tries again"),
-            _ => (Class::Invalid, "correct the cluster's or the pool's spec.platform"),
+            403 | 409 if is_full => (ErrorClass::Capacity, "raise the limit, or free some of it"),
+            413 | 507 => (ErrorClass::Capacity, "raise the project's quota, or free some of it"),
+            401 => (ErrorClass::Auth, "check the credentials and the project in clouds.yaml"),
+            403 => (ErrorClass::Auth, "give the user in clouds.yaml a role that allows this"),
+            408 | 409 | 500.. => (ErrorClass::Transient, "Hangar tries again"),
+            _ => (ErrorClass::Invalid, "correct the cluster's or the pool's spec.platform"),
         };
         let code = status.as_u16();
         let message = message.trim_end_matches('.');
@@ -127,7 +127,8 @@ mod tests {
                 let service = Service::Nova;
                 let status = StatusCode::FORBIDDEN;
                 let message = without_quoted_value(message);
-                Error::from(Failure::Refused { service, status, message }).class == Class::Capacity
+                Error::from(Failure::Refused { service, status, message }).class
+                    == ErrorClass::Capacity
             },
         );
     }

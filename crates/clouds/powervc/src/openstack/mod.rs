@@ -10,14 +10,14 @@ pub(crate) mod swift;
 
 use std::{fmt, sync::Arc};
 
-use hangar_cloud::{Answer, Egress, Error, Http, RateLimit, Tls};
+use hangar_cloud::{Egress, Error, Http, HttpResponse, RateLimit, Tls};
 use reqwest::{Method, RequestBuilder, StatusCode, header::ACCEPT};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
-pub use self::config::{Config, narrow};
+pub use self::config::{Config, extract_cloud};
 pub(crate) use self::failure::{Failure, Found};
 use self::keystone::Token;
 
@@ -85,7 +85,7 @@ impl Client {
         let ca_bundle = config.ca_bundle.as_deref();
         let identity = config.identity.as_deref();
         Ok(Self {
-            http: Http::new(egress, Tls { authorities: ca_bundle, identity })?,
+            http: Http::new(egress, Tls { ca_bundle: ca_bundle, identity })?,
             limit: RateLimit::new(CALLS_PER_SECOND, BURST),
             token: Mutex::default(),
             nova_has_tags: OnceCell::new(),
@@ -110,7 +110,7 @@ impl Client {
         method: Method,
         url: Url,
         customize: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<HttpResponse, Failure> {
         let request = || customize(self.http.request(method.clone(), url.clone()));
         let mut answer = self.send(request()).await?;
         if answer.status == StatusCode::UNAUTHORIZED {
@@ -119,7 +119,7 @@ impl Client {
         failure::check(service, answer)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
+    async fn send(&self, request: RequestBuilder) -> Result<HttpResponse, Error> {
         self.limit.wait().await;
         let token = self.token().await?;
         let request = request.header(ACCEPT, "application/json").header("x-auth-token", &token.id);
@@ -186,7 +186,7 @@ fn next_link<'a>(page: &'a Value, field: &str) -> Option<&'a str> {
 }
 
 /// The object that an answer wraps in `field`.
-fn parse_field<T: DeserializeOwned>(answer: &Answer, field: &str) -> Result<T, Failure> {
+fn parse_field<T: DeserializeOwned>(answer: &HttpResponse, field: &str) -> Result<T, Failure> {
     let body: Value = answer.json()?;
     let inner = body.get(field).and_then(|inner| T::deserialize(inner).ok());
     Ok(inner.ok_or_else(|| answer.unexpected())?)

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hangar_crds::bare_metal_host::{DiskHints, annotation};
 use hangar_host_protocol::{
     Cleaning, Installation,
-    disks::{Sharing, identity, lasting_names},
+    disks::{Sharing, identity, stable_names},
     pin, root_disk,
 };
 
@@ -38,7 +38,7 @@ pub(crate) fn check_found(drives: &[Drive], job: &Cleaning) -> Result<()> {
 /// Whether each name in the list of shared disks is a disk's. A mistyped one would protect nothing.
 pub(crate) fn check_listed(drives: &[Drive], job: &Cleaning) -> Result<()> {
     let found = || drives.iter().map(|drive| &drive.disk);
-    let names = || found().chain(&job.inspected).flat_map(lasting_names);
+    let names = || found().chain(&job.inspected).flat_map(stable_names);
     let is_unknown = |listed: &&String| !names().any(|name| name.eq_ignore_ascii_case(listed));
     let Some(unknown) = job.sharing.shared.iter().find(is_unknown) else { return Ok(()) };
     bail!(
@@ -78,7 +78,7 @@ pub(crate) fn open_unshared(drive: &Drive, sharing: &Sharing) -> Result<Target> 
         "{} is left alone, since it is {evidence} and other servers may be using it: list {} in the \
          host's annotation {} if they are, or else in {}",
         root_disk::summary(&drive.disk),
-        lasting_names(&drive.disk).next().map_or("its serial number", String::as_str),
+        stable_names(&drive.disk).next().map_or("its serial number", String::as_str),
         annotation::SHARED_DISKS,
         annotation::OWN_DISKS,
     )

@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use hangar_cloud::Egress;
 use hangar_crds::bare_metal_host::DiskHints;
+use hangar_egress::Egress;
 use hangar_host_protocol::{Cleaning, Installation, Report, Task};
 
 use super::{

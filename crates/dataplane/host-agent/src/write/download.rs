@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use hangar_cloud::{Class, Egress, Http};
+use hangar_egress::{Client, Egress};
 use parking_lot::Mutex;
 use reqwest::{
     Response, StatusCode,
@@ -33,7 +33,7 @@ const MAX_CHECKSUM_FILE_SIZE: usize = 4 << 20;
 /// An HTTP client that resumes a download where its connection broke.
 pub struct Downloader {
     runtime: Runtime,
-    http: Http,
+    http: Client,
     /// The step by which the wait between failed attempts grows.
     pause: Duration,
 }
@@ -72,7 +72,7 @@ impl Downloader {
     /// further one.
     pub fn new(egress: &Egress, pause: Duration) -> anyhow::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, http: Http::public(egress)?, pause })
+        Ok(Self { runtime, http: egress.client()?.build()?, pause })
     }
 
     pub(super) fn bytes(&self, url: &Url, progress: &Progress) -> Result<Vec<u8>, Error> {
@@ -150,8 +150,7 @@ impl Downloader {
     ) -> Result<(), AttemptError> {
         let range = HeaderValue::try_from(format!("bytes={}-", transfer.fetched)).ok();
         let range = range.filter(|_| transfer.fetched > 0).map(|range| (RANGE, range));
-        let mut response =
-            self.http.download_with(url.clone(), range.into_iter().collect()).await?;
+        let mut response = self.http.download(url.clone(), range.into_iter().collect()).await?;
         let (mut position, version) = describe(&response)?;
         let length = version.length;
         let has_changed = transfer.version.as_ref().is_some_and(|last| last.differs(&version));
@@ -220,10 +219,13 @@ impl Version {
     }
 }
 
-impl From<hangar_cloud::Error> for AttemptError {
-    fn from(error: hangar_cloud::Error) -> Self {
-        match error.class {
-            Class::Transient => Self::Transient(error.to_string()),
+impl From<hangar_egress::Error> for AttemptError {
+    fn from(error: hangar_egress::Error) -> Self {
+        match error {
+            hangar_egress::Error::Certificate { .. } => {
+                Self::Permanent(format!("{error}: {}", hangar_egress::USE_A_PUBLIC_CA))
+            }
+            _ if error.is_transient() => Self::Transient(error.to_string()),
             _ => Self::Permanent(error.to_string()),
         }
     }

@@ -22,7 +22,7 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Entry {
     Fdb { mac: Mac, node: Ipv4Addr },
-    Neighbour { gateway: Ipv4Addr, mac: Mac },
+    LldpNeighbor { gateway: Ipv4Addr, mac: Mac },
     Route { subnet: Ipv4Net, gateway: Ipv4Addr },
 }
 
@@ -53,7 +53,7 @@ fn wanted(peers: &[Member]) -> BTreeSet<Entry> {
         let mac = peer.mac();
         [
             Entry::Fdb { mac, node: peer.address },
-            Entry::Neighbour { gateway, mac },
+            Entry::LldpNeighbor { gateway, mac },
             Entry::Route { subnet: peer.subnet, gateway },
         ]
     };
@@ -104,7 +104,7 @@ fn read_neighbour(message: &NeighbourMessage, device: u32) -> Option<Entry> {
         _ if header.ifindex != device => None,
         AddressFamily::Bridge => Some(Entry::Fdb { mac: mac?, node: address? }),
         _ if header.state != NeighbourState::Permanent => None,
-        _ => Some(Entry::Neighbour { gateway: address?, mac: mac? }),
+        _ => Some(Entry::LldpNeighbor { gateway: address?, mac: mac? }),
     }
 }
 
@@ -144,7 +144,7 @@ async fn apply(netlink: &Handle, device: u32, change: Change) -> Result<(), rtne
             let request = neighbours.add_bridge(device, &mac).flags(NeighbourFlags::Own);
             submit(request.destination(node.into())).await
         }
-        Entry::Neighbour { gateway, mac } => {
+        Entry::LldpNeighbor { gateway, mac } => {
             submit(neighbours.add(device, gateway.into()).link_layer_address(&mac)).await
         }
         Entry::Route { subnet, gateway } => {
@@ -184,11 +184,11 @@ mod tests {
         let peers = [peer("192.0.2.2")];
         assert!(matches!(
             changes(&[], &peers)[..],
-            [Add(Fdb { .. }), Add(Neighbour { .. }), Add(Route { .. })]
+            [Add(Fdb { .. }), Add(LldpNeighbor { .. }), Add(Route { .. })]
         ));
         assert!(matches!(
             changes(&peers, &[])[..],
-            [Remove(Route { .. }), Remove(Neighbour { .. }), Remove(Fdb { .. })]
+            [Remove(Route { .. }), Remove(LldpNeighbor { .. }), Remove(Fdb { .. })]
         ));
     }
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use hangar_blueprint::add_ons::trust::Trust;
-use hangar_pki::{Renewal, is_issued_by, kubeconfig_trusting};
+use hangar_pki::{Renewal, is_issued_by, kubeconfig_with_ca};
 use k8s_openapi::{
     ByteString,
     api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec},
@@ -123,7 +123,7 @@ fn changed_trust(trust: &Trust) -> Result<Vec<NewFile>, Error> {
     let mut changes = Vec::new();
     for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG] {
         let old = fs::read_to_string(path).map_err(Error::file(path))?;
-        let new = kubeconfig_trusting(&old, &trust.serving_cas).map_err(io::Error::other);
+        let new = kubeconfig_with_ca(&old, &trust.serving_cas).map_err(io::Error::other);
         changes.extend(new.map_err(Error::file(path))?.map(|text| NewFile {
             path: path.into(),
             text,

@@ -23,7 +23,7 @@ const HOLD: u8 = b'h';
 const STREAM: u8 = b's';
 const CHUNK: usize = 256 << 10;
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Backend {
     pub(crate) address: SocketAddr,
@@ -126,7 +126,7 @@ impl Clients {
 fn open(proxy: SocketAddr, hello: &Envelope, wish: u8) -> Result<TcpStream> {
     let mut stream = TcpStream::connect(proxy)?;
     let mut answer = [0];
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     stream.write_all(&[hello.as_bytes(), &[wish]].concat())?;
     stream.read_exact(&mut answer)?;
     ensure!(answer == [wish], "the server answered another wish");

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use hangar_backup::Repository;
-use hangar_blueprint::control_plane::Component;
+use hangar_blueprint::component::Component;
 use hangar_crds::{
     Backup, BackupSchedule, HostedCluster,
     backup::{BackupStorage, OWNED_ELSEWHERE, STOPPED},

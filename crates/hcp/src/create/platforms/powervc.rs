@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use hangar_cloud_powervc::{Config, narrow};
+use hangar_cloud_powervc::{Config, extract_cloud};
 use serde_json::{Value, json};
 
 use super::Vips;
@@ -91,7 +91,7 @@ pub(crate) fn credentials(
         }
     }
     let unusable = |problem| anyhow!("{}: {problem}", path.display());
-    let (entry, mut named) = narrow(&found, cloud).map_err(unusable)?;
+    let (entry, mut named) = extract_cloud(&found, cloud).map_err(unusable)?;
     named.extend(ca.map(|ca| ("cacert", ca.into())));
     let mut secret = BTreeMap::from([(CLOUDS.to_owned(), entry)]);
     for (key, file) in named {

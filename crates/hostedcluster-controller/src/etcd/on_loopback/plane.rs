@@ -13,12 +13,13 @@ use std::{
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use hangar_blueprint::{
+    component::{Component::Etcd, EtcdMember},
     control_plane::{
-        Component::Etcd,
-        ControlPlane, EtcdMember, ValidatedCluster,
-        restore::{Load, Loader, purpose},
+        ControlPlane,
+        restore::{Load, RestoreJob, purpose},
     },
     record::Record,
+    validated::ValidatedCluster,
 };
 use hangar_lab::{
     Tethered,
@@ -161,7 +162,7 @@ impl Plane {
     }
 
     pub(super) fn volume(&self, ordinal: i32) -> PathBuf {
-        self.root.path().join(self.member(ordinal).claim())
+        self.root.path().join(self.member(ordinal).pvc_name())
     }
 
     /// The id of a cluster's first members is a hash of their URL and its token.
@@ -231,7 +232,7 @@ impl Plane {
             };
             let now = Timestamp::now() + SignedDuration::from_secs(seconds);
             let job =
-                Loader::new(&self.validated, load, &self.observed.management, now).unwrap().job;
+                RestoreJob::new(&self.validated, load, &self.observed.management, now).unwrap().job;
             (purpose(&job.metadata).unwrap(), job.spec.unwrap().template.spec.unwrap())
         });
         let (restored, job) = jobs.find(|(it, _)| self.is_in_order(0, &it.directory)).unwrap();
@@ -341,7 +342,7 @@ impl Plane {
         }
         let pods = self.pods.iter().map(|(&n, pod)| (self.member(n).name, self.state(n, pod)));
         let pvcs = (0..3).filter(|&n| self.volume(n).exists());
-        let pvcs = pvcs.map(|n| (self.member(n).claim(), Pvc::default()));
+        let pvcs = pvcs.map(|n| (self.member(n).pvc_name(), Pvc::default()));
         let pods = pods.collect();
         let pvcs = pvcs.collect();
         let workloads = &mut self.observed.workloads;

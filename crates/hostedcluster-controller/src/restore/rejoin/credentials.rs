@@ -3,7 +3,8 @@
 use futures::{TryStreamExt, future::ready};
 use hangar_blueprint::{
     add_ons::NAMESPACE,
-    record::{Record, Rejoin, RootCa},
+    maintenance::{Rejoin, RootCa},
+    record::Record,
 };
 use hangar_controller_kit::{delete, paged};
 use jiff::Timestamp;

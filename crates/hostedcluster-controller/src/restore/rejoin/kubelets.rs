@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::TryStreamExt;
 use hangar_blueprint::{
     add_ons::{NAMESPACE, restart},
-    record::Rejoin,
+    maintenance::Rejoin,
 };
 use hangar_controller_kit::delete;
 use hangar_crds::Machine;

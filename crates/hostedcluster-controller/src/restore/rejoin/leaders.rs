@@ -4,7 +4,7 @@
 
 use hangar_blueprint::{
     add_ons::NAMESPACE,
-    control_plane::Component::{ControllerManager, Scheduler},
+    component::Component::{ControllerManager, Scheduler},
 };
 use hangar_crds::names::label;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};

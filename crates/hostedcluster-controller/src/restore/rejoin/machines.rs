@@ -1,8 +1,8 @@
 //! Makes the Machines that came from a backup those of today's instances.
 
 use hangar_blueprint::{
-    control_plane::ValidatedCluster,
-    record::{Rejoin, Restored},
+    maintenance::{Rejoin, Restored},
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::{Context, delete};
 use hangar_crds::{Machine, backup::ADOPTED_FOR, names::CLOUD_ACCOUNT};

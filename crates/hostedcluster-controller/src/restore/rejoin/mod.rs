@@ -15,8 +15,10 @@ mod pods;
 
 use hangar_blueprint::{
     access::Access,
-    control_plane::{Component, ValidatedCluster},
-    record::{Record, Rejoin, Restored},
+    component::Component,
+    maintenance::{Rejoin, Restored},
+    record::Record,
+    validated::ValidatedCluster,
 };
 use hangar_controller_kit::guest::{Guest, with_deadline};
 use hangar_controller_kit::{Applier, ConditionUpdate, Context, Lister};

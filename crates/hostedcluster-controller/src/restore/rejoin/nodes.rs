@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
-use hangar_blueprint::record::Rejoin;
+use hangar_blueprint::maintenance::Rejoin;
 use hangar_crds::{Machine, machine::KnownNode, names::label};
 use ipnet::IpNet;
 use jiff::Timestamp;

@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use hangar_blueprint::{
     add_ons::is_node_job,
-    record::{Rejoin, RootCa},
+    maintenance::{Rejoin, RootCa},
 };
 use hangar_controller_kit::paged;
 use ipnet::IpNet;

@@ -20,12 +20,12 @@ use crate::{
 pub(super) const NAME: &str = "hangar-trust";
 
 /// Selects the pods that [`Trust::pod`] makes.
-pub fn visitors() -> String {
+pub fn renewal_pod_selector() -> String {
     format!("k8s-app={NAME}")
 }
 
 /// Selects the add-ons' pods that read the cluster's CA bundle only at start.
-pub fn slow_readers() -> String {
+pub fn restart_selector() -> String {
     format!("k8s-app in ({},{})", kube_proxy::NAME, coredns::WELL_KNOWN_NAME)
 }
 

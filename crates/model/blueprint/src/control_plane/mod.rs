@@ -25,7 +25,7 @@ use crate::{
     publishing,
     record::Record,
 };
-pub use crate::{
+use crate::{
     component::{API_PORT, Component, EtcdMember},
     validated::{OperatorConfig, ValidatedCluster},
 };

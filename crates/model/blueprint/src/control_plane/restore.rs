@@ -64,7 +64,7 @@ pub struct Load<'a> {
 }
 
 /// The objects that a restore needs, in the order to create them.
-pub struct Loader {
+pub struct RestoreJob {
     /// The cluster's pull secret, if it has one.
     pub pull_secret: Option<Manifest>,
     /// The Job's Secret and NetworkPolicy. They are in no plan, so they are deleted with the Job.
@@ -82,7 +82,7 @@ fn revision_bump(revision: Option<i64>, now: Timestamp) -> i64 {
     revision.map_or(1_000_000_000, behind).max(MIN_REVISION_BUMP)
 }
 
-impl Loader {
+impl RestoreJob {
     /// None for a cluster with unmanaged etcd.
     pub fn new(
         validated: &ValidatedCluster,
@@ -127,7 +127,7 @@ impl Loader {
             pull_secret: pull_secret(validated),
             companions: [Manifest::new(id, order)].into_iter().chain(policy).collect(),
             claim: PersistentVolumeClaim {
-                metadata: labelled(&member.claim()),
+                metadata: labelled(&member.pvc_name()),
                 ..etcd::pvc(validated, &storage.persistent_volume)
             },
             job,
@@ -190,7 +190,8 @@ fn unpack(
 
 fn volumes(member: &EtcdMember) -> Vec<Volume> {
     let volume = |name: &str| Volume { name: name.into(), ..Volume::default() };
-    let claim = PersistentVolumeClaimVolumeSource { claim_name: member.claim(), read_only: None };
+    let claim =
+        PersistentVolumeClaimVolumeSource { claim_name: member.pvc_name(), read_only: None };
     let order = SecretVolumeSource {
         secret_name: Some(JOB.into()),
         default_mode: Some(0o440),

@@ -158,7 +158,8 @@ fn only_the_admins_mirrors_reach_the_management_cluster_and_only_the_tenants_its
         knows_live_data: true,
         is_member_running: true,
     };
-    let job = json!(restore::Loader::new(&validated, load, &Default::default(), NOW).unwrap().job);
+    let job =
+        json!(restore::RestoreJob::new(&validated, load, &Default::default(), NOW).unwrap().job);
     let workloads = [kinds(&validated, "StatefulSet"), kinds(&validated, "Deployment"), vec![job]];
     assert_eq!(registries(workloads.iter().flatten().map(pod_of).collect()), ["admin.test"; 8]);
 

@@ -7,7 +7,7 @@ use hangar_crds::{
         SIZE_OVERRIDE,
     },
 };
-use hangar_pki::LEAF_LIFE;
+use hangar_pki::LEAF_LIFETIME;
 use hangar_validation::{Problems, parse_duration, parse_thousandths};
 use jiff::SignedDuration;
 use kube::ResourceExt;
@@ -72,7 +72,7 @@ impl OperationAnnotations {
                 "write a duration from 10m to 8760h",
                 |text| {
                     let life = SignedDuration::try_from(parse_duration(text).ok()?).ok()?;
-                    (MIN_CERTIFICATE_LIFETIME..=LEAF_LIFE).contains(&life).then_some(life)
+                    (MIN_CERTIFICATE_LIFETIME..=LEAF_LIFETIME).contains(&life).then_some(life)
                 },
             ),
             etcd_quota: reader.read(ETCD_QUOTA, "write a size from 16Mi to 8Gi", |text| {

@@ -21,7 +21,7 @@ fn marked(mark: &str) -> Labels {
 }
 
 /// The VMs accept only each other, and reach neither metadata services nor `closed`.
-pub fn around_external_vms(cluster: &ClusterId, mark: &str, closed: &[IpNet]) -> NetworkPolicySpec {
+pub fn external_vm_policy(cluster: &ClusterId, mark: &str, closed: &[IpNet]) -> NetworkPolicySpec {
     let between_workers = || Rule::all([pods(marked(mark))]);
     // The infrastructure cluster may be the management cluster, where published addresses are
     // rewritten to pods'.
@@ -40,7 +40,7 @@ pub fn around_external_vms(cluster: &ClusterId, mark: &str, closed: &[IpNet]) ->
 }
 
 /// Opens the node ports that load balancers lead to, each given with its protocol.
-pub fn into_external_vms(mark: &str, node_ports: &[(&str, u16)]) -> NetworkPolicySpec {
+pub fn external_vm_ingress_policy(mark: &str, node_ports: &[(&str, u16)]) -> NetworkPolicySpec {
     let rules = node_ports.iter().map(|&(protocol, port)| Rule::on(vec![], protocol, port));
     spec(marked(mark), rules.collect(), vec![])
 }

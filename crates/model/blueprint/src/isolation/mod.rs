@@ -24,10 +24,10 @@ use self::rules::{Labels, Rule, dns, in_namespace, in_namespaces, outside, pods,
 pub(crate) use self::storage::storage_egress_policy;
 pub use self::{
     destinations::{Backend, Destination, destinations, named_service},
-    infrastructure::{around_external_vms, into_external_vms},
-    workloads::ways_to_workloads,
+    infrastructure::{external_vm_ingress_policy, external_vm_policy},
+    workloads::workload_ingress_policy,
 };
-pub use crate::validated::IsolationSettings as Settings;
+use crate::validated::IsolationSettings as Settings;
 use crate::{
     Manifest,
     component::{AGENT_PORT, API_PORT, Component, EGRESS_PORT, ETCD_CLIENT_PORT, ETCD_PEER_PORT},

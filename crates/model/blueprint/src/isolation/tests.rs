@@ -304,10 +304,10 @@ fn a_services_name_opens_one_port_of_its_pods() {
 fn vms_on_an_infrastructure_cluster_are_kept_apart() {
     let closed = ["10.244.0.0/24", "10.9.0.0/16"].map(|range| range.parse().unwrap());
     let specs = [
-        around_external_vms(&ClusterId::new("clusters", "one"), "red", &closed),
-        into_external_vms("red", &[("UDP", 30001)]),
+        external_vm_policy(&ClusterId::new("clusters", "one"), "red", &closed),
+        external_vm_ingress_policy("red", &[("UDP", 30001)]),
         // The ranges of pods are not always known.
-        around_external_vms(&ClusterId::new("clusters", "two"), "blue", &[]),
+        external_vm_policy(&ClusterId::new("clusters", "two"), "blue", &[]),
     ];
     let policies = specs.map(|spec| NetworkPolicy {
         metadata: crate::manifest::named("vms", "policy"),
@@ -359,7 +359,8 @@ fn workers_are_open_only_on_the_node_ports_that_are_published() {
     let validated = validated(json!({}));
     let mut policies = policies(&validated, &settled(&validated));
     policies.push(
-        serde_json::from_value(ways_to_workloads(&validated, &observed).unwrap().body).unwrap(),
+        serde_json::from_value(workload_ingress_policy(&validated, &observed).unwrap().body)
+            .unwrap(),
     );
     let plugin = Plugin { policies: &policies, blocks_match_pods: true };
     for (from, port, passes) in [

@@ -12,7 +12,10 @@ use crate::{
 };
 
 /// Opens the node ports that a load balancer or the router leads to, and no others.
-pub fn ways_to_workloads(validated: &ValidatedCluster, observed: &Published) -> Option<Manifest> {
+pub fn workload_ingress_policy(
+    validated: &ValidatedCluster,
+    observed: &Published,
+) -> Option<Manifest> {
     let services = observed.services.values().filter(|service| service.leads_to_workers);
     let rules = services.flat_map(|service| {
         // Behind a load balancer, a client can appear to come from anywhere.

@@ -20,7 +20,7 @@ pub use self::{
     names::{Listing, listings},
     objects::route_resource,
 };
-pub use crate::strategy::{
+use crate::strategy::{
     HostnamePattern, Names, Published, Publishing, RouteState, ServiceState, ServiceType, Settings,
     Strategy, overlap, requested_hostnames,
 };

@@ -41,7 +41,7 @@ use crate::{
     strategy::{Names, Strategy},
     validated::ValidatedCluster,
 };
-pub use crate::{
+use crate::{
     accepted::Accepted,
     component::Size,
     inputs::{Request, Subject},

@@ -33,7 +33,7 @@ impl Rejoin {
 impl Record {
     /// Adds the encryption keys of `backup`, to decrypt its Secrets. The current CAs stay, since
     /// the workers trust them.
-    pub fn reading(mut self, backup: &Self) -> Self {
+    pub fn with_keys_of(mut self, backup: &Self) -> Self {
         backup.keyring.keys().for_each(|key| self.keyring.admit(key));
         self
     }
@@ -73,7 +73,7 @@ mod tests {
     fn a_restore_in_place_keeps_the_authorities_and_can_read_the_backups_secrets() {
         let [current, backup] = [(); 2].map(|()| settled(&validated(json!({}))));
         let restored = Restored { directory: "data-1".into(), ..Restored::default() };
-        let after = current.clone().reading(&backup).restored(restored, 3);
+        let after = current.clone().with_keys_of(&backup).restored(restored, 3);
         assert_eq!(after.authorities, current.authorities);
         assert!(after.keyring.keys().eq(current.keyring.keys().chain(backup.keyring.keys())));
         assert_eq!(

@@ -5,7 +5,7 @@ use hangar_crds::{
     hosted_cluster::{NetworkType, Running},
     release::{ReleaseSpec, Version},
 };
-use hangar_validation::{Network, Problems, new_mistakes_in_cluster};
+use hangar_validation::{Network, Problems, new_problems_in_cluster};
 use kube::ResourceExt;
 
 use super::{Finding, Findings, RELEASE};
@@ -91,7 +91,7 @@ pub fn validate_cluster(
         InputError::Invalid(problems) => invalid.append(problems),
         InputError::Missing(problems) => missing.append(problems),
     });
-    invalid.append(new_mistakes_in_cluster(cluster, facts.earlier));
+    invalid.append(new_problems_in_cluster(cluster, facts.earlier));
     invalid.append(check_network_type(cluster, facts));
 
     // What only the user can fix is reported before what may resolve itself.

@@ -5,7 +5,7 @@ use hangar_crds::{
     machine::MachineTemplate,
     release::{ReleaseSpec, Version},
 };
-use hangar_validation::new_mistakes_in_pool;
+use hangar_validation::new_problems_in_pool;
 
 use super::{Finding, Findings, RELEASE};
 use crate::{
@@ -52,7 +52,7 @@ pub fn validate_pool(
     let name = &pool.spec.release.image;
     let release = resolve(name, facts.pinned.iter().copied(), facts.releases);
     let version = release.as_ref().ok().map(|release| release.spec.version);
-    let mut invalid = new_mistakes_in_pool(pool, facts.earlier);
+    let mut invalid = new_problems_in_pool(pool, facts.earlier);
     invalid.append(
         hangar_validation::validate_pool(pool, facts.cluster, version).err().unwrap_or_default(),
     );

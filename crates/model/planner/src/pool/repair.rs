@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use hangar_crds::{HostedCluster, NodePool, machine::MachinePhase};
-use hangar_validation::{Amount, Tuning};
+use hangar_validation::{Amount, PoolTuning};
 use jiff::Timestamp;
 
 use super::Goal;
@@ -69,7 +69,7 @@ pub enum RepairHold {
 impl RepairPolicy {
     /// None if `autoRepair` is off, or the pool's annotations are invalid.
     pub fn of(pool: &NodePool, cluster: &HostedCluster, has_ready_peer: bool) -> Option<Self> {
-        let tuning = Tuning::of(pool, Some(cluster)).ok()?;
+        let tuning = PoolTuning::of(pool, Some(cluster)).ok()?;
         pool.spec.management.auto_repair.then_some(Self {
             not_ready_timeout: tuning.not_ready_timeout,
             startup_timeout: tuning.startup_timeout,

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::{annotations::Annotation, document::Document};
 pub(crate) use self::{annotations::annotation_path, cluster::CLUSTER, pool::POOL};
-use crate::{Feature, Limit, Platform, Problems, Support, Target};
+use crate::{Feature, Platform, Problems, Support, SupportQuery, UnavailableReason};
 
 const KUBERNETES_INSTEAD: &str = "names OpenShift: the upstream Kubernetes that it is built on runs \
                                   instead, with none of OpenShift's components";
@@ -65,7 +65,12 @@ pub(crate) struct FieldReport {
 }
 
 impl Table {
-    pub(crate) fn review<K>(&self, object: &K, platform: &Platform, target: Target) -> FieldReport
+    pub(crate) fn review<K>(
+        &self,
+        object: &K,
+        platform: &Platform,
+        target: SupportQuery,
+    ) -> FieldReport
     where
         K: ResourceExt + HasSpec<Spec: Serialize>,
     {
@@ -102,7 +107,7 @@ impl Field {
         &self,
         document: &Document,
         platform: &Platform,
-        target: Target,
+        target: SupportQuery,
         into: &mut FieldReport,
     ) {
         let (outcome, cause) = match self.treatment {
@@ -131,15 +136,22 @@ impl Field {
     }
 }
 
-fn explain(feature: Feature, limit: Limit, on: &Platform, outcome: Outcome) -> (Outcome, String) {
+fn explain(
+    feature: Feature,
+    limit: UnavailableReason,
+    on: &Platform,
+    outcome: Outcome,
+) -> (Outcome, String) {
     let platform = on.kind;
     match limit {
-        Limit::Platform => (outcome, format!("{feature} is not available on {platform}: ")),
-        Limit::Architecture(arch) => {
+        UnavailableReason::Platform => {
+            (outcome, format!("{feature} is not available on {platform}: "))
+        }
+        UnavailableReason::Architecture(arch) => {
             (outcome, format!("{feature} is not available for {arch} on {platform}: "))
         }
         // The report of ignored fields does not know the release, so ignoring would be silent.
-        Limit::Release { since } => (
+        UnavailableReason::Release { since } => (
             Outcome::Refused("choose a later release, or remove this"),
             format!("{feature} needs Kubernetes 1.{since} or later: "),
         ),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Feature, Platform, Problems, Support, Target};
+use crate::{Feature, Platform, Problems, Support, SupportQuery};
 
 /// One field of the console's form.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -24,7 +24,7 @@ pub struct Question {
     /// A valid answer.
     pub example: &'static str,
     /// Whether it must be answered.
-    pub need: Need,
+    pub need: Requirement,
     /// The feature that must be on for it to be answered, if any.
     #[serde(skip)]
     pub feature: Option<Feature>,
@@ -52,7 +52,7 @@ pub enum Control {
 /// Whether a question must be answered.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Need {
+pub enum Requirement {
     /// It may be left blank.
     Optional,
     /// It must be answered.
@@ -63,7 +63,7 @@ pub enum Need {
 
 /// The parts of the two manifests that a form's answers set.
 #[derive(Debug, PartialEq)]
-pub struct Filled {
+pub struct PartialManifests {
     /// Part of the HostedCluster, or null if no answer set any.
     pub cluster: Value,
     /// Part of the NodePool, or null if no answer set any.
@@ -97,8 +97,8 @@ impl Platform {
     pub fn fill(
         &self,
         answers: &BTreeMap<String, String>,
-        target: Target,
-    ) -> Result<Filled, Problems> {
+        target: SupportQuery,
+    ) -> Result<PartialManifests, Problems> {
         let mut both = Value::Null;
         let mut problems = Problems::default();
         let block = self.kind.to_string().to_lowercase();
@@ -121,21 +121,26 @@ impl Platform {
         }
         autoscale_from_size(&mut both);
         let part = |name: &str| both.get(name).cloned().unwrap_or_default();
-        problems.or(Filled { cluster: part("cluster"), pool: part("pool") })
+        problems.or(PartialManifests { cluster: part("cluster"), pool: part("pool") })
     }
 }
 
 impl Question {
     /// The support of the feature that the question needs, or None if it needs none.
-    pub fn support(&self, platform: &Platform, target: Target) -> Option<Support> {
+    pub fn support(&self, platform: &Platform, target: SupportQuery) -> Option<Support> {
         self.feature.map(|feature| platform.support(feature, target))
     }
 
-    fn read(&self, answer: &str, on: &Platform, target: Target) -> Result<Vec<Value>, AnswerError> {
+    fn read(
+        &self,
+        answer: &str,
+        on: &Platform,
+        target: SupportQuery,
+    ) -> Result<Vec<Value>, AnswerError> {
         match (self.support(on, target), self.control) {
             (Some(Support::Off(_)), _) if answer.is_empty() => Ok(vec![]),
             (Some(Support::Off(limit)), _) => Err(AnswerError::Unavailable(limit.reason(on.kind))),
-            _ if answer.is_empty() && self.need == Need::Optional => Ok(vec![]),
+            _ if answer.is_empty() && self.need == Requirement::Optional => Ok(vec![]),
             _ if answer.is_empty() => Err(AnswerError::Missing),
             (_, Control::Switch { on }) => Ok(serde_json::from_str(on).into_iter().collect()),
             (_, Control::Number) => match answer.parse::<u32>() {
@@ -191,12 +196,12 @@ mod tests {
 
     const SIZE: (&str, &str) = ("pool/spec/replicas", "2");
 
-    fn fill(kind: PlatformType, answers: &[(&str, &str)]) -> Result<Filled, Problems> {
+    fn fill(kind: PlatformType, answers: &[(&str, &str)]) -> Result<PartialManifests, Problems> {
         let platform = CATALOG.platform(kind).unwrap();
-        let needed = platform.questions.iter().filter(|asked| asked.need != Need::Optional);
+        let needed = platform.questions.iter().filter(|asked| asked.need != Requirement::Optional);
         let all = needed.map(|asked| (asked.path, asked.example)).chain(answers.iter().copied());
         let all = all.map(|(path, answer)| (path.into(), answer.into())).collect();
-        platform.fill(&all, Target { version: version(29), arch: None })
+        platform.fill(&all, SupportQuery { version: version(29), arch: None })
     }
 
     #[test]
@@ -208,7 +213,7 @@ mod tests {
             ("cluster/spec/platform/{platform}/ingressVIP", "192.0.2.6"),
             ("cluster/spec/platform/nutanix/failureDomains/0/subnets/*/name", "a, b,"),
         ];
-        let Filled { cluster, pool } = fill(PlatformType::Nutanix, &answers).unwrap();
+        let PartialManifests { cluster, pool } = fill(PlatformType::Nutanix, &answers).unwrap();
         assert_eq!(pool["spec"]["autoScaling"], json!({ "min": 2, "max": 5 }));
         assert_eq!(pool["spec"].get("replicas"), None);
         assert_eq!(pool["spec"]["management"], json!({ "autoRepair": true }));

@@ -1,6 +1,6 @@
 //! The table of questions. None takes a credential: a form only names the Secret that holds one.
 
-use super::{Control, Need, Question};
+use super::{Control, Question, Requirement};
 use crate::Feature::{self, *};
 
 const IGNITION: Question = switch(
@@ -114,7 +114,7 @@ pub(crate) const AGENT: &[Question] = &[
 
 const fn text(path: &'static str, label: &'static str, example: &'static str) -> Question {
     let control = Control::Text;
-    let need = Need::Optional;
+    let need = Requirement::Optional;
     Question { path, label, help: "", control, example, need, feature: None, also: &[] }
 }
 
@@ -132,11 +132,11 @@ impl Question {
     }
 
     const fn required(self) -> Self {
-        Self { need: Need::Required, ..self }
+        Self { need: Requirement::Required, ..self }
     }
 
     const fn preset(self) -> Self {
-        Self { need: Need::Preset, ..self }
+        Self { need: Requirement::Preset, ..self }
     }
 
     const fn needs(self, feature: Feature) -> Self {

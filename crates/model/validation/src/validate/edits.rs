@@ -11,13 +11,13 @@ use kube::ResourceExt;
 
 use super::duplicate_indexes;
 use crate::{
-    ALLOWED_CLIENTS, Problems, Tuning,
+    ALLOWED_CLIENTS, PoolTuning, Problems,
     fields::{self, annotation_path},
     parse_thousandths, syntax,
 };
 
 /// The mistakes that `cluster` has and `earlier` does not.
-pub fn new_mistakes_in_cluster(
+pub fn new_problems_in_cluster(
     cluster: &HostedCluster,
     earlier: Option<&HostedCluster>,
 ) -> Problems {
@@ -25,7 +25,7 @@ pub fn new_mistakes_in_cluster(
 }
 
 /// The mistakes that `pool` has and `earlier` does not.
-pub fn new_mistakes_in_pool(pool: &NodePool, earlier: Option<&NodePool>) -> Problems {
+pub fn new_problems_in_pool(pool: &NodePool, earlier: Option<&NodePool>) -> Problems {
     let mistakes = |pool: &NodePool| fields::POOL.unknown(pool.annotations());
     mistakes(pool).without(&earlier.map(mistakes).unwrap_or_default())
 }
@@ -33,7 +33,7 @@ pub fn new_mistakes_in_pool(pool: &NodePool, earlier: Option<&NodePool>) -> Prob
 fn mistakes(cluster: &HostedCluster) -> Problems {
     let mut problems = fields::CLUSTER.unknown(cluster.annotations());
     check_annotations(cluster, &mut problems);
-    problems.append(Tuning::check_defaults(cluster));
+    problems.append(PoolTuning::check_defaults(cluster));
     if let Some(message) = check_etcd_quota(cluster) {
         problems.add(annotation_path(ETCD_QUOTA), message);
     }
@@ -139,9 +139,9 @@ mod tests {
             (cluster(json!({ "imageContentSources": mirrors })), "[0].mirrors[1]: repeats"),
             (cluster(json!({ "networking": clients })), "allowedCIDRBlocks[1]: repeats"),
         ] {
-            new_mistakes_in_cluster(&flawed, None).assert_only(expected);
-            new_mistakes_in_cluster(&flawed, Some(&cluster(json!({})))).assert_only(expected);
-            assert_eq!(new_mistakes_in_cluster(&flawed, Some(&flawed)), Problems::default());
+            new_problems_in_cluster(&flawed, None).assert_only(expected);
+            new_problems_in_cluster(&flawed, Some(&cluster(json!({})))).assert_only(expected);
+            assert_eq!(new_problems_in_cluster(&flawed, Some(&flawed)), Problems::default());
         }
     }
 
@@ -151,8 +151,8 @@ mod tests {
         let sound = pool(json!({}));
         let mut flawed = pool(json!({}));
         flawed.annotations_mut().insert("hangar.dev/userdata-format".into(), "Ignition".into());
-        new_mistakes_in_pool(&flawed, Some(&sound)).assert_only(REMEDY);
-        assert_eq!(new_mistakes_in_pool(&flawed, Some(&flawed)), Problems::default());
+        new_problems_in_pool(&flawed, Some(&sound)).assert_only(REMEDY);
+        assert_eq!(new_problems_in_pool(&flawed, Some(&flawed)), Problems::default());
         crate::ignored_in_pool(&flawed).assert_only(REMEDY);
     }
 
@@ -165,7 +165,7 @@ mod tests {
             ("hangar.dev/infra-id", "clusters-one"),
             ("example.com/hibernated", "true"),
         ] {
-            assert_eq!(new_mistakes_in_cluster(&annotated(key, value), None), Problems::default());
+            assert_eq!(new_problems_in_cluster(&annotated(key, value), None), Problems::default());
         }
     }
 }

@@ -18,7 +18,7 @@ use hangar_crds::{
     HostedCluster, NodePool, names::label, platform::PlatformType, release::Version,
 };
 
-use crate::{Catalog, Network, Platform, Problems, Target, fields, syntax};
+use crate::{Catalog, Network, Platform, Problems, SupportQuery, fields, syntax};
 
 /// Labels that Hangar, its network policies and Kubernetes' controllers select on.
 const RESERVED_LABELS: [&str; 9] = [
@@ -42,7 +42,7 @@ impl Catalog {
     ) -> Result<Network, Problems> {
         let mut problems = Problems::default();
         if let Some(platform) = self.require(cluster.spec.platform.kind, &mut problems) {
-            let target = Target { version, arch: None };
+            let target = SupportQuery { version, arch: None };
             problems.append(fields::CLUSTER.review(cluster, platform, target).refused);
             platform.cluster_checks.iter().for_each(|check| check(cluster, &mut problems));
         }
@@ -69,7 +69,9 @@ impl Catalog {
         if let Some(platform) = self.require(pool.spec.platform.kind, &mut problems) {
             // A wrong architecture is one problem, not one for each feature.
             let arch = problems.note("spec.arch", pool::architecture(pool, platform));
-            problems.append(fields::POOL.review(pool, platform, Target { version, arch }).refused);
+            problems.append(
+                fields::POOL.review(pool, platform, SupportQuery { version, arch }).refused,
+            );
             platform.pool_checks.iter().for_each(|check| check(pool, &mut problems));
         }
         pool::check(pool, cluster, &mut problems);
@@ -77,13 +79,14 @@ impl Catalog {
     }
 
     pub(crate) fn ignored_in_cluster(&self, cluster: &HostedCluster) -> Problems {
-        let review = |platform| fields::CLUSTER.review(cluster, platform, Target::default());
+        let review = |platform| fields::CLUSTER.review(cluster, platform, SupportQuery::default());
         self.platform(cluster.spec.platform.kind).map(review).unwrap_or_default().ignored
     }
 
     pub(crate) fn ignored_in_pool(&self, pool: &NodePool) -> Problems {
         let review = |platform| {
-            let target = Target { version: None, arch: pool::architecture(pool, platform).ok() };
+            let target =
+                SupportQuery { version: None, arch: pool::architecture(pool, platform).ok() };
             fields::POOL.review(pool, platform, target)
         };
         self.platform(pool.spec.platform.kind).map(review).unwrap_or_default().ignored

@@ -11,7 +11,7 @@ use hangar_crds::{
 use kube::ResourceExt;
 
 use super::{check_extra_labels, check_platform_blocks, duplicate_indexes};
-use crate::{Amount, Platform, Problems, Tuning, parse_duration, syntax};
+use crate::{Amount, Platform, PoolTuning, Problems, parse_duration, syntax};
 
 /// As many Nodes as Kubernetes itself is tested with.
 const MAX_MACHINES: i32 = 5000;
@@ -45,7 +45,7 @@ pub(super) fn check(pool: &NodePool, cluster: Option<&HostedCluster>, problems: 
         spec.management.in_place.as_ref().and_then(|update| update.max_unavailable.as_ref());
     problems
         .note("spec.management.inPlace.maxUnavailable", in_place.map(Amount::try_from).transpose());
-    problems.append(Tuning::of(pool, cluster).err().unwrap_or_default());
+    problems.append(PoolTuning::of(pool, cluster).err().unwrap_or_default());
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -110,7 +110,7 @@ fn to_http_error(error: Error) -> HttpError {
 /// The library's own messages are never passed on, since they quote what a server said.
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        find_cause::<Self>(&error).cloned().unwrap_or(Self::Garbled)
+        find_cause::<Self>(&error).cloned().unwrap_or(Self::InvalidResponse)
     }
 }
 

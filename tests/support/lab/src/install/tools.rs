@@ -15,6 +15,7 @@ use crate::process::Run;
 use crate::releases::Release;
 use crate::{boot, oci, paths};
 
+const ACTIONLINT_VERSION: &str = "1.7.12";
 const CARGO_DENY_VERSION: &str = "0.19.0";
 const HELM_VERSION: &str = "4.2.0";
 const COREDNS_VERSION: &str = "1.8.4";
@@ -58,7 +59,7 @@ pub fn kubectl() -> Result<PathBuf> {
 /// Helm.
 pub fn helm() -> Result<PathBuf> {
     let url = format!("https://get.helm.sh/helm-v{HELM_VERSION}-linux-amd64.tar.gz");
-    single_program("helm", HELM_VERSION, "kubernetes-helm", &url, "sha256sum")
+    single_program("helm", HELM_VERSION, "kubernetes-helm", &url, &format!("{url}.sha256sum"))
 }
 
 pub(crate) fn coredns() -> Result<PathBuf> {
@@ -66,7 +67,7 @@ pub(crate) fn coredns() -> Result<PathBuf> {
         "https://github.com/coredns/coredns/releases/download/\
          v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_amd64.tgz"
     );
-    single_program("coredns", COREDNS_VERSION, "coredns", &url, "sha256")
+    single_program("coredns", COREDNS_VERSION, "coredns", &url, &format!("{url}.sha256"))
 }
 
 /// cargo-deny.
@@ -75,7 +76,18 @@ pub fn cargo_deny() -> Result<PathBuf> {
         "https://github.com/EmbarkStudios/cargo-deny/releases/download/\
          {CARGO_DENY_VERSION}/cargo-deny-{CARGO_DENY_VERSION}-x86_64-unknown-linux-musl.tar.gz"
     );
-    single_program("cargo-deny", CARGO_DENY_VERSION, "cargo-deny", &url, "sha256")
+    single_program("cargo-deny", CARGO_DENY_VERSION, "cargo-deny", &url, &format!("{url}.sha256"))
+}
+
+/// actionlint, which checks the GitHub workflows.
+pub fn actionlint() -> Result<PathBuf> {
+    let release = format!(
+        "https://github.com/rhysd/actionlint/releases/download/\
+         v{ACTIONLINT_VERSION}/actionlint_{ACTIONLINT_VERSION}"
+    );
+    let url = format!("{release}_linux_amd64.tar.gz");
+    let checksums = format!("{release}_checksums.txt");
+    single_program("actionlint", ACTIONLINT_VERSION, "actionlint", &url, &checksums)
 }
 
 /// SeaweedFS, which is the tests' S3 service.
@@ -84,7 +96,7 @@ pub fn seaweedfs() -> Result<PathBuf> {
         "https://github.com/seaweedfs/seaweedfs/releases/download/\
          {SEAWEEDFS_VERSION}/linux_amd64.tar.gz"
     );
-    single_program("weed", SEAWEEDFS_VERSION, "seaweedfs", &url, "md5")
+    single_program("weed", SEAWEEDFS_VERSION, "seaweedfs", &url, &format!("{url}.md5"))
 }
 
 /// etcd 3.5, with `etcdctl` and `etcdutl` beside it. Bookworm and conda-forge have only 3.4.
@@ -108,7 +120,7 @@ pub fn kubernetes(version: &str, program: &str) -> Result<PathBuf> {
         KUBERNETES_PROGRAMS.iter().try_for_each(|program| {
             let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/amd64/{program}");
             let file = entry.join(program);
-            download(&url, "sha256", &file)?;
+            download(&url, &format!("{url}.sha256"), &file)?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         })
     })?;
@@ -200,14 +212,14 @@ fn single_program(
     version: &str,
     package: &str,
     url: &str,
-    checksum_extension: &str,
+    checksums_url: &str,
 ) -> Result<PathBuf> {
     let entry = cached(&paths::user_cache()?, &format!("{name}-{version}"), |entry| {
         if let Some(conda) = conda() {
             return from_conda(&conda, &[format!("{package}={version}")], &[name], entry);
         }
         let archive = tempfile::NamedTempFile::new()?;
-        download(url, checksum_extension, archive.path())?;
+        download(url, checksums_url, archive.path())?;
         extract(archive.path(), name, entry).with_context(|| format!("cannot unpack {url}"))
     })?;
     Ok(entry.join(name))
@@ -232,8 +244,8 @@ fn from_conda(conda: &Path, packages: &[String], programs: &[&str], into: &Path)
     Ok(fs::remove_dir_all(prefix)?)
 }
 
-/// Fetches `url` into `file`, and checks it against the checksum that is published beside it.
-fn download(url: &str, checksum_extension: &str, file: &Path) -> Result<()> {
+/// Fetches `url` into `file`, and checks that its project publishes its checksum.
+fn download(url: &str, checksums_url: &str, file: &Path) -> Result<()> {
     host::require(&[("curl", "curl")])?;
     let curl = |url: &str| {
         let mut curl = Command::new("curl");
@@ -241,13 +253,14 @@ fn download(url: &str, checksum_extension: &str, file: &Path) -> Result<()> {
         curl
     };
     curl(url).arg("--output").arg(file).read()?;
-    let published = curl(&format!("{url}.{checksum_extension}")).read()?;
-    let actual = match checksum_extension {
-        "md5" => Command::new("md5sum").arg(file).read()?.chars().take(32).collect(),
-        _ => oci::sha256_of_file(file)?,
+    let published = curl(checksums_url).read()?;
+    let actual = if checksums_url.ends_with(".md5") {
+        Command::new("md5sum").arg(file).read()?.chars().take(32).collect()
+    } else {
+        oci::sha256_of_file(file)?
     };
     ensure!(
-        published.split_whitespace().next() == Some(&actual),
+        published.split_whitespace().any(|word| word == actual),
         "{url} has the checksum {actual}, but its project publishes {}",
         published.trim()
     );

@@ -14,7 +14,7 @@ use axum::{
     routing::{any, get, post},
 };
 use hangar_blueprint::{
-    control_plane::{API_PORT, EtcdMember},
+    component::{API_PORT, EtcdMember},
     record::Record,
 };
 use kube::Client;

@@ -5,7 +5,8 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::{Context, Result};
 use futures::{Stream, StreamExt, future::ready, stream};
 use hangar_blueprint::{
-    control_plane::{EtcdMember, VERSION},
+    component::EtcdMember,
+    control_plane::VERSION,
     record::{self, Record},
 };
 use hangar_crds::names::{ClusterId, label};

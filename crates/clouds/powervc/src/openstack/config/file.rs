@@ -73,7 +73,7 @@ pub(super) fn entry(files: &BTreeMap<String, String>, cloud: &str) -> Result<Ent
 
 /// A `clouds.yaml` with no entry but `cloud`, and so with no other cloud's password. Also the files
 /// that the entry names, by the keys of the Secret that should hold them.
-pub fn narrow(
+pub fn extract_cloud(
     files: &BTreeMap<String, String>,
     cloud: &str,
 ) -> Result<(String, BTreeMap<&'static str, PathBuf>), String> {

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, fmt};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-pub use self::file::narrow;
+pub use self::file::extract_cloud;
 use self::{error::ConfigError, file::Entry};
 use super::Service;
 

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use hangar_cloud::Egress;
+use hangar_egress::Egress;
 use hangar_host_protocol::ConfigDrive;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
