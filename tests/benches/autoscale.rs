@@ -92,7 +92,7 @@ fn plan(case: &str, pending: usize, cpu: &str) -> Result<()> {
         max: 2 * NODES,
         size: NODES,
         members: snapshot.nodes.iter().map(|node| member(node)).collect(),
-        prospects: snapshot
+        template_nodes: snapshot
             .nodes
             .iter()
             .take(3)
@@ -111,7 +111,7 @@ fn plan(case: &str, pending: usize, cpu: &str) -> Result<()> {
     }
     let decision = match decision.context("the planner found nothing to do")? {
         Change::Grow(places) => format!("add {}", places.len()),
-        Change::Shrink(names) | Change::Yield(names) => format!("remove {}", names.len()),
+        Change::Shrink(names) | Change::RemoveFailed(names) => format!("remove {}", names.len()),
     };
     println!("| {case} | {:.1?} | {decoding:.0?} | {decision} |", median(times)?);
     Ok(())

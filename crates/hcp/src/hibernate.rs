@@ -49,7 +49,7 @@ pub(crate) async fn resume(target: &Target, options: ResumeOptions) -> Result<()
 
 fn waiting_to_hibernate(cluster: &HostedCluster) -> Option<String> {
     let conditions = Conditions::of_cluster(cluster);
-    let reason = conditions.saying(HIBERNATING, false).filter(|message| !message.is_empty());
-    let is_hibernating = conditions.saying(HIBERNATING, true).is_some();
+    let reason = conditions.message_if(HIBERNATING, false).filter(|message| !message.is_empty());
+    let is_hibernating = conditions.message_if(HIBERNATING, true).is_some();
     (!is_hibernating).then(|| reason.unwrap_or("waiting for Hangar to see the request").into())
 }

@@ -179,7 +179,8 @@ fn waiting_to_complete(cluster: &HostedCluster) -> Option<String> {
 
 fn waiting_for(cluster: &HostedCluster, rotation: Option<RotationStatus>) -> String {
     let conditions = Conditions::of_cluster(cluster);
-    let blocker = conditions.saying(RECONCILIATION_ACTIVE, false).or(conditions.invalidity());
+    let blocker =
+        conditions.message_if(RECONCILIATION_ACTIVE, false).or(conditions.validation_error());
     let message = blocker.or(rotation.map(|rotation| rotation.message));
     message.unwrap_or("waiting for Hangar to see the request").into()
 }

@@ -134,13 +134,15 @@ async fn follow(
 
 fn is_ready(cluster: &HostedCluster, pools: &[NodePool], log: &mut ProgressLog) -> Result<bool> {
     let conditions = Conditions::of_cluster(cluster);
-    for (_, message) in STAGES.iter().filter(|(kind, _)| conditions.saying(kind, true).is_some()) {
+    for (_, message) in
+        STAGES.iter().filter(|(kind, _)| conditions.message_if(kind, true).is_some())
+    {
         log.print_once((*message).into());
     }
     let mut problems = conditions
-        .invalidity()
+        .validation_error()
         .into_iter()
-        .chain(pools.iter().filter_map(|p| Conditions::of_pool(p).invalidity()));
+        .chain(pools.iter().filter_map(|p| Conditions::of_pool(p).validation_error()));
     if let Some(problem) = problems.next() {
         bail!("{} cannot become ready as it is: {problem}", cluster.id());
     }
@@ -152,7 +154,7 @@ fn is_ready(cluster: &HostedCluster, pools: &[NodePool], log: &mut ProgressLog) 
         let has_no_node = pool.status.as_ref().is_some_and(|status| status.replicas == 0);
         lacks_network
             && has_no_node
-            && Conditions::of_pool(pool).saying(ALL_MACHINES_READY, true).is_some()
+            && Conditions::of_pool(pool).message_if(ALL_MACHINES_READY, true).is_some()
     };
     let views: Vec<_> =
         pools.iter().filter(|p| !awaits_pod_network(p)).map(|p| PoolView::of(p, None)).collect();

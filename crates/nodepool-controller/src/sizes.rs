@@ -63,7 +63,7 @@ impl SizeInputs<'_> {
     }
 
     fn staying(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| !member.is_leaving)
+        self.members.iter().filter(|member| !member.is_deleting)
     }
 }
 

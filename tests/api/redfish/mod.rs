@@ -46,7 +46,7 @@ fn trial<F: Future<Output = Result<()>>>(
 
 fn connector(authority: &str, timeouts: Timeouts) -> Result<Connector> {
     let exempt = vec!["127.0.0.1/32".parse()?];
-    Ok(Connector::new(&Options { exempt, ca_bundle: Some(authority.into()), timeouts: timeouts })?)
+    Ok(Connector::new(&Options { exempt, ca_bundle: Some(authority.into()), timeouts })?)
 }
 
 fn login(password: &str) -> Credentials {

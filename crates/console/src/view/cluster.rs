@@ -86,7 +86,7 @@ impl Summary {
             control_plane,
             causes,
             update_pending: Conditions::of_cluster(cluster)
-                .saying(UPDATE_PENDING, true)
+                .message_if(UPDATE_PENDING, true)
                 .map(String::from),
             platform: cluster.spec.platform.kind,
             release: cluster.spec.release.image.clone(),
@@ -101,23 +101,23 @@ impl Summary {
 
 fn cause(cluster: &HostedCluster) -> Option<Cause> {
     let conditions = Conditions::of_cluster(cluster);
-    let unavailable = conditions.saying(AVAILABLE, false);
-    let stopping = conditions.saying(HIBERNATING, false).filter(|message| !message.is_empty());
+    let unavailable = conditions.message_if(AVAILABLE, false);
+    let stopping = conditions.message_if(HIBERNATING, false).filter(|message| !message.is_empty());
     let is_deleted = cluster.metadata.deletion_timestamp.is_some();
     first_cause(
         format!("HostedCluster {}", cluster.name_any()),
         [
             (State::Deleting, is_deleted.then(|| unavailable.unwrap_or("deleting"))),
-            (State::Paused, conditions.saying(RECONCILIATION_ACTIVE, false)),
-            (State::Failing, conditions.invalidity()),
-            (State::Hibernating, conditions.saying(HIBERNATING, true)),
-            (State::Failing, conditions.saying(DEGRADED, true)),
+            (State::Paused, conditions.message_if(RECONCILIATION_ACTIVE, false)),
+            (State::Failing, conditions.validation_error()),
+            (State::Hibernating, conditions.message_if(HIBERNATING, true)),
+            (State::Failing, conditions.message_if(DEGRADED, true)),
             (State::Progressing, stopping),
             (State::Progressing, unavailable),
-            (State::Progressing, conditions.saying(PROGRESSING, true)),
+            (State::Progressing, conditions.message_if(PROGRESSING, true)),
             (
                 State::Progressing,
-                conditions.saying(AVAILABLE, true).is_none().then_some(NOT_OBSERVED),
+                conditions.message_if(AVAILABLE, true).is_none().then_some(NOT_OBSERVED),
             ),
         ],
     )

@@ -72,14 +72,14 @@ impl<'a> Conditions<'a> {
     }
 
     /// The message of the condition, if it has this status.
-    pub fn saying(&self, kind: &str, status: bool) -> Option<&'a str> {
+    pub fn message_if(&self, kind: &str, status: bool) -> Option<&'a str> {
         let found =
             self.current().find(|c| c.kind == kind && c.status == ConditionStatus::from(status));
         found.map(|condition| condition.message.as_str())
     }
 
     /// The message of the first validation condition that is False, which waiting will not fix.
-    pub fn invalidity(&self) -> Option<&'a str> {
+    pub fn validation_error(&self) -> Option<&'a str> {
         let is_validation = |kind: &str| {
             kind.starts_with("Valid")
                 || kind == hangar_crds::conditions::pool::SUPPORTED_VERSION_SKEW

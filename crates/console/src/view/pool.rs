@@ -86,7 +86,7 @@ impl PoolView {
             outdated: status.old_replicas,
             auto_scaling: spec.auto_scaling,
             update_pending: Conditions::of_pool(pool)
-                .saying(UPDATE_PENDING, true)
+                .message_if(UPDATE_PENDING, true)
                 .map(String::from),
             name,
             cause,
@@ -96,7 +96,8 @@ impl PoolView {
     /// Shows the pool as Hibernating while its cluster is, since waiting for the control plane is
     /// then no progress.
     pub(super) fn in_cluster(self, cluster: &HostedCluster) -> Self {
-        let is_hibernating = Conditions::of_cluster(cluster).saying(HIBERNATING, true).is_some();
+        let is_hibernating =
+            Conditions::of_cluster(cluster).message_if(HIBERNATING, true).is_some();
         match self.state {
             State::Ready | State::Progressing if is_hibernating => {
                 Self { state: State::Hibernating, cause: None, ..self }
@@ -122,18 +123,21 @@ impl MachineView {
 
 fn cause(pool: &NodePool) -> Option<Cause> {
     let conditions = Conditions::of_pool(pool);
-    let unready = conditions.saying(READY, false);
+    let unready = conditions.message_if(READY, false);
     let is_deleted = pool.metadata.deletion_timestamp.is_some();
     first_cause(
         format!("NodePool {}", pool.name_any()),
         [
             (State::Deleting, is_deleted.then(|| unready.unwrap_or("deleting"))),
-            (State::Paused, conditions.saying(RECONCILIATION_ACTIVE, false)),
-            (State::Failing, conditions.invalidity()),
-            (State::Progressing, conditions.saying(UPDATING_VERSION, true)),
-            (State::Progressing, conditions.saying(UPDATING_CONFIG, true)),
+            (State::Paused, conditions.message_if(RECONCILIATION_ACTIVE, false)),
+            (State::Failing, conditions.validation_error()),
+            (State::Progressing, conditions.message_if(UPDATING_VERSION, true)),
+            (State::Progressing, conditions.message_if(UPDATING_CONFIG, true)),
             (State::Progressing, unready),
-            (State::Progressing, conditions.saying(READY, true).is_none().then_some(NOT_OBSERVED)),
+            (
+                State::Progressing,
+                conditions.message_if(READY, true).is_none().then_some(NOT_OBSERVED),
+            ),
         ],
     )
 }

@@ -193,7 +193,7 @@ pub(super) async fn until_restore_is(
         }
         let asked = cluster.annotations().get(RESTORE_FROM);
         ensure!(asked.is_some_and(|asked| asked == request), "the request has been withdrawn");
-        if let Some(problem) = Conditions::of_cluster(&cluster).invalidity() {
+        if let Some(problem) = Conditions::of_cluster(&cluster).validation_error() {
             bail!("{id} cannot be restored as it is: {problem}");
         }
         let Some((reported, message)) = restored_condition(&cluster, request) else {

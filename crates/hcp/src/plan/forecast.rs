@@ -161,8 +161,8 @@ impl PlanInput<'_> {
             is_paused: is_paused(&pool.spec.paused_until, now),
             blocker: blocker(stored.pools.get(&name).map(|stored| &stored.template), template)
                 .filter(|_| is_blocked && (size.max(asked) > 0 || is_refusal(template))),
-            replaced: if goal.pace.is_some() { to_replace } else { 0 },
-            replaced_on_delete: if goal.pace.is_some() { 0 } else { to_replace },
+            replaced: if goal.rolling_update.is_some() { to_replace } else { 0 },
+            replaced_on_delete: if goal.rolling_update.is_some() { 0 } else { to_replace },
             upgraded_in_place: outdated.len() - to_replace,
             because: comparison.causes(
                 |state| state.pools.get(&name)?.template.as_ref().ok(),
@@ -185,7 +185,7 @@ impl PlanInput<'_> {
             ];
         };
         let own = machines.iter().filter(|machine| machine.spec.pool == pool).map(Member::from);
-        own.filter(|member| !member.is_leaving).collect()
+        own.filter(|member| !member.is_deleting).collect()
     }
 }
 

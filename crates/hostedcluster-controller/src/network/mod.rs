@@ -5,10 +5,9 @@ mod destinations;
 mod watches;
 
 use hangar_blueprint::{
-    isolation,
-    publishing::{self, route_resource},
-    strategy::HostnamePattern,
-    validated::ValidatedCluster,
+    publishing::route_resource,
+    strategy::{self, HostnamePattern},
+    validated::{IsolationSettings, ValidatedCluster},
 };
 use hangar_controller_kit::Applier;
 use hangar_egress::Egress;
@@ -60,8 +59,8 @@ impl NetworkOptions {
         &self,
         namespace: &str,
         has_openshift_routes: bool,
-    ) -> publishing::Settings {
-        publishing::Settings {
+    ) -> strategy::Settings {
+        strategy::Settings {
             namespace: namespace.into(),
             has_openshift_routes,
             domain: self.route_domain.as_deref().map(str::to_ascii_lowercase),
@@ -71,24 +70,24 @@ impl NetworkOptions {
         }
     }
 
-    pub(crate) fn isolation(&self) -> isolation::Settings {
+    pub(crate) fn isolation(&self) -> IsolationSettings {
         let denied = self.denied_cidrs.iter().map(IpNet::trunc).collect();
-        isolation::Settings { is_enabled: !self.no_network_policies, denied }
+        IsolationSettings { is_enabled: !self.no_network_policies, denied }
     }
 }
 
 /// The kinds that a cluster has in its control plane namespace.
-pub(crate) fn control_plane_kinds(settings: &publishing::Settings) -> Vec<ApiResource> {
+pub(crate) fn control_plane_kinds(settings: &strategy::Settings) -> Vec<ApiResource> {
     [ApiResource::erase::<NetworkPolicy>(&())].into_iter().chain(routes(settings)).collect()
 }
 
 /// The kinds that a cluster has in Hangar's namespace. Its claims come last, so that a name is
 /// free only once nothing serves it.
-pub(crate) fn operator_namespace_kinds(settings: &publishing::Settings) -> Vec<ApiResource> {
+pub(crate) fn operator_namespace_kinds(settings: &strategy::Settings) -> Vec<ApiResource> {
     routes(settings).into_iter().chain([ApiResource::erase::<ConfigMap>(&())]).collect()
 }
 
-fn routes(settings: &publishing::Settings) -> Option<ApiResource> {
+fn routes(settings: &strategy::Settings) -> Option<ApiResource> {
     settings.has_openshift_routes.then(route_resource)
 }
 

@@ -45,7 +45,7 @@ pub struct Member {
     /// Whether an in-place upgrade is under way.
     pub is_upgrading: bool,
     /// Whether the Machine has a deletion timestamp.
-    pub is_leaving: bool,
+    pub is_deleting: bool,
     /// Whether it is annotated to be deleted first when the pool shrinks.
     pub is_marked_for_deletion: bool,
 }
@@ -87,7 +87,7 @@ impl From<&Machine> for Member {
             // One whose Node registers and never becomes Ready has not joined either.
             has_joined: spec.registered && status.phase != MachinePhase::Joining,
             is_upgrading: spec.upgrade.is_some(),
-            is_leaving: machine.metadata.deletion_timestamp.is_some(),
+            is_deleting: machine.metadata.deletion_timestamp.is_some(),
             is_marked_for_deletion: machine.annotations().contains_key(DELETE_MACHINE),
         }
     }
@@ -114,6 +114,6 @@ impl Member {
 
     /// Whether it can be counted on to run pods.
     pub fn is_ready(&self) -> bool {
-        self.phase == MachinePhase::Ready && !self.is_leaving && !self.is_upgrading
+        self.phase == MachinePhase::Ready && !self.is_deleting && !self.is_upgrading
     }
 }

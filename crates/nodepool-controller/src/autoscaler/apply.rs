@@ -27,7 +27,7 @@ pub(super) async fn apply(
             (size + domains.len(), domains.iter().flatten().cloned().collect())
         }
         _ if cluster.holds_machines() => return Ok(()),
-        Change::Shrink(names) | Change::Yield(names) => {
+        Change::Shrink(names) | Change::RemoveFailed(names) => {
             mark_for_deletion(context, cluster, names).await?;
             (size.saturating_sub(names.len()), Vec::new())
         }
@@ -47,7 +47,7 @@ pub(super) async fn apply(
             let note = format!("underused: {}", names.join(", "));
             context.event(&object, "ScaledDown", &note).await;
         }
-        Change::Yield(names) => {
+        Change::RemoveFailed(names) => {
             let names = names.join(", ");
             let note = format!("{names} did not come up, so other pools are tried for a while");
             context.warning(&object, "ScaleUpFailed", &note).await;

@@ -219,7 +219,7 @@ impl Autoscaler {
             // The stored size trails an edit of the bounds.
             let size = size.clamp(min, max);
             let goal = Goal::of(pool, size, resolved.as_ref().map(|r| &r.template));
-            let prospects = resolved.as_ref().map(|resolved| {
+            let template_nodes = resolved.as_ref().map(|resolved| {
                 let is_model = |m: &&Member| m.is_ready() && !goal.is_outdated(m);
                 // The oldest has had the longest to register its devices.
                 let model = members.iter().filter(is_model).min_by_key(|member| member.created);
@@ -238,7 +238,7 @@ impl Autoscaler {
                 size,
                 priority: PoolTuning::of(pool, Some(cluster)).map_or(0, |t| t.autoscaling_priority),
                 is_rolling: goal.is_rolling(&members),
-                prospects: prospects.unwrap_or_default(),
+                template_nodes: template_nodes.unwrap_or_default(),
                 pending_domains: pending_domains(stored).iter().cloned().map(Some).collect(),
                 members,
                 ..fixed

@@ -113,7 +113,7 @@ pub(super) async fn delete_machines(
     pool: &NodePool,
 ) -> kube::Result<bool> {
     let members = members(pool, &machines.fresh().await?);
-    for member in members.iter().filter(|member| !member.is_leaving) {
+    for member in members.iter().filter(|member| !member.is_deleting) {
         delete(&machines.api, &member.name).await?;
     }
     Ok(members.is_empty())

@@ -59,9 +59,11 @@ fn method(goal: &Goal, old: &[&Member], members: &[Member]) -> (&'static str, St
     if !old.iter().any(|member| goal.needs_replacing(member)) {
         return ("InPlace", String::new());
     }
-    let Some(limits) = goal.pace else { return ("OnDelete", "; delete their Machines".into()) };
+    let Some(limits) = goal.rolling_update else {
+        return ("OnDelete", "; delete their Machines".into());
+    };
     let is_refused =
-        |m: &&Member| !m.has_joined && !m.is_leaving && m.phase == MachinePhase::Failed;
+        |m: &&Member| !m.has_joined && !m.is_deleting && m.phase == MachinePhase::Failed;
     let detail = match members.iter().filter(|member| !goal.is_outdated(member)).find(is_refused) {
         None => String::new(),
         Some(Member { name, .. }) if limits.unavailable > 0 => format!("; waiting for {name}"),

@@ -89,7 +89,7 @@ impl<'a> Report<'a> {
             target_replicas: goal.size.try_into().ok(),
             size: self.size.try_into().ok(),
             pending_failure_domains: pending_domains(pool).to_vec(),
-            updated_replicas: count(&|member| !member.is_leaving && !goal.is_outdated(member)),
+            updated_replicas: count(&|member| !member.is_deleting && !goal.is_outdated(member)),
             old_replicas: count(&|member| goal.is_outdated(member)),
             version: oldest.map(|version| version.to_string()),
             accepted: self.accepted.map(AcceptedPool::to_text),

@@ -88,8 +88,7 @@ impl Infra {
             None => Principal::Keys(keys),
         };
         let endpoints = Endpoints::new(&region, |_| endpoint.as_deref())?;
-        let session =
-            Session::connect(&Login { principal, endpoints, ca_bundle: ca_bundle }, egress)?;
+        let session = Session::connect(&Login { principal, endpoints, ca_bundle }, egress)?;
         Ok(Self { session, id: id.into(), report })
     }
 

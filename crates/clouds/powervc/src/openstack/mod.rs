@@ -85,7 +85,7 @@ impl Client {
         let ca_bundle = config.ca_bundle.as_deref();
         let identity = config.identity.as_deref();
         Ok(Self {
-            http: Http::new(egress, Tls { ca_bundle: ca_bundle, identity })?,
+            http: Http::new(egress, Tls { ca_bundle, identity })?,
             limit: RateLimit::new(CALLS_PER_SECOND, BURST),
             token: Mutex::default(),
             nova_has_tags: OnceCell::new(),

@@ -34,12 +34,12 @@ pub(super) async fn check_source(source: &Side, cluster: &HostedCluster) -> Resu
     let has_pools = !source.management.pools(id).await?.is_empty();
     validate_migration(cluster, has_pools, &addresses)
         .with_context(|| format!("{id} cannot move"))?;
-    if let Some(problem) = conditions.invalidity() {
+    if let Some(problem) = conditions.validation_error() {
         bail!("{id} cannot move as it is: {problem}");
     }
     ensure!(cluster.pause(Timestamp::now()).is_none(), "{id} is paused: remove spec.pausedUntil");
     ensure!(
-        conditions.saying(AVAILABLE, true).is_some(),
+        conditions.message_if(AVAILABLE, true).is_some(),
         "{id} is not available: see `hcp status`"
     );
     ensure!(!cluster.is_rejoining(), "{id} is being restored: wait until its workers are back");

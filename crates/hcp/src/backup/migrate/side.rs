@@ -143,7 +143,7 @@ impl Side {
 
     pub(super) async fn until_available(&self) -> Result<()> {
         let is_available = |cluster: &HostedCluster| {
-            Conditions::of_cluster(cluster).saying(AVAILABLE, true).is_some()
+            Conditions::of_cluster(cluster).message_if(AVAILABLE, true).is_some()
         };
         self.until("waiting for the API", is_available).await.map(drop)
     }

@@ -25,10 +25,7 @@ use crate::{
     publishing,
     record::Record,
 };
-use crate::{
-    component::{API_PORT, Component, EtcdMember},
-    validated::{OperatorConfig, ValidatedCluster},
-};
+use crate::{component::Component, validated::ValidatedCluster};
 
 const PULL_SECRET: &str = "pull-secret";
 

@@ -27,7 +27,6 @@ pub use self::{
     infrastructure::{external_vm_ingress_policy, external_vm_policy},
     workloads::workload_ingress_policy,
 };
-use crate::validated::IsolationSettings as Settings;
 use crate::{
     Manifest,
     component::{AGENT_PORT, API_PORT, Component, EGRESS_PORT, ETCD_CLIENT_PORT, ETCD_PEER_PORT},

@@ -20,10 +20,6 @@ pub use self::{
     names::{Listing, listings},
     objects::route_resource,
 };
-use crate::strategy::{
-    HostnamePattern, Names, Published, Publishing, RouteState, ServiceState, ServiceType, Settings,
-    Strategy, overlap, requested_hostnames,
-};
 
 /// The shared router's Service, in Hangar's namespace.
 pub const ROUTER_SERVICE: &str = "hangar-router";

@@ -9,6 +9,10 @@ use super::*;
 use crate::{
     record::Record,
     samples::{NOW, endpoint, settled, validated},
+    strategy::{
+        HostnamePattern, Names, Published, Publishing, RouteState, ServiceState, ServiceType,
+        Settings, Strategy,
+    },
     validated::ValidatedCluster,
 };
 

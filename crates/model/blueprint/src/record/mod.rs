@@ -34,18 +34,14 @@ pub use self::{
 };
 use crate::{
     Error,
+    accepted::Accepted,
     inputs::Snapshot,
     keyring::{EncryptionKey, Keyring},
+    maintenance::MaintenanceState,
     manifest::{map, named, secret, secret_value},
     release::Pinned,
     strategy::{Names, Strategy},
     validated::ValidatedCluster,
-};
-use crate::{
-    accepted::Accepted,
-    component::Size,
-    inputs::{Request, Subject},
-    maintenance::{Joined, MaintenanceState, Membership, Pass, Recovery, Rejoin, Restored, RootCa},
 };
 
 /// The Secret in the control plane namespace that holds the record.

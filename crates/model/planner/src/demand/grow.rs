@@ -54,10 +54,10 @@ impl<'a> Planning<'a> {
     /// Simulates growing `pool` by at most `room` nodes, and leaves them in the scheduler.
     fn expand(&mut self, pool: &'a Pool, pending: &[&'a Pod], room: usize) -> Expansion<'a> {
         let most = pool.max.saturating_sub(pool.size).min(room).min(MAX_STEP);
-        let staying = || pool.members.iter().filter(|member| !member.is_leaving);
+        let staying = || pool.members.iter().filter(|member| !member.is_deleting);
         let count = |domain: &Option<_>| staying().filter(|m| m.failure_domain == *domain).count();
-        let mut prospects: Vec<_> =
-            pool.prospects.iter().map(|(d, node)| (count(d), d, node)).collect();
+        let mut template_nodes: Vec<_> =
+            pool.template_nodes.iter().map(|(d, node)| (count(d), d, node)).collect();
         let mut domains = Vec::new();
         let first = self.scheduler.nodes.len();
         let mut still_pending = Vec::new();
@@ -66,13 +66,13 @@ impl<'a> Planning<'a> {
             if self.scheduler.place_on_any(pod, first..self.scheduler.nodes.len()) {
                 continue;
             }
-            prospects.sort_by_key(|&(count, domain, _)| (count, domain));
+            template_nodes.sort_by_key(|&(count, domain, _)| (count, domain));
             let could_fit = |(_, _, node): &&mut (_, _, &super::Node)| {
                 domains.len() < most
                     && node.allocatable.covers(&pod.requests)
                     && pod.rules.tolerates(node)
             };
-            let opened = prospects.iter_mut().filter(could_fit).find(|(.., template_node)| {
+            let opened = template_nodes.iter_mut().filter(could_fit).find(|(.., template_node)| {
                 let before = self.scheduler.checkpoint();
                 let index = self.scheduler.add_upcoming(named(
                     template_node,

@@ -166,7 +166,8 @@ pub fn planning_size(snapshot: &Snapshot, pools: &[Pool]) -> usize {
     let mut node_count = nodes.len();
     let mut size = nodes.iter().map(|node| node_size(node)).sum::<usize>();
     for pool in pools {
-        let each = pool.prospects.values().map(|node| 2 * node.heap_size() + node_size(node)).max();
+        let each =
+            pool.template_nodes.values().map(|node| 2 * node.heap_size() + node_size(node)).max();
         let arriving = pool.members.iter().filter(|member| !member.is_ready()).count()
             + pool.size.saturating_sub(pool.members.len());
         let added = pool.max.saturating_sub(pool.size).min(pending).min(MAX_STEP);
@@ -248,7 +249,8 @@ mod tests {
             let other = names(resources, "").into_iter().map(|(name, _)| (name, 1)).collect();
             let allocatable = Resources { cpu: 1000, memory: 1, pods: 110_000, other };
             let node = Node { allocatable, is_ready: true, ..Node::default() };
-            let pools = [Pool { max: 200, prospects: [(None, node)].into(), ..Pool::default() }];
+            let pools =
+                [Pool { max: 200, template_nodes: [(None, node)].into(), ..Pool::default() }];
             let pods = vec![pending(3, &whole_node); 200];
             let snapshot = Snapshot { pods, daemons: vec![daemon; 3], ..Snapshot::default() };
 

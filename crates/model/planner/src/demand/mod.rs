@@ -46,7 +46,7 @@ pub struct Pool {
     /// The failure domains of machines that were asked for and do not exist yet.
     pub pending_domains: Vec<Option<String>>,
     /// A template of a new Node for each failure domain. Empty while the pool cannot make any.
-    pub prospects: BTreeMap<Option<String>, Node>,
+    pub template_nodes: BTreeMap<Option<String>, Node>,
     /// Whether machines are being replaced or upgraded.
     pub is_rolling: bool,
 }
@@ -77,7 +77,7 @@ pub enum Change {
     /// Remove these machines, which are underused.
     Shrink(Vec<String>),
     /// Remove these machines, which failed to come up, so that another pool can be tried.
-    Yield(Vec<String>),
+    RemoveFailed(Vec<String>),
 }
 
 impl Memory {
@@ -150,7 +150,7 @@ impl<'a> Planning<'a> {
     fn give_up_on_failures(&mut self) {
         self.memory.backoff_until.retain(|_, until| *until > self.now);
         for pool in self.pools {
-            let staying = || pool.members.iter().filter(|member| !member.is_leaving);
+            let staying = || pool.members.iter().filter(|member| !member.is_deleting);
             let failed = || staying().filter(|member| self.has_failed(member));
             let has_failed = failed().next().is_some();
             // A rollout's surge is not part of the size, and an earlier removal may be under way.
@@ -163,7 +163,7 @@ impl<'a> Planning<'a> {
                     .insert(pool.name.clone(), self.now + POOL_BACKOFF_INTERVAL);
             }
             if !names.is_empty() {
-                self.decision.changes.insert(pool.name.clone(), Change::Yield(names));
+                self.decision.changes.insert(pool.name.clone(), Change::RemoveFailed(names));
             }
         }
         for until in self.memory.backoff_until.values() {
@@ -181,7 +181,7 @@ impl<'a> Planning<'a> {
         }
         let is_arriving = !self.scheduler.nodes.is_empty();
         let members = self.pools.iter().flat_map(|pool| &pool.members);
-        let leaving: Vec<_> = members.filter(|m| m.is_leaving).map(Member::node).collect();
+        let leaving: Vec<_> = members.filter(|m| m.is_deleting).map(Member::node).collect();
         for node in self.snapshot.nodes.iter().filter(|node| !leaving.contains(&&*node.name)) {
             indices.entry(&node.name).or_insert_with(|| self.scheduler.add(node.clone()));
         }
@@ -210,9 +210,11 @@ impl<'a> Planning<'a> {
         nodes: &HashMap<&str, &std::sync::Arc<Node>>,
         indices: &mut HashMap<&'a str, usize>,
     ) {
-        let staying = || pool.members.iter().filter(|member| !member.is_leaving);
+        let staying = || pool.members.iter().filter(|member| !member.is_deleting);
         for member in staying() {
-            let Some(template_node) = pool.prospects.get(&member.failure_domain) else { continue };
+            let Some(template_node) = pool.template_nodes.get(&member.failure_domain) else {
+                continue;
+            };
             // Its labels, and a device plugin's resources, come a little after it is Ready.
             let has_arrived = nodes.get(member.node()).is_some_and(|node| {
                 let mut devices =
@@ -236,8 +238,8 @@ impl<'a> Planning<'a> {
         }
         let missing = pool.size.saturating_sub(staying().count()).min(grow::MAX_STEP);
         let domains =
-            pool.pending_domains.iter().chain(pool.prospects.keys().cycle()).take(missing);
-        for template_node in domains.filter_map(|domain| pool.prospects.get(domain)) {
+            pool.pending_domains.iter().chain(pool.template_nodes.keys().cycle()).take(missing);
+        for template_node in domains.filter_map(|domain| pool.template_nodes.get(domain)) {
             self.scheduler
                 .add_upcoming(named(template_node, &format!("#{}", self.scheduler.nodes.len())));
         }

@@ -40,9 +40,10 @@ impl Cluster {
     }
 
     fn pool(&mut self, name: &str, size: usize) -> &mut Pool {
-        let prospects = ["a", "b"].map(|zone| (Some(zone.to_owned()), template_node(name, zone)));
+        let template_nodes =
+            ["a", "b"].map(|zone| (Some(zone.to_owned()), template_node(name, zone)));
         let mut pool = Pool { name: name.into(), max: 10, size, ..Pool::default() };
-        for ((failure_domain, node), n) in prospects.iter().cycle().zip(0..size) {
+        for ((failure_domain, node), n) in template_nodes.iter().cycle().zip(0..size) {
             let name = format!("{name}-{n}");
             let failure_domain = failure_domain.clone();
             self.snapshot.nodes.push(named(node, &name).into());
@@ -55,7 +56,7 @@ impl Cluster {
                 ..Member::default()
             });
         }
-        pool.prospects = prospects.into();
+        pool.template_nodes = template_nodes.into();
         self.pools.push(pool);
         self.pools.last_mut().unwrap()
     }
@@ -188,13 +189,13 @@ fn daemon_sets_volumes_and_unbound_claims_count() {
 #[test]
 fn the_pool_that_suits_best_grows_within_the_clusters_limit() {
     let mut cluster = Cluster::new(0);
-    for node in cluster.pool("large", 0).prospects.values_mut() {
+    for node in cluster.pool("large", 0).template_nodes.values_mut() {
         node.allocatable.cpu *= 4;
     }
     assert_eq!(cluster.pods(1, "3", json!({})).growth(), "main:a");
     cluster.pools[1].priority = 1;
     assert_eq!(cluster.growth(), "large:a");
-    for node in cluster.pools[1].prospects.values_mut() {
+    for node in cluster.pools[1].template_nodes.values_mut() {
         node.taints.push(parse(json!({ "key": "big", "effect": "NoSchedule" })));
     }
     let tolerant = json!({ "tolerations": [{ "key": "big", "operator": "Exists" }] });
@@ -214,7 +215,7 @@ fn a_pool_without_capacity_yields_and_is_tried_again_later() {
     cluster.pools[0].members.push(failed);
     let grow = || Change::Grow(vec![Some("a".into())]);
     let expected =
-        [("main".into(), Change::Yield(vec!["refused".into()])), ("spare".into(), grow())];
+        [("main".into(), Change::RemoveFailed(vec!["refused".into()])), ("spare".into(), grow())];
     assert_eq!(cluster.plan(&mut memory, 1).changes, expected.into());
 
     (cluster.pools[0].size, cluster.pools[0].members, cluster.pools[1].max) = (0, Vec::new(), 0);

@@ -35,7 +35,7 @@ pub struct Goal<'a> {
     /// and not during a rollout.
     pub wanted: Option<&'a MachineTemplate>,
     /// None if machines that need replacing stay until the user deletes them.
-    pub pace: Option<RollingUpdateLimits>,
+    pub rolling_update: Option<RollingUpdateLimits>,
     /// How many machines may be unavailable, in a pool that is upgraded in place.
     pub in_place: Option<usize>,
     /// What the state of its cluster rules out for now.
@@ -68,7 +68,7 @@ impl<'a> Goal<'a> {
         Self {
             size,
             wanted,
-            pace: RollingUpdateLimits::of(&pool.spec.management, size),
+            rolling_update: RollingUpdateLimits::of(&pool.spec.management, size),
             in_place: limits::in_place(&pool.spec.management, size),
             holds: Holds::default(),
         }
@@ -83,7 +83,7 @@ impl<'a> Goal<'a> {
     pub fn has_update_pending(&self, member: &Member) -> bool {
         let is_older =
             |wanted: &MachineTemplate| member.template.setup_version < wanted.setup_version;
-        !member.is_leaving && self.wanted.is_some_and(is_older) && !self.is_outdated(member)
+        !member.is_deleting && self.wanted.is_some_and(is_older) && !self.is_outdated(member)
     }
 
     /// Whether it is outdated and cannot be upgraded in place. That takes a Node that has joined,
@@ -103,7 +103,7 @@ impl<'a> Goal<'a> {
     /// Whether any machine is being upgraded, or is due to be upgraded or replaced.
     pub fn is_rolling(&self, members: &[Member]) -> bool {
         let will_change =
-            |m| self.is_outdated(m) && (self.pace.is_some() || !self.needs_replacing(m));
+            |m| self.is_outdated(m) && (self.rolling_update.is_some() || !self.needs_replacing(m));
         members.iter().any(|member| member.is_upgrading || will_change(member))
     }
 
@@ -111,7 +111,7 @@ impl<'a> Goal<'a> {
     pub fn failed_upgrade<'m>(&self, members: &'m [Member]) -> Option<&'m Member> {
         let revision = &self.wanted?.revision;
         let failed = |m: &&Member| m.failed_upgrade.iter().any(|f| f.revision == *revision);
-        members.iter().filter(|member| !member.is_leaving).find(failed)
+        members.iter().filter(|member| !member.is_deleting).find(failed)
     }
 
     /// What to do next, given the pool's machines as they are now.
@@ -124,8 +124,8 @@ impl<'a> Goal<'a> {
         }
         // An old machine counts against the surge until it has gone.
         let is_rolling = members.iter().any(|member| self.needs_replacing(member));
-        let mut step = match self.pace.filter(|_| is_rolling) {
-            Some(pace) => self.roll(pace, members.len(), &staying),
+        let mut step = match self.rolling_update.filter(|_| is_rolling) {
+            Some(rolling_update) => self.roll(rolling_update, members.len(), &staying),
             None => {
                 let (surplus, kept) = staying.split_at(staying.len().saturating_sub(self.size));
                 let is_stopped = self.failed_upgrade(members).is_some();
@@ -156,7 +156,7 @@ impl<'a> Goal<'a> {
         domains: impl IntoIterator<Item = &'d str>,
         members: &[Member],
     ) -> impl Iterator<Item = Option<&'d str>> {
-        let lasting = || members.iter().filter(|m| !m.is_leaving && !self.needs_replacing(m));
+        let lasting = || members.iter().filter(|m| !m.is_deleting && !self.needs_replacing(m));
         let count = |name| lasting().filter(|m| m.failure_domain.as_deref() == Some(name)).count();
         let mut counts: Vec<_> = domains.into_iter().map(|name| (count(name), name)).collect();
         std::iter::repeat_with(move || {
@@ -178,7 +178,7 @@ impl<'a> Goal<'a> {
                 !self.is_outdated(m),
             )
         };
-        let mut staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();
+        let mut staying: Vec<_> = members.iter().filter(|member| !member.is_deleting).collect();
         staying.sort_by_key(|member| (Reverse(worth(member)), member.created));
         // Among equals, the youngest machine of the fullest failure domain goes first.
         let mut counts = BTreeMap::<_, usize>::new();
@@ -194,10 +194,15 @@ impl<'a> Goal<'a> {
 
     /// An old machine is deleted only once a Ready new one makes up for it. So a pool whose nodes
     /// cannot be observed, or whose new image does not boot, loses at most `maxUnavailable`.
-    fn roll(&self, pace: RollingUpdateLimits, existing: usize, staying: &[&Member]) -> Step {
+    fn roll(
+        &self,
+        rolling_update: RollingUpdateLimits,
+        existing: usize,
+        staying: &[&Member],
+    ) -> Step {
         let (old, lasting): (Vec<&Member>, Vec<_>) =
             staying.iter().partition(|member| self.needs_replacing(member));
-        let room = (self.size + pace.surge).saturating_sub(existing);
+        let room = (self.size + rolling_update.surge).saturating_sub(existing);
         let create = self.size.saturating_sub(lasting.len()).min(room);
 
         let (surplus, lasting) = lasting.split_at(lasting.len().saturating_sub(self.size));
@@ -205,7 +210,7 @@ impl<'a> Goal<'a> {
         let (never_joined, joined): (Vec<&Member>, Vec<_>) =
             old.iter().partition(|m| !m.has_joined);
         let (unready, ready): (Vec<&Member>, Vec<_>) = joined.iter().partition(|m| !m.is_ready());
-        let must_stay = self.size.saturating_sub(pace.unavailable);
+        let must_stay = self.size.saturating_sub(rolling_update.unavailable);
         let spare = (joined.len() + successors).saturating_sub(must_stay);
         let replaced = unready.into_iter().chain(ready).take(spare);
         let going = never_joined.into_iter().chain(replaced).chain(surplus.iter().copied());

@@ -87,7 +87,7 @@ impl RepairPolicy {
         observed_since: &mut ObservedSince,
         now: Timestamp,
     ) -> Repair {
-        let staying: Vec<_> = members.iter().filter(|member| !member.is_leaving).collect();
+        let staying: Vec<_> = members.iter().filter(|member| !member.is_deleting).collect();
         let is_late =
             |m: &Member| !m.has_joined && after(m.starting_since(now), self.startup_timeout) <= now;
         let unhealthy: Vec<&Member> = staying

@@ -89,7 +89,7 @@ struct World {
     servers: Vec<Server>,
     size: usize,
     template: (u8, u8),
-    pace: RollingUpdateLimits,
+    rolling_update: RollingUpdateLimits,
     is_in_place: bool,
     is_partitioned: bool,
     is_unobservable: bool,
@@ -115,7 +115,7 @@ impl World {
             servers: Vec::new(),
             size,
             template: (1, 0),
-            pace: RollingUpdateLimits { surge: 1, unavailable: 0 },
+            rolling_update: RollingUpdateLimits { surge: 1, unavailable: 0 },
             is_in_place,
             is_partitioned: false,
             is_unobservable: false,
@@ -134,7 +134,7 @@ impl World {
             Event::Resize(size) => self.size = size,
             Event::Edit { config, hardware } => self.template = (config, hardware),
             Event::SetLimits(surge, unavailable) if surge + unavailable > 0 => {
-                self.pace = RollingUpdateLimits { surge, unavailable };
+                self.rolling_update = RollingUpdateLimits { surge, unavailable };
             }
             Event::Partition(is_partitioned) => self.is_partitioned = is_partitioned,
             Event::Unobservable(is_unobservable) => self.is_unobservable = is_unobservable,
@@ -158,7 +158,7 @@ impl World {
         let server = &mut self.servers[index];
         let is_broken = server.report.template.revision.starts_with(&BROKEN.to_string());
         match (server.truth, server.upgrade_to) {
-            _ if server.report.is_leaving => drop(self.servers.remove(index)),
+            _ if server.report.is_deleting => drop(self.servers.remove(index)),
             _ if self.is_partitioned => {}
             (Truth::Booting, _) if !is_broken => server.truth = Truth::Alive,
             (Truth::Alive, Some(target)) => {
@@ -198,8 +198,8 @@ impl World {
         let goal = Goal {
             size: self.size,
             wanted: (!self.is_unobservable).then_some(&template),
-            pace: Some(self.pace),
-            in_place: self.is_in_place.then_some(self.pace.unavailable.max(1)),
+            rolling_update: Some(self.rolling_update),
+            in_place: self.is_in_place.then_some(self.rolling_update.unavailable.max(1)),
             holds: Holds::default(),
         };
         let mut step = goal.step(&members);
@@ -215,7 +215,7 @@ impl World {
 
         let mut survives = || writes.checked_sub(1).map(|left| writes = left).is_some();
         for Server { report, upgrade_to, .. } in &mut self.servers {
-            report.is_leaving |= step.delete.contains(&report.name) && survives();
+            report.is_deleting |= step.delete.contains(&report.name) && survives();
             if step.upgrade.contains(&report.name) && survives() {
                 (*upgrade_to, report.is_upgrading) = (Some(self.template), true);
             }
@@ -239,20 +239,20 @@ impl World {
         let is_taken = |m: &Member| step.delete.contains(&m.name) || step.upgrade.contains(&m.name);
         // Outside a rollout, a machine that is leaving is replaced at once.
         let is_rolling = members.iter().any(|member| goal.needs_replacing(member));
-        let counted = members.iter().filter(|member| is_rolling || !member.is_leaving).count();
-        let most = self.size + if is_rolling { self.pace.surge } else { 0 };
+        let counted = members.iter().filter(|member| is_rolling || !member.is_deleting).count();
+        let most = self.size + if is_rolling { self.rolling_update.surge } else { 0 };
         assert!(step.create == 0 || counted + step.create <= most, "the surge is exceeded");
 
         // A mark outranks readiness: the user has chosen what a shrinking pool gives up.
         let ready = members.iter().filter(|member| member.is_ready());
         let left = ready.clone().filter(|m| !is_taken(m) || m.is_marked_for_deletion).count();
-        let allowed = goal.in_place.unwrap_or(self.pace.unavailable);
+        let allowed = goal.in_place.unwrap_or(self.rolling_update.unavailable);
         assert!(left >= ready.count().min(self.size.saturating_sub(allowed)), "too few are Ready");
 
-        let lasting = members.iter().filter(|m| !m.is_leaving && !goal.needs_replacing(m));
+        let lasting = members.iter().filter(|m| !m.is_deleting && !goal.needs_replacing(m));
         let kept = lasting.clone().filter(|member| !step.delete.contains(&member.name)).count();
         assert!(kept >= lasting.count().min(self.size), "a machine is lost needlessly");
-        let made_from = || members.iter().filter(|m| !m.is_leaving).map(|m| &m.template.revision);
+        let made_from = || members.iter().filter(|m| !m.is_deleting).map(|m| &m.template.revision);
         let is_in_mid_rollout = made_from().min() != made_from().max();
         let is_held = self.is_unobservable && is_in_mid_rollout && self.size > 0;
         assert!(!is_held || step.delete.is_empty(), "an outage costs a machine");
@@ -260,7 +260,7 @@ impl World {
     }
 
     fn check_repair(&self, members: &[Member], name: &str) {
-        assert!(!self.is_unobservable && members.iter().all(|m| !m.is_leaving), "repairs overlap");
+        assert!(!self.is_unobservable && members.iter().all(|m| !m.is_deleting), "repairs overlap");
         let repaired = members.iter().find(|member| member.name == name).unwrap();
         match repaired.health {
             Health::InstanceGone => {}
@@ -287,7 +287,7 @@ impl World {
             if self.is_held {
                 let broken =
                     self.servers.iter_mut().filter(|s| s.report.health != Health::NoKnownFault);
-                broken.take(1).for_each(|server| server.report.is_leaving = true);
+                broken.take(1).for_each(|server| server.report.is_deleting = true);
             }
         }
         assert!(self.has_converged(), "{:#?}", self.members());

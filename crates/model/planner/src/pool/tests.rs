@@ -37,7 +37,7 @@ fn goal(size: usize) -> Goal<'static> {
     Goal {
         size,
         wanted,
-        pace: Some(RollingUpdateLimits { surge: 1, unavailable: 0 }),
+        rolling_update: Some(RollingUpdateLimits { surge: 1, unavailable: 0 }),
         in_place: None,
         holds: Holds::default(),
     }
@@ -76,7 +76,7 @@ fn new_machines_fill_the_emptiest_domains_first() {
 
 #[test]
 fn a_draining_machine_is_replaced_at_once_and_not_deleted_twice() {
-    let members = [Member { is_leaving: true, ..member("a", "new", Draining) }];
+    let members = [Member { is_deleting: true, ..member("a", "new", Draining) }];
     assert_eq!(goal(1).step(&members), Step { create: 1, ..Step::default() });
 }
 
