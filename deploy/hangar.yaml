@@ -1228,7 +1228,7 @@ metadata:
     app.kubernetes.io/name: hangar
     app.kubernetes.io/component: keep-etcd-claim
 spec:
-  # Any other object could be deleted first, and the claim would then be free.
+  # Any other object could be deleted first, and the PVC would then be free.
   paramKind: { apiVersion: v1, kind: Secret }
   matchConstraints:
     objectSelector: {"matchLabels":{"app.kubernetes.io/managed-by":"hangar"}}
@@ -1245,7 +1245,7 @@ spec:
     - reason: Forbidden
       expression: "variables.cluster == '' || has(namespaceObject.metadata.deletionTimestamp) || variables.hasPeers"
       messageExpression: >-
-        'this claim holds the data of the HostedCluster ' + variables.cluster +
+        'this PVC holds the data of the HostedCluster ' + variables.cluster +
         ', and no other etcd member is known to run that could replace it: to go back to earlier data run
         `hcp restore`, and to remove the cluster delete the HostedCluster. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
 ---
@@ -1275,7 +1275,7 @@ spec:
     - reason: Forbidden
       expression: variables.cluster == '' || has(params.metadata.deletionTimestamp)
       messageExpression: >-
-        'every object of this kind would go with its definition, and the namespace ' +
+        'every object of this kind would go with its CRD, and the namespace ' +
         params.metadata.name + ' is still there for the HostedCluster ' + variables.cluster +
         ': delete the HostedClusters first. To delete it all the same, first annotate it with hangar.dev/deletion-protection=false.'
 ---

@@ -51,7 +51,7 @@ spec:
                 description: Takes no backup, and checks the stored one whose whole URL is `storage.url`.
                 type: boolean
               storage:
-                description: Where it is kept.
+                description: Where the backup is stored.
                 properties:
                   credentialsSecret:
                     description: |-
@@ -93,7 +93,7 @@ spec:
             - message: "cannot be changed: restore the old value"
               rule: self == oldSelf
           status:
-            description: How the backup went.
+            description: The backup's progress and result.
             properties:
               mark:
                 description: The cluster's random mark, which tells it from others of its name.
@@ -115,7 +115,7 @@ spec:
                 format: int64
                 type: integer
               sizeBytes:
-                description: Its size.
+                description: The stored object's size in bytes.
                 format: int64
                 type: integer
               takenAt:
@@ -123,7 +123,7 @@ spec:
                 format: date-time
                 type: string
               url:
-                description: The stored object.
+                description: The stored object's `s3://` URL.
                 type: string
               version:
                 description: The Kubernetes version that the control plane ran.

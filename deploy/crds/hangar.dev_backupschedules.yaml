@@ -63,7 +63,7 @@ spec:
                 minLength: 1
                 type: string
               storage:
-                description: Where they are kept.
+                description: Where the backups are stored.
                 properties:
                   credentialsSecret:
                     description: |-
@@ -140,7 +140,7 @@ spec:
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's name, such as `Available`.
                       type: string
                   required:
                   - status
@@ -160,7 +160,7 @@ spec:
                 format: date-time
                 type: string
               nextAt:
-                description: When the next is due.
+                description: When the next backup is due.
                 format: date-time
                 type: string
             type: object

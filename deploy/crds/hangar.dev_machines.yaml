@@ -40,7 +40,7 @@ spec:
           Hangar writes it; delete it to have the worker drained and replaced.
         properties:
           spec:
-            description: What the machine is, and the steps that must never be repeated.
+            description: The machine's settings, and a record of the steps that must never be repeated.
             properties:
               cluster:
                 description: The cluster that it joins.
@@ -59,13 +59,13 @@ spec:
                 - message: "cannot be changed: restore the old value"
                   rule: self == oldSelf
               failedUpgrade:
-                description: "The last one, if it failed. It stops the pool's rollout of that revision: remove it to retry."
+                description: "The last upgrade in place, if it failed. It stops the pool's rollout of that revision: remove it to retry."
                 properties:
                   message:
-                    description: Why, in the node's words.
+                    description: The error that the node reported.
                     type: string
                   revision:
-                    description: The revision that the machine could not take on.
+                    description: The revision that the machine could not be upgraded to.
                     type: string
                 required:
                 - message
@@ -125,6 +125,7 @@ spec:
               taints:
                 description: The taints that its Node registers with.
                 items:
+                  description: A taint that is kept on each of a pool's Nodes.
                   properties:
                     effect:
                       description: What happens to pods that do not tolerate it.
@@ -200,6 +201,7 @@ spec:
                               matchExpressions:
                                 description: Further requirements, all of which must hold.
                                 items:
+                                  description: A requirement on one label of a host.
                                   properties:
                                     key:
                                       description: The label.
@@ -315,6 +317,7 @@ spec:
                           resourceTags:
                             description: Tags for the pool's resources.
                             items:
+                              description: A tag for AWS resources.
                               properties:
                                 key:
                                   description: "The tag's key: letters, digits and `-_.:/=+@`."
@@ -365,6 +368,7 @@ spec:
                                 filters:
                                   description: EC2 filters that find it.
                                   items:
+                                    description: A filter, as EC2's `Describe` calls take it.
                                     properties:
                                       name:
                                         description: The filter, such as `tag:Name`.
@@ -390,6 +394,7 @@ spec:
                               filters:
                                 description: EC2 filters that find it.
                                 items:
+                                  description: A filter, as EC2's `Describe` calls take it.
                                   properties:
                                     name:
                                       description: The filter, such as `tag:Name`.
@@ -418,6 +423,7 @@ spec:
                           additionalNetworks:
                             description: Further networks, through Multus.
                             items:
+                              description: A Multus network that each VM is attached to.
                               properties:
                                 name:
                                   description: A NetworkAttachmentDefinition, as `namespace/name`.
@@ -459,6 +465,7 @@ spec:
                           hostDevices:
                             description: Devices of the host to pass to each VM.
                             items:
+                              description: A device of the infrastructure node, such as a GPU, to pass to each VM.
                               properties:
                                 count:
                                   default: 1
@@ -516,11 +523,12 @@ spec:
                               persistent:
                                 default:
                                   size: 32Gi
-                                description: The volume that each VM claims.
+                                description: Each VM's PVC.
                                 properties:
                                   accessModes:
                                     description: Without any, those of the class's storage profile.
                                     items:
+                                      description: An access mode of a VM's PVC.
                                       enum:
                                       - ReadWriteOnce
                                       - ReadWriteMany
@@ -563,6 +571,7 @@ spec:
                           categories:
                             description: Categories for the VMs, which must exist.
                             items:
+                              description: A Prism Central category to put on each VM.
                               properties:
                                 key:
                                   description: The category's key.
@@ -584,6 +593,7 @@ spec:
                           dataDisks:
                             description: Further, empty disks.
                             items:
+                              description: A virtual disk of each VM.
                               properties:
                                 diskSizeGiB:
                                   description: The size in GiB.
@@ -792,6 +802,7 @@ spec:
                                   matchExpressions:
                                     description: Further requirements, all of which must hold.
                                     items:
+                                      description: A requirement on one label of a host.
                                       properties:
                                         key:
                                           description: The label.
@@ -907,6 +918,7 @@ spec:
                               resourceTags:
                                 description: Tags for the pool's resources.
                                 items:
+                                  description: A tag for AWS resources.
                                   properties:
                                     key:
                                       description: "The tag's key: letters, digits and `-_.:/=+@`."
@@ -957,6 +969,7 @@ spec:
                                     filters:
                                       description: EC2 filters that find it.
                                       items:
+                                        description: A filter, as EC2's `Describe` calls take it.
                                         properties:
                                           name:
                                             description: The filter, such as `tag:Name`.
@@ -982,6 +995,7 @@ spec:
                                   filters:
                                     description: EC2 filters that find it.
                                     items:
+                                      description: A filter, as EC2's `Describe` calls take it.
                                       properties:
                                         name:
                                           description: The filter, such as `tag:Name`.
@@ -1010,6 +1024,7 @@ spec:
                               additionalNetworks:
                                 description: Further networks, through Multus.
                                 items:
+                                  description: A Multus network that each VM is attached to.
                                   properties:
                                     name:
                                       description: A NetworkAttachmentDefinition, as `namespace/name`.
@@ -1051,6 +1066,7 @@ spec:
                               hostDevices:
                                 description: Devices of the host to pass to each VM.
                                 items:
+                                  description: A device of the infrastructure node, such as a GPU, to pass to each VM.
                                   properties:
                                     count:
                                       default: 1
@@ -1108,11 +1124,12 @@ spec:
                                   persistent:
                                     default:
                                       size: 32Gi
-                                    description: The volume that each VM claims.
+                                    description: Each VM's PVC.
                                     properties:
                                       accessModes:
                                         description: Without any, those of the class's storage profile.
                                         items:
+                                          description: An access mode of a VM's PVC.
                                           enum:
                                           - ReadWriteOnce
                                           - ReadWriteMany
@@ -1155,6 +1172,7 @@ spec:
                               categories:
                                 description: Categories for the VMs, which must exist.
                                 items:
+                                  description: A Prism Central category to put on each VM.
                                   properties:
                                     key:
                                       description: The category's key.
@@ -1176,6 +1194,7 @@ spec:
                               dataDisks:
                                 description: Further, empty disks.
                                 items:
+                                  description: A virtual disk of each VM.
                                   properties:
                                     diskSizeGiB:
                                       description: The size in GiB.
@@ -1393,7 +1412,7 @@ spec:
                 type: string
               phase:
                 default: Provisioning
-                description: Where the machine is in its life.
+                description: A one-word summary of the machine's state.
                 enum:
                 - Provisioning
                 - Joining

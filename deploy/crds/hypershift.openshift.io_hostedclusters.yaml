@@ -57,7 +57,7 @@ spec:
             description: The cluster that the user asks for. Hangar never writes here.
             properties:
               additionalTrustBundle:
-                description: A ConfigMap whose `ca-bundle.crt` holds authorities that new workers trust.
+                description: A ConfigMap whose `ca-bundle.crt` holds CAs that new workers trust.
                 properties:
                   name:
                     default: ""
@@ -91,6 +91,7 @@ spec:
                   expanders:
                     description: How to choose among pools that could grow.
                     items:
+                      description: A way to choose among pools that could grow.
                       enum:
                       - LeastWaste
                       - Priority
@@ -211,6 +212,7 @@ spec:
                           customRules:
                             description: Profiles for particular groups. The first that matches applies.
                             items:
+                              description: The audit profile for one group of users.
                               properties:
                                 group:
                                   description: The group of users.
@@ -242,9 +244,7 @@ spec:
                             type: string
                         type: object
                       clientCA:
-                        description: >-
-                          A ConfigMap whose `ca-bundle.crt` holds further authorities for client
-                          certificates.
+                        description: A ConfigMap whose `ca-bundle.crt` holds further CAs for client certificates.
                         properties:
                           name:
                             default: ""
@@ -262,6 +262,7 @@ spec:
                           namedCertificates:
                             description: Each certificate, and the names that select it.
                             items:
+                              description: A serving certificate, and the TLS server names for which it is used.
                               properties:
                                 names:
                                   description: DNS names, wildcards allowed. Without any, the certificate's own.
@@ -344,6 +345,7 @@ spec:
                       oidcProviders:
                         description: OpenID Connect providers. They need Kubernetes 1.30 or later.
                         items:
+                          description: An OpenID Connect provider whose ID tokens the API server accepts.
                           properties:
                             claimMappings:
                               description: How a token's claims become a user.
@@ -351,6 +353,7 @@ spec:
                                 extra:
                                   description: Further attributes.
                                   items:
+                                    description: An extra attribute of the user, computed from the token's claims.
                                     properties:
                                       key:
                                         description: The attribute, such as `example.com/team`.
@@ -446,6 +449,7 @@ spec:
                             claimValidationRules:
                               description: What a token's claims must satisfy.
                               items:
+                                description: A check that a token's claims must pass.
                                 properties:
                                   cel:
                                     description: For `CEL`.
@@ -545,6 +549,7 @@ spec:
                             userValidationRules:
                               description: What the resulting user must satisfy.
                               items:
+                                description: A check that is written as a CEL expression.
                                 properties:
                                   expression:
                                     description: A CEL expression that must be true.
@@ -684,7 +689,7 @@ spec:
                           type: string
                         type: array
                       trustedCA:
-                        description: A ConfigMap whose `ca-bundle.crt` holds the authorities that the proxy needs.
+                        description: A ConfigMap whose `ca-bundle.crt` holds the CAs that the proxy needs.
                         properties:
                           name:
                             default: ""
@@ -815,7 +820,7 @@ spec:
                           persistentVolume:
                             default:
                               size: 8Gi
-                            description: The volume that each member claims.
+                            description: Each member's PVC.
                             properties:
                               size:
                                 default: 8Gi
@@ -920,6 +925,7 @@ spec:
               imageContentSources:
                 description: Mirrors that workers pull images from. They do not apply to the control plane.
                 items:
+                  description: A registry or repository, and the mirrors that workers pull its images from.
                   properties:
                     mirrors:
                       description: What replaces it in image names. Hangar uses the first.
@@ -1056,6 +1062,7 @@ spec:
                     - cidr: 10.132.0.0/14
                     description: The pods' addresses.
                     items:
+                      description: A range of addresses for pods, which is divided among the nodes.
                       properties:
                         cidr:
                           description: A range such as `10.132.0.0/14`.
@@ -1083,6 +1090,7 @@ spec:
                   machineNetwork:
                     description: The workers' addresses.
                     items:
+                      description: A range of addresses for Services or workers.
                       properties:
                         cidr:
                           description: A range such as `172.31.0.0/16`.
@@ -1115,6 +1123,7 @@ spec:
                     - cidr: 172.31.0.0/16
                     description: The Services' addresses.
                     items:
+                      description: A range of addresses for Services or workers.
                       properties:
                         cidr:
                           description: A range such as `172.31.0.0/16`.
@@ -1237,6 +1246,7 @@ spec:
                               filters:
                                 description: EC2 filters that find it.
                                 items:
+                                  description: A filter, as EC2's `Describe` calls take it.
                                   properties:
                                     name:
                                       description: The filter, such as `tag:Name`.
@@ -1303,6 +1313,7 @@ spec:
                       resourceTags:
                         description: Tags for the cluster's resources.
                         items:
+                          description: A tag for AWS resources.
                           properties:
                             key:
                               description: "The tag's key: letters, digits and `-_.:/=+@`."
@@ -1363,6 +1374,7 @@ spec:
                       serviceEndpoints:
                         description: Endpoints to use in place of Amazon's own.
                         items:
+                          description: A URL to use for one AWS service, in place of Amazon's own.
                           properties:
                             name:
                               description: The service, such as `ec2`.
@@ -1485,6 +1497,7 @@ spec:
                       failureDomains:
                         description: The places where VMs can run.
                         items:
+                          description: A Prism Element cluster, with the subnets and storage that VMs use there.
                           properties:
                             name:
                               description: What pools call it, and the zone of its Nodes.
@@ -1794,6 +1807,7 @@ spec:
                   How the control plane is published. Without an entry, Hangar picks what works on this
                   management cluster for the API, and the tunnel goes the same way.
                 items:
+                  description: A control plane service, and how it is published.
                   properties:
                     service:
                       description: The service. Hangar publishes `APIServer`, and its tunnel as `Konnectivity`.
@@ -2008,7 +2022,7 @@ spec:
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's name, such as `Available`.
                       type: string
                   required:
                   - status
@@ -2055,6 +2069,7 @@ spec:
                   history:
                     description: Versions that were rolled out, newest first.
                     items:
+                      description: One rollout of a release.
                       properties:
                         completionTime:
                           description: When it completed, or gave way to the next.
@@ -2120,6 +2135,7 @@ spec:
                   frontends:
                     description: Each is plain TCP, with TLS passed through.
                     items:
+                      description: A port of the load balancer, and the backends that it forwards to.
                       properties:
                         address:
                           description: The VIP to listen on, if the spec names one.
@@ -2185,6 +2201,7 @@ spec:
                   history:
                     description: Versions that were rolled out, newest first.
                     items:
+                      description: One rollout of a release.
                       properties:
                         completionTime:
                           description: When it completed, or gave way to the next.

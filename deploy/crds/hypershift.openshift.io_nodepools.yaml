@@ -47,7 +47,9 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: A set of like workers for the HostedCluster of the same namespace that it names.
+        description: >-
+          A set of identical workers for the HostedCluster of the same namespace that it
+          names.
         properties:
           spec:
             description: The workers that the user asks for. Hangar never writes here.
@@ -141,7 +143,7 @@ spec:
                     description: For `Replace`.
                     properties:
                       rollingUpdate:
-                        description: The pace of `RollingUpdate`.
+                        description: The limits of `RollingUpdate`.
                         properties:
                           maxSurge:
                             description: "How many machines beyond the pool's size may exist: a number or a percentage."
@@ -220,6 +222,7 @@ spec:
                           matchExpressions:
                             description: Further requirements, all of which must hold.
                             items:
+                              description: A requirement on one label of a host.
                               properties:
                                 key:
                                   description: The label.
@@ -355,6 +358,7 @@ spec:
                       resourceTags:
                         description: Tags for the pool's resources.
                         items:
+                          description: A tag for AWS resources.
                           properties:
                             key:
                               description: "The tag's key: letters, digits and `-_.:/=+@`."
@@ -415,6 +419,7 @@ spec:
                             filters:
                               description: EC2 filters that find it.
                               items:
+                                description: A filter, as EC2's `Describe` calls take it.
                                 properties:
                                   name:
                                     description: The filter, such as `tag:Name`.
@@ -449,6 +454,7 @@ spec:
                           filters:
                             description: EC2 filters that find it.
                             items:
+                              description: A filter, as EC2's `Describe` calls take it.
                               properties:
                                 name:
                                   description: The filter, such as `tag:Name`.
@@ -490,6 +496,7 @@ spec:
                       additionalNetworks:
                         description: Further networks, through Multus.
                         items:
+                          description: A Multus network that each VM is attached to.
                           properties:
                             name:
                               description: A NetworkAttachmentDefinition, as `namespace/name`.
@@ -539,6 +546,7 @@ spec:
                       hostDevices:
                         description: Devices of the host to pass to each VM.
                         items:
+                          description: A device of the infrastructure node, such as a GPU, to pass to each VM.
                           properties:
                             count:
                               default: 1
@@ -599,11 +607,12 @@ spec:
                           persistent:
                             default:
                               size: 32Gi
-                            description: The volume that each VM claims.
+                            description: Each VM's PVC.
                             properties:
                               accessModes:
                                 description: Without any, those of the class's storage profile.
                                 items:
+                                  description: An access mode of a VM's PVC.
                                   enum:
                                   - ReadWriteOnce
                                   - ReadWriteMany
@@ -654,6 +663,7 @@ spec:
                       categories:
                         description: Categories for the VMs, which must exist.
                         items:
+                          description: A Prism Central category to put on each VM.
                           properties:
                             key:
                               description: The category's key.
@@ -680,6 +690,7 @@ spec:
                       dataDisks:
                         description: Further, empty disks.
                         items:
+                          description: A virtual disk of each VM.
                           properties:
                             diskSizeGiB:
                               description: The size in GiB.
@@ -858,6 +869,7 @@ spec:
               taints:
                 description: Taints kept on the pool's Nodes.
                 items:
+                  description: A taint that is kept on each of a pool's Nodes.
                   properties:
                     effect:
                       description: What happens to pods that do not tolerate it.
@@ -947,7 +959,7 @@ spec:
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's name, such as `Available`.
                       type: string
                   required:
                   - status
@@ -969,9 +981,22 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              pendingFailureDomains:
+                description: The failure domains in which pending pods need the pool's next machines.
+                items:
+                  type: string
+                type: array
               replicas:
                 default: 0
                 description: How many of the pool's Nodes are Ready.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              size:
+                description: >-
+                  The size that the autoscaler changes, and that the pool returns to after a
+                  hibernation.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0

@@ -213,6 +213,7 @@ spec:
               networkInterfaces:
                 description: How the server's interfaces are cabled.
                 items:
+                  description: One of a server's network interfaces, and the switch port that it is cabled to.
                   properties:
                     hostNetworkAttachment:
                       description: The HostNetworkAttachment that configures its switch port.
@@ -261,6 +262,7 @@ spec:
                   hardwareRAIDVolumes:
                     description: Volumes of a RAID controller.
                     items:
+                      description: A volume for the server's RAID controller to build.
                       properties:
                         controller:
                           description: The controller that builds it.
@@ -304,8 +306,9 @@ spec:
                       type: object
                     type: array
                   softwareRAIDVolumes:
-                    description: Volumes of the kernel's.
+                    description: Software RAID volumes.
                     items:
+                      description: A software RAID volume for the kernel to build.
                       properties:
                         level:
                           description: The RAID level.
@@ -326,7 +329,7 @@ spec:
                                 description: Its SCSI address, such as `0:0:1:0`.
                                 type: string
                               minSizeGigabytes:
-                                description: Its least size.
+                                description: Its minimum size in gigabytes.
                                 format: int64
                                 minimum: 0.0
                                 type: integer
@@ -379,7 +382,7 @@ spec:
                     description: Its SCSI address, such as `0:0:1:0`.
                     type: string
                   minSizeGigabytes:
-                    description: Its least size.
+                    description: Its minimum size in gigabytes.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -408,6 +411,7 @@ spec:
               taints:
                 description: Taints for the Node that the host becomes.
                 items:
+                  description: A taint for the Node that a host becomes.
                   properties:
                     effect:
                       description: What happens to pods that do not tolerate it.
@@ -472,7 +476,7 @@ spec:
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's name, such as `Available`.
                       type: string
                   required:
                   - status
@@ -530,7 +534,7 @@ spec:
                         description: Their architecture, such as `x86_64`.
                         type: string
                       clockMegahertz:
-                        description: Their speed.
+                        description: Their clock speed in MHz.
                         format: double
                         type: number
                       count:
@@ -569,6 +573,7 @@ spec:
                   nics:
                     description: Its network interfaces, once for each address.
                     items:
+                      description: A network interface, with one of its addresses.
                       properties:
                         ip:
                           description: The address that it was given.
@@ -602,7 +607,7 @@ spec:
                           description: Whether the server can boot through it.
                           type: boolean
                         speedGbps:
-                          description: Its link's speed.
+                          description: Its link's speed in Gbit/s.
                           format: int64
                           type: integer
                         vlanId:
@@ -614,6 +619,7 @@ spec:
                         vlans:
                           description: The VLANs that it can reach.
                           items:
+                            description: A VLAN that a network interface can reach.
                             properties:
                               id:
                                 description: Its tag.
@@ -629,12 +635,13 @@ spec:
                       type: object
                     type: array
                   ramMebibytes:
-                    description: Its memory.
+                    description: Its memory in MiB.
                     format: int64
                     type: integer
                   storage:
                     description: Its disks.
                     items:
+                      description: A block device that inspection found.
                       properties:
                         alternateNames:
                           description: Its other paths.
@@ -657,7 +664,7 @@ spec:
                           description: Its serial number.
                           type: string
                         sizeBytes:
-                          description: Its size.
+                          description: Its size in bytes.
                           format: int64
                           type: integer
                         type:
@@ -746,10 +753,10 @@ spec:
                     format: int64
                     type: integer
                   id:
-                    description: Tells it from the host's other operations. It is no secret.
+                    description: Distinguishes it from the host's other operations. It is not a secret.
                     type: string
                   stage:
-                    description: How far it is.
+                    description: How far the operation has got.
                     enum:
                     - Booting
                     - Working
@@ -773,7 +780,7 @@ spec:
                 description: When each step last ran.
                 properties:
                   deprovision:
-                    description: Wiping it.
+                    description: Wiping the image.
                     properties:
                       end:
                         description: When it ended.
@@ -822,7 +829,7 @@ spec:
                     type: object
                 type: object
               operationalStatus:
-                description: Whether the host is well, whatever its state.
+                description: Whether the host is healthy, whatever its provisioning state.
                 enum:
                 - ""
                 - OK
@@ -837,7 +844,7 @@ spec:
                 description: Whether the BMC reports the power on.
                 type: boolean
               provisioning:
-                description: Where the host is in its life, and what was put on it.
+                description: The host's provisioning state, and what was installed on it.
                 properties:
                   ID:
                     description: The provisioner's own name for the host.
@@ -909,6 +916,7 @@ spec:
                       hardwareRAIDVolumes:
                         description: Volumes of a RAID controller.
                         items:
+                          description: A volume for the server's RAID controller to build.
                           properties:
                             controller:
                               description: The controller that builds it.
@@ -952,8 +960,9 @@ spec:
                           type: object
                         type: array
                       softwareRAIDVolumes:
-                        description: Volumes of the kernel's.
+                        description: Software RAID volumes.
                         items:
+                          description: A software RAID volume for the kernel to build.
                           properties:
                             level:
                               description: The RAID level.
@@ -974,7 +983,7 @@ spec:
                                     description: Its SCSI address, such as `0:0:1:0`.
                                     type: string
                                   minSizeGigabytes:
-                                    description: Its least size.
+                                    description: Its minimum size in gigabytes.
                                     format: int64
                                     minimum: 0.0
                                     type: integer
@@ -1027,7 +1036,7 @@ spec:
                         description: Its SCSI address, such as `0:0:1:0`.
                         type: string
                       minSizeGigabytes:
-                        description: Its least size.
+                        description: Its minimum size in gigabytes.
                         format: int64
                         minimum: 0.0
                         type: integer

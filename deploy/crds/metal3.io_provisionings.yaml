@@ -175,7 +175,7 @@ spec:
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's name, such as `Available`.
                       type: string
                   required:
                   - status
@@ -189,6 +189,7 @@ spec:
               generations:
                 description: OpenShift's list of the workloads that it applied. Hangar does not set it.
                 items:
+                  description: A workload that OpenShift's operator applied.
                   properties:
                     group:
                       description: Its API group.
