@@ -51,7 +51,7 @@ fn a_url_opens_one_port_and_leads_to_nothing_reserved() -> Result<()> {
     });
     let slice = object("discovery.k8s.io/v1", "EndpointSlice", "kubernetes", api);
     management.admin.within("default").apply([slice])?;
-    let environment = Environment { etc: Some(etc.path()), proxy: None };
+    let environment = Environment { etc: Some(etc.path()), ..Environment::default() };
     let controller = Role::start_in(&management, "hostedcluster-controller", &[], environment)?;
     controller.until_leads()?;
     management.until_served(&["hostedclusters"])?;

@@ -115,7 +115,7 @@ impl Site {
     /// One of [`CONTROLLERS`].
     pub fn start_controller(&self, role: &str, proxy: Option<SocketAddr>) -> Result<Role> {
         let exempt = ["--exempt-network=127.0.0.1/32".into()];
-        let environment = Environment { etc: Some(self.fleet.etc()), proxy };
+        let environment = Environment { etc: Some(self.fleet.etc()), proxy, front: None };
         Role::start_in(&self.management, role, &exempt, environment)
     }
 

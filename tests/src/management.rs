@@ -52,10 +52,15 @@ impl Management {
     pub fn with_platform_apis() -> Result<Self> {
         let management = Self::with_chart()?;
         hangar_lab::kubevirt::install_crds(&management.admin.kubeconfig)?;
-        let hosts = checkout("deploy/crds/metal3.io_baremetalhosts.yaml");
-        management.admin.command("create --filename").arg(hosts).read()?;
-        management.until_served(&["baremetalhosts"])?;
+        management.serve_hosts()?;
         Ok(management)
+    }
+
+    /// Installs the BareMetalHost CRD, and waits until it is served.
+    pub fn serve_hosts(&self) -> Result<()> {
+        let hosts = checkout("deploy/crds/metal3.io_baremetalhosts.yaml");
+        self.admin.command("create --filename").arg(hosts).read()?;
+        self.until_served(&["baremetalhosts"])
     }
 
     /// Starts hostedcluster-controller and nodepool-controller, and waits until both lead.

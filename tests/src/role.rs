@@ -11,10 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use hangar_lab::{
     free_ports,
     process::{Run, TETHER, tail, wait_until},
 };
+use hangar_stand_ins::front::Front;
 use tempfile::NamedTempFile;
 
 use crate::{Management, Usage, program};
@@ -33,6 +35,8 @@ pub struct Environment<'a> {
     pub etc: Option<&'a Path>,
     /// Serves the API in plain HTTP.
     pub proxy: Option<SocketAddr>,
+    /// Serves the API over TLS, under a CA of its own.
+    pub front: Option<&'a Front>,
 }
 
 /// A running subcommand of `hangar`, such as a controller.
@@ -73,7 +77,7 @@ impl Role {
         management: &Management,
         account: &str,
         arguments: &[String],
-        Environment { etc, proxy }: Environment,
+        Environment { etc, proxy, front }: Environment,
     ) -> Result<Self> {
         let (kubeconfig, role) =
             (management.kubeconfig_of(account)?, arguments.first().context("no role")?);
@@ -87,6 +91,13 @@ impl Role {
         if let Some(proxy) = proxy {
             let (text, (origin, _)) = (fs::read_to_string(&kubeconfig)?, management.origin()?);
             fs::write(&kubeconfig, text.replace(&origin, &format!("http://{proxy}")))?;
+        }
+        if let Some(front) = front {
+            let (origin, ca) = management.origin()?;
+            let text = fs::read_to_string(&kubeconfig)?
+                .replace(&origin, &front.url())
+                .replace(&BASE64_STANDARD.encode(ca), &BASE64_STANDARD.encode(&front.authority));
+            fs::write(&kubeconfig, text)?;
         }
         command
             .arg(program("hangar")?)

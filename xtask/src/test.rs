@@ -16,7 +16,7 @@ pub(crate) struct Options {
     /// Stop before the lab: only the unit and API tests, without the clouds', the console's or the faults; needs no root
     #[arg(long, conflicts_with = "full")]
     quick: bool,
-    /// Run every end-to-end scenario, or every one of an area; `powervc` also has API tests
+    /// Run every end-to-end scenario, or every one of an area; a platform's area also has API tests
     #[arg(long, value_name = "AREA", num_args = 0..=1, default_missing_value = "")]
     full: Option<String>,
 }
@@ -25,7 +25,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     workspace.cargo_on_all("build", &["--bins", "--tests"]).run()?;
     let mut unit_tests = workspace.cargo_on_all("test", &["--lib", "--bins"]);
     unit_tests.env("HANGAR_DISK_TOOLS", tools::disk_tools()?).run()?;
-    // The cloud backends' tests take over a minute, and those against OpenStack two more.
+    // The cloud backends' tests take over a minute, and those against OpenStack two more. Killing
+    // the real controller takes about as long again for each backend.
     let slow: &[&str] = match options.full.as_deref() {
         Some("" | "powervc") => &[],
         _ if options.quick => &[
@@ -35,7 +36,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
             "--skip=console::",
             "--skip=api_faults::",
         ],
-        _ => &["--", "--skip", "clouds::powervc"],
+        Some("aws" | "baremetal" | "kubevirt" | "nutanix") => &["--", "--skip=clouds::powervc"],
+        _ => &["--", "--skip=clouds::powervc", "--skip=killing_the_controller"],
     };
     if !options.quick {
         // It may ask for root, which a test cannot.

@@ -21,10 +21,14 @@ use tokio::{
 };
 
 use super::{
+    kills::{self, Route},
     operator::{Operator, SECRET, SWEEP_AFTER},
     peer::{Login, SharedPeer, Trouble},
 };
 use crate::harness::mentions;
+
+/// The name of each backend's case in [`kills`]. `cargo xtask test` skips it unless it is `--full`.
+pub(super) const KILLS: &str = "killing_the_controller_at_any_call_duplicates_and_leaks_nothing";
 
 /// Starts a peer for one test.
 pub(crate) type Start = fn() -> LocalBoxFuture<'static, Result<SharedPeer>>;
@@ -52,6 +56,9 @@ pub(crate) fn trials(backend: &str, start: Start) -> Vec<Trial> {
         credentials_can_be_rotated_and_another_accounts_are_told_apart,
         tls_is_verified_and_a_proxy_is_used,
     ]);
+    trials.push(trial(backend, KILLS, move || {
+        kills::run(Route::ByTheSpec, async move |_| start().await).boxed_local()
+    }));
     trials
 }
 
@@ -73,9 +80,16 @@ pub(crate) fn trials_without_a_login(backend: &str, start: Start) -> Vec<Trial> 
 }
 
 /// Gives the first calls of each kind the `fates`, in turn, and lets the rest pass.
-fn on_each_kind_of_call<const N: usize>(peer: &SharedPeer, fates: [fn() -> Handling; N]) {
+pub(super) fn on_each_kind_of_call<const N: usize>(
+    peer: &SharedPeer,
+    fates: [fn() -> Handling; N],
+) {
     let (name, mut seen) = (peer.call_namer(), HashMap::<String, usize>::new());
+    let is_for_the_cloud = peer.call_filter();
     peer.front().decide(move |call| {
+        if !is_for_the_cloud(call) {
+            return Handling::Pass;
+        }
         let count = seen.entry(name(call)).and_modify(|count| *count += 1).or_default();
         fates.get(*count).map_or(Handling::Pass, |handling| handling())
     });

@@ -4,6 +4,7 @@ mod api_server;
 mod aws;
 mod baremetal;
 mod contract;
+mod kills;
 mod kubevirt;
 mod nutanix;
 mod operator;

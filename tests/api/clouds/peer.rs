@@ -36,6 +36,11 @@ pub(crate) trait Peer: Send + Sync {
     /// Makes the credentials of [`Login::First`] useless, and their sessions too.
     async fn revoke_first_login(&self) -> Result<()>;
 
+    /// Which of the calls through the front are the backend's.
+    fn call_filter(&self) -> fn(&Call) -> bool {
+        |_| true
+    }
+
     /// What tells one kind of call from another, and is the same when a call is repeated.
     fn call_namer(&self) -> fn(&Call) -> String {
         |call| format!("{} {}", call.method, call.uri.path())

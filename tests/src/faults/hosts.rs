@@ -79,7 +79,7 @@ impl Scenario for Hosts {
         for bind in arguments.iter_mut().filter(|a| is_rival && a.starts_with("--bind-address")) {
             *bind = "--bind-address=127.0.0.2".into();
         }
-        let environment = Environment { proxy: Some(proxy), etc: None };
+        let environment = Environment { proxy: Some(proxy), ..Environment::default() };
         Role::start_as(&self.management, account, &arguments, environment)
     }
 

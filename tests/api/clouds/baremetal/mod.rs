@@ -16,6 +16,7 @@ use serde_json::json;
 use self::peer::Rack;
 use super::{
     contract,
+    kills::{self, Route},
     operator::Operator,
     peer::{Peer, SharedPeer},
 };
@@ -32,6 +33,13 @@ pub(super) fn trials() -> Vec<Trial> {
     }
     let start = || async { Ok(Rack::start().await? as SharedPeer) }.boxed_local();
     let mut trials = contract::trials_without_a_login("baremetal", start);
+    trials.push(contract::trial("baremetal", contract::KILLS, || {
+        kills::run(Route::OnTheManagementCluster, async |site| {
+            site.management.serve_hosts()?;
+            let cluster = site.clusters.first().context("the site has no cluster")?;
+            Ok(Rack::start_on(&site.management, &cluster.namespace).await? as SharedPeer)
+        })
+    }));
     trials.extend(cases![
         clusters_that_race_never_share_a_host_and_the_losers_count_the_hosts,
         another_namespaces_hosts_are_used_only_while_it_offers_them,

@@ -12,8 +12,8 @@ use hangar_crds::{
     names::{ClusterId, label},
 };
 use hangar_pki::random;
-use hangar_stand_ins::front::Front;
-use hangar_tests::Cluster;
+use hangar_stand_ins::front::{Call, Front};
+use hangar_tests::{Cluster, Management};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, ResourceExt,
@@ -49,8 +49,12 @@ pub(super) struct Rack {
 
 impl Rack {
     pub(super) async fn start() -> Result<Arc<Self>> {
-        let server = with_platform_apis()?;
-        let admin = server.admin.namespace(&format!("rack-{}", random::text::<8>()?))?;
+        Self::start_on(&*with_platform_apis()?, &format!("rack-{}", random::text::<8>()?)).await
+    }
+
+    /// Puts the hosts in `namespace` of a management cluster that serves BareMetalHosts.
+    pub(super) async fn start_on(server: &Management, namespace: &str) -> Result<Arc<Self>> {
+        let admin = server.admin.namespace(namespace)?;
         let (relay, direct) = (Relay::to(&admin).await?, client(&admin.kubeconfig).await?);
         let rack = Self {
             client: relay
@@ -131,6 +135,16 @@ impl Rack {
 impl Peer for Rack {
     fn front(&self) -> &Front {
         &self.relay.front
+    }
+
+    /// A whole controller also sends its watches, leases and Events through the front.
+    fn call_filter(&self) -> fn(&Call) -> bool {
+        |call| {
+            let path = call.uri.path();
+            let is_hosts_own = path.contains("/baremetalhosts") || path.contains("/secrets");
+            let is_watch = call.uri.query().is_some_and(|query| query.contains("watch=true"));
+            is_hosts_own && path.contains("/namespaces/") && !is_watch
+        }
     }
 
     fn provider(&self, _: &Egress) -> Result<Box<dyn Provider>> {

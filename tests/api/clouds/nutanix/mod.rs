@@ -122,6 +122,7 @@ impl Peer for Site {
                 "address": front.address.ip(),
                 "port": front.address.port(),
                 "credentialsSecret": { "name": "prism" },
+                "trustBundle": { "name": "prism-ca" },
             },
             "failureDomains": [domain("rack-a", "pe-a"), domain("rack-b", "pe-b")],
         });
