@@ -144,7 +144,10 @@ async fn apply_manifests(site: &Site, peer: &SharedPeer) -> Result<()> {
     }
     let release = json!({ "image": RELEASE });
     let published = json!({ "type": "NodePort", "nodePort": { "address": "127.0.0.1" } });
-    let cluster = json!({ "release": release, "platform": account.platform });
+    // PowerVC needs it, and this is its peer's subnet.
+    let networking = json!({ "machineNetwork": [{ "cidr": "10.201.0.0/24" }] });
+    let cluster =
+        json!({ "release": release, "platform": account.platform, "networking": networking });
     let cluster = hosted_cluster(&id.name, merged(cluster, services(published, Value::Null)));
     site.api.create(&id.namespace, cluster).await?;
     let pool = json!({ "release": release, "arch": template.arch, "platform": template.platform });
@@ -160,14 +163,26 @@ struct Controller<'a> {
 
 impl<'a> Controller<'a> {
     fn start(site: &Site, peer: &'a SharedPeer, route: Route) -> Result<Self> {
-        // A cloud may make a second instance for a repeated call, which only the sweep removes.
-        let flags = ["--exempt-network=127.0.0.0/8", "--sweep-after=10s"].map(String::from);
+        let arguments = [
+            "nodepool-controller",
+            "--exempt-network=127.0.0.0/8",
+            // A cloud may make a second instance for a repeated call, which only the sweep removes.
+            "--sweep-after=10s",
+            // The peer's hosts report no disks.
+            "--host-min-disk=0",
+        ]
+        .map(String::from);
         let environment = Environment {
             etc: Some(site.fleet.etc()),
             front: (route == Route::OnTheManagementCluster).then(|| peer.front()),
             ..Environment::default()
         };
-        let role = Role::start_in(&site.management, "nodepool-controller", &flags, environment)?;
+        let role = Role::start_as(
+            &site.management,
+            "hangar-nodepool-controller",
+            &arguments,
+            environment,
+        )?;
         Ok(Self { role, peer, kills: 0 })
     }
 
