@@ -1,8 +1,8 @@
 //! `cargo xtask test`
 
-use std::path::Path;
+use std::{path::Path, process::Command};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use hangar_lab::clouds::Cloud;
 use hangar_lab::process::Run;
@@ -76,6 +76,8 @@ fn end_to_end(workspace: &Workspace, e2e: &Path, full: Option<&str>) -> Result<(
         if ["", "package"].contains(&area) {
             package::run(workspace, &package::Options::for_the_lab())?;
         }
+        let listed = Command::new(e2e).args(["--list", area]).read()?;
+        ensure!(listed.contains(": test"), "no scenario's name contains {area}: see docs/lab.md");
         tests.arg("--include-ignored").args((!area.is_empty()).then_some(area));
     }
     lab::up(workspace, &releases)?;

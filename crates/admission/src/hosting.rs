@@ -162,14 +162,14 @@ impl RelatedObjects {
             _ => false,
         };
         let is_refusal = |finding: &Finding| finding.is_refusal() && !is_early(finding);
-        let is_awaited = |finding: &Finding| {
+        let is_urgent_at_startup = |finding: &Finding| {
             matches!(finding, Finding::Release(..))
                 && !is_refusal(finding)
                 && self.releases.is_some()
         };
         ValidationResult {
             refused: findings.problems(is_refusal),
-            awaited: findings.problems(is_awaited),
+            awaited: findings.problems(is_urgent_at_startup),
             ignored,
         }
     }

@@ -138,14 +138,14 @@ pub(crate) fn spread(cluster: &HostedCluster, workloads: &Workloads) -> Option<C
 /// The NamesPublished condition. None for a cluster with no domain.
 pub(crate) fn names(
     validated: &ValidatedCluster,
-    listings: &[Result<Listing, String>],
+    dns_records: &[Result<Listing, String>],
     published: &Published,
     workers: &[IpAddr],
 ) -> Option<ConditionUpdate> {
     let mut resolved = Vec::new();
     let mut waits = Vec::new();
     let mut refusals = Vec::new();
-    for listing in listings {
+    for listing in dns_records {
         match listing {
             Err(refusal) => refusals.push(refusal.clone()),
             Ok(listing) => {
@@ -156,7 +156,7 @@ pub(crate) fn names(
             }
         }
     }
-    (!listings.is_empty()).then(|| match (&*refusals, &*waits) {
+    (!dns_records.is_empty()).then(|| match (&*refusals, &*waits) {
         ([], []) => ConditionUpdate::as_expected(true, resolved.join("; ")),
         ([], _) => ConditionUpdate::new(false, "WaitingForTarget", waits.join("; ")),
         _ => ConditionUpdate::new(false, "HostnameRefused", [refusals, waits].concat().join("; ")),

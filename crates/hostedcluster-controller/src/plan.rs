@@ -5,7 +5,7 @@ use hangar_blueprint::{
     component::Component,
     control_plane::ControlPlane,
     isolation::{network_policies, workload_ingress_policy},
-    publishing::{Endpoints, claims, frontends, listings},
+    publishing::{Endpoints, claims, dns_records, frontends},
     record::{Progress, Record},
     strategy::Names,
     validated::ValidatedCluster,
@@ -60,8 +60,9 @@ pub(crate) fn plan(
     supporting.extend(network_policies(validated, &record, &observed.management));
     let published = &observed.published;
     let claims = claims(validated, &record, published);
-    let listings = listings(validated, &record, published);
-    supporting.extend(listings.iter().flatten().flat_map(|listing| listing.manifests(validated)));
+    let dns_records = dns_records(validated, &record, published);
+    supporting
+        .extend(dns_records.iter().flatten().flat_map(|listing| listing.manifests(validated)));
     supporting.extend(workload_ingress_policy(validated, published));
 
     let is_current = |component| {
@@ -92,7 +93,7 @@ pub(crate) fn plan(
         record: record.rendered_as(renderings),
         updates,
         endpoints,
-        names: health::names(validated, &listings, published, &observed.workers),
+        names: health::names(validated, &dns_records, published, &observed.workers),
         load_balancer: frontends(validated, published, &observed.workers),
         claims: claims
             .iter()

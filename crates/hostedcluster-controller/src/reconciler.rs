@@ -53,7 +53,7 @@ impl Reconciler for ClusterReconciler {
     /// Each reconcile holds a whole control plane's manifests in memory.
     const CONCURRENCY: usize = 12;
 
-    fn is_awaited(cluster: &HostedCluster) -> bool {
+    fn is_urgent_at_startup(cluster: &HostedCluster) -> bool {
         cluster.status.as_ref().and_then(|s| s.observed_generation) != cluster.metadata.generation
     }
 

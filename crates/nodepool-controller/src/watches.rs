@@ -62,8 +62,9 @@ impl Queues {
     /// one.
     fn enqueue_machines(&self, cluster: &ClusterId, is_affected: impl Fn(&Machine) -> bool) {
         let namespace = cluster.control_plane_namespace();
-        self.machines
-            .enqueue_within(&namespace, |m| is_affected(m) && MachineReconciler::is_awaited(m));
+        self.machines.enqueue_within(&namespace, |m| {
+            is_affected(m) && MachineReconciler::is_urgent_at_startup(m)
+        });
         self.machines.enqueue_low_priority_within(&namespace, is_affected);
     }
 

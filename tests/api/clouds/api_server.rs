@@ -72,7 +72,7 @@ impl Relay {
         *self.trouble.lock()
     }
 
-    pub(super) fn suffer(&self, trouble: Option<Trouble>) {
+    pub(super) fn inject(&self, trouble: Option<Trouble>) {
         *self.trouble.lock() = trouble;
     }
 }

@@ -160,7 +160,7 @@ async fn machines_run_where_they_are_put_and_are_polled_together(peer: SharedPee
 async fn launch_unseen(peer: &SharedPeer) -> Result<Operator> {
     let mut operator = Operator::new(peer).await?;
     operator.add(1).await?;
-    peer.suffer(Some(Trouble::Lag)).await?;
+    peer.inject(Some(Trouble::Lag)).await?;
     on_each_kind_of_call(peer, [|| Handling::LoseAnswer]);
     let launch = async |operator: &mut Operator| {
         if !operator.inventory().await?.instances.is_empty() {
@@ -182,7 +182,7 @@ async fn reads_that_lag_neither_duplicate_nor_lose_a_machine(peer: SharedPeer) -
             assert_eq!(error.downcast::<Error>()?.class, ErrorClass::Transient);
         }
     }
-    peer.suffer(None).await?;
+    peer.inject(None).await?;
     operator.converge().await?;
     operator.finish().await
 }
@@ -195,16 +195,16 @@ async fn a_machine_deleted_before_it_can_be_seen_is_not_leaked(peer: SharedPeer)
         let is_held = !operator.inventory().await?.instances.is_empty();
         ensure!(!(is_held && operator.leaving.is_empty()), "the Machine went before its instance");
     }
-    peer.suffer(None).await?;
+    peer.inject(None).await?;
     operator.finish().await
 }
 
 async fn throttling_and_expired_tokens_are_outlasted(peer: SharedPeer) -> Result<()> {
     let mut operator = Operator::new(&peer).await?;
     operator.add(1).await?;
-    peer.suffer(Some(Trouble::Throttling)).await?;
+    peer.inject(Some(Trouble::Throttling)).await?;
     assert_eq!(refusal(operator.step().await)?.class, ErrorClass::Throttled);
-    peer.suffer(None).await?;
+    peer.inject(None).await?;
     peer.expire_sessions().await?;
     operator.step().await.context("an expired token is renewed at once")?;
     operator.converge().await?;
@@ -215,7 +215,7 @@ async fn lists_are_read_to_their_last_page_and_unknown_states_are_not_failures(
     peer: SharedPeer,
 ) -> Result<()> {
     let mut operator = Operator::running(&peer, 3).await?;
-    peer.suffer(Some(Trouble::TinyPages)).await?;
+    peer.inject(Some(Trouble::TinyPages)).await?;
     let before = peer.front().calls().len();
     let listed = operator.instance_cache.cloud().observe().await?;
     assert_eq!(listed.len(), 3);
@@ -228,12 +228,12 @@ async fn lists_are_read_to_their_last_page_and_unknown_states_are_not_failures(
     }
     ensure!(peer.front().calls().len() >= before + 3, "the peer did not page");
 
-    peer.suffer(Some(Trouble::UnknownState)).await?;
+    peer.inject(Some(Trouble::UnknownState)).await?;
     operator.step().await?;
     let instances = operator.instance_cache.instances();
     let changing = instances.iter().filter(|listed| matches!(listed.state, State::Changing(_)));
     ensure!(changing.count() == 3, "{instances:?}");
-    peer.suffer(Some(Trouble::TinyPages)).await?;
+    peer.inject(Some(Trouble::TinyPages)).await?;
     operator.finish().await
 }
 
@@ -287,7 +287,7 @@ async fn a_full_cloud_says_so_and_a_refusal_quotes_no_user_data(peer: SharedPeer
         [(Trouble::NoCapacity, ErrorClass::Capacity), (Trouble::Echo, ErrorClass::Invalid)]
     {
         operator.add(1).await?;
-        peer.suffer(Some(trouble)).await?;
+        peer.inject(Some(trouble)).await?;
         let (class, words) = operator.until(complain).await?;
         ensure!(class.unwrap_or(expected) == expected, "{class:?}: {words}");
         let encoded = BASE64_STANDARD.encode("#cloud-config\n#");
@@ -296,7 +296,7 @@ async fn a_full_cloud_says_so_and_a_refusal_quotes_no_user_data(peer: SharedPeer
             "{words}"
         );
 
-        peer.suffer(None).await?;
+        peer.inject(None).await?;
         // One that was refused runs now. One that is stuck has to be replaced.
         if class.is_some() {
             operator.converge().await?;

@@ -28,7 +28,7 @@ pub(crate) trait Peer: Send + Sync {
     async fn inventory(&self, mark: &str) -> Result<Inventory>;
 
     /// Replaces the current trouble.
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()>;
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()>;
 
     /// Ends every token and session that has been handed out. The credentials stay good.
     async fn expire_sessions(&self) -> Result<()>;

@@ -78,7 +78,7 @@ impl Reconciler for MachineReconciler {
     /// A machine's namespace is its cluster's, whose API may hang.
     const PER_NAMESPACE: Option<usize> = Some(8);
 
-    fn is_awaited(machine: &Machine) -> bool {
+    fn is_urgent_at_startup(machine: &Machine) -> bool {
         !machine.spec.registered || machine.metadata.deletion_timestamp.is_some()
     }
 

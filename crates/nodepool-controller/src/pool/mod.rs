@@ -52,7 +52,7 @@ impl Reconciler for PoolReconciler {
     type Object = NodePool;
     type Error = Error;
 
-    fn is_awaited(pool: &NodePool) -> bool {
+    fn is_urgent_at_startup(pool: &NodePool) -> bool {
         pool.status.as_ref().and_then(|s| s.observed_generation) != pool.metadata.generation
     }
 

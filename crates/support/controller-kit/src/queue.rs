@@ -202,7 +202,7 @@ where
             return;
         }
         handle.entries.lock().is_running = true;
-        handle.enqueue_where(R::is_awaited);
+        handle.enqueue_where(R::is_urgent_at_startup);
         handle.enqueue_all();
 
         let shutdown = context.shutdown.clone().cancelled_owned();
@@ -308,7 +308,7 @@ impl<R: Reconciler> Worker<R> {
 
     fn forget_if_gone(&self, key: &Key) {
         let mut entries = self.handle.entries.lock();
-        // A namesake may have arrived since the Controller looked. Its first reconcile forgets.
+        // The object may have been created again. Its first reconcile then calls `forget`.
         if self.handle.contains(&key.namespace, &key.name) {
             return;
         }

@@ -66,7 +66,7 @@ pub trait Reconciler: Send + Sync + 'static {
     }
 
     /// Whether someone is waiting for `object`, which then comes first after a restart.
-    fn is_awaited(_object: &Self::Object) -> bool {
+    fn is_urgent_at_startup(_object: &Self::Object) -> bool {
         false
     }
 

@@ -210,7 +210,7 @@ impl Peer for Moto {
         })
     }
 
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()> {
         self.aws.proxy_state().trouble = trouble.map(|trouble| match trouble {
             Trouble::Lag => aws::Trouble::Lag,
             Trouble::Throttling => aws::Trouble::Throttling,

@@ -194,8 +194,8 @@ impl Peer for Rack {
         Ok(inventory)
     }
 
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
-        self.relay.suffer(trouble);
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()> {
+        self.relay.inject(trouble);
         let role = if trouble == Some(Trouble::NoCapacity) { "spare" } else { "worker" };
         for index in 0..HOSTS {
             let labels = json!({ "metadata": { "labels": { "role": role } } });

@@ -181,8 +181,8 @@ impl Peer for Infrastructure {
         Ok(inventory)
     }
 
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
-        self.relay.suffer(trouble);
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()> {
+        self.relay.inject(trouble);
         self.play_kubevirt().await
     }
 

@@ -164,7 +164,7 @@ impl Peer for Site {
         })
     }
 
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()> {
         self.central.state().quirks = Quirks {
             lags: trouble == Some(Trouble::Lag),
             throttles: trouble == Some(Trouble::Throttling),

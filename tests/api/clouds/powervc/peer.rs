@@ -169,7 +169,7 @@ impl Peer for OpenStack {
         Ok(Inventory { instances, attachments, shared: Vec::new() })
     }
 
-    async fn suffer(&self, trouble: Option<Trouble>) -> Result<()> {
+    async fn inject(&self, trouble: Option<Trouble>) -> Result<()> {
         let instances = if trouble == Some(Trouble::NoCapacity) { 0 } else { 10 };
         let path = format!("/nova/v2.1/os-quota-sets/{}", self.project.id);
         let quota = json!({ "quota_set": { "instances": instances, "force": true } });

@@ -127,8 +127,9 @@ impl Claimant<'_> {
             ));
         }
         // A detached host never logs in, and must not hold up a whole chassis.
-        let is_awaited = is_neighbour && self.system.is_none() && !self.identity.is_detached;
-        (is_awaited && same(&self.identity.bmc, &claimant.identity.bmc)).then(|| {
+        let is_urgent_at_startup =
+            is_neighbour && self.system.is_none() && !self.identity.is_detached;
+        (is_urgent_at_startup && same(&self.identity.bmc, &claimant.identity.bmc)).then(|| {
             "is in use on the same BMC, and may be the same server: this host waits until that one \
              has logged in"
                 .into()

@@ -12,7 +12,7 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{API, TUNNEL, listings, names::Purpose};
+use super::{API, TUNNEL, dns_records, names::Purpose};
 use crate::{
     Manifest, digest,
     manifest::{map, named},
@@ -92,7 +92,8 @@ pub fn claims(validated: &ValidatedCluster, record: &Record, observed: &Publishe
             to(API, clients, false).filter(|_| by_hangar && taken.leads_to_api_by_route);
         claims.push(claim(taken.hostname, destination));
     }
-    for listing in listings(validated, record, observed).into_iter().flatten().filter(|l| l.is_new)
+    for listing in
+        dns_records(validated, record, observed).into_iter().flatten().filter(|l| l.is_new)
     {
         let destination = match listing.purpose {
             Purpose::Api => to(API, clients, false),

@@ -17,7 +17,7 @@ pub use self::{
     claims::{Claim, Destination, claims},
     endpoints::{Endpoints, Wait},
     frontends::frontends,
-    names::{Listing, listings},
+    names::{Listing, dns_records},
     objects::route_resource,
 };
 

@@ -109,7 +109,7 @@ pub(super) enum Purpose {
 }
 
 /// Each name that has somewhere to lead, or why the cluster may not have it.
-pub fn listings(
+pub fn dns_records(
     validated: &ValidatedCluster,
     record: &Record,
     observed: &Published,
@@ -129,13 +129,13 @@ pub fn listings(
         let is_new = taken.iter().all(|taken| taken.hostname != hostname);
         Ok(Listing { hostname, target: target.clone(), purpose, is_routed, is_new })
     };
-    let mut listings =
+    let mut dns_records =
         vec![list(Purpose::Api, names.api_name(), &names.api, validated.publishing.api.is_route())];
     let is_routed = platform.passes_ingress_through();
     if is_routed || platform.vips().ingress.is_some() {
-        listings.push(list(Purpose::Apps, wildcard(&names.domain), &names.apps, is_routed));
+        dns_records.push(list(Purpose::Apps, wildcard(&names.domain), &names.apps, is_routed));
     }
-    listings
+    dns_records
 }
 
 impl Listing {

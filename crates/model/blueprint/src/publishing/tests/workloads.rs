@@ -45,7 +45,7 @@ impl Case {
         let text = |listing: Listing| {
             format!("{} {}", listing.hostname, listing.target.unwrap_or_default())
         };
-        let listed = listings(&case.validated, &case.record(), &case.observed).into_iter();
+        let listed = dns_records(&case.validated, &case.record(), &case.observed).into_iter();
         listed.map(|listing| listing.map_or_else(|refusal| refusal, text)).collect()
     }
 
@@ -174,7 +174,7 @@ fn a_name_under_anothers_wildcard_is_refused_unless_it_is_held_already() {
 #[test]
 fn an_ingress_vip_that_is_a_workers_address_is_reported() {
     let case = Case::omitted().with_vips("ClusterManaged").choose(None).unwrap();
-    let apps = listings(&case.validated, &case.record(), &case.observed).remove(1).unwrap();
+    let apps = dns_records(&case.validated, &case.record(), &case.observed).remove(1).unwrap();
     let wait =
         |worker: &str| apps.wait(&case.validated, &case.observed, &[worker.parse().unwrap()]);
     assert_eq!(wait("192.0.2.9"), None);
