@@ -40,8 +40,8 @@ pub(crate) async fn fall_back(
     Ok(accepted_cluster(latest, &observed, operator_config).map(|validated| (validated, observed)))
 }
 
-/// A record may have no spec. If the status says that the latest one was applied, that is the one,
-/// although a rule that is newer than the record refuses it.
+/// An older record has no accepted spec. The latest spec takes its place if the status says that it
+/// was applied, even where a newer rule refuses it.
 fn with_accepted_spec(latest: &HostedCluster, observed: &Observed) -> Option<Record> {
     let mut record = observed.record()?.clone();
     if record.accepted.is_none() {

@@ -19,10 +19,11 @@ use crate::{
     backoff::jittered,
     decoded::decoded_size,
     guest_client::{self, Streamed},
-    list_watch::{Bare, CALL_DEADLINE, Event, Failure, PAGE, Sink, decode, is_expired},
+    list_watch::{
+        Bare, CALL_DEADLINE, Event, Failure, MAX_PAGE_BYTES, PAGE, Sink, decode, is_expired,
+    },
 };
 
-const MAX_PAGE_BYTES: usize = 64 << 20;
 /// Of a page that could be smaller. A hosted cluster's budget has to hold several lists at once.
 const MAX_HOSTED_PAGE_BYTES: usize = 16 << 20;
 /// etcd stores at most 1.5 MiB, and JSON is wordier.

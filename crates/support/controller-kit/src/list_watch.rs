@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub(crate) const PAGE: u32 = 100;
+pub(crate) const MAX_PAGE_BYTES: usize = 64 << 20;
 pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(60);
 
 /// An API server, as a way to get a client for it. A client that is not kept costs nothing.

@@ -60,7 +60,7 @@ struct Entry {
     schedule: Schedule,
     /// The fingerprint of the UID that was last reconciled.
     uid: Option<u64>,
-    /// While it waits at the gate: tells it of a more urgent request.
+    /// While it waits at the gate: tells it of a request of high priority.
     promoted: Option<Arc<Notify>>,
 }
 
@@ -132,11 +132,8 @@ impl<K> QueueHandle<K> {
         }
         for key in keys {
             let entry = entries.by_key.entry(key.clone()).or_default();
-            // The Controller is told even of a request that is no more urgent than the last, since
-            // the object may have gone.
-            if entry.schedule.request(self.trigger, priority)
-                && let Some(promoted) = &entry.promoted
-            {
+            entry.schedule.request(self.trigger, priority);
+            if let Some(promoted) = entry.promoted.as_ref().filter(|_| priority == Priority::High) {
                 promoted.notify_one();
             }
             self.requests.unbounded_send(key).ok();
@@ -265,11 +262,18 @@ impl<R: Reconciler> Worker<R> {
                 Due::At(time) => break Err(Some(time)),
                 Due::Never => break Err(None),
             };
+            // A request that is still throttled must not cost the object its place.
+            let promotion = async {
+                let due = |entry: &mut Entry| entry.schedule.due(self.interval, Instant::now());
+                while self.handle.with_entry(key, due) != Due::Now(Priority::High) {
+                    promoted.notified().await;
+                }
+            };
             tokio::select! {
                 biased;
                 () = self.context.shutdown.cancelled() => break Err(None),
                 permit = self.gate.enter(priority, &key.namespace) => break permit.map_err(|_| None),
-                () = promoted.notified(), if priority != Priority::High => {}
+                () = promotion, if priority != Priority::High => {}
             }
         };
         self.handle.with_entry(key, |entry| entry.promoted = None);

@@ -36,13 +36,12 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Notes a request, and says whether it is more urgent than those before it.
-    pub(crate) fn request(&mut self, trigger: Trigger, priority: Priority) -> bool {
+    pub(crate) fn request(&mut self, trigger: Trigger, priority: Priority) {
         let merged = match self.request {
             Some((earlier, urgency)) => (earlier.max(trigger), urgency.min(priority)),
             None => (trigger, priority),
         };
-        self.request.replace(merged) != Some(merged)
+        self.request = Some(merged);
     }
 
     /// A throttled object has one reconcile in each `interval`.
@@ -96,9 +95,9 @@ mod tests {
     fn a_change_overtakes_a_resync_and_both_are_reconciled_once() {
         let mut schedule = Schedule::default();
         let now = Instant::now();
-        assert!(schedule.request(Trigger::Change, Priority::Low));
-        assert!(schedule.request(Trigger::Change, Priority::High));
-        assert!(!schedule.request(Trigger::Status, Priority::Low));
+        schedule.request(Trigger::Change, Priority::Low);
+        schedule.request(Trigger::Change, Priority::High);
+        schedule.request(Trigger::Status, Priority::Low);
         assert_eq!(schedule.due(SECOND, now), Due::Now(Priority::High));
         schedule.start(SECOND, now);
         schedule.finish(DONE, now);
@@ -111,7 +110,7 @@ mod tests {
         let now = Instant::now();
         schedule.request(Trigger::Change, Priority::High);
         schedule.start(SECOND, now);
-        assert!(schedule.request(Trigger::Change, Priority::High));
+        schedule.request(Trigger::Change, Priority::High);
         schedule.finish(DONE, now);
         assert_eq!(schedule.due(SECOND, now), Due::Now(Priority::High));
     }
