@@ -144,8 +144,7 @@ fn runtime_for(role: &Role) -> Result<Runtime> {
     if caches_every_cluster {
         heap::trim_periodically();
     }
-    // With reconciles and watches on one thread, an event needs no cross-thread wake-up. The
-    // leader's Lease is renewed on the main thread, where they cannot delay it.
+    // With reconciles and watches on one thread, an event needs no cross-thread wake-up.
     let workers = if caches_every_cluster { 1 } else { 2 };
     let mut builder = Builder::new_multi_thread();
     Ok(builder.worker_threads(workers).thread_stack_size(STACK_SIZE).enable_all().build()?)

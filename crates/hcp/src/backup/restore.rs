@@ -52,7 +52,13 @@ pub(crate) async fn run(target: &Target, options: Options) -> Result<()> {
     let id = options.cluster.id(target);
     let Some(from) = &options.from else {
         ensure!(options.release, "give --from or --release");
-        management.cluster(&id).await?;
+        let cluster = management.cluster(&id).await?;
+        if cluster.holds_machines() && cluster.is_rejoining() {
+            options.confirmation.ask(&format!(
+                "The restore of {id} has loaded, and cannot be cancelled. Release its machines? \
+                 Any instance that has no Machine is then deleted."
+            ))?;
+        }
         return management.annotate(&id, RESTORE_FROM, None).await;
     };
     let (name, storage, url) = if from.starts_with("s3://") {

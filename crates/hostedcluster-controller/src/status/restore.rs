@@ -86,9 +86,10 @@ fn describe_hold(conditions: &mut Conditions, cluster: &HostedCluster, outcome: 
         None | Some(Some(Restored { rejoin: Some(_), .. })) => {
             held("Restoring", "the restore ends")
         }
-        Some(Some(Restored { is_released: false, .. })) => {
-            held("NotReleased", "you have checked the Machines, and run `hcp restore --release`")
-        }
+        Some(Some(Restored { is_released: false, .. })) => held(
+            "NotReleased",
+            "you have scaled each NodePool to the machines that it is to keep, and run `hcp restore --release`",
+        ),
         Some(_) => ConditionUpdate::as_expected(false, format!("{request}: no machine is held")),
     };
     conditions.set(MACHINES_HELD, condition);

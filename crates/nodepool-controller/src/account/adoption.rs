@@ -48,13 +48,22 @@ pub(super) async fn adopt_instances(
     let object = cluster.object_ref(&());
     let namespace = id.control_plane_namespace();
 
+    // Through another account's credentials, every machine would seem lost.
+    let cloud = account.instance_cache.cloud();
+    if instances.is_empty() && machines.iter().any(|machine| cloud.presumed(machine).is_none()) {
+        let note = "the cloud lists none of the cluster's instances: check that its credentials \
+                    lead to the account that had them. If all are lost, run `hcp restore --release`";
+        context.warning(&object, "InstancesNotFound", note).await;
+        return Ok(());
+    }
+
     let mut is_complete = true;
     for (instance, adoption) in plan(&instances, &machines, &pools) {
         let Adoption::Into { pool, name } = adoption else {
             is_complete = false;
             let note = format!(
-                "no NodePool matches the instance {}, which was made after the backup: apply its \
-                 NodePool, or run `hcp restore --release` to have it deleted",
+                "the instance {} was made after the backup, and its name tells no NodePool: apply \
+                 its NodePool if that is missing, or else run `hcp restore --release` to have it deleted",
                 instance.provider_id
             );
             context.warning(&object, "InstanceNotAdopted", &note).await;

@@ -7,7 +7,7 @@ use kube::{
     Resource, ResourceExt,
     api::{Patch, PatchParams},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::sizes::{bounds, resize};
 
@@ -34,6 +34,12 @@ pub(super) async fn apply(
     };
     let pools = context.api(&cluster.id().namespace);
     if !resize(&pools, &pool.name_any(), stored, new_size, &domains).await? {
+        if let Change::Shrink(names) | Change::RemoveFailed(names) = change {
+            // A later shrink would otherwise take them, though they may be busy by then.
+            let unmarked =
+                json!({ annotation::DELETE_MACHINE: null, annotation::MAX_POD_GRACE_PERIOD: null });
+            annotate(context, cluster, names, unmarked).await?;
+        }
         return Ok(());
     }
 
@@ -66,6 +72,15 @@ async fn mark_for_deletion(
         annotation::DELETE_MACHINE: "true",
         annotation::MAX_POD_GRACE_PERIOD: grace.map(|seconds| seconds.to_string()),
     });
+    annotate(context, cluster, names, annotations).await
+}
+
+async fn annotate(
+    context: &Context,
+    cluster: &HostedCluster,
+    names: &[String],
+    annotations: Value,
+) -> kube::Result<()> {
     let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
     let machines = context.api::<Machine>(&cluster.id().control_plane_namespace());
     for name in names {

@@ -101,7 +101,10 @@ fn bounded(client: Client) -> Client {
                 sleep_until(start).await;
             }
             let limit = if is_watch { usize::MAX } else { MAX_PAGE_BYTES };
-            kube::Result::Ok(client.send(request).await?.map(|body| Limited::new(body, limit)))
+            client
+                .send(request)
+                .await
+                .map(|response| response.map(|body| Limited::new(body, limit)))
         }
     };
     Client::new(tower::service_fn(send), "default")

@@ -214,7 +214,8 @@ impl Migrator<'_> {
             let timeout = Some(options.timeout);
             until_restore_is(Stage::Loaded, &source.management, id, request, timeout).await?;
         }
-        source.annotate(json!({ OWNED_ELSEWHERE: null, RESTORE_FROM: null })).await?;
+        // The request stays, so that the restore holds the machines until it has sorted them out.
+        source.annotate(json!({ OWNED_ELSEWHERE: null })).await?;
         self.confirm_at_source().await
     }
 }

@@ -28,7 +28,7 @@ use hangar_crds::{
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Resource, ResourceExt, api::ListParams};
+use kube::{Resource, ResourceExt};
 
 use crate::{
     Error, add_ons::GuestReport, apply::store_record, guests::GuestConnections, observe::Observed,
@@ -78,23 +78,39 @@ pub(crate) async fn rejoin(
             None => rejoin.reached_since,
         };
         let is_overdue = waiting_since.is_some_and(|at| now.duration_since(at) >= WORKER_TIMEOUT);
-        let awaited = pass(context, guests, validated, &plan.record, before, rejoin, now).await;
-        let detail = match awaited.map(|awaited| unadopted.or(awaited)) {
+        let outcome = async {
+            let lost = match unadopted {
+                None if !before.is_released => {
+                    machines::remove_lost(context, &validated.id, rejoin).await?
+                }
+                _ => None,
+            };
+            let awaited =
+                pass(context, guests, validated, &plan.record, before, rejoin, now).await?;
+            Ok::<_, Error>(lost.or(awaited))
+        };
+        let outcome = outcome.await;
+        if unadopted.is_some() {
+            // A worker that is adopted late gets as much time as any other.
+            rejoin.reached_since = None;
+        }
+        let detail = match outcome.map(|awaited| unadopted.or(awaited)) {
             Ok(None) if plan.rolling_out.is_none() && validated.maintenance.recovery.is_none() => {
                 restored.rejoin = None;
-                restored.is_released = true;
                 "finishing".into()
             }
             Ok(None) => "waiting for the control plane to restart".into(),
             Ok(Some(awaited)) if is_overdue => {
                 restored.rejoin = None;
-                restored.is_released = true;
                 abandoned.insert(format!("gave up after {WORKER_TIMEOUT:#}: {awaited}")).clone()
             }
             Ok(Some(awaited)) => awaited,
             // There is no giving up here, since a machine without a Node would be replaced.
             Err(error) => format!("cannot bring its Nodes up to date: {error}"),
         };
+        if restored.rejoin.is_none() && !restored.is_released {
+            restored.is_released = !machines::has_surplus(context, &validated.id).await?;
+        }
         let message = format!("{}: {detail:.1000}", before.request);
         rejoining = Some(Rejoining {
             condition: ConditionUpdate::new(false, RESTORE_REJOINING, message),
@@ -129,14 +145,7 @@ async fn pass(
     let access = access.ok_or_else(|| Error::Unfinished("the API has no address".into()))?;
     let guest = guests.connect(&validated.id, validated.network.api_port, &access)?;
     let namespace = validated.id.control_plane_namespace();
-    let own = ListParams::default().labels(&validated.id.selector());
-    let api = context.api::<Machine>(&namespace);
-    let machines = api.list(&own).await?.items;
-    let lost = if restored.is_released {
-        None
-    } else {
-        machines::remove_lost(&api, &machines, rejoin).await?
-    };
+    let machines = machines::list(context, &validated.id).await?;
     let pass = Pass {
         validated,
         guest: &guest,
@@ -148,7 +157,6 @@ async fn pass(
     let nodes = with_deadline(pass.match_nodes(rejoin)).await??;
     let control_plane = context.api::<Pod>(&namespace);
     let awaited = [
-        lost,
         attempt(pass.hand_over_leases(&control_plane)).await,
         attempt(pass.await_root_ca(record, rejoin, now)).await,
         attempt(pass.sign_tokens_again(rejoin)).await,

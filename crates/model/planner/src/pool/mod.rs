@@ -45,7 +45,7 @@ pub struct Goal<'a> {
 /// The kinds of step that a pool may not take. By default it may take all.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Holds {
-    /// No machine is deleted, as while a restore holds the cluster's machines.
+    /// No machine is deleted, and none is added beyond the size, as while a restore holds the cluster's machines.
     pub deletions: bool,
     /// No machine is created or upgraded, as while the cluster is being deleted.
     pub additions: bool,
@@ -142,6 +142,8 @@ impl<'a> Goal<'a> {
         step.create = step.create.min(room);
         if self.holds.deletions {
             step.delete.clear();
+            // A surge is of no use until an old machine may go.
+            step.create = step.create.min(self.size.saturating_sub(staying.len()));
         }
         if self.holds.additions {
             step.create = 0;

@@ -123,9 +123,13 @@ fn a_hold_rules_out_only_its_own_kind_of_step() {
     let step = |deletions, additions| {
         Goal { holds: Holds { deletions, additions }, ..goal(1) }.step(&members)
     };
-    assert_eq!(step(true, false), Step { create: 1, ..Step::default() });
+    assert_eq!(step(false, false), Step { create: 1, ..step(false, true) });
+    assert_eq!(step(true, false), Step::default(), "a surge waits for deletions too");
     assert_eq!(step(false, true), Step { delete: vec!["old".into()], ..Step::default() });
-    assert_eq!(step(true, true), Step::default());
+    let growing = |deletions, additions| {
+        Goal { holds: Holds { deletions, additions }, ..goal(2) }.step(&members).create
+    };
+    assert_eq!([growing(true, false), growing(true, true)], [1, 0]);
 }
 
 #[test]
