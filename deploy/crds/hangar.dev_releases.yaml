@@ -75,7 +75,6 @@ spec:
                   Where first boot gets a kubelet when the node image has none of this minor
                   version.
                 items:
-                  description: The kubelet binary for one architecture.
                   properties:
                     arch:
                       description: The architecture that the binary runs on.

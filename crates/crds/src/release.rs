@@ -58,6 +58,8 @@ pub struct Images {
 
 /// The kubelet binary for one architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// Any change to this CRD makes `helm install` conflict with the one that an uninstall left behind.
+#[schemars(description = "")]
 pub struct KubeletDownload {
     /// The architecture that the binary runs on.
     pub arch: Arch,
